@@ -1,0 +1,5 @@
+import sys
+
+from rocke.cli.main import main
+
+sys.exit(main())

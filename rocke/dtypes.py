@@ -1,0 +1,121 @@
+"""Element types and their spellings. numpy loads only when an array type is asked for."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
+
+from rocke.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Kind = Literal["float", "int", "uint", "bool"]
+
+
+class DType(StrEnum):
+    """An element type. It equals its canonical name."""
+
+    bits: int
+    kind: Kind
+    numpy_name: str
+
+    def __new__(cls, name: str, bits: int = 0, kind: Kind = "float", numpy_name: str = "") -> DType:
+        member = str.__new__(cls, name)
+        member._value_ = name
+        member.bits, member.kind, member.numpy_name = bits, kind, numpy_name
+        return member
+
+    FP64 = "fp64", 64, "float", "float64"
+    FP32 = "fp32", 32, "float", "float32"
+    TF32 = "tf32", 32, "float", "float32"
+    FP16 = "fp16", 16, "float", "float16"
+    BF16 = "bf16", 16, "float", "bfloat16"
+    FP8 = "fp8e4m3", 8, "float", "float8_e4m3fn"
+    BF8 = "bf8e5m2", 8, "float", "float8_e5m2"
+    FP8_FNUZ = "fp8e4m3fnuz", 8, "float", "float8_e4m3fnuz"
+    BF8_FNUZ = "bf8e5m2fnuz", 8, "float", "float8_e5m2fnuz"
+    FP6 = "fp6e2m3", 6, "float", "float6_e2m3fn"
+    BF6 = "fp6e3m2", 6, "float", "float6_e3m2fn"
+    FP4 = "fp4e2m1", 4, "float", "float4_e2m1fn"
+    E8M0 = "e8m0", 8, "float", "float8_e8m0fnu"
+    E5M3 = "e5m3", 8, "float", "uint8"  # No array library has it, so arrays hold its codes.
+    I64 = "i64", 64, "int", "int64"
+    I32 = "i32", 32, "int", "int32"
+    I16 = "i16", 16, "int", "int16"
+    I8 = "i8", 8, "int", "int8"
+    I4 = "i4", 4, "int", "int4"
+    U64 = "u64", 64, "uint", "uint64"
+    U32 = "u32", 32, "uint", "uint32"
+    U16 = "u16", 16, "uint", "uint16"
+    U8 = "u8", 8, "uint", "uint8"
+    U4 = "u4", 4, "uint", "uint4"
+    BOOL = "bool", 8, "bool", "bool"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        """The array type that holds one element, unpacked."""
+        import ml_dtypes
+        import numpy as np
+
+        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.numpy_name, self.numpy_name))
+        return dtype
+
+
+_OTHER_SPELLINGS = {
+    DType.FP64: "f64 double",
+    DType.FP32: "f32 float single",
+    DType.TF32: "xf32 tfloat32",
+    DType.FP16: "f16 half",
+    DType.FP8: "fp8 f8 e4m3 e4m3fn fp8e4m3fn f8e4m3 f8e4m3fn fp8e4nv",
+    DType.BF8: "bf8 e5m2 fp8e5m2 f8e5m2 fp8e5",
+    DType.FP8_FNUZ: "fp8fnuz e4m3fnuz f8e4m3fnuz fp8e4b8",
+    DType.BF8_FNUZ: "bf8fnuz e5m2fnuz fp8e5m2fnuz f8e5m2fnuz fp8e5b16",
+    DType.FP6: "fp6 f6 e2m3 f6e2m3 f6e2m3fn",
+    DType.BF6: "bf6 e3m2 bf6e3m2 f6e3m2 f6e3m2fn",
+    DType.FP4: "fp4 f4 e2m1 f4e2m1 f4e2m1fn float4e2m1fnx2",
+    DType.E8M0: "ue8m0 e8m0fnu f8e8m0 f8e8m0fnu",
+    DType.E5M3: "ue5m3",
+    DType.I32: "int s32",
+    DType.I8: "s8",
+    DType.I4: "s4",
+    DType.BOOL: "i1",
+}
+
+
+@cache
+def _spellings() -> dict[str, DType]:
+    table = {d.numpy_name.replace("_", ""): d for d in DType if d not in (DType.TF32, DType.E5M3)}
+    table |= {word: d for d, words in _OTHER_SPELLINGS.items() for word in words.split()}
+    return table | {d.value: d for d in DType}
+
+
+def dtype_spelling(dtype: object) -> str:
+    """The name of a string, numpy, ml_dtypes or torch dtype, without case or punctuation."""
+    name = dtype.__name__ if isinstance(dtype, type) else str(getattr(dtype, "name", dtype))
+    if isinstance(dtype, str):
+        name = str(dtype)
+    return name.strip().lower().removeprefix("torch.").replace("_", "").replace("-", "")
+
+
+def normalize_dtype(dtype: object) -> DType:
+    """The canonical name of a dtype, given in any usual spelling. It never depends on a target."""
+    if isinstance(dtype, DType):
+        return dtype
+    spelling = dtype_spelling(dtype)
+    found = _spellings().get(spelling)
+    if found is None:
+        raise InputError(f"unknown dtype {dtype!r}", fix=did_you_mean(spelling, map(str, DType)))
+    return found

@@ -1,0 +1,36 @@
+"""System tools that tests need. A missing one skips the test, or fails it in CI."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+TOOLS = Path(os.environ.get("ROCKE_TEST_TOOLS", ROOT / ".tools"))
+
+
+def missing(what, install):
+    message = f"{what} is missing; install it with: {install}"
+    if os.environ.get("CI"):
+        pytest.fail(message)
+    pytest.skip(message)
+
+
+def tool(name, package):
+    """The path of a program from a Debian package."""
+    return shutil.which(name) or missing(name, f"apt-get install {package}")
+
+
+def llvm_tool(name, version=22):
+    """clang, ld.lld or an llvm-* program of one LLVM version."""
+    if version == 22:
+        package = {"clang": "clang-22", "ld.lld": "lld-22"}.get(name, "llvm-22")
+        return tool(f"{name}-22", package)
+    prefix = TOOLS / f"llvm{version}"
+    if (prefix / "bin" / name).exists():
+        return str(prefix / "bin" / name)
+    packages = f"clang={version} lld={version} llvm-tools={version}"
+    return shutil.which(f"{name}-{version}") or missing(
+        f"{name} {version}", f"micromamba create -y -p {prefix} -c conda-forge {packages}"
+    )
