@@ -97,7 +97,8 @@ _OTHER_SPELLINGS = {
 
 @cache
 def _spellings() -> dict[str, DType]:
-    table = {d.numpy_name.replace("_", ""): d for d in DType if d not in (DType.TF32, DType.E5M3)}
+    # Reversed, so that fp32 wins "float32" from tf32; u8 takes its name back from e5m3.
+    table = {d.numpy_name.replace("_", ""): d for d in reversed(DType)} | {"uint8": DType.U8}
     table |= {word: d for d, words in _OTHER_SPELLINGS.items() for word in words.split()}
     return table | {d.value: d for d in DType}
 
