@@ -23,14 +23,13 @@ def tool(name, package):
 
 
 def llvm_tool(name, version=22):
-    """clang, ld.lld or an llvm-* program of one LLVM version."""
+    """A program of LLVM 22, or the clang of another version: only clang is installed for those."""
     if version == 22:
         package = {"clang": "clang-22", "ld.lld": "lld-22"}.get(name, "llvm-22")
         return tool(f"{name}-22", package)
     prefix = TOOLS / f"llvm{version}"
     if (prefix / "bin" / name).exists():
         return str(prefix / "bin" / name)
-    packages = f"clang={version} lld={version} llvm-tools={version}"
     return shutil.which(f"{name}-{version}") or missing(
-        f"{name} {version}", f"micromamba create -y -p {prefix} -c conda-forge {packages}"
+        f"{name} {version}", f"micromamba create -y -p {prefix} -c conda-forge clang={version}"
     )
