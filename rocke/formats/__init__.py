@@ -1,0 +1,29 @@
+"""Block-scaled formats on the host: descriptions, tensors, the quantiser and checkpoints."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from rocke.formats.block import FORMAT_NAMES, BlockFormat, ScaleLayout, ScaleMode, block_format
+
+__all__ = [
+    "FORMAT_NAMES",
+    "BlockFormat",
+    "ScaleLayout",
+    "ScaleMode",
+    "ScaledTensor",
+    "block_format",
+    "quantize",
+]
+
+if TYPE_CHECKING:
+    from rocke.formats.quantizer import quantize
+    from rocke.formats.tensor import ScaledTensor
+else:
+    # These need numpy, so they load on first use.
+    _HOME_OF = {"ScaledTensor": "tensor", "quantize": "quantizer"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOME_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)
+        return value

@@ -1,0 +1,159 @@
+"""The rules that a scaled tensor's arrays must meet. They read only shapes, dtypes and strides."""
+
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from rocke.dtypes import DType, dtype_spelling, normalize_dtype
+from rocke.errors import ContractError, InputError
+from rocke.formats.arrays import as_bytes, byte_strides, is_array
+from rocke.formats.block import (
+    BlockFormat,
+    ScaleLayout,
+    compact_scale_shape,
+    data_shape,
+    swizzle_tile,
+)
+from rocke.formats.swizzle import check_swizzle_applies, padded_shape
+
+Shape = tuple[int, ...]
+
+
+def shape_of(array: Any) -> Shape:
+    return tuple(map(int, array.shape))
+
+
+def checked_axis(axis: object, ndim: int) -> int:
+    if ndim == 0:
+        raise ContractError("a scaled tensor needs at least one axis", fix="reshape it to (1,)")
+    if not isinstance(axis, Integral) or not -ndim <= int(axis) < ndim:
+        raise ContractError(
+            f"axis {axis!r} is not an axis of a rank-{ndim} tensor",
+            fix=f"choose from {-ndim} to {ndim - 1}",
+        )
+    return int(axis) % ndim
+
+
+def check_row_blocks(format: BlockFormat, ndim: int, axis: int) -> None:
+    if format.block_rows > 1 and (ndim < 2 or axis < ndim - 2):
+        raise ContractError(
+            f"blocks of {format} span rows, and axis {axis} of {ndim} is not in a matrix",
+            fix="run the blocks along one of the last two axes, or use block_rows=1",
+        )
+
+
+def checked_tensor_scale(value: Any) -> float | None:
+    if value is None:
+        return None
+    if is_array(value) and all(size == 1 for size in value.shape):
+        value = value.item()
+    if not isinstance(value, Real) or not abs(float(value)) <= float(np.finfo(np.float32).max):
+        raise ContractError(
+            f"tensor_scale is {value!r}, not one finite fp32 number",
+            fix="for a scale per row, use a BlockFormat whose block_k is the row's length",
+        )
+    return float(value)
+
+
+def checked_storage(array: Any, dtype: DType, role: str) -> Any:
+    """`array` as it is stored: a uint8 view for 8 bits or fewer, else unchanged."""
+    wanted = "uint8" if dtype.bits <= 8 else dtype.numpy_name
+    if not is_array(array):
+        raise ContractError(
+            f"{role}: a {type(array).__name__} is not an array", fix=f"pass a {wanted} array"
+        )
+    if not getattr(array.dtype, "isnative", True):
+        raise ContractError(f"{role}: the bytes are swapped", fix=f"convert with astype({wanted})")
+    try:
+        found = normalize_dtype(array.dtype)
+    except InputError:
+        found = None
+    if found is DType.U8 and dtype.bits <= 8:
+        return array
+    if found is not dtype:
+        raise ContractError(
+            f"{role}: the array is {found or array.dtype}, but the format has {dtype}",
+            fix=f"pass {dtype} as a {wanted} array, or make the tensor with quantize()",
+        )
+    if dtype.bits < 8 and not dtype_spelling(array.dtype).endswith("x2"):
+        raise ContractError(
+            f"{role}: a {array.dtype} array has one element to a byte, and {dtype} is packed",
+            fix="pass packed uint8, first element in the low bits, or use quantize()",
+        )
+    return as_bytes(array) if dtype.bits <= 8 else array
+
+
+def checked_shape(data: Any, shape: Iterable[int] | None, element: DType, axis: int) -> Shape:
+    """The shape in elements: the given one, or else the largest that the data holds."""
+    stored = shape_of(data)
+    if shape is None:
+        return (*stored[:axis], stored[axis] * 8 // min(element.bits, 8), *stored[axis + 1 :])
+    sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    if len(sizes) != len(stored) or not all(isinstance(n, Integral) and n >= 0 for n in sizes):
+        raise ContractError(
+            f"shape {sizes} does not describe data of shape {stored}",
+            fix="give one size in elements for each axis",
+        )
+    sizes = tuple(map(int, sizes))
+    if stored != (wanted := data_shape(sizes, element, axis)):
+        raise ContractError(
+            f"data: {sizes} elements of {element} along axis {axis} are stored as {wanted}, "
+            f"not {stored}",
+            fix="check shape= and axis=, and slice any padding off the data",
+        )
+    return sizes
+
+
+def check_compact_scales(scales: Any, shape: Shape, format: BlockFormat, axis: int) -> None:
+    found, wanted = shape_of(scales), compact_scale_shape(shape, format, axis)
+    if found == wanted:
+        return
+    if found == (*wanted[:-2], *wanted[:-3:-1]):
+        fix = "the scales look transposed: pass scales.swapaxes(-1, -2), or check axis="
+    elif len(found) == len(wanted) and all(f >= w for f, w in zip(found, wanted, strict=True)):
+        fix = "slice any padding off compact scales, or name a swizzle with scale_layout="
+    else:
+        fix = (
+            f"K={shape[axis]} in blocks of {format.block_k} takes {wanted[axis]} scales, "
+            "since a partial block has one too"
+        )
+    raise ContractError(
+        f"scales: {format} of shape {shape} with blocks along axis {axis} needs scales of shape "
+        f"{wanted}, not {found}",
+        fix=fix,
+    )
+
+
+def check_swizzled_scales(
+    scales: Any, shape: Shape, format: BlockFormat, axis: int, layout: ScaleLayout
+) -> None:
+    check_swizzle_applies(layout, format, len(shape), axis)
+    found, compact = shape_of(scales), compact_scale_shape(shape, format, axis)
+    if axis != len(shape) - 1:
+        compact = (*compact[:-2], compact[-1], compact[-2])
+    least = padded_shape(compact, layout, format.block_k)
+    if (
+        len(found) != len(least)
+        or found[:-2] != least[:-2]
+        or found[-2] < least[-2]
+        or found[-1] < least[-1]
+        or found != padded_shape(found, layout, format.block_k)
+    ):
+        row_tile, column_tile = swizzle_tile(layout, format.block_k)
+        raise ContractError(
+            f"scales: {format} of shape {shape} needs a {layout} buffer of shape {least}, "
+            f"or one padded further, not {found}",
+            fix=f"give it its padded size: rows in multiples of {row_tile} "
+            f"by block columns in multiples of {column_tile}",
+        )
+    strides = byte_strides(scales)
+    if strides is None or 0 in found:
+        return
+    rows, columns = found[-2:]
+    if (columns > 1 and strides[-1] != 1) or (rows > 1 and strides[-2] != columns):
+        raise ContractError(
+            f"scales: a {layout} buffer is contiguous, and this has strides {strides}",
+            fix="slice and transpose the scaled tensor, never its swizzled buffer",
+        )

@@ -1,0 +1,266 @@
+"""The quantiser. docs/formats.md states each rule, and kernels must match it byte for byte."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rocke.dtypes import DType, normalize_dtype
+from rocke.errors import InputError, did_you_mean
+from rocke.formats import checks
+from rocke.formats.arrays import host_array
+from rocke.formats.block import (
+    ELEMENT_DTYPES,
+    BlockFormat,
+    ceil_div,
+    element_of,
+    stored_count,
+    tensor_format,
+)
+from rocke.formats.codec import (
+    MINIFLOATS,
+    Array,
+    decode,
+    encode,
+    exact_float,
+    largest_value,
+    pack,
+    storage_dtype,
+)
+from rocke.formats.tensor import ScaledTensor
+
+SCALE_RULES = ("floor", "ceil", "even", "rceil")
+
+# Lower bounds that keep every divisor a normal fp32 number.
+SMALLEST_SCALE = {
+    DType.FP8: 2.0**-9,
+    DType.E5M3: 2.0**-17,
+    DType.FP32: 2.0**-126,
+    DType.BF16: 2.0**-126,
+}
+SMALLEST_TENSOR_SCALE = 2.0**-100
+
+_STEP_ELEMS = 1 << 16  # The intermediates of one step stay in the CPU's cache.
+
+
+def element_limit(element: DType) -> float:
+    """The magnitude to which scaling brings a block's largest element."""
+    # 16-bit elements have range to spare, and products at the top of it would overflow fp32.
+    return 1.0 if element.bits == 16 else largest_value(element)
+
+
+def e8m0_rule(element: DType, rule: str, fraction_bits: int = 23) -> tuple[int, int]:
+    """(carry, emax), such that the fp32 code is ((bits of amax + carry) >> 23) - emax, clamped."""
+    fraction, exponent = math.frexp(element_limit(element))
+    kept_bits = MINIFLOATS[element].mantissa_bits if element.is_float else element.bits - 2
+    one = 1 << fraction_bits
+    carry = {
+        "floor": 0,
+        "ceil": one - 1,
+        "even": one >> (kept_bits + 1),
+        "rceil": one - 1 - int((2 * fraction - 1) * one),
+    }
+    return carry[rule], exponent - 1
+
+
+def checked_format(format: object, rule: str) -> BlockFormat | DType:
+    """`format`, if the quantiser can make it by `rule`."""
+    target = tensor_format(format)
+    if element_of(target) not in ELEMENT_DTYPES:
+        raise InputError(
+            f"cannot quantize to {target}", fix=f"choose from {', '.join(ELEMENT_DTYPES)}"
+        )
+    if rule not in SCALE_RULES:
+        raise InputError(f"unknown scale rule {rule!r}", fix=did_you_mean(str(rule), SCALE_RULES))
+    if rule != "floor" and not (isinstance(target, BlockFormat) and target.scale is DType.E8M0):
+        raise InputError(
+            f"the {rule} rule chooses E8M0 scales, which {target} does not have",
+            fix="leave the rule out: other scales are rounded to nearest",
+        )
+    return target
+
+
+def quantize(
+    x: Any,
+    format: object,
+    *,
+    axis: int = -1,
+    rule: str = "floor",
+    tensor_scale: float | None = None,
+) -> ScaledTensor:
+    """`x` in a block format with blocks along `axis`, or in an element type with one scale.
+
+    `rule` chooses E8M0 scales. nvfp4 and element types get a tensor scale from the largest
+    magnitude in `x`, unless `tensor_scale` gives one. In the result, `axis` is contiguous.
+    """
+    target = checked_format(format, rule)
+    values = _real_array(x)
+    axis = checks.checked_axis(axis, values.ndim)
+    if tensor_scale is not None:
+        tensor_scale = _given_tensor_scale(tensor_scale, target)
+    elif needs_tensor_scale(target):
+        tensor_scale = tensor_scale_for(largest_magnitude(values), target)
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        if isinstance(target, BlockFormat):
+            checks.check_row_blocks(target, values.ndim, axis)
+            data, scales = _quantize_blocks(values.swapaxes(axis, -1), target, rule, tensor_scale)
+        else:
+            data, scales = _quantize_whole(values.swapaxes(axis, -1), target, tensor_scale), None
+    return ScaledTensor(
+        data.swapaxes(axis, -1),
+        None if scales is None else scales.swapaxes(axis, -1),
+        target,
+        shape=values.shape,
+        axis=axis,
+        tensor_scale=tensor_scale,
+    )
+
+
+def _real_array(x: Any) -> Array:
+    if isinstance(x, ScaledTensor):
+        raise InputError(f"{x!r} is quantised already", fix="pass its dequantize()")
+    values = host_array(x, "quantize()")
+    try:
+        normalize_dtype(values.dtype)
+    except InputError:
+        raise InputError(
+            f"cannot quantize an array of {values.dtype}", fix="pass real numbers of up to 64 bits"
+        ) from None
+    return values
+
+
+def needs_tensor_scale(format: BlockFormat | DType) -> bool:
+    return not isinstance(format, BlockFormat) or format.name == "nvfp4"
+
+
+def _given_tensor_scale(given: float, format: BlockFormat | DType) -> float:
+    if isinstance(format, BlockFormat) and format.scale not in (DType.FP8, DType.E5M3):
+        raise InputError(
+            f"the {format.scale} scales of {format} cover the range of fp32 by themselves",
+            fix="leave tensor_scale out",
+        )
+    scale = checks.checked_tensor_scale(given) or 0.0
+    if scale < SMALLEST_TENSOR_SCALE:
+        raise InputError(f"tensor_scale is {scale}", fix="give a number of at least 2**-100")
+    return float(np.float32(scale))
+
+
+def largest_magnitude(values: Array) -> float:
+    """The largest finite magnitude, or 0."""
+    largest = 0.0
+    steps = np.nditer(values, ["external_loop", "buffered", "zerosize_ok"], buffersize=_STEP_ELEMS)
+    with np.errstate(invalid="ignore"):
+        for step in steps:
+            for start in range(0, len(step), _STEP_ELEMS):
+                part = np.asarray(step[start : start + _STEP_ELEMS], exact_float(values.dtype))
+                top = np.abs(part).max()
+                if not np.isfinite(top):
+                    top = np.abs(part).max(where=np.isfinite(part), initial=0)
+                largest = max(largest, float(top))
+    return largest
+
+
+def tensor_scale_for(amax: float, format: BlockFormat | DType) -> float:
+    """The fp32 scale that brings a tensor's largest magnitude to the top of the format's range."""
+    top = element_limit(element_of(format))
+    if isinstance(format, BlockFormat):
+        top *= largest_value(format.scale)
+    return max(float(encode(amax / top, DType.FP32)), SMALLEST_TENSOR_SCALE) if amax else 1.0
+
+
+def _steps(rows: int, count: int, block_rows: int, block_k: int) -> list[tuple[slice, slice]]:
+    """Pieces of a matrix that hold whole blocks and start on whole bytes."""
+    unit = math.lcm(block_k, 4)
+    width = unit * ceil_div(min(count, _STEP_ELEMS // block_rows) or 1, unit)
+    height = block_rows * max(_STEP_ELEMS // (width * block_rows), 1)
+    return [
+        (slice(row, row + height), slice(column, column + width))
+        for row in range(0, rows, height)
+        for column in range(0, count, width)
+    ]
+
+
+def _store(data: Array, piece: tuple[slice, slice], codes: Array, element: DType) -> None:
+    rows, columns = piece
+    stored = slice(stored_count(columns.start, element), stored_count(columns.stop, element))
+    data[rows, stored] = pack(codes, element.bits)
+
+
+def _quantize_whole(values: Array, element: DType, tensor_scale: float | None) -> Array:
+    *outer, count = values.shape
+    matrix = values.reshape(math.prod(outer), count)
+    data = np.empty((len(matrix), stored_count(count, element)), storage_dtype(element))
+    has_nan = element.is_float and MINIFLOATS[element].nan_code is not None
+    for piece in _steps(len(matrix), count, 1, 1):
+        part: Array = matrix[piece].astype(exact_float(values.dtype))
+        finite = np.isfinite(part)
+        if not has_nan and not finite.all():
+            raise InputError(
+                f"the array holds NaN or infinity, which {element} without blocks cannot show",
+                fix="replace those values, or use a block format",
+            )
+        part[~finite] = np.nan
+        _store(data, piece, encode(part / (tensor_scale or 1.0), element), element)
+    return data.reshape(*outer, data.shape[-1])
+
+
+def _quantize_blocks(
+    values: Array, format: BlockFormat, rule: str, tensor_scale: float | None
+) -> tuple[Array, Array]:
+    """Data and scales, for blocks along the last axis."""
+    *outer, count = values.shape
+    element, block_k, block_rows = format.element, format.block_k, format.block_rows
+    # Blocks of one row never meet the edge of a matrix, so all the rows can be one matrix.
+    batch, rows = (outer[:-1], outer[-1]) if block_rows > 1 else ([], math.prod(outer))
+    matrices = values.reshape(*batch, rows, count)
+    data = np.empty((*batch, rows, stored_count(count, element)), storage_dtype(element))
+    scale_grid = ceil_div(rows, block_rows), ceil_div(count, block_k)
+    scales = np.empty((*batch, *scale_grid), storage_dtype(format.scale))
+    pieces = _steps(rows, count, block_rows, block_k)
+    for index in np.ndindex(*batch):
+        for piece in pieces:
+            codes, scale_codes = _quantize_piece(matrices[index][piece], format, rule, tensor_scale)
+            _store(data[index], piece, codes, element)
+            row, column = piece[0].start // block_rows, piece[1].start // block_k
+            height, width = scale_codes.shape
+            scales[index][row : row + height, column : column + width] = scale_codes
+    if block_rows == 1:
+        scales = scales.reshape(*outer, scale_grid[1])
+    return data.reshape(*outer, data.shape[-1]), scales
+
+
+def _quantize_piece(
+    piece: Array, format: BlockFormat, rule: str, tensor_scale: float | None
+) -> tuple[Array, Array]:
+    rows, count = piece.shape
+    height, width = min(format.block_rows, rows), min(format.block_k, count)
+    down, across = ceil_div(rows, height), ceil_div(count, width)
+    padded: Array = np.zeros((down * height, across * width), exact_float(piece.dtype))
+    padded[:rows, :count] = piece
+    blocks = padded.reshape(down, height, across, width)
+
+    # As integers, magnitudes keep their order and NaN is the largest.
+    magnitudes = np.abs(blocks).view(f"u{padded.itemsize}")
+    amax = magnitudes.max(axis=(1, 3), keepdims=True).view(padded.dtype)
+    if format.scale is DType.E8M0:
+        scale_codes = _e8m0_codes(amax, format.element, rule)
+        blocks *= np.ldexp(padded.dtype.type(1), 127 - scale_codes.astype(np.int32))
+    else:
+        factor = padded.dtype.type(tensor_scale or 1.0)
+        wanted = amax / element_limit(format.element) / factor
+        scale_codes = encode(np.maximum(wanted, SMALLEST_SCALE[format.scale]), format.scale)
+        blocks /= decode(scale_codes, format.scale) * factor
+
+    poisoned = ~np.isfinite(amax)
+    if poisoned.any():
+        scale_codes[poisoned] = encode(np.nan, format.scale)
+        np.copyto(blocks, 0, where=poisoned)
+    return encode(padded[:rows, :count], format.element), scale_codes.reshape(down, across)
+
+
+def _e8m0_codes(amax: Array, element: DType, rule: str) -> Array:
+    host = np.finfo(amax.dtype)
+    carry, emax = e8m0_rule(element, rule, host.nmant)
+    exponent = ((amax.view(f"u{amax.itemsize}") + carry) >> host.nmant).astype(np.int32)
+    codes: Array = np.clip(exponent - (host.maxexp - 128) - emax, 0, 254).astype(np.uint8)
+    return codes

@@ -1,0 +1,304 @@
+"""ScaledTensor: data, scales, format and scale layout as one value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, NoReturn
+
+import numpy as np
+
+from rocke.dtypes import DType, normalize_dtype
+from rocke.errors import ContractError, InputError
+from rocke.formats import checks, swizzle
+from rocke.formats.arrays import host_array, like
+from rocke.formats.block import (
+    BlockFormat,
+    ScaleLayout,
+    ScaleMode,
+    block_extents,
+    ceil_div,
+    element_of,
+    positive_integer,
+    stored_count,
+    tensor_format,
+)
+from rocke.formats.codec import Array, decode, unpack
+
+_Index = int | slice
+_DEQUANTIZE_STEP_ELEMS = 1 << 18
+
+
+class ScaledTensor:
+    """A quantised tensor together with its scales. It never copies the arrays that it is given.
+
+    An element's value is its code's, times its block's scale, times `tensor_scale`. For a tensor
+    without blocks, `scales` is None and `format` is an element type.
+    """
+
+    __slots__ = ("_axis", "_data", "_format", "_layout", "_scales", "_shape", "_tensor_scale")
+
+    def __init__(
+        self,
+        data: Any,
+        scales: Any,
+        format: object,
+        *,
+        shape: Iterable[int] | None = None,
+        axis: int = -1,
+        tensor_scale: float | None = None,
+        scale_layout: str = "compact",
+    ) -> None:
+        self._format = tensor_format(format)
+        self._layout = ScaleLayout(scale_layout)
+        self._tensor_scale = checks.checked_tensor_scale(tensor_scale)
+        self._data = checks.checked_storage(data, element_of(self._format), "data")
+        self._axis = checks.checked_axis(axis, len(data.shape))
+        self._shape = checks.checked_shape(data, shape, element_of(self._format), self._axis)
+        self._scales = self._checked_scales(scales)
+
+    def _checked_scales(self, scales: Any) -> Any:
+        format = self._format
+        if not isinstance(format, BlockFormat):
+            if scales is not None or self._layout is not ScaleLayout.COMPACT:
+                raise ContractError(
+                    f"scales: {format} is an element type, so it has no block scales or layout",
+                    fix="name a block format, or pass scales=None and tensor_scale=",
+                )
+            return None
+        scales = checks.checked_storage(scales, format.scale, "scales")
+        checks.check_row_blocks(format, self.ndim, self._axis)
+        if self._layout is ScaleLayout.COMPACT:
+            checks.check_compact_scales(scales, self._shape, format, self._axis)
+        else:
+            checks.check_swizzled_scales(scales, self._shape, format, self._axis, self._layout)
+        return scales
+
+    @property
+    def data(self) -> Any:
+        """The elements, in the tensor's axis order; up to 8 bits, packed along `axis` as uint8."""
+        return self._data
+
+    @property
+    def scales(self) -> Any:
+        """Compact scales in the tensor's axis order; swizzled ones as [*batch, rows, blocks]."""
+        return self._scales
+
+    @property
+    def format(self) -> BlockFormat | DType:
+        return self._format
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape in elements."""
+        return self._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def axis(self) -> int:
+        """The axis along which blocks run and elements are packed, counted from 0."""
+        return self._axis
+
+    @property
+    def tensor_scale(self) -> float | None:
+        return self._tensor_scale
+
+    @property
+    def scale_layout(self) -> ScaleLayout:
+        return self._layout
+
+    @property
+    def scale_mode(self) -> ScaleMode:
+        if self._scales is not None:
+            return ScaleMode.BLOCK
+        return ScaleMode.NONE if self._tensor_scale is None else ScaleMode.TENSOR
+
+    def __repr__(self) -> str:
+        scale = "" if self._tensor_scale is None else f", tensor_scale={self._tensor_scale!r}"
+        layout = "" if self._layout is ScaleLayout.COMPACT else f", scale_layout={self._layout!r}"
+        return f"<ScaledTensor {self._format}, shape={self.shape}, axis={self.axis}{scale}{layout}>"
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise InputError("a ScaledTensor is not a plain array", fix="call its dequantize()")
+
+    def _with(self, data: Any, scales: Any, **changes: Any) -> ScaledTensor:
+        kept: dict[str, Any] = {
+            "shape": self._shape,
+            "axis": self._axis,
+            "tensor_scale": self._tensor_scale,
+            "scale_layout": self._layout,
+        }
+        return ScaledTensor(data, scales, self._format, **(kept | changes))
+
+    @property
+    def T(self) -> ScaledTensor:
+        """The transposed view of a matrix."""
+        if self.ndim > 2:
+            raise ContractError(
+                f".T is for matrices, and this tensor has shape {self._shape}",
+                fix="use .mT, which swaps the last two axes",
+            )
+        return self.mT if self.ndim == 2 else self
+
+    @property
+    def mT(self) -> ScaledTensor:
+        """The view with the last two axes swapped."""
+        if self.ndim < 2:
+            raise ContractError(".mT needs two axes, and this has one", fix="add one with [None]")
+        scales, last = self._scales, self.ndim - 1
+        if scales is not None and self._layout is ScaleLayout.COMPACT:
+            scales = scales.swapaxes(-1, -2)
+        return self._with(
+            self._data.swapaxes(-1, -2),
+            scales,
+            shape=(*self._shape[:-2], self._shape[-1], self._shape[-2]),
+            axis={last: last - 1, last - 1: last}.get(self._axis, self._axis),
+        )
+
+    def with_scale_layout(self, name: str, *, row_multiple: int | None = None) -> ScaledTensor:
+        """The same values and data, with the scales in layout `name`. Host arrays only.
+
+        `row_multiple` pads a swizzled buffer's rows further than its layout requires.
+        """
+        layout, format = ScaleLayout(name), self._format
+        multiple = 1 if row_multiple is None else positive_integer(row_multiple, "row_multiple")
+        if layout is ScaleLayout.COMPACT and row_multiple is not None:
+            raise InputError("compact scales are never padded", fix="leave row_multiple out")
+        if layout is self._layout and (multiple == 1 or self._scales.shape[-2] % multiple == 0):
+            return self
+        if not isinstance(format, BlockFormat):
+            raise ContractError(
+                f"scales: this {format} tensor has no block scales to lay out as {layout}",
+                fix="use it as it is",
+            )
+        scales = self._compact_host_scales(format, "with_scale_layout()")
+        if layout is not ScaleLayout.COMPACT:
+            swizzle.check_swizzle_applies(layout, format, self.ndim, self._axis)
+            scales = swizzle.swizzle(scales.swapaxes(self._axis, -1), layout, format, multiple)
+        return self._with(self._data, like(self._scales, scales), scale_layout=layout)
+
+    def _compact_host_scales(self, format: BlockFormat, action: str) -> Array:
+        scales = host_array(self._scales, action)
+        if self._layout is ScaleLayout.COMPACT:
+            return scales
+        rows = self._shape[-2 if self._axis == self.ndim - 1 else -1]
+        columns = ceil_div(self._shape[self._axis], format.block_k)
+        compact = swizzle.unswizzle(scales, self._layout, format.block_k, rows, columns)
+        return compact.swapaxes(self._axis, -1)
+
+    def dequantize(self, dtype: object = np.float32) -> Array:
+        """The values as a numpy array: computed in float64, then rounded to `dtype`."""
+        wanted = normalize_dtype(np.float64 if dtype is float else dtype)
+        if wanted not in (DType.FP64, DType.FP32, DType.FP16, DType.BF16):
+            raise InputError(f"cannot dequantize to {wanted}", fix="use fp64, fp32, fp16 or bf16")
+        format, element = self._format, element_of(self._format)
+        values = np.empty(self._shape, wanted.numpy)
+        data = host_array(self._data, "dequantize()")
+        if values.size == 0:
+            return values
+
+        def as_rows(array: Array) -> Array:
+            return array.swapaxes(self._axis, -1).reshape(-1, array.shape[self._axis])
+
+        count = self._shape[self._axis]
+        if self._axis != self.ndim - 1:
+            turned = values.swapaxes(self._axis, -1).shape
+            values = values.reshape(turned).swapaxes(self._axis, -1)
+        value_rows, data_rows = as_rows(values), as_rows(data)
+        if isinstance(format, BlockFormat):
+            scale_rows = as_rows(self._scales_of_each_row(format))
+            block_of = np.arange(count) // format.block_k
+
+        # Step by step, so that the float64 intermediates stay small.
+        step = ceil_div(_DEQUANTIZE_STEP_ELEMS, count)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for start in range(0, len(value_rows), step):
+                rows = slice(start, start + step)
+                codes = unpack(data_rows[rows], element.bits, count)
+                exact = decode(codes, element).astype(np.float64)
+                if isinstance(format, BlockFormat):
+                    exact *= decode(scale_rows[rows], format.scale).take(block_of, axis=1)
+                if self._tensor_scale is not None:
+                    exact *= self._tensor_scale
+                value_rows[rows] = exact
+        return values
+
+    def _scales_of_each_row(self, format: BlockFormat) -> Array:
+        scales = self._compact_host_scales(format, "dequantize()")
+        if format.block_rows == 1:
+            return scales
+        row_axis = -2 if self._axis == self.ndim - 1 else -1
+        return scales.take(np.arange(self._shape[row_axis]) // format.block_rows, axis=row_axis)
+
+    def __getitem__(self, key: object) -> ScaledTensor:
+        """A view, by integers, slices, `...` and leading `None`. No slice may split a block."""
+        new_axes, indices = _one_index_per_axis(key, self.ndim)
+        format, element = self._format, element_of(self._format)
+        blocked = isinstance(format, BlockFormat)
+        extents = (1,) * self.ndim
+        if isinstance(format, BlockFormat):
+            extents = block_extents(format, self.ndim, self._axis)
+        data_index: _Index
+        scale_index: _Index
+        data_key: list[_Index] = []
+        scale_key: list[_Index] = []
+        shape = [1] * new_axes
+        for axis, (index, size) in enumerate(zip(indices, self._shape, strict=True)):
+            chosen = range(size)[index]
+            if self._layout is not ScaleLayout.COMPACT and axis >= self.ndim - 2:
+                if chosen != range(size):
+                    raise ContractError(
+                        f"scales: a {self._layout} buffer has no view of part of a matrix",
+                        fix='index the result of with_scale_layout("compact")',
+                    )
+                data_index = scale_index = slice(None)
+            elif axis == self._axis or extents[axis] > 1:
+                bits = element.bits if axis == self._axis else 8
+                start, stop = _whole_blocks(chosen, axis, extents[axis], bits)
+                scale_index = slice(start // extents[axis], ceil_div(stop, extents[axis]))
+                if axis == self._axis:
+                    start, stop = stored_count(start, element), stored_count(stop, element)
+                data_index = slice(start, stop)
+            else:
+                data_index = scale_index = index
+            data_key.append(data_index)
+            scale_key.append(scale_index)
+            if axis == self._axis:
+                block_axis = len(shape)
+            if isinstance(chosen, range):
+                shape.append(len(chosen))
+        front = (None,) * new_axes
+        scales = self._scales[(*front, *scale_key)] if blocked else None
+        return self._with(self._data[(*front, *data_key)], scales, shape=shape, axis=block_axis)
+
+
+def _one_index_per_axis(key: object, ndim: int) -> tuple[int, list[_Index]]:
+    """How many axes `key` adds in front, and its index of each axis."""
+    parts: list[Any] = list(key) if isinstance(key, tuple) else [key]
+    new_axes = next((n for n, part in enumerate(parts) if part is not None), len(parts))
+    parts = parts[new_axes:]
+    rest = next((n for n, part in enumerate(parts) if part is Ellipsis), len(parts))
+    before, after = parts[:rest], parts[rest + 1 :]
+    parts = [*before, *[slice(None)] * (ndim - len(before) - len(after)), *after]
+    if len(parts) > ndim or any(
+        isinstance(part, bool) or not isinstance(part, Integral | slice) for part in parts
+    ):
+        raise InputError(
+            f"{key!r} is not an index of a rank-{ndim} scaled tensor",
+            fix="use an integer or a slice for each axis; None may only come first",
+        )
+    return new_axes, [part if isinstance(part, slice) else int(part) for part in parts]
+
+
+def _whole_blocks(chosen: int | range, axis: int, block: int, bits: int) -> tuple[int, int]:
+    if isinstance(chosen, range) and not chosen:
+        return 0, 0
+    if isinstance(chosen, int) or chosen.step != 1 or chosen[0] % block or chosen[0] * bits % 8:
+        raise ContractError(
+            f"this index splits a block or a byte along axis {axis}",
+            fix=f"use a slice of step 1 that starts on a byte and at a multiple of {block}",
+        )
+    return chosen.start, chosen.stop
