@@ -1,0 +1,17 @@
+"""From LLVM IR or HIP text to a code object, and back to what a code object says of itself."""
+
+from rocke.toolchain.base import Toolchain
+from rocke.toolchain.code_object import Argument, CodeObject, Kernel, read_code_object
+from rocke.toolchain.selection import for_hardware, hip_to_llvm, optimize, select
+
+__all__ = [
+    "Argument",
+    "CodeObject",
+    "Kernel",
+    "Toolchain",
+    "for_hardware",
+    "hip_to_llvm",
+    "optimize",
+    "read_code_object",
+    "select",
+]

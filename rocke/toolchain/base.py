@@ -1,0 +1,133 @@
+"""What every toolchain offers, and the rules that all of them share."""
+
+from __future__ import annotations
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Literal
+
+from rocke.errors import CompileError
+
+if TYPE_CHECKING:
+    from rocke.catalog import ArchTarget
+
+AMDGPU_TRIPLE = "amdgcn-amd-amdhsa"
+FLAVORS = (20, 22, 23)
+
+# LLVM command-line options for code generation from rocke's IR, such as "-misched-topdown".
+# The builtin toolchain and clang both get them, and they are part of their identities.
+LLVM_OPTIONS: tuple[str, ...] = ()
+
+# Contraction stays off so that HIP rounds where the LLVM IR does. The compilation unit's id would
+# hash the file's path into a symbol.
+HIP_FLAGS = ("-O3", "-std=c++17", "-ffp-contract=off", "-nogpuinc", "-nogpulib", "-fuse-cuid=none")
+
+_MESSAGE_LINES = 20
+_CRASH_REPORT = ("PLEASE submit", "PLEASE ATTACH", "Stack dump")
+
+
+class Toolchain(ABC):
+    """Turns one kind of text into code objects. Instances are shared between threads."""
+
+    name: str
+    version: str
+    path: str
+    llvm_major: int
+    source: Literal["llvm", "hip"]
+
+    def __init__(self) -> None:
+        self._this_thread = threading.local()
+
+    def __repr__(self) -> str:
+        return f"<toolchain {self.name}: {self.version}>"
+
+    @property
+    def flavor(self) -> int:
+        """The dialect to emit. LLVM upgrades older IR as it reads it, so versions round down."""
+        return max((known for known in FLAVORS if known <= self.llvm_major), default=FLAVORS[0])
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever the same text could give other bytes."""
+        options = LLVM_OPTIONS if self.source == "llvm" else HIP_FLAGS
+        return " ".join([self.name, self.version, *self._installation(), *options])
+
+    @property
+    def llvm_seconds(self) -> float:
+        """Wall time inside the compiler during this thread's last `build` or `assembly`."""
+        return float(getattr(self._this_thread, "seconds", 0.0))
+
+    def supports(self, target: ArchTarget) -> bool:
+        return not self.obstacle(target)
+
+    def hardware_ready(self, target: ArchTarget) -> bool:
+        return self.supports(target) and self.llvm_major >= target.min_llvm_for_hardware
+
+    def obstacle(self, target: ArchTarget) -> str:
+        """Why this toolchain cannot build for `target`; empty if it can."""
+        needed = max(target.min_llvm, FLAVORS[0])
+        if self.source == "llvm" and self.llvm_major < needed:
+            return f"rocke's IR for that target needs LLVM {needed} or later"
+        return "" if self._knows(target) else "it does not know that processor"
+
+    def require(self, target: ArchTarget) -> None:
+        if obstacle := self.obstacle(target):
+            raise CompileError(
+                f"{self.name} ({self.version}) cannot build for {target.gfx}: {obstacle}",
+                fix="choose another toolchain; `rocke doctor` lists what each one can build",
+            )
+
+    def prepare(self) -> None:  # noqa: B027 - most toolchains have nothing to warm up
+        """Start loading the compiler in the background, and return at once."""
+
+    @abstractmethod
+    def build(self, text: str, target: ArchTarget) -> bytes:
+        """A linked code object (HSACO)."""
+
+    @abstractmethod
+    def assembly(self, text: str, target: ArchTarget) -> str:
+        """The assembly text of what `build` makes."""
+
+    @abstractmethod
+    def _knows(self, target: ArchTarget) -> bool: ...
+
+    def _installation(self) -> list[str]:
+        """Tells apart two builds of a compiler that report one version."""
+        status = os.stat(self.path)
+        return [str(status.st_size), str(status.st_mtime_ns)]
+
+    def _record_seconds(self, seconds: float) -> None:
+        self._this_thread.seconds = seconds
+
+
+def target_features(target_id: str) -> list[str]:
+    """LLVM's spelling of a target id's features: "gfx950:xnack-" gives ["-xnack"]."""
+    return [feature[-1] + feature[:-1] for feature in target_id.split(":")[1:]]
+
+
+def wave_flags(target: ArchTarget) -> list[str]:
+    """clang's default is the narrowest wave that a processor has."""
+    return ["-mwavefrontsize64"] if target.wave_size == 64 else []
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    import signal
+
+    return signal.strsignal(-status) or f"signal {-status}"
+
+
+def compiler_failure(what: str, log: str) -> CompileError:
+    """An error with a compiler's own words, less its stack dump and any flood of detail."""
+    for marker in _CRASH_REPORT:
+        log = log.partition(marker)[0] or log
+    lines = [f"    {line[:300]}" for line in log.splitlines() if line.strip()]
+    if len(lines) > _MESSAGE_LINES:
+        lines[_MESSAGE_LINES:] = [f"    ... and {len(lines) - _MESSAGE_LINES} more lines"]
+    return CompileError(
+        "\n".join([f"{what}:" if lines else what, *lines]),
+        fix="try another toolchain (`rocke doctor` lists them); if rocke emitted this code,"
+        " please report it with the kernel",
+    )

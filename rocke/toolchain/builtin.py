@@ -1,0 +1,84 @@
+"""The toolchain that needs nothing but pip: llvmlite's LLVM in a worker, and rocke's linker."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import TYPE_CHECKING
+
+from rocke.errors import CompileError
+from rocke.toolchain import base
+from rocke.toolchain.workers import WorkerPool
+
+if TYPE_CHECKING:
+    from rocke.catalog import ArchTarget
+
+_LLVMLITE_SERIES = "0.50."
+_INSTALL = "install it with: pip install 'llvmlite==0.50.*'"
+
+
+class BuiltinToolchain(base.Toolchain):
+    name = "builtin"
+    source = "llvm"
+    llvm_major = 22
+
+    def __init__(self) -> None:
+        super().__init__()
+        try:  # neither import loads LLVM
+            import llvmlite
+            from llvmlite.utils import get_library_name
+        except ImportError:
+            raise CompileError("the builtin toolchain needs llvmlite", fix=_INSTALL) from None
+        if not llvmlite.__version__.startswith(_LLVMLITE_SERIES):
+            raise CompileError(
+                f"the builtin toolchain needs llvmlite 0.50, not {llvmlite.__version__}",
+                fix=f"{_INSTALL}, or pass toolchain='clang'",
+            )
+        self.version = f"llvmlite {llvmlite.__version__}, LLVM {self.llvm_major}"
+        self.path = os.path.abspath(
+            os.path.join(llvmlite.__path__[0], "binding", get_library_name())
+        )
+        self.pool = WorkerPool("llvm_service", self.path, base.LLVM_OPTIONS)
+
+    def prepare(self) -> None:
+        self.pool.prepare()
+
+    def build(self, text: str, target: ArchTarget) -> bytes:
+        from rocke.toolchain.linker import link
+
+        return link(self._run_for_amdgpu("object", text, target))
+
+    def assembly(self, text: str, target: ArchTarget) -> str:
+        return self._run_for_amdgpu("assembly", text, target).decode(errors="replace")
+
+    def optimize(self, text: str, target: ArchTarget) -> str:
+        return self._run_for_amdgpu("optimized", text, target).decode(errors="replace")
+
+    def run(self, output: str, text: str, *, triple: str, cpu: str, features: str = "") -> bytes:
+        """Any of LLVM's targets. `output` is "object", "assembly" or "optimized"."""
+        what = f"LLVM {self.llvm_major} (builtin) failed for {cpu}"
+        content = text.encode(errors="replace")
+        reply = self.pool.call(
+            what, output=output, text=content, triple=triple, cpu=cpu, features=features
+        )
+        # LLVM carries on after some errors, and treats an unknown processor as a generic one.
+        lines = reply.log.splitlines()
+        if any(line.startswith("error:") or "is not a recognized" in line for line in lines):
+            raise base.compiler_failure(what, reply.log)
+        if lines:
+            warnings.warn(f"LLVM, building for {cpu}: {reply.log.strip()}", stacklevel=2)
+        self._record_seconds(reply.seconds)
+        return reply.output
+
+    def _run_for_amdgpu(self, output: str, text: str, target: ArchTarget) -> bytes:
+        self.require(target)
+        features = [*base.target_features(target.target_id), f"+wavefrontsize{target.wave_size}"]
+        return self.run(
+            output, text, triple=base.AMDGPU_TRIPLE, cpu=target.gfx, features=",".join(features)
+        )
+
+    def _knows(self, target: ArchTarget) -> bool:
+        return True  # an upstream release: the catalog's `min_llvm` has the last word
+
+    def _installation(self) -> list[str]:
+        return []  # the same on every machine, so that a cache can be shared

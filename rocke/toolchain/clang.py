@@ -1,0 +1,71 @@
+"""Any clang with the AMDGPU back end: a code generator for LLVM IR, and a front end for HIP."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from rocke.toolchain import base
+from rocke.toolchain.programs import clang_version, run_program
+
+if TYPE_CHECKING:
+    from rocke.catalog import ArchTarget
+
+_DEVICE = (f"--target={base.AMDGPU_TRIPLE}", "-nogpulib")
+_PIPED = ("-fno-crash-diagnostics", "-o", "-", "-")  # a crash must leave no reproducer behind
+
+
+class ClangToolchain(base.Toolchain):
+    name = "clang"
+    source = "llvm"
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self.path = path
+        probe = run_program(
+            f"{path} is not a clang that builds for AMD GPUs",
+            [path, *_DEVICE, "--print-supported-cpus"],
+        )
+        listing = probe.output.decode(errors="replace") + probe.log
+        self.version, self.llvm_major = clang_version(listing, path)
+        self._processors = frozenset(re.findall(r"^\s+(gfx\S+)", listing, re.MULTILINE))
+
+    def build(self, text: str, target: ArchTarget) -> bytes:
+        # rocke's linker, since clang is often installed without an lld of its own version.
+        from rocke.toolchain.linker import link
+
+        return link(self._generate("-c", text, target))
+
+    def assembly(self, text: str, target: ArchTarget) -> str:
+        return self._generate("-S", text, target).decode(errors="replace")
+
+    def hip_to_llvm(self, hip: str, target: ArchTarget) -> str:
+        self.require(target)
+        flags = [
+            *("-x", "hip", "--offload-device-only", "--no-gpu-bundle-output"),
+            f"--offload-arch={target.target_id}",
+            *base.HIP_FLAGS,
+            *("-gline-tables-only", "-fdebug-compilation-dir=.", "-S", "-emit-llvm"),
+        ]
+        return self._run(flags, hip, target).decode(errors="replace")
+
+    def _generate(self, stage: str, text: str, target: ArchTarget) -> bytes:
+        self.require(target)
+        flags = [*_DEVICE, f"-mcpu={target.target_id}", "-x", "ir", stage]
+        flags += ["-O3", "-Xclang", "-disable-llvm-passes"]  # code generation alone, as llc does
+        flags += ["-fverify-intermediate-code"]
+        for option in base.LLVM_OPTIONS:
+            flags += ["-mllvm", option]
+        return self._run(flags, text, target)
+
+    def _run(self, flags: list[str], text: str, target: ArchTarget) -> bytes:
+        result = run_program(
+            f"{self.path} failed for {target.gfx}",
+            [self.path, *flags, *base.wave_flags(target), *_PIPED],
+            text,
+        )
+        self._record_seconds(result.seconds)
+        return result.output
+
+    def _knows(self, target: ArchTarget) -> bool:
+        return target.gfx in self._processors

@@ -1,0 +1,254 @@
+"""Links one AMDGPU object into a code object, laid out as `ld.lld -shared` lays it out.
+
+A kernel needs little from a linker: its references are all relative, so none is left for the
+loader. Anything more (a GOT, an absolute address, an undefined symbol) is refused. Sections that
+are not loaded, such as debug information, are dropped.
+"""
+
+import struct
+from itertools import groupby
+
+from rocke.errors import CompileError
+from rocke.toolchain import elf
+from rocke.toolchain import symbol_tables as tables
+from rocke.toolchain.elf import align_up
+
+_PAGE_BYTES = 0x1000
+_PT_LOAD, _PT_DYNAMIC, _PT_NOTE, _PT_PHDR = 1, 2, 4, 6
+_PT_GNU_STACK, _PT_GNU_RELRO = 0x6474E551, 0x6474E552
+_EXECUTE, _WRITE, _READ = 1, 2, 4
+_DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SYMENT, _DT_GNU_HASH = 4, 5, 6, 10, 11, 0x6FFFFEF5
+_DYNAMIC_ENTRY = struct.Struct("<QQ")
+_STT_SECTION = 3
+_STV_DEFAULT, _STV_PROTECTED = 0, 3
+
+# R_AMDGPU_REL32, REL64, REL32_LO and REL32_HI: the field's bytes, and the distance's first bit.
+_RELATIVE_RELOCATIONS = {4: (4, 0), 5: (8, 0), 10: (4, 0), 11: (4, 32)}
+
+_A, _W, _X = elf.SHF_ALLOC, elf.SHF_WRITE, elf.SHF_EXECINSTR
+# In file order. name: (segment, type, flags, alignment, bytes of an entry, linked section)
+_SECTIONS = {
+    ".note": ("constants", elf.SHT_NOTE, _A, 1, 0, ""),
+    ".dynsym": ("constants", elf.SHT_DYNSYM, _A, 8, elf.SYMBOL.size, ".dynstr"),
+    ".gnu.hash": ("constants", elf.SHT_GNU_HASH, _A, 8, 0, ".dynsym"),
+    ".hash": ("constants", elf.SHT_HASH, _A, 4, 4, ".dynsym"),
+    ".dynstr": ("constants", elf.SHT_STRTAB, _A, 1, 0, ""),
+    ".rodata": ("constants", elf.SHT_PROGBITS, _A, 1, 0, ""),
+    ".text": ("code", elf.SHT_PROGBITS, _A | _X, 1, 0, ""),
+    ".dynamic": ("relro", elf.SHT_DYNAMIC, _A | _W, 8, _DYNAMIC_ENTRY.size, ".dynstr"),
+    ".relro_padding": ("relro", elf.SHT_NOBITS, _A | _W, 1, 0, ""),
+    ".data": ("variables", elf.SHT_PROGBITS, _A | _W, 1, 0, ""),
+    ".bss": ("variables", elf.SHT_NOBITS, _A | _W, 1, 0, ""),
+    ".symtab": ("", elf.SHT_SYMTAB, 0, 8, elf.SYMBOL.size, ".strtab"),
+    ".shstrtab": ("", elf.SHT_STRTAB, 0, 1, 0, ""),
+    ".strtab": ("", elf.SHT_STRTAB, 0, 1, 0, ""),
+}
+_FROM_INPUT = (".note", ".rodata", ".text", ".data", ".bss")
+
+
+class _Output:
+    """A section of the linked file."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.segment, self.type, self.flags, self.alignment = _SECTIONS[name][:4]
+        self.entry_bytes, self.link = _SECTIONS[name][4:]
+        self.content = bytearray()
+        self.index = self.address = self.offset = self.info = 0
+
+    @property
+    def file_bytes(self) -> int:
+        return 0 if self.type == elf.SHT_NOBITS else len(self.content)
+
+    def append(self, content: bytes, alignment: int) -> int:
+        self.alignment = max(self.alignment, alignment)
+        start = align_up(len(self.content), alignment)
+        self.content += bytes(start - len(self.content)) + content
+        return start
+
+
+def link(relocatable: bytes) -> bytes:
+    return _Linker(elf.ElfFile(relocatable, "the compiler's object")).link()
+
+
+def _output_name(section: elf.Section) -> str:
+    if section.type == elf.SHT_NOTE:
+        return ".note"
+    if section.flags & _W:
+        return ".bss" if section.type == elf.SHT_NOBITS else ".data"
+    return ".text" if section.flags & _X else ".rodata"
+
+
+def _is_exported(symbol: elf.Symbol) -> bool:
+    return symbol.info >> 4 != 0 and symbol.other & 3 in (_STV_DEFAULT, _STV_PROTECTED)
+
+
+class _Linker:
+    def __init__(self, source: elf.ElfFile) -> None:
+        self.source = source
+        self.symbols = source.symbols()
+        loaded = {i: section for i, section in enumerate(source.sections) if section.flags & _A}
+        needed = {_output_name(section) for section in loaded.values()}
+        self.outputs = {
+            name: _Output(name) for name in _SECTIONS if name in needed or name not in _FROM_INPUT
+        }
+        for index, output in enumerate(self.outputs.values(), start=1):
+            output.index = index
+        self.places: dict[int, tuple[_Output, int]] = {}
+        for index, section in loaded.items():
+            output = self.outputs[_output_name(section)]
+            content = bytes(section.size) if output.name == ".bss" else source.content(section)
+            self.places[index] = output, output.append(content, section.alignment)
+
+    def link(self) -> bytes:
+        # The tables hold addresses, but their sizes do not depend on them.
+        self._fill_tables()
+        self._assign_addresses()
+        self._fill_tables()
+        for section in self.source.sections:
+            if section.type == elf.SHT_RELA and section.info in self.places:
+                self._relocate(section)
+        return self._write()
+
+    def _placed(self, symbol: elf.Symbol) -> elf.Symbol:
+        if symbol.section == elf.SHN_ABS:
+            return symbol
+        if symbol.section not in self.places:
+            raise CompileError(
+                f"cannot link: {symbol.name.decode(errors='replace')} is used but not defined",
+                fix="define it in the same module: kernels are linked with no library",
+            )
+        output, start = self.places[symbol.section]
+        return symbol._replace(section=output.index, value=output.address + start + symbol.value)
+
+    def _fill_tables(self) -> None:
+        kept = [
+            self._placed(symbol)
+            for symbol in self.symbols
+            if symbol.info & 15 != _STT_SECTION
+            and (symbol.section in self.places or symbol.section == elf.SHN_ABS)
+        ]
+        exported = [symbol for symbol in kept if _is_exported(symbol)]
+        local = [s._replace(info=s.info & 15) for s in kept if not _is_exported(s)]
+        names = tables.StringTable(symbol.name for symbol in kept)
+        exported_names = tables.StringTable(symbol.name for symbol in exported)
+        hashed = tables.in_gnu_hash_order(exported)
+        self.section_names = tables.StringTable(name.encode() for name in self.outputs)
+        outputs = self.outputs
+        dynamic = [
+            (_DT_SYMTAB, outputs[".dynsym"].address),
+            (_DT_SYMENT, elf.SYMBOL.size),
+            (_DT_STRTAB, outputs[".dynstr"].address),
+            (_DT_STRSZ, len(exported_names.content)),
+            (_DT_GNU_HASH, outputs[".gnu.hash"].address),
+            (_DT_HASH, outputs[".hash"].address),
+            (0, 0),
+        ]
+        outputs[".dynsym"].content[:] = tables.symbol_table(hashed, exported_names)
+        outputs[".gnu.hash"].content[:] = tables.gnu_hash_table(hashed)
+        outputs[".hash"].content[:] = tables.sysv_hash_table(hashed)
+        outputs[".dynstr"].content[:] = exported_names.content
+        outputs[".dynamic"].content[:] = b"".join(_DYNAMIC_ENTRY.pack(*pair) for pair in dynamic)
+        outputs[".symtab"].content[:] = tables.symbol_table(local + exported, names)
+        outputs[".shstrtab"].content[:] = self.section_names.content
+        outputs[".strtab"].content[:] = names.content
+        # `info` counts a symbol table's local entries, the null one included.
+        outputs[".dynsym"].info, outputs[".symtab"].info = 1, len(local) + 1
+
+    def _assign_addresses(self) -> None:
+        address = offset = elf.HEADER.size + len(self._segment_table())
+        segment = "constants"
+        for output in self.outputs.values():
+            if output.segment and output.segment != segment:
+                # A new page in memory, at the same place within it, so the file needs no gap.
+                address = align_up(address, _PAGE_BYTES) + address % _PAGE_BYTES
+                segment = output.segment
+            address = align_up(address, output.alignment)
+            if output.name == ".relro_padding":
+                output.content = bytearray(-address % _PAGE_BYTES)
+            if not output.segment:
+                offset = align_up(offset, output.alignment)
+            elif output.type != elf.SHT_NOBITS or output is self._segments()[segment][0]:
+                offset += (address - offset) % _PAGE_BYTES
+            output.address, output.offset = address if output.segment else 0, offset
+            offset += output.file_bytes
+            if output.name != ".relro_padding":
+                address += len(output.content)
+
+    def _relocate(self, relocations: elf.Section) -> None:
+        output, start = self.places[relocations.info]
+        entries = elf.RELOCATION.iter_unpack(self.source.content(relocations))
+        for offset, kind, symbol_index, addend in entries:
+            symbol = self._placed(self.symbols[symbol_index])
+            if kind not in _RELATIVE_RELOCATIONS:
+                raise CompileError(
+                    f"cannot link: {symbol.name.decode(errors='replace') or 'a variable'} needs"
+                    f" an address from the loader (relocation type {kind})",
+                    fix="give it internal linkage, and keep no pointers in constants",
+                )
+            field_bytes, shift = _RELATIVE_RELOCATIONS[kind]
+            place = start + offset
+            distance = symbol.value + addend - (output.address + place)
+            field = (distance >> shift) % (1 << 8 * field_bytes)
+            output.content[place : place + field_bytes] = field.to_bytes(field_bytes, "little")
+
+    def _segments(self) -> dict[str, list[_Output]]:
+        runs = groupby(self.outputs.values(), key=lambda output: output.segment)
+        return {segment: list(members) for segment, members in runs if segment}
+
+    def _segment_table(self) -> bytes:
+        def entry(kind: int, access: int, members: list[_Output], alignment: int) -> bytes:
+            first, last = members[0], members[-1]
+            offset, address = first.offset, first.address
+            if kind == _PT_LOAD and first.segment == "constants":
+                offset = address = 0  # the headers are loaded too
+            sizes = (
+                last.offset + last.file_bytes - offset,
+                last.address + len(last.content) - address,
+            )
+            return elf.SEGMENT.pack(kind, access, offset, address, address, *sizes, alignment)
+
+        segments, entries = self._segments(), []
+        for members in segments.values():
+            flags = members[0].flags
+            access = _READ | (_WRITE if flags & _W else 0) | (_EXECUTE if flags & _X else 0)
+            entries.append(entry(_PT_LOAD, access, members, _PAGE_BYTES))
+        entries.append(entry(_PT_DYNAMIC, _READ | _WRITE, [self.outputs[".dynamic"]], 8))
+        entries.append(entry(_PT_GNU_RELRO, _READ, segments["relro"], 1))
+        entries.append(elf.SEGMENT.pack(_PT_GNU_STACK, _READ | _WRITE, *[0] * 6))
+        if note := self.outputs.get(".note"):
+            entries.append(entry(_PT_NOTE, _READ, [note], note.alignment))
+        start, size = elf.HEADER.size, (len(entries) + 1) * elf.SEGMENT.size
+        itself = elf.SEGMENT.pack(_PT_PHDR, _READ, start, start, start, size, size, 8)
+        return b"".join([itself, *entries])
+
+    def _write(self) -> bytes:
+        segment_table = self._segment_table()
+        image = bytearray(elf.HEADER.size) + segment_table
+        section_table = bytearray(elf.SECTION.size)
+        for output in self.outputs.values():
+            image += bytes(output.offset - len(image)) + output.content[: output.file_bytes]
+            section_table += elf.SECTION.pack(
+                self.section_names.offsets[output.name.encode()],
+                output.type,
+                output.flags,
+                output.address,
+                output.offset,
+                len(output.content),
+                self.outputs[output.link].index if output.link else 0,
+                output.info,
+                output.alignment,
+                output.entry_bytes,
+            )
+        image += bytes(-len(image) % 8)
+        header = self.source.header._replace(
+            type=elf.ET_DYN,
+            segments_offset=elf.HEADER.size,
+            segment_bytes=elf.SEGMENT.size,
+            segment_count=len(segment_table) // elf.SEGMENT.size,
+            sections_offset=len(image),
+            section_count=len(self.outputs) + 1,
+            names_section=self.outputs[".shstrtab"].index,
+        )
+        elf.HEADER.pack_into(image, 0, *header)
+        return bytes(image + section_table)

@@ -1,0 +1,69 @@
+"""Runs a compiler that is a program: with no shell, and leaving no process or file behind."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from rocke.errors import CompileError
+from rocke.toolchain.base import compiler_failure, describe_exit
+
+
+class Result(NamedTuple):
+    output: bytes
+    log: str
+    seconds: float
+
+
+def run_program(
+    what: str,
+    command: Sequence[str],
+    text: str = "",
+    *,
+    folder: str | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> Result:
+    """Feed `text` to `command`. A failure is a CompileError that begins with `what`."""
+    start, pipe = time.perf_counter(), subprocess.PIPE
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            cwd=folder,
+            env={**os.environ, **(environment or {})},
+            process_group=0,
+        )
+    except OSError as error:
+        raise CompileError(
+            f"cannot run {command[0]}: {error.strerror}",
+            fix="check the path; `rocke doctor` lists the toolchains that work",
+        ) from None
+    with process:
+        try:
+            output, errors = process.communicate(text.encode(errors="replace"))
+        except BaseException:
+            with suppress(ProcessLookupError):  # the whole group: drivers start programs too
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            raise
+    log = errors.decode(errors="replace")
+    if process.returncode:
+        raise compiler_failure(f"{what} ({describe_exit(process.returncode)})", log)
+    return Result(output, log, time.perf_counter() - start)
+
+
+def clang_version(banner: str, path: str) -> tuple[str, int]:
+    """The line of `banner` that names clang's version, and the major number in it."""
+    found = re.search(r"^.*clang version (\d+).*", banner, re.MULTILINE)
+    if not found:
+        raise CompileError(
+            f"{path} does not report a clang version",
+            fix="give the path of a clang, or of a hipcc for AMD GPUs",
+        )
+    return found[0].strip(), int(found[1])

@@ -1,0 +1,163 @@
+"""Chooses a toolchain for a target."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, cast
+
+from rocke.errors import CompileError, did_you_mean
+from rocke.toolchain import discovery
+from rocke.toolchain.base import Toolchain
+
+if TYPE_CHECKING:
+    from rocke.catalog import ArchTarget
+    from rocke.toolchain.builtin import BuiltinToolchain
+    from rocke.toolchain.clang import ClangToolchain
+
+INSTALL_ADVICE = {
+    "clang": "install one with `apt-get install clang-22` or `conda install -c conda-forge clang`",
+    "hipcc": "install ROCm and set ROCM_PATH, or `apt-get install hipcc`",
+    "comgr": "install ROCm and set ROCM_PATH, or `apt-get install libamd-comgr2`",
+}
+_PREFERRED_HIP_FRONT_END = 22
+
+_opened: dict[tuple[str, str], Toolchain] = {}
+
+
+def select(choice: str | os.PathLike[str] | None, target: ArchTarget) -> Toolchain:
+    """`choice` is a toolchain's name or a path. None means $ROCKE_TOOLCHAIN, or else the builtin
+    toolchain, unless only an installed one makes code that is fit for this target's hardware."""
+    if choice is None:
+        choice = os.environ.get("ROCKE_TOOLCHAIN") or None
+    if choice is None:
+        toolchain = builtin()
+        if not toolchain.hardware_ready(target):
+            return _installed_for_hardware(target) or select("builtin", target)
+        return toolchain
+    if isinstance(choice, str) and choice.lower() in INSTALL_ADVICE:
+        return _best_installed(choice.lower(), target)
+    chosen = builtin() if isinstance(choice, str) and choice.lower() == "builtin" else _at(choice)
+    chosen.require(target)
+    return chosen
+
+
+def for_hardware(target: ArchTarget) -> Toolchain:
+    """The default toolchain if its code is fit for a real GPU, or else an installed one that is."""
+    default = select(None, target)
+    toolchain = default if default.hardware_ready(target) else _installed_for_hardware(target)
+    if toolchain is None:
+        needed = target.min_llvm_for_hardware
+        raise CompileError(
+            f"code for a real {target.gfx} needs LLVM {needed} or later, and none is installed;"
+            f" what {default.name} ({default.version}) builds is for reading and simulation",
+            fix=f"install the GPU's ROCm and set ROCM_PATH, or put clang {needed} on PATH"
+            f" (`conda install -c conda-forge clang={needed}`)",
+        )
+    return toolchain
+
+
+def optimize(llvm_ir: str, target: ArchTarget) -> str:
+    """The IR after the builtin LLVM's O3 pipeline."""
+    return builtin().optimize(llvm_ir, target)
+
+
+def hip_to_llvm(hip: str, target: ArchTarget, clang: str | None = None) -> str:
+    """clang's optimised device IR for self-contained HIP, with line tables."""
+    if clang is None:
+        capable = (each for each in _installed("clang", _PREFERRED_HIP_FRONT_END))
+        preferred = next((each for each in capable if each.supports(target)), None)
+        front_end = preferred or _best_installed("clang", target)
+    else:
+        front_end = select(clang, target)
+    if front_end.name != "clang":
+        raise CompileError(f"{clang} is not a clang", fix="give the path of a clang")
+    return cast("ClangToolchain", front_end).hip_to_llvm(hip, target)
+
+
+def builtin() -> BuiltinToolchain:
+    return cast("BuiltinToolchain", open_toolchain("builtin", ""))
+
+
+def open_toolchain(kind: str, path: str) -> Toolchain:
+    """One instance for each installation. Threads may race to make it; all get the same one."""
+    return _opened.get((kind, path)) or _opened.setdefault((kind, path), _create(kind, path))
+
+
+def _create(kind: str, path: str) -> Toolchain:
+    if kind == "builtin":
+        from rocke.toolchain.builtin import BuiltinToolchain
+
+        return BuiltinToolchain()
+    from rocke.toolchain.clang import ClangToolchain
+    from rocke.toolchain.comgr import ComgrToolchain
+
+    if kind == "hipcc":
+        from rocke.toolchain.hipcc import HipccToolchain
+
+        return HipccToolchain(path)
+    return ComgrToolchain(path) if kind == "comgr" else ClangToolchain(path)
+
+
+def _at(choice: str | os.PathLike[str]) -> Toolchain:
+    if not isinstance(choice, str | os.PathLike):
+        raise CompileError(f"toolchain={choice!r} is neither a name nor a path", fix=_choices(""))
+    path = os.path.expanduser(choice)
+    if isinstance(choice, str) and os.sep not in path:
+        import shutil
+
+        found = shutil.which(path) if path.startswith(("clang", "amdclang", "hipcc")) else None
+        if found is None:
+            raise CompileError(f"there is no toolchain named {choice!r}", fix=_choices(choice))
+        path = found
+    if not os.path.isfile(path):
+        raise CompileError(
+            f"the toolchain {path} is not a file",
+            fix="give the path of a clang, a hipcc or a libamd_comgr.so",
+        )
+    name = os.path.basename(path)
+    kind = "hipcc" if "hipcc" in name else "comgr" if "comgr" in name else "clang"
+    return open_toolchain(kind, os.path.abspath(path))
+
+
+def _choices(word: str) -> str:
+    return f"{did_you_mean(word, ['builtin', *INSTALL_ADVICE])} (or give the path of a clang)"
+
+
+def _installed(kind: str, min_llvm: int) -> Iterator[Toolchain]:
+    """The working installations of that version or later. Older ones are not even started."""
+    for candidate in discovery.find(kind):
+        if candidate.major is None or candidate.major >= min_llvm:
+            try:
+                toolchain = open_toolchain(kind, candidate.path)
+            except CompileError:
+                continue  # `rocke doctor` shows why
+            if toolchain.llvm_major >= min_llvm:
+                yield toolchain
+
+
+def _installed_for_hardware(target: ArchTarget) -> Toolchain | None:
+    # Every hipcc and comgr comes with a clang of its version, and asking them would take long.
+    installed = _installed("clang", target.min_llvm_for_hardware)
+    return next((each for each in installed if each.hardware_ready(target)), None)
+
+
+def _best_installed(kind: str, target: ArchTarget) -> Toolchain:
+    """The first that is fit for hardware, or else the first that can build at all."""
+    fallback, obstacles = None, []
+    for candidate in discovery.find(kind):
+        try:
+            toolchain = open_toolchain(kind, candidate.path)
+            toolchain.require(target)
+        except CompileError as error:
+            obstacles.append(error.fact)
+            continue
+        if toolchain.hardware_ready(target):
+            return toolchain
+        fallback = fallback or toolchain
+    if fallback:
+        return fallback
+    raise CompileError(
+        "\n".join(obstacles) or f"no {kind} was found in $ROCM_PATH, /opt/rocm or the search path",
+        fix=f"{INSTALL_ADVICE[kind]}; {target.gfx} needs LLVM {target.min_llvm} or later",
+    )
