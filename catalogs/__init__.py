@@ -1,0 +1,1 @@
+"""Targets, lane layouts, intrinsic signatures and matrix instructions, as TOML. Private."""

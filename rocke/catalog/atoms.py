@@ -1,0 +1,227 @@
+"""Builds and checks one atom from one member of an `[[atom]]` row."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+from rocke.catalog.entry import Entry, brief, checked_name, one_of
+from rocke.catalog.expand import Choice, fill
+from rocke.catalog.op import Fragment, MmaOp
+from rocke.catalog.scales import UNSCALED, ScaleContract, normalize_scales
+from rocke.catalog.signature import CARRIER_BITS, Carrier, Signature
+from rocke.dtypes import DType, normalize_dtype
+from rocke.errors import InputError
+from rocke.layout import LaneLayout
+
+MAX_SELECTS = 16
+SCALE_BITS = 8
+
+_SHAPE = re.compile(r"([1-9][0-9]{0,3})x([1-9][0-9]{0,3})x([1-9][0-9]{0,3})")
+_SCALE_KEYS = ("a_scale", "b_scale", "block_k", "a_scale_layouts", "b_scale_layouts")
+_OWN_CARRIER = {
+    DType.FP64: "f64",
+    DType.FP32: "f32",
+    DType.TF32: "f32",
+    DType.FP16: "f16",
+    DType.BF16: "bf16",
+}
+
+
+@dataclass
+class Scope:
+    """What the atoms of one target may refer to."""
+
+    wave_size: int
+    families: Collection[str]
+    layouts: dict[str, LaneLayout] = field(default_factory=dict)
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    _sized: dict[tuple[str, int], LaneLayout] = field(default_factory=dict)
+
+    def layout(self, name: str, bits: int) -> LaneLayout:
+        """A layout at an element width. A name that ends in `.T` gives the transpose."""
+        if (name, bits) not in self._sized:
+            layout = self.layouts[one_of(name.removesuffix(".T"), self.layouts, "layout")]
+            layout = layout.transposed() if name.endswith(".T") else layout
+            self._sized[name, bits] = replace(layout, bits=bits)
+        return self._sized[name, bits]
+
+
+class AtomBuilder:
+    """Knows the atom's id at once, so that any later complaint can name it."""
+
+    def __init__(self, entry: Entry, choices: Mapping[str, Choice], scope: Scope) -> None:
+        self._entry, self._scope = entry, scope
+        for key in ("shape", "a", "c"):
+            if key not in choices:
+                raise InputError(f"key {key!r} is missing", fix="give it in the row or [defaults]")
+        choices = {"b": choices["a"], "d": choices["c"], **choices}
+        self._m, self._n, self._k = _shape(choices["shape"].value)
+        self._dtypes = {role: normalize_dtype(choices[role].value) for role in "abcd"}
+        self._scales = _scale_contract(entry, choices, self._k)
+        numbers = {"m": self._m, "n": self._n, "k": self._k}
+        numbers |= {f"{role}_bits": dtype.bits for role, dtype in self._dtypes.items()}
+        if self._scales[2]:
+            numbers["blocks"] = self._k // self._scales[2]
+        self._words = {key: choice.spelling for key, choice in choices.items()}
+        self._words |= {key: str(number) for key, number in numbers.items()}
+        self.op_id = checked_name(self._text("id"), "id")
+
+    def build(self) -> MmaOp:
+        signatures = self._scope.signatures
+        intrinsic = self._intrinsic()
+        op = MmaOp(
+            op_id=self.op_id,
+            family=one_of(self._text("family"), self._scope.families, "family"),
+            mnemonic=checked_name(self._text("mnemonic"), "mnemonic", dotted=True),
+            m=self._m,
+            n=self._n,
+            k=self._k,
+            wave_size=self._scope.wave_size,
+            a_dtype=self._dtypes["a"],
+            b_dtype=self._dtypes["b"],
+            c_dtype=self._dtypes["c"],
+            d_dtype=self._dtypes["d"],
+            a_scale_dtype=self._scales[0],
+            b_scale_dtype=self._scales[1],
+            scale_block_k=self._scales[2],
+            intrinsic=intrinsic,
+            builtin=self._builtin(intrinsic),
+            signature=signatures[one_of(self._text("signature"), signatures, "signature")],
+            fragments=self._data_fragments() + self._scale_fragments(),
+        )
+        _check_against_signature(op)
+        return op
+
+    def _text(self, key: str, default: str | None = None) -> str:
+        return fill(self._entry.get(key, str, default), self._words)
+
+    def _intrinsic(self) -> str:
+        name = self._text("intrinsic")
+        if not re.fullmatch(r"llvm\.[a-z0-9_.]{1,128}", name):
+            raise InputError(
+                f"intrinsic {brief(name)} is not the name of one",
+                fix="write 'llvm.' and then lower-case letters, digits, '_' and '.'",
+            )
+        return name
+
+    def _builtin(self, intrinsic: str) -> str:
+        usual = "__builtin_" + intrinsic.removeprefix("llvm.").replace(".", "_")
+        name = self._text("builtin", usual + self._text("builtin_suffix", ""))
+        if not re.fullmatch(r"__[a-z0-9_]{1,160}", name):
+            raise InputError(
+                f"builtin {brief(name)} is not the name of one",
+                fix="write '__' and then lower-case letters, digits and '_'",
+            )
+        return name
+
+    def _data_fragments(self) -> tuple[Fragment, ...]:
+        m, n, k = self._m, self._n, self._k
+        fragments = []
+        for role, shape in {"a": (m, k), "b": (k, n), "c": (m, n), "d": (m, n)}.items():
+            dtype = self._dtypes[role]
+            name = self._text(f"{role}_layout", self._text("c_layout") if role == "d" else None)
+            layout = self._layout(name, role, shape, dtype.bits)
+            key = "input_carrier" if role in "ab" else "acc_carrier"
+            element = one_of(self._text(key, _OWN_CARRIER.get(dtype, "i32")), CARRIER_BITS, key)
+            fragments.append(Fragment(role, _carrier(role, element, layout), (layout,)))
+        return tuple(fragments)
+
+    def _scale_fragments(self) -> tuple[Fragment, ...]:
+        block_k = self._scales[2]
+        if block_k is None:
+            return ()
+        fragments = []
+        for role, rows in ("a_scale", self._m), ("b_scale", self._n):
+            names = self._entry.items(f"{role}_layouts", str)
+            if not 1 <= len(names) <= MAX_SELECTS:
+                raise InputError(
+                    f"{role}_layouts must list 1 to {MAX_SELECTS}, one for each select"
+                )
+            shape = rows, self._k // block_k
+            layouts = [self._layout(fill(n, self._words), role, shape, SCALE_BITS) for n in names]
+            slots = {layout.slots for layout in layouts}
+            if slots not in ({4}, {8}):
+                raise InputError(f"{role}_layouts must all have 4 slots (an i32) or all 8 (an i64)")
+            carrier = Carrier(f"i{slots.pop() * SCALE_BITS}", 1)
+            fragments.append(Fragment(role, carrier, tuple(layouts)))
+        return tuple(fragments)
+
+    def _layout(self, name: str, role: str, shape: tuple[int, int], bits: int) -> LaneLayout:
+        layout = self._scope.layout(name, bits)
+        lanes = self._entry.get("lanes", int, self._scope.wave_size)
+        if layout.shape != shape:
+            raise InputError(
+                "layout {} covers {}x{}, but {} is {}x{}".format(name, *layout.shape, role, *shape),
+                fix="name a layout of that shape; NAME.T is the transpose of NAME",
+            )
+        if layout.lanes != lanes or lanes % self._scope.wave_size:
+            raise InputError(
+                f"layout {name} has {layout.lanes} lanes, and the atom runs on {lanes}",
+                fix=f"both must be the same whole number of {self._scope.wave_size}-lane waves",
+            )
+        return layout
+
+
+def _shape(text: str) -> tuple[int, int, int]:
+    match = _SHAPE.fullmatch(text)
+    if not match:
+        raise InputError(f"shape {brief(text)} is not MxNxK", fix='write it like "16x16x32"')
+    return int(match[1]), int(match[2]), int(match[3])
+
+
+def _scale_contract(entry: Entry, choices: Mapping[str, Choice], k: int) -> ScaleContract:
+    missing = [key for key in _SCALE_KEYS if key not in entry]
+    if len(missing) == len(_SCALE_KEYS):
+        return UNSCALED
+    if missing:
+        raise InputError(
+            f"the scale contract is partial: it lacks {', '.join(missing)}",
+            fix=f"give all of {', '.join(_SCALE_KEYS)}, or none",
+        )
+    if choices["block_k"].value > k:
+        raise InputError(f"block_k is {choices['block_k'].value}, more than the atom's K of {k}")
+    return normalize_scales([choices[key].value for key in _SCALE_KEYS[:3]]) or UNSCALED
+
+
+def _carrier(role: str, element: str, layout: LaneLayout) -> Carrier:
+    bits = layout.slots * layout.bits
+    count, rest = divmod(bits, CARRIER_BITS[element])
+    if rest:
+        raise InputError(
+            f"a lane's {bits} bits of {role} are not a whole number of {element}",
+            fix="choose another carrier or layout",
+        )
+    return Carrier(element, count)
+
+
+def _check_against_signature(op: MmaOp) -> None:
+    """Refuse an atom whose intrinsic would not be told all that the atom claims."""
+    signature, kind = op.signature, "scaled" if op.is_scaled else "unscaled"
+    if op.family.endswith("_scaled") != op.is_scaled:
+        raise InputError(f"the atom is {kind}, and its family {op.family} is not")
+    if ("a_scale" in signature.args) != op.is_scaled:
+        raise InputError(f"the atom is {kind}, and its signature is not")
+    codes, scale_codes = dict(signature.codes), dict(signature.scale_codes)
+    for role, dtype, scale in ("a", op.a_dtype, op.scales[0]), ("b", op.b_dtype, op.scales[1]):
+        if signature.encodes(role) and dtype not in codes:
+            raise InputError(
+                f"the signature has no code for {dtype}", fix=f"it takes {', '.join(codes)}"
+            )
+        widest = signature.builtin_input_count
+        if widest is not None and not op.fragment(role).carrier.count <= widest <= 256:
+            raise InputError(f"{role} does not fit the signature's builtin_input_count of {widest}")
+        if scale is None:
+            continue
+        if scale not in scale_codes:
+            raise InputError(
+                f"the signature takes no {scale} scales",
+                fix=f"its scale_codes has {', '.join(scale_codes) or 'nothing'}",
+            )
+        if len(scale_codes) > 1 and not signature.encodes(f"{role}_scale"):
+            raise InputError(f"the signature has no immediate of {role}_scale to name its format")
+        if len(op.fragment(f"{role}_scale").layouts) > 1 and not signature.encodes(
+            f"{role}_select"
+        ):
+            raise InputError(f"the signature has no immediate of {role}_select to pick a layout")

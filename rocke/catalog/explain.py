@@ -1,0 +1,68 @@
+"""Words for a query, and for why it found nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import cast
+
+from rocke.catalog.op import MmaOp
+from rocke.catalog.scales import ScaleContract, describe_scales
+from rocke.dtypes import DType
+from rocke.errors import InputError
+
+Filters = dict[str, object]
+
+_FNUZ_OF: dict[object, object] = {DType.FP8: DType.FP8_FNUZ, DType.BF8: DType.BF8_FNUZ}
+_OCP_OF = {fnuz: ocp for ocp, fnuz in _FNUZ_OF.items()}
+
+# What to let go of in search of a near miss, and how to show what then turns up.
+_RELAXATIONS: dict[tuple[str, ...], Callable[[MmaOp], str]] = {
+    ("m", "n", "k"): lambda op: f"{op.m}x{op.n}x{op.k}",
+    ("scales",): lambda op: f"scales={describe_scales(op.scales)}",
+    ("family",): lambda op: f"family={op.family}",
+    ("mnemonic",): lambda op: f"mnemonic={op.mnemonic}",
+    ("c_dtype", "d_dtype"): lambda op: describe({"c_dtype": op.c_dtype, "d_dtype": op.d_dtype}),
+    ("a_dtype", "b_dtype"): lambda op: f"{op.a_dtype} x {op.b_dtype}",
+}
+
+
+def describe(filters: Filters) -> str:
+    shown = dict(filters)
+    if "scales" in shown:
+        shown["scales"] = describe_scales(cast(ScaleContract, shown["scales"]))
+    if shown.get("d_dtype") == shown.get("c_dtype"):
+        shown.pop("d_dtype", None)
+    return " ".join(f"{keyword}={value}" for keyword, value in shown.items()) or "any query"
+
+
+def explain_miss(
+    gfx: str, filters: Filters, matching: Callable[[Filters], list[MmaOp]], elsewhere: list[str]
+) -> InputError:
+    advice = [_other_fp8(gfx, filters, matching) or _near_misses(gfx, filters, matching)]
+    if elsewhere:
+        advice.append(f"what you asked for exists on {_some(elsewhere)}")
+    return InputError(f"{gfx} has no atom for {describe(filters)}", fix="; ".join(advice))
+
+
+def _other_fp8(gfx: str, filters: Filters, matching: Callable[[Filters], list[MmaOp]]) -> str:
+    for keyword in ("a_dtype", "b_dtype"):
+        asked = filters.get(keyword)
+        for twins, has, lacks in (_FNUZ_OF, "FNUZ", "OCP"), (_OCP_OF, "OCP", "FNUZ"):
+            if asked in twins and matching({keyword: twins[asked]}):
+                return (
+                    f"{gfx}'s 8-bit floats are {has} and {asked} is {lacks}, which decodes "
+                    f"differently: convert the data and ask for {twins[asked]}"
+                )
+    return ""
+
+
+def _near_misses(gfx: str, filters: Filters, matching: Callable[[Filters], list[MmaOp]]) -> str:
+    for dropped, show in _RELAXATIONS.items():
+        if near := matching({key: value for key, value in filters.items() if key not in dropped}):
+            return f"this target offers {_some(map(show, near))}"
+    return f"`rocke atoms --target {gfx}` lists what it has"
+
+
+def _some(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:12]) + (", ..." if len(distinct) > 12 else "")

@@ -1,0 +1,237 @@
+"""A GPU target: its hardware facts and its atoms."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cache, cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple, Unpack
+
+from rocke.catalog.entry import (
+    MAX_FILE_BYTES,
+    Entry,
+    inherit,
+    located,
+    packaged_text,
+    parse,
+)
+from rocke.catalog.loader import Loader
+from rocke.catalog.query import AtomQuery, MmaCatalog
+from rocke.errors import InputError, did_you_mean
+
+LDS_BANK_BYTES = 4
+LDS_READ_BYTES = (4, 8, 16)
+
+
+class _Contents(NamedTuple):
+    mma: MmaCatalog
+    sources: Mapping[str, str]
+    texts: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ArchTarget:
+    """A target, as `from_gfx` gives it. Its atoms load when `mma` is first used."""
+
+    gfx: str
+    target_id: str
+    """`gfx` and any features that were asked for, such as "gfx950:sramecc+:xnack-"."""
+    architecture: str
+    isa: str
+    """The encoding family, for buffer descriptors and wait counters."""
+    wave_size: int
+    id_features: tuple[str, ...]
+    """The features that a target id may switch on or off, in canonical order."""
+    lds_bytes: int
+    lds_banks: int
+    lds_read_phases: Mapping[int, tuple[int, ...]]
+    """Bytes per lane -> the XOR masks that span the lanes served together, which can conflict."""
+    lds_phases_assumed: bool
+    vgprs: int
+    agprs: int
+    registers_per_lane: int
+    simd_registers: int
+    """Registers per lane that a SIMD shares among its waves."""
+    register_granule: int
+    max_waves_per_simd: int
+    simds_per_cu: int
+    lds_bytes_per_cu: int
+    buffer_flags: int
+    min_llvm: int
+    min_llvm_for_hardware: int
+    features: frozenset[str]
+    extra_catalogs: tuple[str, ...] = ()
+    """The text of each catalog that a user added."""
+
+    @staticmethod
+    def from_gfx(target_id: str) -> ArchTarget:
+        """The target for a name such as "gfx950" or "gfx950:sramecc+:xnack-", in any case."""
+        if not isinstance(target_id, str):
+            raise InputError(f"{target_id!r} is not a target id", fix='give one such as "gfx950"')
+        if target_id not in _TARGETS:
+            target = _read_target(target_id)
+            # Threads that race here all get the first one stored.
+            _TARGETS[target_id] = _TARGETS.setdefault(target.target_id, target)
+        return _TARGETS[target_id]
+
+    def with_catalog(self, path: str | os.PathLike[str]) -> ArchTarget:
+        """A new target that also has the atoms of a catalog file."""
+        from rocke.files import read_text
+
+        return self.with_catalog_text(read_text(path, MAX_FILE_BYTES), os.fspath(path))
+
+    def with_catalog_text(self, text: str, name: str = "<catalog>") -> ArchTarget:
+        """As `with_catalog`, for a file's text. `name` stands for the file in errors."""
+        text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        extended = replace(self, extra_catalogs=(*self.extra_catalogs, text))
+        vars(extended)["_loaded"] = extended._load(name)
+        return extended
+
+    @property
+    def mma(self) -> MmaCatalog:
+        return self._contents().mma
+
+    @property
+    def sources(self) -> Mapping[str, str]:
+        """The citation for each name in a layout's `sources`."""
+        return self._contents().sources
+
+    @cached_property
+    def catalog_digest(self) -> str:
+        """A hash of every catalog file behind this target, for cache keys."""
+        from hashlib import sha256
+
+        return sha256(ascii((_index().text, *self._contents().texts)).encode()).hexdigest()
+
+    def supports_dtype_combo(
+        self, a: object, b: object, c: object, /, **query: Unpack[AtomQuery]
+    ) -> bool:
+        """Whether some atom multiplies `a` by `b` into `c`. It takes every query keyword."""
+        query.update({"a_dtype": a, "b_dtype": b, "c_dtype": c})
+        return self.mma.has_shape(**query)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ArchTarget) and self._values() == other._values()
+
+    def __hash__(self) -> int:
+        return hash((self.target_id, self.extra_catalogs))
+
+    def __repr__(self) -> str:
+        extras = f" with {len(self.extra_catalogs)} extra catalog(s)" if self.extra_catalogs else ""
+        return f"<ArchTarget {self.target_id}{extras}>"
+
+    def __reduce__(self) -> tuple[Callable[..., ArchTarget], tuple[object, ...]]:
+        return _restore, (self.target_id, self.extra_catalogs)
+
+    def _values(self) -> list[object]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+    def _contents(self) -> _Contents:
+        # No lock, which a fork could inherit held: racing threads all keep the first result.
+        state: dict[str, _Contents] = vars(self)
+        if "_loaded" not in state:
+            plain = ArchTarget.from_gfx(self.gfx)
+            shared = plain is not self and not self.extra_catalogs
+            state.setdefault("_loaded", plain._contents() if shared else self._load())
+        return state["_loaded"]
+
+    def _load(self, last_name: str = "<catalog>") -> _Contents:
+        index = _index()
+        loader = Loader(self.gfx, self.wave_size, dict.fromkeys(index.families.values()))
+        for name in index.targets[self.gfx]["files"]:
+            loader.add_packaged(name)
+        for number, text in enumerate(self.extra_catalogs, 1):
+            is_last = number == len(self.extra_catalogs)
+            loader.add_text(text, last_name if is_last else f"extra catalog {number}")
+        mma = MmaCatalog(
+            self.gfx,
+            list(loader.ops.values()),
+            retired=loader.retired,
+            families=index.families,
+            others=self._other_catalogs,
+        )
+        return _Contents(mma, MappingProxyType(loader.sources), tuple(loader.texts))
+
+    def _other_catalogs(self) -> Iterator[MmaCatalog]:
+        return (ArchTarget.from_gfx(gfx).mma for gfx in known_arches() if gfx != self.gfx)
+
+
+_TARGETS: dict[str, ArchTarget] = {}
+
+
+def known_arches() -> tuple[str, ...]:
+    """The name of every target."""
+    return tuple(_index().targets)
+
+
+def family_spellings() -> Mapping[str, str]:
+    """Every name that a query's `family` accepts, and the family that it means."""
+    return _index().families
+
+
+def _restore(target_id: str, extra_catalogs: tuple[str, ...]) -> ArchTarget:
+    target = ArchTarget.from_gfx(target_id)
+    return replace(target, extra_catalogs=extra_catalogs) if extra_catalogs else target
+
+
+class _Index(NamedTuple):
+    text: str
+    families: Mapping[str, str]
+    targets: Mapping[str, dict[str, Any]]
+
+
+@cache
+def _index() -> _Index:
+    text = packaged_text("targets")
+    with located("catalogs/targets.toml"):
+        document = parse(text, ("families", "family_spellings", "target"))
+        families = {name: name for name in document.items("families", str)}
+        families |= document.get("family_spellings", dict)
+        written = document.get("target", dict)
+
+        def resolved(gfx: str) -> dict[str, Any]:
+            parent = written[gfx].get("like")
+            return inherit(written[gfx], {parent: resolved(parent)} if parent in written else {})
+
+        return _Index(text, MappingProxyType(families), {gfx: resolved(gfx) for gfx in written})
+
+
+def _read_target(target_id: str) -> ArchTarget:
+    gfx, *switches = target_id.strip().lower().split(":")
+    if gfx not in _index().targets:
+        raise InputError(f"unknown target {gfx!r}", fix=did_you_mean(gfx, known_arches()))
+    kinds = {"int": int, "bool": bool, "str": str}
+    keys = {field.name: kinds.get(str(field.type)) for field in fields(ArchTarget)}
+    del keys["gfx"], keys["target_id"], keys["extra_catalogs"]
+    with located(f"catalogs/targets.toml: target {gfx}"):
+        table = _index().targets[gfx]
+        entry = Entry({"min_llvm_for_hardware": table.get("min_llvm"), **table}, (*keys, "files"))
+        facts: dict[str, Any] = {key: entry.get(key, kind) for key, kind in keys.items() if kind}
+        facts["id_features"] = entry.items("id_features", str)
+        facts["features"] = frozenset(entry.items("features", str))
+        facts["lds_read_phases"] = _lds_read_phases(entry)
+    return ArchTarget(gfx, _canonical_id(gfx, switches, facts["id_features"]), **facts)
+
+
+def _lds_read_phases(entry: Entry) -> Mapping[int, tuple[int, ...]]:
+    known = Entry(entry.get("lds_read_phases", dict), [str(width) for width in LDS_READ_BYTES])
+    row_bytes = entry.get("lds_banks", int) * LDS_BANK_BYTES
+    phases = {}
+    for width in LDS_READ_BYTES:
+        lanes = min(row_bytes // width, entry.get("wave_size", int))
+        adjacent = tuple(1 << bit for bit in range(lanes.bit_length() - 1))
+        phases[width] = known.items(str(width), int) or adjacent
+    return MappingProxyType(phases)
+
+
+def _canonical_id(gfx: str, switches: list[str], features: tuple[str, ...]) -> str:
+    legal = [feature + sign for feature in features for sign in "+-"]
+    for switch in switches:
+        if switch not in legal:
+            fix = f"choose from {', '.join(legal)}" if legal else f"write plain {gfx}"
+            raise InputError(f"{gfx} has no target feature {switch!r}", fix=fix)
+    if len({switch[:-1] for switch in switches}) < len(switches):
+        raise InputError(f"{':'.join([gfx, *switches])} sets a feature twice", fix="keep one")
+    return ":".join([gfx, *sorted(switches, key=legal.index)])
