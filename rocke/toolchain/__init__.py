@@ -2,6 +2,7 @@
 
 from rocke.toolchain.base import Toolchain
 from rocke.toolchain.code_object import Argument, CodeObject, Kernel, read_code_object
+from rocke.toolchain.occupancy_model import occupancy
 from rocke.toolchain.selection import for_hardware, hip_to_llvm, optimize, select
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Toolchain",
     "for_hardware",
     "hip_to_llvm",
+    "occupancy",
     "optimize",
     "read_code_object",
     "select",

@@ -78,8 +78,11 @@ class Toolchain(ABC):
                 fix="choose another toolchain; `rocke doctor` lists what each one can build",
             )
 
-    def prepare(self) -> None:  # noqa: B027 - most toolchains have nothing to warm up
-        """Start loading the compiler in the background, and return at once."""
+    def prepare(self, target: ArchTarget | None = None) -> None:  # noqa: B027 - optional
+        """Start loading the compiler in the background, and return at once.
+
+        Given the target, it also readies that target's code generator.
+        """
 
     @abstractmethod
     def build(self, text: str, target: ArchTarget) -> bytes:

@@ -16,6 +16,25 @@ if TYPE_CHECKING:
 _LLVMLITE_SERIES = "0.50."
 _INSTALL = "install it with: pip install 'llvmlite==0.50.*'"
 
+# Compiling this pages in most of the code generator while the caller is still busy.
+_WARM_UP = b"""
+define amdgpu_kernel void @warm(ptr addrspace(1) %data, ptr addrspace(3) %lds, i32 %count) {
+entry:
+  %lane = call i32 @llvm.amdgcn.workitem.id.x()
+  br label %loop
+loop:
+  %index = phi i32 [%lane, %entry], [%next, %loop]
+  %address = getelementptr <4 x float>, ptr addrspace(1) %data, i32 %index
+  %value = load <4 x float>, ptr addrspace(1) %address
+  store <4 x float> %value, ptr addrspace(3) %lds
+  %next = add i32 %index, 64
+  %more = icmp slt i32 %next, %count
+  br i1 %more, label %loop, label %done
+done:
+  ret void
+}
+"""
+
 
 class BuiltinToolchain(base.Toolchain):
     name = "builtin"
@@ -40,8 +59,11 @@ class BuiltinToolchain(base.Toolchain):
         )
         self.pool = WorkerPool("llvm_service", self.path, base.LLVM_OPTIONS)
 
-    def prepare(self) -> None:
-        self.pool.prepare()
+    def prepare(self, target: ArchTarget | None = None) -> None:
+        if target is None or not self.supports(target):
+            self.pool.prepare()
+        else:
+            self.pool.prepare(output="object", text=_WARM_UP, **_machine(target))
 
     def build(self, text: str, target: ArchTarget) -> bytes:
         from rocke.toolchain.linker import link
@@ -72,13 +94,15 @@ class BuiltinToolchain(base.Toolchain):
 
     def _run_for_amdgpu(self, output: str, text: str, target: ArchTarget) -> bytes:
         self.require(target)
-        features = [*base.target_features(target.target_id), f"+wavefrontsize{target.wave_size}"]
-        return self.run(
-            output, text, triple=base.AMDGPU_TRIPLE, cpu=target.gfx, features=",".join(features)
-        )
+        return self.run(output, text, **_machine(target))
 
     def _knows(self, target: ArchTarget) -> bool:
         return True  # an upstream release: the catalog's `min_llvm` has the last word
 
     def _installation(self) -> list[str]:
         return []  # the same on every machine, so that a cache can be shared
+
+
+def _machine(target: ArchTarget) -> dict[str, str]:
+    features = [*base.target_features(target.target_id), f"+wavefrontsize{target.wave_size}"]
+    return {"triple": base.AMDGPU_TRIPLE, "cpu": target.gfx, "features": ",".join(features)}

@@ -37,7 +37,7 @@ class ComgrToolchain(base.Toolchain):
         clang, self.llvm_major = clang_version(probe.output.decode(errors="replace"), path)
         self.version = f"comgr {interface}, clang version {'.'.join(clang.split()[2:])}"
 
-    def prepare(self) -> None:
+    def prepare(self, target: ArchTarget | None = None) -> None:
         self.pool.prepare()
 
     def build(self, text: str, target: ArchTarget) -> bytes:

@@ -29,9 +29,6 @@ class Service:
             raise RuntimeError(f"this is comgr {self._version}; rocke knows versions 2 and 3")
         self._numbers = _NUMBERS[major.value]
 
-    def warm_up(self) -> None:
-        """Loading the library was all that can be done ahead."""
-
     def handle(self, output: str, text: bytes = b"", isa: str = "", flags: str = "") -> bytes:
         """`output` is a key of `_RECIPES`, or "description": the version, then every ISA."""
         if output == "description":

@@ -32,28 +32,11 @@ _RESULT_TYPES = {
     "buildPerModuleDefaultPipeline": _Handle,
 }
 
-_WARM_UP = b"""
-define amdgpu_kernel void @warm(ptr addrspace(1) %data, ptr addrspace(3) %lds, i32 %count) {
-entry:
-  %lane = call i32 @llvm.amdgcn.workitem.id.x()
-  br label %loop
-loop:
-  %index = phi i32 [%lane, %entry], [%next, %loop]
-  %address = getelementptr <4 x float>, ptr addrspace(1) %data, i32 %index
-  %value = load <4 x float>, ptr addrspace(1) %address
-  store <4 x float> %value, ptr addrspace(3) %lds
-  %next = add i32 %index, 64
-  %more = icmp slt i32 %next, %count
-  br i1 %more, label %loop, label %done
-done:
-  ret void
-}
-"""
-
 
 class Service:
     def __init__(self, library: str, options: tuple[str, ...]) -> None:
         self._library = ctypes.CDLL(library)
+        self._machines: dict[tuple[str, str, str], _Handle] = {}
         for name, result in _RESULT_TYPES.items():
             getattr(self._library, f"LLVMPY_{name}").restype = result
         major = self._library.LLVMPY_GetVersionInfo() >> 16
@@ -65,14 +48,13 @@ class Service:
         for option in ("-disable-auto-upgrade-debug-info", *options):
             self._library.LLVMPY_SetCommandLine(b"rocke", option.encode())
 
-    def warm_up(self) -> None:
-        """Page in the code generator and fill its tables while the parent is still busy."""
-        self.handle("object", _WARM_UP, "amdgcn-amd-amdhsa", "gfx942", "")
-
     def handle(self, output: str, text: bytes, triple: str, cpu: str, features: str) -> bytes:
         """`output` is "object", "assembly" or "optimized"."""
         llvm = self._library
-        machine = self._create_machine(triple, cpu, features)
+        # A machine keeps its processor's tables, which take longer to fill than a small kernel.
+        if (triple, cpu, features) not in self._machines:
+            self._machines[triple, cpu, features] = self._create_machine(triple, cpu, features)
+        machine = self._machines[triple, cpu, features]
         # A context for each request, so that no request can change the bytes of a later one.
         context = llvm.LLVMPY_ContextCreate()
         try:
@@ -82,7 +64,6 @@ class Service:
             return self._generate(module, machine, as_object=output == "object")
         finally:
             llvm.LLVMPY_ContextDispose(context)  # and its module with it
-            llvm.LLVMPY_DisposeTargetMachine(machine)
 
     def _create_machine(self, triple: str, cpu: str, features: str) -> _Handle:
         llvm, message = self._library, c_char_p()

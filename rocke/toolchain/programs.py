@@ -66,4 +66,4 @@ def clang_version(banner: str, path: str) -> tuple[str, int]:
             f"{path} does not report a clang version",
             fix="give the path of a clang, or of a hipcc for AMD GPUs",
         )
-    return found[0].strip(), int(found[1])
+    return found[0].partition(" (http")[0].strip(), int(found[1])

@@ -65,7 +65,7 @@ def optimize(llvm_ir: str, target: ArchTarget) -> str:
 def hip_to_llvm(hip: str, target: ArchTarget, clang: str | None = None) -> str:
     """clang's optimised device IR for self-contained HIP, with line tables."""
     if clang is None:
-        capable = (each for each in _installed("clang", _PREFERRED_HIP_FRONT_END))
+        capable = _installed("clang", _PREFERRED_HIP_FRONT_END)
         preferred = next((each for each in capable if each.supports(target)), None)
         front_end = preferred or _best_installed("clang", target)
     else:

@@ -6,6 +6,7 @@ rocke, or anything else that is slow to import, `typing` included.
 
 A request is a marshalled dict of keyword arguments for the service's `handle`. A reply is
 `(succeeded, output or message, seconds)`. Whatever the library prints goes to standard error.
+A request marked `warm_up` gets no reply, and is skipped if real work is already waiting.
 """
 
 import _thread
@@ -36,10 +37,12 @@ def main(service_name: str, library: str, *options: str) -> None:
 
     sys.path.append(os.path.dirname(__file__))
     service = __import__(service_name).Service(library, options)
-    if requests.empty():
-        service.warm_up()
     while True:
         request = requests.get()
+        if request.pop("warm_up", False):
+            if requests.empty():
+                service.handle(**request)
+            continue
         start = time.perf_counter()
         try:
             succeeded, output = True, service.handle(**request)

@@ -44,13 +44,15 @@ class _Worker:
         assert self.process.stdin and self.process.stdout and self.process.stderr
         self._pipes = (self.process.stdin, self.process.stdout, self.process.stderr)
 
-    def exchange(self, request: Mapping[str, str | bytes]) -> Reply:
-        requests, replies, errors = self._pipes
+    def send(self, request: Mapping[str, str | bytes | bool]) -> None:
         unsent = memoryview(marshal.dumps(dict(request)))
-        with suppress(BrokenPipeError):  # its last words, read below, say more
+        with suppress(BrokenPipeError):  # its last words, which `receive` reads, say more
             while unsent:
-                unsent = unsent[requests.write(unsent) :]
+                unsent = unsent[self._pipes[0].write(unsent) :]
 
+    def receive(self) -> Reply:
+        """The reply, once all that was printed before it has been read too."""
+        _, replies, errors = self._pipes
         reply, log = bytearray(), bytearray()
         with selectors.PollSelector() as selector:
             selector.register(replies, selectors.EVENT_READ, reply)
@@ -106,17 +108,19 @@ class WorkerPool:
         with self._changed:
             return [worker.process.pid for worker in self._workers]
 
-    def prepare(self) -> None:
+    def prepare(self, **warm_up: str | bytes) -> None:
+        """Start a worker unless one is free, and give it a small request to warm up on."""
         with self._changed:
-            if not self._idle and len(self._workers) < self._limit:
-                self._start_worker()
+            if self._start_worker_if_needed() and warm_up:
+                self._idle[-1].send({**warm_up, "warm_up": True})
 
     def call(self, what: str, **request: str | bytes) -> Reply:
         """A successful reply, or a CompileError that begins with `what`."""
         worker = self._acquire()
         reusable = False
         try:
-            reply = worker.exchange(request)
+            worker.send(request)
+            reply = worker.receive()
             reusable = worker.process.returncode is None
         finally:
             self._release(worker, reusable)
@@ -130,15 +134,18 @@ class WorkerPool:
             while self._idle:
                 self._release(self._idle.pop(), reusable=False)
 
-    def _start_worker(self) -> None:
+    def _start_worker_if_needed(self) -> bool:
+        if self._idle or len(self._workers) >= self._limit:
+            return False
         worker = _Worker(self._arguments)
         self._workers.append(worker)
         self._idle.append(worker)
+        return True
 
     def _acquire(self) -> _Worker:
         with self._changed:
             while True:
-                self.prepare()
+                self._start_worker_if_needed()
                 if not self._idle:
                     self._changed.wait()
                     continue
