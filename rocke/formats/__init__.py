@@ -8,19 +8,27 @@ from rocke.formats.block import FORMAT_NAMES, BlockFormat, ScaleLayout, ScaleMod
 __all__ = [
     "FORMAT_NAMES",
     "BlockFormat",
+    "Checkpoint",
     "ScaleLayout",
     "ScaleMode",
     "ScaledTensor",
     "block_format",
+    "load_checkpoint",
     "quantize",
 ]
 
 if TYPE_CHECKING:
+    from rocke.formats.checkpoint import Checkpoint, load_checkpoint
     from rocke.formats.quantizer import quantize
     from rocke.formats.tensor import ScaledTensor
 else:
     # These need numpy, so they load on first use.
-    _HOME_OF = {"ScaledTensor": "tensor", "quantize": "quantizer"}
+    _HOME_OF = {
+        "Checkpoint": "checkpoint",
+        "ScaledTensor": "tensor",
+        "load_checkpoint": "checkpoint",
+        "quantize": "quantizer",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _HOME_OF:

@@ -1,0 +1,79 @@
+"""`rocke quantize`: a safetensors checkpoint in, a block-scaled one out."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rocke.formats import FORMAT_NAMES
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(quantize)
+
+
+def quantize(
+    source: Annotated[
+        Path, typer.Argument(metavar="IN", help="A safetensors file, or a folder of shards.")
+    ],
+    destination: Annotated[
+        Path, typer.Argument(metavar="OUT", help="The safetensors file to write.")
+    ],
+    format: Annotated[
+        str,
+        typer.Option(help=f"{', '.join(FORMAT_NAMES)}, or a name such as fp8_fp32_128x128."),
+    ],
+    rule: Annotated[
+        str, typer.Option(help="How E8M0 scales are chosen: floor, ceil, even or rceil.")
+    ] = "floor",
+    skip: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Copy the matching tensors as they are. May repeat."),
+    ] = None,
+) -> None:
+    """Quantise a checkpoint's matrices along their last axis, and print each one's error."""
+    from rich.console import Console
+    from rich.progress import DownloadColumn, Progress
+
+    from rocke.formats.convert import Conversion, TensorError
+
+    conversion = Conversion(source, format, rule, skip or ())
+    width = max(len(_printable(name)) for name in ("tensor", *conversion.entries))
+    errors: list[TensorError] = []
+    console = Console(stderr=True)
+    progress = Progress(
+        *Progress.get_default_columns(),
+        DownloadColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        # rich would send the table to stderr too, even when stdout is a file.
+        redirect_stdout=Console().is_terminal,
+    )
+
+    def report(error: TensorError) -> None:
+        if not errors:
+            print(f"{'tensor':<{width}}  {'shape':>14}  {'relative rms':>12}  {'max abs':>9}")
+        errors.append(error)
+        name, shape = _printable(error.name), "x".join(map(str, error.shape))
+        figures = f"{error.relative_rms:12.3e}  {error.largest:9.3e}"
+        print(f"{name:<{width}}  {shape:>14}  {figures}", flush=True)
+        if error.nan_count:
+            message = f"{name} holds NaN or infinity, so {error.nan_count} of its values are NaN"
+            warnings.warn(message, stacklevel=1)
+
+    with progress:
+        task = progress.add_task("quantising", total=conversion.total_bytes)
+        conversion.write(destination, lambda done: progress.advance(task, done), report)
+
+    worst = max(errors, key=lambda error: error.relative_rms)
+    sizes = f"{conversion.total_bytes / 1e6:.1f} MB to {destination.stat().st_size / 1e6:.1f} MB"
+    copied = len(conversion.tensors) - len(errors)
+    print(f"wrote {destination}: {len(errors)} quantised, {copied} copied, {sizes}")
+    print(f"largest relative rms error: {worst.relative_rms:.3e}, in {_printable(worst.name)}")
+
+
+def _printable(name: str) -> str:
+    """A file's names must not steer the terminal."""
+    return name if name.isprintable() else ascii(name)
