@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Literal
@@ -24,7 +25,8 @@ LLVM_OPTIONS: tuple[str, ...] = ()
 HIP_FLAGS = ("-O3", "-std=c++17", "-ffp-contract=off", "-nogpuinc", "-nogpulib", "-fuse-cuid=none")
 
 _MESSAGE_LINES = 20
-_CRASH_REPORT = ("PLEASE submit", "PLEASE ATTACH", "Stack dump")
+# What clang prints around a crash: a plea, its arguments, and stack frames.
+_CRASH_NOISE = r"\s*$|PLEASE |Stack dump|0\.\s+Program arguments|\s*#?\d+ .*0x[0-9a-f]{8}"
 
 
 class Toolchain(ABC):
@@ -62,7 +64,10 @@ class Toolchain(ABC):
         return not self.obstacle(target)
 
     def hardware_ready(self, target: ArchTarget) -> bool:
-        return self.supports(target) and self.llvm_major >= target.min_llvm_for_hardware
+        # `min_llvm` concerns rocke's IR, so alone it does not count against a compiler of HIP.
+        has_erratum = target.min_llvm_for_hardware > target.min_llvm
+        too_old = has_erratum and self.llvm_major < target.min_llvm_for_hardware
+        return not too_old and self.supports(target)
 
     def obstacle(self, target: ArchTarget) -> str:
         """Why this toolchain cannot build for `target`; empty if it can."""
@@ -124,9 +129,7 @@ def describe_exit(status: int) -> str:
 
 def compiler_failure(what: str, log: str) -> CompileError:
     """An error with a compiler's own words, less its stack dump and any flood of detail."""
-    for marker in _CRASH_REPORT:
-        log = log.partition(marker)[0] or log
-    lines = [f"    {line[:300]}" for line in log.splitlines() if line.strip()]
+    lines = [f"    {line[:300]}" for line in log.splitlines() if not re.match(_CRASH_NOISE, line)]
     if len(lines) > _MESSAGE_LINES:
         lines[_MESSAGE_LINES:] = [f"    ... and {len(lines) - _MESSAGE_LINES} more lines"]
     return CompileError(

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from rocke.toolchain import base
 from rocke.toolchain.bundles import target_id_of
-from rocke.toolchain.programs import clang_version
+from rocke.toolchain.programs import clang_version, scratch_folder
 from rocke.toolchain.workers import WorkerPool
 
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
 
-_VERSION_PROBE = b"clang version __clang_major__ __clang_minor__ __clang_patchlevel__\n"
+_VERSION_PROBE = "clang version __clang_major__ __clang_minor__ __clang_patchlevel__\n"
 
 
 class ComgrToolchain(base.Toolchain):
@@ -30,11 +30,8 @@ class ComgrToolchain(base.Toolchain):
         what = f"{path} does not work"
         interface, *isas = self.pool.call(what, output="description").output.decode().split()
         self._processors = frozenset(target_id_of(isa).partition(":")[0] for isa in isas)
-        isa, flags = f"{base.AMDGPU_TRIPLE}--gfx900", " ".join(base.HIP_FLAGS)
-        probe = self.pool.call(
-            what, output="preprocessed", text=_VERSION_PROBE, isa=isa, flags=flags
-        )
-        clang, self.llvm_major = clang_version(probe.output.decode(errors="replace"), path)
+        probe = self._call(what, "preprocessed", _VERSION_PROBE, "gfx900", [])
+        clang, self.llvm_major = clang_version(probe.decode(errors="replace"), path)
         self.version = f"comgr {interface}, clang version {'.'.join(clang.split()[2:])}"
 
     def prepare(self, target: ArchTarget | None = None) -> None:
@@ -48,13 +45,19 @@ class ComgrToolchain(base.Toolchain):
 
     def _compile(self, output: str, text: str, target: ArchTarget) -> bytes:
         self.require(target)
-        reply = self.pool.call(
-            f"comgr failed for {target.gfx}",
-            output=output,
-            text=text.encode(errors="replace"),
-            isa=f"{base.AMDGPU_TRIPLE}--{target.target_id}",
-            flags=" ".join([*base.HIP_FLAGS, *base.wave_flags(target)]),
-        )
+        what = f"comgr failed for {target.gfx}"
+        return self._call(what, output, text, target.target_id, base.wave_flags(target))
+
+    def _call(self, what: str, output: str, text: str, target_id: str, flags: list[str]) -> bytes:
+        with scratch_folder(what) as folder:
+            reply = self.pool.call(
+                what,
+                output=output,
+                text=text.encode(errors="replace"),
+                isa=f"{base.AMDGPU_TRIPLE}--{target_id}",
+                flags=" ".join([*base.HIP_FLAGS, *flags]),
+                folder=folder,
+            )
         self._record_seconds(reply.seconds)
         return reply.output
 

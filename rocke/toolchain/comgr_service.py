@@ -1,6 +1,7 @@
 """Runs inside a worker: HIP to a code object or assembly, through libamd_comgr."""
 
 import ctypes
+import os
 from contextlib import ExitStack
 from ctypes import byref, c_bool, c_char_p, c_size_t, c_uint64
 
@@ -29,10 +30,13 @@ class Service:
             raise RuntimeError(f"this is comgr {self._version}; rocke knows versions 2 and 3")
         self._numbers = _NUMBERS[major.value]
 
-    def handle(self, output: str, text: bytes = b"", isa: str = "", flags: str = "") -> bytes:
+    def handle(
+        self, output: str, text: bytes = b"", isa: str = "", flags: str = "", folder: str = ""
+    ) -> bytes:
         """`output` is a key of `_RECIPES`, or "description": the version, then every ISA."""
         if output == "description":
             return b" ".join([self._version.encode(), *self._isa_names()])
+        os.environ["TMPDIR"] = folder  # comgr works through files
         actions, kind = _RECIPES[output]
         with ExitStack() as cleanup:
             source = self._create(cleanup, "create_data", "release_data", _SOURCE)

@@ -19,7 +19,7 @@ class Candidate(NamedTuple):
 
 
 def find(kind: str) -> tuple[Candidate, ...]:
-    """Every "clang", "hipcc" or "comgr": ROCm's first, then those on the search path."""
+    """Every "clang", "hipcc" or "comgr": ROCm's first, then the search path's, newest first."""
     named = os.environ.get("ROCM_PATH")
     roots = (named, DEFAULT_ROCM) if named else (DEFAULT_ROCM,)
     variable = "LD_LIBRARY_PATH" if kind == "comgr" else "PATH"
@@ -36,14 +36,10 @@ def _find(kind: str, roots: tuple[str, ...], search_path: str) -> tuple[Candidat
         real = os.path.realpath(path)
         major = _clang_major(path, real) if kind == "clang" else None
         distinct.setdefault(real, Candidate(kind, os.path.abspath(path), major))
-    # The newest clang comes first. Its version is a sort key that ROCm's own does not need.
-    own = tuple(os.path.join(os.path.abspath(root), "") for root in roots)
-    return tuple(
-        sorted(
-            distinct.values(),
-            key=lambda c: (0, 0) if c.path.startswith(own) else (1, -(c.major or 0)),
-        )
-    )
+    in_rocm = tuple(os.path.join(os.path.abspath(root), "") for root in roots)
+    own = [each for each in distinct.values() if each.path.startswith(in_rocm)]
+    others = [each for each in distinct.values() if each not in own]
+    return (*own, *sorted(others, key=lambda each: -(each.major or 0)))
 
 
 def _programs(name: str, roots: tuple[str, ...], searched: list[str]) -> list[str]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rocke.errors import CompileError
 from rocke.toolchain import base
 from rocke.toolchain.bundles import single_code_object
-from rocke.toolchain.programs import clang_version, run_program
+from rocke.toolchain.programs import clang_version, run_program, scratch_folder
 
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
@@ -50,17 +49,12 @@ class HipccToolchain(base.Toolchain):
         command = [self.path, *stage, f"--offload-arch={target.target_id}", *base.HIP_FLAGS]
         command += [*base.wave_flags(target), "-fno-crash-diagnostics", "kernel.hip", "-o", "out"]
         what = f"{self.path} failed for {target.gfx}"
-        try:
-            with tempfile.TemporaryDirectory(prefix="rocke-") as folder:
-                Path(folder, "kernel.hip").write_bytes(text.encode(errors="replace"))
-                environment = {**_ENVIRONMENT, "TMPDIR": folder}
-                result = run_program(what, command, folder=folder, environment=environment)
-                self._record_seconds(result.seconds)
-                return Path(folder, "out").read_bytes()
-        except OSError as error:
-            raise CompileError(
-                f"{what}: {error}", fix="point TMPDIR at a writable folder with room"
-            ) from None
+        with scratch_folder(what) as folder:
+            Path(folder, "kernel.hip").write_bytes(text.encode(errors="replace"))
+            environment = {**_ENVIRONMENT, "TMPDIR": folder}
+            result = run_program(what, command, folder=folder, environment=environment)
+            self._record_seconds(result.seconds)
+            return Path(folder, "out").read_bytes()
 
     def _knows(self, target: ArchTarget) -> bool:
         # ROCm's LLVM gains processors out of step with upstream, so its version cannot tell.

@@ -4,9 +4,10 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from rocke.errors import CompileError
@@ -56,6 +57,18 @@ def run_program(
     if process.returncode:
         raise compiler_failure(f"{what} ({describe_exit(process.returncode)})", log)
     return Result(output, log, time.perf_counter() - start)
+
+
+@contextmanager
+def scratch_folder(what: str) -> Iterator[str]:
+    """A folder for a compiler's own files, removed even if the compiler crashes."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="rocke-", ignore_cleanup_errors=True) as folder:
+            yield folder
+    except OSError as error:
+        raise CompileError(
+            f"{what}: {error}", fix="point TMPDIR at a writable folder with room"
+        ) from None
 
 
 def clang_version(banner: str, path: str) -> tuple[str, int]:

@@ -31,10 +31,8 @@ def select(choice: str | os.PathLike[str] | None, target: ArchTarget) -> Toolcha
     if choice is None:
         choice = os.environ.get("ROCKE_TOOLCHAIN") or None
     if choice is None:
-        toolchain = builtin()
-        if not toolchain.hardware_ready(target):
-            return _installed_for_hardware(target) or select("builtin", target)
-        return toolchain
+        installed = None if builtin().hardware_ready(target) else _installed_for_hardware(target)
+        return installed or select("builtin", target)
     if isinstance(choice, str) and choice.lower() in INSTALL_ADVICE:
         return _best_installed(choice.lower(), target)
     chosen = builtin() if isinstance(choice, str) and choice.lower() == "builtin" else _at(choice)
@@ -89,14 +87,17 @@ def _create(kind: str, path: str) -> Toolchain:
         from rocke.toolchain.builtin import BuiltinToolchain
 
         return BuiltinToolchain()
-    from rocke.toolchain.clang import ClangToolchain
-    from rocke.toolchain.comgr import ComgrToolchain
-
     if kind == "hipcc":
         from rocke.toolchain.hipcc import HipccToolchain
 
         return HipccToolchain(path)
-    return ComgrToolchain(path) if kind == "comgr" else ClangToolchain(path)
+    if kind == "comgr":
+        from rocke.toolchain.comgr import ComgrToolchain
+
+        return ComgrToolchain(path)
+    from rocke.toolchain.clang import ClangToolchain
+
+    return ClangToolchain(path)
 
 
 def _at(choice: str | os.PathLike[str]) -> Toolchain:
