@@ -13,10 +13,8 @@ _DLPACK_CPU_DEVICES = (1, 3)  # Ordinary and page-locked host memory.
 
 
 def is_array(value: object) -> bool:
-    protocols = ("__array_interface__", "__dlpack__", "__cuda_array_interface__")
-    return isinstance(value, np.ndarray) or (
-        hasattr(value, "dtype") and any(name in dir(value) for name in protocols)
-    )
+    protocols = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
+    return hasattr(value, "dtype") and any(hasattr(value, name) for name in protocols)
 
 
 def _torch_of(array: Any) -> Any:

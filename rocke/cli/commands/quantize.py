@@ -1,5 +1,7 @@
 """`rocke quantize`: a safetensors checkpoint in, a block-scaled one out."""
 
+import os
+import sys
 import warnings
 from pathlib import Path
 from typing import Annotated
@@ -34,6 +36,7 @@ def quantize(
 ) -> None:
     """Quantise a checkpoint's matrices along their last axis, and print each one's error."""
     from rich.console import Console
+    from rich.filesize import decimal
     from rich.progress import DownloadColumn, Progress
 
     from rocke.formats.convert import Conversion, TensorError
@@ -54,11 +57,11 @@ def quantize(
 
     def report(error: TensorError) -> None:
         if not errors:
-            print(f"{'tensor':<{width}}  {'shape':>14}  {'relative rms':>12}  {'max abs':>9}")
+            _say(f"{'tensor':<{width}}  {'shape':>14}  {'relative rms':>12}  {'max abs':>9}")
         errors.append(error)
         name, shape = _printable(error.name), "x".join(map(str, error.shape))
         figures = f"{error.relative_rms:12.3e}  {error.largest:9.3e}"
-        print(f"{name:<{width}}  {shape:>14}  {figures}", flush=True)
+        _say(f"{name:<{width}}  {shape:>14}  {figures}")
         if error.nan_count:
             message = f"{name} holds NaN or infinity, so {error.nan_count} of its values are NaN"
             warnings.warn(message, stacklevel=1)
@@ -68,10 +71,18 @@ def quantize(
         conversion.write(destination, lambda done: progress.advance(task, done), report)
 
     worst = max(errors, key=lambda error: error.relative_rms)
-    sizes = f"{conversion.total_bytes / 1e6:.1f} MB to {destination.stat().st_size / 1e6:.1f} MB"
+    sizes = f"{decimal(conversion.total_bytes)} to {decimal(destination.stat().st_size)}"
     copied = len(conversion.tensors) - len(errors)
-    print(f"wrote {destination}: {len(errors)} quantised, {copied} copied, {sizes}")
-    print(f"largest relative rms error: {worst.relative_rms:.3e}, in {_printable(worst.name)}")
+    _say(f"wrote {destination}: {len(errors)} quantised, {copied} copied, {sizes}")
+    _say(f"largest relative rms error: {worst.relative_rms:.3e}, in {_printable(worst.name)}")
+
+
+def _say(line: str) -> None:
+    try:
+        print(line, flush=True)
+    except BrokenPipeError:
+        # The file is the product, so `| head` ends only the report.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _printable(name: str) -> str:
