@@ -1,0 +1,65 @@
+"""Writes the catalog and its queries as one C99 header."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rocke.catalog import ArchTarget, MmaScaleBlockK, MmaScaleDType
+from rocke.catalog.definitions import MAX_BASES
+from rocke.catalog.target import family_spellings
+from rocke.dtypes import DType
+from rocke.layout import Basis
+
+from .facts import Facts, catalog_facts
+
+_TARGET_NUMBERS = (
+    *("wave_size", "lds_bytes", "lds_banks", "vgprs", "agprs", "registers_per_lane"),
+    *("simd_registers", "register_granule", "max_waves_per_simd", "simds_per_cu"),
+    *("lds_bytes_per_cu", "buffer_flags", "min_llvm", "min_llvm_for_hardware"),
+)
+
+
+def c_header(targets: Sequence[ArchTarget]) -> str:
+    """No string needs escaping here: the loader lets only plain names into a catalog."""
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"bases": _bases, "sorted_ids": _sorted_ids}
+    facts = catalog_facts(targets)
+    scale_lists = [
+        tuple(operand["layouts"])
+        for target in facts["targets"]
+        for atom in target["atoms"]
+        for role, operand in atom["operands"].items()
+        if role.endswith("_scale")
+    ]
+    return environment.get_template("catalog.h.j2").render(
+        **facts,
+        selects=[list(layouts) for layouts in dict.fromkeys(scale_lists)],
+        dtypes=list(DType),
+        scale_dtypes=list(MmaScaleDType),
+        blocks=[block.value for block in MmaScaleBlockK],
+        families=list(dict.fromkeys(family_spellings().values())),
+        target_numbers=_TARGET_NUMBERS,
+        max_bases=MAX_BASES,
+    )
+
+
+def _bases(bases: Sequence[Basis]) -> str:
+    # C99 has no empty initialiser, so a layout with one slot gets a basis that is never read.
+    pairs = [basis or (-1, -1) for basis in bases] or [(0, 0)]
+    return "{" + ", ".join(f"{{{row}, {col}}}" for row, col in pairs) + "}"
+
+
+def _sorted_ids(target: Facts) -> list[tuple[str, int]]:
+    """Current and retired ids with the place of their atom, in `strcmp` order."""
+    places = {atom["op_id"]: place for place, atom in enumerate(target["atoms"])}
+    retired = {old: places[new] for old, new in target["retired_ids"].items()}
+    return sorted((places | retired).items())

@@ -1,0 +1,61 @@
+"""What the catalog commands share: their options, their targets and the exporter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any, Protocol, cast
+
+import typer
+
+from rocke.catalog import ArchTarget, MmaOp, known_arches
+from rocke.errors import InputError, did_you_mean
+from rocke.layout import LaneLayout
+
+Targets = Annotated[
+    list[str] | None,
+    typer.Option("--target", "-t", metavar="GFX", help="A target; may be repeated. Default: all."),
+]
+Catalogs = Annotated[
+    list[Path] | None,
+    typer.Option("--catalog", metavar="FILE", help="Add your own catalog file; needs --target."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class Exporter(Protocol):
+    def target_facts(self, target: ArchTarget) -> dict[str, Any]: ...
+    def atom_facts(self, op: MmaOp, min_llvm: int) -> dict[str, Any]: ...
+    def layout_facts(self, layout: LaneLayout) -> dict[str, Any]: ...
+    def catalog_facts(self, targets: Sequence[ArchTarget]) -> dict[str, Any]: ...
+    def c_header(self, targets: Sequence[ArchTarget]) -> str: ...
+
+
+def exporter() -> Exporter:
+    return cast(Exporter, import_module("rocke.emitters.c"))
+
+
+def chosen_targets(ids: list[str] | None, catalogs: list[Path] | None) -> list[ArchTarget]:
+    if catalogs and not ids:
+        raise typer.BadParameter(
+            "name the target to add it to with --target", param_hint="--catalog"
+        )
+    targets = {target.gfx: target for target in map(ArchTarget.from_gfx, ids or known_arches())}
+    for path in catalogs or ():
+        targets = {gfx: target.with_catalog(path) for gfx, target in targets.items()}
+    return list(targets.values())
+
+
+def atoms_named(op_id: str, targets: Sequence[ArchTarget]) -> dict[MmaOp, list[ArchTarget]]:
+    """The atoms that have an id, each with its targets. An id can differ between targets."""
+    if len(targets) == 1:
+        return {targets[0].mma.require(op_id): [targets[0]]}
+    found: dict[MmaOp, list[ArchTarget]] = {}
+    for target in targets:
+        if op := target.mma.by_op_id(op_id):
+            found.setdefault(op, []).append(target)
+    if not found:
+        ids = dict.fromkeys(op.op_id for target in targets for op in target.mma.ops)
+        raise InputError(f"no target has an atom {op_id!r}", fix=did_you_mean(op_id, ids))
+    return found

@@ -1,0 +1,159 @@
+"""`rocke targets`, `rocke atoms` and `rocke show`."""
+
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from rocke.catalog import ArchTarget, AtomQuery, MmaOp
+from rocke.catalog.scales import describe_scales
+from rocke.cli.catalog_options import (
+    AsJson,
+    Catalogs,
+    Targets,
+    atoms_named,
+    chosen_targets,
+    exporter,
+)
+from rocke.errors import InputError
+
+
+def targets(target: Targets = None, catalog: Catalogs = None, as_json: AsJson = False) -> None:
+    """List the targets."""
+    chosen = chosen_targets(target, catalog)
+    if as_json:
+        facts = [exporter().target_facts(t) | {"atom_count": len(t.mma.ops)} for t in chosen]
+        print(json.dumps(facts, indent=2))
+        return
+    rows = [["target", "architecture", "wave", "LDS", "registers", "LLVM", "atoms", "scaled"]]
+    for t in chosen:
+        llvm = f"{t.min_llvm}+"
+        if t.min_llvm_for_hardware != t.min_llvm:
+            llvm += f" ({t.min_llvm_for_hardware}+ to run)"
+        sizes = [t.wave_size, f"{t.lds_bytes // 1024} KiB", t.registers_per_lane]
+        counts = [len(t.mma.ops), sum(op.is_scaled for op in t.mma.ops)]
+        rows.append([t.gfx, t.architecture, *map(str, sizes), llvm, *map(str, counts)])
+    _print_columns(rows)
+
+
+def _filter(flag: str, text: str) -> Any:
+    return typer.Option(flag, help=text, rich_help_panel="Filters", show_default=False)
+
+
+def atoms(
+    target: Targets = None,
+    catalog: Catalogs = None,
+    family: Annotated[str | None, _filter("--family", "Such as mfma or wmma_scaled.")] = None,
+    a: Annotated[str | None, _filter("--a", "A's dtype.")] = None,
+    b: Annotated[str | None, _filter("--b", "B's dtype.")] = None,
+    c: Annotated[str | None, _filter("--c", "The accumulator's dtype.")] = None,
+    d: Annotated[str | None, _filter("--d", "The result's dtype. Default: as --c.")] = None,
+    m: Annotated[int | None, _filter("--m", "Rows of A.")] = None,
+    n: Annotated[int | None, _filter("--n", "Columns of B.")] = None,
+    k: Annotated[int | None, _filter("--k", "Length of the sum.")] = None,
+    scales: Annotated[
+        str, _filter("--scales", "A contract such as e8m0,e8m0,32, or unscaled, or any.")
+    ] = "any",
+    mnemonic: Annotated[str | None, _filter("--mnemonic", "With its v_.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the matrix instructions that match."""
+    query = AtomQuery(family=family, a_dtype=a, b_dtype=b, c_dtype=c, d_dtype=d, m=m, n=n, k=k)
+    query.update({"scales": _parse_scales(scales), "mnemonic": mnemonic})
+    chosen = chosen_targets(target, catalog)
+    found = [(t, op) for t in chosen for op in t.mma.enumerate(**query)]
+    if as_json:
+        print(json.dumps([{"target": t.gfx} | _summary(t, op) for t, op in found], indent=2))
+    if not found:
+        if len(chosen) == 1:
+            chosen[0].mma.require(**query)  # Raises, and says what is near.
+        raise InputError("no atom matches", fix="give one --target to see what comes near")
+    if not as_json:
+        rows = [[t.gfx, op.op_id, _types(op), op.mnemonic] for t, op in found]
+        _print_columns([["target", "id", "types", "mnemonic"], *rows])
+
+
+def show(
+    op_id: Annotated[str, typer.Argument(help="An id from `rocke atoms`.")],
+    target: Targets = None,
+    catalog: Catalogs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show an atom's operands, carriers, selectors and signature."""
+    described = []
+    for op, homes in atoms_named(op_id, chosen_targets(target, catalog)).items():
+        facts = exporter().atom_facts(op, min(home.min_llvm for home in homes))
+        described.append((op, {"targets": [home.gfx for home in homes]} | facts))
+    if as_json:
+        print(json.dumps([facts for _, facts in described], indent=2))
+        return
+    for number, (op, facts) in enumerate(described):
+        print("\n" * bool(number) + f"{op.op_id} on {', '.join(facts['targets'])}")
+        _print_operands(op)
+        _print_calls(op, facts["calls"])
+
+
+def _parse_scales(text: str) -> object:
+    parts = [part.strip() for part in text.split(",")]
+    if len(parts) != 3:
+        return text
+    return *parts[:2], int(parts[2]) if parts[2].isdecimal() and len(parts[2]) < 9 else parts[2]
+
+
+def _summary(target: ArchTarget, op: MmaOp) -> dict[str, Any]:
+    facts = exporter().atom_facts(op, target.min_llvm)
+    return {key: value for key, value in facts.items() if key not in ("operands", "calls")}
+
+
+def _types(op: MmaOp) -> str:
+    accumulator = "" if op.c_dtype == op.d_dtype else f" + {op.c_dtype}"
+    return f"{op.a_dtype} x {op.b_dtype}{accumulator} -> {op.d_dtype}"
+
+
+def _print_operands(op: MmaOp) -> None:
+    scales = f"scales {describe_scales(op.scales)}" if op.is_scaled else "unscaled"
+    print(f"  {op.mnemonic}: {op.family}, {op.m}x{op.n}x{op.k}, wave{op.wave_size}, {scales}\n")
+    rows = [["operand", "dtype", "shape", "carrier", "registers", "selects", "layout sources"]]
+    for role, carrier, layouts in op.fragments:
+        first = layouts[0]
+        lone = [str(select) for select, layout in enumerate(layouts) if layout.single_source]
+        sources = ", ".join(first.sources)
+        if lone:
+            which = f" for select {', '.join(lone)}" if len(lone) < len(layouts) else ""
+            sources += f" (single source{which})"
+        dtype, shape = getattr(op, f"{role}_dtype"), "x".join(map(str, first.shape))
+        selects = str(len(layouts)) if role.endswith("_scale") else ""
+        rows.append([role, dtype, shape, str(carrier), str(first.registers), selects, sources])
+    _print_columns(rows, indent="  ")
+
+
+def _print_calls(op: MmaOp, calls: dict[str, Any]) -> None:
+    def arguments(args: list[dict[str, Any]]) -> str:
+        return ", ".join(
+            f"{arg['name']}={arg['value']}" if "value" in arg else f"{arg['name']}: {arg['type']}"
+            for arg in args
+        )
+
+    flavors_of: dict[str, list[str]] = {}
+    for flavor, call in calls.items():
+        text = f"    {call['declaration']}\n    ({arguments(call['args'])})"
+        if tuple(call["usable_selects"]) != (op.a_scale_selects, op.b_scale_selects):
+            text += "\n    only select 0 is encoded"
+        flavors_of.setdefault(text, []).append(flavor)
+    for text, flavors in flavors_of.items():
+        print(f"\n  LLVM {', '.join(flavors)}\n{text}")
+    newest = list(calls.values())[-1]
+    print(f"\n  clang\n    {op.builtin}\n    ({arguments(newest['builtin_args'])})")
+
+
+def _print_columns(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    """One line for each row, never wrapped or cut, so that ids can be copied and grepped."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def register(app: typer.Typer) -> None:
+    for command in (targets, atoms, show):
+        app.command()(command)
