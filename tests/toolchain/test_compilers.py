@@ -143,6 +143,7 @@ def test_hip_to_llvm(sources, version, monkeypatch, tmp_path):
     assert "DILocation(line: 12," in ir
     assert not re.search("alloca|fmuladd|contract", ir)
     assert_linked_with_features(select(clang, WITH_FEATURES).build(ir, WITH_FEATURES))
+    assert not re.search("__hip_cuid_[0-9a-f]", ir)  # a hash of the path and the command line
     monkeypatch.chdir(tmp_path)
     assert hip_to_llvm(sources["mfma"], WITH_FEATURES, clang) == ir
 
@@ -164,8 +165,12 @@ def test_rocm_builds_hip(rocm, sources, monkeypatch, tmp_path):
 
 def test_rocm_fails_cleanly(rocm, sources, gfx90a, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with pytest.raises(CompileError, match=r"kernel.hip:13.*undeclared identifier 'beta'"):
+    with pytest.raises(
+        CompileError, match=r"kernel.hip:13.*undeclared identifier 'beta'"
+    ) as caught:
         rocm.build(sources["mfma"].replace("* alpha", "* beta"), gfx90a)
+    if rocm.name == "comgr":  # its message shows where it keeps its files
+        assert str(tmp_path) in str(caught.value)
     with pytest.raises(CompileError, match="failed for gfx90a"):
         rocm.build("#pragma clang __debug llvm_fatal_error\n", gfx90a)
     assert not os.listdir(tmp_path)
