@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1 << 20
 MAX_LINE_LENGTH = 1000  # tomllib takes quadratic time and memory on one long dotted key.
 MAX_INTEGER = 2**31 - 1
+MAX_NAMES = 64  # In one list. `like` rereads lists, so long ones would cost quadratic time.
 
 # Names from a catalog reach C, HIP, LLVM IR and SVG unescaped, so they hold nothing but these.
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,127}")
@@ -101,6 +102,8 @@ class Entry:
 
     def items(self, key: str, kind: type[T], *, required: bool = False) -> tuple[T, ...]:
         values = self.get(key, list, None if required else [])
+        if len(values) > MAX_NAMES:
+            raise InputError(f"{key} is over the limit of {MAX_NAMES} items", fix="list fewer")
         return tuple(checked(value, kind, f"each item of {key}") for value in values)
 
 
