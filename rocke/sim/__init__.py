@@ -1,0 +1,9 @@
+"""A strict simulator for the LLVM IR of one GPU kernel. See docs/simulator.md."""
+
+from rocke.sim.buffers import Buffer
+from rocke.sim.launcher import STEP_LIMIT, launch
+from rocke.sim.parser import parse
+from rocke.sim.program import Program
+from rocke.sim.report import LineCounts, Report, Traffic
+
+__all__ = ["STEP_LIMIT", "Buffer", "LineCounts", "Program", "Report", "Traffic", "launch", "parse"]

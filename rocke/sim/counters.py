@@ -1,0 +1,114 @@
+"""Counts LDS bank conflicts and global transactions for each instruction."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rocke.errors import Location
+from rocke.sim.program import Instruction
+from rocke.sim.report import LineCounts, Traffic
+from rocke.sim.values import Array
+
+if TYPE_CHECKING:
+    from rocke.catalog import ArchTarget
+    from rocke.sim.strand import Sources, Strand
+
+BANK_BYTES = 4
+TRANSACTION_BYTES = 128
+_WIDEST_ACCESS = 16
+
+
+@cache
+def _phases(basis: tuple[int, ...], wave_size: int) -> Array:
+    """The lanes of a wave, with one row for each group that is served together."""
+    span = {0}
+    for mask in basis:
+        span |= {lane ^ mask for lane in span}
+    return np.array(sorted({tuple(sorted(lane ^ s for s in span)) for lane in range(wave_size)}))
+
+
+def _units(address: Array, size: int, mask: Array | None, unit: int) -> Array:
+    """The aligned units that each lane touches, with repeats, and -1 for inactive lanes."""
+    reach = np.array([*range(0, size - 1, unit), size - 1])
+    units: Array = (address + reach) // unit
+    return units if mask is None else np.where(mask, units, -1)
+
+
+def _distinct(units: Array) -> tuple[Array, Array]:
+    """Each row sorted, and a mask of the first occurrence of each unit."""
+    ordered = np.sort(units, axis=-1)
+    return ordered, np.diff(ordered, axis=-1, prepend=-1) != 0
+
+
+def _copies(strand: Strand, units: Array) -> int:
+    """How many waves each row of `units` stands for."""
+    groups, waves, _ = strand.batch.shape
+    return int(groups * waves // (units.shape[0] * units.shape[1]))
+
+
+class Counters:
+    def __init__(self, target: ArchTarget) -> None:
+        self.target = target
+        self._totals: dict[tuple[Instruction, bool], Traffic] = defaultdict(Traffic)
+
+    def global_access(
+        self,
+        strand: Strand,
+        at: Instruction,
+        address: Array,
+        size: int,
+        mask: Array | None,
+        is_write: bool,
+    ) -> None:
+        units = _units(address, size, mask, TRANSACTION_BYTES)
+        per_wave = _distinct(units.reshape(*units.shape[:2], -1))[1].sum(axis=-1)
+        copies = _copies(strand, units)
+        self._totals[at, is_write] += Traffic(
+            global_accesses=int(np.count_nonzero(per_wave)) * copies,
+            global_transactions=int(per_wave.sum()) * copies,
+        )
+
+    def lds_access(
+        self,
+        strand: Strand,
+        at: Instruction,
+        address: Array,
+        size: int,
+        mask: Array | None,
+        is_write: bool,
+    ) -> None:
+        # LLVM splits an access that is wider than an instruction or than its alignment.
+        is_plain = at.opcode in ("load", "store")
+        width = min(size, _WIDEST_ACCESS, at.align if is_plain else size)
+        served = max(1 << (width - 1).bit_length(), BANK_BYTES)
+        banks, wave_size = self.target.lds_banks, self.target.wave_size
+        adjacent = min(banks * BANK_BYTES // served, wave_size)
+        basis = tuple(1 << bit for bit in range(adjacent.bit_length() - 1))
+        if not is_write:
+            basis = tuple(self.target.lds_read_phases.get(served, basis))
+        phases = _phases(basis, wave_size)
+        for start in range(0, size, width):
+            words = strand.spread(
+                _units(address + start, min(width, size - start), mask, BANK_BYTES)
+            )
+            grouped = words[:, :, phases].reshape(-1, phases.shape[1] * words.shape[3])
+            ordered, is_new = _distinct(grouped)
+            slots = np.arange(len(grouped))[:, None] * banks + ordered % banks
+            load = np.bincount(slots[is_new], minlength=len(grouped) * banks).reshape(-1, banks)
+            copies = _copies(strand, words)
+            self._totals[at, is_write] += Traffic(
+                lds_accesses=int((words.max(axis=(2, 3)) >= 0).sum()) * copies,
+                lds_conflict_cycles=int(np.maximum(load.max(axis=1) - 1, 0).sum()) * copies,
+            )
+
+    def by_line(self, sources: Sources) -> tuple[LineCounts, ...]:
+        lines: dict[Location | None, list[Traffic]] = defaultdict(lambda: [Traffic(), Traffic()])
+        for (instruction, is_write), traffic in self._totals.items():
+            place = sources.place(instruction)
+            lines[place._replace(column=0, width=1) if place else None][is_write] += traffic
+        ordered = sorted(lines, key=lambda place: (place is None, place))
+        return tuple(LineCounts(place, *lines[place]) for place in ordered)

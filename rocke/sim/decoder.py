@@ -1,0 +1,276 @@
+"""What a rule needs to turn one instruction into a closure: slots, constants and poison."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from rocke.errors import SimulationError
+from rocke.sim import program as ir
+from rocke.sim.buffers import Buffer, address_of
+from rocke.sim.program import Instruction, Operand, Program, Type
+from rocke.sim.strand import Strand
+from rocke.sim.values import Array, to_bytes, uniform, whole, worst
+
+if TYPE_CHECKING:
+    from rocke.catalog import ArchTarget
+
+Step: TypeAlias = Callable[[Strand], None]
+
+
+class Gate(NamedTuple):
+    """An instruction at which waves block. `passing` lets through those that may go on now.
+
+    It returns their mask, or None for the whole strand.
+    """
+
+    arrive: Step
+    passing: Callable[[Strand], Array | None]
+
+
+Rule: TypeAlias = Callable[["Decoder", Instruction], Step | Gate | None]
+Violation: TypeAlias = tuple[Callable[..., Array], str]
+
+# What `undef` and the payload of poison hold: nothing that a kernel could pass a test with.
+_RUBBISH = int.from_bytes(b"\xcd" * 128, "little")
+
+
+class Unsupported(SimulationError):
+    """IR that the simulator refuses to run. The launch adds the instruction's place."""
+
+    def __init__(self, instruction: Instruction, fact: str, fix: str = "") -> None:
+        super().__init__(fact, fix=fix)
+        self.instruction = instruction
+
+
+@dataclass
+class Rules:
+    """Rules by opcode, and by intrinsic name without its type suffixes."""
+
+    table: dict[str, Rule] = field(default_factory=dict)
+
+    def add(self, *names: str, isas: Sequence[str] = ()) -> Callable[[Rule], Rule]:
+        """Register a rule. `isas` lists the ISA families or targets that have the intrinsic."""
+
+        def register(rule: Rule) -> Rule:
+            def checked(decoder: Decoder, instruction: Instruction) -> Step | Gate | None:
+                decoder.require_target(instruction, isas)
+                return rule(decoder, instruction)
+
+            self.table.update(dict.fromkeys(names, checked if isas else rule))
+            return rule
+
+        return register
+
+    def find(self, instruction: Instruction) -> Rule:
+        name = instruction.detail if instruction.opcode == "call" else instruction.opcode
+        while name and name not in self.table:
+            name = name.rpartition(".")[0]
+        if name:
+            return self.table[name]
+        fix = "" if instruction.detail.startswith("llvm.") else "inline it into the kernel"
+        raise Unsupported(instruction, f"the simulator cannot call {instruction.detail}", fix)
+
+
+class Decoder:
+    """Gives each value of one program a slot in a strand's registers."""
+
+    def __init__(self, program: Program, target: ArchTarget, rules: Rules) -> None:
+        self.program, self.target, self.rules = program, target, rules
+        self.values: list[Any] = []
+        self.poison: list[Any] = []
+        self.causes: list[tuple[Instruction, str]] = [(Instruction("none"), "")]
+        self.prologue: list[Step] = []
+        self.tables: list[Buffer] = []
+        self.lds_bytes = self.private_bytes = 0
+        self.slots: dict[object, int] = {}
+        self.reads: list[int] = []
+        self.pending_inserts: dict[str, tuple[Operand, dict[int, Operand]]] = {}
+        self._addresses: dict[str, int] = {}
+        self._constant_poison = self.cause(Instruction("poison"), "it holds the constant poison")
+
+    @cached_property
+    def definitions(self) -> dict[str, Instruction]:
+        blocks = self.program.blocks.values()
+        return {found.result: found for block in blocks for found in block if found.result}
+
+    @cached_property
+    def feeds_one_insert(self) -> set[object]:
+        """The names whose only use is as the vector of an insertelement at a constant index."""
+        uses: Counter[object] = Counter()
+        vectors = set()
+        for block in self.program.blocks.values():
+            for found in block:
+                uses.update([operand.term for operand in found.operands])
+            inserts = [found for found in block if found.opcode == "insertelement"]
+            fed = {i.operands[0].term for i in inserts if isinstance(i.operands[2].term, int)}
+            vectors |= fed & {found.result for found in inserts}
+        return {name for name in vectors if uses[name] == 1}
+
+    def require_target(self, instruction: Instruction, isas: Sequence[str]) -> None:
+        if self.target.isa not in isas and self.target.gfx not in isas:
+            raise Unsupported(
+                instruction,
+                f"{self.target.gfx} does not have {instruction.detail}",
+                f"it exists on {', '.join(isas)}",
+            )
+
+    def cause(self, instruction: Instruction, why: str) -> np.int32:
+        """The number that marks poison made by this instruction for this reason."""
+        self.causes.append((instruction, why))
+        return np.int32(len(self.causes) - 1)
+
+    def slot(self, key: object) -> int:
+        found = self.slots.get(key)
+        if found is None:
+            found = self.slots[key] = len(self.values)
+            self.values.append(None)
+            self.poison.append(None)
+        return found
+
+    def result(self, instruction: Instruction) -> int:
+        return self.slot(instruction.result or instruction)
+
+    def use(self, operand: Operand) -> int:
+        """The slot of an operand. Liveness learns of a read only through this call."""
+        term = operand.term
+        if isinstance(term, str) and term[0] == "%":
+            self.reads.append(self.slot(term))
+            return self.reads[-1]
+        if isinstance(term, Instruction):
+            step = self.rules.find(term)(self, term)
+            assert callable(step)
+            self.prologue.append(step)
+            return self.result(term)
+        if operand not in self.slots:
+            slot = self.slot(operand)
+            self.values[slot], self.poison[slot] = self.constant(operand)
+        return self.slots[operand]
+
+    def uses(self, operands: Sequence[Operand]) -> list[int]:
+        return [self.use(operand) for operand in operands]
+
+    def immediate(self, instruction: Instruction, position: int) -> int:
+        term = instruction.operands[position].term
+        if not isinstance(term, int):
+            raise Unsupported(
+                instruction, f"operand {position} of {instruction.detail} must be a constant"
+            )
+        return term
+
+    def constant(self, operand: Operand) -> tuple[Any, Any]:
+        """A constant's value and poison. Those of an aggregate are tuples."""
+        type, term = operand
+        if type.kind in ("struct", "array"):
+            pairs = [self.constant(member) for member in _members(operand)]
+            return tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
+        if type.space == ir.RESOURCE:
+            value, terms = uniform([0, 0], np.uint64), [term]
+        else:
+            terms = [e.term for e in term] if isinstance(term, tuple) else [term] * type.length
+            value = uniform([self._bits(t, type) for t in terms], ir.integer(type.bits).dtype)
+            value = value.view(type.dtype) if type.kind == "float" else value
+        if "poison" not in terms:
+            return value, None
+        return value, uniform([t == "poison" for t in terms], np.int32) * self._constant_poison
+
+    def _bits(self, term: ir.Term, type: Type) -> int:
+        if isinstance(term, int):
+            return term
+        if term in ("undef", "poison"):
+            return _RUBBISH & (1 << type.bits) - 1
+        if term in ("zeroinitializer", "null"):
+            return 0
+        if isinstance(term, str) and term in self.program.globals:
+            if term not in self._addresses:
+                self._addresses[term] = self._place(term, self.program.globals[term])
+            return self._addresses[term]
+        raise SimulationError(f"the simulator cannot evaluate the {type} constant {term!r}")
+
+    def _place(self, name: str, variable: ir.Global) -> int:
+        if variable.space == ir.LDS:
+            start = -(-self.lds_bytes // variable.align) * variable.align
+            self.lds_bytes = start + variable.type.stored_bytes
+            return start
+        if variable.initializer is None:
+            raise SimulationError(f"the global {name} has no definition")
+        image = self._image(variable.initializer)
+        backing = np.zeros(image.size + 256, np.uint8)
+        table = backing[-backing.ctypes.data % 256 :][: image.size]
+        table[:] = image
+        self.tables.append(Buffer(name, table, writable=False))
+        return address_of(len(self.tables) - 1, table)
+
+    def _image(self, operand: Operand) -> Array:
+        type = operand.type
+        if isinstance(operand.term, bytes):
+            return np.frombuffer(operand.term, np.uint8)
+        if type.kind not in ("struct", "array"):
+            return to_bytes(self.constant(operand)[0], type).ravel()
+        image = np.zeros(type.stored_bytes, np.uint8)
+        for n, member in enumerate(_members(operand)):
+            start = type.member_offsets[n] if type.kind == "struct" else n * member.type.pitch_bytes
+            image[start : start + member.type.stored_bytes] = self._image(member)
+        return image
+
+    def lanewise(
+        self,
+        instruction: Instruction,
+        compute: Callable[..., Array],
+        violation: Violation | None = None,
+        *,
+        arity: int | None = None,
+        mixes_elements: bool = False,
+    ) -> Step:
+        """The step for a pure operation on each lane's own operands, through which poison flows.
+
+        A violation is a test of the operands and the result, and why that makes poison.
+        """
+        sources, out = self.uses(instruction.operands[:arity]), self.result(instruction)
+        if len(sources) == 2 and not violation and not mixes_elements:
+            a, b = sources
+
+            def binary(strand: Strand) -> None:
+                values, poison = strand.values, strand.poison
+                values[out] = compute(values[a], values[b])
+                poison[out] = poison[b] if poison[a] is None else worst((poison[a], poison[b]))
+
+            return binary
+        violated = violation[0] if violation else None
+        cause = self.cause(instruction, violation[1]) if violation else 0
+
+        def step(strand: Strand) -> None:
+            values = strand.values
+            operands = [values[slot] for slot in sources]
+            values[out] = result = compute(*operands)
+            poisons = [strand.poison[slot] for slot in sources]
+            poison = worst(map(whole, poisons) if mixes_elements else poisons)
+            if violated is not None and np.count_nonzero(bad := violated(*operands, result)):
+                poison = bad * cause if poison is None else np.where(poison, poison, bad * cause)
+            strand.poison[out] = poison
+
+        return step
+
+    def computed(self, instruction: Instruction, compute: Callable[[Strand], Array]) -> Step:
+        """The step for a result that is never poison."""
+        out = self.result(instruction)
+
+        def step(strand: Strand) -> None:
+            strand.values[out], strand.poison[out] = compute(strand), None
+
+        return step
+
+
+def _members(aggregate: Operand) -> Sequence[Operand]:
+    type, term = aggregate
+    if isinstance(term, tuple):
+        return term
+    if isinstance(term, bytes):
+        return [Operand(type.members[0], byte) for byte in term]
+    types = type.members if type.kind == "struct" else type.members * type.length
+    return [Operand(member, term) for member in types]

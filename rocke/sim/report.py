@@ -1,0 +1,88 @@
+"""What a launch tells its caller."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rocke.errors import Location
+from rocke.sim.values import Array
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Reads, or writes, summed over all waves. An access is one instruction by one wave."""
+
+    lds_accesses: int = 0
+    lds_conflict_cycles: int = 0
+    global_accesses: int = 0
+    global_transactions: int = 0
+
+    def __add__(self, other: Traffic) -> Traffic:
+        return Traffic(*(count + vars(other)[name] for name, count in vars(self).items()))
+
+
+@dataclass(frozen=True)
+class LineCounts:
+    """The traffic of one source line. `at` is None for code that has no position."""
+
+    at: Location | None
+    reads: Traffic
+    writes: Traffic
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """`lines` is filled by `count=True`, and `unwritten` by `track_writes=True`."""
+
+    lines: tuple[LineCounts, ...] = ()
+    unwritten: Mapping[str, Array] = field(default_factory=dict)
+    """For each writable buffer, a mask in its shape of the elements that nothing wrote."""
+    read_phases_assumed: bool = False
+    """Whether the lane groups behind read conflicts are assumed. Those of writes always are."""
+
+    @property
+    def reads(self) -> Traffic:
+        return sum((line.reads for line in self.lines), Traffic())
+
+    @property
+    def writes(self) -> Traffic:
+        return sum((line.writes for line in self.lines), Traffic())
+
+    def __str__(self) -> str:
+        parts = [*self._table(), *(_coverage(*entry) for entry in self.unwritten.items())]
+        return "\n".join(parts) or "no faults found"
+
+    def _table(self) -> list[str]:
+        if not self.lines:
+            return []
+        rows = [["line", "", "LDS accesses", "conflict cycles", "global accesses", "transactions"]]
+        named = [(str(line.at or "unknown"), line.reads, line.writes) for line in self.lines]
+        for name, reads, writes in [*named, ("total", self.reads, self.writes)]:
+            for kind, traffic in ("read", reads), ("write", writes):
+                if traffic == Traffic():
+                    continue
+                cells = [f"{count:,}" for count in vars(traffic).values()]
+                assumed = traffic.lds_accesses and (kind == "write" or self.read_phases_assumed)
+                cells[1] += "*" if assumed else " "
+                rows.append([name, kind, *cells])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join(
+                (cell.ljust if n < 2 else cell.rjust)(widths[n]) for n, cell in enumerate(row)
+            )
+            for row in rows
+        ]
+        if any(row[3].endswith("*") for row in rows):
+            lines.append("* with assumed lane groups")
+        return lines
+
+
+def _coverage(name: str, unwritten: Array) -> str:
+    missed = np.count_nonzero(unwritten)
+    if not missed:
+        return f"{name}: every element was written"
+    first = [int(i) for i in np.unravel_index(int(unwritten.argmax()), unwritten.shape)]
+    return f"{name}: {missed:,} of {unwritten.size:,} elements were not written, first {first}"

@@ -1,0 +1,142 @@
+"""The state of a running kernel: a batch of workgroups, and the strands that its lanes form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rocke.errors import Location, SimulationError
+from rocke.sim.program import Instruction, Program
+from rocke.sim.values import Array, Index, both, first_true, pick
+
+if TYPE_CHECKING:
+    from rocke.sim.buffers import GlobalMemory
+    from rocke.sim.counters import Counters
+    from rocke.sim.lds import Lds
+    from rocke.sim.matrix import RecentOperands
+    from rocke.sim.ordering import Ordering
+    from rocke.sim.private import PrivateMemory
+
+Locate = Callable[[int], Location | None]
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Turns instructions and causes of poison into places and words."""
+
+    program: Program
+    causes: Sequence[tuple[Instruction, str]]
+    locate: Locate | None
+
+    def place(self, instruction: Instruction) -> Location | None:
+        found = self.program.metadata.location(instruction.attachments)
+        return self.locate(found.line) if found and self.locate else found
+
+    def cite(self, instruction: Instruction) -> str:
+        """Words that place a second instruction in a message, with a space before them."""
+        place = self.place(instruction)
+        if place:
+            return f" at {place}"
+        return f" at {instruction.result}" if instruction.result else ""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Workgroups that run in step. `group_ids` has one (x, y, z) row for each."""
+
+    sources: Sources
+    group_ids: Array
+    threads: int
+    shape: tuple[int, int, int]
+    memory: GlobalMemory
+    ordering: Ordering
+    lds: Lds
+    private: PrivateMemory
+    operands: RecentOperands
+    counters: Counters | None
+
+
+@dataclass(slots=True, eq=False)
+class Strand:
+    """The lanes of a batch that are at the same instruction, with their registers.
+
+    `mask` is None for all lanes. Registers hold rubbish for the lanes outside it.
+    """
+
+    batch: Batch
+    mask: Array | None
+    values: list[Any]
+    poison: list[Any]
+    steps: int = 0
+
+    def fork(self, mask: Array | None) -> Strand:
+        return Strand(self.batch, mask, self.values.copy(), self.poison.copy(), self.steps)
+
+    def first(self, bad: Array) -> Index | None:
+        """The first active lane for which `bad` holds."""
+        return first_true(both(self.mask, bad))
+
+    def leader(self) -> Index:
+        """The first active lane."""
+        return (None if self.mask is None else first_true(self.mask)) or (0, 0, 0, 0)
+
+    def waves(self) -> Array | None:
+        """The waves with an active lane, or None for all."""
+        return None if self.mask is None else np.asarray(self.mask.any(axis=2, keepdims=True))
+
+    def spread(self, value: Array) -> Array:
+        """A value with an entry for each lane of a wave."""
+        groups, waves, lanes, length = value.shape
+        size = self.batch.shape[2]
+        return value if lanes == size else np.broadcast_to(value, (groups, waves, size, length))
+
+    def first_lane(self, value: Array) -> Array:
+        """What the first active lane of each wave holds."""
+        if value.shape[2] == 1 or self.mask is None or self.mask.shape[2] == 1:
+            return value[:, :, :1]
+        return np.take_along_axis(value, self.mask.argmax(axis=2, keepdims=True), axis=2)
+
+    def fault(self, at: Instruction, index: Index, fact: str, fix: str = "") -> SimulationError:
+        """An error about a lane, or about a wave if `index` has only two entries."""
+        who = f"workgroup {tuple(self.batch.group_ids[index[0]].tolist())}, wave {index[1]}"
+        if len(index) > 2:
+            who += f", lane {index[2]}"
+        return SimulationError(f"{who}: {fact}", fix=fix, at=self.batch.sources.place(at))
+
+    def refuse_poison(
+        self, at: Instruction, poison: Array | None, role: str, mask: Array | None = None
+    ) -> None:
+        """Raise if an active lane, of those in `mask`, uses poison as `role`."""
+        if poison is None or (index := self.first(both(mask, poison != 0))) is None:
+            return
+        origin, why = self.batch.sources.causes[pick(poison, index)]
+        raise self.fault(
+            at,
+            index,
+            f"{role} is poison, because {why}{self.batch.sources.cite(origin)}",
+            "LLVM may replace poison with anything; drop the false claim or select the value away",
+        )
+
+    def require_whole_waves(self, at: Instruction, what: str) -> None:
+        mask = self.mask
+        if mask is None or mask.shape[2] == 1:
+            return
+        if index := first_true(mask.any(axis=2, keepdims=True) & ~mask):
+            raise self.fault(
+                at,
+                index,
+                f"this lane is inactive at {what}, which needs every lane of the wave",
+                "move it out of the control flow that depends on the lane",
+            )
+
+    def require_wave_uniform(self, at: Instruction, value: Array, what: str) -> Array:
+        """The one value that each wave holds for an operand that lives in scalar registers."""
+        first = self.first_lane(value)
+        if value.shape[2] > 1 and (index := self.first(value != first)):
+            raise self.fault(
+                at, index, f"{what} differs between lanes; the hardware takes the first lane's"
+            )
+        return first
