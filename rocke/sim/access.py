@@ -253,12 +253,13 @@ def _outside_object(strand: Strand, space: int, base: Array, result: Array) -> A
 def _element_pointer(decoder: Decoder, gep: Instruction) -> Step:
     pointer, *indices = gep.operands
     type = pointer.type
-    if type.space > ir.PRIVATE or any(operand.type.members for operand in gep.operands):
-        raise Unsupported(gep, "the simulator needs getelementptr to be scalar, on plain pointers")
+    if type.space > ir.PRIVATE:
+        raise Unsupported(gep, f"the simulator cannot offset a {type}")
     constant, terms, inside = 0, [], ir.array(0, gep.pointee)
     for index in indices:
         if inside.kind == "struct":
-            assert isinstance(index.term, int)
+            if not isinstance(index.term, int):
+                raise Unsupported(gep, "the simulator needs a struct's index to be a number")
             constant += inside.member_offsets[index.term]
             inside = inside.members[index.term]
             continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -85,7 +86,8 @@ def _tensor_load(decoder: Decoder, call: Instruction) -> Step:
             if index := first_true(valid & broken):
                 fact = f"the tensor descriptor's {rule}"
                 raise strand.fault(call, index[:2], fact, "only plain 2-D tiles are simulated")
-        _copy(strand, call, fields, valid & (row_bytes > 0))
+        engine = replace(strand, mask=waves, has_lanes=False)
+        _copy(engine, call, fields, valid & (row_bytes > 0))
 
     return step
 

@@ -207,11 +207,7 @@ class _Access:
         return (value if value.shape == self.shape else np.broadcast_to(value, self.shape)).ravel()
 
     def fault(self, address: int, fact: str) -> SimulationError:
-        guilty = both(self.mask, self.address == address)
-        if self.address.shape[2] > self.strand.batch.shape[2]:
-            index = (first_true(guilty) or (0, 0))[:2]  # A copy engine's pieces are no lanes.
-        else:
-            index = self.strand.first(guilty) or self.strand.leader()
+        index = self.strand.first(both(self.mask, self.address == address)) or self.strand.leader()
         return self.strand.fault(self.at, index, f"the {self.size}-byte {self.verb} {fact}")
 
 

@@ -122,10 +122,11 @@ def _free_dead_values(decoder: Decoder, blocks: list[Block], writes: list[list[i
 
     exposed = []
     for block, written in zip(blocks, writes, strict=True):
-        reads = {slot for _, slots in block.steps for slot in slots}
-        if block.condition is not None:
-            reads.add(block.condition)
-        exposed.append(bit_set(reads.difference(written)))
+        reads = set() if block.condition is None else {block.condition}
+        for (_, slots), result in zip(reversed(block.steps), reversed(written), strict=True):
+            reads.discard(result)
+            reads.update(slots)
+        exposed.append(bit_set(reads))
     edges = [
         [(e.target, bit_set(e.sources), bit_set(e.destinations)) for e in block.edges]
         for block in blocks

@@ -35,6 +35,7 @@ class Engine:
                 f"divergent barrier: this wave waits here, and wave {absent} never arrives",
                 "every wave of a workgroup must pass the same number of barriers",
             )
+        start.batch.ordering.finish(start)
 
     def _run_block(self, block: Block, strand: Strand) -> None:
         values = strand.values
@@ -60,9 +61,6 @@ class Engine:
             self._follow(block.edges[0], strand)
         elif block.exit.opcode == "unreachable":
             raise strand.fault(block.exit, strand.leader(), "reached `unreachable`")
-        else:
-            strand.batch.ordering.finish(strand)
-            self._open_gates()
 
     def _open_gates(self) -> None:
         waiting, self.blocked = self.blocked, []
@@ -91,11 +89,11 @@ class Engine:
             masks = [~np.isin(condition, block.cases), *(condition == case for case in block.cases)]
         masks = [both(strand.mask, mask) for mask in masks]
         taken = [(e, mask) for e, mask in zip(block.edges, masks, strict=True) if mask.any()]
-        if len(taken) == 1:
-            self._follow(taken[0][0], strand)
-            return
-        for edge, mask in taken:
+        for edge, mask in taken[1:]:
             self._follow(edge, strand.fork(tidy(mask)))
+        if len(taken) > 1:
+            strand.mask = tidy(taken[0][1])
+        self._follow(taken[0][0], strand)
 
     def _follow(self, edge: Edge, strand: Strand) -> None:
         if edge.sources:

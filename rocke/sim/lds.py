@@ -46,9 +46,7 @@ class _Access:
 
     def fault(self, index: Index, fact: str, fix: str = "") -> SimulationError:
         byte = int(pick(self.address, index)) + index[3] * self.cell_bytes
-        by_lanes = self.address.shape[2] <= self.strand.batch.shape[2]
-        fact = f"this {self.verb} of LDS byte {byte} {fact}"
-        return self.strand.fault(self.at, index if by_lanes else index[:2], fact, fix)
+        return self.strand.fault(self.at, index, f"this {self.verb} of LDS byte {byte} {fact}", fix)
 
 
 class Lds:
@@ -140,7 +138,7 @@ class Lds:
         if np.count_nonzero(past_end) and (index := first_true(both(mask, past_end))):
             raise strand.fault(
                 at,
-                index if address.shape[2] <= strand.batch.shape[2] else index[:2],
+                index,
                 f"the {size}-byte {verb} at LDS byte {pick(address, index)} is out of range: "
                 f"the kernel has {self.size} bytes",
             )
@@ -240,7 +238,7 @@ class Lds:
     def _check_scopes(self, access: _Access, times: Array) -> None:
         """Check alias claims against the same wave's earlier accesses, which were at `times`."""
         sources = access.strand.batch.sources
-        for time in np.flatnonzero(np.bincount(times.ravel() - times.min())) + times.min():
+        for time in np.unique(times):
             earlier = self.ordering.events[time]
             scopes = sources.program.metadata.disjoint_by(
                 earlier.attachments, access.at.attachments

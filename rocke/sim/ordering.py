@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rocke.sim.program import Instruction
-from rocke.sim.values import Array, both, first_true
+from rocke.sim.values import Array, first_true
 
 if TYPE_CHECKING:
     from rocke.sim.strand import Strand
@@ -147,14 +147,13 @@ class Ordering:
         return int(self._arrived[group].argmin())
 
     def finish(self, strand: Strand) -> None:
-        """Check the waves that end here."""
-        waves = strand.waves()
+        """Check the batch after its last wave has ended."""
         for name, counter in self.counters.items():
             for time, place in counter.in_flight:
-                if index := first_true(both(waves, place[:, :, None, None] > 0)):
+                if index := first_true(place > 0):
                     raise strand.fault(
                         self.events[time],
-                        index[:2],
+                        index,
                         "this copy to LDS is still in flight when the wave ends",
                         f"wait for {name} to reach 0 before the end of the kernel",
                     )

@@ -71,6 +71,8 @@ class Strand:
     values: list[Any]
     poison: list[Any]
     steps: int = 0
+    has_lanes: bool = True
+    """False for a wave's copy engine, whose pieces take the place of lanes."""
 
     def fork(self, mask: Array | None) -> Strand:
         return Strand(self.batch, mask, self.values.copy(), self.poison.copy(), self.steps)
@@ -102,7 +104,7 @@ class Strand:
     def fault(self, at: Instruction, index: Index, fact: str, fix: str = "") -> SimulationError:
         """An error about a lane, or about a wave if `index` has only two entries."""
         who = f"workgroup {tuple(self.batch.group_ids[index[0]].tolist())}, wave {index[1]}"
-        if len(index) > 2:
+        if len(index) > 2 and self.has_lanes:
             who += f", lane {index[2]}"
         return SimulationError(f"{who}: {fact}", fix=fix, at=self.batch.sources.place(at))
 

@@ -91,11 +91,12 @@ def wrap(value: Array, type: Type) -> Array:
         low: Array = value.astype(object) & (1 << type.bits) - 1
     else:
         low = value.astype(np.uint64) & np.uint64((1 << type.bits) - 1)
-    return np.asarray(low, type.dtype)
+    return low.astype(type.dtype)
 
 
 def reinterpret(value: Array, dtype: Any) -> Array:
-    return np.ascontiguousarray(value).view(dtype)
+    view: Array = np.ascontiguousarray(value).view(dtype)
+    return view
 
 
 def to_bytes(value: Array, type: Type) -> Array:

@@ -12,6 +12,7 @@ from rocke.errors import Location, SimulationError
 from rocke.sim import Buffer, launch, parse
 
 SOURCE = Path(__file__).parent / "kernels" / "assorted.hip"
+GEMM = SOURCE.with_name("mxfp8_gemm.hip")
 
 
 def collatz_steps(n):
@@ -59,3 +60,42 @@ def test_ordinary_hip(version, level):
     with pytest.raises(SimulationError) as located:
         start(1, locate=lambda line: Location("mine.py", line + 100))
     assert located.value.at == Location("mine.py", raised.value.at.line + 100)
+
+
+def mxfp8(rng, rows, k):
+    data = rng.normal(0, 8, (rows, k)).astype(ml_dtypes.float8_e4m3fn)
+    scales = rng.integers(120, 134, (rows, k // 32), np.uint8)
+    return data, scales, data.astype(np.float64) * 2.0 ** (scales.repeat(32, axis=1) - 127.0)
+
+
+def run_gemm(program, m, n, k, **options):
+    rng = np.random.default_rng(2)
+    (*a, a_values), (*b, b_values) = mxfp8(rng, m, k), mxfp8(rng, n, k)
+    c = np.zeros((m, n), np.float32)
+    inputs = [Buffer(f"in{i}", array, writable=False) for i, array in enumerate([*a, *b])]
+    target, grid = ArchTarget.from_gfx("gfx1250"), (m // 128, n // 128, 1)
+    report = launch(program, target, grid, 128, [*inputs, Buffer("c", c), n, k], **options)
+    return c, a_values @ b_values.T, report
+
+
+@pytest.mark.parametrize("version", [22, 23])
+def test_a_pipelined_gemm(version):
+    program = parse(compiled_hip(GEMM, "gfx1250", version, "-O3"))
+    c, expected, report = run_gemm(program, 256, 384, 384, count=True, track_writes=True)
+    assert np.abs(c - expected).max() < 1e-6 * np.abs(expected).max()
+    assert not report.unwritten["c"].any()
+    assert (report.reads.lds_accesses, report.reads.lds_conflict_cycles) == (6 * 4 * 3 * 32, 0)
+
+
+@pytest.mark.parametrize(
+    ("missing", "words"),
+    [
+        ("WAIT", "comes before wave . has waited for its copy at mxfp8_gemm.hip:4"),
+        ("BARRIER", "races with the copy by wave"),
+        ("SECOND_BUFFER", "refill of LDS .* races with the read by wave"),
+    ],
+)
+def test_faults_planted_in_the_gemm(missing, words):
+    program = parse(compiled_hip(GEMM, "gfx1250", 22, f"-O2 -DWITHOUT_{missing}"))
+    with pytest.raises(SimulationError, match=words):
+        run_gemm(program, 128, 128, 256)
