@@ -39,7 +39,7 @@ class Block:
     @cached_property
     def live(self) -> list[int]:
         """The slots that matter on entry."""
-        return list(flow.members(self.live_bits))
+        return flow.members(self.live_bits)
 
 
 def decode(decoder: Decoder) -> list[Block]:

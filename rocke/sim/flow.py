@@ -1,6 +1,8 @@
 """Control-flow facts: an order of blocks in which diverged lanes meet again, and liveness."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 
 def structured_order(successors: Mapping[str, Sequence[str]]) -> tuple[list[str], dict[str, str]]:
@@ -66,8 +68,7 @@ def liveness(
     return at_start, at_end
 
 
-def members(bit_set: int) -> Iterator[int]:
-    while bit_set:
-        lowest = bit_set & -bit_set
-        yield lowest.bit_length() - 1
-        bit_set ^= lowest
+def members(bit_set: int) -> list[int]:
+    octets = np.frombuffer(bit_set.to_bytes((bit_set.bit_length() + 7) // 8, "little"), np.uint8)
+    slots: list[int] = np.flatnonzero(np.unpackbits(octets, bitorder="little")).tolist()
+    return slots
