@@ -3,6 +3,7 @@
 The names in `__all__` are the whole public interface. Every submodule is private.
 """
 
+import typing as _typing
 from importlib import import_module as _import_module
 
 from rocke import _checkout
@@ -13,16 +14,105 @@ _checkout.expose_sibling_packages()
 
 # Names load on first use, so that a catalog query pays for neither numpy nor LLVM.
 _HOMES = {
-    "rocke.errors": "AmbiguousAtomError CompileError ContractError RockeError SimulationError",
+    "rocke.errors": "AmbiguousAtomError CompileError ContractError DeviceError InputError "
+    "RockeError SimulationError",
     "rocke.dtypes": "normalize_dtype",
-    "rocke.catalog": "ArchTarget MmaOp MmaScaleBlockK MmaScaleDType known_arches",
-    "rocke.formats": "BlockFormat ScaledTensor quantize",
+    "rocke.catalog": "ANY_SCALES UNSCALED ArchTarget MmaOp MmaScaleBlockK MmaScaleDType "
+    "known_arches",
+    "rocke.formats": "BlockFormat ScaledTensor ScaleLayout ScaleMode load_checkpoint",
+    "rocke.language.functions": "Const abs arange cdiv erf exp exp2 floor full log log2 max maximum min "
+    "minimum mma program_id quantize rsqrt sqrt static_range sum tanh where "
+    "zeros",
+    "rocke.language.memory": "atomic_add barrier gather load scatter shared store",
+    "rocke.language.fragments": "from_fragment to_fragment",
+    "rocke.runtime.arguments": "spec",
+    "rocke.runtime.built": "BuiltKernel",
+    "rocke.runtime.generator": "Builder",
+    "rocke.runtime.kernel": "Kernel kernel load_kernel parse_kernel",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+__all__ = sorted(_HOME_OF)
 
+if _typing.TYPE_CHECKING:
+    from rocke.catalog import (
+        ANY_SCALES as ANY_SCALES,
+        UNSCALED as UNSCALED,
+        ArchTarget as ArchTarget,
+        MmaOp as MmaOp,
+        MmaScaleBlockK as MmaScaleBlockK,
+        MmaScaleDType as MmaScaleDType,
+        known_arches as known_arches,
+    )
+    from rocke.dtypes import normalize_dtype as normalize_dtype
+    from rocke.errors import (
+        AmbiguousAtomError as AmbiguousAtomError,
+        CompileError as CompileError,
+        ContractError as ContractError,
+        DeviceError as DeviceError,
+        InputError as InputError,
+        RockeError as RockeError,
+        SimulationError as SimulationError,
+    )
+    from rocke.formats import (
+        BlockFormat as BlockFormat,
+        ScaledTensor as ScaledTensor,
+        ScaleLayout as ScaleLayout,
+        ScaleMode as ScaleMode,
+        load_checkpoint as load_checkpoint,
+    )
+    from rocke.language.fragments import from_fragment as from_fragment, to_fragment as to_fragment
+    from rocke.language.functions import (
+        Const as Const,
+        abs as abs,
+        arange as arange,
+        cdiv as cdiv,
+        erf as erf,
+        exp as exp,
+        exp2 as exp2,
+        floor as floor,
+        full as full,
+        log as log,
+        log2 as log2,
+        max as max,
+        maximum as maximum,
+        min as min,
+        minimum as minimum,
+        mma as mma,
+        program_id as program_id,
+        quantize as quantize,
+        rsqrt as rsqrt,
+        sqrt as sqrt,
+        static_range as static_range,
+        sum as sum,
+        tanh as tanh,
+        where as where,
+        zeros as zeros,
+    )
+    from rocke.language.memory import (
+        atomic_add as atomic_add,
+        barrier as barrier,
+        gather as gather,
+        load as load,
+        scatter as scatter,
+        shared as shared,
+        store as store,
+    )
+    from rocke.runtime.arguments import spec as spec
+    from rocke.runtime.built import BuiltKernel as BuiltKernel
+    from rocke.runtime.generator import Builder as Builder
+    from rocke.runtime.kernel import (
+        Kernel as Kernel,
+        kernel as kernel,
+        load_kernel as load_kernel,
+        parse_kernel as parse_kernel,
+    )
+else:
 
-def __getattr__(name: str) -> object:
-    if name not in _HOME_OF:
-        raise AttributeError(f"module 'rocke' has no attribute {name!r}")
-    value = globals()[name] = getattr(_import_module(_HOME_OF[name]), name)
-    return value
+    def __getattr__(name: str) -> object:
+        if name not in _HOME_OF:
+            raise AttributeError(f"module 'rocke' has no attribute {name!r}")
+        value = globals()[name] = getattr(_import_module(_HOME_OF[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -18,7 +18,6 @@ from rocke.formats.block import (
     tensor_format,
 )
 from rocke.formats.codec import (
-    MINIFLOATS,
     Array,
     decode,
     encode,
@@ -27,6 +26,7 @@ from rocke.formats.codec import (
     pack,
     storage_dtype,
 )
+from rocke.formats.minifloats import MINIFLOATS
 from rocke.formats.tensor import ScaledTensor
 
 SCALE_RULES = ("floor", "ceil", "even", "rceil")

@@ -9,8 +9,7 @@ import struct
 from itertools import groupby
 
 from rocke.errors import CompileError
-from rocke.toolchain import elf
-from rocke.toolchain import symbol_tables as tables
+from rocke.toolchain import elf, symbol_tables as tables
 from rocke.toolchain.elf import align_up
 
 _PAGE_BYTES = 0x1000

@@ -1,0 +1,5 @@
+"""Lane IR as HIP."""
+
+from .kernel import emit
+
+__all__ = ["emit"]

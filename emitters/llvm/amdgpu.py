@@ -1,0 +1,33 @@
+"""What an AMDGPU module says about itself."""
+
+from rocke.ir.lane import LaneKernel
+
+TRIPLE = "amdgcn-amd-amdhsa"
+CALLING_CONVENTION = "amdgpu_kernel"
+# Version 5 loads in every ROCm that knows these targets.
+VERSION_FLAG = '!{i32 1, !"amdhsa_code_object_version", i32 500}'
+
+# An optimiser would infer these. Without them each launch passes 256 more bytes of arguments.
+_UNUSED_INPUTS = (
+    *("completion-action", "default-queue", "dispatch-id", "dispatch-ptr", "flat-scratch-init"),
+    *("heap-ptr", "hostcall-ptr", "implicitarg-ptr", "lds-kernel-id", "multigrid-sync-arg"),
+    *("queue-ptr", "workitem-id-y", "workitem-id-z"),
+)
+
+
+def only_lds(flavor: int) -> str:
+    """Metadata that limits a fence to LDS, so that it does not wait for global loads."""
+    return f'!{{!"{"amdgpu-as" if flavor == 20 else "amdgpu-synchronize-as"}", !"local"}}'
+
+
+def attributes(kernel: LaneKernel) -> list[str]:
+    values = {
+        "amdgpu-flat-work-group-size": f"{kernel.threads},{kernel.threads}",
+        "uniform-work-group-size": "true",
+    }
+    if kernel.waves_per_eu:
+        values["amdgpu-waves-per-eu"] = str(kernel.waves_per_eu)
+    if kernel.target.agprs and not kernel.accumulators_in_agprs:
+        values["amdgpu-agpr-alloc"] = "0"
+    unused = [f'"amdgpu-no-{name}"' for name in _UNUSED_INPUTS]
+    return ["nounwind", *(f'"{key}"="{value}"' for key, value in values.items()), *unused]

@@ -1,0 +1,52 @@
+"""The instructions that move tiles into and out of LDS."""
+
+from functools import cache
+from typing import NamedTuple
+
+from rocke.catalog.entry import Entry, located, one_of, packaged_text, parse
+
+KINDS = ("direct_copy", "tensor_copy", "transposed_read")
+
+
+class MemoryOp(NamedTuple):
+    """One row of catalogs/memory.toml, which explains the fields."""
+
+    kind: str
+    mnemonic: str
+    targets: tuple[str, ...]
+    bytes: int
+    intrinsic: str
+    builtin: str
+    min_llvm: int
+    max_offset: int
+    elements: tuple[str, ...]
+    lanes: tuple[str, ...]
+    source: str
+
+
+@cache
+def _all() -> tuple[MemoryOp, ...]:
+    with located("catalogs/memory.toml"):
+        rows = parse(packaged_text("memory"), ["instruction"]).items("instruction", dict)
+        return tuple(
+            MemoryOp(
+                one_of(row.get("kind", str), KINDS, "kind"),
+                row.get("mnemonic", str),
+                row.items("targets", str, required=True),
+                row.get("bytes", int),
+                row.get("intrinsic", str),
+                row.get("builtin", str),
+                row.get("min_llvm", int),
+                row.get("max_offset", int, 0),
+                row.items("elements", str),
+                row.items("lanes", str),
+                row.get("source", str),
+            )
+            for row in (Entry(table, MemoryOp._fields) for table in rows)
+        )
+
+
+def memory_ops(gfx: str, kind: str, flavor: int) -> list[MemoryOp]:
+    """The target's instructions of one kind that this LLVM handles, widest first."""
+    found = [op for op in _all() if op.kind == kind and gfx in op.targets and flavor >= op.min_llvm]
+    return sorted(found, key=lambda op: -op.bytes)

@@ -1,0 +1,307 @@
+"""Builds lane IR that needs no optimiser: it folds, shares and hoists nodes as they are made."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+from rocke.errors import CompileError, Location
+from rocke.ir import limits
+from rocke.ir.lane import (
+    ELEMENT_BITS,
+    F32,
+    I1,
+    I32,
+    VOID,
+    Control,
+    Intrinsic,
+    LaneType,
+    Node,
+    Region,
+    signed,
+)
+from rocke.ir.types import log2
+
+Term = Node | int | float
+
+_UNSIGNED_FOLDS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shl": operator.lshift,
+    "lshr": operator.rshift,
+    "udiv": operator.floordiv,
+    "urem": operator.mod,
+    "umin": min,
+    "umax": max,
+}
+_SIGNED_FOLDS: dict[str, Callable[[int, int], int]] = {
+    "ashr": operator.rshift,
+    "smin": min,
+    "smax": max,
+}
+_COMMUTATIVE = frozenset(("add", "mul", "and", "or", "xor"))
+_ZERO_IS_IDENTITY = frozenset(("add", "sub", "or", "xor", "shl", "lshr", "ashr"))
+
+
+class LaneBuilder:
+    def __init__(self) -> None:
+        self.region = Region()
+        self.at: Location | None = None
+        self._shared: dict[tuple[Any, ...], Node] = {}
+        self._count = 0
+
+    def _place(self, node: Node, region: Region) -> Node:
+        self._count += 1
+        if self._count > limits.MAX_LANE_INSTRUCTIONS:
+            raise CompileError(
+                f"each lane would run over the limit of {limits.MAX_LANE_INSTRUCTIONS} instructions",
+                fix="use smaller tiles, more waves, or a run-time loop instead of unrolling",
+            )
+        node.region = region
+        region.nodes.append(node)
+        return node
+
+    def effect(
+        self,
+        op: str,
+        type: LaneType,
+        args: Sequence[Node],
+        attr: Any = None,
+        effect: str = "ordered",
+    ) -> Node:
+        return self._place(Node(op, type, args, attr, effect, self.at), self.region)
+
+    def pure(self, op: str, type: LaneType, args: Sequence[Node] = (), attr: Any = None) -> Node:
+        key = (op, type, attr, *args)
+        node = self._shared.get(key)
+        if node is not None and node.region is not None and node.region.open:
+            return node
+        region = self.region
+        if region.hoists and region.parent and all(arg.region is not region for arg in args):
+            region = region.parent
+        node = self._shared[key] = Node(op, type, args, attr, "pure", self.at)
+        return self._place(node, region)
+
+    def call(
+        self, intrinsic: Intrinsic, type: LaneType, args: Sequence[Term], effect: str = "pure"
+    ) -> Node:
+        nodes = [self.term(arg, I32) for arg in args]
+        if effect == "pure":
+            return self.pure("call", type, nodes, intrinsic)
+        return self.effect("call", type, nodes, intrinsic, effect)
+
+    def bits(self, bits: int, type: LaneType = I32) -> Node:
+        """The constant with these bits in each element."""
+        bits &= (1 << ELEMENT_BITS[type.element]) - 1
+        key = ("const", type, bits)
+        node = self._shared.get(key)
+        if node is None:
+            node = self._shared[key] = Node("const", type, attr=bits)
+            node.zeros = log2(bits) if bits else 64
+        return node
+
+    def term(self, term: Term, type: LaneType) -> Node:
+        if isinstance(term, Node):
+            return term
+        if not type.is_float:
+            return self.bits(int(term), type)
+        if type.element != F32.element:
+            return self.bits(int.from_bytes(struct.pack("<d", term), "little"), type)
+        try:
+            packed = struct.pack("<f", term)
+        except OverflowError:
+            packed = struct.pack("<f", term * float("inf"))
+        return self.bits(int.from_bytes(packed, "little"), type)
+
+    def _alike(self, terms: Sequence[Term]) -> list[Node]:
+        type = next((term.type for term in terms if isinstance(term, Node)), I32)
+        return [self.term(term, type) for term in terms]
+
+    def real(self, op: str, *terms: Term) -> Node:
+        nodes = self._alike(terms)
+        return self.pure(op, nodes[0].type, nodes)
+
+    def integer(self, op: str, left: Term, right: Term) -> Node:
+        a, b = self._alike((left, right))
+        if a.op == "const" and op in _COMMUTATIVE:
+            a, b = b, a
+        folded = self._fold_constant(op, a, b.attr) if b.op == "const" else None
+        if folded is not None:
+            return folded
+        if op == "add" and b.op != "const":
+            # Constants move outwards, where they become immediate offsets.
+            (x, first), (y, second) = self.split(a), self.split(b)
+            if x is not a or y is not b:
+                return self.add(self.add(x, y), first + second)
+        node = self.pure(op, a.type, (a, b))
+        if op in ("add", "sub", "or", "xor"):
+            node.zeros = min(a.zeros, b.zeros)
+        elif op in ("mul", "and", "shl"):
+            shift = b.constant or 0
+            node.zeros = {"mul": a.zeros + b.zeros, "and": max(a.zeros, b.zeros)}.get(
+                op, a.zeros + shift
+            )
+        return node
+
+    def _fold_constant(self, op: str, a: Node, bits: int) -> Node | None:
+        type = a.type
+        if a.op == "const" and op in _UNSIGNED_FOLDS:
+            return self.bits(_UNSIGNED_FOLDS[op](a.attr, bits), type)
+        if a.op == "const" and op in _SIGNED_FOLDS:
+            return self.bits(_SIGNED_FOLDS[op](signed(a.attr, type), signed(bits, type)), type)
+        ones = bits == (1 << type.bits) - 1
+        if (bits == 0 and op in _ZERO_IS_IDENTITY) or (ones and op == "and"):
+            return a
+        if (bits == 0 and op in ("mul", "and")) or (ones and op == "or"):
+            return self.bits(bits, type)
+        if op == "sub":
+            return self.add(a, -bits)
+        base, offset = self.split(a)
+        if base is not a and op == "add":
+            return self.add(base, offset + bits)
+        if base is not a and op == "mul":
+            return self.add(self.mul(base, bits), offset * bits)
+        if bits & (bits - 1) == 0 and op in ("mul", "udiv", "urem"):
+            if op == "urem":
+                return self.integer("and", a, bits - 1)
+            return self.integer("shl" if op == "mul" else "lshr", a, log2(bits))
+        return None
+
+    def split(self, node: Node) -> tuple[Node, int]:
+        """A node as another one plus a constant."""
+        if node.op == "const":
+            return self.bits(0, node.type), node.attr
+        if node.op == "add" and node.args[1].op == "const":
+            return node.args[0], node.args[1].attr
+        return node, 0
+
+    def add(self, *terms: Term) -> Node:
+        return reduce(lambda a, b: self.integer("add", a, b), self._alike(terms or (0,)))
+
+    def mul(self, a: Term, b: Term) -> Node:
+        return self.integer("mul", a, b)
+
+    def all(self, conditions: Sequence[Node]) -> Node:
+        return reduce(lambda a, b: self.integer("and", a, b), conditions, self.bits(1, I1))
+
+    def compare(self, relation: str, left: Term, right: Term) -> Node:
+        """`relation` is LLVM's: eq, ne, slt, ult ... for integers, oeq, olt, uno ... for floats."""
+        a, b = self._alike((left, right))
+        if a.type.is_float:
+            return self.pure("fcmp", I1, (a, b), relation)
+        if a.op == b.op == "const":
+            x, y = (signed(n.attr, n.type) if relation[0] == "s" else n.attr for n in (a, b))
+            return self.bits(getattr(operator, relation[-2:])(x, y), I1)
+        return self.pure("icmp", I1, (a, b), relation)
+
+    def select(self, condition: Node, if_true: Term, if_false: Term) -> Node:
+        a, b = self._alike((if_true, if_false))
+        if condition.op == "const" or a is b:
+            return a if condition.attr else b
+        return self.pure("select", a.type, (condition, a, b))
+
+    def convert(self, op: str, node: Node, type: LaneType) -> Node:
+        if node.type == type:
+            return node
+        if node.op == "const" and op in ("zext", "sext", "trunc"):
+            return self.bits(signed(node.attr, node.type) if op == "sext" else node.attr, type)
+        if op == "trunc" and node.op in ("zext", "sext") and node.args[0].type == type:
+            return node.args[0]
+        return self.pure(op, type, (node,))
+
+    def bitcast(self, node: Node, element: str) -> Node:
+        """The same bits as one or more values of `element`."""
+        if node.op == "bitcast":
+            node = node.args[0]
+        type = LaneType(element, node.type.bits // ELEMENT_BITS[element])
+        if node.op == "const" and (node.attr == 0 or type.length == node.type.length):
+            return self.bits(node.attr, type)
+        return self.convert("bitcast", node, type)
+
+    def slice(self, node: Node, start: int, length: int = 1) -> Node:
+        if length == node.type.length:
+            return node
+        type = LaneType(node.type.element, length)
+        if node.op == "const":
+            return self.bits(node.attr, type)
+        if node.op == "slice":
+            return self.slice(node.args[0], node.attr + start, length)
+        if node.op == "concat":
+            offset = start
+            for part in node.args:
+                if 0 <= offset <= part.type.length - length:
+                    return self.slice(part, offset, length)
+                offset -= part.type.length
+        return self.pure("slice", type, (node,), start)
+
+    def concat(self, parts: Sequence[Node]) -> Node:
+        type = LaneType(parts[0].type.element, sum(part.type.length for part in parts))
+        if len(parts) == 1:
+            return parts[0]
+        if all(part.op == "const" and part.attr == parts[0].attr for part in parts):
+            return self.bits(parts[0].attr, type)
+        return self.pure("concat", type, parts)
+
+    def spread(self, index: Node, weights: Mapping[int, int], combine: str = "add") -> Node:
+        """The weights of those bits of `index` that are set, added or xored together."""
+        total = self.bits(0)
+        bits = sorted(bit for bit, weight in weights.items() if weight)
+        while bits:
+            first, width = bits.pop(0), 1
+            weight = weights[first]
+            mergeable = combine == "add" or weight & (weight - 1) == 0
+            while mergeable and bits[:1] == [first + width] and weights[bits[0]] == weight << width:
+                width += 1
+                bits.pop(0)
+            field = self.integer("and", self.integer("lshr", index, first), (1 << width) - 1)
+            total = self.integer(combine, total, self.mul(field, weight))
+        return total
+
+    @contextmanager
+    def _inside(self, hoists: bool = False) -> Iterator[Region]:
+        outer, at = self.region, self.at
+        self.region = region = Region(outer, hoists)
+        yield region
+        region.open = False
+        self.region, self.at = outer, at
+
+    def _control(self, op: str, args: Sequence[Node], regions: list[Region]) -> list[Node]:
+        results = [Node("result", node.type) for node in regions[0].yields[op == "loop" :]]
+        for result in results:
+            result.region = self.region
+        self.effect(op, VOID, args, Control(regions, results))
+        return results
+
+    def branch(
+        self,
+        condition: Node,
+        when_true: Callable[[], Sequence[Node] | None],
+        when_false: Callable[[], Sequence[Node] | None] = list,
+    ) -> list[Node]:
+        if condition.op == "const":
+            return list((when_true if condition.attr else when_false)() or ())
+        regions = []
+        for path in (when_true, when_false):
+            with self._inside() as region:
+                region.yields = list(path() or ())
+            regions.append(region)
+        return self._control("if", [condition], regions)
+
+    def loop(
+        self, starts: Sequence[Node], body: Callable[[list[Node]], Sequence[Node]], hoists: bool
+    ) -> list[Node]:
+        """`body` returns whether to go on, then the next values. Invariants leave if `hoists`."""
+        with self._inside(hoists) as region:
+            region.parameters = [Node("parameter", start.type) for start in starts]
+            for parameter in region.parameters:
+                parameter.region = region
+            region.yields = list(body(region.parameters))
+        return self._control("loop", starts, [region])

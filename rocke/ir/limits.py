@@ -1,0 +1,28 @@
+"""Bounds on a kernel's size, far above real use, so that a mistake is refused quickly."""
+
+from math import prod
+
+from rocke.errors import CompileError
+
+MAX_SOURCE_BYTES = 4 << 20
+MAX_NESTING = 24
+MAX_OPERATIONS = 50_000
+MAX_UNROLL = 4096
+MAX_RANK = 16
+MAX_TILE_ELEMS = 1 << 20
+MAX_ELEMS_PER_LANE = 8192
+MAX_LANE_INSTRUCTIONS = 500_000
+
+
+def tile_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) > MAX_RANK or any(type(size) is not int or size < 1 for size in shape):
+        raise CompileError(
+            f"{list(shape)} is not the shape of a tile",
+            fix=f"give up to {MAX_RANK} sizes, each an integer of 1 or more",
+        )
+    if prod(shape) > MAX_TILE_ELEMS:
+        raise CompileError(
+            f"a tile of {list(shape)} is over the limit of {MAX_TILE_ELEMS} elements",
+            fix="loop over smaller tiles",
+        )
+    return shape

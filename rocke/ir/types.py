@@ -1,0 +1,151 @@
+"""Types of the tile IR."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from rocke.dtypes import DType
+from rocke.formats.block import BlockFormat, ScaleLayout
+
+Shape = tuple[int, ...]
+
+
+class TileType(NamedTuple):
+    """A tile that a workgroup holds. Rank 0 is a scalar, the same in every lane."""
+
+    dtype: DType
+    shape: Shape = ()
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}" if self.shape else str(self.dtype)
+
+
+class ScaledType(NamedTuple):
+    """A tile with its scales: one for each block along `axis`, one for the tensor, or both."""
+
+    dtype: DType
+    shape: Shape
+    block: BlockFormat | None
+    axis: int
+    tensor_scale: bool
+
+    @property
+    def scales(self) -> TileType:
+        """One scale for each row and block; a block of several rows repeats its scale."""
+        assert self.block
+        shape = list(self.shape)
+        shape[self.axis] //= self.block.block_k
+        return TileType(self.block.scale, tuple(shape))
+
+    def __str__(self) -> str:
+        whole = ", tensor_scale" if self.tensor_scale else ""
+        return f"scaled<{self.block or self.dtype}{list(self.shape)}, axis={self.axis}{whole}>"
+
+
+class TensorType(NamedTuple):
+    """A kernel's tensor argument. `axis` is set for a ScaledTensor, which is packed along it."""
+
+    dtype: DType
+    rank: int
+    block: BlockFormat | None = None
+    axis: int | None = None
+    tensor_scale: bool = False
+    scale_layout: ScaleLayout = ScaleLayout.COMPACT
+
+    @property
+    def row_axis(self) -> int:
+        """The axis along which a block may cover several rows."""
+        return self.rank - 2 if self.axis == self.rank - 1 else self.rank - 1
+
+    @property
+    def is_swizzled(self) -> bool:
+        return self.scale_layout is not ScaleLayout.COMPACT
+
+    def __str__(self) -> str:
+        parts = [str(self.block or self.dtype), f"rank={self.rank}"]
+        parts += [f"axis={self.axis}"] * (self.axis is not None)
+        parts += ["tensor_scale"] * self.tensor_scale
+        parts += [f"scale_layout={self.scale_layout}"] * self.is_swizzled
+        return f"tensor<{', '.join(parts)}>"
+
+
+class SharedType(NamedTuple):
+    """An array in LDS that the kernel's author allocated."""
+
+    dtype: DType
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def __str__(self) -> str:
+        return f"shared<{self.dtype}{list(self.shape)}>"
+
+
+class SizeRule(NamedTuple):
+    """A plane's size is its tensor's size along `axis`, over `block`; or some `multiple`."""
+
+    axis: int | None
+    block: int = 1
+    multiple: int = 1
+
+
+class PlaneType(NamedTuple):
+    """One strided array of a tensor argument: its data or its scales. Passes make these."""
+
+    tensor: str
+    part: str
+    dtype: DType
+    sizes: tuple[SizeRule, ...]
+    packed_axis: int | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.sizes)
+
+    def __str__(self) -> str:
+        return f"plane<{self.tensor}.{self.part}, {self.dtype}>"
+
+
+class HandleType(NamedTuple):
+    """A "pointer" or a block of staging "buffers". Passes make these."""
+
+    kind: str
+
+    def __str__(self) -> str:
+        return self.kind
+
+
+Type = TileType | ScaledType | TensorType | SharedType | PlaneType | HandleType
+
+BOOL = TileType(DType.BOOL)
+I32 = TileType(DType.I32)
+I64 = TileType(DType.I64)
+FP32 = TileType(DType.FP32)
+POINTER = HandleType("pointer")
+BUFFERS = HandleType("buffers")
+
+
+def integer_range(dtype: DType) -> range:
+    low = -(1 << dtype.bits - 1) if dtype.kind == "int" else 0
+    return range(low, low + (1 << dtype.bits))
+
+
+def has_arithmetic(dtype: DType) -> bool:
+    """Floats narrower than 16 bits, and tf32, only store values and feed matrix instructions."""
+    return dtype.is_integer or (dtype.is_float and dtype.bits >= 16 and dtype is not DType.TF32)
+
+
+def power_of_two_part(n: int) -> int:
+    return n & -n
+
+
+def log2(n: int) -> int:
+    """How many times 2 divides `n`."""
+    return power_of_two_part(n).bit_length() - 1

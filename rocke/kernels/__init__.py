@@ -1,0 +1,1 @@
+"""The library: kernels written in the language. Private; `rocke` exports their entry points."""

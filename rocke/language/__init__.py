@@ -1,0 +1,1 @@
+"""The kernel language: values, functions, and the reader of Python source. Private."""

@@ -1,0 +1,267 @@
+"""The language's functions on tiles."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+
+from rocke.dtypes import DType
+from rocke.errors import CompileError
+from rocke.formats.block import block_format
+from rocke.ir import limits
+from rocke.ir.ops import plain
+from rocke.language.promotion import broadcast_shapes
+from rocke.language.trace import current
+from rocke.language.values import (
+    ScaledTile,
+    Symbol,
+    Tile,
+    element_dtype,
+    elementwise,
+    static_integers,
+    unify,
+    value_of,
+)
+
+if TYPE_CHECKING:
+    from rocke.catalog import MmaOp
+
+Const: TypeAlias = Annotated[Any, "known at compile time"]
+
+
+def program_id(axis: int) -> Tile:
+    """This workgroup's place along one axis of the grid."""
+    (axis,) = static_integers(axis, "an axis")
+    return Tile(current().op("program_id", axis=axis))
+
+
+def cdiv(a: Any, b: Any) -> Any:
+    """`a / b` rounded up, in a kernel or on the host."""
+    return -(-a // b) if isinstance(b, Symbol) or b < 0 else (a + (b - 1)) // b
+
+
+def static_range(*bounds: int) -> Sequence[int]:
+    """As `range`, for a loop that is unrolled at compile time."""
+    steps = range(*static_integers(bounds, "static_range"))
+    if len(steps) > limits.MAX_UNROLL:
+        raise CompileError(
+            f"{len(steps)} steps are over the limit of {limits.MAX_UNROLL} for unrolling",
+            fix="use range, which loops at run time",
+        )
+    return tuple(steps)
+
+
+def full(shape: Sequence[int] | int, value: Any, dtype: object = None) -> Tile:
+    """A tile of `shape` filled with a number or a scalar, or a tile broadcast to it."""
+    trace, wanted = current(), None if dtype is None else element_dtype(dtype)
+    filler = value_of(value, wanted)
+    if wanted:
+        filler = trace.op("cast", filler, dtype=wanted)
+    plain(filler.type, "full")
+    return Tile(trace.expand(filler, static_integers(shape, "a shape")))
+
+
+def zeros(shape: Sequence[int] | int, dtype: object = "fp32") -> Tile:
+    """A tile of zeros."""
+    return full(shape, 0, dtype)
+
+
+def arange(start: Any, stop: int | None = None) -> Tile:
+    """The i32 values from `start` up to `stop`, or from 0 up to `start`."""
+    first, end = static_integers((0, start) if stop is None else (start, stop), "arange")
+    steps = Tile(current().op("arange", size=end - first))
+    return elementwise("add", steps, first) if first else steps
+
+
+def where(condition: Any, a: Any, b: Any) -> Tile:
+    """`a` where `condition` holds, else `b`."""
+    trace, mask = current(), value_of(condition)
+    choices = unify("where", (a, b), plain(mask.type, "where").shape)
+    shape = broadcast_shapes([mask.tile.shape, choices[0].tile.shape])
+    return Tile(trace.op("where", trace.expand(mask, shape), *choices))
+
+
+def minimum(a: Any, b: Any) -> Tile:
+    """The smaller of two values; NaN if either is."""
+    return elementwise("minimum", a, b)
+
+
+def maximum(a: Any, b: Any) -> Tile:
+    """The larger of two values; NaN if either is."""
+    return elementwise("maximum", a, b)
+
+
+def abs(x: Any) -> Tile:
+    """The magnitude."""
+    return elementwise("abs", x)
+
+
+def floor(x: Any) -> Tile:
+    """The largest whole number that is not above `x`, as a float."""
+    return elementwise("floor", x)
+
+
+def exp(x: Any) -> Tile:
+    """e to the power `x`."""
+    return elementwise("exp", x)
+
+
+def exp2(x: Any) -> Tile:
+    """2 to the power `x`."""
+    return elementwise("exp2", x)
+
+
+def log(x: Any) -> Tile:
+    """The natural logarithm."""
+    return elementwise("log", x)
+
+
+def log2(x: Any) -> Tile:
+    """The logarithm to base 2."""
+    return elementwise("log2", x)
+
+
+def sqrt(x: Any) -> Tile:
+    """The square root, correctly rounded."""
+    return elementwise("sqrt", x)
+
+
+def rsqrt(x: Any) -> Tile:
+    """1 / sqrt(x)."""
+    return elementwise("rsqrt", x)
+
+
+def tanh(x: Any) -> Tile:
+    """The hyperbolic tangent."""
+    return elementwise("tanh", x)
+
+
+def erf(x: Any) -> Tile:
+    """The error function."""
+    return elementwise("erf", x)
+
+
+def _reduce(kind: str, x: Any, axis: int | None, keepdims: bool) -> Tile:
+    trace, value = current(), value_of(x)
+    dtype, shape = plain(value.type, kind)
+    given = range(len(shape)) if axis is None else static_integers(axis, "an axis")
+    axes = {index + len(shape) * (-len(shape) <= index < 0) for index in given}
+    narrow = dtype.bits < 32 and (dtype.bits == 16 or not dtype.is_float)
+    if narrow:
+        value = trace.op("cast", value, dtype=DType.FP32 if dtype.is_float else DType.I32)
+    for index in sorted(axes, reverse=True):
+        value = trace.op("reduce", value, kind=kind, axis=index)
+    if narrow and (dtype.is_float or kind != "sum"):
+        value = trace.op("cast", value, dtype=dtype)
+    kept = [1 if index in axes else size for index, size in enumerate(shape)]
+    return Tile(value).reshape(kept) if keepdims else Tile(value)
+
+
+def sum(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+    """The sum along an axis, or of everything. Narrow types add up in 32 bits."""
+    return _reduce("sum", x, axis, keepdims)
+
+
+def max(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+    """The largest value along an axis, or of everything."""
+    return _reduce("max", x, axis, keepdims)
+
+
+def min(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+    """The smallest value along an axis, or of everything."""
+    return _reduce("min", x, axis, keepdims)
+
+
+def mma(
+    a: Any,
+    b: Any,
+    acc: Any = None,
+    *,
+    atom: str | Sequence[int] | MmaOp | None = None,
+    wave_grid: Sequence[int] | None = None,
+) -> Tile:
+    """`acc + a @ b` on matrix instructions, with any scales that the operands carry.
+
+    `atom` pins the instruction, by op id or as (m, n, k). `wave_grid` pins how many waves share
+    the rows and the columns. Without `acc`, the sum starts at zero.
+    """
+    trace, attrs = current(), dict[str, Any]()
+    left, right = value_of(a), value_of(b)
+    if isinstance(atom, tuple | list):
+        attrs["atom"] = static_integers(atom, "an atom's shape")
+    elif atom is not None:
+        attrs["atom"] = getattr(atom, "op_id", atom)
+    if wave_grid is not None:
+        attrs["wave_grid"] = static_integers(wave_grid, "a wave grid")
+    named = attrs.get("atom")
+    pinned = trace.target.mma.by_op_id(named) if trace.target and isinstance(named, str) else None
+    if pinned:
+        attrs["atom"] = pinned.op_id
+        if pinned.d_dtype != pinned.c_dtype:
+            attrs["dtype"] = pinned.d_dtype
+    if acc is None:
+        rows, columns = (getattr(value.type, "shape", ()) or (1,) for value in (left, right))
+        dtype = pinned.c_dtype if pinned else accumulator_dtype(getattr(left.type, "dtype", None))
+        acc = zeros((rows[0], columns[-1]), dtype)
+    return Tile(trace.op("mma", left, right, value_of(acc), **attrs))
+
+
+def accumulator_dtype(operand: DType | None) -> DType:
+    if operand is not None and operand.is_integer:
+        return DType.I32
+    return DType.FP64 if operand is DType.FP64 else DType.FP32
+
+
+def quantize(
+    x: Any, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None
+) -> Any:
+    """An array as a ScaledTensor, or in a kernel a tile as a scaled tile, byte for byte alike.
+
+    Blocks run along `axis`, and `rule` chooses E8M0 scales. On the host, nvfp4 and plain element
+    types get a tensor scale from the largest magnitude, unless `tensor_scale` gives one.
+    """
+    if not isinstance(x, Symbol):
+        from rocke.formats.quantizer import quantize as on_host
+
+        return on_host(x, format, axis=axis, rule=rule, tensor_scale=tensor_scale)
+    trace, value = current(), value_of(x)
+    dtype, shape = plain(value.type, "quantize")
+    if dtype.bits <= 16:
+        value = trace.op("cast", value, dtype=DType.FP32)
+    whole = [] if tensor_scale is None else [value_of(tensor_scale, DType.FP32)]
+    (axis,) = static_integers(axis, "an axis")
+    attrs = {"format": block_format(format), "axis": axis + len(shape) * (axis < 0), "rule": rule}
+    return ScaledTile(trace.op("quantize", value, *whole, **attrs))
+
+
+def _extreme(name: str, python: Any) -> Any:
+    def choose(*items: Any, **options: Any) -> Any:
+        if len(items) == 1 and isinstance(items[0], Symbol):
+            raise CompileError(
+                f"Python's {python.__name__} cannot reduce a tile",
+                fix=f"use rk.{python.__name__}(tile, axis)",
+            )
+        values = list(items[0] if len(items) == 1 else items)
+        if not any(isinstance(value, Symbol) for value in values):
+            return python(values, **options)
+        for value in values[1:]:
+            values[0] = elementwise(name, values[0], value)
+        return values[0]
+
+    return choose
+
+
+def _conversion(python: type, dtype: DType) -> Any:
+    return lambda x: x.astype(dtype) if isinstance(x, Tile) else python(x)
+
+
+# What Python's own functions mean when a kernel gives them run-time values.
+BUILTINS: dict[object, Any] = {
+    builtins.min: _extreme("minimum", builtins.min),
+    builtins.max: _extreme("maximum", builtins.max),
+    int: _conversion(int, DType.I32),
+    float: _conversion(float, DType.FP32),
+    bool: _conversion(bool, DType.BOOL),
+    divmod: lambda a, b: (a // b, a % b),
+}

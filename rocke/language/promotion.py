@@ -1,0 +1,61 @@
+"""The type and shape in which an operation on mixed operands is computed."""
+
+from collections.abc import Iterable
+from itertools import zip_longest
+
+from rocke.dtypes import DType, normalize_dtype
+from rocke.errors import CompileError
+from rocke.ir.nodes import Number
+from rocke.ir.types import Shape, has_arithmetic, integer_range
+
+
+def number_dtype(number: Number) -> DType:
+    """The type of a Python number that stands alone."""
+    if isinstance(number, bool):
+        return DType.BOOL
+    if isinstance(number, float):
+        return DType.FP32
+    return DType.I32 if number in integer_range(DType.I32) else DType.I64
+
+
+def with_number(dtype: DType, number: Number) -> DType:
+    """A Python number takes the other operand's type, unless it is of a higher kind."""
+    if dtype is DType.BOOL or (isinstance(number, float) and not dtype.is_float):
+        return number_dtype(number)
+    return dtype
+
+
+def promote(a: DType, b: DType) -> DType:
+    if a is b or b is DType.BOOL:
+        return a
+    if a is DType.BOOL:
+        return b
+    for dtype in (a, b):
+        if not has_arithmetic(dtype):
+            raise CompileError(
+                f"{a} and {b} do not mix: {dtype} has no arithmetic",
+                fix='use .astype("fp32") first',
+            )
+    if a.is_float != b.is_float:
+        return a if a.is_float else b
+    if a.kind == b.kind:
+        return DType.FP32 if a.bits == b.bits else max(a, b, key=lambda dtype: dtype.bits)
+    signed, unsigned = (a, b) if a.kind == "int" else (b, a)
+    if unsigned.bits == 64:
+        raise CompileError(
+            f"no integer type holds both {a} and {b}", fix="convert one with .astype"
+        )
+    return normalize_dtype(f"i{max(signed.bits, 2 * unsigned.bits)}")
+
+
+def broadcast_shapes(shapes: Iterable[Shape]) -> Shape:
+    given = list(shapes)
+    result = []
+    for sizes in zip_longest(*(reversed(shape) for shape in given), fillvalue=1):
+        if len(set(sizes) - {1}) > 1:
+            raise CompileError(
+                f"shapes {' and '.join(str(list(shape)) for shape in given)} do not broadcast",
+                fix="line their axes up: x[:, None] is a column, x[None, :] a row",
+            )
+        result.append(max(sizes))
+    return tuple(reversed(result))

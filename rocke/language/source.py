@@ -1,0 +1,82 @@
+"""A Python function's syntax tree, with the positions that errors cite."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from types import FunctionType
+from typing import Any
+
+from rocke.errors import CompileError, Location
+from rocke.ir import limits
+
+
+class Source:
+    """Takes the text at once, since the file may change, and parses it when first needed."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function, self.file = function, function.__code__.co_filename
+        self.signature = inspect.signature(function, follow_wrapped=False)
+        self._tree: ast.FunctionDef | ast.Lambda | None = None
+        try:
+            self._lines = inspect.findsource(function.__code__)[0]
+        except OSError:
+            self._lines = []
+
+    @property
+    def tree(self) -> ast.FunctionDef | ast.Lambda:
+        if self._tree is None:
+            self._tree = self._parse()
+        return self._tree
+
+    def _parse(self) -> ast.FunctionDef | ast.Lambda:
+        code = self.function.__code__
+        at = Location(self.file, code.co_firstlineno)
+        if code.co_name == "<lambda>":
+            text = "".join(self._lines)
+        else:
+            # Blank lines keep the line numbers, and a dummy block keeps the columns.
+            block = inspect.getblock(self._lines[at.line - 1 :])
+            opener = "if 1:\n" if block and block[0][0] in " \t" else "\n"
+            text = "\n" * (at.line - 2) + opener * (at.line > 1) + "".join(block)
+        if len(text) > limits.MAX_SOURCE_BYTES:
+            fact = f"the source is over the limit of {limits.MAX_SOURCE_BYTES} bytes"
+            raise CompileError(fact, fix="split it into functions", at=at)
+        try:
+            nodes = list(ast.walk(ast.parse(text)))
+        except (SyntaxError, RecursionError, MemoryError):
+            nodes = []
+        found: list[ast.FunctionDef | ast.Lambda] = [
+            node
+            for node in nodes
+            if isinstance(node, ast.FunctionDef) and node.name == code.co_name
+        ][:1]
+        found += [
+            n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == at.line and not found
+        ]
+        if len(found) != 1:
+            raise CompileError(
+                f"cannot read the source of {code.co_name}",
+                fix="define it with `def` in a file or a notebook cell, or generate it with rk.Builder",
+                at=at,
+            )
+        return found[0]
+
+    def location(self, node: ast.stmt | ast.expr | ast.arg) -> Location:
+        text = self._lines[node.lineno - 1].rstrip("\r\n").lstrip("\ufeff")
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        # The parser counts UTF-8 bytes.
+        before, marked = text.encode()[: node.col_offset], text.encode()[node.col_offset : end]
+        column, width = (len(part.decode(errors="replace")) for part in (before, marked))
+        return Location(self.file, node.lineno, column + 1, width, text)
+
+    def outer_value(self, name: str) -> Any:
+        """The value of a name that the function does not define. Raises KeyError."""
+        code = self.function.__code__
+        if name in code.co_freevars and self.function.__closure__:
+            try:
+                return self.function.__closure__[code.co_freevars.index(name)].cell_contents
+            except ValueError:
+                raise KeyError(name) from None
+        names = self.function.__globals__
+        return names[name] if name in names else self.function.__builtins__[name]

@@ -1,0 +1,332 @@
+"""What a kernel's variables hold while it is compiled: tiles, scaled tiles and tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import prod
+from numbers import Integral
+from typing import Any, NoReturn
+
+from rocke.dtypes import DType, normalize_dtype
+from rocke.errors import CompileError
+from rocke.formats.block import BlockFormat
+from rocke.ir.builder import constant
+from rocke.ir.nodes import Number, Value
+from rocke.ir.ops import FLOAT_FUNCTIONS, plain
+from rocke.ir.types import ScaledType, Shape, SharedType, TensorType, TileType
+from rocke.language.promotion import broadcast_shapes, number_dtype, promote, with_number
+from rocke.language.trace import current
+
+
+def _binary(name: str, reflected: bool = False) -> Callable[[Symbol, Any], Any]:
+    def method(self: Symbol, other: Any) -> Tile:
+        return elementwise(name, other, self) if reflected else elementwise(name, self, other)
+
+    return method
+
+
+def _unary(name: str) -> Callable[[Symbol], Tile]:
+    return lambda self: elementwise(name, self)
+
+
+class Symbol:
+    """A run-time value. Operators are here so that each misuse gets the typing rule's advice."""
+
+    __slots__ = ("_value",)
+    __array_ufunc__ = None
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+
+    def __repr__(self) -> str:
+        return f"<{self._value.type}>"
+
+    def _not_constant(self, *_: object, **__: object) -> NoReturn:
+        raise CompileError(
+            f"this {self._value.type} is known only at run time, and Python needs it now",
+            fix="use the rk function of that name, or make it a parameter marked rk.Const",
+        )
+
+    __bool__ = __index__ = __float__ = __iter__ = __len__ = __array__ = _not_constant
+
+    def __setitem__(self, *_: object) -> NoReturn:
+        raise CompileError(
+            f"a {self._value.type} cannot be assigned into",
+            fix="write a tensor with rk.store(tensor, origin, tile); change a tile with rk.where",
+        )
+
+    __add__, __radd__ = _binary("add"), _binary("add", True)
+    __sub__, __rsub__ = _binary("sub"), _binary("sub", True)
+    __mul__, __rmul__ = _binary("mul"), _binary("mul", True)
+    __truediv__, __rtruediv__ = _binary("div"), _binary("div", True)
+    __floordiv__, __rfloordiv__ = _binary("floordiv"), _binary("floordiv", True)
+    __mod__, __rmod__ = _binary("mod"), _binary("mod", True)
+    __and__, __rand__ = _binary("and"), _binary("and", True)
+    __or__, __ror__ = _binary("or"), _binary("or", True)
+    __xor__, __rxor__ = _binary("xor"), _binary("xor", True)
+    __lshift__, __rlshift__ = _binary("shl"), _binary("shl", True)
+    __rshift__, __rrshift__ = _binary("shr"), _binary("shr", True)
+    __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
+    __eq__, __ne__ = _binary("eq"), _binary("ne")
+    __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("not")
+
+    def __pos__(self) -> Symbol:
+        return self
+
+    def __pow__(self, exponent: object) -> Symbol:
+        if type(exponent) is not int or not 1 <= exponent <= 16:
+            raise CompileError(
+                f"** takes a constant integer from 1 to 16, not {exponent!r}",
+                fix="use rk.sqrt, rk.rsqrt, or rk.exp(y * rk.log(x))",
+            )
+        return reduce(lambda a, b: elementwise("mul", a, b), [self] * exponent)
+
+    def __matmul__(self, other: object) -> NoReturn:
+        raise CompileError("@ has no accumulator", fix="use rk.mma(a, b, acc)")
+
+
+class _Shaped(Symbol):
+    __slots__ = ()
+
+    @property
+    def _type(self) -> TileType | ScaledType:
+        assert isinstance(self._value.type, TileType | ScaledType)
+        return self._value.type
+
+    @property
+    def shape(self) -> Shape:
+        return self._type.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> Any:
+        given = static_integers(_unpacked(axes), "axes") or range(self.ndim - 1, -1, -1)
+        order = tuple(axis + self.ndim * (axis < 0) for axis in given)
+        return wrap(current().op("transpose", self._value, order=order))
+
+    def reshape(self, *shape: Any) -> Tile:
+        sizes = static_integers(_unpacked(shape), "a shape")
+        if sizes.count(-1) == 1 and prod(sizes):
+            rest = max(prod(self.shape) // -prod(sizes), 1)
+            sizes = tuple(rest if size == -1 else size for size in sizes)
+        return Tile(current().op("reshape", self._value, shape=sizes))
+
+    def astype(self, dtype: object) -> Tile:
+        return Tile(current().op("cast", self._value, dtype=element_dtype(dtype)))
+
+    def __getitem__(self, index: Any) -> Any:
+        """None adds an axis; constant slices and integers take a part."""
+        items = list(index) if isinstance(index, tuple) else [index]
+        dots = next((at for at, item in enumerate(items) if item is Ellipsis), len(items))
+        taken = sum(item is not None and item is not Ellipsis for item in items)
+        if taken > self.ndim:
+            raise CompileError(f"{taken} indices are too many for a {self._type}", fix="drop some")
+        items[dots : dots + 1] = [slice(None)] * (self.ndim - taken)
+        value, shape, axis = self._value, [], 0
+        for item in items:
+            if item is None:
+                shape.append(1)
+                continue
+            part = _part(item, self.shape[axis])
+            if len(part) != self.shape[axis]:
+                value = current().op("slice", value, axis=axis, start=part.start, size=len(part))
+            shape += [len(part)] * isinstance(item, slice)
+            axis += 1
+        result = wrap(value)
+        return result if result.shape == tuple(shape) else result.reshape(shape)
+
+
+def _part(item: object, size: int) -> range:
+    if not isinstance(item, slice):
+        (at,) = static_integers((item,), "a tile's index")
+        return range(at + size * (at < 0), at + size * (at < 0) + 1)
+    static_integers([end for end in (item.start, item.stop) if end is not None], "a slice")
+    if item.step is not None and static_integers([item.step], "a slice") != (1,):
+        raise CompileError("a tile's slice has no step", fix="reshape it, then index the new axis")
+    return range(*item.indices(size))
+
+
+class Tile(_Shaped):
+    """A tile, or at rank 0 a scalar."""
+
+    __slots__ = ()
+
+    def view(self, dtype: object) -> Tile:
+        """The same bits as another type."""
+        return Tile(current().op("bitcast", self._value, dtype=element_dtype(dtype)))
+
+    def dequantize(self, dtype: object = "fp32") -> Tile:
+        """As astype, so that one kernel serves plain and scaled operands."""
+        return self.astype(dtype)
+
+
+class ScaledTile(_Shaped):
+    """A tile that travels with its scales."""
+
+    __slots__ = ()
+
+    @property
+    def format(self) -> BlockFormat | DType:
+        assert isinstance(self._type, ScaledType)
+        return self._type.block or self._type.dtype
+
+    @property
+    def data(self) -> Tile:
+        return Tile(current().op("data", self._value))
+
+    @property
+    def scales(self) -> Tile:
+        return Tile(current().op("scales", self._value))
+
+    @property
+    def tensor_scale(self) -> Tile | None:
+        return _tensor_scale(self._value)
+
+    def dequantize(self, dtype: object = "fp32") -> Tile:
+        return Tile(current().op("dequantize", self._value, dtype=element_dtype(dtype)))
+
+
+class Tensor(Symbol):
+    """A tensor argument, or an array in LDS."""
+
+    __slots__ = ()
+
+    @property
+    def _type(self) -> TensorType | SharedType:
+        assert isinstance(self._value.type, TensorType | SharedType)
+        return self._value.type
+
+    @property
+    def ndim(self) -> int:
+        return self._type.rank
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @property
+    def format(self) -> BlockFormat | DType:
+        return getattr(self._type, "block", None) or self.dtype
+
+    @property
+    def tensor_scale(self) -> Tile | None:
+        return _tensor_scale(self._value)
+
+    @property
+    def shape(self) -> tuple[Tile | int, ...]:
+        if isinstance(self._type, SharedType):
+            return self._type.shape
+        return tuple(Tile(current().op("size", self._value, axis=a)) for a in range(self.ndim))
+
+    def __getitem__(self, index: Any) -> Any:
+        """One element, or with tiles for indices a gather."""
+        from rocke.language.memory import gather
+
+        indices = index if isinstance(index, tuple) else (index,)
+        if any(isinstance(item, slice) for item in indices):
+            raise CompileError("a tensor has no slices", fix="use rk.load(tensor, origin, shape)")
+        return gather(self, indices)
+
+    @property
+    def T(self) -> NoReturn:
+        raise CompileError(
+            "a tensor cannot be transposed in a kernel",
+            fix="transpose the loaded tile, rk.load(...).T, or pass the transposed view",
+        )
+
+
+def _tensor_scale(value: Value) -> Tile | None:
+    has_one = getattr(value.type, "tensor_scale", False)
+    return Tile(current().op("tensor_scale", value)) if has_one else None
+
+
+def wrap(value: Value) -> Any:
+    if isinstance(value.type, TileType):
+        return Tile(value)
+    return ScaledTile(value) if isinstance(value.type, ScaledType) else Tensor(value)
+
+
+def element_dtype(dtype: object) -> DType:
+    if isinstance(dtype, BlockFormat) or str(dtype).lower().startswith(("mx", "nvfp")):
+        raise CompileError(
+            f"{dtype} is a block format, not an element type", fix="use rk.quantize(tile, format)"
+        )
+    return normalize_dtype(dtype)
+
+
+def _unpacked(items: tuple[Any, ...]) -> Any:
+    return items[0] if len(items) == 1 and isinstance(items[0], tuple | list) else items
+
+
+def static_integers(items: object, what: str) -> tuple[int, ...]:
+    found = items if isinstance(items, tuple | list) else (items,)
+    for item in found:
+        if isinstance(item, Symbol):
+            raise CompileError(
+                f"{what} must be known at compile time, but holds a run-time {item._value.type}",
+                fix="use numbers, or parameters marked rk.Const; edges are handled for you",
+            )
+        if isinstance(item, bool) or not isinstance(item, Integral):
+            raise CompileError(f"{what} holds {item!r}", fix="give integers; divide with //")
+    return tuple(map(int, found))
+
+
+def is_number(thing: object) -> bool:
+    return type(thing) in (bool, int, float)
+
+
+def value_of(thing: Any, dtype: DType | None = None) -> Value:
+    """The IR value of a symbol or a number. A Python number takes `dtype` if that is given."""
+    if isinstance(thing, Symbol):
+        return thing._value
+    if is_number(thing):
+        return constant(thing, dtype or number_dtype(thing))
+    if getattr(thing, "shape", None) == () and hasattr(thing, "item"):
+        return constant(thing.item(), normalize_dtype(thing.dtype))
+    fix = "pass arrays as arguments of the kernel, and read them with rk.load"
+    raise CompileError(
+        f"{'None' if thing is None else f'a {type(thing).__name__}'} is no tile and no number",
+        fix=fix if hasattr(thing, "shape") else "give a tile, a scalar or a number",
+    )
+
+
+def unify(use: str, things: Sequence[Any], shape: Shape = (), floats: bool = False) -> list[Value]:
+    """Operands promoted to one type and broadcast to one shape."""
+    numbers: list[Number] = [thing for thing in things if is_number(thing)]
+    types = [plain(value_of(thing).type, use) for thing in things if not is_number(thing)]
+    dtypes = [type.dtype for type in types] or [number_dtype(number) for number in numbers]
+    dtype = reduce(with_number, numbers, reduce(promote, dtypes))
+    if floats and not dtype.is_float:
+        dtype = DType.FP32
+    shape = broadcast_shapes([type.shape for type in types] + [shape] * bool(shape))
+    trace = current()
+    return [trace.expand(trace.op("cast", value_of(x, dtype), dtype=dtype), shape) for x in things]
+
+
+def elementwise(name: str, *operands: Any) -> Tile:
+    floats = name == "div" or name in FLOAT_FUNCTIONS
+    return Tile(current().op(name, *unify(name, operands, floats=floats)))
+
+
+def index_value(thing: Any) -> Value:
+    """An integer of any width as i32. One that does not fit stays outside every tensor."""
+    value = value_of(thing)
+    if not isinstance(value.type, TileType) or not value.type.dtype.is_integer:
+        return value
+    trace = current()
+    if value.type.dtype.bits == 64:
+        value = trace.with_number("minimum", value, 2**31 - 1)
+        if value.tile.dtype is DType.I64:
+            value = trace.with_number("maximum", value, -(2**31))
+    return trace.op("cast", value, dtype=DType.I32)

@@ -1,0 +1,1 @@
+"""From valid tile IR to lane IR. Private."""

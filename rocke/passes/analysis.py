@@ -1,0 +1,156 @@
+"""What can be proved of a function's integer scalars, and where its tiles flow."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from math import gcd
+from typing import NamedTuple
+
+from rocke.ir.nodes import Block, Function, Op, Value
+from rocke.ir.ops import ELEMENTWISE, VIEWS
+from rocke.ir.types import TileType
+
+_LARGEST_MULTIPLE = 1 << 30
+
+
+class Known(NamedTuple):
+    """An integer is a `multiple` of this (0 if it is zero), and perhaps never negative."""
+
+    multiple: int = 1
+    non_negative: bool = False
+
+    def either(self, other: Known) -> Known:
+        return Known(gcd(self.multiple, other.multiple), self.non_negative and other.non_negative)
+
+    def is_multiple_of(self, divisor: int) -> bool:
+        return self.multiple % divisor == 0
+
+    def over(self, divisor: int) -> Known:
+        exact = self.is_multiple_of(divisor)
+        return Known(self.multiple // divisor if exact else 1, self.non_negative)
+
+    def times(self, factor: int) -> Known:
+        product = self.multiple * factor
+        return Known(product if product <= _LARGEST_MULTIPLE else factor, self.non_negative)
+
+
+class Integers:
+    def __init__(self, function: Function) -> None:
+        self._known: dict[Value, Known] = {}
+        self._visit(function.body)
+
+    def __getitem__(self, value: Value) -> Known:
+        if isinstance(value.constant, int):
+            return Known(abs(value.constant), value.constant >= 0)
+        return self._known.get(value, Known())
+
+    def _visit(self, block: Block) -> None:
+        for op in block.ops:
+            if op.name == "if":
+                for inner in op.blocks:
+                    self._visit(inner)
+                for result, a, b in zip(op.results, *(b.yields for b in op.blocks), strict=True):
+                    self._known[result] = self[a].either(self[b])
+            elif op.blocks:
+                self._visit_loop(op)
+            elif op.results and isinstance(type := op.result.type, TileType) and not type.shape:
+                self._known[op.result] = self._of(op) if type.dtype.is_integer else Known()
+
+    def _visit_loop(self, op: Op) -> None:
+        body, known = op.blocks[0], self._known
+        if op.name == "for":
+            known[body.arguments[0]] = self[op.operands[0]].either(self[op.operands[2]])
+        # An outer loop's second visit starts from what the first one left, so visits never multiply.
+        for start, argument, _, _ in op.carried():
+            known[argument] = self[start].either(known.get(argument, self[start]))
+        settled = False
+        while not settled:
+            self._visit(body)
+            settled = True
+            for _, argument, following, result in op.carried():
+                known[result] = known[argument].either(self[following])
+                settled &= known[result] == known[argument]
+                known[argument] = known[result]
+
+    def _of(self, op: Op) -> Known:
+        if op.name in ("program_id", "size"):
+            return Known(1, True)
+        if op.name not in ELEMENTWISE or len(op.operands) < 2 or op.result.tile.dtype.bits < 32:
+            return Known()
+        a, b = (self[value] for value in op.operands[-2:])
+        both, right = a.either(b), op.operands[-1].constant
+        if op.name == "shl" and isinstance(right, int) and 0 <= right < 31:
+            return a.times(1 << right)
+        if op.name == "floordiv" and isinstance(right, int) and right > 0:
+            return a.over(right)
+        return {
+            "add": both,
+            "where": both,
+            "minimum": both,
+            "maximum": Known(both.multiple, a.non_negative or b.non_negative),
+            "sub": Known(both.multiple),
+            "mul": Known(a.times(b.multiple).multiple, both.non_negative),
+            "floordiv": Known(1, both.non_negative),
+            "mod": Known(both.multiple, b.non_negative),
+        }.get(op.name, Known())
+
+
+class Flow:
+    """Follows tiles through elementwise operations, views and control flow."""
+
+    def __init__(self, function: Function) -> None:
+        self.uses: dict[Value, list[tuple[Op, int]]] = defaultdict(list)
+        self._becomes: dict[Value, list[Value]] = defaultdict(list)
+        self._products = [op.result for op in function.body.walk() if op.name == "mma"]
+        for op in function.body.walk():
+            for index, value in enumerate(op.operands):
+                self.uses[value].append((op, index))
+            for source, destination in _passes_on(op):
+                self._becomes[source].append(destination)
+
+    def ends(self, value: Value) -> Iterator[tuple[Op, int]]:
+        """The operations that use what `value` flows into, each with the operand's index."""
+        reached = _closure([value], self._becomes)
+        return (use for current in reached for use in self.uses[current])
+
+    def sources(self, values: list[Value], through_products: bool = True) -> set[Value]:
+        """Everything that flows into one of `values`; if asked, not by way of an mma's result."""
+        came_from = defaultdict(list)
+        for source, destinations in self._becomes.items():
+            for destination in destinations:
+                came_from[destination].append(source)
+        blocked = {} if through_products else _closure(self._products, self._becomes)
+        return set(_closure(values, came_from, blocked))
+
+
+def _closure(
+    start: list[Value], steps: Mapping[Value, list[Value]], blocked: Collection[Value] = ()
+) -> dict[Value, None]:
+    """An ordered set, so that what is derived from it is the same in every run."""
+    seen: dict[Value, None] = {}
+    todo = list(start)
+    while todo:
+        value = todo.pop()
+        if value not in seen and value not in blocked:
+            seen[value] = None
+            todo += steps.get(value, ())
+    return seen
+
+
+def _passes_on(op: Op) -> Iterator[tuple[Value, Value]]:
+    if op.name in ELEMENTWISE or op.name in VIEWS:
+        yield from ((value, op.result) for value in op.operands if value.is_tile)
+    elif op.name == "mma":
+        yield op.operands[2], op.result
+    yield from control_edges(op)
+
+
+def control_edges(op: Op) -> Iterator[tuple[Value, Value]]:
+    """Each value that a loop or branch hands on, and the name under which it arrives."""
+    if op.name == "if":
+        for block in op.blocks:
+            yield from zip(block.yields, op.results, strict=True)
+    elif op.blocks:
+        for start, argument, following, result in op.carried():
+            yield from ((start, argument), (following, argument), (argument, result))

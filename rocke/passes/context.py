@@ -1,0 +1,59 @@
+"""What the passes of one compile share."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rocke.catalog import ArchTarget
+from rocke.catalog.memory import MemoryOp, memory_ops
+from rocke.errors import CompileError
+from rocke.ir.facts import Assumptions
+from rocke.ir.nodes import Value
+from rocke.ir.types import PlaneType, Shape, log2
+from rocke.passes.thread_layout import ThreadLayout
+
+VECTOR_BYTES = 16
+
+
+class LdsOverflowError(CompileError):
+    """The kernel needs more LDS than the target has. Other options may fit."""
+
+
+class Options(NamedTuple):
+    waves: int
+    stages: int
+    waves_per_eu: int | None = None
+    async_copies: bool = True
+    use_agprs: bool = False
+
+
+class Context:
+    def __init__(
+        self, target: ArchTarget, flavor: int, options: Options, facts: Assumptions
+    ) -> None:
+        self.target, self.flavor, self.options, self.facts = target, flavor, options, facts
+        self.threads = options.waves * target.wave_size
+        self.lane_bits, self.wave_bits = log2(target.wave_size), log2(options.waves)
+        self.layouts: dict[Value, ThreadLayout] = {}
+
+    @property
+    def register_budget(self) -> int:
+        """The most registers per lane with which the workgroup, and `waves_per_eu`, still fit."""
+        target, options = self.target, self.options
+        resident = max(-(-options.waves // target.simds_per_cu), options.waves_per_eu or 1)
+        files = max(target.registers_per_lane // target.simd_registers, 1)
+        return min(target.registers_per_lane, target.simd_registers // resident * files)
+
+    def instructions(self, kind: str) -> list[MemoryOp]:
+        return memory_ops(self.target.gfx, kind, self.flavor)
+
+    def has_short_offsets(self, plane: PlaneType, extents: Shape | None) -> bool:
+        """Whether 32 bits reach a tile of `extents` from its corner; or with None, the whole plane."""
+        return self.facts.small(plane) or (extents is not None and self.facts.near(plane, extents))
+
+    def uses_descriptor(self, plane: PlaneType, extents: Shape | None) -> bool:
+        has_them = "buffer_descriptors" in self.target.features
+        return has_them and self.has_short_offsets(plane, extents)
+
+    def tolerates_misalignment(self, plane: PlaneType, extents: Shape | None) -> bool:
+        return "unaligned_buffers" in self.target.features and self.uses_descriptor(plane, extents)

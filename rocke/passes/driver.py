@@ -1,0 +1,80 @@
+"""Runs the passes in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rocke.catalog import MmaOp
+from rocke.ir.builder import located
+from rocke.ir.facts import Fact
+from rocke.ir.lane import LaneKernel, Region, remove_dead_nodes
+from rocke.ir.nodes import Function
+from rocke.passes.assign_layouts import assign_layouts
+from rocke.passes.context import Context
+from rocke.passes.lower.kernel import lower
+from rocke.passes.order_memory import order_memory
+from rocke.passes.schedule import registers, schedule
+from rocke.passes.simplify import simplify
+from rocke.passes.split_scales import split_scales
+from rocke.passes.stage import stage
+
+Dump = Callable[[str, Function, Context], None]
+
+
+class Lowered(NamedTuple):
+    kernel: LaneKernel
+    atoms: tuple[MmaOp, ...]
+    assumed: list[Fact]
+    is_pipelined: bool
+
+
+def run_passes(source: Function, context: Context, dump: Dump | None = None) -> Lowered:
+    """`source` is left as it is."""
+    with located(source.at):
+        function = split_scales(source, context)
+        steps: dict[str, Callable[[], None]] = {
+            "split-scales": lambda: None,
+            "simplify": lambda: simplify(function),
+            "assign-layouts": lambda: assign_layouts(function, context),
+            "stage": lambda: stage(function, context),
+            "order-memory": lambda: order_memory(function),
+        }
+        for name, step in steps.items():
+            step()
+            if dump:
+                dump(name, function, context)
+        state = lower(function, context)
+    body, budget = state.b.region, context.register_budget
+    remove_dead_nodes(body)
+    in_agprs = budget > context.target.vgprs and _needs_agprs(body, context)
+    schedule(
+        body,
+        budget if in_agprs else min(budget, context.target.vgprs),
+        state.machine.scheduling_fence,
+    )
+    ops = list(function.body.walk())
+    atoms = tuple(dict.fromkeys(op.attrs["choice"].atom for op in ops if op.name == "mma"))
+    kernel = LaneKernel(
+        function.name,
+        context.target,
+        body,
+        context.threads,
+        state.lds_bytes,
+        context.options.waves_per_eu,
+        in_agprs,
+        function.at,
+    )
+    is_pipelined = any(op.name == "stage.trip" for op in ops)
+    return Lowered(kernel, atoms, context.facts.strongest(), is_pipelined)
+
+
+def _needs_agprs(body: Region, context: Context) -> bool:
+    """Accumulators stay in VGPRs, where other instructions reach them, unless they crowd those."""
+    carried = [
+        registers(region.parameters) + registers(n for n in region.nodes if n.effect == "load")
+        for node in body.walk()
+        if node.op == "loop"
+        for region in node.attr.regions
+    ]
+    return context.options.use_agprs or max(carried, default=0) > context.target.vgprs * 3 // 4

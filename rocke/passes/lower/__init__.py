@@ -1,0 +1,1 @@
+"""From tile IR with layouts to lane IR."""

@@ -1,0 +1,170 @@
+"""Elementwise operations. 16-bit floats compute in f32, and round after each operation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rocke.dtypes import DType
+from rocke.ir.lane import Node, signed
+from rocke.ir.lane_builder import LaneBuilder
+from rocke.ir.nodes import Number
+from rocke.ir.ops import COMPARISONS
+from rocke.ir.types import TileType, log2
+from rocke.passes.lower.casts import convert_value, narrow, widen
+from rocke.passes.lower.functions import FUNCTIONS
+from rocke.passes.lower.state import State
+from rocke.passes.lower.tiles import (
+    WORD_BITS,
+    Element,
+    LaneTile,
+    node_of,
+    pack,
+    register_type,
+    unpack,
+)
+from rocke.passes.thread_layout import ThreadLayout
+
+_FLOAT_OPS = {
+    "add": "fadd",
+    "sub": "fsub",
+    "mul": "fmul",
+    "div": "fdiv",
+    "neg": "fneg",
+    "abs": "fabs",
+    **{name: name for name in ("sqrt", "floor", "rint", "minimum", "maximum")},
+}
+_PAIRED = ("add", "sub", "mul", "fma")
+
+
+def constant(b: LaneBuilder, number: Number, dtype: DType) -> Node:
+    if not dtype.is_float:
+        return b.bits(int(number) & (1 << dtype.bits) - 1, register_type(dtype))
+    if dtype.bits >= WORD_BITS:
+        return b.term(number, register_type(dtype))
+    import numpy as np
+
+    from rocke.formats.codec import encode
+
+    if dtype.bits < 16:
+        return b.bits(int(encode(number, dtype)))
+    with np.errstate(over="ignore"):
+        return b.bits(int(np.array(number).astype(dtype.numpy).view(np.uint16)))
+
+
+def elementwise(
+    state: State,
+    name: str,
+    attrs: Mapping[str, Any],
+    operands: Sequence[LaneTile],
+    type: TileType,
+    layout: ThreadLayout,
+) -> LaneTile:
+    b, source = state.b, operands[-1].type.dtype
+    if name == "where":
+        rows = zip(*(tile.elements for tile in operands), strict=True)
+        chosen = [
+            b.select(node_of(b, c, DType.BOOL), node_of(b, x, source), node_of(b, y, source))
+            for c, x, y in rows
+        ]
+        return LaneTile(type, layout, list(chosen))
+    if name == "bitcast" or (name == "cast" and (source, type.dtype) == (DType.TF32, DType.FP32)):
+        return LaneTile(
+            type, layout, [_reinterpret(b, e, source, type.dtype) for e in operands[0].elements]
+        )
+    paired = name in _PAIRED and source is DType.FP32 and "packed_fp32" in state.target.features
+    elements = list(operands[0].elements)
+    for _, registers in layout.groups(type.shape, layout.packed[:1]):
+        if paired and len(registers) == 2:
+            pairs = [pack(b, [tile.elements[at] for at in registers], source) for tile in operands]
+            results = unpack(apply(state, name, source, pairs, attrs), 2)
+        else:
+            rows_of_values = [
+                [widen(b, tile.elements[at], source) for tile in operands] for at in registers
+            ]
+            results = narrow(
+                state,
+                [apply(state, name, source, row, attrs) for row in rows_of_values],
+                type.dtype,
+            )
+        for at, result in zip(registers, results, strict=True):
+            elements[at] = result
+    return LaneTile(type, layout, elements)
+
+
+def _reinterpret(b: LaneBuilder, element: Element, source: DType, target: DType) -> Element:
+    if isinstance(element, tuple) and source.bits == target.bits:
+        return element
+    node = node_of(b, element, source)
+    if target.bits < source.bits:
+        return b.integer("and", node, (1 << target.bits) - 1)
+    return b.bitcast(node, register_type(target).element)
+
+
+def apply(
+    state: State, name: str, dtype: DType, values: Sequence[Node], attrs: Mapping[str, Any]
+) -> Node:
+    """One operation on widened values of `dtype`."""
+    b = state.b
+    if name == "cast":
+        return convert_value(b, values[0], dtype, attrs["dtype"])
+    if name in COMPARISONS:
+        order = "o" if dtype.is_float else "s" if dtype.kind == "int" else "u"
+        if name in ("eq", "ne"):
+            return b.compare({"eq": "oeq", "ne": "une"}[name] if dtype.is_float else name, *values)
+        return b.compare(order + name, *values)
+    if not dtype.is_float:
+        return _integer(b, name, dtype.kind == "int", values)
+    if name == "fma":
+        x, y, addend = values
+        y = b.real("fneg", y) if attrs["negated"] == "product" else y
+        return b.real(
+            "fma", x, y, b.real("fneg", addend) if attrs["negated"] == "addend" else addend
+        )
+    if name in FUNCTIONS:
+        return FUNCTIONS[name](state, values[0])
+    return b.real(_FLOAT_OPS[name], *values)
+
+
+def _integer(b: LaneBuilder, name: str, is_signed: bool, values: Sequence[Node]) -> Node:
+    x, y, sign = values[0], values[-1], "s" if is_signed else "u"
+    if name == "not":
+        return b.integer("xor", x, -1)
+    if name in ("neg", "abs"):
+        negative = b.integer("sub", 0, x)
+        return negative if name == "neg" else b.integer("smax", x, negative) if is_signed else x
+    if name in ("minimum", "maximum"):
+        return b.integer(sign + name[:3], x, y)
+    if name in ("shl", "shr"):
+        # As in numpy, a shift by the width or more moves every bit out.
+        op, last = "shl" if name == "shl" else "ashr" if is_signed else "lshr", x.type.bits - 1
+        shifted = b.integer(op, x, b.integer("umin", y, last))
+        return shifted if op == "ashr" else b.select(b.compare("ule", y, last), shifted, 0)
+    if name in ("floordiv", "mod"):
+        return _divide(b, x, y, is_signed)[name == "mod"]
+    return b.integer(name, x, y)
+
+
+def _divide(b: LaneBuilder, x: Node, y: Node, is_signed: bool) -> tuple[Node, Node]:
+    """Quotient and remainder as in numpy: rounded down, and both zero for a zero divisor."""
+    divisor = y.constant and (signed(y.constant, y.type) if is_signed else y.constant)
+    if divisor and divisor > 0 and divisor.bit_count() == 1:
+        return b.integer("ashr" if is_signed else "lshr", x, log2(divisor)), b.integer(
+            "and", x, divisor - 1
+        )
+    is_zero = b.compare("eq", y, 0)
+    if not is_signed:
+        safe = b.select(is_zero, 1, y)
+        return b.select(is_zero, 0, b.integer("udiv", x, safe)), b.integer("urem", x, safe)
+    # Dividing the lowest integer by -1 is as undefined in LLVM as dividing by zero.
+    is_special = b.compare("ule", b.add(y, 1), 1)
+    safe = b.select(is_special, 1, y)
+    quotient = b.integer("sdiv", x, safe)
+    rest = b.integer("sub", x, b.mul(quotient, safe))
+    rounded_up = b.all(
+        [b.compare("ne", rest, 0), b.compare("slt", b.integer("xor", rest, safe), 0)]
+    )
+    quotient = b.select(
+        is_special, b.mul(x, y), b.select(rounded_up, b.add(quotient, -1), quotient)
+    )
+    return quotient, b.select(rounded_up, b.add(rest, safe), rest)

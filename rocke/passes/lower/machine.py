@@ -1,0 +1,122 @@
+"""The instructions that lowering needs from a family of GPUs, and AMD's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rocke.catalog.memory import MemoryOp
+from rocke.ir.lane import BUFFER, F32, GLOBAL, I16, I32, I64, LDS, VOID, Intrinsic, LaneType, Node
+from rocke.ir.lane_builder import LaneBuilder, Term
+from rocke.passes.context import Context
+
+_COUNTER_LIMIT = 63
+_SWIZZLE_LANES = 32
+
+
+def _amdgcn(name: str, overload: str = "") -> Intrinsic:
+    return Intrinsic(f"llvm.amdgcn.{name}{overload}", f"__builtin_amdgcn_{name.replace('.', '_')}")
+
+
+def _mangled(type: LaneType) -> str:
+    return type.element if type.length == 1 else f"v{type.length}{type.element}"
+
+
+class AmdMachine:
+    def __init__(self, b: LaneBuilder, context: Context) -> None:
+        self.b, self.context, self.isa = b, context, context.target.isa
+        self.thread = b.call(_amdgcn("workitem.id.x"), I32, [])
+
+    def workgroup(self, axis: int) -> Node:
+        return self.b.call(_amdgcn(f"workgroup.id.{'xyz'[axis]}"), I32, [])
+
+    def uniform(self, word: Node) -> Node:
+        """A word that every lane agrees on, in a scalar register."""
+        if word.op == "const":
+            return word
+        return self.b.call(_amdgcn("readfirstlane", ".i32"), I32, [word], "wave")
+
+    def exchange(self, word: Node, mask: int) -> Node:
+        """The word of the lane whose number differs from this one's by `mask`."""
+        b = self.b
+        if mask < _SWIZZLE_LANES:
+            pattern = mask << 10 | _SWIZZLE_LANES - 1
+            return b.call(_amdgcn("ds.swizzle"), I32, [word, pattern], "wave")
+        lane = b.integer("and", self.thread, self.context.target.wave_size - 1)
+        address = b.mul(b.integer("xor", lane, mask), 4)
+        return b.call(_amdgcn("ds.bpermute"), I32, [address, word], "wave")
+
+    def approximate(self, name: str, x: Node) -> Node:
+        """The hardware's "exp2", "log2" or "rcp": good to an ulp, and blind to subnormals."""
+        name = name.replace("log2", "log")
+        return self.b.call(
+            Intrinsic(f"llvm.amdgcn.{name}.f32", f"__builtin_amdgcn_{name}f"), F32, [x]
+        )
+
+    def descriptor(self, pointer: Node, size_bytes: Node) -> Node:
+        assert pointer.type == GLOBAL
+        b, wide = self.b, self.context.flavor > 20
+        name = f"llvm.amdgcn.make.buffer.rsrc{'.p8' * wide}.p1"
+        size = b.convert("zext", size_bytes, I64) if wide else size_bytes
+        arguments = [pointer, b.bits(0, I16), size, self.context.target.buffer_flags]
+        return b.call(Intrinsic(name, "rk_buffer"), BUFFER, arguments)
+
+    def buffer_load(self, type: LaneType, address: Sequence[Term]) -> Node:
+        name = f"llvm.amdgcn.raw.ptr.buffer.load.{_mangled(type)}"
+        return self.b.call(Intrinsic(name, f"rk_load_b{type.bits}", 3), type, [*address, 0], "load")
+
+    def buffer_store(self, value: Node, address: Sequence[Term]) -> None:
+        name = f"llvm.amdgcn.raw.ptr.buffer.store.{_mangled(value.type)}"
+        intrinsic = Intrinsic(name, f"rk_store_b{value.type.bits}", 4)
+        self.b.call(intrinsic, VOID, [value, *address, 0], "ordered")
+
+    def direct_copy(self, op: MemoryOp, address: Sequence[Node], lds: Node, offset: int) -> Node:
+        descriptor, lane_offset, scalar_offset = address
+        arguments = [descriptor, lds, op.bytes, lane_offset, scalar_offset, offset, 0]
+        return self.b.call(Intrinsic(op.intrinsic, op.builtin), VOID, arguments, "copy")
+
+    def tensor_copy(self, op: MemoryOp, first: Sequence[Node], second: Sequence[Node]) -> Node:
+        """The descriptor's two groups of words for a 2-D tile. The further groups are zero."""
+        b = self.b
+        unused = [4, 4, 8] if self.context.flavor > 22 else [4, 4]
+        groups = [
+            b.concat(first),
+            b.concat(second),
+            *(b.bits(0, LaneType("i32", n)) for n in unused),
+        ]
+        return b.call(Intrinsic(op.intrinsic, "rk_tensor_load", 2), VOID, [*groups, 0], "copy")
+
+    def transposed_read(self, op: MemoryOp, pointer: Node) -> Node:
+        assert pointer.type == LDS
+        type = LaneType("i16", op.bytes // 2)
+        intrinsic = Intrinsic(op.intrinsic, f"RK_READ({op.builtin}, i16x{type.length})")
+        return self.b.call(intrinsic, type, [pointer], "read")
+
+    def wait_for_copies(self, pending: int) -> None:
+        """Until at most `pending` of this wave's asynchronous copies are in flight."""
+        pending = min(pending, _COUNTER_LIMIT)
+        if self.isa == "gfx9":
+            self._waitcnt(pending, 15)
+        else:
+            self.b.call(_amdgcn("s.wait.tensorcnt"), VOID, [self.b.bits(pending, I16)], "ordered")
+
+    def _waitcnt(self, vmcnt: int, lgkmcnt: int) -> None:
+        encoded = vmcnt >> 4 << 14 | lgkmcnt << 8 | 0x70 | vmcnt & 15
+        self.b.call(_amdgcn("s.waitcnt"), VOID, [encoded], "ordered")
+
+    def barrier(self, space: str, copies: int | None = None) -> None:
+        """Orders the "lds" or "all" memory, and all but `copies` asynchronous copies."""
+        b = self.b
+        # On gfx9 a workgroup fence would drain every copy. A narrower one still pins the order
+        # for the compiler, and the explicit wait does the rest.
+        scope = "wavefront" if copies and self.isa == "gfx9" else "workgroup"
+        if copies is not None and self.isa != "gfx9":
+            self.wait_for_copies(copies)
+        b.effect("fence", VOID, [], ("release", scope, space))
+        if copies is not None and self.isa == "gfx9":
+            self._waitcnt(min(copies, _COUNTER_LIMIT), 0)
+        b.call(_amdgcn("s.barrier"), VOID, [], "ordered")
+        b.effect("fence", VOID, [], ("acquire", scope, space))
+
+    def scheduling_fence(self) -> Node:
+        """An instruction that LLVM moves nothing across. It is not placed."""
+        return Node("call", VOID, [self.b.bits(0)], _amdgcn("sched.barrier"), "ordered")

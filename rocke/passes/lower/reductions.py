@@ -1,0 +1,62 @@
+"""Sums, maxima and minima along an axis: in each lane, then across lanes, then across waves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce as fold
+
+from rocke.dtypes import DType
+from rocke.ir.lane import Node
+from rocke.ir.types import TileType
+from rocke.passes.lower import views
+from rocke.passes.lower.arithmetic import apply
+from rocke.passes.lower.casts import narrow, widen
+from rocke.passes.lower.shared_memory import convert, exchange
+from rocke.passes.lower.state import State
+from rocke.passes.lower.tiles import Element, LaneTile, pack
+from rocke.passes.thread_layout import ThreadLayout
+
+_COMBINE = {"sum": "add", "max": "maximum", "min": "minimum"}
+
+
+def reduce(state: State, tile: LaneTile, kind: str, axis: int) -> list[Element]:
+    """Every thread that shared a row ends with the same bits, since each step commutes."""
+    (dtype, shape), lane_bits = tile.type, state.context.lane_bits
+    sharing = list(tile.layout.weights(axis))
+    totals = [_in_lane(state, row, kind, dtype) for row in views.rows_along(tile, axis)]
+    for bit in (bit for bit in sharing if bit < lane_bits):
+        pairs = ([total, exchange(state, total, 1 << bit)] for total in totals)
+        totals = [apply(state, _COMBINE[kind], dtype, pair, {}) for pair in pairs]
+    elements = [narrow(state, [total], dtype)[0] for total in totals]
+    waves = [bit for bit in sharing if bit >= lane_bits]
+    if not waves:
+        return elements
+    # Each wave's totals are one slice of a short axis, of which every thread then takes all.
+    whole = ThreadLayout(tile.layout.mapped(lambda bit: None if bit[0] == axis else bit).threads)
+    by_wave = tuple(
+        (axis, waves.index(at)) if at in waves else bit for at, bit in enumerate(whole.threads)
+    )
+    type = TileType(dtype, (*shape[:axis], 1 << len(waves), *shape[axis + 1 :]))
+    return reduce(
+        state, convert(state, LaneTile(type, ThreadLayout(by_wave), elements), whole), kind, axis
+    )
+
+
+def _in_lane(state: State, row: Sequence[Element], kind: str, dtype: DType) -> Node:
+    b, name = state.b, _COMBINE[kind]
+
+    def combine(x: Node, y: Node) -> Node:
+        return apply(state, name, dtype, [x, y], {})
+
+    features = state.target.features
+    if kind == "sum" and dtype is DType.FP32 and "packed_fp32" in features and len(row) % 4 == 0:
+        total = fold(combine, (pack(b, row[at : at + 2], dtype) for at in range(0, len(row), 2)))
+        return combine(b.slice(total, 0), b.slice(total, 1))
+    values = [widen(b, element, dtype) for element in row]
+    if kind == "sum" or not dtype.is_float or "nan_maximum" in features or len(values) < 3:
+        return fold(combine, values)
+    # The plain instruction skips NaN, so NaN is looked for apart, in two values at a time.
+    extreme = fold(lambda x, y: b.real(f"{kind}num", x, y), values)
+    pairs = zip(values[::2], [*values[1::2], values[-1]], strict=False)
+    ordered = [b.compare("ord", x, y) for x, y in pairs]
+    return b.select(b.all(ordered), extreme, float("nan"))

@@ -1,0 +1,251 @@
+"""Software pipelining: each trip of a loop starts the loads of a later one.
+
+With asynchronous copies a trip is: wait, barrier, start step i + stages - 1, compute step i.
+Through registers, one stage is the registers themselves, and writing them to LDS ends the trip.
+
+Edges stay out of the loop without a second copy of its body. An outer loop computes the masks and
+offsets, and how many trips they stay valid; the inner loop runs those trips and only advances.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from rocke.ir.builder import IRBuilder, constant
+from rocke.ir.nodes import Block, Op, Value
+from rocke.ir.ops import PURE, READS, WRITES
+from rocke.ir.types import I32
+from rocke.passes.context import Context
+from rocke.passes.planes import LDS_PART, plane_size
+from rocke.passes.staged_loads import Advance, Origins, StagedLoads
+
+
+def pipeline(
+    ir: IRBuilder, loop: Op, loads: list[Op], context: Context, stage_rest: Callable[[Block], None]
+) -> bool:
+    """Emit `loop` with those of `loads` prefetched that can be. False if there are none."""
+    forecast = _Forecast(loop)
+    chosen = [load for load in loads if forecast.can_load_early(load)]
+    if chosen:
+        _Pipeline(ir, loop, StagedLoads(ir, chosen, context), forecast, stage_rest).emit()
+    return bool(chosen)
+
+
+class _Forecast:
+    """The scalars of a loop's body that can be computed for any trip, from its counter alone."""
+
+    def __init__(self, loop: Op) -> None:
+        body = loop.blocks[0]
+        self.counter, step = body.arguments[0], loop.operands[2].constant
+        self.written = {op.operands[0] for op in body.walk() if op.name in WRITES}
+        # A barrier by hand may order these loads after stores through another argument.
+        self.is_fenced = bool(self.written) and any(op.name == "barrier" for op in body.walk())
+        self.unknown = set(body.arguments[1:])
+        self.ops: list[Op] = []
+        self.slopes: dict[Value, int | None] = {self.counter: None if step is None else int(step)}
+        for op in body.ops:
+            computable = op.name in PURE or (op.name in READS and self.can_load_early(op))
+            if computable and not op.result.is_tile and self.unknown.isdisjoint(op.operands):
+                self.ops.append(op)
+                self.slopes[op.result] = self._slope(op)
+            else:
+                self.unknown.update(op.results)
+
+    def can_load_early(self, load: Op) -> bool:
+        plane = load.operands[0]
+        unchanged = plane not in self.written and plane.plane.part != LDS_PART
+        return unchanged and not self.is_fenced and self.unknown.isdisjoint(load.operands)
+
+    def _slope(self, op: Op) -> int | None:
+        """How much a value grows each trip, if that is a constant."""
+        slopes = [self.slopes.get(value, 0) for value in op.operands]
+        if all(slope == 0 for slope in slopes):
+            return 0
+        if len(slopes) != 2 or slopes[0] is None or slopes[1] is None or op.result.type != I32:
+            return None
+        a, b = slopes[0], slopes[1]
+        left, right = (int(value.constant or 0) for value in op.operands)
+        if op.name == "mul" and (left or right):
+            return a * right + b * left
+        if op.name == "floordiv" and right > 0 and a % right == 0:
+            return a // right
+        return {"add": a + b, "sub": a - b}.get(op.name)
+
+    def step(self, load: Op) -> tuple[int, ...] | None:
+        """How far an origin moves each trip, if forwards along at most one axis."""
+        slopes = [self.slopes.get(value, 0) for value in load.operands[1:]]
+        known = tuple(slope for slope in slopes if slope is not None and 0 <= slope < 1 << 24)
+        return known if len(known) == len(slopes) and sum(map(bool, known)) <= 1 else None
+
+    def origins(self, ir: IRBuilder, origins: Origins, counter: Value) -> Origins:
+        values = {self.counter: counter}
+        for op in self.ops:
+            operands = [values.get(value, value) for value in op.operands]
+            clone = Op(op.name, operands, [Value(op.result.type)], op.attrs, at=op.at)
+            values[op.result] = ir.add(clone).result
+        return [[values.get(value, value) for value in origin] for origin in origins]
+
+
+class _Pipeline:
+    def __init__(
+        self,
+        ir: IRBuilder,
+        loop: Op,
+        staged: StagedLoads,
+        forecast: _Forecast,
+        stage_rest: Callable[[Block], None],
+    ) -> None:
+        self.ir, self.loop, self.staged, self.forecast = ir, loop, staged, forecast
+        self.stage_rest, self.layouts = stage_rest, staged.context.layouts
+        self.start, self.stop, self.step = loop.operands[:3]
+        self.ahead = staged.context.options.stages - 1
+        self.own_origins = [load.operands[1:] for load in staged.loads]
+        # Past two stages, registers hold one step across trips, and are written at a trip's start.
+        self.holds_registers = not staged.async_copies and self.ahead > 1
+
+    def _counter(self, first: Value, trips: Value | int) -> Value:
+        return self.ir.op("add", first, self.ir.op("mul", trips, self.step))
+
+    def _origins(self, first: Value, trips: int) -> Origins:
+        return self.forecast.origins(self.ir, self.own_origins, self._counter(first, trips))
+
+    def _fresh(self, values: Sequence[Value]) -> list[Value]:
+        return self._like([Value(value.type, value.name) for value in values], values)
+
+    def _like(self, values: list[Value], models: Sequence[Value]) -> list[Value]:
+        pairs = zip(values, models, strict=True)
+        self.layouts |= {value: self.layouts[model] for value, model in pairs if model.is_tile}
+        return values
+
+    def emit(self) -> None:
+        ir, staged, held = self.ir, self.staged, []
+        for step in range(self.ahead):
+            slot = constant(step * staged.slot_bytes)
+            held = staged.issue(self._origins(self.start, step), slot)
+            if not (self.holds_registers and step == self.ahead - 1):
+                staged.commit(held, slot)
+                held = []
+        ring = [constant(0), constant((staged.slots - 1) * staged.slot_bytes)] * (staged.slots > 1)
+        starts = [*ring, *held, *self.loop.operands[3:]]
+        models = [*ring, *held, *self.loop.results]
+        steps = [self.forecast.step(load) for load in staged.loads]
+        if None in steps or (self.step.constant or 0) <= 0:
+            op = self._plain_loop(starts, models)
+        else:
+            op = self._loop_of_runs(starts, models, [step or () for step in steps])
+        op.results[len(op.results) - len(self.loop.results) :] = self.loop.results
+        for result in self.loop.results:
+            result.op = op
+        staged.release(copies_in_flight=True)
+
+    def _close(
+        self, name: str, operands: Sequence[Value | int], blocks: list[Block], models: list[Value]
+    ) -> Op:
+        self._like(self.ir.control(name, operands, blocks), models)
+        return self.ir.block.ops[-1]
+
+    def _read_slot(self, state: Sequence[Value]) -> Value:
+        return state[0] if self.staged.slots > 1 else constant(0)
+
+    def _state(self, models: list[Value]) -> list[Value]:
+        """The inner loop's arguments: the ring's, then the original loop's own."""
+        own = self.loop.blocks[0].arguments[1:]
+        return self._fresh(models[: len(models) - len(own)]) + own
+
+    def _plain_loop(self, starts: list[Value], models: list[Value]) -> Op:
+        counter, state = Value(I32), self._state(models)
+        with self.ir.inside(Block([counter, *state])) as body:
+            self.staged.patch(self._origins(counter, 0), self._read_slot(state))
+            body.yields = self._trip(counter, state, self._origins(counter, self.ahead), None)
+        return self._close("for", [*self.loop.operands[:3], *starts], [body], models)
+
+    def _loop_of_runs(
+        self, starts: list[Value], models: list[Value], steps: list[tuple[int, ...]]
+    ) -> Op:
+        ir = self.ir
+        first, outer = Value(I32), self._fresh(models)
+        with ir.inside(Block()) as entered:
+            with ir.inside(Block([first, *outer])) as runs:
+                self.staged.patch(self._origins(first, 0), self._read_slot(outer))
+                origins = self._origins(first, self.ahead)
+                left = self._count(ir.op("sub", ir.op("sub", self.stop, first), 1), self.step)
+                length = self._run_length(left, first, origins, steps)
+                trip, state = Value(I32), self._state(models)
+                with ir.inside(Block([trip, *state])) as body:
+                    body.yields = self._trip(
+                        self._counter(first, trip), state, origins, Advance(trip, steps)
+                    )
+                inner = self._close("for", [0, length, 1, *outer], [body], models)
+                inner.attrs["runs"] = True
+                runs.yields = [
+                    ir.op("lt", length, left),
+                    self._counter(first, length),
+                    *inner.results,
+                ]
+            entered.yields = self._close(
+                "loop", [self.start, *starts], [runs], [first, *models]
+            ).results[1:]
+        runs_at_all = ir.op("lt", self.start, self.stop)
+        return self._close("if", [runs_at_all], [entered, Block(yields=starts)], models)
+
+    def _count(self, room: Value, step: Value | int) -> Value:
+        """How many of 0, step, 2 * step ... are at most `room`."""
+        return self.ir.op("add", self.ir.op("floordiv", room, step), 1)
+
+    def _run_length(
+        self, left: Value, first: Value, origins: Origins, steps: list[tuple[int, ...]]
+    ) -> Value:
+        """For how many trips every prefetched tile keeps its edges, and no tile needs a patch."""
+        ir, staged, length = self.ir, self.staged, left
+        current = self._origins(first, 0)
+        for index, (plane, origin, step) in enumerate(
+            zip(staged.planes, origins, steps, strict=True)
+        ):
+            staging = staged.stagings[index]
+            extents = (1,) * (len(step) - 2) + staging.shared.shape
+            for axis in (axis for axis, moves in enumerate(step) if moves):
+                room = ir.op(
+                    "sub", ir.op("sub", plane_size(plane, axis), extents[axis]), origin[axis]
+                )
+                steady = ir.op(
+                    "where", ir.op("ge", origin[axis], 0), self._count(room, step[axis]), 1
+                )
+                length = ir.op("minimum", length, steady)
+            if not staging.exact:
+                length = ir.op("where", staged.crosses_edge(index, current[index]), 1, length)
+        return ir.op("maximum", length, 1)
+
+    def _trip(
+        self, counter: Value, state: list[Value], origins: Origins, advance: Advance | None
+    ) -> list[Value]:
+        ir, staged, body = self.ir, self.staged, self.loop.blocks[0]
+        has_ring = staged.slots > 1
+        read, write = state[:2] if has_ring else (constant(0), constant(0))
+        held = state[2 * has_ring : len(state) - len(self.loop.results)]
+        staged.in_trip = True
+        for load in staged.loads:
+            staged.turn_into_read(load, read)
+        self.stage_rest(body)
+
+        staged.publish(pending=self.ahead - 1)
+        ir.unchecked("stage.trip", [])
+        if self.holds_registers:
+            staged.commit(held, write)
+        fetched = staged.issue(origins, write, advance)
+        ir.add(Op("add", [counter, constant(0)], [body.arguments[0]], at=ir.at))
+        ir.block.ops += body.ops
+        if not self.holds_registers:
+            if not has_ring:
+                staged.publish(pending=0)
+            staged.commit(fetched, write)
+        ring = [self._next_slot(read, write), read] if has_ring else []
+        return [*ring, *fetched * self.holds_registers, *body.yields]
+
+    def _next_slot(self, read: Value, write: Value) -> Value:
+        ir, staged = self.ir, self.staged
+        if staged.slots == 2:
+            return write
+        following = ir.op("add", read, staged.slot_bytes)
+        return ir.op(
+            "where", ir.op("eq", following, staged.slots * staged.slot_bytes), 0, following
+        )

@@ -1,0 +1,217 @@
+"""Decides how one load travels through LDS: the copy instruction, the layout and the reads."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from rocke.catalog.memory import MemoryOp
+from rocke.dtypes import DType
+from rocke.ir.nodes import Op
+from rocke.ir.types import PlaneType, TileType, log2, power_of_two_part
+from rocke.passes import shared_layout
+from rocke.passes.analysis import Known
+from rocke.passes.assign_layouts import memory_axis
+from rocke.passes.context import VECTOR_BYTES, Context
+from rocke.passes.shared_layout import Access, SharedLayout
+from rocke.passes.thread_layout import Bit, ThreadLayout, from_bits
+
+_SMALLEST_PAD_INTERVAL_BYTES = 8
+
+
+class Staging(NamedTuple):
+    """Copies count in cells: bytes for packed elements, and otherwise elements."""
+
+    shared: SharedLayout
+    read: Access
+    cells: TileType
+    axis: int
+    """The axis of the tile along which a copy moves several cells at once."""
+    granule: int
+    """That number of cells. A granule that crosses the tensor's edge is copied as zeros."""
+    copier: ThreadLayout
+    instruction: MemoryOp | None
+    """An asynchronous copy, or None to go through registers."""
+    exact: bool
+    """Whether no granule can cross an edge, so that none needs patching."""
+    known: tuple[Known, ...]
+
+    @property
+    def size_bytes(self) -> int:
+        """Threads that have nothing to copy get a spare area, which saves a branch."""
+        size = -(-self.shared.size_bytes // VECTOR_BYTES) * VECTOR_BYTES
+        return size << self.copier.copies_mask.bit_count()
+
+    @property
+    def async_copies(self) -> int:
+        """How many asynchronous instructions each wave issues for one tile."""
+        if self.instruction is None or self.instruction.kind == "tensor_copy":
+            return int(self.instruction is not None)
+        return prod(self.copier.local_shape(self.cells.shape)) // self.granule
+
+    def __str__(self) -> str:
+        return f"{self.instruction.mnemonic if self.instruction else 'registers'} to {self.shared}"
+
+
+def cell_bytes(plane: PlaneType) -> int:
+    return max(plane.dtype.bits // 8, 1)
+
+
+def elements_in(plane: PlaneType, cells: int) -> int:
+    """The fewest elements that fill a whole number of runs of `cells`."""
+    return cells if plane.dtype.bits >= 8 else cells * 8 // power_of_two_part(plane.dtype.bits)
+
+
+def plan_staging(load: Op, context: Context) -> Staging:
+    planner = _Planner(load, context)
+    asynchronous = context.options.async_copies and planner.may_copy_async()
+    return (
+        asynchronous and (planner.by_tensor_copy() or planner.directly())
+    ) or planner.by_registers()
+
+
+class _Planner:
+    def __init__(self, load: Op, context: Context) -> None:
+        self.context, self.facts, self.plane = context, context.facts, load.operands[0].plane
+        self.known: tuple[Known, ...] = load.attrs["known"]
+        (dtype, self.shape), self.reader = load.result.tile, context.layouts[load.result]
+        self.bits, self.lead = dtype.bits, self.plane.rank - 2
+        self.extents = (1,) * self.lead + self.shape
+        axis = memory_axis(load, context)
+        self.axis = 1 if axis is None else axis
+        self.contiguous = self.facts.unit_axis(self.plane) == self.lead + self.axis
+        cells = shared_layout.row_major(self.shape, self.bits, self.axis).in_bytes().shape
+        self.cells = TileType(DType.U8 if self.bits < 8 else dtype, cells)
+
+        wanted = self.reader.packed[0][0] if self.reader.packed and self.bits >= 8 else self.axis
+        self.transposed: Access | None = None
+        if wanted != self.axis and self.bits == 16 and self.contiguous:
+            for instruction in context.instructions("transposed_read"):
+                self.transposed = shared_layout.transposed_access(
+                    self.shape, self.axis, self.reader, instruction
+                )
+        self.shared_axis = self.axis if self.transposed else wanted
+
+    def _read(self, shared: SharedLayout) -> Access:
+        return self.transposed or shared_layout.plain_access(shared, self.reader)
+
+    def _staging(
+        self, shared: SharedLayout, granule: int, copier: ThreadLayout, op: MemoryOp | None
+    ) -> Staging:
+        axis, elements = self.lead + self.axis, elements_in(self.plane, granule)
+        exact = self.known[axis].is_multiple_of(elements) and self.facts.divisible(
+            self.plane, axis, elements
+        )
+        parts = self._read(shared), self.cells, self.axis, granule, copier, op, exact, self.known
+        return Staging(shared, *parts)
+
+    def _laid_out(self, *others: Access) -> SharedLayout:
+        target, make = self.context.target, (self.shape, self.bits, self.shared_axis)
+        if self.bits == 6:
+            shared = shared_layout.row_major(*make)
+            return shared_layout.padded(shared, [self._read(shared)], target)
+        shared = shared_layout.in_panels(*make)
+        return shared_layout.swizzled(shared, [self._read(shared), *others], target)
+
+    def may_copy_async(self) -> bool:
+        in_order = self.contiguous and self.shared_axis == self.axis
+        return in_order and self.context.has_short_offsets(self.plane, self.extents)
+
+    def _starts_on(self, size_bytes: int) -> bool:
+        granule = max(size_bytes // cell_bytes(self.plane), 1)
+        return self.known[self.lead + self.axis].is_multiple_of(elements_in(self.plane, granule))
+
+    def _is_aligned(self, size_bytes: int) -> bool:
+        whole_rows = self.cells.shape[self.axis] * cell_bytes(self.plane) % size_bytes == 0
+        return (
+            whole_rows
+            and self._starts_on(size_bytes)
+            and self.facts.aligned(self.plane, size_bytes)
+        )
+
+    def by_tensor_copy(self) -> Staging | None:
+        """Each wave copies a band of rows. It cannot start left of the tensor and end inside."""
+        rows = self.shape[1 - self.axis]
+        for instruction in self.context.instructions("tensor_copy"):
+            starts_well = all(
+                known.non_negative or known.is_multiple_of(size)
+                for known, size in zip(self.known[self.lead :], self.shape, strict=True)
+            )
+            aligned = self._is_aligned(VECTOR_BYTES) or self._is_aligned(instruction.bytes)
+            if starts_well and aligned and rows % self.context.options.waves == 0:
+                shared = shared_layout.row_major(self.shape, self.bits, self.axis)
+                width = shared.row_bytes
+                if (
+                    width.bit_count() == 1
+                    and _SMALLEST_PAD_INTERVAL_BYTES <= width <= instruction.max_offset
+                ):
+                    shared = shared_layout.padded(shared, [self._read(shared)], self.context.target)
+                if max(width, rows) < 1 << 16:
+                    return self._staging(shared, 1, ThreadLayout(()), instruction)
+        return None
+
+    def _order(self, granule: int, keep_rows: int = 0) -> list[Bit]:
+        """The bits of the tile's cells above a granule, in the order of a panelled layout."""
+        along = [
+            (self.axis, bit) for bit in range(log2(granule), log2(self.cells.shape[self.axis]))
+        ]
+        across = [(1 - self.axis, bit) for bit in range(keep_rows, log2(self.shape[1 - self.axis]))]
+        panel = shared_layout.in_panels(
+            self.cells.shape, self.cells.dtype.bits, self.axis
+        ).panel_bytes
+        in_panel = max(log2(panel // cell_bytes(self.plane)) - log2(granule), 0)
+        return along[:in_panel] + across + along[in_panel:]
+
+    def _fills_threads(self, size_bytes: int) -> bool:
+        spreadable = power_of_two_part(self.cells.size) * cell_bytes(self.plane)
+        return 2 * spreadable >= self.context.threads * size_bytes
+
+    def directly(self) -> Staging | None:
+        """A wave writes LDS in lane order, so the swizzle is applied to the global addresses."""
+        lanes, waves = self.context.lane_bits, self.context.wave_bits
+        instructions = self.context.instructions("direct_copy") if self.bits != 6 else []
+        for instruction in instructions:
+            size, granule = instruction.bytes, instruction.bytes // cell_bytes(self.plane)
+            narrowest = (
+                instruction is instructions[-1]
+                and self.cells.shape[self.axis] * cell_bytes(self.plane) <= 4 * VECTOR_BYTES
+            )
+            if size < VECTOR_BYTES and not narrowest:
+                continue
+            if granule and (narrowest or self._fills_threads(size)) and self._is_aligned(size):
+                shared, order = self._laid_out(), self._order(granule)
+                places = [shared.in_bytes().place_of_bit(bit) for bit in order[:lanes]]
+                if places != [size << bit for bit in range(lanes)]:
+                    continue
+                # Waves take the highest bits, so that a wave's copies are near enough to share a base.
+                for_waves = order[max(lanes, len(order) - waves) :]
+                copier = from_bits(order[:lanes] + for_waves, lanes + waves)
+                return self._staging(shared, granule, copier, instruction)
+        return None
+
+    def by_registers(self) -> Staging:
+        cell, context = cell_bytes(self.plane), self.context
+        granule = min(VECTOR_BYTES // cell, power_of_two_part(self.cells.shape[self.axis]))
+        while granule > 1 and not self._suits(granule * cell):
+            granule //= 2
+        thread_bits = context.lane_bits + context.wave_bits
+        packed = [(self.axis, bit) for bit in range(log2(granule))]
+        if self.shared_axis == self.axis:
+            copier = from_bits(self._order(granule), thread_bits, packed)
+            return self._staging(self._laid_out(), granule, copier, None)
+        # Each thread takes a block of several rows, and transposes it as it writes.
+        spare = max(len(self._order(granule)) - thread_bits, 0)
+        rows = min(spare, log2(VECTOR_BYTES // cell), log2(self.shape[self.shared_axis]))
+        copier = from_bits(self._order(granule, rows), thread_bits, packed)
+        unswizzled = shared_layout.in_panels(self.shape, self.bits, self.shared_axis)
+        shared = self._laid_out(shared_layout.plain_access(unswizzled, copier))
+        return self._staging(shared, granule, copier, None)
+
+    def _suits(self, size_bytes: int) -> bool:
+        if not self.contiguous or (size_bytes > 4 and not self._fills_threads(size_bytes)):
+            return False
+        if self._is_aligned(size_bytes):
+            return True
+        # A granule that starts left of the tensor is never patched.
+        starts_well = self._starts_on(size_bytes) or self.known[self.lead + self.axis].non_negative
+        return starts_well and self.context.tolerates_misalignment(self.plane, self.extents)

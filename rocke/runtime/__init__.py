@@ -1,0 +1,1 @@
+"""Arguments, contracts, builds and launches. Private."""

@@ -1,0 +1,212 @@
+"""Describes a call's arguments, be they arrays, numbers or specs, in one way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rocke.dtypes import DType, normalize_dtype
+from rocke.errors import ContractError, InputError, RockeError
+from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
+from rocke.formats.arrays import is_array
+from rocke.formats.block import (
+    block_extents,
+    ceil_div,
+    element_of,
+    stored_count,
+    swizzle_tile,
+    tensor_format,
+)
+from rocke.formats.swizzle import check_swizzle_applies
+from rocke.ir.types import TensorType, TileType
+from rocke.language.promotion import number_dtype
+from rocke.language.values import is_number
+from rocke.runtime.arrays import Memory, memory_of
+
+Sizes = tuple[int | None, ...]
+
+
+class Argument(NamedTuple):
+    type: TensorType | TileType
+    shape: Sizes = ()
+    planes: dict[str, Memory] = {}  # noqa: RUF012 - never changed
+    """ "data", and any "scales"; swizzled ones as the matrix of bytes that they are in memory."""
+    number: Any = None
+    """A scalar's value, or a tensor's scale."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Stands for an argument in `compile` and `contract.check`. Made by `spec`."""
+
+    _argument: Argument
+
+    def __repr__(self) -> str:
+        return f"<spec {self._argument.type} {list(self._argument.shape)}>"
+
+    @property
+    def T(self) -> Spec:
+        """The transposed view of a matrix."""
+        return self.mT
+
+    @property
+    def mT(self) -> Spec:
+        """The view with the last two axes exchanged."""
+        type, shape, planes, number = self._argument
+        if not isinstance(type, TensorType) or type.rank < 2:
+            raise InputError(f"{self} has no two axes to exchange", fix="give a matrix")
+
+        def swapped(items: Sizes) -> Sizes:
+            return (*items[:-2], items[-1], items[-2])
+
+        views = {
+            part: memory._replace(
+                shape=swapped(memory.shape), strides_bytes=swapped(memory.strides_bytes)
+            )
+            for part, memory in planes.items()
+            if part == "data" or not type.is_swizzled
+        }
+        if type.axis is not None and type.axis >= type.rank - 2:
+            type = type._replace(axis=type.row_axis)
+        return Spec(Argument(type, swapped(shape), planes | views, number))
+
+
+def spec(
+    dtype_or_format: object,
+    shape: Sequence[int | str] | None = None,
+    strides: Sequence[int | str] | None = None,
+    scale_layout: str = "compact",
+    *,
+    axis: int = -1,
+    tensor_scale: bool | None = None,
+) -> Spec:
+    """An argument described without its memory: dense and aligned, unless `strides` say otherwise.
+
+    A size or stride given as a name promises nothing. Strides count the elements of the array that
+    would be passed, which for packed formats are bytes. Without a shape it is a scalar.
+    """
+    try:
+        format: BlockFormat | DType = normalize_dtype(dtype_or_format)
+    except InputError:
+        format = tensor_format(dtype_or_format)
+    dtype, block = element_of(format), format if isinstance(format, BlockFormat) else None
+    if shape is None and not block:
+        return Spec(Argument(TileType(dtype)))
+    sizes, layout = _sizes(shape, "shape"), ScaleLayout(scale_layout)
+    rank = len(sizes)
+    has_scale = str(format) == "nvfp4" if tensor_scale is None else tensor_scale
+    is_scaled = bool(block) or has_scale
+    if is_scaled and not (isinstance(axis, int) and -rank <= axis < rank):
+        raise InputError(f"axis {axis} is outside a rank of {rank}", fix="name one of the axes")
+    axis = axis % rank if is_scaled else rank - 1
+    if layout is not ScaleLayout.COMPACT:
+        if block is None:
+            raise InputError(f"{dtype} has no scales to lay out", fix="name a block format")
+        check_swizzle_applies(layout, block, rank, axis)
+    type = TensorType(dtype, rank, block, axis if is_scaled else None, has_scale, layout)
+    stored = [
+        n and stored_count(n, dtype) if is_scaled and at == axis else n
+        for at, n in enumerate(sizes)
+    ]
+    planes = {"data": _dense(dtype, stored, axis)}
+    if strides is not None:
+        given = _sizes(strides, "strides", signed=True)
+        if len(given) != rank:
+            raise InputError(
+                f"{len(given)} strides do not fit a rank of {rank}", fix="give one each"
+            )
+        item = planes["data"].item_bytes
+        planes["data"] = planes["data"]._replace(strides_bytes=tuple(n and n * item for n in given))
+    if block:
+        counts = [
+            n and ceil_div(n, e)
+            for n, e in zip(sizes, block_extents(block, rank, axis), strict=True)
+        ]
+        planes["scales"] = _dense(block.scale, counts, axis)
+        if type.is_swizzled:
+            pairs = zip(
+                (counts[type.row_axis], counts[axis]),
+                swizzle_tile(layout, block.block_k),
+                strict=True,
+            )
+            padded = [n and ceil_div(n, unit) * unit for n, unit in pairs]
+            planes["scales"] = _as_stored(_dense(block.scale, counts[:-2] + padded, rank - 1), type)
+    return Spec(Argument(type, sizes, planes))
+
+
+def _sizes(items: object, what: str, signed: bool = False) -> Sizes:
+    if not isinstance(items, tuple | list) or not all(
+        isinstance(n, str)
+        or (isinstance(n, Integral) and not isinstance(n, bool) and (signed or int(n) >= 0))
+        for n in items
+    ):
+        raise InputError(
+            f"the {what} is {items!r}", fix='give integers or names, such as (128, "K")'
+        )
+    return tuple(None if isinstance(n, str) else int(n) for n in items)
+
+
+def _dense(dtype: DType, shape: Sequence[int | None], fastest: int) -> Memory:
+    """Row-major, but with `fastest` exchanged for the last axis, as the quantiser leaves it."""
+    order = list(range(len(shape)))
+    if order:
+        order[fastest], order[-1] = order[-1], order[fastest]
+    strides: dict[int, int | None] = {}
+    stride: int | None = max(dtype.bits // 8, 1)
+    for axis in reversed(order):
+        strides[axis], size = stride, shape[axis]
+        stride = None if size is None or stride is None else stride * max(size, 1)
+    return Memory(dtype, tuple(shape), tuple(strides[axis] for axis in range(len(shape))))
+
+
+def _as_stored(scales: Memory, type: TensorType) -> Memory:
+    """A swizzled [rows, columns] buffer is a matrix with one row for each strip of tiles."""
+    assert type.block
+    tile_rows, tile_columns = swizzle_tile(type.scale_layout, type.block.block_k)
+    *batch, rows, columns = scales.shape
+    if type.scale_layout is ScaleLayout.GFX950_SHUFFLED:
+        strips, width = rows and rows // tile_rows, columns and columns * tile_rows
+    else:
+        strips, width = columns and columns // tile_columns, rows and rows * tile_columns
+    return scales._replace(
+        shape=(*batch, strips, width), strides_bytes=(*scales.strides_bytes[:-2], width, 1)
+    )
+
+
+def describe(name: str, given: Any) -> Argument:
+    try:
+        return _describe(given)
+    except RockeError as error:
+        raise ContractError(f"argument {name}: {error.fact}", fix=error.fix) from None
+
+
+def _describe(given: Any) -> Argument:
+    if isinstance(given, Spec):
+        return given._argument
+    if is_number(given):
+        return Argument(TileType(number_dtype(given)), number=given)
+    if isinstance(given, np.generic):
+        return Argument(TileType(normalize_dtype(given.dtype)), number=given.item())
+    if isinstance(given, ScaledTensor):
+        format = given.format
+        block = format if isinstance(format, BlockFormat) else None
+        has_scale = given.tensor_scale is not None
+        type = TensorType(
+            element_of(format), given.ndim, block, given.axis, has_scale, given.scale_layout
+        )
+        planes = {"data": memory_of(given.data)}
+        if block:
+            scales = memory_of(given.scales)
+            planes["scales"] = _as_stored(scales, type) if type.is_swizzled else scales
+        return Argument(type, given.shape, planes, given.tensor_scale)
+    if not is_array(given):
+        raise ContractError(
+            f"a {given.__class__.__name__} is no array, ScaledTensor, spec or number",
+            fix="pass one of those, or mark the parameter rk.Const",
+        )
+    memory = memory_of(given)
+    return Argument(TensorType(memory.dtype, len(memory.shape)), memory.shape, {"data": memory})

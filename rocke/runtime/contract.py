@@ -1,0 +1,120 @@
+"""What a built kernel requires of its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from rocke.dtypes import DType
+from rocke.errors import ContractError
+from rocke.ir.facts import Fact
+from rocke.ir.types import TensorType, TileType, Type, integer_range
+from rocke.runtime.arguments import Argument, describe
+from rocke.runtime.evidence import statement, violation
+
+_LARGEST_SIZE = 2**31 - 1
+
+
+class Contract:
+    """The types that a kernel was built for, and every assumption that a pass relied on."""
+
+    def __init__(
+        self,
+        parameters: Mapping[str, Type | None],
+        defaults: Mapping[str, Any],
+        facts: Sequence[Fact],
+        written: Collection[str],
+    ) -> None:
+        """A parameter's type is None if the kernel was built with None for it."""
+        self._parameters, self._defaults = parameters, defaults
+        self._facts, self._written = tuple(facts), written
+
+    def __str__(self) -> str:
+        types = [f"{name} is {type}" for name, type in self._parameters.items()]
+        return "\n".join([*types, *map(statement, self._facts)])
+
+    def check(self, *args: Any) -> None:
+        """Raise ContractError unless the kernel is right for these arrays, numbers or specs."""
+        self._bind(args)
+
+    def _bind(self, args: Sequence[Any]) -> dict[str, Argument]:
+        names = list(self._parameters)
+        given = {**self._defaults, **dict(zip(names, args, strict=False))}
+        if len(args) > len(names) or len(given) < len(names):
+            raise ContractError(
+                f"the kernel takes {len(names)} arguments ({', '.join(names)}), not {len(args)}",
+                fix="pass the grid, then those arguments; constants were fixed by compile",
+            )
+        arguments = {}
+        for name, type in self._parameters.items():
+            if type is not None:
+                arguments[name] = describe(name, given[name])
+                check_type(name, type, arguments[name])
+                check_memory(name, arguments[name], name in self._written)
+            elif given[name] is not None:
+                raise ContractError(f"argument {name}: the kernel was built for None", fix=_REBUILD)
+        for fact in self._facts:
+            if broken := violation(fact, arguments[fact.tensor]):
+                raise ContractError(
+                    f"argument {fact.tensor}: the kernel assumes that {statement(fact)}, but {broken}",
+                    fix=_REBUILD,
+                )
+        return arguments
+
+
+_REBUILD = "compile it with these arguments, or launch with kernel[grid](...), which does so"
+
+
+def check_type(name: str, wanted: Type, argument: Argument) -> None:
+    found, number = argument.type, argument.number
+    if isinstance(wanted, TileType) and isinstance(found, TileType) and number is not None:
+        dtype = wanted.dtype
+        if dtype.is_float or (
+            not isinstance(number, float)
+            and number in (range(2) if dtype is DType.BOOL else integer_range(dtype))
+        ):
+            return
+        raise ContractError(f"argument {name}: {number} is no {dtype}", fix=_REBUILD)
+    if type(found) is type(wanted) and found == wanted:
+        return
+    what, fix = "type", _REBUILD
+    if isinstance(wanted, TensorType) and isinstance(found, TensorType):
+        # tf32 has no array type: such arrays hold fp32.
+        if wanted.dtype is DType.TF32 and found == wanted._replace(dtype=DType.FP32):
+            return
+        if found._replace(scale_layout=wanted.scale_layout) == wanted:
+            what, fix = (
+                "scale layout",
+                f"convert it with .with_scale_layout({wanted.scale_layout!r})",
+            )
+        elif (found.block, found.dtype) != (wanted.block, wanted.dtype):
+            what = "format" if found.block or wanted.block else "dtype"
+    raise ContractError(
+        f"argument {name}: the {what} must be that of a {wanted}, not of a {found}", fix=fix
+    )
+
+
+def check_memory(name: str, argument: Argument, is_written: bool) -> None:
+    """What every kernel needs, whatever it was built for."""
+    for memory in argument.planes.values():
+        live = [
+            (n, s)
+            for n, s in zip(memory.shape, memory.strides_bytes, strict=True)
+            if n != 1 and s is not None
+        ]
+        if any((size or 0) > _LARGEST_SIZE for size in (*argument.shape, *memory.shape)):
+            fact, fix = f"a size of {argument.shape} is beyond i32", "reshape it, or split the call"
+        elif 0 in memory.shape:
+            continue
+        elif any(n % memory.item_bytes for n in (memory.address, *(stride for _, stride in live))):
+            fact, fix = (
+                f"its elements are not aligned to their {memory.item_bytes} bytes",
+                "copy it",
+            )
+        elif is_written and not memory.writable:
+            fact, fix = "the kernel writes it, but it is read-only", "pass a writable array"
+        elif is_written and any(stride == 0 for _, stride in live):
+            fact, fix = "the kernel writes it, but it is broadcast", "pass an array of its own"
+        else:
+            continue
+        raise ContractError(f"argument {name}: {fact}", fix=fix)

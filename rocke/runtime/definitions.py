@@ -1,0 +1,120 @@
+"""The two sources of a kernel: a Python function, and finished tile IR."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple, Protocol
+
+from rocke.catalog import ArchTarget
+from rocke.errors import CompileError, did_you_mean
+from rocke.ir.module import Module
+from rocke.ir.types import Type
+from rocke.language.frontend import Captures, trace_kernel
+from rocke.language.functions import Const
+from rocke.language.source import Source
+
+
+class Call(NamedTuple):
+    arguments: dict[str, Any]
+    """The run-time parameters, in order. Those given as None are constants as well."""
+    constants: dict[str, Any]
+
+
+class Definition(Protocol):
+    name: str
+    names: Sequence[str]
+    defaults: Mapping[str, Any]
+    """Of the run-time parameters."""
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call: ...
+
+    def module(
+        self, types: Mapping[str, Type], constants: Mapping[str, Any], target: ArchTarget
+    ) -> tuple[Module, Captures]: ...
+
+
+def _is_const(annotation: object) -> bool:
+    # With `from __future__ import annotations` it is only text.
+    return annotation is Const or (
+        isinstance(annotation, str) and annotation.split(".")[-1] == "Const"
+    )
+
+
+def _bind(
+    name: str,
+    names: Sequence[str],
+    defaults: Mapping[str, Any],
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+) -> dict[str, Any]:
+    given = dict(zip(names, args, strict=False))
+    usage = f"it takes ({', '.join(names)})"
+    if len(args) > len(names):
+        raise CompileError(f"{name} got {len(args)} arguments", fix=usage)
+    for key in keywords:
+        if key not in names or key in given:
+            options = [*names, "target", "waves", "stages", "waves_per_eu", "toolchain"]
+            fact = f"got {key} twice" if key in given else f"has no parameter or option {key}"
+            raise CompileError(
+                f"{name} {fact}", fix=usage if key in given else did_you_mean(key, options)
+            )
+    given = {**defaults, **given, **keywords}
+    if len(given) < len(names):
+        raise CompileError(
+            f"{name} got no {', '.join(n for n in names if n not in given)}", fix=usage
+        )
+    return given
+
+
+class PythonDefinition:
+    def __init__(self, function: FunctionType) -> None:
+        self.source, self.name = Source(function), function.__name__
+        parameters = self.source.signature.parameters.values()
+        for parameter in parameters:
+            if parameter.kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD):
+                raise CompileError(f"{self.name} takes {parameter}", fix="name each parameter")
+        self.names = [parameter.name for parameter in parameters]
+        self.constant_names = [p.name for p in parameters if _is_const(p.annotation)]
+        self._run_time_names = [name for name in self.names if name not in self.constant_names]
+        self._all_defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self.defaults = {
+            n: v for n, v in self._all_defaults.items() if n not in self.constant_names
+        }
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
+        given = _bind(self.name, self.names, self._all_defaults, args, keywords)
+        constants = {name: given[name] for name in self.constant_names}
+        for name, value in constants.items():
+            if (
+                getattr(value, "shape", None) == ()
+                and hasattr(value, "item")
+                and not isinstance(value, type)
+            ):
+                constants[name] = value.item()
+        return Call({name: given[name] for name in self._run_time_names}, constants)
+
+    def module(
+        self, types: Mapping[str, Type], constants: Mapping[str, Any], target: ArchTarget
+    ) -> tuple[Module, Captures]:
+        absent = dict.fromkeys(name for name in self._run_time_names if name not in types)
+        function, captures = trace_kernel(self.source, types, {**constants, **absent}, target)
+        return Module(function), captures
+
+
+class IRDefinition:
+    def __init__(self, module: Module) -> None:
+        self.stored, self.name = module, module.function.name
+        self.names = [parameter.name for parameter in module.function.parameters]
+        self.defaults: dict[str, Any] = {}
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
+        """With no arguments at all, the stored assumptions stand in for examples."""
+        given = _bind(self.name, self.names, {}, args, keywords) if args or keywords else {}
+        return Call({name: given[name] for name in self.names if given}, {})
+
+    def module(
+        self, types: Mapping[str, Type], constants: Mapping[str, Any], target: ArchTarget
+    ) -> tuple[Module, Captures]:
+        return self.stored, {}

@@ -1,0 +1,123 @@
+"""Builds a kernel by calls, for programs that generate kernels."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from linecache import getline
+from types import FrameType
+from typing import Any
+
+from rocke.catalog import ArchTarget
+from rocke.errors import CompileError, Location
+from rocke.ir.module import Module
+from rocke.ir.nodes import Function, Op, Value
+from rocke.ir.verify import verify
+from rocke.language import control
+from rocke.language.trace import Trace, tracing
+from rocke.language.values import wrap
+from rocke.runtime.arguments import describe
+from rocke.runtime.definitions import IRDefinition
+from rocke.runtime.kernel import Kernel
+
+
+def _caller() -> Location | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__package__") in (
+        "rocke.ir",
+        "rocke.language",
+        "rocke.runtime",
+    ):
+        frame = frame.f_back
+    file, line = (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+    return Location(file, line, text=getline(file, line).rstrip()) if frame else None
+
+
+class _CallerTrace(Trace):
+    def add(self, op: Op) -> Op:
+        op.at = _caller()
+        return super().add(op)
+
+
+def _named(values: Any) -> control.Variables:
+    return {"values": list(values) if isinstance(values, tuple | list) else [values]}
+
+
+class Builder:
+    """Inside `with Builder(...) as b`, the language's functions append to a new kernel.
+
+    `parameters` maps names to specs or example arguments. Python's own loops unroll; those of
+    this class run on the GPU, and take and return lists of carried values.
+    """
+
+    def __init__(
+        self, name: str, parameters: Mapping[str, Any], *, target: str | ArchTarget | None = None
+    ) -> None:
+        self._target = ArchTarget.from_gfx(target) if isinstance(target, str) else target
+        self._trace, self._exits = _CallerTrace(self._target), ExitStack()
+        self._trace.block.arguments = [
+            Value(describe(n, given).type, n) for n, given in parameters.items()
+        ]
+        self._function = Function(name, self._trace.block, _caller())
+        self._is_finished = False
+
+    def __enter__(self) -> Builder:
+        self._exits.enter_context(tracing(self._trace))
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        self._exits.close()
+        self._is_finished = error is None
+
+    @property
+    def parameters(self) -> tuple[Any, ...]:
+        return tuple(map(wrap, self._function.parameters))
+
+    def for_range(
+        self, bounds: Sequence[Any], body: Callable[..., Any], carried: Sequence[Any] = ()
+    ) -> list[Any]:
+        """`for counter in range(*bounds): carried = body(counter, *carried)`."""
+
+        def trip(counter: Any, variables: control.Variables) -> control.Variables:
+            result = body(counter, *variables["values"])
+            return _named(result if carried else ())
+
+        return list(control.run_for(bounds, _named(carried), trip)["values"])
+
+    def while_loop(
+        self, test: Callable[..., Any], body: Callable[..., Any], carried: Sequence[Any]
+    ) -> list[Any]:
+        """`while test(*carried): carried = body(*carried)`."""
+        after = control.run_while(
+            lambda v: test(*v["values"]), _named(carried), lambda v: _named(body(*v["values"]))
+        )
+        return list(after["values"])
+
+    def branch(
+        self, condition: Any, when_true: Callable[[], Any], when_false: Callable[[], Any] = tuple
+    ) -> list[Any]:
+        """The values that `when_true()` or `when_false()` returns, by a run-time condition."""
+
+        def path(function: Callable[[], Any]) -> control.Variables:
+            result = function()
+            return _named(() if result is None else result)
+
+        return list(
+            control.run_if(condition, lambda: path(when_true), lambda: path(when_false))["values"]
+        )
+
+    def kernel(self) -> Kernel:
+        """The finished kernel, once the `with` block has ended."""
+        if not self._is_finished:
+            raise CompileError(
+                "the kernel is not finished", fix="call kernel() after the with block"
+            )
+        verify(self._function)
+        target = self._target
+        module = (
+            Module(self._function, target.target_id, target.extra_catalogs)
+            if target
+            else Module(self._function)
+        )
+        return Kernel(IRDefinition(module))

@@ -1,0 +1,223 @@
+"""A kernel before it is compiled, and the variants that its launches have needed."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import update_wrapper
+from types import FunctionType
+from typing import Any, NamedTuple, NoReturn
+
+from rocke.catalog import ArchTarget, known_arches
+from rocke.errors import CompileError, ContractError, InputError
+from rocke.files import StrPath, read_text
+from rocke.ir import limits
+from rocke.ir.facts import Fact, tile_extents, written_tensors
+from rocke.ir.module import Module
+from rocke.ir.types import Type
+from rocke.language.frontend import Captures
+from rocke.runtime.arguments import Argument, describe
+from rocke.runtime.build import build
+from rocke.runtime.built import BuiltKernel
+from rocke.runtime.contract import Contract, check_memory, check_type
+from rocke.runtime.definitions import Call, Definition, IRDefinition, PythonDefinition
+from rocke.runtime.evidence import observe
+from rocke.runtime.launch import Grid
+from rocke.toolchain import Toolchain, select
+
+_BUILD_OPTIONS = ("waves", "stages", "waves_per_eu")
+
+
+class _Request(NamedTuple):
+    call: Call
+    arguments: dict[str, Argument]
+    target: ArchTarget
+    toolchain: Toolchain
+    options: dict[str, Any]
+
+
+class _Traced(NamedTuple):
+    module: Module
+    captures: Captures
+    tiles: dict[tuple[str, int], set[int]]
+    variants: dict[tuple[Fact, ...], BuiltKernel]
+
+    def is_current(self) -> bool:
+        try:
+            return all(
+                source.outer_value(name) is seen for (source, name), seen in self.captures.items()
+            )
+        except KeyError:
+            return False
+
+
+class Kernel:
+    """Made by `@kernel`, `parse_kernel`, `load_kernel` or a `Builder`."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        self._source = getattr(definition, "source", None)  # Lets other kernels call this one.
+        self._traced: dict[Any, _Traced] = {}
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._definition.name}>"
+
+    def __reduce__(self) -> Any:
+        """By name, as a function is pickled; or as its text."""
+        if isinstance(self._definition, IRDefinition):
+            from rocke.ir.printer import print_module
+
+            return parse_kernel, (print_module(self._definition.stored),)
+        return vars(self)["__qualname__"]
+
+    def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
+        name = self._definition.name
+        raise ContractError(
+            f"{name} was called without a grid", fix=f"launch it as {name}[grid](...)"
+        )
+
+    def compile(self, *args: Any, **keywords: Any) -> BuiltKernel:
+        """Build for arguments like these, which may be arrays, numbers or specs.
+
+        Keywords are the kernel's own parameters, and then `target`, `waves`, `stages`,
+        `waves_per_eu` and `toolchain`. Options that are left out are chosen to fit.
+        """
+        request = self._request(args, keywords)
+        traced = self._trace(request)
+        return self._build(request, traced, self._evidence(request, traced))
+
+    def __getitem__(self, grid: Grid) -> Callable[..., BuiltKernel]:
+        """`kernel[grid](*args, ...)` compiles if it must, and runs. It also takes `run`'s options."""
+
+        def launch(*args: Any, **keywords: Any) -> BuiltKernel:
+            how = self._take(keywords, ("device", "emitter"))
+            request = self._request(args, keywords)
+            built = self._variant(request)
+            built.run(grid, *request.call.arguments.values(), **how)
+            return built
+
+        return launch
+
+    def _take(self, keywords: dict[str, Any], options: Sequence[str]) -> dict[str, Any]:
+        """A kernel's own parameter outranks an option of the same name."""
+        given = [
+            name for name in options if name in keywords and name not in self._definition.names
+        ]
+        return {name: value for name in given if (value := keywords.pop(name)) is not None}
+
+    def _request(self, args: Sequence[Any], keywords: dict[str, Any]) -> _Request:
+        where, options = (
+            self._take(keywords, ("target", "toolchain")),
+            self._take(keywords, _BUILD_OPTIONS),
+        )
+        call = self._definition.bind(args, keywords)
+        arguments = {
+            name: describe(name, given)
+            for name, given in call.arguments.items()
+            if given is not None
+        }
+        stored = getattr(self._definition, "stored", None)
+        target = resolve_target(where.get("target") or (stored and stored.target), arguments)
+        for number, text in enumerate(stored.catalogs if stored else (), 1):
+            if text not in target.extra_catalogs:
+                target = target.with_catalog_text(
+                    text, f"catalog {number} of {self._definition.name}"
+                )
+        return _Request(call, arguments, target, select(where.get("toolchain"), target), options)
+
+    def _trace(self, request: _Request) -> _Traced:
+        types = {name: argument.type for name, argument in request.arguments.items()}
+        module, captures = self._definition.module(types, request.call.constants, request.target)
+        return _Traced(module, captures, tile_extents(module.function), {})
+
+    def _evidence(self, request: _Request, traced: _Traced) -> tuple[Fact, ...]:
+        if not request.call.arguments:
+            return traced.module.assumed
+        return tuple(
+            fact
+            for name, arg in request.arguments.items()
+            for fact in observe(name, arg, traced.tiles)
+        )
+
+    def _variant(self, request: _Request) -> BuiltKernel:
+        types = tuple((name, argument.type) for name, argument in request.arguments.items())
+        settings = _frozen([*request.options.items(), *request.call.constants.items()])
+        key = types, settings, request.target, request.toolchain
+        traced = self._traced.get(key)
+        if traced is None or not traced.is_current():
+            traced = self._traced[key] = self._trace(request)
+        shown = self._evidence(request, traced)
+        if shown not in traced.variants:
+            traced.variants[shown] = self._build(request, traced, shown)
+        return traced.variants[shown]
+
+    def _build(self, request: _Request, traced: _Traced, shown: tuple[Fact, ...]) -> BuiltKernel:
+        function, target = traced.module.function, request.target
+        types: dict[str, Type | None] = dict.fromkeys(request.call.arguments)
+        types |= {parameter.name: parameter.type for parameter in function.parameters}
+        written = written_tensors(function)
+        for name, argument in request.arguments.items():
+            check_type(name, types[name] or argument.type, argument)
+            check_memory(name, argument, name in written)
+        options = {**traced.module.options, **request.options}
+        module = Module(function, target.target_id, target.extra_catalogs, options, shown)
+        result = build(module, target, request.toolchain)
+        if spilled := result.resources.scratch_bytes:
+            warnings.warn(
+                f"{function.at or function.name}: {function.name} spills {spilled} bytes a lane to scratch"
+                f" memory on {target.gfx}, which is slow. Use smaller tiles, more waves or fewer stages",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        contract = Contract(types, self._definition.defaults, result.assumed, written)
+        return BuiltKernel(
+            module, request.call.constants, contract, target, request.toolchain, result
+        )
+
+
+def _frozen(value: Any) -> Any:
+    """A key that tells 1 from 1.0 and True, and follows what lists and dicts hold now."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_frozen, value))
+    if isinstance(value, dict):
+        return _frozen(list(value.items()))
+    if type(value).__hash__ is None:
+        raise CompileError(
+            f"a {type(value).__name__} cannot be a constant",
+            fix="pass arrays as arguments, not as rk.Const",
+        )
+    return type(value), repr(value) if isinstance(value, float) else value
+
+
+def resolve_target(given: object, arguments: Mapping[str, Argument]) -> ArchTarget:
+    if isinstance(given, ArchTarget):
+        return given
+    name = given or os.environ.get("ROCKE_TARGET")
+    if not name:
+        raise CompileError(
+            "there is no target: none was given, no argument is on a GPU, and ROCKE_TARGET is not set",
+            fix=f"pass target=, one of {', '.join(known_arches())}",
+        )
+    return ArchTarget.from_gfx(name)  # type: ignore[arg-type]
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
+    """Mark a function as a kernel. Other kernels may call it too."""
+    if not isinstance(function, FunctionType):
+        raise InputError(f"@rk.kernel takes a function, not {function!r}", fix="put it above a def")
+    result = Kernel(PythonDefinition(function))
+    update_wrapper(result, function, updated=())
+    return result
+
+
+def parse_kernel(text: str, name: str = "<text>") -> Kernel:
+    """The kernel in `.rk` text. `name` stands for the file in errors."""
+    from rocke.ir.parser import parse_module
+
+    return Kernel(IRDefinition(parse_module(text, name)))
+
+
+def load_kernel(path: StrPath) -> Kernel:
+    """The kernel in a `.rk` file."""
+    return parse_kernel(read_text(path, limits.MAX_SOURCE_BYTES), os.fspath(path))

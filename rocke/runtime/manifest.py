@@ -1,0 +1,104 @@
+"""All that a host in another language needs to launch a code object, as JSON-ready data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import rocke
+from rocke.catalog import ArchTarget
+from rocke.ir.abi import slots
+from rocke.ir.facts import written_tensors
+from rocke.ir.nodes import Function
+from rocke.ir.types import TensorType, TileType, Type
+from rocke.runtime.build import Build
+from rocke.runtime.evidence import statement
+from rocke.toolchain import Toolchain
+from rocke.toolchain.occupancy_model import occupancy
+
+FORMAT_VERSION = 1
+
+
+def _described(type: Type) -> dict[str, Any]:
+    if not isinstance(type, TensorType):
+        return {"kind": "scalar", "dtype": str(type)}
+    described: dict[str, Any] = {"kind": "tensor", "dtype": str(type.dtype), "rank": type.rank}
+    if type.axis is not None:
+        described |= {"axis": type.axis, "tensor_scale": type.tensor_scale}
+    if block := type.block:
+        described["format"] = block.name
+        described["scales"] = {
+            "dtype": str(block.scale),
+            "block_k": block.block_k,
+            "block_rows": block.block_rows,
+            "layout": str(type.scale_layout),
+        }
+    return described
+
+
+def resources(build: Build, target: ArchTarget) -> dict[str, int]:
+    names = ("vgprs", "agprs", "sgprs", "lds_bytes", "scratch_bytes", "vgpr_spills", "sgpr_spills")
+    counts = {name: getattr(build.resources, name) for name in names}
+    return counts | {"waves_per_simd": occupancy(build.resources, target)}
+
+
+def manifest(
+    function: Function,
+    constants: Mapping[str, Any],
+    build: Build,
+    target: ArchTarget,
+    toolchain: Toolchain,
+) -> dict[str, Any]:
+    written, kernel = written_tensors(function), build.resources
+    flat = [
+        slot for parameter in function.parameters for slot in slots(parameter.name, parameter.type)
+    ]
+    arguments = [
+        {
+            "name": slot.name,
+            "parameter": slot.parameter,
+            "role": slot.role,
+            "part": slot.part,
+            "axis": slot.axis if slot.role in ("size", "stride") else None,
+            "type": str(slot.type) if isinstance(slot.type, TileType) else "pointer",
+            "offset": placed.offset,
+            "size": placed.size,
+        }
+        for slot, placed in zip(flat, kernel.arguments, strict=False)
+    ]
+    return {
+        "format": FORMAT_VERSION,
+        "rocke": rocke.__version__,
+        "name": function.name,
+        "symbol": kernel.name,
+        "target": target.target_id,
+        "toolchain": {"name": toolchain.name, "version": toolchain.version},
+        "hardware_ready": toolchain.hardware_ready(target),
+        "workgroup_size": [build.options.waves * target.wave_size, 1, 1],
+        "wave_size": target.wave_size,
+        "dynamic_lds_bytes": 0,
+        "kernarg_bytes": kernel.kernarg_bytes,
+        "arguments": arguments,
+        "parameters": [
+            {"name": p.name, **_described(p.type), "written": p.name in written}
+            for p in function.parameters
+        ],
+        "contract": [{**fact._asdict(), "says": statement(fact)} for fact in build.assumed],
+        "constants": {name: _plain(value) for name, value in constants.items()},
+        "options": {
+            name: getattr(build.options, name) for name in ("waves", "stages", "waves_per_eu")
+        },
+        "atoms": list(build.atom_ids),
+        "resources": resources(build, target),
+    }
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    is_json = (
+        value is None
+        or type(value) in (bool, int, str)
+        or (type(value) is float and abs(value) < 1e999)
+    )
+    return value if is_json else str(getattr(value, "__name__", value))
