@@ -123,6 +123,22 @@ class Control(NamedTuple):
     results: list[Node]
 
 
+class TensorMap(NamedTuple):
+    """A description of a plane for the copy engine, which the host encodes and passes by value.
+
+    `axes` and `box` run from the innermost axis outwards. With `packed_bits`, that axis counts the
+    whole bytes of its elements.
+    """
+
+    tensor: str
+    part: str
+    element_bytes: int
+    axes: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle_bytes: int
+    packed_bits: int
+
+
 class LaneKernel(NamedTuple):
     """Each parameter's `attr` is its name."""
 
@@ -134,6 +150,7 @@ class LaneKernel(NamedTuple):
     waves_per_eu: int | None
     accumulators_in_agprs: bool
     at: Location | None
+    tensor_maps: tuple[TensorMap, ...] = ()
 
 
 def signed(bits: int, type: LaneType) -> int:

@@ -16,6 +16,7 @@ from rocke.cache import DiskCache
 from rocke.catalog import ArchTarget
 from rocke.errors import CompileError
 from rocke.ir.facts import Assumptions, Fact
+from rocke.ir.lane import LaneKernel, TensorMap
 from rocke.ir.module import Module
 from rocke.ir.nodes import Function
 from rocke.ir.printer import print_module
@@ -24,7 +25,6 @@ from rocke.toolchain import Toolchain
 from rocke.toolchain.code_object import Kernel, read_code_object
 
 if TYPE_CHECKING:
-    from rocke.ir.lane import LaneKernel
     from rocke.passes.driver import Dump, Lowered
 
 MAX_THREADS = 1024
@@ -47,6 +47,7 @@ class Build(NamedTuple):
     assumed: tuple[Fact, ...]
     atom_ids: tuple[str, ...]
     resources: Kernel
+    tensor_maps: tuple[TensorMap, ...] = ()
     lowered: Lowered | None = None
     """Only if this process ran the passes."""
     seconds: Mapping[str, float] = {}
@@ -181,10 +182,7 @@ def _search(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
                 options,
                 tuple(lowered.assumed),
                 atom_ids,
-                _resources(binary),
-                lowered,
-                seconds,
-            )
+                _resources(binary), (), lowered, seconds)
             if not built[text].resources.scratch_bytes:
                 return built[text]
             if options.use_agprs or not target.agprs:

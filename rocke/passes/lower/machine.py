@@ -52,6 +52,17 @@ class AmdMachine:
             Intrinsic(f"llvm.amdgcn.{name}.f32", f"__builtin_amdgcn_{name}f"), F32, [x]
         )
 
+    def permute_bytes(self, high: Term, low: Term, selectors: Term) -> Node:
+        """Each byte of `selectors`, 0 to 7, picks a byte of `high`:`low`."""
+        return self.b.call(_amdgcn("perm"), I32, [high, low, selectors])
+
+    def lookup_nibbles(self, table_high: Term, table_low: Term, word: Node) -> tuple[Node, Node]:
+        """The table's bytes for the eight codes, 0 to 7, in the nibbles of `word`."""
+        b = self.b
+        even, odd = (b.integer("and", half, 0x07070707) for half in (word, b.integer("lshr", word, 4)))
+        first, second = (self.permute_bytes(odd, even, order) for order in (0x05010400, 0x07030602))
+        return self.permute_bytes(table_high, table_low, first), self.permute_bytes(table_high, table_low, second)
+
     def descriptor(self, pointer: Node, size_bytes: Node) -> Node:
         assert pointer.type == GLOBAL
         b, wide = self.b, self.context.flavor > 20
