@@ -1,4 +1,4 @@
-"""The backend contract: how an atom is called, as an LLVM intrinsic and as a clang builtin.
+"""The backend contract: how an atom is called, as an intrinsic and a builtin or as inline assembly.
 
 Everything here follows from the atom's catalog entry, so the emitters only spell it.
 """
@@ -14,10 +14,12 @@ from rocke.errors import CompileError
 
 __all__ = [
     "FLAVORS",
+    "AssemblyCall",
     "Carrier",
     "Immediate",
     "MmaCall",
     "Operand",
+    "assembly_call",
     "llvm_type",
     "mma_call",
     "usable_selects",
@@ -26,6 +28,8 @@ __all__ = [
 FLAVORS = (20, 22, 23)
 
 _LLVM_FLOATS = {"f16": "half", "bf16": "bfloat", "f32": "float", "f64": "double"}
+_PTX_CONSTRAINTS = {"i16": "h", "f16": "h", "bf16": "h", "i32": "r", "i64": "l"}
+_PTX_CONSTRAINTS |= {"f32": "f", "f64": "d"}
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,17 @@ class MmaCall:
     builtin_args: tuple[Operand | Immediate, ...]
 
 
+@dataclass(frozen=True)
+class AssemblyCall:
+    """For `call {T, T, ...} asm sideeffect`, whose results are D's registers.
+
+    The arguments are C's registers, then A's and then B's. An input in LDS is one i64 descriptor.
+    """
+
+    text: str
+    constraints: str
+
+
 def llvm_type(carrier: Carrier) -> str:
     element = _LLVM_FLOATS.get(carrier.element, carrier.element)
     return element if carrier.count == 1 else f"<{carrier.count} x {element}>"
@@ -72,6 +87,8 @@ def mma_call(op: MmaOp, flavor: int, *, a_select: int = 0, b_select: int = 0) ->
     """The call that runs `op`, in the IR of LLVM `flavor`."""
     if flavor not in FLAVORS:
         raise CompileError(f"there is no LLVM flavor {flavor!r}", fix=f"choose from {FLAVORS}")
+    if op.signature.assembly:
+        raise CompileError(f"{op.op_id} has no intrinsic or builtin", fix="use assembly_call")
     _check_selects(op, flavor, a_select, b_select)
     derived = _format_codes(op) | {"a_select": a_select, "b_select": b_select}
     args: list[Operand | Immediate] = []
@@ -95,6 +112,52 @@ def mma_call(op: MmaOp, flavor: int, *, a_select: int = 0, b_select: int = 0) ->
     result = op.fragment("d").carrier
     declaration = f"declare {llvm_type(result)} @{intrinsic}({', '.join(parameters)})"
     return MmaCall(intrinsic, declaration, result, tuple(args), op.builtin, tuple(builtin_args))
+
+
+@lru_cache(maxsize=4096)
+def assembly_call(
+    op: MmaOp, *, a_in_lds: bool = False, a_transposed: bool = False, b_transposed: bool = False
+) -> AssemblyCall:
+    """The inline assembly that runs `op`. A transposed operand has M or N innermost in LDS."""
+    in_lds = {*op.signature.lds_operands, *("a" if a_in_lds else "")}
+    transposes = {"a_transposed": int(a_transposed), "b_transposed": int(b_transposed)}
+    _check_assembly_form(op, in_lds, transposes)
+    constraints: list[str] = []
+
+    def registers(role: str, prefix: str = "") -> str:
+        first, (element, count) = len(constraints), op.fragment(role).carrier
+        if role in in_lds:
+            constraints.append(_PTX_CONSTRAINTS["i64"])
+            return f"${first}"
+        constraints.extend([prefix + _PTX_CONSTRAINTS[element]] * count)
+        return "{" + ", ".join(f"${first + number}" for number in range(count)) + "}"
+
+    spelt = {"c": registers("d", "=")}
+    constraints += map(str, range(op.c_frag_len))
+    spelt |= {role: registers(role) for role in "ab"}
+    derived, operands = _format_codes(op) | transposes, [spelt["c"]]
+    for rule in op.signature.args:
+        if not isinstance(rule, ImmediateRule):
+            operands.append(spelt[rule])
+        elif rule.of not in transposes or rule.of[0] in in_lds:
+            operands.append(str(derived[rule.of] if rule.of else rule.value))
+    if in_lds:
+        constraints.append("~{memory}")
+    return AssemblyCall(f"{op.mnemonic} {', '.join(operands)};", ",".join(constraints))
+
+
+def _check_assembly_form(op: MmaOp, in_lds: set[str], transposes: dict[str, int]) -> None:
+    signature = op.signature
+    if not signature.assembly:
+        raise CompileError(f"{op.op_id} is an intrinsic, not assembly", fix="use mma_call")
+    if not in_lds <= {*signature.lds_operands, *signature.optional_lds_operands}:
+        raise CompileError(f"{op.op_id} cannot read A from LDS", fix="load A into registers")
+    for fact, asked in transposes.items():
+        if asked and not (signature.encodes(fact) and fact[0] in in_lds):
+            raise CompileError(
+                f"this form of {op.op_id} cannot transpose {fact[0].upper()}",
+                fix="keep K innermost",
+            )
 
 
 def _check_selects(op: MmaOp, flavor: int, *selects: int) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any
 
 from rocke.catalog import ArchTarget, MmaOp
 from rocke.layout import LaneLayout
 
-from ..contract import FLAVORS, Immediate, Operand, mma_call, usable_selects
+from ..contract import FLAVORS, Immediate, Operand, assembly_call, mma_call, usable_selects
 
 EXPORT_FORMAT = 1
 
@@ -46,10 +46,13 @@ def atom_facts(
             "layouts": [show_layout(layout) for layout in fragment.layouts],
         }
         for fragment in op.fragments
+        if fragment.role not in op.signature.lds_operands
     }
     calls = {str(flavor): _call_facts(op, flavor) for flavor in FLAVORS if flavor >= min_llvm}
     return {name: getattr(op, name) for name in _ATOM_FIELDS} | {
         "operands": operands,
+        "lds_operands": op.signature.lds_operands,
+        "optional_lds_operands": op.signature.optional_lds_operands,
         "calls": calls,
     }
 
@@ -78,6 +81,8 @@ def catalog_facts(targets: Sequence[ArchTarget]) -> Facts:
 
 
 def _call_facts(op: MmaOp, flavor: int) -> Facts:
+    if op.signature.assembly:
+        return asdict(assembly_call(op))
     call = mma_call(op, flavor)
     return {
         "declaration": call.declaration,

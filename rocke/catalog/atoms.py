@@ -70,7 +70,8 @@ class AtomBuilder:
 
     def build(self) -> MmaOp:
         signatures = self._scope.signatures
-        intrinsic = self._intrinsic()
+        signature = signatures[one_of(self._text("signature"), signatures, "signature")]
+        intrinsic = "" if signature.assembly else self._intrinsic()
         op = MmaOp(
             op_id=self.op_id,
             family=one_of(self._text("family"), self._scope.families, "family"),
@@ -87,9 +88,9 @@ class AtomBuilder:
             b_scale_dtype=self._scales[1],
             scale_block_k=self._scales[2],
             intrinsic=intrinsic,
-            builtin=self._builtin(intrinsic),
-            signature=signatures[one_of(self._text("signature"), signatures, "signature")],
-            fragments=self._data_fragments() + self._scale_fragments(),
+            builtin=intrinsic and self._builtin(intrinsic),
+            signature=signature,
+            fragments=self._data_fragments(signature) + self._scale_fragments(),
         )
         _check_against_signature(op)
         return op
@@ -116,13 +117,16 @@ class AtomBuilder:
             )
         return name
 
-    def _data_fragments(self) -> tuple[Fragment, ...]:
+    def _data_fragments(self, signature: Signature) -> tuple[Fragment, ...]:
         m, n, k = self._m, self._n, self._k
         fragments = []
         for role, shape in {"a": (m, k), "b": (k, n), "c": (m, n), "d": (m, n)}.items():
             dtype = self._dtypes[role]
-            name = self._text(f"{role}_layout", self._text("c_layout") if role == "d" else None)
-            layout = self._layout(name, role, shape, dtype.bits)
+            if role in signature.lds_operands:
+                layout = self._nominal_layout(role, dtype.bits)
+            else:
+                name = self._text(f"{role}_layout", self._text("c_layout") if role == "d" else None)
+                layout = self._layout(name, role, shape, dtype.bits)
             key = "input_carrier" if role in "ab" else "acc_carrier"
             element = one_of(self._text(key, _OWN_CARRIER.get(dtype, "i32")), CARRIER_BITS, key)
             fragments.append(Fragment(role, _carrier(role, element, layout), (layout,)))
@@ -148,9 +152,24 @@ class AtomBuilder:
             fragments.append(Fragment(role, carrier, tuple(layouts)))
         return tuple(fragments)
 
+    def _nominal_layout(self, role: str, bits: int) -> LaneLayout:
+        """For an operand in LDS: every lane sees the whole matrix, with K varying fastest."""
+        if f"{role}_layout" in self._entry:
+            raise InputError(f"{role} is read from LDS, so it has no lane layout", fix="remove it")
+        rows, lanes = self._m if role == "a" else self._n, self._lanes()
+        slot = [(0, 1 << bit) for bit in range(self._k.bit_length() - 1)]
+        slot += [(1 << bit, 0) for bit in range(rows.bit_length() - 1)]
+        layout = LaneLayout(
+            (rows, self._k), bits, tuple(slot), ((0, 0),) * (lanes.bit_length() - 1)
+        )
+        return layout if role == "a" else layout.transposed()
+
+    def _lanes(self) -> int:
+        return self._entry.get("lanes", int, self._scope.wave_size)
+
     def _layout(self, name: str, role: str, shape: tuple[int, int], bits: int) -> LaneLayout:
         layout = self._scope.layout(name, bits)
-        lanes = self._entry.get("lanes", int, self._scope.wave_size)
+        lanes = self._lanes()
         if layout.shape != shape:
             raise InputError(
                 "layout {} covers {}x{}, but {} is {}x{}".format(name, *layout.shape, role, *shape),
@@ -203,6 +222,8 @@ def _check_against_signature(op: MmaOp) -> None:
         raise InputError(f"the atom is {kind}, and its family {op.family} is not")
     if ("a_scale" in signature.args) != op.is_scaled:
         raise InputError(f"the atom is {kind}, and its signature is not")
+    if signature.assembly and op.fragment("c")[1:] != op.fragment("d")[1:]:
+        raise InputError("assembly keeps C in D's registers, so they need one carrier and layout")
     codes, scale_codes = dict(signature.codes), dict(signature.scale_codes)
     for role, dtype, scale in ("a", op.a_dtype, op.scales[0]), ("b", op.b_dtype, op.scales[1]):
         if signature.encodes(role) and dtype not in codes:

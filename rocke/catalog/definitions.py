@@ -19,9 +19,11 @@ _LAYOUT_KEYS = ("shape", "slot", "lane", "origin", "sources", "single_source", "
 _SIGNATURE_KEYS = (
     *("args", "overloads", "codes", "scale_codes"),
     *("builtin_input_count", "selects_from_llvm", "like"),
+    *("assembly", "lds_operands", "optional_lds_operands"),
 )
 _IMMEDIATE_KEYS = ("name", "type", "value", "of", "immarg", "in_builtin", "until_llvm")
-_IMMEDIATE_FACTS = ("a", "b", "a_scale", "b_scale", "a_select", "b_select")
+_TRANSPOSES = ("a_transposed", "b_transposed")
+_IMMEDIATE_FACTS = ("a", "b", "a_scale", "b_scale", "a_select", "b_select", *_TRANSPOSES)
 _IMMEDIATE_LIMITS = {"i1": 1, "i16": 2**15 - 1, "i32": 2**31 - 1}
 
 T = TypeVar("T")
@@ -74,9 +76,16 @@ def read_signature(table: object) -> Signature:
         scale_codes=_codes(entry, "scale_codes", normalize_scale_dtype),
         builtin_input_count=entry.optional("builtin_input_count", int),
         selects_from_llvm=entry.get("selects_from_llvm", int, 0),
+        assembly=entry.get("assembly", bool, False),
+        lds_operands=_inputs(entry, "lds_operands"),
+        optional_lds_operands=_inputs(entry, "optional_lds_operands"),
     )
     _check_signature(signature)
     return signature
+
+
+def _inputs(entry: Entry, key: str) -> tuple[str, ...]:
+    return tuple(one_of(role, ("a", "b"), "input") for role in entry.items(key, str))
 
 
 def _argument(item: object) -> Role | ImmediateRule:
@@ -106,7 +115,16 @@ def _codes(entry: Entry, key: str, normalize: Callable[[str], T]) -> tuple[tuple
 
 def _check_signature(signature: Signature) -> None:
     operands = sorted(arg for arg in signature.args if isinstance(arg, str))
-    if operands not in (["a", "b", "c"], ["a", "a_scale", "b", "b_scale", "c"]):
+    in_lds = signature.lds_operands + signature.optional_lds_operands
+    if in_lds and not signature.assembly:
+        raise InputError("only assembly takes operands from LDS", fix="set assembly = true")
+    if signature.assembly:
+        if operands not in (["a", "b"], ["a", "b", "c"]):
+            raise InputError(
+                f"args lists the operands {', '.join(operands)}",
+                fix="for assembly, list a and b once each, and c if the statement names it",
+            )
+    elif operands not in (["a", "b", "c"], ["a", "a_scale", "b", "b_scale", "c"]):
         raise InputError(
             f"args lists the operands {', '.join(operands)}",
             fix="list a, b and c once each, and both of a_scale and b_scale or neither",
@@ -117,6 +135,9 @@ def _check_signature(signature: Signature) -> None:
         values = [rule.value]
         if rule.of in ("a", "b"):
             values = [code for _, code in signature.codes]
+        elif rule.of in _TRANSPOSES:
+            if rule.of[0] not in in_lds:
+                raise InputError(f"immediate {rule.name} transposes an operand that is not in LDS")
         elif rule.of and "a_scale" not in operands:
             raise InputError(f"immediate {rule.name} is of {rule.of}, but args has no scales")
         elif rule.of in ("a_scale", "b_scale"):

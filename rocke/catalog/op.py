@@ -39,6 +39,7 @@ class MmaOp:
     b_scale_dtype: MmaScaleDType | None
     scale_block_k: MmaScaleBlockK | None
     intrinsic: str
+    """Empty, like `builtin`, where the signature is assembly."""
     builtin: str
     signature: Signature
     fragments: tuple[Fragment, ...]

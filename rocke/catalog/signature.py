@@ -1,4 +1,4 @@
-"""How a family of intrinsics takes its arguments."""
+"""How a family of intrinsics or assembly statements takes its arguments."""
 
 from __future__ import annotations
 
@@ -52,6 +52,12 @@ class Signature:
     """Set where the builtin takes A and B at one width, whatever their formats."""
     selects_from_llvm: int
     """The first LLVM that encodes a select other than 0."""
+    assembly: bool = False
+    """The instruction is inline assembly: its mnemonic, D and then `args`. C is D's registers."""
+    lds_operands: tuple[str, ...] = ()
+    """Inputs that the instruction reads from LDS. Their layouts and carriers are nominal."""
+    optional_lds_operands: tuple[str, ...] = ()
+    """Inputs that may come from LDS in place of registers."""
 
     def encodes(self, fact: str) -> bool:
         """Whether some immediate is derived from this operand's format, or from this select."""

@@ -55,7 +55,7 @@ def atoms(
     scales: Annotated[
         str, _filter("--scales", "A contract such as e8m0,e8m0,32, or unscaled, or any.")
     ] = "any",
-    mnemonic: Annotated[str | None, _filter("--mnemonic", "With its v_.")] = None,
+    mnemonic: Annotated[str | None, _filter("--mnemonic", "In full, as listed.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List the matrix instructions that match."""
@@ -91,7 +91,7 @@ def show(
     for number, (op, facts) in enumerate(described):
         print("\n" * bool(number) + f"{op.op_id} on {', '.join(facts['targets'])}")
         _print_operands(op)
-        _print_calls(op, facts["calls"])
+        (_print_assembly if op.signature.assembly else _print_calls)(op, facts["calls"])
 
 
 def _parse_scales(text: str) -> object:
@@ -123,9 +123,19 @@ def _print_operands(op: MmaOp) -> None:
             which = f" for select {', '.join(lone)}" if len(lone) < len(layouts) else ""
             sources += f" (single source{which})"
         dtype, shape = getattr(op, f"{role}_dtype"), "x".join(map(str, first.shape))
+        if role in op.signature.lds_operands:
+            rows.append([role, dtype, shape, "in LDS", "", "", ""])
+            continue
         selects = str(len(layouts)) if role.endswith("_scale") else ""
         rows.append([role, dtype, shape, str(carrier), str(first.registers), selects, sources])
     _print_columns(rows, indent="  ")
+
+
+def _print_assembly(op: MmaOp, calls: dict[str, Any]) -> None:
+    newest = list(calls.values())[-1]
+    print(f"\n  inline assembly\n    {newest['text']}\n    {newest['constraints']}")
+    for role in op.signature.optional_lds_operands:
+        print(f"    {role} may also be in LDS")
 
 
 def _print_calls(op: MmaOp, calls: dict[str, Any]) -> None:

@@ -51,6 +51,10 @@ def layout(
     if register is not None and lane is None:
         raise typer.BadParameter("it needs --lane", param_hint="--register")
     found = atoms_named(op_id, chosen_targets(target, catalog))
+    if any(operand in op.signature.lds_operands for op in found):
+        raise InputError(
+            f"{op_id} reads {operand} from LDS, so no lane holds it", fix="choose another --operand"
+        )
     if len({op.layout(operand.value, select) for op in found}) > 1:
         homes = ", ".join(home.gfx for homes in found.values() for home in homes)
         raise AmbiguousAtomError(f"{op_id} differs among {homes}", fix="choose one with --target")
