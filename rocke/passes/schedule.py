@@ -13,9 +13,13 @@ from dataclasses import dataclass, field
 from rocke.ir.lane import Node, Region
 
 _REGISTER_BITS = 32
-_ADDRESS_REGISTERS = 32
+_ADDRESS_REGISTERS = 24
 _MOST_READ_REGISTERS = 64
 _LEAST_READ_REGISTERS = 8
+_LOADS_PER_WAIT = 4
+_MASKS_AT_ONCE = 8
+# Beyond these, an instruction's registers are named with the help of another instruction.
+_DIRECT_REGISTERS = 256
 
 
 def registers(nodes: Iterable[Node]) -> int:
@@ -25,7 +29,8 @@ def registers(nodes: Iterable[Node]) -> int:
 def schedule(region: Region, budget: int, fence: Callable[[], Node]) -> None:
     """`budget` is how many registers a lane may use."""
     loads = (node for node in region.nodes if node.effect == "load")
-    spare = budget - registers(region.parameters) - registers(loads) - _ADDRESS_REGISTERS
+    taken = registers(region.parameters) + registers(loads) + _ADDRESS_REGISTERS
+    spare = (min(budget, _DIRECT_REGISTERS) if taken < _DIRECT_REGISTERS * 3 // 4 else budget) - taken
     # Two groups are live at once, and one operand outlives its group.
     group_registers = min(
         max(1 << max(spare // 3, 1).bit_length() - 1, _LEAST_READ_REGISTERS), _MOST_READ_REGISTERS
@@ -58,31 +63,24 @@ class _Stretch:
         self.fixed: set[Node] = set()
 
     def arranged(self, group_registers: int, fence: Callable[[], Node]) -> list[Node]:
-        if not any(node.op == "mma" for node in self.nodes):
+        products = sum(node.op == "mma" for node in self.nodes)
+        if not products:
             return self.nodes
-        prefetches = self._classify()
-        groups = self._groups([n for n in self.nodes if n not in self.pending], group_registers)
-        total = sum(node.op == "mma" for node in self.nodes)
-        for_prefetches, done = max(total // 2, 1), 0
-        result = self._with_inputs(reversed(groups[0].reads))
+        transfers = self._classify()
+        groups = self._groups([n for n in self.nodes if n in self.fixed], group_registers)
+        turns_for_transfers = products // 2
+        result = [*self._with_inputs(reversed(groups[0].reads)), fence()]
         for group, following in zip(groups, [*groups[1:], _Group()], strict=True):
-            reads, for_reads = (
-                following.reads[::-1],
-                max(sum(n.op == "mma" for n in group.work) // 2, 1),
-            )
+            reads, turns = following.reads[::-1], sum(n.op == "mma" for n in group.work) // 2
             for node in group.work:
-                if node.op == "mma" and not done:
-                    result.append(fence())
                 result += self._with_inputs([node])
                 if node.op == "mma":
-                    issued = _share(reads, for_reads) + _share(prefetches, for_prefetches - done)
-                    for_reads, done = for_reads - 1, done + 1
-                    if issued or (for_reads < 0 and node is group.work[-1]):
-                        result += [*self._with_inputs(issued), fence()]
-            result += self._with_inputs(reads)
-        return result + self._with_inputs(
-            [*prefetches, *(n for n in self.nodes if n in self.pending)]
-        )
+                    issued = _share(reads, turns) + _share(transfers, turns_for_transfers)
+                    turns, turns_for_transfers = turns - 1, turns_for_transfers - 1
+                    result += [*self._with_inputs(issued), fence()] if issued else []
+            result += [*self._with_inputs(reads), fence()]
+        rest = [node for node in self.nodes if node in self.pending]
+        return _with_masks_fenced(result + self._with_inputs(transfers + rest), fence)
 
     def _classify(self) -> list[Node]:
         """What depends on a product keeps its order; the rest waits until it is needed."""
@@ -92,8 +90,12 @@ class _Stretch:
         self.pending = set(self.nodes) - self.fixed
         consumed = set(self._inputs((n for n in self.nodes if n in self.fixed), set(self.pending)))
         transfers = [n for n in self.nodes if n.effect in ("copy", "load") and n in self.pending]
-        # Loads that this stretch consumes start first.
-        return sorted(transfers, key=lambda node: node not in consumed)
+        early = [node for node in transfers if node in consumed]
+        loads = [node for node in transfers if node.effect == "load" and node not in consumed]
+        # Loads return in order, so after waiting for the last of a batch the others are there.
+        batches = (loads[at : at + _LOADS_PER_WAIT] for at in range(0, len(loads), _LOADS_PER_WAIT))
+        loads = [node for batch in batches for node in reversed(batch)]
+        return early + loads + [node for node in transfers if node.effect == "copy"]
 
     def _inputs(self, roots: Iterable[Node], pending: set[Node]) -> list[Node]:
         """The nodes of `pending` that `roots` need, and those roots, each after its arguments."""
@@ -128,6 +130,18 @@ class _Stretch:
             groups[-1].reads += reads
             groups[-1].work.append(node)
         return groups
+
+
+def _with_masks_fenced(nodes: list[Node], fence: Callable[[], Node]) -> list[Node]:
+    """Each comparison takes a scalar register until its select, and LLVM would do them all first."""
+    result, masks = [], 0
+    for node in nodes:
+        result.append(node)
+        masks += node.op in ("icmp", "fcmp")
+        if node.op == "select" and masks >= _MASKS_AT_ONCE:
+            result.append(fence())
+            masks = 0
+    return result
 
 
 def _share(queue: list[Node], turns_left: int) -> list[Node]:

@@ -88,13 +88,9 @@ class AmdMachine:
     def tensor_copy(self, op: MemoryOp, first: Sequence[Node], second: Sequence[Node]) -> Node:
         """The descriptor's two groups of words for a 2-D tile. The further groups are zero."""
         b = self.b
-        unused = [4, 4, 8] if self.context.flavor > 22 else [4, 4]
-        groups = [
-            b.concat(first),
-            b.concat(second),
-            *(b.bits(0, LaneType("i32", n)) for n in unused),
-        ]
-        return b.call(Intrinsic(op.intrinsic, "rk_tensor_load", 2), VOID, [*groups, 0], "copy")
+        name, unused = (op.intrinsic, [4, 4, 8]) if self.context.flavor > 22 else (f"{op.intrinsic}.d2", [])
+        groups = [b.concat(first), b.concat(second), *(b.bits(0, LaneType("i32", n)) for n in unused)]
+        return b.call(Intrinsic(name, "rk_tensor_load", 2), VOID, [*groups, 0], "copy")
 
     def transposed_read(self, op: MemoryOp, pointer: Node) -> Node:
         assert pointer.type == LDS
