@@ -12,7 +12,6 @@ import numpy as np
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import ContractError, InputError, RockeError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
-from rocke.formats.arrays import is_array
 from rocke.formats.block import (
     block_extents,
     ceil_div,
@@ -25,7 +24,7 @@ from rocke.formats.swizzle import check_swizzle_applies
 from rocke.ir.types import TensorType, TileType
 from rocke.language.promotion import number_dtype
 from rocke.language.values import is_number
-from rocke.runtime.arrays import Memory, memory_of
+from rocke.runtime.arrays import Memory, is_shareable, memory_of
 
 Sizes = tuple[int | None, ...]
 
@@ -203,7 +202,7 @@ def _describe(given: Any) -> Argument:
             scales = memory_of(given.scales)
             planes["scales"] = _as_stored(scales, type) if type.is_swizzled else scales
         return Argument(type, given.shape, planes, given.tensor_scale)
-    if not is_array(given):
+    if not is_shareable(given):
         raise ContractError(
             f"a {given.__class__.__name__} is no array, ScaledTensor, spec or number",
             fix="pass one of those, or mark the parameter rk.Const",

@@ -22,6 +22,7 @@ from rocke.runtime.build import build
 from rocke.runtime.built import BuiltKernel
 from rocke.runtime.contract import Contract, check_memory, check_type
 from rocke.runtime.definitions import Call, Definition, IRDefinition, PythonDefinition
+from rocke.runtime.devices import gpu_for
 from rocke.runtime.evidence import observe
 from rocke.runtime.launch import Grid
 from rocke.toolchain import Toolchain, select
@@ -190,9 +191,14 @@ def _frozen(value: Any) -> Any:
     return type(value), repr(value) if isinstance(value, float) else value
 
 
-def resolve_target(given: object, arguments: Mapping[str, Argument]) -> ArchTarget:
+def resolve_target(
+    given: object, arguments: Mapping[str, Argument], device: str | None = None
+) -> ArchTarget:
+    """The one given; or else that of the arrays' GPU, of `device`, or of $ROCKE_TARGET."""
     if isinstance(given, ArchTarget):
         return given
+    if not given and (gpu := gpu_for(arguments, device)):
+        return gpu.target
     name = given or os.environ.get("ROCKE_TARGET")
     if not name:
         raise CompileError(

@@ -71,6 +71,8 @@ class Toolchain(ABC):
 
     def obstacle(self, target: ArchTarget) -> str:
         """Why this toolchain cannot build for `target`; empty if it can."""
+        if is_nvidia(target) and self.name != "builtin":
+            return "only the builtin toolchain builds for NVIDIA GPUs"
         needed = max(target.min_llvm, FLAVORS[0])
         if self.source == "llvm" and self.llvm_major < needed:
             return f"rocke's IR for that target needs LLVM {needed} or later"
@@ -91,7 +93,7 @@ class Toolchain(ABC):
 
     @abstractmethod
     def build(self, text: str, target: ArchTarget) -> bytes:
-        """A linked code object (HSACO)."""
+        """A linked code object (HSACO); for NVIDIA, PTX text."""
 
     @abstractmethod
     def assembly(self, text: str, target: ArchTarget) -> str:
@@ -107,6 +109,10 @@ class Toolchain(ABC):
 
     def _record_seconds(self, seconds: float) -> None:
         self._this_thread.seconds = seconds
+
+
+def is_nvidia(target: ArchTarget) -> bool:
+    return target.isa == "ptx"
 
 
 def target_features(target_id: str) -> list[str]:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 _LLVMLITE_SERIES = "0.50."
 _INSTALL = "install it with: pip install 'llvmlite==0.50.*'"
+_NVPTX_TRIPLE = "nvptx64-nvidia-cuda"
+_PTX_VERSION = "+ptx84"  # The first with mma.sync for fp8. It needs the driver of CUDA 12.4.
 
 # Compiling this pages in most of the code generator while the caller is still busy.
 _WARM_UP = b"""
@@ -60,21 +62,23 @@ class BuiltinToolchain(base.Toolchain):
         self.pool = WorkerPool("llvm_service", self.path, base.LLVM_OPTIONS)
 
     def prepare(self, target: ArchTarget | None = None) -> None:
-        if target is None or not self.supports(target):
+        if target is None or base.is_nvidia(target) or not self.supports(target):
             self.pool.prepare()
         else:
             self.pool.prepare(output="object", text=_WARM_UP, **_machine(target))
 
     def build(self, text: str, target: ArchTarget) -> bytes:
+        if base.is_nvidia(target):
+            return self._run_for("assembly", text, target)
         from rocke.toolchain.linker import link
 
-        return link(self._run_for_amdgpu("object", text, target))
+        return link(self._run_for("object", text, target))
 
     def assembly(self, text: str, target: ArchTarget) -> str:
-        return self._run_for_amdgpu("assembly", text, target).decode(errors="replace")
+        return self._run_for("assembly", text, target).decode(errors="replace")
 
     def optimize(self, text: str, target: ArchTarget) -> str:
-        return self._run_for_amdgpu("optimized", text, target).decode(errors="replace")
+        return self._run_for("optimized", text, target).decode(errors="replace")
 
     def run(self, output: str, text: str, *, triple: str, cpu: str, features: str = "") -> bytes:
         """Any of LLVM's targets. `output` is "object", "assembly" or "optimized"."""
@@ -92,7 +96,7 @@ class BuiltinToolchain(base.Toolchain):
         self._record_seconds(reply.seconds)
         return reply.output
 
-    def _run_for_amdgpu(self, output: str, text: str, target: ArchTarget) -> bytes:
+    def _run_for(self, output: str, text: str, target: ArchTarget) -> bytes:
         self.require(target)
         return self.run(output, text, **_machine(target))
 
@@ -104,5 +108,8 @@ class BuiltinToolchain(base.Toolchain):
 
 
 def _machine(target: ArchTarget) -> dict[str, str]:
+    if base.is_nvidia(target):
+        # The "a" admits instructions that later GPUs dropped, such as wgmma.
+        return {"triple": _NVPTX_TRIPLE, "cpu": f"{target.gfx}a", "features": _PTX_VERSION}
     features = [*base.target_features(target.target_id), f"+wavefrontsize{target.wave_size}"]
     return {"triple": base.AMDGPU_TRIPLE, "cpu": target.gfx, "features": ",".join(features)}

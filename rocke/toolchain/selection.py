@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from rocke.errors import CompileError, did_you_mean
 from rocke.toolchain import discovery
-from rocke.toolchain.base import Toolchain
+from rocke.toolchain.base import Toolchain, is_nvidia
 
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
@@ -34,6 +34,12 @@ def select(choice: str | os.PathLike[str] | None, target: ArchTarget) -> Toolcha
         installed = None if builtin().hardware_ready(target) else _installed_for_hardware(target)
         return installed or select("builtin", target)
     if isinstance(choice, str) and choice.lower() in INSTALL_ADVICE:
+        if is_nvidia(target):
+            raise CompileError(
+                f"{choice} cannot build for {target.gfx}: only the builtin toolchain builds for"
+                " NVIDIA GPUs",
+                fix='use toolchain="builtin"',
+            )
         return _best_installed(choice.lower(), target)
     chosen = builtin() if isinstance(choice, str) and choice.lower() == "builtin" else _at(choice)
     chosen.require(target)

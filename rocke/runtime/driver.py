@@ -1,0 +1,212 @@
+"""What the HIP runtime and the CUDA driver have in common, through ctypes.
+
+The two offer the same calls under other names. No argument types are declared, since ctypes would
+take longer to convert a launch's than the driver takes to launch. So a plain `int` is a C `int`,
+and everything wider is passed as a ctypes object.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from ctypes import byref, c_float, c_int, c_size_t, c_void_p
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+from rocke.catalog import ArchTarget
+from rocke.errors import DeviceError
+from rocke.toolchain import Kernel
+
+EVENT_DISABLE_TIMING = 2
+_NAME_BYTES = 256
+
+
+class Driver(ABC):
+    """One vendor's library, loaded and initialised."""
+
+    kind: ClassVar[str]
+    title: ClassVar[str]
+    install: ClassVar[str]
+    symbols: ClassVar[Mapping[str, str]]
+    """The library's name for each call."""
+
+    def __init__(self) -> None:
+        self.library = self._open()
+        self._gpus: dict[int, Gpu] = {}
+        if status := self.function("init")(0):
+            raise self._no_gpu(self.error_name(status))
+        self.count = self.number("device_count")
+        if not self.count:
+            raise self._no_gpu("it counts none")
+
+    def _open(self) -> ctypes.CDLL:
+        reasons = []
+        for path in self.library_paths():
+            try:
+                return ctypes.CDLL(path)
+            except OSError as error:
+                reasons.append(str(error))
+        unusual = [reason for reason in reasons if "No such file" not in reason]
+        raise DeviceError(
+            f"{self.title} cannot be loaded: {(unusual or reasons)[0]}",
+            fix=f'{self.install}, or use device="sim"',
+        )
+
+    def _no_gpu(self, cause: str) -> DeviceError:
+        return DeviceError(
+            f"{self.title} finds no usable GPU ({cause})",
+            fix=f"check the kernel driver, the rights to its device files and"
+            f' {self.kind.upper()}_VISIBLE_DEVICES; or use device="sim". A process that forks after'
+            " using a GPU leaves its child none",
+        )
+
+    def function(self, call: str) -> Any:
+        try:
+            return getattr(self.library, self.symbols[call])
+        except AttributeError:
+            raise DeviceError(
+                f"{self.title} is too old: it has no {self.symbols[call]}", fix=self.install
+            ) from None
+
+    def call(self, call: str, *args: object) -> None:
+        if status := self.function(call)(*args):
+            raise self.failure(call, status)
+
+    def number(self, call: str, *args: object) -> int:
+        """For a call that gives an `int` through its first argument."""
+        result = c_int()
+        self.call(call, byref(result), *args)
+        return result.value
+
+    def handle(self, call: str, *args: object) -> c_void_p:
+        """For a call that gives a handle or an address through its first argument."""
+        result = c_void_p()
+        self.call(call, byref(result), *args)
+        return result
+
+    def failure(self, call: str, status: int, detail: str = "") -> DeviceError:
+        return DeviceError(
+            f"{self.symbols[call]} failed with {self.error_name(status)}{detail}",
+            fix="a fault in an earlier kernel can surface in any later call; to find one, run the"
+            ' kernel on host arrays with device="sim"',
+        )
+
+    def gpu(self, index: int | None = None) -> Gpu:
+        """By number, or else this thread's current one."""
+        index = self.current_index() if index is None else index
+        if index not in self._gpus:
+            if not 0 <= index < self.count:
+                raise DeviceError(
+                    f"there is no {self.kind} device {index}", fix=f"there are {self.count}"
+                )
+            self._gpus.setdefault(index, self._open_gpu(index))
+        return self._gpus[index]
+
+    @abstractmethod
+    def library_paths(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def error_name(self, status: int) -> str: ...
+
+    @abstractmethod
+    def current_index(self) -> int: ...
+
+    @abstractmethod
+    def _open_gpu(self, index: int) -> Gpu: ...
+
+
+class LaunchForm(NamedTuple):
+    """The last three things that a launch call takes, its stream aside."""
+
+    dynamic_lds_bytes: int
+    pointers: Any
+    extra: Any
+
+
+class Gpu(ABC):
+    """One device. Calls that allocate, copy, load or wait must be inside `current()`."""
+
+    compute_units: int
+    is_current: Callable[[], bool]
+    """Whether this thread's calls go to this device already."""
+
+    def __init__(self, driver: Driver, index: int) -> None:
+        self.driver, self.kind, self.index = driver, driver.kind, index
+        self.handle = driver.number("device", index)
+        self._functions: dict[tuple[bytes, str], c_void_p] = {}
+
+    def __str__(self) -> str:
+        return f"{self.kind} device {self.index} ({self.name})"
+
+    @cached_property
+    def name(self) -> str:
+        text = ctypes.create_string_buffer(_NAME_BYTES)
+        self.driver.call("device_name", text, _NAME_BYTES, self.handle)
+        return text.value.decode(errors="replace")
+
+    @property
+    @abstractmethod
+    def target(self) -> ArchTarget:
+        """With every feature that the device reports."""
+
+    @abstractmethod
+    def current(self) -> AbstractContextManager[None]:
+        """Sends this thread's calls to this device, and afterwards to where they went before."""
+
+    @abstractmethod
+    def launch_form(self, kernel: Kernel, buffer: Any, offsets: Sequence[int]) -> LaunchForm:
+        """How to pass a ctypes buffer that holds arguments at those offsets."""
+
+    @abstractmethod
+    def _load(self, binary: bytes, kernel: Kernel) -> c_void_p: ...
+
+    def function(self, binary: bytes, kernel: Kernel) -> c_void_p:
+        """A module stays loaded for good: a captured graph may launch it at any time."""
+        key = binary, kernel.name
+        if key not in self._functions:
+            self._functions.setdefault(key, self._load(binary, kernel))
+        return self._functions[key]
+
+    def allocate(self, size_bytes: int) -> int:
+        return self.driver.handle("allocate", c_size_t(size_bytes)).value or 0
+
+    def free(self, address: int) -> None:
+        # After a fault this fails too, and its error would hide the first.
+        self.driver.function("free")(c_void_p(address))
+
+    def copy_in(self, address: int, host_address: int, size_bytes: int) -> None:
+        """Other streams see the bytes only after `synchronize(0)`."""
+        self.driver.call("copy_in", c_void_p(address), c_void_p(host_address), c_size_t(size_bytes))
+
+    def copy_out(self, host_address: int, address: int, size_bytes: int) -> None:
+        self.driver.call(
+            "copy_out", c_void_p(host_address), c_void_p(address), c_size_t(size_bytes)
+        )
+
+    def synchronize(self, stream: int) -> None:
+        self.driver.call("stream_synchronize", c_void_p(stream))
+
+    @contextmanager
+    def event(self, flags: int = 0) -> Iterator[c_void_p]:
+        event = self.driver.handle("event_create", flags)
+        try:
+            yield event
+        finally:
+            self.driver.function("event_destroy")(event)
+
+    def record(self, event: c_void_p, stream: int) -> None:
+        self.driver.call("event_record", event, c_void_p(stream))
+
+    def seconds_between(self, start: c_void_p, end: c_void_p) -> float:
+        milliseconds = c_float()
+        self.driver.call("event_synchronize", end)
+        self.driver.call("event_elapsed", byref(milliseconds), start, end)
+        return milliseconds.value / 1000
+
+    def order(self, earlier: int, later: int) -> None:
+        """Makes one stream wait for what another holds now. The host does not wait."""
+        with self.event(EVENT_DISABLE_TIMING) as event:
+            self.record(event, earlier)
+            self.driver.call("stream_wait", c_void_p(later), event, 0)

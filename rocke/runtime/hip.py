@@ -1,0 +1,151 @@
+"""AMD's HIP runtime, of ROCm 5 or later."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from functools import cached_property
+from threading import local
+from types import MappingProxyType
+from typing import Any
+
+from rocke.catalog import ArchTarget, known_arches
+from rocke.errors import DeviceError
+from rocke.runtime.driver import Driver, Gpu, LaunchForm
+from rocke.toolchain import Kernel, discovery
+
+# Named as in hip_runtime_api.h, to which a test holds them.
+HIP_LAUNCH_PARAM_BUFFER_POINTER = 1
+HIP_LAUNCH_PARAM_BUFFER_SIZE = 2
+HIP_LAUNCH_PARAM_END = 3
+HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
+hipDeviceAttributeMultiprocessorCount = 63
+
+_LIBRARY = "libamdhip64.so"
+_SUFFIXES = ("", ".7", ".6", ".5")
+# Room for every release's hipDeviceProp_t, which starts with the product's name.
+_PROPERTIES_BYTES, _NAME_BYTES = 8192, 256
+_TARGET_ID = re.compile(rb"gfx[0-9a-f]{3,}(:[a-z]+[+-])*(?=\0)")
+
+
+class HipDriver(Driver):
+    kind = "hip"
+    title = "the HIP runtime"
+    install = "install the ROCm release for the GPU, and set ROCM_PATH unless it is in /opt/rocm"
+    symbols = MappingProxyType(
+        {
+            "init": "hipInit",
+            "error_name": "hipGetErrorName",
+            "device_count": "hipGetDeviceCount",
+            "device": "hipDeviceGet",
+            "device_name": "hipDeviceGetName",
+            "device_attribute": "hipDeviceGetAttribute",
+            "device_properties": "hipGetDeviceProperties",
+            "pointer_attribute": "hipPointerGetAttribute",
+            "current_device": "hipGetDevice",
+            "set_device": "hipSetDevice",
+            "allocate": "hipMalloc",
+            "free": "hipFree",
+            "copy_in": "hipMemcpyHtoD",
+            "copy_out": "hipMemcpyDtoH",
+            "load_module": "hipModuleLoadData",
+            "function": "hipModuleGetFunction",
+            "launch": "hipModuleLaunchKernel",
+            "stream_synchronize": "hipStreamSynchronize",
+            "stream_wait": "hipStreamWaitEvent",
+            "event_create": "hipEventCreateWithFlags",
+            "event_destroy": "hipEventDestroy",
+            "event_record": "hipEventRecord",
+            "event_synchronize": "hipEventSynchronize",
+            "event_elapsed": "hipEventElapsedTime",
+        }
+    )
+
+    def library_paths(self) -> Sequence[str]:
+        """A copy that is loaded comes first: torch brings its own, and only that knows its arrays."""
+        loaded = []
+        with suppress(OSError), open("/proc/self/maps", errors="surrogateescape") as maps:
+            loaded = [line[line.index("/") : -1] for line in maps if f"/{_LIBRARY}" in line]
+        roots = filter(None, (os.environ.get("ROCM_PATH"), discovery.DEFAULT_ROCM))
+        folders = [*(os.path.join(root, "lib") for root in roots), ""]
+        return loaded[:1] + [
+            os.path.join(at, _LIBRARY + end) for at in folders for end in _SUFFIXES
+        ]
+
+    def error_name(self, status: int) -> str:
+        function = self.function("error_name")
+        function.restype = c_char_p
+        return (function(status) or f"error {status}".encode()).decode()
+
+    def current_index(self) -> int:
+        return self.number("current_device")
+
+    def _open_gpu(self, index: int) -> Gpu:
+        return HipGpu(self, index)
+
+
+class _ThreadDevice(local):
+    def __init__(self) -> None:
+        self.found = c_int()
+        self.place = byref(self.found)
+
+
+class HipGpu(Gpu):
+    def __init__(self, driver: Driver, index: int) -> None:
+        super().__init__(driver, index)
+        self.compute_units = driver.number(
+            "device_attribute", hipDeviceAttributeMultiprocessorCount, index
+        )
+        ask, thread = driver.function("current_device"), _ThreadDevice()
+        self.is_current = lambda: not ask(thread.place) and thread.found.value == index
+
+    @cached_property
+    def target(self) -> ArchTarget:
+        # ROCm 6 rearranged the structure and renamed the call, so gcnArchName is found by its form.
+        properties, driver = ctypes.create_string_buffer(_PROPERTIES_BYTES), self.driver
+        newer = getattr(driver.library, "hipGetDevicePropertiesR0600", None)
+        if status := (newer or driver.function("device_properties"))(properties, self.index):
+            raise driver.failure("device_properties", status)
+        found = _TARGET_ID.search(properties.raw, _NAME_BYTES)
+        gfx, *switches = (found[0].decode() if found else "GPU of unknown kind").split(":")
+        if gfx not in known_arches():
+            raise DeviceError(
+                f"{self} is a {gfx}, for which rocke has no target",
+                fix=f'it has {", ".join(known_arches())}; device="sim" needs no GPU',
+            )
+        known = ArchTarget.from_gfx(gfx).id_features
+        return ArchTarget.from_gfx(":".join([gfx, *(s for s in switches if s[:-1] in known)]))
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        before = self.driver.current_index()
+        self.driver.call("set_device", self.index)
+        try:
+            yield
+        finally:
+            self.driver.function("set_device")(before)
+
+    def launch_form(self, kernel: Kernel, buffer: Any, offsets: Sequence[int]) -> LaunchForm:
+        size = c_size_t(ctypes.sizeof(buffer))
+        extra: Any = (c_void_p * 5)(
+            HIP_LAUNCH_PARAM_BUFFER_POINTER,
+            ctypes.addressof(buffer),
+            HIP_LAUNCH_PARAM_BUFFER_SIZE,
+            ctypes.addressof(size),
+            HIP_LAUNCH_PARAM_END,
+        )
+        extra.kept_alive = size
+        return LaunchForm(0, None, extra)
+
+    def _load(self, binary: bytes, kernel: Kernel) -> c_void_p:
+        module = c_void_p()
+        # The runtime may go on reading these bytes; as a key of `_functions` they stay.
+        if status := self.driver.function("load_module")(byref(module), binary):
+            error = self.driver.failure("load_module", status, f" for {kernel.name} on {self}")
+            error.fix = 'if this ROCm is older than the compiler, use its own: toolchain="hipcc"'
+            raise error
+        return self.driver.handle("function", module, kernel.name.encode())

@@ -1,0 +1,99 @@
+"""Lets one numeric test serve the simulator and a real GPU.
+
+    @pytest.mark.targets("gfx950", "gfx1250", "sm_90")
+    def test_sum(target, device):
+        add[grid](x, y, out, target=target, device=device)      # numpy arrays
+
+`pytest` runs it with device "sim", once for each target. `pytest -m gpu` runs it on the card that
+is present, for that card's own target whether listed or not: with device "cuda", or with "hip"
+twice, built by the builtin toolchain and by hipcc (through ROCKE_TOOLCHAIN).
+
+`targets(..., only=True)` keeps a test to the cards that it lists. So does a test that takes
+`device` and has no such mark, but parametrises `target` itself.
+"""
+
+import os
+from functools import cache
+
+import pytest
+
+os.environ["ROCKE_CACHE_DIR"] = ""
+os.environ.pop("ROCKE_TARGET", None)
+
+_TOOLCHAINS = {"hip": ("builtin", "hipcc"), "cuda": ("builtin",)}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "targets(*names, only=False): see tests/conftest.py")
+
+
+@cache
+def _card():
+    from rocke.runtime.devices import find_gpu
+
+    return find_gpu()
+
+
+def _wants_gpu(config):
+    return "gpu" in config.option.markexpr.replace("not gpu", "")
+
+
+def _gpu_cases():
+    """(target, (device, toolchain), id) for each way of running on the card."""
+    if (card := _card()) is None:
+        return [(None, (None, None), "gpu")]
+    return [
+        (card.target.gfx, (card.kind, toolchain), f"{card.kind}-{toolchain}")
+        for toolchain in _TOOLCHAINS[card.kind]
+    ]
+
+
+def pytest_generate_tests(metafunc):
+    mark = metafunc.definition.get_closest_marker("targets")
+    if "device" not in metafunc.fixturenames:
+        if mark:
+            metafunc.parametrize("target", mark.args)
+        return
+    if any("device" in own.args[0] for own in metafunc.definition.iter_markers("parametrize")):
+        return
+    on_gpu, gpu = _gpu_cases() if _wants_gpu(metafunc.config) else [], pytest.mark.gpu
+    if mark:
+        cases = [pytest.param(name, ("sim", None), id=name) for name in mark.args]
+        cases += [pytest.param(name, how, id=id, marks=gpu) for name, how, id in on_gpu]
+        metafunc.parametrize(("target", "device"), cases, indirect=["device"])
+    else:
+        cases = [pytest.param(("sim", None), id="sim")]
+        cases += [pytest.param(how, id=id, marks=gpu) for _, how, id in on_gpu]
+        metafunc.parametrize("device", cases, indirect=True)
+
+
+@pytest.fixture
+def device(request, monkeypatch):
+    kind, toolchain = request.param
+    if kind is None:
+        pytest.skip("there is no GPU")
+    if toolchain:
+        monkeypatch.setenv("ROCKE_TOOLCHAIN", toolchain)
+    return kind
+
+
+def _is_left_out(item):
+    if not item.get_closest_marker("gpu"):
+        return False
+    if not _wants_gpu(item.config):
+        return True
+    if _card() is None:
+        item.add_marker(pytest.mark.skip(reason="there is no GPU"))
+        return False
+    own, mark = _card().target.gfx, item.get_closest_marker("targets")
+    if mark:
+        return mark.kwargs.get("only", False) and own not in mark.args
+    target = item.callspec.params.get("target", own) if hasattr(item, "callspec") else own
+    return getattr(target, "gfx", target) != own
+
+
+def pytest_collection_modifyitems(config, items):
+    left_out = dict.fromkeys(item for item in items if _is_left_out(item))
+    if left_out:
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
