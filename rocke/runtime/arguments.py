@@ -48,6 +48,11 @@ class Spec:
         return f"<spec {self._argument.type} {list(self._argument.shape)}>"
 
     @property
+    def _signature(self) -> tuple[Any, ...]:
+        type, shape, planes, _ = self._argument
+        return Spec, type, shape, *planes.values()
+
+    @property
     def T(self) -> Spec:
         """The transposed view of a matrix."""
         return self.mT

@@ -164,6 +164,11 @@ def host_view(memory: Memory) -> Array:
     return bits.view(memory.dtype.numpy)
 
 
+def address_of(array: Any) -> int:
+    """That of its first element."""
+    return int(array.data_ptr()) if is_torch(array) else memory_of(array).address
+
+
 def device_of(array: Any) -> Device | None:
     """The GPU that holds an array or a ScaledTensor; None for the host, and for anything else."""
     if isinstance(array, ScaledTensor):
@@ -212,7 +217,7 @@ def empty_like_kind(model: Any, shape: Sequence[int], dtype: object) -> Any:
     if device_of(model) is None:
         return np.empty(shape, element.numpy)
     library = sys.modules.get(type(model).__module__.partition(".")[0])
-    if not hasattr(library, "empty"):
+    if library is None or not hasattr(library, "empty"):
         raise InputError(f"cannot make another {type(model).__name__}", fix="pass out=")
     if hasattr(getattr(model, "device", None), "__enter__"):
         with model.device:
@@ -228,8 +233,8 @@ def _torch_dtype(dtype: DType) -> Any:
     return found
 
 
-def signature(x: Any) -> Hashable:
-    """All that a contract can ask of an array, ScaledTensor, number or None, and its device.
+def signature(x: Any) -> Any:
+    """All that a contract can ask of an array, ScaledTensor, spec, number or None, as a key.
 
     Of two arguments with one signature, a kernel accepts both or neither.
     """
@@ -239,7 +244,7 @@ def signature(x: Any) -> Hashable:
         return _SIGNERS.setdefault(type(x), _signer(x))(x)
 
 
-def _signer(x: Any) -> Callable[[Any], Hashable]:
+def _signer(x: Any) -> Callable[[Any], Any]:
     if is_torch(x):
         return _torch_signature
     if isinstance(x, ScaledTensor):
@@ -265,9 +270,9 @@ def _numpy_signature(x: Array) -> Hashable:
     return x.dtype, x.shape, x.strides, x.ctypes.data & _LOW_BITS, x.flags.writeable
 
 
-def _other_signature(x: Any) -> Hashable:
+def _other_signature(x: Any) -> object:
     if not is_shareable(x):
-        return object()  # equal to nothing
+        return getattr(x, "_signature", None) or object()  # a spec's, or one equal to nothing
     try:
         memory = memory_of(x)
     except RockeError:
@@ -275,7 +280,7 @@ def _other_signature(x: Any) -> Hashable:
     return type(x), *memory[:3], memory.address & _LOW_BITS, memory.writable, memory.device
 
 
-_SIGNERS: dict[type, Callable[[Any], Hashable]] = {
+_SIGNERS: dict[type, Callable[[Any], Any]] = {
     type(None): type,
     bool: type,
     float: type,

@@ -4,31 +4,41 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rocke.catalog import ArchTarget, MmaOp
-from rocke.errors import ContractError, InputError, did_you_mean
+from rocke.errors import CompileError, InputError, did_you_mean
 from rocke.files import StrPath, write_atomically
-from rocke.ir.abi import Slot
 from rocke.ir.facts import written_tensors
 from rocke.ir.module import Module
 from rocke.ir.printer import print_module
 from rocke.runtime import manifest
-from rocke.runtime.arrays import Memory
-from rocke.runtime.build import EMITTERS, Build, emitter, lower
+from rocke.runtime.arguments import Argument
+from rocke.runtime.arrays import Memory, signature
+from rocke.runtime.build import EMITTERS, Build, build, emitter, lower
 from rocke.runtime.contract import Contract
-from rocke.runtime.launch import Grid, flatten, grid_counts
-from rocke.toolchain import Toolchain
+from rocke.runtime.devices import gpu_for
+from rocke.runtime.launch import (
+    Grid,
+    Repeat,
+    check_contents,
+    grid_counter,
+    remember,
+    slot_value,
+    slots_of,
+)
+from rocke.toolchain import Toolchain, for_hardware, hip_compiler
+from rocke.toolchain.base import is_nvidia
 
 if TYPE_CHECKING:
     from rocke.passes.driver import Lowered
+    from rocke.runtime.driver import Gpu
+    from rocke.runtime.gpu_launch import LoadedKernel
     from rocke.runtime.simulation import Simulation
     from rocke.sim import Report
-
-DEVICES = ("sim", "hip", "cuda")
 
 
 class BuiltKernel:
@@ -45,9 +55,12 @@ class BuiltKernel:
     ) -> None:
         self._module, self._constants, self._contract = module, constants, contract
         self._target, self._toolchain, self._build = target, toolchain, build
-        self._threads = build.options.waves * target.wave_size
+        self._count = grid_counter(constants, target, build.resources.max_threads)
+        self._slots = slots_of(module.function)
         self._written = written_tensors(module.function)
         self._simulations: dict[tuple[str, bool], Simulation] = {}
+        self._loaded: dict[tuple[Gpu, str], LoadedKernel] = {}
+        self._repeats: dict[Hashable, Repeat] = {}
 
     def __repr__(self) -> str:
         return f"<built {self._module.function.name} for {self._target.target_id}>"
@@ -63,6 +76,7 @@ class BuiltKernel:
     @property
     def hsaco(self) -> bytes:
         """The code object."""
+        self._require_amd("code object")
         return self._build.binary
 
     @property
@@ -72,7 +86,10 @@ class BuiltKernel:
 
     @property
     def resources(self) -> dict[str, int]:
-        """Registers and scratch per lane, LDS per workgroup, spills, and modelled occupancy."""
+        """Registers and scratch per lane, LDS per workgroup, spills, and modelled occupancy.
+
+        For NVIDIA only the LDS is known.
+        """
         return manifest.resources(self._build, self._target)
 
     @property
@@ -94,35 +111,55 @@ class BuiltKernel:
 
     @cached_property
     def hip(self) -> str:
+        self._require_amd("HIP output")
         return emitter("hip").emit(self._lowered.kernel, self._toolchain.flavor)
 
     @cached_property
     def isa(self) -> str:
-        """The assembly text."""
+        """The assembly text; for NVIDIA, PTX."""
+        if is_nvidia(self._target):
+            return self._build.binary.decode(errors="replace")
         return self._toolchain.assembly(self._text(self._toolchain.source), self._target)
 
     @cached_property
     def ir(self) -> str:
         """A self-contained `.rk` file that builds the same code object."""
-        waves, stages, waves_per_eu, async_copies, _ = self._build.options
-        options = {"waves": waves, "stages": stages}
-        options |= {"waves_per_eu": waves_per_eu} if waves_per_eu else {}
-        options |= {} if async_copies else {"async_copies": 0}
-        return print_module(self._module._replace(options=options, assumed=self._build.assumed))
+        return print_module(self._pinned_module())
 
-    def _text(self, emitter: str) -> str:
+    def _pinned_module(self) -> Module:
+        """With the options that were chosen, and no more to assume than the contract checks."""
+        chosen = self._build.options
+        options = {**self._module.options, "waves": chosen.waves, "stages": chosen.stages}
+        options |= {"waves_per_eu": chosen.waves_per_eu} if chosen.waves_per_eu else {}
+        options |= {} if chosen.async_copies else {"async_copies": 0}
+        return self._module._replace(options=options, assumed=self._build.assumed)
+
+    def _require_amd(self, what: str) -> None:
+        if is_nvidia(self._target):
+            raise CompileError(
+                f"a kernel for {self._target.gfx} has no {what}: only AMD targets do",
+                fix="its PTX is in .isa, and its LLVM IR in .llvm_ir",
+            )
+
+    def _check_emitter(self, emitter: str) -> None:
         if emitter not in EMITTERS:
             raise InputError(
                 f"unknown emitter {emitter!r}", fix=did_you_mean(str(emitter), EMITTERS)
             )
+        if emitter == "hip":
+            self._require_amd("HIP output")
+
+    def _text(self, emitter: str) -> str:
+        self._check_emitter(emitter)
         return self.hip if emitter == "hip" else self.llvm_ir
 
     def save(self, path: StrPath) -> None:
-        """Write the code object to `path`, and its manifest beside it, ending in `.json`."""
+        """Write the code object or PTX to `path`, and the manifest beside it, ending in `.json`."""
         if Path(path).suffix == ".json" or not Path(path).name:
-            raise InputError(f"{path} is no name for a code object", fix="end it in .hsaco")
+            ending = ".ptx" if is_nvidia(self._target) else ".hsaco"
+            raise InputError(f"{path} is no name for a code object", fix=f"end it in {ending}")
         self._warn_unless_ready()
-        write_atomically(path, self.hsaco)
+        write_atomically(path, self._build.binary)
         write_atomically(
             Path(path).with_suffix(".json"), json.dumps(self.manifest, indent=2) + "\n"
         )
@@ -130,28 +167,76 @@ class BuiltKernel:
     def _warn_unless_ready(self) -> None:
         if not self._toolchain.hardware_ready(self._target):
             warnings.warn(
-                f"this code object is for reading and simulation, not for hardware: {self._target.gfx}"
-                f" needs LLVM {self._target.min_llvm_for_hardware} or later. Install such a clang, and"
-                " compile again",
+                "this code object is for reading and simulation, not for hardware:"
+                f" {self._target.gfx} needs LLVM {self._target.min_llvm_for_hardware} or later."
+                " Install such a clang, and compile again",
                 stacklevel=3,
             )
 
-    def _flat(self, args: Sequence[Any]) -> list[tuple[Slot, Any]]:
-        return flatten(self._module.function, self._contract._bind(args))
+    def _checked(self, args: Sequence[Any]) -> dict[str, Argument]:
+        arguments = self._contract._bind(args)
+        check_contents(arguments)
+        return arguments
 
     def arguments(self, *args: Any) -> list[Any]:
         """The arrays and numbers of a call, in kernel-argument order. It checks the contract."""
-        return [
-            value.array if isinstance(value, Memory) else value for _, value in self._flat(args)
-        ]
+        arguments = self._checked(args)
+        values = (slot_value(slot, arguments[slot.parameter]) for slot in self._slots)
+        return [value.array if isinstance(value, Memory) else value for value in values]
 
     def run(self, grid: Grid, *args: Any, device: str | None = None, emitter: str = "llvm") -> None:
-        """Check the contract, then launch: host arrays on the simulator, GPU arrays on their GPU."""
-        if device is not None and device not in DEVICES:
-            raise InputError(f"unknown device {device!r}", fix=did_you_mean(str(device), DEVICES))
-        if device not in (None, "sim"):
-            raise ContractError(f"there is no {device} runtime", fix='use device="sim"')
-        self._simulate(grid, args, emitter, optimize=False, report=False)
+        """Check the contract, then launch: host arrays on the simulator, GPU arrays on their GPU.
+
+        With `device` "hip" or "cuda", host arrays are copied to the GPU and back.
+        """
+        key = (str(device), str(emitter), *map(signature, args))
+        if repeat := self._repeats.get(key):
+            repeat(grid, args)
+        elif repeat := self._launch(
+            grid, args, args, self._contract._places(args), device, emitter
+        ):
+            remember(self._repeats, key, repeat)
+
+    def _launch(
+        self,
+        grid: Grid,
+        args: Sequence[Any],
+        given: Sequence[Any],
+        places: Mapping[str, int],
+        device: str | None = None,
+        emitter: str = "llvm",
+    ) -> Repeat | None:
+        """Returns a quick way to launch on values like `given`, if there is one.
+
+        `places` says where in `given` each of `args` came from.
+        """
+        arguments = self._checked(args)
+        gpu = gpu_for(arguments, device)
+        if gpu is None:
+            self._simulate(grid, arguments, emitter, optimize=False, report=False)
+            return None
+        counts, loaded = self._count(grid), self._load(gpu, emitter)
+        if 0 not in counts:
+            loaded.run(counts, arguments)
+        return loaded.repeat(arguments, given, places, self._count)
+
+    def _load(self, gpu: Gpu, emitter: str) -> LoadedKernel:
+        self._check_emitter(emitter)
+        if (gpu, emitter) not in self._loaded:
+            from rocke.runtime.gpu_launch import LoadedKernel, check_target
+
+            check_target(self._target, gpu)
+            fit = self._for_hardware(emitter)
+            self._loaded[gpu, emitter] = LoadedKernel(gpu, fit, self._slots, self._written)
+        return self._loaded[gpu, emitter]
+
+    def _for_hardware(self, emitter: str) -> Build:
+        """This build; or another, if this is unfit for a GPU or the HIP output was asked for."""
+        own, target = self._toolchain, self._target
+        if own.hardware_ready(target) and emitter in ("llvm", own.source):
+            return self._build
+        toolchain = hip_compiler(target) if emitter == "hip" else for_hardware(target)
+        return build(self._pinned_module(), target, toolchain)
 
     def simulate(
         self, grid: Grid, *args: Any, emitter: str = "llvm", optimize: bool = False
@@ -160,19 +245,21 @@ class BuiltKernel:
 
         `optimize` runs the IR as LLVM's optimiser leaves it.
         """
-        return self._simulate(grid, args, emitter, optimize, report=True)
+        return self._simulate(grid, self._checked(args), emitter, optimize, report=True)
 
     def _simulate(
-        self, grid: Grid, args: Sequence[Any], emitter: str, optimize: bool, report: bool
+        self,
+        grid: Grid,
+        arguments: Mapping[str, Argument],
+        emitter: str,
+        optimize: bool,
+        report: bool,
     ) -> Report:
         from rocke.runtime.simulation import Simulation
 
-        counts, flat = grid_counts(grid, self._constants, self._threads), self._flat(args)
+        counts, text = self._count(grid), self._text(emitter)
         if (emitter, optimize) not in self._simulations:
-            made = Simulation(
-                self._module.function, self._target, self._text(emitter), emitter, optimize
-            )
+            made = Simulation(self._module.function, self._target, text, emitter, optimize)
             self._simulations[emitter, optimize] = made
-        return self._simulations[emitter, optimize].run(
-            counts, self._threads, flat, self._written, report
-        )
+        simulation = self._simulations[emitter, optimize]
+        return simulation.run(counts, self._build, arguments, self._written, report)

@@ -37,6 +37,9 @@ class Contract:
         """Raise ContractError unless the kernel is right for these arrays, numbers or specs."""
         self._bind(args)
 
+    def _places(self, args: Sequence[Any]) -> dict[str, int]:
+        return dict(zip(self._parameters, range(len(args)), strict=False))
+
     def _bind(self, args: Sequence[Any]) -> dict[str, Argument]:
         names = list(self._parameters)
         given = {**self._defaults, **dict(zip(names, args, strict=False))}
@@ -56,7 +59,8 @@ class Contract:
         for fact in self._facts:
             if broken := violation(fact, arguments[fact.tensor]):
                 raise ContractError(
-                    f"argument {fact.tensor}: the kernel assumes that {statement(fact)}, but {broken}",
+                    f"argument {fact.tensor}: the kernel assumes that {statement(fact)},"
+                    f" but {broken}",
                     fix=_REBUILD,
                 )
         return arguments

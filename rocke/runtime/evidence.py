@@ -18,7 +18,7 @@ from rocke.runtime.arrays import Memory
 
 
 def extent_bytes(memory: Memory) -> int | None:
-    """The largest stride times size; or, where rows overlap, the distance that the axes add up to."""
+    """The largest stride times size; or, where rows overlap, what the axes add up to."""
     spans, reach = [0], memory.item_bytes
     for size, stride in zip(memory.shape, memory.strides_bytes, strict=True):
         if size is None or (size > 1 and stride is None):
@@ -79,7 +79,8 @@ def statement(fact: Fact) -> str:
         "unit_stride": f"{subject} has unit stride along axis {fact.axis}",
         "aligned": f"the address and row strides of {subject} are aligned to {fact.value} bytes",
         "divisible": f"the size of {subject} along axis {fact.axis} is divisible by {fact.value}",
-        "small": f"{subject} has no negative stride and an extent under 2 GiB, for 32-bit addressing",
+        "small": f"{subject} has no negative stride and an extent under 2 GiB,"
+        " for 32-bit addressing",
         "near": f"the stride of {subject} along axis {fact.axis} is 0 to"
         f" {NEAR_SPAN_BYTES // (fact.value or 1)} bytes, for 32-bit addressing within a tile",
     }[fact.kind]

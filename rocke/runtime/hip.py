@@ -66,7 +66,7 @@ class HipDriver(Driver):
     )
 
     def library_paths(self) -> Sequence[str]:
-        """A copy that is loaded comes first: torch brings its own, and only that knows its arrays."""
+        """One that is loaded comes first: torch brings its own, and only that knows its arrays."""
         loaded = []
         with suppress(OSError), open("/proc/self/maps", errors="surrogateescape") as maps:
             loaded = [line[line.index("/") : -1] for line in maps if f"/{_LIBRARY}" in line]

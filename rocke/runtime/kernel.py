@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from functools import update_wrapper
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial, update_wrapper
+from operator import call
+from pathlib import PurePath
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
@@ -18,16 +20,18 @@ from rocke.ir.module import Module
 from rocke.ir.types import Type
 from rocke.language.frontend import Captures
 from rocke.runtime.arguments import Argument, describe
+from rocke.runtime.arrays import signature
 from rocke.runtime.build import build
 from rocke.runtime.built import BuiltKernel
 from rocke.runtime.contract import Contract, check_memory, check_type
 from rocke.runtime.definitions import Call, Definition, IRDefinition, PythonDefinition
 from rocke.runtime.devices import gpu_for
 from rocke.runtime.evidence import observe
-from rocke.runtime.launch import Grid
+from rocke.runtime.launch import Grid, Repeat, remember
 from rocke.toolchain import Toolchain, select
 
 _BUILD_OPTIONS = ("waves", "stages", "waves_per_eu")
+_OPTION_TYPES = (str, int, type(None), ArchTarget, PurePath)
 
 
 class _Request(NamedTuple):
@@ -46,11 +50,12 @@ class _Traced(NamedTuple):
 
     def is_current(self) -> bool:
         try:
-            return all(
-                source.outer_value(name) is seen for (source, name), seen in self.captures.items()
-            )
+            for (source, name), seen in self.captures.items():
+                if source.outer_value(name) is not seen:
+                    return False
         except KeyError:
             return False
+        return True
 
 
 class Kernel:
@@ -60,6 +65,11 @@ class Kernel:
         self._definition = definition
         self._source = getattr(definition, "source", None)  # Lets other kernels call this one.
         self._traced: dict[Any, _Traced] = {}
+        self._repeats: dict[Hashable, tuple[Repeat, _Traced, BuiltKernel]] = {}
+        constants = getattr(definition, "constant_names", ())
+        self._keys: dict[str, Callable[[Any], Any]] = {
+            name: _frozen if name in constants else signature for name in definition.names
+        }
 
     def __repr__(self) -> str:
         return f"<kernel {self._definition.name}>"
@@ -82,23 +92,38 @@ class Kernel:
         """Build for arguments like these, which may be arrays, numbers or specs.
 
         Keywords are the kernel's own parameters, and then `target`, `waves`, `stages`,
-        `waves_per_eu` and `toolchain`. Options that are left out are chosen to fit.
+        `waves_per_eu` and `toolchain`. Options that are left out are chosen to fit. `device`
+        may stand for its GPU's target.
         """
-        request = self._request(args, keywords)
+        device = self._take(keywords, ("device",)).get("device")
+        request = self._request(args, keywords, device)
         traced = self._trace(request)
         return self._build(request, traced, self._evidence(request, traced))
 
     def __getitem__(self, grid: Grid) -> Callable[..., BuiltKernel]:
-        """`kernel[grid](*args, ...)` compiles if it must, and runs. It also takes `run`'s options."""
+        """`kernel[grid](*args, ...)` compiles if it must, and runs. It takes `run`'s options."""
+        return partial(self._launch, grid)
 
-        def launch(*args: Any, **keywords: Any) -> BuiltKernel:
-            how = self._take(keywords, ("device", "emitter"))
-            request = self._request(args, keywords)
-            built = self._variant(request)
-            built.run(grid, *request.call.arguments.values(), **how)
-            return built
-
-        return launch
+    def _launch(self, grid: Grid, /, *args: Any, **keywords: Any) -> BuiltKernel:
+        keys, given = self._keys, (*args, *keywords.values())
+        parts = [len(args), *keywords, *map(call, keys.values(), args)]
+        for name, value in keywords.items():
+            parts.append(keys.get(name, _option_key)(value))
+        key = tuple(parts)
+        if known := self._repeats.get(key):
+            again, traced, built = known
+            if traced.is_current():
+                again(grid, given)
+                return built
+        names = [*self._definition.names[: len(args)], *keywords]
+        how = self._take(keywords, ("device", "emitter"))
+        request = self._request(args, keywords, how.get("device"))
+        traced = self._current_trace(request)
+        built = self._variant(request, traced)
+        places = {name: place for place, name in enumerate(names)}
+        if repeat := built._launch(grid, [*request.call.arguments.values()], given, places, **how):
+            remember(self._repeats, key, (repeat, traced, built))
+        return built
 
     def _take(self, keywords: dict[str, Any], options: Sequence[str]) -> dict[str, Any]:
         """A kernel's own parameter outranks an option of the same name."""
@@ -107,7 +132,9 @@ class Kernel:
         ]
         return {name: value for name in given if (value := keywords.pop(name)) is not None}
 
-    def _request(self, args: Sequence[Any], keywords: dict[str, Any]) -> _Request:
+    def _request(
+        self, args: Sequence[Any], keywords: dict[str, Any], device: str | None = None
+    ) -> _Request:
         where, options = (
             self._take(keywords, ("target", "toolchain")),
             self._take(keywords, _BUILD_OPTIONS),
@@ -119,7 +146,9 @@ class Kernel:
             if given is not None
         }
         stored = getattr(self._definition, "stored", None)
-        target = resolve_target(where.get("target") or (stored and stored.target), arguments)
+        target = resolve_target(
+            where.get("target") or (stored and stored.target), arguments, device
+        )
         for number, text in enumerate(stored.catalogs if stored else (), 1):
             if text not in target.extra_catalogs:
                 target = target.with_catalog_text(
@@ -141,16 +170,20 @@ class Kernel:
             for fact in observe(name, arg, traced.tiles)
         )
 
-    def _variant(self, request: _Request) -> BuiltKernel:
+    def _current_trace(self, request: _Request) -> _Traced:
         types = tuple((name, argument.type) for name, argument in request.arguments.items())
         settings = _frozen([*request.options.items(), *request.call.constants.items()])
         key = types, settings, request.target, request.toolchain
         traced = self._traced.get(key)
         if traced is None or not traced.is_current():
             traced = self._traced[key] = self._trace(request)
+        return traced
+
+    def _variant(self, request: _Request, traced: _Traced | None = None) -> BuiltKernel:
+        traced = traced or self._current_trace(request)
         shown = self._evidence(request, traced)
         if shown not in traced.variants:
-            traced.variants[shown] = self._build(request, traced, shown)
+            traced.variants.setdefault(shown, self._build(request, traced, shown))
         return traced.variants[shown]
 
     def _build(self, request: _Request, traced: _Traced, shown: tuple[Fact, ...]) -> BuiltKernel:
@@ -166,8 +199,9 @@ class Kernel:
         result = build(module, target, request.toolchain)
         if spilled := result.resources.scratch_bytes:
             warnings.warn(
-                f"{function.at or function.name}: {function.name} spills {spilled} bytes a lane to scratch"
-                f" memory on {target.gfx}, which is slow. Use smaller tiles, more waves or fewer stages",
+                f"{function.at or function.name}: {function.name} spills {spilled} bytes a lane to"
+                f" scratch memory on {target.gfx}, which is slow. Use smaller tiles, more waves or"
+                " fewer stages",
                 RuntimeWarning,
                 stacklevel=3,
             )
@@ -179,6 +213,10 @@ class Kernel:
 
 def _frozen(value: Any) -> Any:
     """A key that tells 1 from 1.0 and True, and follows what lists and dicts hold now."""
+    if type(value) in (int, str, bool):
+        return type(value), value
+    if getattr(value, "shape", None) == () and hasattr(value, "item") and type(value) is not type:
+        return _frozen(value.item())
     if isinstance(value, tuple | list):
         return tuple(map(_frozen, value))
     if isinstance(value, dict):
@@ -189,6 +227,11 @@ def _frozen(value: Any) -> Any:
             fix="pass arrays as arguments, not as rk.Const",
         )
     return type(value), repr(value) if isinstance(value, float) else value
+
+
+def _option_key(value: Any) -> object:
+    """What cannot be an option is left for `_request` to refuse by name."""
+    return (type(value), value) if isinstance(value, _OPTION_TYPES) else object()
 
 
 def resolve_target(
@@ -202,7 +245,7 @@ def resolve_target(
     name = given or os.environ.get("ROCKE_TARGET")
     if not name:
         raise CompileError(
-            "there is no target: none was given, no argument is on a GPU, and ROCKE_TARGET is not set",
+            "there is no target: none was given, no array is on a GPU, and ROCKE_TARGET is not set",
             fix=f"pass target=, one of {', '.join(known_arches())}",
         )
     return ArchTarget.from_gfx(name)  # type: ignore[arg-type]

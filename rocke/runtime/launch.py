@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rocke.catalog import ArchTarget
 from rocke.dtypes import DType
 from rocke.errors import ContractError
 from rocke.formats.codec import encode
@@ -16,9 +17,18 @@ from rocke.ir.nodes import Function
 from rocke.ir.types import TileType
 from rocke.runtime.arguments import Argument
 from rocke.runtime.arrays import Memory
+from rocke.toolchain.base import is_nvidia
 
 Grid = int | Sequence[int] | Callable[..., int | Sequence[int]]
-_MOST_THREADS_PER_AXIS = 2**32 - 1
+Counts = tuple[int, int, int]
+Repeat = Callable[[Grid, Sequence[Any]], None]
+"""Launches again with nothing left to check, for arguments of the same signatures as before."""
+
+_MOST_WORKGROUPS = 2**31 - 1
+_MOST_AMD_THREADS = 2**32 - 1
+_MOST_NVIDIA_ROWS = 65535
+_MOST_REPEATS = 4096
+_ONES = (1, 1)
 
 
 class _Constants(dict[str, Any]):
@@ -33,64 +43,99 @@ class _Constants(dict[str, Any]):
         )
 
 
-def grid_counts(grid: Grid, constants: Mapping[str, Any], threads: int) -> tuple[int, int, int]:
-    given = _call(grid, constants) if callable(grid) else grid
-    counts = list(given) if isinstance(given, tuple | list) else [given]
+def grid_counter(
+    constants: Mapping[str, Any], target: ArchTarget, threads: int
+) -> Callable[[Grid], Counts]:
+    """A function from a grid, in any form, to three counts that the target can launch."""
+    if is_nvidia(target):
+        most_x, most_yz = _MOST_WORKGROUPS, _MOST_NVIDIA_ROWS
+    else:
+        most_x, most_yz = _MOST_AMD_THREADS // threads, _MOST_WORKGROUPS
+    known = _Constants(constants)
+
+    def count(grid: Any) -> Counts:
+        given = _call(grid, known) if callable(grid) else grid
+        if type(given) is int:
+            given = (given,)
+        elif type(given) is not tuple or not 0 < len(given) < 4:
+            given = _plain_counts(given)
+        x, y, z = (given + _ONES)[:3]
+        if not (type(x) is type(y) is type(z) is int and x | y | z >= 0):
+            x, y, z = (_plain_counts(given) + _ONES)[:3]
+        if x > most_x or y > most_yz or z > most_yz:
+            raise ContractError(
+                f"a grid of {x, y, z} is beyond the {most_x, most_yz, most_yz} workgroups of"
+                f" {threads} threads that {target.gfx} can launch",
+                fix="spread it over other axes, or split the launch",
+            )
+        return x, y, z
+
+    return count
+
+
+def _plain_counts(given: object) -> tuple[int, ...]:
+    counts: list[Any] = list(given) if isinstance(given, tuple | list) else [given]
     if not 1 <= len(counts) <= 3 or any(
-        isinstance(n, bool) or not isinstance(n, Integral) or int(n) < 0 for n in counts
+        (type(n) is not int and (isinstance(n, bool) or not isinstance(n, Integral))) or n < 0
+        for n in counts
     ):
         raise ContractError(
             f"the grid is {given!r}"[:200],
             fix="give one to three counts of workgroups; divide with rk.cdiv",
         )
-    x, y, z = (*(int(n) for n in counts), 1, 1)[:3]  # type: ignore[arg-type]
-    if max(x * threads, 2 * x, 2 * y, 2 * z) > _MOST_THREADS_PER_AXIS:
-        raise ContractError(
-            f"a grid of {x, y, z} has 2^32 threads or more along an axis", fix="split the launch"
-        )
-    return x, y, z
+    return tuple(map(int, counts))
 
 
-def _call(function: Callable[..., Any], constants: Mapping[str, Any]) -> Any:
+def remember(repeats: dict[Any, Any], key: object, value: object) -> None:
+    """Keeps a table of launches from growing without end when every call has new shapes."""
+    if len(repeats) >= _MOST_REPEATS:
+        repeats.clear()
+    repeats[key] = value
+
+
+def _call(function: Callable[..., Any], constants: _Constants) -> Any:
     """A function whose parameters are all constants gets those; any other gets the mapping."""
     code = getattr(function, "__code__", None)
-    names = (
-        code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ("constants",)
-    )
-    if all(name in constants for name in names):
-        return function(**{name: constants[name] for name in names})
-    return function(_Constants(constants))
+    if code is None:
+        return function(constants)
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    if not constants.keys() >= set(names):
+        return function(constants)
+    return function(**{name: constants[name] for name in names})
 
 
-def flatten(function: Function, arguments: Mapping[str, Argument]) -> list[tuple[Slot, Any]]:
-    """Each kernel argument's Memory, or its number in the type in which it is passed."""
-    flat = [
-        slot for parameter in function.parameters for slot in slots(parameter.name, parameter.type)
-    ]
+def slots_of(function: Function) -> list[Slot]:
+    return [slot for each in function.parameters for slot in slots(each.name, each.type)]
+
+
+def check_contents(arguments: Mapping[str, Argument]) -> None:
     for name, argument in arguments.items():
         data = argument.planes.get("data")
         if (data.array if data else argument.number) is None:
             raise ContractError(
                 f"argument {name} is a spec, which has no contents", fix="pass an array"
             )
-    return [(slot, _value(slot, arguments[slot.parameter])) for slot in flat]
 
 
-def _value(slot: Slot, argument: Argument) -> Memory | np.generic:
+def slot_value(slot: Slot, argument: Argument) -> Memory | np.generic:
+    """A pointer's Memory, or a number in the type in which it is passed."""
     if slot.role == "pointer":
         return argument.planes[slot.part]
     if slot.role == "stride":
-        return np.int64(argument.planes[slot.part].strides_bytes[slot.axis])
+        return np.int64(argument.planes[slot.part].strides_bytes[slot.axis] or 0)
     if slot.role == "size":
-        return np.int32(
-            (argument.shape if slot.part == "data" else argument.planes[slot.part].shape)[slot.axis]
-        )
+        shape = argument.shape if slot.part == "data" else argument.planes[slot.part].shape
+        return np.int32(shape[slot.axis] or 0)
     assert isinstance(slot.type, TileType)
-    dtype = slot.type.dtype
+    return scalar(argument.number, slot.type.dtype)
+
+
+def scalar(number: Any, dtype: DType) -> np.generic:
+    """Types narrower than 32 bits travel as their bits in an i32."""
     if dtype.is_float and dtype.bits < 16:
-        return np.int32(encode(argument.number, dtype))
+        return np.int32(encode(number, dtype))
     if dtype.bits < 32 and not dtype.is_float:
-        return np.int32(argument.number & (1 if dtype is DType.BOOL else (1 << dtype.bits) - 1))
+        return np.int32(number & (1 if dtype is DType.BOOL else (1 << dtype.bits) - 1))
     with np.errstate(over="ignore"):
-        number: np.generic = dtype.numpy.type(argument.number)
-    return number if dtype.bits >= 32 else np.int32(number.view(np.uint16))
+        rounded: np.generic = dtype.numpy.type(number)
+    return rounded if dtype.bits >= 32 else np.int32(rounded.view(np.uint16))

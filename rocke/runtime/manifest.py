@@ -7,13 +7,14 @@ from typing import Any
 
 import rocke
 from rocke.catalog import ArchTarget
-from rocke.ir.abi import slots
 from rocke.ir.facts import written_tensors
 from rocke.ir.nodes import Function
 from rocke.ir.types import TensorType, TileType, Type
 from rocke.runtime.build import Build
 from rocke.runtime.evidence import statement
+from rocke.runtime.launch import slots_of
 from rocke.toolchain import Toolchain
+from rocke.toolchain.base import is_nvidia
 from rocke.toolchain.occupancy_model import occupancy
 
 FORMAT_VERSION = 1
@@ -37,9 +38,16 @@ def _described(type: Type) -> dict[str, Any]:
 
 
 def resources(build: Build, target: ArchTarget) -> dict[str, int]:
+    if is_nvidia(target):  # only the driver knows what PTX takes of registers
+        return {"lds_bytes": build.resources.lds_bytes}
     names = ("vgprs", "agprs", "sgprs", "lds_bytes", "scratch_bytes", "vgpr_spills", "sgpr_spills")
     counts = {name: getattr(build.resources, name) for name in names}
     return counts | {"waves_per_simd": occupancy(build.resources, target)}
+
+
+def dynamic_lds_bytes(build: Build, target: ArchTarget) -> int:
+    """What a launch must ask for. An AMD code object reserves its own."""
+    return build.resources.lds_bytes if is_nvidia(target) else 0
 
 
 def manifest(
@@ -50,9 +58,6 @@ def manifest(
     toolchain: Toolchain,
 ) -> dict[str, Any]:
     written, kernel = written_tensors(function), build.resources
-    flat = [
-        slot for parameter in function.parameters for slot in slots(parameter.name, parameter.type)
-    ]
     arguments = [
         {
             "name": slot.name,
@@ -64,7 +69,7 @@ def manifest(
             "offset": placed.offset,
             "size": placed.size,
         }
-        for slot, placed in zip(flat, kernel.arguments, strict=False)
+        for slot, placed in zip(slots_of(function), kernel.arguments, strict=False)
     ]
     return {
         "format": FORMAT_VERSION,
@@ -74,11 +79,15 @@ def manifest(
         "target": target.target_id,
         "toolchain": {"name": toolchain.name, "version": toolchain.version},
         "hardware_ready": toolchain.hardware_ready(target),
-        "workgroup_size": [build.options.waves * target.wave_size, 1, 1],
+        "workgroup_size": [kernel.max_threads, 1, 1],
         "wave_size": target.wave_size,
-        "dynamic_lds_bytes": 0,
+        "dynamic_lds_bytes": dynamic_lds_bytes(build, target),
         "kernarg_bytes": kernel.kernarg_bytes,
         "arguments": arguments,
+        "tensor_maps": [
+            {name: _plain(value) for name, value in map._asdict().items()}
+            for map in build.tensor_maps
+        ],
         "parameters": [
             {"name": p.name, **_described(p.type), "written": p.name in written}
             for p in function.parameters

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
-
-import numpy as np
 
 from rocke import sim
 from rocke.catalog import ArchTarget
 from rocke.errors import ContractError, Location, SimulationError
-from rocke.ir.abi import Slot
 from rocke.ir.names import printable
 from rocke.ir.nodes import Function
-from rocke.runtime.arrays import Memory
+from rocke.runtime.arguments import Argument
+from rocke.runtime.arrays import Memory, host_view
+from rocke.runtime.build import Build
+from rocke.runtime.launch import Counts, slot_value, slots_of
+from rocke.runtime.manifest import dynamic_lds_bytes
+from rocke.runtime.tensor_maps import geometry
 from rocke.toolchain import hip_to_llvm, optimize
 
 _SOURCE_COMMENT = re.compile(r"\s*// (.+?):(\d+):")
@@ -25,7 +27,7 @@ class Simulation:
     def __init__(
         self, function: Function, target: ArchTarget, text: str, emitter: str, optimized: bool
     ) -> None:
-        self.target = target
+        self.target, self.slots = target, slots_of(function)
         places = filter(None, (function.at, *(op.at for op in function.body.walk())))
         self.lines = {
             (printable(os.path.basename(at.file)), at.line): at._replace(column=0) for at in places
@@ -48,28 +50,38 @@ class Simulation:
 
     def run(
         self,
-        grid: tuple[int, int, int],
-        threads: int,
-        flat: Sequence[tuple[Slot, Any]],
-        written: set[str],
+        grid: Counts,
+        build: Build,
+        arguments: Mapping[str, Argument],
+        written: Collection[str],
         report: bool,
     ) -> sim.Report:
-        args = [
-            _buffer(slot, value, slot.parameter in written)
-            if isinstance(value, Memory)
-            else value.item()
-            for slot, value in flat
-        ]
+        buffers = {
+            (name, part): _buffer(name, part, memory, name in written)
+            for name, argument in arguments.items()
+            for part, memory in argument.planes.items()
+        }
+        args: list[Any] = []
+        for slot in self.slots:
+            value = slot_value(slot, arguments[slot.parameter])
+            args.append(
+                buffers[slot.parameter, slot.part] if isinstance(value, Memory) else value.item()
+            )
+        for map in build.tensor_maps:
+            shape = geometry(map, arguments[map.tensor])
+            args.append(sim.TensorMap(buffers[map.tensor, map.part], *shape))
+        lds_bytes = dynamic_lds_bytes(build, self.target)
         try:
             return sim.launch(
                 self.program,
                 self.target,
                 grid,
-                threads,
+                build.resources.max_threads,
                 args,
                 locate=self.locate,
                 count=report,
                 track_writes=report,
+                **({"dynamic_lds_bytes": lds_bytes} if lds_bytes else {}),
             )
         except SimulationError as error:
             if error.at and (known := self.lines.get((error.at.file, error.at.line))):
@@ -77,14 +89,11 @@ class Simulation:
             raise
 
 
-def _buffer(slot: Slot, memory: Memory, is_written: bool) -> sim.Buffer:
+def _buffer(name: str, part: str, memory: Memory, is_written: bool) -> sim.Buffer:
     if memory.device:
         raise ContractError(
-            f"argument {slot.parameter} is on a GPU, and the simulator runs on the host",
+            f"argument {name} is on a GPU, and the simulator runs on the host",
             fix="copy it to the host, or leave device out",
         )
-    array = memory.array
-    if array.shape != memory.shape:
-        array = np.lib.stride_tricks.as_strided(array, memory.shape, memory.strides_bytes)
-    name = slot.parameter if slot.part == "data" else f"{slot.parameter}.scales"
-    return sim.Buffer(name, array, writable=is_written)
+    array = memory.array if memory.array.shape == memory.shape else host_view(memory)
+    return sim.Buffer(name if part == "data" else f"{name}.{part}", array, writable=is_written)

@@ -3,7 +3,7 @@
 from rocke.toolchain.base import Toolchain
 from rocke.toolchain.code_object import Argument, CodeObject, Kernel, read_code_object
 from rocke.toolchain.occupancy_model import occupancy
-from rocke.toolchain.selection import for_hardware, hip_to_llvm, optimize, select
+from rocke.toolchain.selection import for_hardware, hip_compiler, hip_to_llvm, optimize, select
 
 __all__ = [
     "Argument",
@@ -11,6 +11,7 @@ __all__ = [
     "Kernel",
     "Toolchain",
     "for_hardware",
+    "hip_compiler",
     "hip_to_llvm",
     "occupancy",
     "optimize",

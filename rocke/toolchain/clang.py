@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from rocke.toolchain import base
 from rocke.toolchain.programs import clang_version, run_program
@@ -17,7 +17,7 @@ _PIPED = ("-fno-crash-diagnostics", "-o", "-", "-")  # a crash must leave no rep
 
 class ClangToolchain(base.Toolchain):
     name = "clang"
-    source = "llvm"
+    source: Literal["llvm", "hip"] = "llvm"
 
     def __init__(self, path: str) -> None:
         super().__init__()
@@ -40,14 +40,14 @@ class ClangToolchain(base.Toolchain):
         return self._generate("-S", text, target).decode(errors="replace")
 
     def hip_to_llvm(self, hip: str, target: ArchTarget) -> str:
+        stage = ["-gline-tables-only", "-fdebug-compilation-dir=.", "-S", "-emit-llvm"]
+        return self._compile_hip(stage, hip, target).decode(errors="replace")
+
+    def _compile_hip(self, stage: list[str], hip: str, target: ArchTarget) -> bytes:
         self.require(target)
-        flags = [
-            *("-x", "hip", "--offload-device-only", "--no-gpu-bundle-output"),
-            f"--offload-arch={target.target_id}",
-            *base.HIP_FLAGS,
-            *("-gline-tables-only", "-fdebug-compilation-dir=.", "-S", "-emit-llvm"),
-        ]
-        return self._run(flags, hip, target).decode(errors="replace")
+        flags = ["-x", "hip", "--offload-device-only", "--no-gpu-bundle-output"]
+        flags += [f"--offload-arch={target.target_id}", *base.HIP_FLAGS, *stage]
+        return self._run(flags, hip, target)
 
     def _generate(self, stage: str, text: str, target: ArchTarget) -> bytes:
         self.require(target)
@@ -69,3 +69,14 @@ class ClangToolchain(base.Toolchain):
 
     def _knows(self, target: ArchTarget) -> bool:
         return target.gfx in self._processors
+
+
+class ClangHipToolchain(ClangToolchain):
+    """The same program, given the HIP output."""
+
+    source = "hip"
+
+    def _generate(self, stage: str, text: str, target: ArchTarget) -> bytes:
+        # By way of IR, since for HIP clang would look for an lld.
+        llvm_ir = self._compile_hip(["-S", "-emit-llvm"], text, target).decode()
+        return super()._generate(stage, llvm_ir, target)

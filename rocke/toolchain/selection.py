@@ -61,6 +61,18 @@ def for_hardware(target: ArchTarget) -> Toolchain:
     return toolchain
 
 
+def hip_compiler(target: ArchTarget) -> Toolchain:
+    """What builds the HIP output for a real GPU: ROCm's compilers if they can, or else a clang."""
+    for kind in ("hipcc", "comgr", "clang"):
+        for toolchain in _installed(kind, 0):
+            if toolchain.hardware_ready(target):
+                return open_toolchain("clang-hip", toolchain.path) if kind == "clang" else toolchain
+    raise CompileError(
+        f"no compiler that is installed can build HIP for a real {target.gfx}",
+        fix=f'{INSTALL_ADVICE["hipcc"]}; or use emitter="llvm"',
+    )
+
+
 def optimize(llvm_ir: str, target: ArchTarget) -> str:
     """The IR after the builtin LLVM's O3 pipeline."""
     return builtin().optimize(llvm_ir, target)
@@ -101,9 +113,9 @@ def _create(kind: str, path: str) -> Toolchain:
         from rocke.toolchain.comgr import ComgrToolchain
 
         return ComgrToolchain(path)
-    from rocke.toolchain.clang import ClangToolchain
+    from rocke.toolchain.clang import ClangHipToolchain, ClangToolchain
 
-    return ClangToolchain(path)
+    return ClangHipToolchain(path) if kind == "clang-hip" else ClangToolchain(path)
 
 
 def _at(choice: str | os.PathLike[str]) -> Toolchain:
