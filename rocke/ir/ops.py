@@ -54,7 +54,7 @@ ELEMENTWISE = frozenset((*ARITHMETIC, *INTEGER_ONLY, *BITWISE, *COMPARISONS, *FL
     "bitcast",
     "rint",
     "fma",
-}  # Passes make the last two.
+}  # Passes make "rint" and "fma".
 VIEWS = frozenset(("broadcast", "reshape", "transpose", "slice"))
 READS = frozenset(("load", "gather"))
 WRITES = frozenset(("store", "scatter", "atomic_add", "scatter_add"))
@@ -102,7 +102,7 @@ def result_type(name: str, operands: Sequence[Type], attrs: Mapping[str, Any]) -
             _refuse(f"{value!r} is no valid {key} for tile.{name}", "see the table of operations")
     for key in declared.required:
         if key not in attrs:
-            _refuse(f"tile.{name} needs the attribute {key}", f"add {{{key} = ...}}")
+            _refuse(f"tile.{name} needs the attribute {key}", f"add {key}=...")
     return declared.rule(name, *operands, **attrs)
 
 
@@ -315,7 +315,8 @@ def _window(name: str, memory: Type, origin: Sequence[Type], shape: Shape) -> Ty
         )
     for coordinate in origin:
         if coordinate != I32:
-            fix = "use rk.gather or rk.scatter" if getattr(coordinate, "shape", ()) else "use //"
+            is_tile = getattr(coordinate, "shape", ())
+            fix = "index by tiles with rk.gather or rk.scatter" if is_tile else "divide with //"
             _refuse(f"an origin holds i32 scalars, not {coordinate}", fix)
     if len(limits.tile_shape(shape)) > tensor.rank:
         _refuse(f"a tile of {list(shape)} has more axes than its tensor", "reshape the tile")
@@ -352,7 +353,9 @@ def _check_written(name: str, tensor: Type, given: Type, wanted: Type) -> None:
     if given == wanted:
         return
     fix = "convert it with .astype(tensor.dtype)"
-    if isinstance(wanted, ScaledType):
+    if isinstance(wanted, ScaledType) and isinstance(given, ScaledType):
+        fix = "quantise it in the tensor's format, along its axis and with its tensor scale"
+    elif isinstance(wanted, ScaledType):
         fix = "quantise it with rk.quantize(tile, tensor.format)"
     elif isinstance(given, ScaledType):
         fix = "call .dequantize() on it first"
@@ -369,8 +372,8 @@ def _indexed(name: str, memory: Type, indices: Sequence[Type]) -> TileType:
             "give one index for each axis",
         )
     index = _alike(name, *indices)
-    if index.dtype not in (DType.I32, DType.I64):
-        _refuse(f"indices are i32 or i64, not {index.dtype}", 'use .astype("i32")')
+    if index.dtype is not DType.I32:
+        _refuse(f"indices are i32, not {index.dtype}", 'use .astype("i32")')
     return TileType(tensor.dtype, index.shape)
 
 
@@ -403,13 +406,16 @@ def _quantize(
     checked_format(format, rule)
     type = plain(source, name)
     if type.dtype is not DType.FP32 or any(scale != FP32 for scale in whole):
-        _refuse(f"quantize takes fp32, not {type.dtype}", 'use .astype("fp32") first')
+        given = " and ".join(map(str, (type.dtype, *whole)))
+        _refuse(f"quantize takes fp32, not {given}", 'use .astype("fp32") first')
     if needs_tensor_scale(format) and not whole:
         _refuse(f"{format} needs a tensor scale", "pass tensor_scale=out.tensor_scale")
     if whole and format.scale not in (DType.FP8, DType.E5M3):
         _refuse(f"{format} takes no tensor scale", "leave it out")
     rank = len(type.shape)
     rows = type.shape[rank - 2 if axis == rank - 1 else rank - 1] if rank > 1 else 1
+    if format.block_rows > 1 and not 0 <= rank - 2 <= axis:
+        _refuse(f"the blocks of {format} lie in a tile's last two axes", "transpose the tile")
     if type.shape[_axis(axis, rank)] % format.block_k or rows % format.block_rows:
         _refuse(f"{type} does not hold whole blocks of {format}", "use a multiple of the block")
     return ScaledType(format.element, type.shape, format, axis, bool(whole))
@@ -438,6 +444,12 @@ def _scales(name: str, source: Type) -> Type:
     if type.block is None:
         _refuse(f"a {type} has no block scales", "use .tensor_scale")
     return type.scales
+
+
+@_declare("without_tensor_scale", 1)
+def _without_tensor_scale(name: str, source: Type) -> Type:
+    type = _scaled(name, source)
+    return type._replace(tensor_scale=False) if type.block else TileType(type.dtype, type.shape)
 
 
 @_declare("tensor_scale", 1)

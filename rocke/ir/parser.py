@@ -13,7 +13,7 @@ from typing import Any
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
 from rocke.dtypes import DType, normalize_dtype
-from rocke.errors import CompileError, Location, did_you_mean
+from rocke.errors import CompileError, InputError, Location, did_you_mean
 from rocke.formats.block import BlockFormat, ScaleLayout, block_format, element_of, tensor_format
 from rocke.ir import limits
 from rocke.ir.builder import IRBuilder, constant, located
@@ -32,6 +32,8 @@ _WORD_LITERALS: dict[str, Number] = {
     "nan": float("nan"),
 }
 _LONGEST_NUMBER = 40
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_ROUGH_TOKEN = re.compile(rf"(?://|#).*|{_STRING}|tile\.|(?P<name>[%@]{_STRING}|[%@]?\w+)|\S")
 _TOKEN_NAMES = {
     "VALUE": "%name",
     "SYMBOL": "@name",
@@ -79,6 +81,13 @@ def _integer(value: object) -> int:
     return number
 
 
+def _dtype_or_format(name: str) -> DType | BlockFormat:
+    try:
+        return normalize_dtype(name)
+    except InputError:
+        return tensor_format(name)
+
+
 class _Parser:
     def __init__(self, text: str, file: str) -> None:
         self.text, self.file, self.lines = text, file, text.split("\n")
@@ -109,6 +118,7 @@ class _Parser:
                 fix="upgrade rocke" if version else f"start with: rocke {FORMAT_VERSION}",
                 at=self._location(1, 1),
             )
+        self._check_size()
         try:
             return _grammar().parse(self.text)
         except UnexpectedInput as error:
@@ -127,10 +137,31 @@ class _Parser:
                 f"unexpected {found}", fix=f"expected {' or '.join(wanted)}", at=at
             ) from None
 
+    def _check_size(self) -> None:
+        """One quick scan, since parsing comes before any other check and is far slower."""
+        depth = operations = 0
+        for count, token in enumerate(_ROUGH_TOKEN.finditer(self.text)):
+            text = token[0]
+            depth += (text == "{") - (text == "}")
+            operations += text == "tile."
+            if depth > limits.MAX_NESTING + 1:
+                fact = f"loops and branches nest deeper than the limit of {limits.MAX_NESTING}"
+            elif operations > limits.MAX_OPERATIONS:
+                fact = f"the kernel has more than the limit of {limits.MAX_OPERATIONS} operations"
+            elif count > limits.MAX_TEXT_TOKENS:
+                fact = f"the text has more than the limit of {limits.MAX_TEXT_TOKENS} tokens"
+            elif token["name"] and len(text) > limits.MAX_NAME_LENGTH:
+                fact = f"this is longer than the limit of {limits.MAX_NAME_LENGTH} characters"
+            else:
+                continue
+            start = token.start()
+            line, column = self.text.count("\n", 0, start), start - self.text.rfind("\n", 0, start)
+            raise CompileError(fact, fix="make it smaller", at=self._location(line + 1, column))
+
     def module(self) -> Module:
         tree = self._tree()
         (kernel,) = _children(tree, "kernel")
-        texts, options = dict[str, list[str]](target=[], catalog=[]), {}
+        texts, options = dict[str, list[str]](target=[], catalog=[]), dict[str, int]()
         for header in _children(tree, "target", "catalog", "options"):
             with located(self._where(header)):
                 if header.data == "options":
@@ -187,16 +218,13 @@ class _Parser:
                     "this is no type", fix="write tensor<...>, scaled<...> or shared<...>"
                 )
             attrs = self._attributes(tree, ("rank", "axis", "scale_layout"))
-            is_scaled = "axis" in attrs or kind == "scaled" or bool(flags) or "_" in element
-            format = (
-                tensor_format(element)
-                if is_scaled or element.lower().startswith(("mx", "nv"))
-                else normalize_dtype(element)
-            )
+            is_scaled = "axis" in attrs or kind == "scaled" or bool(flags)
+            format = tensor_format(element) if is_scaled else _dtype_or_format(element)
             block = format if isinstance(format, BlockFormat) else None
-            rank = _integer(
-                attrs.get("rank", len(shape) if kind == "scaled" else "a missing rank=")
-            )
+            if kind == "tensor" and (sizes or "rank" not in attrs):
+                fix = f"write tensor<{element}, rank={len(sizes) or 2}>"
+                raise CompileError("a tensor's type gives its rank, and no sizes", fix=fix)
+            rank = _integer(attrs.get("rank", len(shape)))
             axis = _integer(attrs.get("axis", rank - 1)) if is_scaled or block else None
             if kind == "scaled":
                 return ScaledType(element_of(format), shape, block, axis or 0, bool(flags))
@@ -226,7 +254,9 @@ class _Parser:
 
     def _define(self, token: Token, value: Value) -> Value:
         value.name = _string(token[1:])
-        if value.name in self.scope or not value.name:
+        if not value.name:
+            raise CompileError("this name is empty", fix="give another", at=self._where(token))
+        if value.name in self.scope:
             raise CompileError(
                 f"{token} is defined twice", fix="give it a new name", at=self._where(token)
             )
@@ -238,7 +268,7 @@ class _Parser:
         if name not in self.scope:
             raise CompileError(
                 f"{token} is not defined here",
-                fix=did_you_mean(name, self.scope),
+                fix=did_you_mean(f"%{name}", [f"%{known}" for known in self.scope][-500:]),
                 at=self._where(token),
             )
         return self.scope[name]
@@ -348,10 +378,6 @@ def _typed(name: str, key: str, value: object) -> object:
     kind = declared and {**declared.required, **declared.optional}.get(key)
     if key in ("name", "self", "type"):
         raise CompileError(f"tile.{name} has no attribute {key}", fix="remove it")
-    return (
-        normalize_dtype(value)
-        if kind is DType
-        else block_format(value)
-        if kind is BlockFormat
-        else value
-    )
+    if kind is DType:
+        return normalize_dtype(value)
+    return block_format(value) if kind is BlockFormat else value

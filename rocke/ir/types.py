@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
@@ -74,8 +75,9 @@ class TensorType(NamedTuple):
         return f"tensor<{', '.join(parts)}>"
 
 
-class SharedType(NamedTuple):
-    """An array in LDS that the kernel's author allocated."""
+@dataclass(frozen=True)
+class SharedType:
+    """An array in LDS. It is no tuple, or it would equal the tile of the same shape."""
 
     dtype: DType
     shape: Shape

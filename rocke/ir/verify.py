@@ -88,11 +88,12 @@ def check_op(op: Op) -> None:
             raise CompileError(
                 f"a {kind} cannot change in a loop or branch", fix="choose between tiles instead"
             )
-    operands, arguments, yields = {
+    signatures: dict[str, tuple[Sequence[Type], ...]] = {
         "for": ([I32] * 3 + carried, [I32, *carried], carried),
         "loop": (carried, carried, [BOOL, *carried]),
         "if": ([BOOL], [], carried),
-    }[op.name]
+    }
+    operands, arguments, yields = signatures[op.name]
     _same(f"tile.{op.name} has the operands", op.operands, operands)
     for block in op.blocks:
         _same(f"the block of tile.{op.name} has the arguments", block.arguments, arguments)
@@ -101,8 +102,7 @@ def check_op(op: Op) -> None:
 
 def _same(subject: str, values: Sequence[Value], wanted: Sequence[Type]) -> None:
     found = [value.type for value in values]
-    # Types are tuples, so their classes must be compared as well.
-    if [(type(item), item) for item in found] != [(type(item), item) for item in wanted]:
+    if found != list(wanted):
         raise CompileError(
             f"{subject} ({', '.join(map(str, found))})",
             fix=f"it must be ({', '.join(map(str, wanted))})",

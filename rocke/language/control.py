@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rocke.dtypes import DType
 from rocke.errors import CompileError
+from rocke.ir.builder import constant
 from rocke.ir.nodes import Block, Value
 from rocke.ir.types import BOOL, I32, TileType, Type
 from rocke.language.promotion import with_number
 from rocke.language.trace import current
-from rocke.language.values import Symbol, Tile, index_value, is_number, value_of, wrap
+from rocke.language.values import Symbol, Tensor, Tile, index_value, is_number, value_of, wrap
 
 Variables = dict[str, Any]
 
@@ -28,23 +30,25 @@ def _flatten(variables: Mapping[str, Any]) -> Variables:
     return dict(leaf for name, thing in variables.items() for leaf in _leaves(name, thing))
 
 
-def _rebuild(name: str, like: Any, leaves: Mapping[str, Any]) -> Any:
+def _rebuild(name: str, like: Any, leaves: Mapping[str, Any], copy: bool = False) -> Any:
     if not isinstance(like, tuple | list):
         return leaves.get(name, like)
-    items = [_rebuild(f"{name}[{index}]", item, leaves) for index, item in enumerate(like)]
-    return items if isinstance(like, list) else tuple(items)
+    items = [_rebuild(f"{name}[{index}]", item, leaves, copy) for index, item in enumerate(like)]
+    if not copy and all(map(operator.is_, items, like)):
+        return like
+    return getattr(like, "_make", type(like))(items)
 
 
 def _replaced(variables: Variables, names: Sequence[str], values: Sequence[Value]) -> Variables:
     for name, value in zip(names, values, strict=True):
-        value.name = name.partition("[")[0]
+        value.name = value.name or name.partition("[")[0]
     leaves = dict(zip(names, map(wrap, values), strict=True))
     return {name: _rebuild(name, thing, leaves) for name, thing in variables.items()}
 
 
 def fresh_copy(variables: Variables) -> Variables:
     """Lists are copied, so that assigning into one on one path leaves the others alone."""
-    return {name: _rebuild(name, thing, {}) for name, thing in variables.items()}
+    return {name: _rebuild(name, thing, {}, copy=True) for name, thing in variables.items()}
 
 
 def _is_value(thing: Any) -> bool:
@@ -61,6 +65,9 @@ def _as_type(thing: Any, type: Type) -> Value:
 
 def condition_value(thing: Any) -> Value:
     value = value_of(thing)
+    if isinstance(thing, Tensor):
+        fix = "test one of its elements, or an optional argument with `is not None`"
+        raise CompileError(f"the condition is a {value.type}", fix=fix)
     if not isinstance(value.type, TileType) or value.type.shape:
         raise CompileError(
             f"the condition is a {value.type}, so lanes would take different paths",
@@ -107,12 +114,13 @@ def run_for(
     trace = current()
     given = [index_value(bound) for bound in bounds]
     if not 1 <= len(given) <= 3 or any(bound.type != I32 for bound in given):
+        types = ", ".join(str(bound.type) for bound in given)
         raise CompileError(
-            f"range takes one to three integer scalars, not ({', '.join(str(b.type) for b in given)})",
+            f"range takes one to three integer scalars, not ({types})",
             fix="divide with // or rk.cdiv",
         )
-    start, stop, step = ([0, *given, 1] if len(given) == 1 else [*given, 1])[:3]
-    if isinstance(step, Value) and step.constant == 0:
+    start, stop, step = [*[constant(0)] * (len(given) == 1), *given, constant(1)][:3]
+    if step.constant == 0:
         raise CompileError("the step of range is zero", fix="give another")
     carried, counter = _Carried(variables), Value(I32)
     with trace.inside(Block([counter, *carried.arguments])) as block:
@@ -135,7 +143,10 @@ def run_while(
             changed = body(carried.named(carried.arguments))
             trace.at = at
             values = carried.next_values(changed)
-            block.yields = [condition_value(test(carried.named(values))), *values]
+            goes_on = test(carried.named(values))
+            if not isinstance(goes_on, Symbol) and goes_on:
+                raise CompileError("this loop never ends", fix="give while a run-time condition")
+            block.yields = [condition_value(goes_on), *values]
         entered.yields = trace.control("loop", carried.starts, [block])
     return carried.named(trace.control("if", [first], [entered, Block(yields=carried.starts)]))
 

@@ -10,12 +10,16 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
+from rocke.dtypes import DType
 from rocke.errors import CompileError, RockeError, did_you_mean
 from rocke.ir import limits
+from rocke.ir.nodes import Block
+from rocke.ir.ops import WRITES
 from rocke.language import control
+from rocke.language.functions import where
 from rocke.language.source import Source
 from rocke.language.trace import Trace
-from rocke.language.values import Symbol, Tile, elementwise
+from rocke.language.values import Symbol, Tile, is_number
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -46,6 +50,18 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.NotIn: lambda item, group: item not in group,
 }
 
+# Names that other tile languages and numpy have, and what to write here.
+_WRITTEN_AS = {
+    **dict.fromkeys(("dot", "dot_scaled"), "rk.mma(a, b, acc)"),
+    **dict.fromkeys(("to", "cast", "float", "half"), "tile.astype(dtype)"),
+    **dict.fromkeys(("trans", "permute"), "tile.T or tile.transpose(axes)"),
+    **dict.fromkeys(("stride", "strides"), "coordinates: strides come with the tensor"),
+    **{name: f"rk.{name}(tile)" for name in ("sum", "max", "min", "exp", "sqrt")},
+    **{f"float{bits}": f'the name "fp{bits}"' for bits in (16, 32, 64)},
+    "bfloat16": 'the name "bf16"',
+    "num_programs": "an argument that holds the grid's size",
+}
+
 
 class Expressions(ABC):
     def __init__(self, source: Source, trace: Trace, variables: control.Variables) -> None:
@@ -61,11 +77,20 @@ class Expressions(ABC):
     @abstractmethod
     def outer_value(self, name: str) -> Any: ...
 
+    @abstractmethod
+    def attribute(self, owner: Any, name: str) -> Any: ...
+
     def visit(self, node: ast.stmt | ast.expr) -> Any:
         """Run a node's handler. Whatever goes wrong is reported at that node."""
         outer, at = self.trace.at, self.source.location(node)
         self.trace.at = at
+        self.trace.steps += 1
         try:
+            if self.trace.steps > limits.MAX_EVALUATION_STEPS:
+                raise CompileError(
+                    f"unrolling takes over the limit of {limits.MAX_EVALUATION_STEPS} steps",
+                    fix="loop over a range, at run time",
+                )
             handler = getattr(self, f"_{type(node).__name__}", None)
             if handler is None:
                 raise CompileError(
@@ -82,7 +107,7 @@ class Expressions(ABC):
         except Exception as error:
             fact = f"{type(error).__name__}: {error}"
             raise CompileError(
-                fact, fix="this part runs in Python at compile time", at=at
+                fact, fix="mend it as you would in Python, which runs it at compile time", at=at
             ) from error
         finally:
             self.trace.at = outer
@@ -104,7 +129,7 @@ class Expressions(ABC):
             return self.variables[node.id]
         if node.id in self.expired:
             raise CompileError(
-                f"{node.id} is not defined here: it is assigned only {self.expired[node.id]}",
+                f"{node.id} is not defined here: it is assigned {self.expired[node.id]}",
                 fix="give it a value before that",
             )
         try:
@@ -119,13 +144,13 @@ class Expressions(ABC):
     def _Attribute(self, node: ast.Attribute) -> Any:
         owner = self.visit(node.value)
         try:
-            return getattr(owner, node.attr)
+            return self.attribute(owner, node.attr)
         except AttributeError:
             label = owner.__name__ if isinstance(owner, ModuleType) else repr(owner)
             names = [name for name in dir(owner) if not name.startswith("_")]
             fix = did_you_mean(node.attr, names)
-            if isinstance(owner, Symbol) and node.attr in ("sum", "max", "min", "exp", "sqrt"):
-                fix = f"use rk.{node.attr}(tile)"
+            if node.attr in _WRITTEN_AS and (isinstance(owner, Symbol) or label == "rocke"):
+                fix = f"use {_WRITTEN_AS[node.attr]}"
             raise CompileError(f"{label} has no {node.attr}", fix=fix) from None
 
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
@@ -171,7 +196,8 @@ class Expressions(ABC):
         return ~_truth(operand) if isinstance(operand, Symbol) else not operand
 
     def _Compare(self, node: ast.Compare) -> Any:
-        left, result = self.visit(node.left), True
+        left = self.visit(node.left)
+        result: Any = True
         for relation, other in zip(node.ops, node.comparators, strict=True):
             right = self.visit(other)
             holds = OPERATORS[type(relation)](left, right)
@@ -181,15 +207,31 @@ class Expressions(ABC):
         return result
 
     def _BoolOp(self, node: ast.BoolOp) -> Any:
-        """Constants short-circuit. Run-time operands have no effects, so all are evaluated."""
-        name = "and" if isinstance(node.op, ast.And) else "or"
-        result = self.visit(node.values[0])
+        is_and, result = isinstance(node.op, ast.And), self.visit(node.values[0])
         for other in node.values[1:]:
             if isinstance(result, Symbol):
-                result = elementwise(name, _truth(result), _truth(self.visit(other)))
-            elif bool(result) == (name == "and"):
+                holds, second = _truth(result), self._without_effects(other)
+                if not (is_number(second) or (isinstance(second, Tile) and not second.shape)):
+                    second = _truth(second)
+                if isinstance(result, Tile) and result.dtype is DType.BOOL and _is_bool(second):
+                    result = result & second if is_and else result | second
+                else:
+                    result = where(holds, *((second, result) if is_and else (result, second)))
+            elif bool(result) == is_and:
                 result = self.visit(other)
         return result
+
+    def _without_effects(self, node: ast.expr) -> Any:
+        """The second operand of a run-time `and` or `or`, which is evaluated either way."""
+        first, value = len(self.trace.block.ops), self.visit(node)
+        added = Block(ops=self.trace.block.ops[first:])
+        if any(op.name in WRITES or op.name in ("barrier", "loop") for op in added.walk()):
+            raise CompileError(
+                "`and` and `or` always evaluate this operand, but it has effects or may not end",
+                fix="use nested ifs",
+                at=self.source.location(node),
+            )
+        return value
 
     def _IfExp(self, node: ast.IfExp) -> Any:
         test = self.visit(node.test)
@@ -226,6 +268,10 @@ class Expressions(ABC):
             value = self.visit(keyword.value)
             keywords |= {keyword.arg: value} if keyword.arg else value
         return self.call(function, args, keywords)
+
+
+def _is_bool(thing: Any) -> bool:
+    return isinstance(thing, bool) or getattr(thing, "dtype", None) is DType.BOOL
 
 
 def _truth(thing: Any) -> Any:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
-from types import FunctionType
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from inspect import Signature, signature
+from types import FunctionType, UnionType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from rocke.errors import CompileError
@@ -13,18 +16,19 @@ from rocke.ir.nodes import Function, Value
 from rocke.ir.types import Type
 from rocke.ir.verify import verify
 from rocke.language import control
+from rocke.language.containers import Attributes, Snapshot, Watched, mutable_parts
 from rocke.language.control import Variables
 from rocke.language.expressions import OPERATORS, Expressions
 from rocke.language.functions import BUILTINS
-from rocke.language.source import Source
+from rocke.language.source import Source, source_of
 from rocke.language.trace import Trace, tracing
 from rocke.language.values import Symbol, value_of, wrap
 
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
 
-# The names from outside a kernel that it read, so that a cached build can tell when they change.
-Captures = dict[tuple[Source, str], Any]
+# What a kernel read from outside itself, so that a cached build can tell when that changes.
+Captures = dict[tuple[Watched, str], Any]
 
 
 class _Returned(NamedTuple):
@@ -50,15 +54,40 @@ def trace_kernel(
     return function, captures
 
 
-def _assigned(statements: Sequence[ast.AST]) -> list[str]:
-    names = {}
-    for node in (node for statement in statements for node in ast.walk(statement)):
-        if isinstance(node, ast.Name | ast.Subscript) and isinstance(node.ctx, ast.Store):
+def _assigned(
+    statements: Sequence[ast.AST], kinds: type | UnionType = ast.Name | ast.Subscript
+) -> list[str]:
+    """The variables that are given a value (a Name) or are assigned into (a Subscript)."""
+    names: dict[str, None] = {}
+    todo = list(reversed(statements))
+    while todo:
+        node = todo.pop()
+        if not isinstance(node, ast.comprehension):
+            todo += reversed(list(ast.iter_child_nodes(node)))
+        if isinstance(node, kinds) and isinstance(getattr(node, "ctx", None), ast.Store):
             while isinstance(node, ast.Subscript):
                 node = node.value
             if isinstance(node, ast.Name):
                 names[node.id] = None
     return list(names)
+
+
+def _counters(loop: ast.stmt) -> list[str]:
+    return _assigned([node.target for node in ast.walk(loop) if isinstance(node, ast.For)])
+
+
+def _home(function: Any) -> str:
+    return str(getattr(function, "__module__", None) or type(function).__module__)
+
+
+def _bound(name: str, signature: Signature, args: list[Any], keywords: Variables) -> Variables:
+    try:
+        bound = signature.bind(*args, **keywords)
+    except TypeError as error:
+        bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+        raise CompileError(f"{name}: {error}", fix=f"it takes {Signature(bare)}") from None
+    bound.apply_defaults()
+    return bound.arguments
 
 
 def _holds_symbol(thing: Any) -> bool:
@@ -71,6 +100,23 @@ def _holds_symbol(thing: Any) -> bool:
     )
 
 
+def _refuse_change(name: str) -> NoReturn:
+    raise CompileError(
+        f"{name} is changed in place under a run-time loop or branch",
+        fix="that works only for items of a list that the function made, and that has one name;"
+        " else assign a new value, or unroll with rk.static_range",
+    )
+
+
+@contextmanager
+def _unchanged(variables: Variables) -> Iterator[None]:
+    """The body of a run-time loop or branch is read once, so a change in place would be once too."""
+    before = Snapshot(variables)
+    yield
+    if name := before.changed():
+        _refuse_change(name)
+
+
 class _Reader(Expressions):
     def __init__(
         self, source: Source, trace: Trace, variables: Variables, captures: Captures, depth: int
@@ -78,11 +124,13 @@ class _Reader(Expressions):
         super().__init__(source, trace, variables)
         self.captures, self.depth = captures, depth
         self.following: Sequence[ast.stmt] | None = ()  # None inside a loop.
+        self.borrowed = list(mutable_parts(tuple(variables.values())))  # Others see these too.
 
     def run(self) -> Any:
         tree = self.source.tree
         if isinstance(tree, ast.Lambda):
             return self.visit(tree.body)
+        self.expired = dict.fromkeys(_assigned(tree.body, ast.Name), "only later, or not at all")
         returned = self.execute(tree.body, ())
         return returned.value if returned else None
 
@@ -100,28 +148,44 @@ class _Reader(Expressions):
         return None
 
     def outer_value(self, name: str) -> Any:
-        value = self.captures[self.source, name] = self.source.outer_value(name)
+        return self._capture(self.source, name)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        value = getattr(owner, name)
+        is_stored = getattr(owner, "__dict__", {}).get(name, self) is value
+        return (
+            self._capture(Attributes(owner), name) if is_stored and not callable(value) else value
+        )
+
+    def _capture(self, watched: Watched, name: str) -> Any:
+        is_new, value = (watched, name) not in self.captures, watched.outer_value(name)
+        self.captures[watched, name] = value
+        if is_new and (contents := Snapshot({name: value})):
+            self.captures[contents, name] = None
+            self.borrowed += mutable_parts(value)
         return value
 
     def call(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         source = getattr(function, "_source", None)
         if isinstance(source, Source):
             return self._inline(source, args, keywords)
+        name, home = getattr(function, "__name__", ""), _home(function)
+        if home.startswith("rocke.language"):
+            try:
+                return function(*args, **keywords)
+            except TypeError:
+                _bound(name, signature(function), args, keywords)
+                raise
         if not _holds_symbol([args, keywords]):
             return function(*args, **keywords)
-        if isinstance(function, FunctionType) and not function.__module__.startswith(
-            ("rocke.language", "numpy")
-        ):
-            return self._inline(Source(function), args, keywords)
-        name = getattr(function, "__name__", "")
         if function is print:
             fix = "store it to a tensor argument, and look at that"
             raise CompileError("print cannot show a run-time value", fix=fix)
-        if str(getattr(function, "__module__", None) or type(function).__module__).startswith(
-            ("numpy", "math", "torch")
-        ):
+        if home.partition(".")[0] in ("numpy", "math", "torch"):
             fact = f"{name} works on host values, and this one is known only at run time"
             raise CompileError(fact, fix="use the kernel language's functions, such as rk.exp")
+        if isinstance(function, FunctionType):
+            return self._inline(source_of(function), args, keywords)
         return BUILTINS.get(function, function)(*args, **keywords)
 
     def _inline(self, source: Source, args: list[Any], keywords: dict[str, Any]) -> Any:
@@ -130,9 +194,8 @@ class _Reader(Expressions):
                 f"calls nest deeper than the limit of {limits.MAX_NESTING}",
                 fix="calls are inlined, so recursion must end on an rk.Const",
             )
-        bound = source.signature.bind(*args, **keywords)
-        bound.apply_defaults()
-        return _Reader(source, self.trace, bound.arguments, self.captures, self.depth + 1).run()
+        variables = _bound(source.function.__name__, source.signature, args, keywords)
+        return _Reader(source, self.trace, variables, self.captures, self.depth + 1).run()
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
@@ -140,7 +203,11 @@ class _Reader(Expressions):
             if isinstance(value, Symbol) and not value_of(value).name:
                 value_of(value).name = target.id
         elif isinstance(target, ast.Subscript):
-            self.visit(target.value)[self.visit(target.slice)] = value
+            owner = self.visit(target.value)
+            if not (isinstance(owner, Symbol) or set(_assigned([target])) & set(self.variables)):
+                fix = "pass arrays as arguments, and write them with rk.store"
+                raise CompileError("a kernel cannot change what is defined outside it", fix=fix)
+            owner[self.visit(target.slice)] = value
         elif isinstance(target, ast.Tuple | ast.List):
             items = self.unrolled(value)
             if len(items) != len(target.elts):
@@ -204,8 +271,10 @@ class _Reader(Expressions):
         if returns and following is None:
             self._refuse_return()
 
+        changing = self._changing([node, *(following or ())] if returns else [node], outer)
+
         def path(statements: list[ast.stmt]) -> Variables:
-            self.variables = control.fresh_copy(outer)
+            self.variables = outer | control.fresh_copy(changing)
             if not returns:
                 self.execute(statements, None)
                 return self.variables
@@ -213,10 +282,11 @@ class _Reader(Expressions):
             returned = self.execute([*statements, *(following or ())], ())
             return {"result": returned.value if returned else None}
 
-        merged = control.run_if(test, lambda: path(node.body), lambda: path(node.orelse))
+        with _unchanged(outer):
+            merged = control.run_if(test, lambda: path(node.body), lambda: path(node.orelse))
         if returns:
             return _Returned(merged["result"])
-        self._leave(node, merged, "on one path of the branch")
+        self._leave(node, merged, "only on one path of the branch")
         return None
 
     def _refuse_return(self) -> NoReturn:
@@ -240,7 +310,22 @@ class _Reader(Expressions):
     def _carried(self, node: ast.For | ast.While, outer: Variables) -> Variables:
         if node.orelse:
             raise CompileError("a kernel's loops have no else", fix="put that code after the loop")
-        return {name: outer[name] for name in _assigned(node.body) if name in outer}
+        return self._changing(node.body, outer)
+
+    def _changing(self, statements: Sequence[ast.stmt], outer: Variables) -> Variables:
+        """The variables that statements may change. Their lists get copied, so none may be shared."""
+        for name in _assigned(statements, ast.Subscript):
+            others = [thing for other, thing in outer.items() if other != name]
+            seen = Counter(map(id, mutable_parts((*others, outer.get(name)))))
+            seen.update(map(id, self.borrowed))
+            if any(seen[id(part)] > 1 for part in mutable_parts(outer.get(name))):
+                _refuse_change(name)
+        return {name: outer[name] for name in _assigned(statements) if name in outer}
+
+    def _without_counters(self, loop: ast.stmt) -> Variables:
+        counters = _counters(loop)
+        self.expired |= dict.fromkeys(counters, "only as the counter of a loop")
+        return {name: value for name, value in self.variables.items() if name not in counters}
 
     def _For(self, node: ast.For) -> None:
         steps = node.iter
@@ -250,29 +335,29 @@ class _Reader(Expressions):
                 self.assign(node.target, item)
                 self._trip(node.body, self.variables)
             return
-        counters = _assigned([node.target])
-        bounds = self._items(steps.args)
-        outer = {name: value for name, value in self.variables.items() if name not in counters}
+        if steps.keywords:
+            raise CompileError("range takes no keywords", fix="write range(start, stop, step)")
+        bounds, outer = self._items(steps.args), self._without_counters(node)
 
         def body(counter: Any, carried: Variables) -> Variables:
             self.variables = outer | carried
             self.assign(node.target, counter)
             return self._trip(node.body, self.variables)
 
-        after = control.run_for(bounds, self._carried(node, outer), body)
-        self._leave(node, outer | after, "inside the loop")
+        with _unchanged(outer):
+            after = control.run_for(bounds, self._carried(node, outer), body)
+        self._leave(node, outer | after, "only inside the loop")
 
     def _While(self, node: ast.While) -> None:
-        outer = self.variables
+        outer = self._without_counters(node)
 
         def test(carried: Variables) -> Any:
             self.variables = outer | carried
-            holds = self.visit(node.test)
-            if isinstance(node.test, ast.Constant) and holds:
-                raise CompileError("this loop never ends", fix="give while a run-time condition")
-            return holds
+            return self.visit(node.test)
 
-        after = control.run_while(
-            test, self._carried(node, outer), lambda carried: self._trip(node.body, outer | carried)
-        )
-        self._leave(node, outer | after, "inside the loop")
+        def body(carried: Variables) -> Variables:
+            return self._trip(node.body, outer | carried)
+
+        with _unchanged(outer):
+            after = control.run_while(test, self._carried(node, outer), body)
+        self._leave(node, outer | after, "only inside the loop")

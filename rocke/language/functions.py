@@ -12,7 +12,7 @@ from rocke.formats.block import block_format
 from rocke.ir import limits
 from rocke.ir.ops import plain
 from rocke.language.promotion import broadcast_shapes
-from rocke.language.trace import current
+from rocke.language.trace import current, current_op_id
 from rocke.language.values import (
     ScaledTile,
     Symbol,
@@ -194,8 +194,9 @@ def mma(
         attrs["atom"] = getattr(atom, "op_id", atom)
     if wave_grid is not None:
         attrs["wave_grid"] = static_integers(wave_grid, "a wave grid")
-    named = attrs.get("atom")
-    pinned = trace.target.mma.by_op_id(named) if trace.target and isinstance(named, str) else None
+    named, pinned = attrs.get("atom"), None
+    if trace.target and isinstance(named, str):
+        pinned = trace.target.mma.by_op_id(current_op_id(named, trace.target, trace.at))
     if pinned:
         attrs["atom"] = pinned.op_id
         if pinned.d_dtype != pinned.c_dtype:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import inspect
-from types import FunctionType
+from functools import lru_cache
+from types import CodeType, FunctionType
 from typing import Any
 
 from rocke.errors import CompileError, Location
@@ -46,18 +48,12 @@ class Source:
             nodes = list(ast.walk(ast.parse(text)))
         except (SyntaxError, RecursionError, MemoryError):
             nodes = []
-        found: list[ast.FunctionDef | ast.Lambda] = [
-            node
-            for node in nodes
-            if isinstance(node, ast.FunctionDef) and node.name == code.co_name
-        ][:1]
-        found += [
-            n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == at.line and not found
-        ]
+        named = [n for n in nodes if isinstance(n, ast.FunctionDef) and n.name == code.co_name]
+        found = named[:1] or [n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == at.line]
         if len(found) != 1:
             raise CompileError(
                 f"cannot read the source of {code.co_name}",
-                fix="define it with `def` in a file or a notebook cell, or generate it with rk.Builder",
+                fix="define it with `def` in a file or a notebook cell, or use rk.Builder",
                 at=at,
             )
         return found[0]
@@ -79,4 +75,14 @@ class Source:
             except ValueError:
                 raise KeyError(name) from None
         names = self.function.__globals__
-        return names[name] if name in names else self.function.__builtins__[name]
+        return names[name] if name in names else vars(builtins)[name]
+
+
+def source_of(function: FunctionType) -> Source:
+    """For a plain function that kernels call. Reloading may give it new code."""
+    return _cached_source(function, function.__code__)
+
+
+@lru_cache(maxsize=128)
+def _cached_source(function: FunctionType, code: CodeType) -> Source:
+    return Source(function)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from rocke.errors import CompileError
+from rocke.errors import CompileError, Location
 from rocke.ir.builder import IRBuilder
 
 if TYPE_CHECKING:
@@ -18,6 +19,18 @@ class Trace(IRBuilder):
     def __init__(self, target: ArchTarget | None) -> None:
         super().__init__()
         self.target = target
+        self.steps = 0  # Expressions and statements evaluated so far.
+
+
+def current_op_id(op_id: str, target: ArchTarget, at: Location | None) -> str:
+    """The successor of a retired id, with a warning; or else the id itself."""
+    successor = target.mma.retired_ids.get(op_id)
+    if successor:
+        message = f"atom id {op_id} is retired; use {successor}"
+        file, line = (at.file, at.line) if at else ("<kernel>", 1)
+        # Python hides deprecations unless they are the main module's.
+        warnings.warn_explicit(message, DeprecationWarning, file, line, module="__main__")
+    return successor or op_id
 
 
 _CURRENT: ContextVar[Trace | None] = ContextVar("rocke_trace", default=None)

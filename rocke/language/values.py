@@ -45,7 +45,8 @@ class Symbol:
     def _not_constant(self, *_: object, **__: object) -> NoReturn:
         raise CompileError(
             f"this {self._value.type} is known only at run time, and Python needs it now",
-            fix="use the rk function of that name, or make it a parameter marked rk.Const",
+            fix="use a function of the kernel language, a parameter marked rk.Const, or a loop over"
+            " rk.static_range",
         )
 
     __bool__ = __index__ = __float__ = __iter__ = __len__ = __array__ = _not_constant
@@ -82,6 +83,9 @@ class Symbol:
             )
         return reduce(lambda a, b: elementwise("mul", a, b), [self] * exponent)
 
+    def __rpow__(self, base: object) -> NoReturn:
+        raise CompileError("** takes a constant exponent", fix="use rk.exp2, rk.exp or a shift")
+
     def __matmul__(self, other: object) -> NoReturn:
         raise CompileError("@ has no accumulator", fix="use rk.mma(a, b, acc)")
 
@@ -117,8 +121,9 @@ class _Shaped(Symbol):
 
     def reshape(self, *shape: Any) -> Tile:
         sizes = static_integers(_unpacked(shape), "a shape")
-        if sizes.count(-1) == 1 and prod(sizes):
-            rest = max(prod(self.shape) // -prod(sizes), 1)
+        others = -prod(sizes)
+        if sizes.count(-1) == 1 and others:
+            rest = max(prod(self.shape) // others, 1)
             sizes = tuple(rest if size == -1 else size for size in sizes)
         return Tile(current().op("reshape", self._value, shape=sizes))
 
@@ -193,6 +198,10 @@ class ScaledTile(_Shaped):
     def tensor_scale(self) -> Tile | None:
         return _tensor_scale(self._value)
 
+    def without_tensor_scale(self) -> Any:
+        """With block scales only, so that the tensor's scale can be applied once, after a loop."""
+        return wrap(current().op("without_tensor_scale", self._value))
+
     def dequantize(self, dtype: object = "fp32") -> Tile:
         return Tile(current().op("dequantize", self._value, dtype=element_dtype(dtype)))
 
@@ -258,6 +267,8 @@ def wrap(value: Value) -> Any:
 
 
 def element_dtype(dtype: object) -> DType:
+    if isinstance(dtype, int):
+        raise CompileError(f"{dtype} is no dtype", fix="put a shape in parentheses of its own")
     if isinstance(dtype, BlockFormat) or str(dtype).lower().startswith(("mx", "nvfp")):
         raise CompileError(
             f"{dtype} is a block format, not an element type", fix="use rk.quantize(tile, format)"

@@ -23,9 +23,8 @@ def _access(op: Op) -> tuple[str, Value] | None:
         return "staged", op.operands[_STAGED_PLANE_OPERAND[op.name]]
     if op.name not in READS | WRITES or op.operands[0].plane.part == LDS_PART:
         return None
-    return "read" if op.name in READS else "add" if op.name.endswith(
-        "add"
-    ) else "write", op.operands[0]
+    kind = "read" if op.name in READS else "add" if op.name.endswith("add") else "write"
+    return kind, op.operands[0]
 
 
 def _conflicts(access: tuple[str, Value], pending: _Pending) -> bool:

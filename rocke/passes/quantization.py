@@ -13,15 +13,28 @@ _INFINITY_BITS = 0x7F800000
 
 
 def dequantize(ir: IRBuilder, tile: Scaled, dtype: DType) -> Value:
-    working = DType.FP64 if dtype is DType.FP64 else DType.FP32
+    """The exact product, rounded once. Only a factor of fp32 can make an fp32 product inexact."""
+    inexact = [x for x in (tile.scales, tile.tensor_scale) if x and x.tile.dtype is DType.FP32]
+    working = DType.FP64 if dtype is DType.FP64 or len(inexact) > 1 else DType.FP32
     values = ir.op("cast", tile.data, dtype=working)
-    shape = values.tile.shape
-    if tile.scales:
-        values = ir.op("mul", values, repeat(ir, ir.op("cast", tile.scales, dtype=working), shape))
-    if tile.tensor_scale:
-        factor = ir.op("cast", tile.tensor_scale, dtype=working)
-        values = ir.op("mul", values, ir.expand(factor, shape))
+    for factor in filter(None, (tile.scales, tile.tensor_scale)):
+        wide, shape = ir.op("cast", factor, dtype=working), values.tile.shape
+        wide = repeat(ir, wide, shape) if wide.is_tile else ir.expand(wide, shape)
+        if factor in inexact and working is DType.FP32 and dtype is not DType.FP32:
+            values = _product_rounded_to_odd(ir, values, wide)
+        else:
+            values = ir.op("mul", values, wide)
     return ir.op("cast", values, dtype=dtype)
+
+
+def _product_rounded_to_odd(ir: IRBuilder, a: Value, b: Value) -> Value:
+    """So that rounding it to a narrower type gives what one rounding of the exact product would."""
+    number, product = ir.with_number, ir.op("mul", a, b)
+    error = ir.unchecked("fma", [a, b, product], product.type, negated="addend").result
+    bits, error_bits = (ir.op("bitcast", value, dtype=DType.I32) for value in (product, error))
+    towards_zero = ir.op("add", bits, number("shr", ir.op("xor", bits, error_bits), 31))
+    odd = ir.op("bitcast", number("or", towards_zero, 1), dtype=DType.FP32)
+    return ir.op("where", number("gt", ir.op("abs", error), 0), odd, product)
 
 
 def _block_maxima(ir: IRBuilder, magnitudes: Value, extents: tuple[int, ...]) -> Value:

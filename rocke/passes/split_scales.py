@@ -85,7 +85,8 @@ class _Splitter:
         self._bind(op.results, self.ir.control(op.name, self._flat(op.operands), blocks))
 
     def _op(self, op: Op, operands: list[Any]) -> Any:
-        ir, first = self.ir, operands[0] if operands else None
+        ir = self.ir
+        first: Any = operands[0] if operands else None
         if op.name in READS or op.name in WRITES:
             return self._access(op, operands)
         if op.name == "shared":
@@ -97,6 +98,8 @@ class _Splitter:
             return first.sizes[op.attrs["axis"]]
         if op.name in ("data", "scales", "tensor_scale"):
             return getattr(first, op.name)
+        if op.name == "without_tensor_scale":
+            return first._replace(tensor_scale=None) if first.scales else first.data
         if op.name == "quantize":
             return quantization.quantize(ir, first, *operands[1:], **op.attrs)
         if op.name == "dequantize":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from types import FunctionType
 from typing import Any, NamedTuple, Protocol
 
@@ -14,6 +15,7 @@ from rocke.ir.types import Type
 from rocke.language.frontend import Captures, trace_kernel
 from rocke.language.functions import Const
 from rocke.language.source import Source
+from rocke.language.trace import current_op_id
 
 
 class Call(NamedTuple):
@@ -23,10 +25,18 @@ class Call(NamedTuple):
 
 
 class Definition(Protocol):
-    name: str
-    names: Sequence[str]
-    defaults: Mapping[str, Any]
-    """Of the run-time parameters."""
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    @property
+    def constant_names(self) -> Sequence[str]: ...
+
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        """Of the run-time parameters."""
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call: ...
 
@@ -107,6 +117,7 @@ class IRDefinition:
     def __init__(self, module: Module) -> None:
         self.stored, self.name = module, module.function.name
         self.names = [parameter.name for parameter in module.function.parameters]
+        self.constant_names: Sequence[str] = ()
         self.defaults: dict[str, Any] = {}
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
@@ -117,4 +128,11 @@ class IRDefinition:
     def module(
         self, types: Mapping[str, Type], constants: Mapping[str, Any], target: ArchTarget
     ) -> tuple[Module, Captures]:
-        return self.stored, {}
+        retired = target.mma.retired_ids
+        if not any(op.attrs.get("atom") in retired for op in self.stored.function.body.walk()):
+            return self.stored, {}
+        module = deepcopy(self.stored)
+        for op in module.function.body.walk():
+            if isinstance(op_id := op.attrs.get("atom"), str):
+                op.attrs["atom"] = current_op_id(op_id, target, op.at)
+        return module, {}

@@ -5,12 +5,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import starmap
 from linecache import getline
-from types import FrameType
+from traceback import walk_stack, walk_tb
+from types import FrameType, TracebackType
 from typing import Any
 
 from rocke.catalog import ArchTarget
 from rocke.errors import CompileError, Location
+from rocke.ir import limits
 from rocke.ir.module import Module
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.verify import verify
@@ -22,16 +25,16 @@ from rocke.runtime.definitions import IRDefinition
 from rocke.runtime.kernel import Kernel
 
 
+def _place(frame: FrameType, line: int) -> Location | None:
+    """None for a frame of the language's own."""
+    if frame.f_globals.get("__package__") in ("rocke.ir", "rocke.language", "rocke.runtime"):
+        return None
+    file = frame.f_code.co_filename
+    return Location(file, line, text=getline(file, line).rstrip())
+
+
 def _caller() -> Location | None:
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__package__") in (
-        "rocke.ir",
-        "rocke.language",
-        "rocke.runtime",
-    ):
-        frame = frame.f_back
-    file, line = (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
-    return Location(file, line, text=getline(file, line).rstrip()) if frame else None
+    return next(filter(None, starmap(_place, walk_stack(sys._getframe()))), None)
 
 
 class _CallerTrace(Trace):
@@ -54,6 +57,10 @@ class Builder:
     def __init__(
         self, name: str, parameters: Mapping[str, Any], *, target: str | ArchTarget | None = None
     ) -> None:
+        for given in (name, *parameters):
+            if not (isinstance(given, str) and 0 < len(given) <= limits.MAX_NAME_LENGTH):
+                fix = f"give a string of 1 to {limits.MAX_NAME_LENGTH} characters"
+                raise CompileError(f"{given!r:.60} is no name", fix=fix, at=_caller())
         self._target = ArchTarget.from_gfx(target) if isinstance(target, str) else target
         self._trace, self._exits = _CallerTrace(self._target), ExitStack()
         self._trace.block.arguments = [
@@ -66,9 +73,12 @@ class Builder:
         self._exits.enter_context(tracing(self._trace))
         return self
 
-    def __exit__(self, error: object, *_: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         self._exits.close()
         self._is_finished = error is None
+        if isinstance(error, CompileError) and error.at is None:
+            places = (_place(frame, line) for frame, line in walk_tb(traceback))
+            error.at = next(filter(None, reversed(list(places))), None)
 
     @property
     def parameters(self) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.nodes import Number
 from rocke.ir.ops import COMPARISONS
 from rocke.ir.types import TileType, log2
-from rocke.passes.lower.casts import convert_value, narrow, widen
+from rocke.passes.lower.casts import convert_value, expand_fp4, narrow, round_to_tf32, widen
 from rocke.passes.lower.functions import FUNCTIONS
 from rocke.passes.lower.state import State
 from rocke.passes.lower.tiles import (
@@ -40,6 +40,8 @@ _PAIRED = ("add", "sub", "mul", "fma")
 def constant(b: LaneBuilder, number: Number, dtype: DType) -> Node:
     if not dtype.is_float:
         return b.bits(int(number) & (1 << dtype.bits) - 1, register_type(dtype))
+    if dtype is DType.TF32:
+        return round_to_tf32(b, b.term(number, register_type(dtype)))
     if dtype.bits >= WORD_BITS:
         return b.term(number, register_type(dtype))
     import numpy as np
@@ -62,16 +64,17 @@ def elementwise(
 ) -> LaneTile:
     b, source = state.b, operands[-1].type.dtype
     if name == "where":
-        rows = zip(*(tile.elements for tile in operands), strict=True)
-        chosen = [
-            b.select(node_of(b, c, DType.BOOL), node_of(b, x, source), node_of(b, y, source))
-            for c, x, y in rows
-        ]
-        return LaneTile(type, layout, list(chosen))
+        return LaneTile(type, layout, _where(b, *operands))
     if name == "bitcast" or (name == "cast" and (source, type.dtype) == (DType.TF32, DType.FP32)):
         return LaneTile(
             type, layout, [_reinterpret(b, e, source, type.dtype) for e in operands[0].elements]
         )
+    if name == "cast" and source is DType.FP4:
+        half = DType.FP16 if type.dtype is DType.FP16 else DType.BF16
+        halves = expand_fp4(state, operands[0].elements, half)
+        if type.dtype is half:
+            return LaneTile(type, layout, halves)
+        source, operands = half, [LaneTile(TileType(half, type.shape), layout, halves)]
     paired = name in _PAIRED and source is DType.FP32 and "packed_fp32" in state.target.features
     elements = list(operands[0].elements)
     for _, registers in layout.groups(type.shape, layout.packed[:1]):
@@ -90,6 +93,20 @@ def elementwise(
         for at, result in zip(registers, results, strict=True):
             elements[at] = result
     return LaneTile(type, layout, elements)
+
+
+def _where(b: LaneBuilder, mask: LaneTile, *choices: LaneTile) -> list[Element]:
+    """Selects that share a condition go side by side, so that its registers are soon free."""
+    sharing: dict[Node, list[int]] = {}
+    for at, condition in enumerate(mask.elements):
+        sharing.setdefault(node_of(b, condition, DType.BOOL), []).append(at)
+    chosen = list(mask.elements)
+    for node, registers in sharing.items():
+        for at in registers:
+            chosen[at] = b.select(
+                node, *(node_of(b, c.elements[at], c.type.dtype) for c in choices)
+            )
+    return chosen
 
 
 def _reinterpret(b: LaneBuilder, element: Element, source: DType, target: DType) -> Element:

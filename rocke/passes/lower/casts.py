@@ -22,6 +22,12 @@ _MAGNITUDE = 0x7FFFFFFF
 _INFINITY = 0x7F800000
 _QUIET_NAN = 0x7FC00000
 _HALF_TYPES = {DType.FP16: "f16", DType.BF16: "bf16"}
+# The magnitudes of fp4's codes 0 to 7, as 16-bit codes.
+_FP4_AS = {
+    DType.FP16: (0, 0x3800, 0x3C00, 0x3E00, 0x4000, 0x4200, 0x4400, 0x4600),
+    DType.BF16: (0, 0x3F00, 0x3F80, 0x3FC0, 0x4000, 0x4040, 0x4080, 0x40C0),
+}
+_INTERLEAVED = (0x05010400, 0x07030602)  # Byte selectors that zip two words, low half first.
 
 
 def widen(b: LaneBuilder, element: Element, dtype: DType) -> Node:
@@ -69,6 +75,36 @@ def _decode_minifloat(b: LaneBuilder, code: Node, dtype: DType) -> Node:
     return b.real("fmul", b.bitcast(bits, "f32"), 2.0 ** (_BIAS - spec.bias))
 
 
+def expand_fp4(state: State, elements: Sequence[Element], dtype: DType) -> list[Element]:
+    """fp4 as fp16 or bf16, by table look-ups on whole words of eight codes."""
+    b, words, expanded = state.b, dict[Node, Node](), list[Element]()
+    for element in elements:
+        source, index = element if isinstance(element, tuple) else (element, 0)
+        word = b.slice(b.bitcast(source, "i32"), index // 8)
+        if word not in words:
+            words[word] = _expand_fp4_word(state, word, _FP4_AS[dtype])
+        expanded.append((words[word], index % 8))
+    return expanded
+
+
+def _expand_fp4_word(state: State, word: Node, table: Sequence[int]) -> Node:
+    b, machine = state.b, state.machine
+
+    def look_up(entries: bytes) -> Sequence[Node]:
+        if not any(entries):
+            return [b.bits(0)] * 2
+        high, low = divmod(int.from_bytes(entries, "little"), 1 << WORD_BITS)
+        return machine.lookup_nibbles(high, low, b.integer("and", word, 0x77777777))
+
+    lows, highs = (look_up(bytes(code >> shift & 0xFF for code in table)) for shift in (0, 8))
+    halves = []
+    for low, high, selectors in zip(lows, highs, _INTERLEAVED, strict=True):
+        signs = machine.permute_bytes(word, b.integer("shl", word, 4), selectors)
+        signed = b.integer("or", high, b.integer("and", signs, 0x80808080))
+        halves += [machine.permute_bytes(signed, low, order) for order in _INTERLEAVED]
+    return b.concat(halves)
+
+
 def _drop_bits(b: LaneBuilder, bits: Node, count: int) -> Node:
     """Add what makes the low `count` bits carry exactly when they round up."""
     odd = b.integer("and", b.integer("lshr", bits, count), 1)
@@ -113,13 +149,15 @@ def _round_high_bits(b: LaneBuilder, value: Node, dropped: int) -> Node:
     return b.select(b.compare("uno", value, value), _QUIET_NAN, rounded)
 
 
+def round_to_tf32(b: LaneBuilder, value: Node) -> Node:
+    return b.bitcast(b.integer("and", _round_high_bits(b, value, 13), -1 << 13), "f32")
+
+
 def narrow(state: State, values: Sequence[Node], dtype: DType) -> list[Element]:
     """The inverse of `widen`, for one value or for two neighbours."""
     b = state.b
     if dtype is DType.TF32:
-        return [
-            b.bitcast(b.integer("and", _round_high_bits(b, v, 13), -1 << 13), "f32") for v in values
-        ]
+        return [round_to_tf32(b, value) for value in values]
     if dtype.bits >= WORD_BITS or dtype is DType.BOOL:
         return list(values)
     if dtype.is_integer:
@@ -143,6 +181,13 @@ def _to_f32_rounding_to_odd(b: LaneBuilder, value: Node) -> Node:
     overshot = b.compare("ogt", b.real("fabs", back), b.real("fabs", value))
     odd = b.integer("or", b.select(overshot, b.add(bits, -1), bits), 1)
     return b.bitcast(b.select(b.compare("one", back, value), odd, bits), "f32")
+
+
+def _to_53_bits_rounding_to_odd(b: LaneBuilder, value: Node, is_signed: bool) -> Node:
+    """The same for a 64-bit integer, so that f64 holds it exactly."""
+    sticky = b.integer("or", value, b.add(b.integer("and", value, 0x7FF), 0x7FF))
+    fits = b.compare("ult", b.add(value, is_signed << 53), 1 << 53 + is_signed)
+    return b.select(fits, value, b.integer("and", sticky, -0x800))
 
 
 def _to_integer(b: LaneBuilder, value: Node, dtype: DType) -> Node:
@@ -175,6 +220,8 @@ def convert_value(b: LaneBuilder, value: Node, source: DType, target: DType) -> 
     rounds_again = target not in (DType.FP32, DType.FP64)
     if not source.is_float:
         wide = target is DType.FP64 or (rounds_again and source.bits >= WORD_BITS)
+        if rounds_again and source.bits == 64:
+            value = _to_53_bits_rounding_to_odd(b, value, is_signed)
         value = b.convert("sitofp" if is_signed else "uitofp", value, F64 if wide else F32)
     if target is DType.FP64:
         return b.convert("fpext", value, F64)

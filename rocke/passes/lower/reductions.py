@@ -48,15 +48,20 @@ def _in_lane(state: State, row: Sequence[Element], kind: str, dtype: DType) -> N
     def combine(x: Node, y: Node) -> Node:
         return apply(state, name, dtype, [x, y], {})
 
+    def pairs() -> list[Node]:
+        return [pack(b, row[at : at + 2], dtype) for at in range(0, len(row), 2)]
+
     features = state.target.features
-    if kind == "sum" and dtype is DType.FP32 and "packed_fp32" in features and len(row) % 4 == 0:
-        total = fold(combine, (pack(b, row[at : at + 2], dtype) for at in range(0, len(row), 2)))
+    paired = dtype is DType.FP32 and "packed_fp32" in features and len(row) % 4 == 0
+    if kind == "sum" and paired:
+        total = fold(combine, pairs())
         return combine(b.slice(total, 0), b.slice(total, 1))
     values = [widen(b, element, dtype) for element in row]
     if kind == "sum" or not dtype.is_float or "nan_maximum" in features or len(values) < 3:
         return fold(combine, values)
-    # The plain instruction skips NaN, so NaN is looked for apart, in two values at a time.
+    # The plain instruction skips NaN. A sum of squares is NaN exactly when one of the values is.
     extreme = fold(lambda x, y: b.real(f"{kind}num", x, y), values)
-    pairs = zip(values[::2], [*values[1::2], values[-1]], strict=False)
-    ordered = [b.compare("ord", x, y) for x, y in pairs]
-    return b.select(b.all(ordered), extreme, float("nan"))
+    first, *others = pairs() if paired else values
+    squares = fold(lambda sum, x: b.real("fma", x, x, sum), others, b.real("fmul", first, first))
+    has_nan = b.compare("uno", b.slice(squares, 0), b.slice(squares, squares.type.length - 1))
+    return b.select(has_nan, float("nan"), extreme)

@@ -1,0 +1,70 @@
+"""Notices when Python's mutable values change, which the IR would otherwise not show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+_DEEPEST = 8
+
+
+class Watched(Protocol):
+    """Something that a kernel read at compile time, and that may have changed by the next launch."""
+
+    def outer_value(self, name: str) -> Any:
+        """Raises KeyError if it is gone."""
+
+
+def _items(thing: Any) -> list[Any]:
+    if isinstance(thing, dict):
+        return [*thing, *thing.values()]
+    return list(thing) if isinstance(thing, tuple | list | set) else []
+
+
+def mutable_parts(thing: Any, depth: int = 0) -> Iterator[Any]:
+    """The lists, dicts and sets in `thing`, itself included."""
+    if isinstance(thing, list | dict | set):
+        yield thing
+    for item in _items(thing) if depth < _DEEPEST else ():
+        yield from mutable_parts(item, depth + 1)
+
+
+class Snapshot:
+    """What the lists, dicts and sets in some variables hold now."""
+
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        self._held = [
+            (name, part, _items(part))
+            for name, thing in variables.items()
+            for part in mutable_parts(thing)
+        ]
+
+    def __bool__(self) -> bool:
+        return bool(self._held)
+
+    def changed(self) -> str | None:
+        """The name of a variable whose contents have changed since."""
+        for name, part, items in self._held:
+            if [*map(id, _items(part))] != [*map(id, items)]:
+                return name
+        return None
+
+    def outer_value(self, name: str) -> Any:
+        return self.changed()
+
+
+class Attributes:
+    def __init__(self, owner: object) -> None:
+        self._owner = owner
+
+    def __hash__(self) -> int:
+        return id(self._owner)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Attributes) and other._owner is self._owner
+
+    def outer_value(self, name: str) -> Any:
+        try:
+            return getattr(self._owner, name)
+        except AttributeError:
+            raise KeyError(name) from None
