@@ -3,9 +3,10 @@
 from rocke.ir.lane import LaneKernel
 
 TRIPLE = "amdgcn-amd-amdhsa"
-CALLING_CONVENTION = "amdgpu_kernel"
-# Version 5 loads in every ROCm that knows these targets.
-VERSION_FLAG = '!{i32 1, !"amdhsa_code_object_version", i32 500}'
+KERNEL = "protected amdgpu_kernel"
+DEVICE_SCOPE = "agent"
+# Without this, a float add becomes a compare-and-swap loop.
+ATOMIC_TAGS: tuple[str, ...] = ("amdgpu.no.fine.grained.memory",)
 
 # An optimiser would infer these. Without them each launch passes 256 more bytes of arguments.
 _UNUSED_INPUTS = (
@@ -13,6 +14,16 @@ _UNUSED_INPUTS = (
     *("heap-ptr", "hostcall-ptr", "implicitarg-ptr", "lds-kernel-id", "multigrid-sync-arg"),
     *("queue-ptr", "workitem-id-y", "workitem-id-z"),
 )
+
+
+def module_flags(kernel: LaneKernel) -> list[str]:
+    """Code object version 5 loads in the most ROCm releases; generic targets came with 6."""
+    version = 600 if "generic" in kernel.target.features else 500
+    return [f'!{{i32 1, !"amdhsa_code_object_version", i32 {version}}}']
+
+
+def lds_definition(kernel: LaneKernel) -> str:
+    return f"internal addrspace(3) global [{kernel.lds_bytes} x i8] undef, align 16"
 
 
 def only_lds(flavor: int) -> str:

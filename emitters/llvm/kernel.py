@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from functools import cache
 
 from rocke.errors import Location
-from rocke.ir.lane import LaneKernel, LaneType, Node, Region, signed
+from rocke.ir.lane import Assembly, LaneKernel, LaneType, Node, Region, signed
 from rocke.ir.names import distinct_identifiers, identifier, printable
 
-from ..contract import Immediate, llvm_type, mma_call
-from . import amdgpu
+from ..contract import AssemblyCall, Immediate, assembly_call, llvm_type, mma_call
+from . import amdgpu, nvptx
 
 _ELEMENTS = {
     "f16": "half",
@@ -22,47 +22,20 @@ _ELEMENTS = {
     "global": "ptr addrspace(1)",
     "lds": "ptr addrspace(3)",
     "buffer": "ptr addrspace(8)",
+    "tensor_map": "ptr",
 }
-_BINARY = frozenset(
-    [
-        "add",
-        "sub",
-        "mul",
-        "udiv",
-        "sdiv",
-        "urem",
-        "and",
-        "or",
-        "xor",
-        "shl",
-        "lshr",
-        "ashr",
-        "fadd",
-        "fsub",
-        "fmul",
-        "fdiv",
-    ]
-)
-_CASTS = frozenset(
-    ["zext", "sext", "trunc", "fpext", "fptrunc", "sitofp", "uitofp", "fptosi", "fptoui", "bitcast"]
-)
-_GENERIC_INTRINSICS = frozenset(
-    [
-        "smin",
-        "smax",
-        "umin",
-        "umax",
-        "fma",
-        "fabs",
-        "sqrt",
-        "floor",
-        "rint",
-        "minimum",
-        "maximum",
-        "minnum",
-        "maxnum",
-    ]
-)
+_BINARY = {
+    *("add", "sub", "mul", "udiv", "sdiv", "urem", "and", "or", "xor", "shl", "lshr", "ashr"),
+    *("fadd", "fsub", "fmul", "fdiv"),
+}
+_CASTS = {
+    *("zext", "sext", "trunc", "fpext", "fptrunc", "bitcast"),
+    *("sitofp", "uitofp", "fptosi", "fptoui"),
+}
+_GENERIC_INTRINSICS = {
+    *("smin", "smax", "umin", "umax", "minimum", "maximum", "minnum", "maxnum"),
+    *("fma", "fabs", "sqrt", "floor", "rint"),
+}
 _MMA_ARGUMENTS = ("a", "b", "c", "a_scale", "b_scale")
 
 
@@ -98,7 +71,9 @@ def _mask(indices: Sequence[int | str]) -> str:
 class _Module:
     def __init__(self, kernel: LaneKernel, flavor: int) -> None:
         self.kernel, self.flavor, self.symbol = kernel, flavor, identifier(kernel.name)
+        self.dialect = nvptx if kernel.target.isa == "ptx" else amdgpu
         self.lines: list[str] = []
+        self.registers: dict[Node, list[str]] = {}  # Results of assembly, one by one.
         self.names: dict[Node, str] = {}
         self.declarations: set[str] = set()
         self.metadata: dict[str, str] = {}
@@ -115,15 +90,15 @@ class _Module:
         self.lines.append("entry.0:")
         self.block = "entry.0"
         self._region(kernel.body)
-        lds = f"@lds.0 = internal addrspace(3) global [{kernel.lds_bytes} x i8] undef, align 16"
+        lds = f"@__lds = {self.dialect.lds_definition(kernel)}"
         return "\n".join(
             [
-                f"; {printable(kernel.name)} for {kernel.target.target_id}, {kernel.threads} threads",
-                f'target triple = "{amdgpu.TRIPLE}"',
+                f"; {printable(kernel.name)} for {kernel.target.target_id}",
+                f'target triple = "{self.dialect.TRIPLE}"',
                 "",
                 *([lds, ""] if kernel.lds_bytes else []),
-                f"define protected {amdgpu.CALLING_CONVENTION} void @{self.symbol}("
-                + ", ".join(map(self._typed, parameters))
+                f"define {self.dialect.KERNEL} void @{self.symbol}("
+                + ", ".join(map(self._parameter, parameters))
                 + f") #0 !dbg {subprogram} {{",
                 *self.lines,
                 "  ret void",
@@ -131,13 +106,17 @@ class _Module:
                 "",
                 *sorted(self.declarations),
                 "",
-                f"attributes #0 = {{ {' '.join(amdgpu.attributes(kernel))} }}",
+                f"attributes #0 = {{ {' '.join(self.dialect.attributes(kernel))} }}",
                 "",
                 *named,
                 *(f"{number} = {node}" for node, number in self.metadata.items()),
                 "",
             ]
         )
+
+    def _parameter(self, node: Node) -> str:
+        by_value = node.type.element == "tensor_map"
+        return f"{nvptx.TENSOR_MAP} {self.names[node]}" if by_value else self._typed(node)
 
     def _node(self, text: str) -> str:
         return self.metadata.setdefault(text, f"!{len(self.metadata)}")
@@ -159,7 +138,10 @@ class _Module:
         )
         flags = [
             self._node(flag)
-            for flag in ('!{i32 2, !"Debug Info Version", i32 3}', amdgpu.VERSION_FLAG)
+            for flag in (
+                '!{i32 2, !"Debug Info Version", i32 3}',
+                *self.dialect.module_flags(self.kernel),
+            )
         ]
         return self.subprogram, [
             f"!llvm.dbg.cu = !{{{unit}}}",
@@ -237,8 +219,64 @@ class _Module:
     def _call(self, node: Node) -> str:
         return self._call_to(node.attr.llvm, node)
 
-    def _mma(self, node: Node) -> str:
+    def _assembly(self, node: Node) -> str:
+        return self._inline(
+            node.attr, _type(node.type), [*map(self._typed, node.args)], node.effect
+        )
+
+    def _inline(
+        self, assembly: Assembly | AssemblyCall, type: str, arguments: list[str], effect: str
+    ) -> str:
+        kind = "asm sideeffect" if effect == "ordered" else "asm"
+        attributes = {"ordered": "convergent", "wave": "convergent memory(none)"}.get(
+            effect, "memory(none)"
+        )
+        callee = f'{kind} "{assembly.text}", "{assembly.constraints}"'
+        return f"call {type} {callee}({', '.join(arguments)}) nounwind {attributes}"
+
+    def _scalars(self, node: Node) -> list[str]:
+        one = LaneType(node.type.element)
+        if node.type.length == 1 or node.op == "const":
+            return [
+                _literal(node.attr, one) if node.op == "const" else self.names[node]
+            ] * node.type.length
+        places = range(node.type.length)
+        return self.registers.get(node) or [
+            self._assign(f"extractelement {self._typed(node)}, i32 {at}") for at in places
+        ]
+
+    def _vector(self, type: LaneType, scalars: Sequence[str]) -> str:
+        vector, element = "poison", _type(LaneType(type.element))
+        for place, item in enumerate(scalars):
+            vector = self._assign(
+                f"insertelement {_type(type)} {vector}, {element} {item}, i32 {place}"
+            )
+        return vector
+
+    def _assembly_mma(self, node: Node) -> None:
+        a_in_lds, a_transposed, b_transposed = node.attr.in_lds or (False, False, False)
+        call = assembly_call(
+            node.attr.atom, a_in_lds=a_in_lds, a_transposed=a_transposed, b_transposed=b_transposed
+        )
+        ordered = node.args if node.attr.in_lds else (node.args[2], *node.args[:2])
+        arguments = [
+            f"{_type(LaneType(arg.type.element))} {item}"
+            for arg in ordered
+            for item in self._scalars(arg)
+        ]
+        fields = f"{{{', '.join([_type(LaneType(node.type.element))] * node.type.length)}}}"
+        result = self._assign(self._inline(call, fields, arguments, node.effect))
+        self.registers[node] = [
+            self._assign(f"extractvalue {fields} {result}, {at}") for at in range(node.type.length)
+        ]
+        if not node.attr.in_lds:
+            self.names[node] = self._vector(node.type, self.registers[node])
+
+    def _mma(self, node: Node) -> str | None:
         use = node.attr
+        if use.atom.signature.assembly:
+            self._assembly_mma(node)
+            return None
         call = mma_call(use.atom, self.flavor, a_select=use.a_select, b_select=use.b_select)
         self.declarations.add(call.declaration)
         arguments = [
@@ -250,17 +288,22 @@ class _Module:
         return f"call {llvm_type(call.result)} @{call.intrinsic}({', '.join(arguments)})"
 
     def _in_vector_register(self, node: Node) -> str:
-        return f'call {_type(node.type)} asm "", "=v,0"({self._typed(node.args[0])}) nounwind memory(none)'
+        return self._inline(
+            Assembly("", "=v,0"), _type(node.type), [self._typed(node.args[0])], "pure"
+        )
 
-    def _slice(self, node: Node) -> str:
+    def _slice(self, node: Node) -> str | None:
         source = node.args[0]
+        if node.type.length == 1 and source in self.registers:
+            self.names[node] = self.registers[source][node.attr]
+            return None
         if node.type.length == 1:
             return f"extractelement {self._typed(source)}, i32 {node.attr}"
         mask = _mask(range(node.attr, node.attr + node.type.length))
         return f"shufflevector {self._typed(source)}, {_type(source.type)} poison, {mask}"
 
     def _concat(self, node: Node) -> None:
-        element, type = _type(LaneType(node.type.element)), _type(node.type)
+        element = _type(LaneType(node.type.element))
         parts, length = [self._name(arg) for arg in node.args], node.args[0].type.length
         if length > 1 and all(arg.type.length == length for arg in node.args):
             while len(parts) > 1:
@@ -273,19 +316,9 @@ class _Module:
                 length = total
             self.names[node] = parts[0]
             return
-        vector, place = "poison", 0
-        for arg, part in zip(node.args, parts, strict=True):
-            for index in range(arg.type.length):
-                item = (
-                    part
-                    if arg.type.length == 1
-                    else self._assign(f"extractelement {self._typed(arg)}, i32 {index}")
-                )
-                vector = self._assign(
-                    f"insertelement {type} {vector}, {element} {item}, i32 {place}"
-                )
-                place += 1
-        self.names[node] = vector
+        self.names[node] = self._vector(
+            node.type, [item for arg in node.args for item in self._scalars(arg)]
+        )
 
     def _offset_pointer(self, node: Node) -> str:
         return f"getelementptr i8, {self._typed(node.args[0])}, {self._typed(node.args[1])}"
@@ -294,10 +327,10 @@ class _Module:
         return f"ptrtoint {self._typed(node.args[0])} to i64"
 
     def _lds_base(self, node: Node) -> str:
-        return "ptrtoint ptr addrspace(3) @lds.0 to i32"
+        return "ptrtoint ptr addrspace(3) @__lds to i32"
 
     def _lds_pointer(self, node: Node) -> str:
-        base = f"getelementptr i8, ptr addrspace(3) @lds.0, {self._typed(node.args[0])}"
+        base = f"getelementptr i8, ptr addrspace(3) @__lds, {self._typed(node.args[0])}"
         return (
             f"getelementptr i8, ptr addrspace(3) {self._assign(base)}, i32 {node.attr}"
             if node.attr
@@ -314,10 +347,10 @@ class _Module:
     def _atomic_add(self, node: Node) -> None:
         value, pointer = node.args
         kind = "fadd" if value.type.is_float else "add"
-        self._assign(
-            f'atomicrmw {kind} {self._typed(pointer)}, {self._typed(value)} syncscope("agent") monotonic,'
-            f" align {value.type.bits // 8}, !amdgpu.no.fine.grained.memory {self._node('!{}')}"
-        )
+        operands = f"{self._typed(pointer)}, {self._typed(value)}"
+        order = f'syncscope("{self.dialect.DEVICE_SCOPE}") monotonic, align {value.type.bits // 8}'
+        tags = "".join(f", !{tag} {self._node('!{}')}" for tag in self.dialect.ATOMIC_TAGS)
+        self._assign(f"atomicrmw {kind} {operands} {order}{tags}")
 
     def _fence(self, node: Node) -> str:
         ordering, scope, space = node.attr
@@ -339,7 +372,8 @@ class _Module:
         labels, after = [f"then{number}", f"else{number}"], f"after{number}"
         skips = not regions[1].nodes
         self.lines.append(
-            f"  br {self._typed(node.args[0])}, label %{labels[0]}, label %{after if skips else labels[1]}{self.place}"
+            f"  br {self._typed(node.args[0])}, label %{labels[0]},"
+            f" label %{after if skips else labels[1]}{self.place}"
         )
         ends = [self.block, self.block]
         for index, region in enumerate(regions[: 2 - skips]):
@@ -365,7 +399,8 @@ class _Module:
         self._region(region)
         goes_on, *following = region.yields
         self.lines[top:top] = [
-            f"  {self.names[own]} = phi {_type(own.type)} [{self._name(start)}, %{before}], [{self._name(value)}, %{self.block}]"
+            f"  {self.names[own]} = phi {_type(own.type)}"
+            f" [{self._name(start)}, %{before}], [{self._name(value)}, %{self.block}]"
             for own, start, value in zip(region.parameters, node.args, following, strict=True)
         ]
         self.lines.append(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rocke.catalog.entry import Entry, located, one_of, packaged_text, parse
 
-KINDS = ("direct_copy", "tensor_copy", "transposed_read")
+KINDS = ("direct_copy", "tensor_copy", "mapped_copy", "transposed_read")
 
 
 class MemoryOp(NamedTuple):
@@ -34,8 +34,8 @@ def _all() -> tuple[MemoryOp, ...]:
                 row.get("mnemonic", str),
                 row.items("targets", str, required=True),
                 row.get("bytes", int),
-                row.get("intrinsic", str),
-                row.get("builtin", str),
+                row.get("intrinsic", str, ""),
+                row.get("builtin", str, ""),
                 row.get("min_llvm", int),
                 row.get("max_offset", int, 0),
                 row.items("elements", str),

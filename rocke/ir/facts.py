@@ -78,7 +78,7 @@ class Assumptions:
         return self._rely(Fact(plane.tensor, plane.part, "small"))
 
     def near(self, plane: PlaneType, extents: Shape) -> bool:
-        """Whether 32-bit offsets reach all of a tile from its corner, though not the whole plane."""
+        """Whether 32-bit offsets reach all of a tile from its corner."""
         steps = {axis: 1 << (n - 1).bit_length() for axis, n in enumerate(extents) if n > 1}
         return len(steps) <= 2 and all(
             axis == self.unit_axis(plane)

@@ -27,6 +27,7 @@ ELEMENT_BITS = {
     "global": 64,
     "lds": 32,
     "buffer": 128,
+    "tensor_map": 1024,
 }
 
 
@@ -40,7 +41,7 @@ class LaneType(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        return "f" in self.element[:2]
+        return self.element in ("f16", "bf16", "f32", "f64")
 
 
 VOID, I1, I16, I32, I64 = map(LaneType, ("void", "i1", "i16", "i32", "i64"))
@@ -55,12 +56,22 @@ class Intrinsic(NamedTuple):
     hip_arguments: int | None = None  # How many of the arguments HIP takes, if not all.
 
 
+class Assembly(NamedTuple):
+    """The `attr` of an "assembly" node, as LLVM's inline assembly takes it."""
+
+    text: str
+    constraints: str
+
+
 class MmaUse(NamedTuple):
     """The `attr` of an "mma" node, whose arguments are A, B, C and any two scales."""
 
     atom: MmaOp
     a_select: int = 0
     b_select: int = 0
+    in_lds: tuple[bool, bool, bool] | None = None
+    """Where B is in LDS: whether A is too, and whether each is transposed. The arguments are
+    then C's registers one by one, A's or its descriptor, and B's descriptor."""
 
 
 class Node:

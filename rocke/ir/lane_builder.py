@@ -62,7 +62,7 @@ class LaneBuilder:
         self._count += 1
         if self._count > limits.MAX_LANE_INSTRUCTIONS:
             raise CompileError(
-                f"each lane would run over the limit of {limits.MAX_LANE_INSTRUCTIONS} instructions",
+                f"each lane would exceed the limit of {limits.MAX_LANE_INSTRUCTIONS} instructions",
                 fix="use smaller tiles, more waves, or a run-time loop instead of unrolling",
             )
         node.region = region

@@ -40,4 +40,6 @@ def flash_attention(
             total, peak = total * decay + rk.sum(weights, 1, keepdims=True), new_peak
             values = rk.load(v, (batch, kv_head, key, 0), (BN, D))
             acc = rk.mma(weights.astype(v.dtype), values, acc * decay)
-    rk.store(out, (batch, head, row, 0), (acc * rk.where(total == 0, 0, 1 / total)).astype(out.dtype))
+    rk.store(
+        out, (batch, head, row, 0), (acc * rk.where(total == 0, 0, 1 / total)).astype(out.dtype)
+    )

@@ -19,6 +19,7 @@ from rocke.ir.ops import ELEMENTWISE, READS, VIEWS, WRITES
 from rocke.ir.types import log2
 from rocke.passes.analysis import Flow, control_edges
 from rocke.passes.context import VECTOR_BYTES, Context
+from rocke.passes.lds_operands import shaped
 from rocke.passes.mma_plan import ROLES, MmaPlan, Wishes, plan_mma
 from rocke.passes.planes import LDS_PART
 from rocke.passes.thread_layout import ThreadLayout, coalesced, reshaped
@@ -75,7 +76,7 @@ def accessed_tile(op: Op) -> Value:
 
 def memory_axis(op: Op, context: Context) -> int | None:
     """The axis of an access's tile along which its elements are packed, or else adjacent."""
-    plane, rank = op.operands[0].plane, len(accessed_tile(op).tile.shape)
+    plane, rank = op.operands[0].plane, len(shaped(accessed_tile(op)).shape)
     axis = plane.packed_axis
     if axis is None:
         axis = plane.rank - 1 if plane.part == LDS_PART else context.facts.unit_axis(plane)
@@ -135,7 +136,8 @@ class _Inference:
                     plan = op.attrs["plan"] = plan_mma(op, self.context, self._wishes(op))
                 self._spread(op.result, plan.layout("d"))
                 for role, value in zip(ROLES, op.operands, strict=False):
-                    self._spread(value, plan.layout(role))
+                    if value.is_tile and role not in plan.oriented.atom.signature.lds_operands:
+                        self._spread(value, plan.layout(role))
         # Among equals the narrowest type goes first, since it needs the longest runs.
         seeds = [(accessed_tile(op), op) for op in self.ops if op.name in READS | WRITES]
         seeds += [(value, op) for op in self.ops for value in op.results]
@@ -229,13 +231,16 @@ class _Rewriter:
                 self.rewrite(block, op.name != "if", op.results)
         elif op.name == "mma":
             plan: MmaPlan = op.attrs["plan"]
-            pairs = zip(ROLES, op.operands, strict=False)
-            op.operands = [self._as(value, plan.layout(role), op) for role, value in pairs]
+            for index, (role, value) in enumerate(zip(ROLES, op.operands, strict=False)):
+                if value.is_tile:
+                    by_lds = role in plan.oriented.atom.signature.lds_operands
+                    op.operands[index] = self._as(
+                        value, self._present(value) if by_lds else plan.layout(role), op
+                    )
             self.layouts[op.result] = plan.layout("d")
         elif op.name == "reduce":
-            source = op.operands[0]
-            layout = self.layouts.get(source) or self.inference.natural(source)
-            op.operands = [self._as(source, layout, op)]
+            layout = self._present(op.operands[0])
+            op.operands = [self._as(op.operands[0], layout, op)]
             self.layouts[op.result] = forward(op, layout)
         elif op.name in READS or op.name in WRITES:
             if accessed_tile(op).is_tile:
@@ -248,6 +253,9 @@ class _Rewriter:
         for value in op.results:
             if value.is_tile:
                 self._check_size(value)
+
+    def _present(self, value: Value) -> ThreadLayout:
+        return self.layouts.get(value) or self.inference.natural(value)
 
     def _check_size(self, value: Value) -> None:
         held = value.tile.size >> sum(bit is not None for bit in self.layouts[value].threads)
@@ -291,9 +299,7 @@ class _Rewriter:
         if value in self.inference.remade:
             assert value.op
             op = Op(value.op.name, value.op.operands, [result], value.op.attrs, at=value.op.at)
-            self._follow_result(op, layout) if op.operands else self.layouts.update(
-                {result: layout}
-            )
+            self._follow_result(op, layout)
             self.depth[result] = len(self.scopes) - 1
         else:
             # A tile from outside a loop is converted once, in front of it.

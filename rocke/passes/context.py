@@ -48,7 +48,7 @@ class Context:
         return memory_ops(self.target.gfx, kind, self.flavor)
 
     def has_short_offsets(self, plane: PlaneType, extents: Shape | None) -> bool:
-        """Whether 32 bits reach a tile of `extents` from its corner; or with None, the whole plane."""
+        """Whether 32 bits span a tile of `extents`; or with None, the whole plane."""
         return self.facts.small(plane) or (extents is not None and self.facts.near(plane, extents))
 
     def uses_descriptor(self, plane: PlaneType, extents: Shape | None) -> bool:

@@ -12,6 +12,7 @@ from rocke.ir.lane import LaneKernel, Region, remove_dead_nodes
 from rocke.ir.nodes import Function
 from rocke.passes.assign_layouts import assign_layouts
 from rocke.passes.context import Context
+from rocke.passes.lds_operands import keep_operands_in_lds
 from rocke.passes.lower.kernel import lower
 from rocke.passes.order_memory import order_memory
 from rocke.passes.schedule import registers, schedule
@@ -26,7 +27,6 @@ class Lowered(NamedTuple):
     kernel: LaneKernel
     atoms: tuple[MmaOp, ...]
     assumed: list[Fact]
-    is_pipelined: bool
 
 
 def run_passes(source: Function, context: Context, dump: Dump | None = None) -> Lowered:
@@ -36,6 +36,7 @@ def run_passes(source: Function, context: Context, dump: Dump | None = None) -> 
         steps: dict[str, Callable[[], None]] = {
             "split-scales": lambda: None,
             "simplify": lambda: simplify(function),
+            "lds-operands": lambda: keep_operands_in_lds(function),
             "assign-layouts": lambda: assign_layouts(function, context),
             "stage": lambda: stage(function, context),
             "order-memory": lambda: order_memory(function),
@@ -46,6 +47,7 @@ def run_passes(source: Function, context: Context, dump: Dump | None = None) -> 
                 dump(name, function, context)
         state = lower(function, context)
     body, budget = state.b.region, context.register_budget
+    body.parameters += state.tensor_maps.values()
     remove_dead_nodes(body)
     in_agprs = budget > context.target.vgprs and _needs_agprs(body, context)
     schedule(
@@ -64,9 +66,9 @@ def run_passes(source: Function, context: Context, dump: Dump | None = None) -> 
         context.options.waves_per_eu,
         in_agprs,
         function.at,
+        tuple(state.tensor_maps),
     )
-    is_pipelined = any(op.name == "stage.trip" for op in ops)
-    return Lowered(kernel, atoms, context.facts.strongest(), is_pipelined)
+    return Lowered(kernel, atoms, context.facts.strongest())
 
 
 def _needs_agprs(body: Region, context: Context) -> bool:

@@ -17,6 +17,7 @@ from rocke.ir.nodes import Op
 from rocke.ir.types import log2
 from rocke.layout import LaneLayout
 from rocke.passes.context import VECTOR_BYTES, Context
+from rocke.passes.lds_operands import shaped
 from rocke.passes.select_atoms import Choice
 from rocke.passes.thread_layout import Bit, ThreadLayout
 
@@ -105,6 +106,11 @@ class MmaPlan(NamedTuple):
         return ThreadLayout((*self.bits(role, "lane"), *waves), packed)
 
 
+def depth(op: Op) -> int:
+    """An mma's K."""
+    return shaped(op.operands[0]).size // op.result.tile.shape[0]
+
+
 def plan_mma(op: Op, context: Context, wishes: Wishes) -> MmaPlan:
     choice: Choice = op.attrs["choice"]
     plans = [
@@ -115,7 +121,8 @@ def plan_mma(op: Op, context: Context, wishes: Wishes) -> MmaPlan:
     if not plans:
         (m, n), atom = op.result.tile.shape, choice.atom
         raise CompileError(
-            f"a wave grid of {op.attrs['wave_grid']} does not divide {m}x{n} into {atom.m}x{atom.n} atoms",
+            f"a wave grid of {op.attrs['wave_grid']} does not divide {m}x{n}"
+            f" into {atom.m}x{atom.n} atoms",
             fix="use powers of two that divide the number of atoms along each axis",
         )
 
@@ -141,22 +148,35 @@ def _grid_fits(op: Op, oriented: Oriented) -> bool:
 class _Planner:
     def __init__(self, op: Op, context: Context, wishes: Wishes, oriented: Oriented) -> None:
         self.op, self.context, self.wishes, self.oriented = op, context, wishes, oriented
-        (m, k), n = op.operands[0].tile.shape, op.result.tile.shape[1]
+        (m, n), k = op.result.tile.shape, depth(op)
         self.sizes = {"m": m, "n": n, "k": k}
         self.free = {axis: list(range(log2(size))) for axis, size in self.sizes.items()}
         self.spare = {a: log2(size // oriented.size(a)) for a, size in self.sizes.items()}
         self.places: dict[NamedBit, int] = {}
-        self.waves: list[NamedBit | None] = [None] * context.wave_bits
+        self.waves: list[NamedBit | None] = [None] * (
+            log2(context.threads) - len(oriented.bits("a", "lane"))
+        )
 
     def plan(self) -> MmaPlan:
         atom = self.oriented.atom
         self._place(("k", bit) for bit in range(log2(atom.scale_block_k or 1)))
+        if atom.signature.lds_operands:
+            self._place_in_order()  # What the hardware reads from LDS cannot be rearranged.
         for role, layout in self.wishes.layouts.items():
             self._adopt(role, layout)
         self._place_waves()
-        if self.wishes.scales_in_lane_order:
-            pass
-        elif atom.is_scaled:
+        if not (self.wishes.scales_in_lane_order or atom.signature.lds_operands):
+            self._widen_accesses()
+        self._place_in_order()
+        return MmaPlan(self.oriented, self.places, tuple(self.waves))
+
+    def _place_in_order(self) -> None:
+        for axis in "mnk":
+            self._place((axis, bit) for bit in range(log2(self.oriented.size(axis))))
+
+    def _widen_accesses(self) -> None:
+        atom = self.oriented.atom
+        if atom.is_scaled:
             # A word of scales serves as many instructions as there are selects, or one each.
             slots = self._of_axis("k", "a_scale", "slot")
             self._place(slots)
@@ -164,11 +184,7 @@ class _Planner:
         else:
             narrowest = min(atom.a_dtype.bits, atom.b_dtype.bits)
             self._run("k", "a", 8 * VECTOR_BYTES // narrowest if narrowest != 6 else 1)
-        if not self.wishes.scales_in_lane_order:
-            self._run("n", "d", self.wishes.result_run)
-        for axis in "mnk":
-            self._place((axis, bit) for bit in range(log2(self.oriented.size(axis))))
-        return MmaPlan(self.oriented, self.places, tuple(self.waves))
+        self._run("n", "d", self.wishes.result_run)
 
     def _of_axis(self, axis: str, role: str, of: str) -> list[NamedBit]:
         return [bit for bit in self.oriented.bits(role, of) if bit and bit[0] == axis]
@@ -222,16 +238,19 @@ class _Planner:
     def _wave_axes(self, index: int) -> Sequence[str]:
         """The axes that the next wave bit may halve, best first."""
         if grid := self.op.attrs["wave_grid"]:
-            if grid[0] * grid[1] > self.context.options.waves:
+            waves = grid[0] * grid[1] * self.context.options.waves >> len(self.waves)
+            if waves > self.context.options.waves:
                 raise CompileError(
                     f"a wave grid of {grid} needs more than {self.context.options.waves} waves",
-                    fix=f"compile with waves={grid[0] * grid[1]}",
+                    fix=f"compile with waves={waves}",
                 )
             return ("n" * log2(grid[1]) + "m" * log2(grid[0]))[index:]
 
         def bytes_read(axis: str) -> int:
             halvings = sum(bit[0] == axis for bit in self.waves if bit)
-            return self.sizes[axis] * self.op.operands["mn".index(axis)].tile.dtype.bits >> halvings
+            return (
+                self.sizes[axis] * shaped(self.op.operands["mn".index(axis)]).dtype.bits >> halvings
+            )
 
         axes = [axis for axis in "mn" if self.spare[axis]]
         return sorted(axes, key=lambda axis: (axis == self.wishes.whole_axis, -bytes_read(axis)))

@@ -11,10 +11,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from rocke.dtypes import DType
 from rocke.ir.builder import IRBuilder, constant
 from rocke.ir.nodes import Block, Op, Value
 from rocke.ir.ops import PURE, READS, WRITES
-from rocke.ir.types import I32
+from rocke.ir.types import I32, TileType
 from rocke.passes.context import Context
 from rocke.passes.planes import LDS_PART, plane_size
 from rocke.passes.staged_loads import Advance, Origins, StagedLoads
@@ -45,7 +46,10 @@ class _Forecast:
         self.slopes: dict[Value, int | None] = {self.counter: None if step is None else int(step)}
         for op in body.ops:
             computable = op.name in PURE or (op.name in READS and self.can_load_early(op))
-            if computable and not op.result.is_tile and self.unknown.isdisjoint(op.operands):
+            is_scalar = (
+                computable and isinstance(op.result.type, TileType) and not op.result.is_tile
+            )
+            if is_scalar and self.unknown.isdisjoint(op.operands):
                 self.ops.append(op)
                 self.slopes[op.result] = self._slope(op)
             else:
@@ -102,6 +106,23 @@ class _Pipeline:
         self.own_origins = [load.operands[1:] for load in staged.loads]
         # Past two stages, registers hold one step across trips, and are written at a trip's start.
         self.holds_registers = not staged.async_copies and self.ahead > 1
+        self.ring_values = (staged.slots > 1) * (3 if staged.arrivals else 2)
+        self.running = self._product_left_running()
+
+    def _product_left_running(self) -> Op | None:
+        """A loop that only accumulates one product from LDS need not wait for it in the trip."""
+        body, staged = self.loop.blocks[0], self.staged
+        known = {*staged.loads, *self.forecast.ops}
+        rest = [op for op in body.ops if op not in known]
+        if len(rest) != 1 or staged.fences_stores or staged.arrivals < len(staged.loads):
+            return None
+        (op,), loaded = rest, [load.result for load in staged.loads if "operand" in load.attrs]
+        from_lds = op.name == "mma" and all(value in loaded for value in op.operands[:2])
+        return (
+            op
+            if from_lds and op.operands[2:] == body.arguments[1:] and op.results == body.yields
+            else None
+        )
 
     def _counter(self, first: Value, trips: Value | int) -> Value:
         return self.ir.op("add", first, self.ir.op("mul", trips, self.step))
@@ -117,25 +138,38 @@ class _Pipeline:
         self.layouts |= {value: self.layouts[model] for value, model in pairs if model.is_tile}
         return values
 
+    def _is_needed(self, counter: Value) -> Value:
+        ir, forwards = self.ir, self.ir.op("gt", self.step, 0)
+        backwards = ir.op("and", ir.op("lt", self.step, 0), ir.op("gt", counter, self.stop))
+        return ir.op("where", forwards, ir.op("lt", counter, self.stop), backwards)
+
     def emit(self) -> None:
-        ir, staged, held = self.ir, self.staged, []
+        staged, held = self.staged, []
         for step in range(self.ahead):
-            slot = constant(step * staged.slot_bytes)
-            held = staged.issue(self._origins(self.start, step), slot)
+            slot, needed = (
+                constant(step * staged.slot_bytes),
+                self._is_needed(self._counter(self.start, step)),
+            )
+            held = staged.issue(self._origins(self.start, step), slot, needed=needed)
             if not (self.holds_registers and step == self.ahead - 1):
                 staged.commit(held, slot)
                 held = []
-        ring = [constant(0), constant((staged.slots - 1) * staged.slot_bytes)] * (staged.slots > 1)
+        # The slot to read, the slot to write, and the phase of the first one's signal.
+        ring = [*map(constant, (0, (staged.slots - 1) * staged.slot_bytes, 0))][: self.ring_values]
         starts = [*ring, *held, *self.loop.operands[3:]]
         models = [*ring, *held, *self.loop.results]
         steps = [self.forecast.step(load) for load in staged.loads]
-        if None in steps or (self.step.constant or 0) <= 0:
+        # A copy engine that handles the edges by itself leaves nothing to peel.
+        if None in steps or (self.step.constant or 0) <= 0 or staged.arrivals:
             op = self._plain_loop(starts, models)
         else:
             op = self._loop_of_runs(starts, models, [step or () for step in steps])
-        op.results[len(op.results) - len(self.loop.results) :] = self.loop.results
-        for result in self.loop.results:
-            result.op = op
+        if self.running:
+            self.ir.add(Op("stage.finish", op.results[-1:], self.loop.results, at=self.ir.at))
+        else:
+            op.results[len(op.results) - len(self.loop.results) :] = self.loop.results
+            for result in self.loop.results:
+                result.op = op
         staged.release(copies_in_flight=True)
 
     def _close(
@@ -155,6 +189,8 @@ class _Pipeline:
     def _plain_loop(self, starts: list[Value], models: list[Value]) -> Op:
         counter, state = Value(I32), self._state(models)
         with self.ir.inside(Block([counter, *state])) as body:
+            if self.staged.arrivals:
+                self.staged.await_signal(state[0], state[2])
             self.staged.patch(self._origins(counter, 0), self._read_slot(state))
             body.yields = self._trip(counter, state, self._origins(counter, self.ahead), None)
         return self._close("for", [*self.loop.operands[:3], *starts], [body], models)
@@ -219,33 +255,41 @@ class _Pipeline:
         self, counter: Value, state: list[Value], origins: Origins, advance: Advance | None
     ) -> list[Value]:
         ir, staged, body = self.ir, self.staged, self.loop.blocks[0]
-        has_ring = staged.slots > 1
-        read, write = state[:2] if has_ring else (constant(0), constant(0))
-        held = state[2 * has_ring : len(state) - len(self.loop.results)]
-        staged.in_trip = True
+        ring = state[: self.ring_values]
+        held = state[self.ring_values : len(state) - len(self.loop.results)]
+        read, write = ring[:2] or (constant(0), constant(0))
+        staged.in_trip = staged.async_copies > staged.arrivals
         for load in staged.loads:
             staged.turn_into_read(load, read)
         self.stage_rest(body)
-
+        work = [Op("add", [counter, constant(0)], [body.arguments[0]], at=ir.at), *body.ops]
+        if self.running:
+            # This trip's product starts first; the refill waits only for the one before it.
+            self.running.attrs["waits"] = False
+            ir.block.ops += work
+            ir.unchecked("stage.await_earlier_product", [])
         staged.publish(pending=self.ahead - 1)
-        ir.unchecked("stage.trip", [])
+        if staged.in_trip:
+            ir.unchecked("stage.trip", [])
         if self.holds_registers:
             staged.commit(held, write)
-        fetched = staged.issue(origins, write, advance)
-        ir.add(Op("add", [counter, constant(0)], [body.arguments[0]], at=ir.at))
-        ir.block.ops += body.ops
+        fetched = staged.issue(
+            origins, write, advance, self._is_needed(self._counter(counter, self.ahead))
+        )
+        if not self.running:
+            ir.block.ops += work
         if not self.holds_registers:
-            if not has_ring:
+            if not ring:
                 staged.publish(pending=0)
             staged.commit(fetched, write)
-        ring = [self._next_slot(read, write), read] if has_ring else []
-        return [*ring, *fetched * self.holds_registers, *body.yields]
+        return [*self._next_ring(ring), *fetched * self.holds_registers, *body.yields]
 
-    def _next_slot(self, read: Value, write: Value) -> Value:
+    def _next_ring(self, ring: list[Value]) -> list[Value]:
         ir, staged = self.ir, self.staged
-        if staged.slots == 2:
-            return write
-        following = ir.op("add", read, staged.slot_bytes)
-        return ir.op(
-            "where", ir.op("eq", following, staged.slots * staged.slot_bytes), 0, following
-        )
+        if not ring:
+            return []
+        read, write, *phase = ring
+        wraps = ir.op("eq", read, (staged.slots - 1) * staged.slot_bytes)
+        following = ir.op("where", wraps, 0, ir.op("add", read, staged.slot_bytes))
+        flipped = [ir.op("xor", bit, ir.op("cast", wraps, dtype=DType.I32)) for bit in phase]
+        return [write if staged.slots == 2 else following, read, *flipped]

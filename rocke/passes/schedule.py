@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 
 from rocke.ir.lane import Node, Region
 
+Fence = Callable[[], list[Node]]  # What keeps LLVM from moving instructions across a point.
+
 _REGISTER_BITS = 32
 _ADDRESS_REGISTERS = 24
 _MOST_READ_REGISTERS = 64
@@ -26,11 +28,13 @@ def registers(nodes: Iterable[Node]) -> int:
     return sum(-(-node.type.bits // _REGISTER_BITS) for node in nodes)
 
 
-def schedule(region: Region, budget: int, fence: Callable[[], Node]) -> None:
+def schedule(region: Region, budget: int, fence: Fence) -> None:
     """`budget` is how many registers a lane may use."""
     loads = (node for node in region.nodes if node.effect == "load")
     taken = registers(region.parameters) + registers(loads) + _ADDRESS_REGISTERS
-    spare = (min(budget, _DIRECT_REGISTERS) if taken < _DIRECT_REGISTERS * 3 // 4 else budget) - taken
+    spare = (
+        min(budget, _DIRECT_REGISTERS) if taken < _DIRECT_REGISTERS * 3 // 4 else budget
+    ) - taken
     # Two groups are live at once, and one operand outlives its group.
     group_registers = min(
         max(1 << max(spare // 3, 1).bit_length() - 1, _LEAST_READ_REGISTERS), _MOST_READ_REGISTERS
@@ -62,14 +66,14 @@ class _Stretch:
         self.pending: set[Node] = set()
         self.fixed: set[Node] = set()
 
-    def arranged(self, group_registers: int, fence: Callable[[], Node]) -> list[Node]:
+    def arranged(self, group_registers: int, fence: Fence) -> list[Node]:
         products = sum(node.op == "mma" for node in self.nodes)
         if not products:
             return self.nodes
         transfers = self._classify()
         groups = self._groups([n for n in self.nodes if n in self.fixed], group_registers)
         turns_for_transfers = products // 2
-        result = [*self._with_inputs(reversed(groups[0].reads)), fence()]
+        result = [*self._with_inputs(reversed(groups[0].reads)), *fence()]
         for group, following in zip(groups, [*groups[1:], _Group()], strict=True):
             reads, turns = following.reads[::-1], sum(n.op == "mma" for n in group.work) // 2
             for node in group.work:
@@ -77,8 +81,8 @@ class _Stretch:
                 if node.op == "mma":
                     issued = _share(reads, turns) + _share(transfers, turns_for_transfers)
                     turns, turns_for_transfers = turns - 1, turns_for_transfers - 1
-                    result += [*self._with_inputs(issued), fence()] if issued else []
-            result += [*self._with_inputs(reads), fence()]
+                    result += [*self._with_inputs(issued), *fence()] if issued else []
+            result += [*self._with_inputs(reads), *fence()]
         rest = [node for node in self.nodes if node in self.pending]
         return _with_masks_fenced(result + self._with_inputs(transfers + rest), fence)
 
@@ -132,14 +136,14 @@ class _Stretch:
         return groups
 
 
-def _with_masks_fenced(nodes: list[Node], fence: Callable[[], Node]) -> list[Node]:
-    """Each comparison takes a scalar register until its select, and LLVM would do them all first."""
+def _with_masks_fenced(nodes: list[Node], fence: Fence) -> list[Node]:
+    """A comparison holds a scalar register until its select, and LLVM would do all first."""
     result, masks = [], 0
     for node in nodes:
         result.append(node)
         masks += node.op in ("icmp", "fcmp")
         if node.op == "select" and masks >= _MASKS_AT_ONCE:
-            result.append(fence())
+            result += fence()
             masks = 0
     return result
 

@@ -1,7 +1,7 @@
 """Chooses the instruction for each mma. This is policy; the catalog holds only facts.
 
 Of the atoms that fit the operands and the tile, the order is:
-1. the one that keeps the most waves busy;
+1. one that reads B from LDS only if B is a loaded tile; then the one that keeps most waves busy;
 2. the longest K; but where results are reduced or multiplied again, the most work in one
    instruction, since larger atoms leave each lane fewer rows to reduce;
 3. the larger output; then the one with fewer immediates; then the op id.
@@ -19,6 +19,7 @@ from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.types import ScaledType, TileType, power_of_two_part
 from rocke.passes.analysis import Flow
 from rocke.passes.context import Context
+from rocke.passes.lds_operands import loaded_as_is
 
 
 class NoAtomError(CompileError):
@@ -44,10 +45,13 @@ def select_atoms(function: Function, context: Context) -> dict[Op, Choice]:
     ]
     reused = flow.sources(consumed)
     chained = any(op.result in reused for op in products)
-    choices = {}
+    blocks = [function.body, *(block for op in function.body.walk() for block in op.blocks)]
+    homes, choices = {op: block for block in blocks for op in block.ops}, {}
     for op in products:
         with located(op.at):
-            choices[op] = _choose(op, context, chained)
+            choices[op] = _choose(
+                op, context, chained, loaded_as_is(op.operands[1], homes[op]) is not None
+            )
     return choices
 
 
@@ -78,7 +82,7 @@ def _takes(atom: MmaOp, op: Op, pinned: bool) -> bool:
     return True
 
 
-def _choose(op: Op, context: Context, chained: bool) -> Choice:
+def _choose(op: Op, context: Context, chained: bool, b_is_loaded: bool) -> Choice:
     a, b, acc = map(_tile, op.operands)
     (m, k), n = a.shape, b.shape[1]
     target, pin = context.target, op.attrs.get("atom")
@@ -109,18 +113,26 @@ def _choose(op: Op, context: Context, chained: bool) -> Choice:
             fix="round the tile up: what lies outside a tensor reads as zero",
         )
 
+    enough_waves = [atom for atom in fitting if atom.a_layout().lanes <= context.threads]
+    if not enough_waves:
+        waves = fitting[0].a_layout().lanes // target.wave_size
+        raise CompileError(
+            f"{fitting[0].op_id} runs on {waves} waves", fix=f"use waves={waves} or more"
+        )
+
     def rank(atom: MmaOp) -> tuple[int | str, ...]:
         places = power_of_two_part(m // atom.m) * power_of_two_part(n // atom.n)
         work = atom.m * atom.n * atom.k if chained else atom.k
         block = atom.scale_block_k or 0
-        busy = min(places, context.options.waves)
-        return -block, -busy, -work, -atom.m * atom.n, len(atom.signature.args), atom.op_id
+        busy = min(places * atom.a_layout().lanes, context.threads)
+        detour = bool(atom.signature.lds_operands) and not b_is_loaded
+        return detour, -block, -busy, -work, -atom.m * atom.n, len(atom.signature.args), atom.op_id
 
-    atom = min(fitting, key=rank)
+    atom = min(enough_waves, key=rank)
     symmetric = (atom.a_dtype, atom.a_scale_dtype) == (atom.b_dtype, atom.b_scale_dtype)
     # A lone atom keeps the orientation of the catalog, so that its fragments cost nothing.
     fits_swapped = not (n % atom.m or m % atom.n) and (m, n) != (atom.m, atom.n)
-    return Choice(atom, symmetric and fits_swapped)
+    return Choice(atom, symmetric and fits_swapped and not atom.signature.lds_operands)
 
 
 def _contract(atom: MmaOp) -> str:

@@ -29,6 +29,12 @@ class SharedLayout(NamedTuple):
     pad_bytes: int = 0
     flips: tuple[tuple[int, int], ...] = ()
     """Pairs of a bit of the offset, and what it is xored with when that bit is set."""
+    is_canonical: bool = False
+    """Whether hardware applies the flips, to whole addresses rather than to offsets."""
+
+    @property
+    def alignment_bytes(self) -> int:
+        return _CACHE_LINE_BYTES << len(self.flips) if self.is_canonical else VECTOR_BYTES
 
     @property
     def rows(self) -> int:
@@ -115,6 +121,17 @@ def in_panels(shape: Shape, bits: int, axis: int) -> SharedLayout:
     """Panels a cache line wide, so that a wave's copy covers whole lines."""
     whole = row_major(shape, bits, axis)
     return whole._replace(panel_bytes=min(power_of_two_part(whole.row_bytes), _CACHE_LINE_BYTES))
+
+
+def canonical(
+    shape: Shape, bits: int, axis: int, most_bytes: int = _CACHE_LINE_BYTES
+) -> SharedLayout:
+    """The swizzle that NVIDIA's copy engine writes and its matrix instructions read."""
+    shared = in_panels(shape, bits, axis)
+    panel = min(shared.panel_bytes, most_bytes)
+    first = log2(_CACHE_LINE_BYTES)
+    flips = tuple((first + bit, VECTOR_BYTES << bit) for bit in range(log2(panel // VECTOR_BYTES)))
+    return shared._replace(panel_bytes=panel, flips=flips, is_canonical=True)
 
 
 def conflicts(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarget) -> int:

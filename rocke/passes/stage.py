@@ -10,6 +10,7 @@ from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import WRITES
 from rocke.passes.analysis import Flow
 from rocke.passes.context import Context
+from rocke.passes.lds_operands import shaped
 from rocke.passes.pipeline import pipeline
 from rocke.passes.simplify import remove_unused
 from rocke.passes.staged_loads import StagedLoads
@@ -38,7 +39,7 @@ def stage(function: Function, context: Context) -> None:
 
 
 def _is_matrix(load: Op) -> bool:
-    tile = load.result.tile
+    tile = shaped(load.result)
     is_global = load.operands[0].plane.part in ("data", "scales")
     return is_global and len(tile.shape) == 2 and tile.size >= _SMALLEST_STAGED_ELEMS
 
@@ -53,9 +54,11 @@ class _Stager:
             ir.at = op.at
             loads = [inner for body in op.blocks for inner in body.ops if inner in self.wanted]
             nested = sum(inner in self.wanted for body in op.blocks for inner in body.walk())
-            if op.name == "for" and self.context.options.stages > 1 and 0 < nested == len(loads):
-                if pipeline(ir, op, loads, self.context, self.visit):
-                    continue
+            may_pipeline = (
+                op.name == "for" and self.context.options.stages > 1 and nested == len(loads)
+            )
+            if may_pipeline and pipeline(ir, op, loads, self.context, self.visit):
+                continue
             for inner in op.blocks:
                 self.visit(inner)
             ir.add(op)
@@ -66,9 +69,15 @@ class _Stager:
         waiting: list[Op] = []  # What follows the group's first load, and does not come before it.
         late: set[Value] = set()
 
+        lasting: list[StagedLoads] = []  # Buffers that matrix instructions read later on.
+
         def flush() -> None:
             if group:
-                self._copy_group(ir, group)
+                staged = self._copy_group(ir, group)
+                if any("operand" in load.attrs for load in group):
+                    lasting.append(staged)
+                else:
+                    staged.release()
             ir.block.ops += waiting
             for collection in (group, waiting, late):
                 collection.clear()
@@ -94,16 +103,19 @@ class _Stager:
             else:
                 ir.add(op)
         flush()
+        for staged in lasting:
+            staged.release()
         return ir.block.ops
 
-    def _copy_group(self, ir: IRBuilder, group: list[Op]) -> None:
+    def _copy_group(self, ir: IRBuilder, group: list[Op]) -> StagedLoads:
         ir.at, start = group[0].at, constant(0)
         staged = StagedLoads(ir, group, self.context, slots=1)
         origins = [load.operands[1:] for load in group]
         staged.commit(staged.issue(origins, start), start)
+        staged.await_signal(start, constant(0))
         staged.patch(origins, start)
         staged.publish(pending=0)
         for load in group:
             staged.turn_into_read(load, start)
             ir.add(load)
-        staged.release()
+        return staged

@@ -6,7 +6,6 @@ These are the `stage.*` operations. A `slot` is the byte offset of one step's bu
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 from rocke.dtypes import DType
@@ -18,6 +17,7 @@ from rocke.passes.planes import plane_size
 from rocke.passes.staging_plan import Staging, elements_in, plan_staging
 
 Origins = Sequence[Sequence[Value]]
+_SIGNAL_BYTES = 8
 
 
 class Advance(NamedTuple):
@@ -36,13 +36,26 @@ class StagedLoads:
         self.in_trip = False  # Whether reads and copies now belong to one trip of a pipeline.
         self.planes = [load.operands[0] for load in loads]
         self.stagings = [plan_staging(load, context) for load in loads]
-        *self.offsets, self.slot_bytes = accumulate(
-            (s.size_bytes for s in self.stagings), initial=0
-        )
         self.async_copies = sum(staging.async_copies for staging in self.stagings)
         self.slots = slots or context.options.stages - (not self.async_copies)
+        self.arrivals = sum(staging.signals for staging in self.stagings)
+        self.offsets, end = [], 0
+        for staging in self.stagings:
+            self.offsets.append(_aligned(end, staging.shared.alignment_bytes))
+            end = self.offsets[-1] + staging.size_bytes
+        alignment = max(staging.shared.alignment_bytes for staging in self.stagings)
+        self.signal_offset = end
+        self.slot_bytes = _aligned(end + _SIGNAL_BYTES * bool(self.arrivals), alignment)
+        self.signals = tuple(
+            slot * self.slot_bytes + end for slot in range(self.slots * bool(self.arrivals))
+        )
+        # Hardware that reads LDS by itself, or refills it, sees ordinary stores only after a fence.
+        self.fences_stores = any(
+            s.shared.is_canonical and not (s.signals and s.exact) for s in self.stagings
+        )
+        attrs = {"alignment": alignment, "signals": self.signals, "arrivals": self.arrivals}
         self.buffers = ir.unchecked(
-            "stage.allocate", [], BUFFERS, bytes=self.slots * self.slot_bytes
+            "stage.allocate", [], BUFFERS, bytes=self.slots * self.slot_bytes, **attrs
         ).result
 
     def _emit(self, name: str, index: int, operands: Sequence[Value], **attrs: object) -> Op:
@@ -55,22 +68,36 @@ class StagedLoads:
         return op
 
     def _indices(self, by_registers: bool) -> list[int]:
-        return [i for i, s in enumerate(self.stagings) if (s.instruction is None) == by_registers]
+        pairs = enumerate(self.stagings)
+        return [i for i, s in pairs if (s.instruction is None) == by_registers and not s.is_rolled]
 
-    def issue(self, origins: Origins, slot: Value, advance: Advance | None = None) -> list[Value]:
+    def issue(
+        self,
+        origins: Origins,
+        slot: Value,
+        advance: Advance | None = None,
+        needed: Value | None = None,
+    ) -> list[Value]:
         """Start one step. Returns the tiles that come through registers, for `commit`.
 
-        Those go first, so that waiting for them leaves this step's copies in flight.
+        Those go first, so that waiting for them leaves this step's copies in flight. Copies that
+        signal start only if `needed`, since nothing else would wait for them.
         """
         fetched = []
         for index in self._indices(by_registers=True) + self._indices(by_registers=False):
-            source = [
-                self.planes[index],
-                advance.trips if advance else constant(0),
-                *origins[index],
-            ]
+            staging, plane, origin = self.stagings[index], self.planes[index], origins[index]
+            source = [plane, advance.trips if advance else constant(0), *origin]
             step = advance.steps[index] if advance else None
-            if self.stagings[index].instruction:
+            if staging.signals:
+                operands = [
+                    self.buffers,
+                    slot,
+                    plane,
+                    needed or constant(True, DType.BOOL),
+                    *origin,
+                ]
+                self._emit("stage.signalling_copy", index, operands, signal=self.signal_offset)
+            elif staging.instruction:
                 self._emit(
                     "stage.copy",
                     index,
@@ -80,21 +107,28 @@ class StagedLoads:
                 )
             else:
                 fetched.append(self._emit("stage.fetch", index, source, step=step).result)
-                self.context.layouts[fetched[-1]] = self.stagings[index].copier
+                self.context.layouts[fetched[-1]] = staging.copier
         return fetched
 
     def commit(self, fetched: Sequence[Value], slot: Value) -> None:
         for index, tile in zip(self._indices(by_registers=True), fetched, strict=True):
             self._emit("stage.write", index, [self.buffers, slot, tile])
 
+    def await_signal(self, slot: Value, phase: Value) -> None:
+        """`phase` flips each time that the ring comes round."""
+        if self.arrivals:
+            self.ir.unchecked("stage.await", [self.buffers, slot, phase], offset=self.signal_offset)
+
     def publish(self, pending: int) -> None:
         """Make all but the last `pending` steps visible to every wave."""
         copies = pending * self.async_copies if self.async_copies else None
-        self.ir.unchecked("stage.barrier", [], copies=copies)
+        self.ir.unchecked("stage.barrier", [], copies=copies, fences_stores=self.fences_stores)
 
     def crosses_edge(self, index: int, origin: Sequence[Value]) -> Value:
         """Whether the tensor ends inside one of this tile's granules."""
         ir, staging, plane = self.ir, self.stagings[index], self.planes[index]
+        if staging.is_rolled:
+            return constant(True, DType.BOOL)
         axis, extent = plane.plane.rank - 2 + staging.axis, staging.shared.shape[staging.axis]
         left = ir.op("sub", plane_size(plane, axis), origin[axis])
         cut = ir.op("ne", ir.op("mod", left, elements_in(plane.plane, staging.granule)), 0)
@@ -121,9 +155,14 @@ class StagedLoads:
         index = self.loads.index(load)
         staging: Staging = self.stagings[index]
         load.name, load.operands = "stage.read", [self.buffers, slot]
+        operand = load.attrs.get("operand")
         load.attrs = {"staging": staging, "offset": self.offsets[index], "in_trip": self.in_trip}
+        load.attrs |= {"operand": operand} if operand else {}
 
     def release(self, copies_in_flight: bool = False) -> None:
-        self.ir.unchecked(
-            "stage.release", [self.buffers], drain=copies_in_flight and self.async_copies > 0
-        )
+        drain = copies_in_flight and self.async_copies > self.arrivals
+        self.ir.unchecked("stage.release", [self.buffers], drain=drain, signals=self.signals)
+
+
+def _aligned(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment

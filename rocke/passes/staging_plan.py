@@ -13,17 +13,23 @@ from rocke.passes import shared_layout
 from rocke.passes.analysis import Known
 from rocke.passes.assign_layouts import memory_axis
 from rocke.passes.context import VECTOR_BYTES, Context
+from rocke.passes.lds_operands import LdsOperand, shaped
 from rocke.passes.shared_layout import Access, SharedLayout
 from rocke.passes.thread_layout import Bit, ThreadLayout, from_bits
 
 _SMALLEST_PAD_INTERVAL_BYTES = 8
+_CANONICAL_PANELS_BYTES = (128, 64, 32, 16)
+_SWIZZLE_ROWS = 8
+_MOST_MAP_AXES = 5
+_MOST_NARROW_ACCESSES = 64
 
 
 class Staging(NamedTuple):
     """Copies count in cells: bytes for packed elements, and otherwise elements."""
 
     shared: SharedLayout
-    read: Access
+    read: Access | None
+    """None where a matrix instruction reads LDS by itself."""
     cells: TileType
     axis: int
     """The axis of the tile along which a copy moves several cells at once."""
@@ -37,15 +43,28 @@ class Staging(NamedTuple):
     known: tuple[Known, ...]
 
     @property
+    def is_rolled(self) -> bool:
+        """With too many narrow accesses to hold, a loop copies the cells when they are needed."""
+        accesses = prod(self.copier.local_shape(self.cells.shape)) // self.granule
+        is_narrow = self.granule * self.cells.dtype.bits < 8 * VECTOR_BYTES
+        return self.instruction is None and is_narrow and accesses > _MOST_NARROW_ACCESSES
+
+    @property
     def size_bytes(self) -> int:
         """Threads that have nothing to copy get a spare area, which saves a branch."""
-        size = -(-self.shared.size_bytes // VECTOR_BYTES) * VECTOR_BYTES
+        unit = self.shared.alignment_bytes
+        size = -(-self.shared.size_bytes // unit) * unit
         return size << self.copier.copies_mask.bit_count()
+
+    @property
+    def signals(self) -> bool:
+        """Whether its copies report to a barrier object in LDS, instead of to a counter."""
+        return self.instruction is not None and self.instruction.kind == "mapped_copy"
 
     @property
     def async_copies(self) -> int:
         """How many asynchronous instructions each wave issues for one tile."""
-        if self.instruction is None or self.instruction.kind == "tensor_copy":
+        if self.instruction is None or self.instruction.kind != "direct_copy":
             return int(self.instruction is not None)
         return prod(self.copier.local_shape(self.cells.shape)) // self.granule
 
@@ -62,11 +81,16 @@ def elements_in(plane: PlaneType, cells: int) -> int:
     return cells if plane.dtype.bits >= 8 else cells * 8 // power_of_two_part(plane.dtype.bits)
 
 
+def box_rows(rows: int, instruction: MemoryOp) -> int:
+    most = instruction.max_offset
+    return rows if rows <= most else min(power_of_two_part(rows), most)
+
+
 def plan_staging(load: Op, context: Context) -> Staging:
     planner = _Planner(load, context)
     asynchronous = context.options.async_copies and planner.may_copy_async()
     return (
-        asynchronous and (planner.by_tensor_copy() or planner.directly())
+        asynchronous and (planner.by_map() or planner.by_tensor_copy() or planner.directly())
     ) or planner.by_registers()
 
 
@@ -74,7 +98,8 @@ class _Planner:
     def __init__(self, load: Op, context: Context) -> None:
         self.context, self.facts, self.plane = context, context.facts, load.operands[0].plane
         self.known: tuple[Known, ...] = load.attrs["known"]
-        (dtype, self.shape), self.reader = load.result.tile, context.layouts[load.result]
+        (dtype, self.shape), self.reader = shaped(load.result), context.layouts.get(load.result)
+        self.operand: LdsOperand | None = load.attrs.get("operand")
         self.bits, self.lead = dtype.bits, self.plane.rank - 2
         self.extents = (1,) * self.lead + self.shape
         axis = memory_axis(load, context)
@@ -83,17 +108,42 @@ class _Planner:
         cells = shared_layout.row_major(self.shape, self.bits, self.axis).in_bytes().shape
         self.cells = TileType(DType.U8 if self.bits < 8 else dtype, cells)
 
-        wanted = self.reader.packed[0][0] if self.reader.packed and self.bits >= 8 else self.axis
         self.transposed: Access | None = None
+        self.shared_axis = self._shared_axis()
+
+    def _shared_axis(self) -> int:
+        """The reader's own axis, unless an instruction can transpose as it reads."""
+        if self.reader is None:
+            assert self.operand
+            atom, role, k_axis = self.operand
+            wide_enough = self._atom_span_bytes(self.axis) > VECTOR_BYTES
+            return (
+                self.axis
+                if wide_enough and atom.signature.encodes(f"{role}_transposed")
+                else k_axis
+            )
+        wanted = self.reader.packed[0][0] if self.reader.packed and self.bits >= 8 else self.axis
         if wanted != self.axis and self.bits == 16 and self.contiguous:
-            for instruction in context.instructions("transposed_read"):
+            for instruction in self.context.instructions("transposed_read"):
                 self.transposed = shared_layout.transposed_access(
                     self.shape, self.axis, self.reader, instruction
                 )
-        self.shared_axis = self.axis if self.transposed else wanted
+        return self.axis if self.transposed else wanted
 
-    def _read(self, shared: SharedLayout) -> Access:
+    def _atom_span_bytes(self, axis: int) -> int:
+        """Along K a matrix instruction may start inside a panel; along M or N it must not."""
+        assert self.operand
+        atom, role, k_axis = self.operand
+        span = self.shape[axis] if axis == k_axis else atom.m if role == "a" else atom.n
+        return power_of_two_part(span) * self.bits // 8
+
+    def _read(self, shared: SharedLayout) -> Access | None:
+        if self.reader is None:
+            return None
         return self.transposed or shared_layout.plain_access(shared, self.reader)
+
+    def _reads(self, shared: SharedLayout) -> list[Access]:
+        return [*filter(None, [self._read(shared)])]
 
     def _staging(
         self, shared: SharedLayout, granule: int, copier: ThreadLayout, op: MemoryOp | None
@@ -103,15 +153,18 @@ class _Planner:
             self.plane, axis, elements
         )
         parts = self._read(shared), self.cells, self.axis, granule, copier, op, exact, self.known
-        return Staging(shared, *parts)
+        staging = Staging(shared, *parts)
+        return staging._replace(exact=False) if staging.is_rolled else staging
 
     def _laid_out(self, *others: Access) -> SharedLayout:
         target, make = self.context.target, (self.shape, self.bits, self.shared_axis)
+        if self.operand:
+            return shared_layout.canonical(*make, self._atom_span_bytes(self.shared_axis))
         if self.bits == 6:
             shared = shared_layout.row_major(*make)
-            return shared_layout.padded(shared, [self._read(shared)], target)
+            return shared_layout.padded(shared, self._reads(shared), target)
         shared = shared_layout.in_panels(*make)
-        return shared_layout.swizzled(shared, [self._read(shared), *others], target)
+        return shared_layout.swizzled(shared, [*self._reads(shared), *others], target)
 
     def may_copy_async(self) -> bool:
         in_order = self.contiguous and self.shared_axis == self.axis
@@ -129,6 +182,36 @@ class _Planner:
             and self.facts.aligned(self.plane, size_bytes)
         )
 
+    def by_map(self) -> Staging | None:
+        """The copy engine knows a few swizzles. Of those, the reads choose."""
+        rows, make = self.shape[1 - self.axis], (self.shape, self.bits, self.axis)
+        for instruction in self.context.instructions("mapped_copy"):
+            fits = (
+                self.plane.rank <= _MOST_MAP_AXES
+                and box_rows(rows, instruction) % _SWIZZLE_ROWS == 0
+            )
+            if not (fits and self._is_aligned(instruction.bytes) and self._has_forward_strides()):
+                continue
+            if self.operand:
+                layouts = [self._laid_out()]
+            elif self.bits == 6:
+                layouts = [shared_layout.row_major(*make)._replace(is_canonical=True)]
+            else:
+                layouts = [
+                    shared_layout.canonical(*make, width) for width in _CANONICAL_PANELS_BYTES
+                ]
+            target = self.context.target
+            shared = min(layouts, key=lambda s: shared_layout.conflicts(s, self._reads(s), target))
+            if shared.panel_bytes <= instruction.max_offset:
+                return self._staging(shared, 1, ThreadLayout(()), instruction)
+        return None
+
+    def _has_forward_strides(self) -> bool:
+        """A tile's own axes are known to; a map also holds the strides of the others."""
+        axes = range(self.plane.rank)
+        others = (tuple(1 + (at == axis) for at in axes) for axis in range(self.lead))
+        return all(self.context.has_short_offsets(self.plane, extents) for extents in others)
+
     def by_tensor_copy(self) -> Staging | None:
         """Each wave copies a band of rows. It cannot start left of the tensor and end inside."""
         rows = self.shape[1 - self.axis]
@@ -145,7 +228,7 @@ class _Planner:
                     width.bit_count() == 1
                     and _SMALLEST_PAD_INTERVAL_BYTES <= width <= instruction.max_offset
                 ):
-                    shared = shared_layout.padded(shared, [self._read(shared)], self.context.target)
+                    shared = shared_layout.padded(shared, self._reads(shared), self.context.target)
                 if max(width, rows) < 1 << 16:
                     return self._staging(shared, 1, ThreadLayout(()), instruction)
         return None
@@ -183,7 +266,7 @@ class _Planner:
                 places = [shared.in_bytes().place_of_bit(bit) for bit in order[:lanes]]
                 if places != [size << bit for bit in range(lanes)]:
                     continue
-                # Waves take the highest bits, so that a wave's copies are near enough to share a base.
+                # Waves take the highest bits, so that a wave's copies can share a base.
                 for_waves = order[max(lanes, len(order) - waves) :]
                 copier = from_bits(order[:lanes] + for_waves, lanes + waves)
                 return self._staging(shared, granule, copier, instruction)

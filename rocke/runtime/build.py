@@ -16,13 +16,14 @@ from rocke.cache import DiskCache
 from rocke.catalog import ArchTarget
 from rocke.errors import CompileError
 from rocke.ir.facts import Assumptions, Fact
-from rocke.ir.lane import LaneKernel, TensorMap
+from rocke.ir.lane import GLOBAL, LaneKernel, TensorMap
 from rocke.ir.module import Module
+from rocke.ir.names import identifier
 from rocke.ir.nodes import Function
 from rocke.ir.printer import print_module
 from rocke.passes.context import Context, LdsOverflowError, Options
 from rocke.toolchain import Toolchain
-from rocke.toolchain.code_object import Kernel, read_code_object
+from rocke.toolchain.code_object import Argument, Kernel, read_code_object
 
 if TYPE_CHECKING:
     from rocke.passes.driver import Dump, Lowered
@@ -31,6 +32,7 @@ MAX_THREADS = 1024
 MAX_STAGES = 8
 EMITTERS = ("llvm", "hip")
 _USUAL_WAVES = 4
+_MOST_ARGUMENT_ALIGNMENT_BYTES = 64
 
 
 class Emitter(Protocol):
@@ -91,16 +93,29 @@ def build(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
     disk = DiskCache.default()
     key = "\n".join([_own_identity(), toolchain.identity, print_module(module, locations=False)])
     if (parts := disk.get(key)) is not None:
-        options, assumed, atom_ids = json.loads(parts["summary"])
-        facts = tuple(Fact(*fact) for fact in assumed)
-        return Build(
-            parts["binary"], Options(*options), facts, tuple(atom_ids), _resources(parts["binary"])
-        )
+        return _restored(parts["binary"], json.loads(parts["summary"]))
     toolchain.prepare(target)
     result = _search(module, target, toolchain)
-    summary = json.dumps([result.options, result.assumed, result.atom_ids])
-    disk.put(key, {"binary": result.binary, "summary": summary.encode()})
+    summary = [
+        result.options,
+        result.assumed,
+        result.atom_ids,
+        result.resources,
+        result.tensor_maps,
+    ]
+    disk.put(key, {"binary": result.binary, "summary": json.dumps(summary).encode()})
     return result
+
+
+def _restored(binary: bytes, summary: list[Any]) -> Build:
+    options, assumed, atom_ids, resources, maps = _tuples(summary)
+    kernel = Kernel(*resources)._replace(arguments=tuple(Argument(*item) for item in resources[2]))
+    facts, tensor_maps = tuple(Fact(*fact) for fact in assumed), tuple(TensorMap(*m) for m in maps)
+    return Build(binary, Options(*options), facts, atom_ids, kernel, tensor_maps)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 @cache
@@ -120,19 +135,47 @@ def _own_identity() -> str:
     return f"rocke {rocke.__version__} {total}"
 
 
-def _resources(binary: bytes) -> Kernel:
-    return read_code_object(binary).kernels[0]
+def _resources(binary: bytes, kernel: LaneKernel) -> Kernel:
+    if kernel.target.isa != "ptx":
+        return read_code_object(binary).kernels[0]
+    # Only the driver knows what PTX will need in registers, so those counts stay 0.
+    arguments, end = [], 0
+    for node in kernel.body.parameters:
+        size = node.type.bits // 8
+        offset = end + -end % min(size, _MOST_ARGUMENT_ALIGNMENT_BYTES)
+        kind = "global_buffer" if node.type == GLOBAL else "by_value"
+        arguments.append(Argument(node.attr, offset, size, kind))
+        end = offset + size
+    name, wave_size = identifier(kernel.name), kernel.target.wave_size
+    return Kernel(
+        name,
+        name,
+        tuple(arguments),
+        end,
+        0,
+        0,
+        0,
+        kernel.lds_bytes,
+        0,
+        0,
+        0,
+        wave_size,
+        kernel.threads,
+    )
 
 
 def _default_waves(function: Function, target: ArchTarget) -> int:
     ops = list(function.body.walk())
     products = [op for op in ops if op.name == "mma"]
+    named = [op.attrs["atom"] for op in products if "atom" in op.attrs]
+    atoms = [atom for atom in target.mma.ops if atom.op_id in named or atom.shape in named]
+    spanned = max((atom.a_layout().lanes // target.wave_size for atom in atoms), default=1)
     if pinned := [prod(op.attrs["wave_grid"]) for op in products if "wave_grid" in op.attrs]:
-        return min(1 << (max(pinned) - 1).bit_length(), MAX_THREADS // target.wave_size)
+        return min(spanned << (max(pinned) - 1).bit_length(), MAX_THREADS // target.wave_size)
     tiles = (getattr(value.type, "shape", ()) for op in products or ops for value in op.results)
     per_lane = max(map(prod, tiles), default=1) // target.wave_size
     fewest, most = (256 // target.wave_size, max(128, target.vgprs // 4)) if products else (4, 64)
-    waves = max(min(per_lane // fewest, _USUAL_WAVES), per_lane // most, 1)
+    waves = max(min(per_lane // fewest, _USUAL_WAVES), per_lane // most, spanned)
     return min(1 << waves.bit_length() - 1, MAX_THREADS // target.wave_size)
 
 
@@ -155,7 +198,7 @@ def _candidates(module: Module, target: ArchTarget) -> Iterator[Options]:
 
 
 def _search(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
-    """The first candidate that fits in LDS and does not spill; or else the one that spills least."""
+    """The first candidate that fits in LDS and does not spill; else the one that spills least."""
     built: dict[str, Build] = {}
     overflow: LdsOverflowError | None = None
     for options in _candidates(module, target):
@@ -182,7 +225,11 @@ def _search(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
                 options,
                 tuple(lowered.assumed),
                 atom_ids,
-                _resources(binary), (), lowered, seconds)
+                _resources(binary, lowered.kernel),
+                lowered.kernel.tensor_maps,
+                lowered,
+                seconds,
+            )
             if not built[text].resources.scratch_bytes:
                 return built[text]
             if options.use_agprs or not target.agprs:

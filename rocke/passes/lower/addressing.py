@@ -142,7 +142,7 @@ class Window:
         return self.b.add(self.origin[axis], position.threads[axis], position.registers[axis])
 
     def inside(self, position: Position, span: int = 1) -> Node:
-        """Whether `span` cells along the unit axis are inside, along the axes that are not whole."""
+        """Whether `span` cells along the unit axis are inside. Whole axes are left out."""
         b, checks = self.b, []
         for axis in (axis for axis, whole in enumerate(self.whole) if not whole):
             limit = self.sizes[axis]
@@ -184,7 +184,7 @@ class Window:
             scalar = b.add(scalar, advance)
         limit = _DESCRIPTOR_BYTES + self.bias_bytes
         base = self.offset_pointer(b.add(corner, -self.bias_bytes))
-        descriptor = self.state.machine.descriptor(base, b.select(self.any_inside, limit, 0))
+        descriptor = self.state.amd.descriptor(base, b.select(self.any_inside, limit, 0))
         return [descriptor, b.add(b.select(inside, lanes, limit), immediate), scalar]
 
     def corner_bytes(self, corner: Sequence[Node]) -> Node:
@@ -231,7 +231,7 @@ class Window:
         b, type = self.b, memory_type(size_bytes)
         if self.by_descriptor:
             return from_memory(
-                b, self.state.machine.buffer_load(type, self.buffer_address(position, inside))
+                b, self.state.amd.buffer_load(type, self.buffer_address(position, inside))
             )
         zero = from_memory(b, b.bits(0, type))
         return self._guarded(position, inside, lambda at: [self.state.load(at, size_bytes)], zero)[
@@ -241,7 +241,7 @@ class Window:
     def store(self, position: Position, words: Node, size_bytes: int, inside: Node) -> None:
         if self.by_descriptor:
             value = to_memory(self.b, words, size_bytes)
-            self.state.machine.buffer_store(value, self.buffer_address(position, inside))
+            self.state.amd.buffer_store(value, self.buffer_address(position, inside))
         else:
             self._guarded(position, inside, lambda at: self.state.store(at, words, size_bytes))
 

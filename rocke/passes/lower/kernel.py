@@ -14,6 +14,7 @@ from rocke.ir.types import TileType, log2
 from rocke.passes.context import Context
 from rocke.passes.lower import arithmetic, reductions, shared_memory, views
 from rocke.passes.lower.addressing import LanePlane
+from rocke.passes.lower.async_products import AsyncProduct, InLds, await_tile
 from rocke.passes.lower.products import Product
 from rocke.passes.lower.staged_copies import StagedCopy, write_fetched
 from rocke.passes.lower.state import State
@@ -27,6 +28,7 @@ from rocke.passes.lower.tiles import (
     register_type,
     to_registers,
 )
+from rocke.passes.mma_plan import MmaPlan, depth
 from rocke.passes.staging_plan import Staging
 from rocke.passes.thread_layout import ThreadLayout
 
@@ -159,8 +161,14 @@ class _Lowering:
         return LaneTile(op.result.tile, self._layout(op.result), elements)
 
     def _mma(self, op: Op) -> LaneTile:
-        tiles = [self._tile(value) for value in op.operands]
-        return Product(self.state, op.attrs["plan"], tiles, op.result.tile).lower()
+        plan: MmaPlan = op.attrs["plan"]
+        operands = [self.values[value] for value in op.operands]
+        if not plan.oriented.atom.signature.lds_operands:
+            return Product(self.state, plan, operands, op.result.tile).lower()
+        a, b, acc = operands
+        return AsyncProduct(self.state, plan, op.result.tile, depth(op)).lower(
+            a, b, acc, op.attrs.get("waits", True)
+        )
 
     def _shared(self, op: Op) -> None:
         return None
@@ -202,16 +210,49 @@ class _Lowering:
     def _scatter_add(self, op: Op) -> None:
         self._indexed(op, op.operands[2:]).add(self._tile(op.operands[1]))
 
+    def _signals(self, op: Op, start: int) -> list[Node]:
+        return [
+            self.state.lds_address(self.b.bits(start + offset)) for offset in op.attrs["signals"]
+        ]
+
     def _stage_allocate(self, op: Op) -> int:
-        return self.state.allocate(op.attrs["bytes"])
+        state, start = self.state, self.state.allocate(op.attrs["bytes"], op.attrs["alignment"])
+        if signals := self._signals(op, start):
+            state.by_one_thread(lambda: state.nvidia.open_signals(signals, op.attrs["arrivals"]))
+            state.nvidia.publish_stores()
+            state.machine.barrier("lds")
+        return start
 
     def _stage_release(self, op: Op) -> None:
+        state, start = self.state, self.values[op.operands[0]]
         if op.attrs["drain"]:
-            self.state.machine.wait_for_copies(0)
-        self.state.release(self.values[op.operands[0]])
+            state.amd.wait_for_copies(0)
+        if signals := self._signals(op, start):
+            state.machine.barrier("lds")
+            state.by_one_thread(lambda: state.nvidia.close_signals(signals))
+        state.release(start)
 
     def _stage_barrier(self, op: Op) -> None:
+        if op.attrs["fences_stores"]:
+            self.state.nvidia.publish_stores()
         self.state.machine.barrier("lds", op.attrs["copies"])
+
+    def _stage_await(self, op: Op) -> None:
+        signal = self.state.lds_address(self._buffer(op))
+        self.state.nvidia.await_signal(signal, self._scalar(op.operands[2]))
+
+    def _stage_signalling_copy(self, op: Op) -> None:
+        copy, start = self._staged(op, op.operands[2], None, op.operands[4:]), self._buffer(op)
+        signal = self.state.lds_address(self.b.add(start, op.attrs["signal"] - op.attrs["offset"]))
+        self.state.by_one_thread(
+            lambda: copy.mapped_copy(start, signal), self._scalar(op.operands[3])
+        )
+
+    def _stage_await_earlier_product(self, op: Op) -> None:
+        self.state.nvidia.await_products(1, [])
+
+    def _stage_finish(self, op: Op) -> LaneTile:
+        return await_tile(self.state, self._tile(op.operands[0]))
 
     def _stage_trip(self, op: Op) -> None:
         self.b.effect("trip", VOID, [])
@@ -243,8 +284,10 @@ class _Lowering:
     def _stage_write(self, op: Op) -> None:
         write_fetched(self.state, op.attrs["staging"], self._buffer(op), self._tile(op.operands[2]))
 
-    def _stage_read(self, op: Op) -> LaneTile:
+    def _stage_read(self, op: Op) -> LaneTile | InLds:
         staging: Staging = op.attrs["staging"]
+        if staging.read is None:
+            return InLds(staging.shared, self._buffer(op), op.attrs["operand"].k_axis)
         type, layout = op.result.tile, self._layout(op.result)
         return shared_memory.read_tile(
             self.state, staging.shared, staging.read, self._buffer(op), type, layout
@@ -255,13 +298,23 @@ class _Lowering:
         return [
             n
             for v, model in pairs
-            for n in to_registers(self.b, self._tile(v), self._layout(model))
+            for n in to_registers(self.b, self._tile(v), self._carried_as(model))
         ]
 
     def _bind_registers(self, values: Sequence[Value], nodes: Sequence[Node]) -> None:
         remaining = list(nodes)
         for value in values:
-            self.values[value] = from_registers(remaining, value.tile, self._layout(value))
+            tile = from_registers(remaining, value.tile, self._carried_as(value))
+            self.values[value] = tile._replace(layout=self._layout(value))
+
+    def _carried_as(self, value: Value) -> ThreadLayout:
+        """Whole words stay in vectors only where instructions need neighbouring registers."""
+        layout, has_tuples = self._layout(value), self.state.machine.has_register_tuples
+        return (
+            layout
+            if has_tuples or value.tile.dtype.bits < WORD_BITS
+            else ThreadLayout(layout.threads)
+        )
 
     def _if(self, op: Op) -> None:
         def path(block: Block) -> list[Node]:

@@ -15,7 +15,7 @@ from rocke.passes.mma_plan import AXES, ROLES, MmaPlan
 _Key = tuple[int, ...]
 
 
-class _Operand:
+class Operand:
     """The registers of each of an operand's fragments, by its first coordinates."""
 
     def __init__(self, plan: MmaPlan, role: str, type: TileType) -> None:
@@ -57,11 +57,11 @@ class Product:
     ) -> None:
         self.state, self.b, self.plan, self.type = state, state.b, plan, type
         self.tiles = dict(zip(ROLES, tiles, strict=False))
-        self.operands = {role: _Operand(plan, role, tile.type) for role, tile in self.tiles.items()}
-        self.result = _Operand(plan, "d", type)
+        self.operands = {role: Operand(plan, role, tile.type) for role, tile in self.tiles.items()}
+        self.result = Operand(plan, "d", type)
         self._made: dict[tuple[str, _Key], tuple[Node, int]] = {}
 
-    def _carried(self, operand: _Operand, elements: Sequence[Element | None]) -> Node:
+    def _carried(self, operand: Operand, elements: Sequence[Element | None]) -> Node:
         return self.b.bitcast(pack(self.b, elements, operand.dtype), operand.carrier.element)
 
     def _fragment(self, role: str, key: _Key) -> tuple[Node, int]:
@@ -77,7 +77,7 @@ class Product:
             )
         return self._made[role, key]
 
-    def _scales(self, operand: _Operand, elements: list[Element | None]) -> tuple[Node, int]:
+    def _scales(self, operand: Operand, elements: list[Element | None]) -> tuple[Node, int]:
         b, oriented, first = self.b, self.plan.oriented, elements[0]
         word, select = None, 0
         if isinstance(first, tuple) and not any(elements[1:]):
@@ -100,7 +100,7 @@ class Product:
             )
         scales = [inputs[role] for role in ("a_scale", "b_scale") if role in inputs]
         args = [inputs["a"][0], inputs["b"][0], acc, *(word for word, _ in scales)]
-        use = MmaUse(oriented.atom, *(select for _, select in scales))
+        use = MmaUse(oriented.atom, scales[0][1], scales[1][1]) if scales else MmaUse(oriented.atom)
         return self.b.effect("mma", LaneType(*self.result.carrier), args, use, "wave")
 
     def _as_accumulator(self, result: Node) -> Node:

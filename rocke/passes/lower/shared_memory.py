@@ -60,7 +60,7 @@ def read_tile(
     for group in layout.groups(type.shape, access.run):
         if access.transposed:
             pointer = state.lds_pointer(offset(group.start, 0))
-            vectors.append(state.machine.transposed_read(access.transposed, pointer))
+            vectors.append(state.amd.transposed_read(access.transposed, pointer))
             continue
         steps = range(0, (shared.bits << len(access.run)) // 8, access.piece_bytes)
         pointers = (state.lds_pointer(offset(group.start, past)) for past in steps)

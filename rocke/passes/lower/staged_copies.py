@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 
 from rocke.catalog.memory import MemoryOp
-from rocke.ir.lane import I32, I64, Node
+from rocke.ir.lane import I32, I64, Node, TensorMap
+from rocke.ir.lane_builder import Term
 from rocke.ir.types import log2
 from rocke.passes.lower.addressing import LanePlane, Position, Window
 from rocke.passes.lower.shared_memory import write_tile
 from rocke.passes.lower.state import State
 from rocke.passes.lower.tiles import LaneTile, from_groups
-from rocke.passes.staging_plan import Staging, cell_bytes
+from rocke.passes.staging_plan import Staging, box_rows, cell_bytes
 
 # Fields of gfx1250's tensor descriptor (CDNA5 manual, tables 62 and 63).
 _ONE_DESCRIPTOR = 1
@@ -88,7 +90,7 @@ class StagedCopy:
             near = place % reach
             address = window.buffer_address(at, self._inside(at), skip_bytes=near)
             pointer = state.lds_pointer(b.add(start, place - near))
-            state.machine.direct_copy(instruction, address, pointer, near)
+            state.amd.direct_copy(instruction, address, pointer, near)
 
     def _tensor_copy(self, instruction: MemoryOp, start: Node) -> None:
         state, b, window, shared = self.state, self.b, self.window, self.shared
@@ -112,27 +114,59 @@ class StagedCopy:
         address = b.integer("or", b.integer("and", address, (1 << 57) - 1), _IMAGE_TYPE)
         address = b.bitcast(b.add(address, window.advance_bytes(wide=True)), "i32")
         offset = b.add(b.mul(first_row, shared.pitch_bytes), start)
-        destination = b.add(b.pure("lds_base", I32), offset)
+        destination = state.lds_address(offset)
         padding = 0
         if shared.pad_bytes:
             padding = _PAD_ENABLE | log2(shared.row_bytes // 8) << _PAD_INTERVAL_SHIFT
             padding |= shared.pad_bytes // 4 - 1 << _PAD_AMOUNT_SHIFT
-        sizes = [
+        sizes: list[Term] = [
             b.integer("shl", width, 16),
             b.integer("shl", height, 16),
             shared.row_bytes << 16,
             rows,
         ]
-        second = [b.term(word, I32) for word in (padding, *sizes, window.stride(across), 0, 0)]
+        words: list[Term] = [padding, *sizes, window.stride(across), 0, 0]
+        second = [b.term(word, I32) for word in words]
         first = [b.bits(_ONE_DESCRIPTOR), destination, b.slice(address, 0), b.slice(address, 1)]
-        state.machine.tensor_copy(instruction, first, second)
+        state.amd.tensor_copy(instruction, first, second)
+
+    def mapped_copy(self, start: Node, signal: Node) -> None:
+        """One thread's work: a copy for each panel, and for as many rows as one copy may have."""
+        state, b, window, shared = self.state, self.b, self.window, self.shared
+        instruction, plane = self.staging.instruction, window.type
+        assert instruction
+        rows, width = box_rows(shared.rows, instruction), shared.panel_bytes // self.cell
+        axes = (
+            window.lead + shared.axis,
+            window.lead + 1 - shared.axis,
+            *reversed(range(window.lead)),
+        )
+        swizzle_bytes = shared.panel_bytes * bool(shared.flips)
+        packed_bits = 0 if plane.packed_axis is None else plane.dtype.bits
+        box = (width, rows, *[1] * window.lead)
+        map = TensorMap(plane.tensor, plane.part, self.cell, axes, box, swizzle_bytes, packed_bits)
+        state.nvidia.expect_bytes(signal, shared.size_bytes)
+        for column, row in product(
+            range(0, shared.shape[shared.axis], width), range(0, shared.rows, rows)
+        ):
+            steps = (column, row, *[0] * window.lead)
+            corner = [
+                b.add(window.origin[axis], past) for axis, past in zip(axes, steps, strict=True)
+            ]
+            place = shared.place((row, column) if shared.axis else (column, row))
+            address = state.lds_address(b.add(start, place))
+            state.nvidia.mapped_copy(
+                instruction.mnemonic, address, state.tensor_map(map), corner, signal
+            )
 
     def patch(self, start: Node) -> None:
-        """Copy, cell by cell, the granule of each row in which the tensor ends."""
+        """Copy, cell by cell, each row's granule in which the tensor ends; or if rolled, all."""
         state, b, window, staging = self.state, self.b, self.window, self.staging
         along, granule = window.lead + staging.axis, staging.granule
         left = b.integer("sub", window.sizes[along], window.origin[along])
         first_column = b.integer("and", left, -granule)
+        if staging.is_rolled:
+            first_column, granule = b.bits(0), staging.cells.shape[staging.axis]
         is_here = b.compare("ult", first_column, staging.cells.shape[staging.axis])
         total = staging.cells.shape[1 - staging.axis] * granule
         window.include_partial_byte()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rocke.ir.lane import I32, LDS, VOID, Node
+from rocke.ir.lane import I32, LDS, VOID, LaneType, Node, TensorMap
 from rocke.ir.lane_builder import LaneBuilder
 from rocke.passes.context import VECTOR_BYTES, Context, LdsOverflowError
-from rocke.passes.lower.machine import AmdMachine
+from rocke.passes.lower.amd import AmdMachine
+from rocke.passes.lower.nvidia import NvidiaMachine
 from rocke.passes.lower.tiles import from_memory, memory_type, to_memory
 from rocke.passes.thread_layout import ThreadLayout
 
@@ -19,12 +20,25 @@ class State:
     def __init__(self, context: Context) -> None:
         self.context, self.target, self.facts = context, context.target, context.facts
         self.b = LaneBuilder()
-        self.machine = AmdMachine(self.b, context)
+        make = NvidiaMachine if self.target.isa == "ptx" else AmdMachine
+        self.machine: AmdMachine | NvidiaMachine = make(self.b, context)
+        self.tensor_maps: dict[TensorMap, Node] = {}
         self.thread = self.machine.thread
         # The first thread of this wave: as `thread`, for what only the wave's bits decide.
         self.first_thread = self.machine.uniform(self.thread)
         self.lds_bytes = self.loop_depth = 0
         self._live: dict[int, int] = {}
+
+    @property
+    def amd(self) -> AmdMachine:
+        """The machine, for an instruction that the catalog offers only on its targets."""
+        assert isinstance(self.machine, AmdMachine)
+        return self.machine
+
+    @property
+    def nvidia(self) -> NvidiaMachine:
+        assert isinstance(self.machine, NvidiaMachine)
+        return self.machine
 
     def coordinate(self, layout: ThreadLayout, axis: int, thread: Node | None = None) -> Node:
         """This thread's first coordinate along `axis`."""
@@ -42,9 +56,9 @@ class State:
         room = self.target.lds_bytes - self._top()
         return min(room, max(self.lds_bytes - self._top(), _SCRATCH_BYTES))
 
-    def allocate(self, size_bytes: int) -> int:
+    def allocate(self, size_bytes: int, alignment_bytes: int = VECTOR_BYTES) -> int:
         """LDS above all that is live. If it was in use before, its readers finish first."""
-        start, size_bytes = self._top(), -(-size_bytes // VECTOR_BYTES) * VECTOR_BYTES
+        start = -(-self._top() // alignment_bytes) * alignment_bytes
         if start + size_bytes > self.target.lds_bytes:
             raise LdsOverflowError(
                 f"this needs {start + size_bytes} bytes of LDS, and {self.target.gfx} has"
@@ -61,10 +75,24 @@ class State:
         del self._live[start]
 
     @contextmanager
-    def scratch(self, size_bytes: int) -> Iterator[int]:
-        start = self.allocate(size_bytes)
+    def scratch(self, size_bytes: int, alignment_bytes: int = VECTOR_BYTES) -> Iterator[int]:
+        start = self.allocate(size_bytes, alignment_bytes)
         yield start
         self.release(start)
+
+    def by_one_thread(self, action: Callable[[], None], enabled: Node | None = None) -> None:
+        is_first = self.b.compare("eq", self.thread, 0)
+        self.b.branch(self.b.all([is_first, enabled]) if enabled else is_first, action)
+
+    def tensor_map(self, map: TensorMap) -> Node:
+        if map not in self.tensor_maps:
+            name = f"{map.tensor}_{map.part}_map"
+            self.tensor_maps[map] = Node("parameter", LaneType("tensor_map"), attr=name)
+        return self.tensor_maps[map]
+
+    def lds_address(self, offset: Node) -> Node:
+        """As a number, for instructions that take one."""
+        return self.b.add(self.b.pure("lds_base", I32), offset)
 
     def lds_pointer(self, offset: Node) -> Node:
         """Made beside its use, so that its constant becomes the instruction's own offset."""

@@ -1,4 +1,4 @@
-"""The instructions that lowering needs from a family of GPUs, and AMD's."""
+"""The instructions that lowering needs, on AMD's GPUs."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ def _mangled(type: LaneType) -> str:
 
 
 class AmdMachine:
+    has_register_tuples = True
+
     def __init__(self, b: LaneBuilder, context: Context) -> None:
         self.b, self.context, self.isa = b, context, context.target.isa
         self.thread = b.call(_amdgcn("workitem.id.x"), I32, [])
@@ -59,16 +61,20 @@ class AmdMachine:
     def lookup_nibbles(self, table_high: Term, table_low: Term, word: Node) -> tuple[Node, Node]:
         """The table's bytes for the eight codes, 0 to 7, in the nibbles of `word`."""
         b = self.b
-        even, odd = (b.integer("and", half, 0x07070707) for half in (word, b.integer("lshr", word, 4)))
+        even, odd = (
+            b.integer("and", half, 0x07070707) for half in (word, b.integer("lshr", word, 4))
+        )
         first, second = (self.permute_bytes(odd, even, order) for order in (0x05010400, 0x07030602))
-        return self.permute_bytes(table_high, table_low, first), self.permute_bytes(table_high, table_low, second)
+        return self.permute_bytes(table_high, table_low, first), self.permute_bytes(
+            table_high, table_low, second
+        )
 
     def descriptor(self, pointer: Node, size_bytes: Node) -> Node:
         assert pointer.type == GLOBAL
         b, wide = self.b, self.context.flavor > 20
         name = f"llvm.amdgcn.make.buffer.rsrc{'.p8' * wide}.p1"
         size = b.convert("zext", size_bytes, I64) if wide else size_bytes
-        arguments = [pointer, b.bits(0, I16), size, self.context.target.buffer_flags]
+        arguments: list[Term] = [pointer, b.bits(0, I16), size, self.context.target.buffer_flags]
         return b.call(Intrinsic(name, "rk_buffer"), BUFFER, arguments)
 
     def buffer_load(self, type: LaneType, address: Sequence[Term]) -> Node:
@@ -82,14 +88,20 @@ class AmdMachine:
 
     def direct_copy(self, op: MemoryOp, address: Sequence[Node], lds: Node, offset: int) -> Node:
         descriptor, lane_offset, scalar_offset = address
-        arguments = [descriptor, lds, op.bytes, lane_offset, scalar_offset, offset, 0]
+        arguments: list[Term] = [descriptor, lds, op.bytes, lane_offset, scalar_offset, offset, 0]
         return self.b.call(Intrinsic(op.intrinsic, op.builtin), VOID, arguments, "copy")
 
     def tensor_copy(self, op: MemoryOp, first: Sequence[Node], second: Sequence[Node]) -> Node:
         """The descriptor's two groups of words for a 2-D tile. The further groups are zero."""
         b = self.b
-        name, unused = (op.intrinsic, [4, 4, 8]) if self.context.flavor > 22 else (f"{op.intrinsic}.d2", [])
-        groups = [b.concat(first), b.concat(second), *(b.bits(0, LaneType("i32", n)) for n in unused)]
+        name, unused = (
+            (op.intrinsic, [4, 4, 8]) if self.context.flavor > 22 else (f"{op.intrinsic}.d2", [])
+        )
+        groups = [
+            b.concat(first),
+            b.concat(second),
+            *(b.bits(0, LaneType("i32", n)) for n in unused),
+        ]
         return b.call(Intrinsic(name, "rk_tensor_load", 2), VOID, [*groups, 0], "copy")
 
     def transposed_read(self, op: MemoryOp, pointer: Node) -> Node:
@@ -124,6 +136,6 @@ class AmdMachine:
         b.call(_amdgcn("s.barrier"), VOID, [], "ordered")
         b.effect("fence", VOID, [], ("acquire", scope, space))
 
-    def scheduling_fence(self) -> Node:
+    def scheduling_fence(self) -> list[Node]:
         """An instruction that LLVM moves nothing across. It is not placed."""
-        return Node("call", VOID, [self.b.bits(0)], _amdgcn("sched.barrier"), "ordered")
+        return [Node("call", VOID, [self.b.bits(0)], _amdgcn("sched.barrier"), "ordered")]

@@ -1,0 +1,73 @@
+"""Leaves in LDS the loaded operands of instructions that read them from there.
+
+Such a load's result becomes a SharedType, which has no thread layout, and the mma takes it as is.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from rocke.catalog import MmaOp
+from rocke.ir.nodes import Block, Function, Op, Value
+from rocke.ir.types import SharedType, TileType
+from rocke.passes.simplify import remove_unused
+
+_K_AXIS = {"a": 1, "b": 0}
+
+
+class LdsOperand(NamedTuple):
+    atom: MmaOp
+    role: str
+    k_axis: int
+    """Of the tile as it was loaded."""
+
+    def __str__(self) -> str:
+        return self.role
+
+
+def shaped(value: Value) -> TileType:
+    """The type of a tile, be it in registers or left in LDS."""
+    type = value.type
+    return TileType(type.dtype, type.shape) if isinstance(type, SharedType) else value.tile
+
+
+def count_uses(function: Function) -> Counter[Value]:
+    ops = list(function.body.walk())
+    uses = Counter(value for op in ops for value in op.operands)
+    uses.update(value for op in ops for block in op.blocks for value in block.yields)
+    return uses
+
+
+def loaded_as_is(value: Value, block: Block) -> tuple[Op, bool] | None:
+    """The load in `block` that gives the matrix `value`, and whether that is its transpose."""
+    op, transposed = value.op, False
+    while op and op.name in ("transpose", "data"):
+        transposed ^= op.name == "transpose"
+        op = op.operands[0].op
+    return (op, transposed) if op and op.name == "load" and op in block.ops else None
+
+
+def keep_operands_in_lds(function: Function) -> None:
+    uses = count_uses(function)
+    for block in [function.body, *(block for op in function.body.walk() for block in op.blocks)]:
+        for op in (op for op in block.ops if op.name == "mma"):
+            signature = op.attrs["choice"].atom.signature
+            for role in (*signature.lds_operands, *signature.optional_lds_operands):
+                _keep(op, role, block, uses)
+    remove_unused(function)
+
+
+def _keep(op: Op, role: str, block: Block, uses: Counter[Value]) -> None:
+    index = "ab".index(role)
+    value, found = op.operands[index], loaded_as_is(op.operands[index], block)
+    if found is None or found[0].operands[0].plane.part != "data":
+        return
+    load, transposed = found
+    is_adjacent = value.op is not None and (value.op is load or value.op.operands[0] is load.result)
+    if is_adjacent and uses[value] == uses[load.result] == 1:
+        load.attrs["operand"] = LdsOperand(
+            op.attrs["choice"].atom, role, _K_AXIS[role] ^ transposed
+        )
+        load.result.type = SharedType(*load.result.tile)
+        op.operands[index] = load.result
