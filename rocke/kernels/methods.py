@@ -1,0 +1,191 @@
+"""The exact ways to multiply two operand types. Whether a target has one, the compiler says."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from math import gcd, lcm
+from typing import NamedTuple
+
+from rocke.catalog import ArchTarget
+from rocke.dtypes import DType
+from rocke.errors import ContractError
+from rocke.formats.minifloats import MINIFLOATS
+from rocke.ir.types import TensorType
+
+NATIVE, ELEMENTS, LANES = "native", "elements", "lanes"
+_WIDER_TYPES = (DType.BF16, DType.FP16, DType.FP32, DType.FP64)
+METHOD_NAMES = (NATIVE, ELEMENTS, *map(str, _WIDER_TYPES), LANES)
+LARGEST_BLOCK = 128
+"""Kernels take blocks that divide this. The scales of any other are repeated first."""
+
+
+class _Values(NamedTuple):
+    """Bounds on a type's finite values. All are whole multiples of `quantum`."""
+
+    significant_bits: int
+    quantum: float
+    largest: float
+
+    def times(self, other: _Values) -> _Values:
+        bits = self.significant_bits + other.significant_bits
+        exact_factor = 1 in (self.significant_bits, other.significant_bits)
+        return _Values(
+            bits - exact_factor, self.quantum * other.quantum, self.largest * other.largest
+        )
+
+    def fit_in(self, other: _Values) -> bool:
+        return (
+            self.significant_bits <= other.significant_bits
+            and self.quantum >= other.quantum
+            and self.largest <= other.largest
+        )
+
+
+_VALUES = {
+    dtype: _Values(kind.mantissa_bits + 1, 2.0 ** (1 - kind.bias - kind.mantissa_bits), kind.largest)
+    for dtype, kind in MINIFLOATS.items()
+} | {
+    DType.FP64: _Values(53, 2.0**-1074, 1.7976931348623157e308),
+    DType.FP32: _Values(24, 2.0**-149, 3.4028234663852886e38),
+    DType.E8M0: _Values(1, 2.0**-127, 2.0**127),
+    DType.I8: _Values(7, 1, 128),
+    DType.U8: _Values(8, 1, 255),
+    DType.I4: _Values(3, 1, 8),
+    DType.U4: _Values(4, 1, 15),
+}
+
+
+class Feed(NamedTuple):
+    """How one operand reaches the instruction."""
+
+    dtype: DType
+    scales: str = ""
+    """What takes its block scales: the "atom", the "operand" itself, or the partial "sum"."""
+    block_k: int = 0
+
+
+class Method(NamedTuple):
+    name: str
+    a: Feed
+    b: Feed
+    product: DType
+    """The type in which the instruction sums."""
+    accumulator: DType
+    atom_k: int
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def piece(self) -> int:
+        """The length along K of a partial sum that is scaled; 0 if none is."""
+        return gcd(*(feed.block_k for feed in (self.a, self.b) if feed.scales == "sum"))
+
+    @property
+    def k_multiple(self) -> int:
+        return lcm(self.atom_k, self.a.block_k or 1, self.b.block_k or 1)
+
+    @property
+    def matrix_work(self) -> float:
+        """The time in matrix instructions, relative to 16-bit ones."""
+        bits = max(self.a.dtype.bits, self.b.dtype.bits)
+        rate = 64.0 if self.name == LANES else bits / 16 if bits <= 16 else bits / 4
+        return rate * max(self.atom_k / (self.piece or self.atom_k), 1)
+
+    def description(self) -> str:
+        """What happens to the elements and the scales, for `explain`."""
+        feeds = {"a": self.a, "b": self.b}
+        if self.name == NATIVE:
+            takes = any(feed.scales for feed in feeds.values())
+            return "native: the instruction takes the elements" + " and their scales" * takes
+        parts = [
+            {
+                ELEMENTS: f"the target's own {self.a.dtype} x {self.b.dtype} instruction runs",
+                LANES: f"no matrix instruction is exact here, so lanes multiply in {self.a.dtype},"
+                " which is slow",
+            }.get(self.name, f"the elements are widened exactly to {self.name}")
+        ]
+        for place, what in (
+            ("operand", "the elements, exactly"),
+            ("sum", f"each {self.accumulator} partial sum of {self.piece} along K"),
+        ):
+            if names := " and ".join(name for name, f in feeds.items() if f.scales == place):
+                parts.append(f"the scales of {names} are multiplied into {what}")
+        if len(parts) > 1:
+            return f"decomposed onto unscaled atoms: {'; '.join(parts)}"
+        return parts[0]
+
+
+def kernel_block(type: TensorType, k: int) -> int:
+    """The block size in which a kernel reads an operand's scales; 0 without blocks."""
+    if type.block is None:
+        return 0
+    block_k = type.block.block_k
+    is_whole_row = LARGEST_BLOCK % block_k != 0 and block_k >= k
+    return LARGEST_BLOCK if is_whole_row else gcd(block_k, LARGEST_BLOCK)
+
+
+def accumulator_of(a: TensorType, b: TensorType) -> DType:
+    for name, type in (("a", a), ("b", b)):
+        if type.dtype not in _VALUES or type.dtype is DType.E8M0:
+            raise ContractError(
+                f"{name} is {type.dtype}, which matmul does not take",
+                fix="convert it to a float type, or to integers of 8 bits",
+            )
+    if all(t.dtype.is_integer and not (t.block or t.tensor_scale) for t in (a, b)):
+        return DType.I32
+    return DType.FP64 if DType.FP64 in (a.dtype, b.dtype) else DType.FP32
+
+
+@cache
+def methods(a: TensorType, b: TensorType, target: ArchTarget) -> tuple[Method, ...]:
+    """Native first, then the others by their work in matrix instructions."""
+    native, *others = _exact_methods(a, b, target)
+    short_sums = "short_fp8_sums" in target.features
+
+    def rank(method: Method) -> tuple[bool, float]:
+        loses_bits = short_sums and method.name == ELEMENTS and method.a.dtype.is_float
+        # Scaling a partial sum of 32 takes about as long as the instruction that made it.
+        return loses_bits, method.matrix_work + (32 / method.piece if method.piece else 0)
+
+    return native, *sorted(others, key=rank)
+
+
+def _exact_methods(a: TensorType, b: TensorType, target: ArchTarget) -> Iterator[Method]:
+    accumulator = accumulator_of(a, b)
+
+    def feed(type: TensorType, dtype: DType, scales: str) -> Feed:
+        return Feed(dtype, scales, type.block.block_k) if type.block else Feed(dtype)
+
+    def widened(type: TensorType, dtype: DType) -> Feed:
+        holds_scaled = type.block is not None and (
+            _VALUES[type.dtype].times(_VALUES[type.block.scale]).fit_in(_VALUES[dtype])
+        )
+        return feed(type, dtype, "operand" if holds_scaled else "sum")
+
+    def method(name: str, left: Feed, right: Feed) -> Method:
+        integers = left.dtype.is_integer and right.dtype.is_integer
+        product = DType.I32 if integers else accumulator
+        wanted = left.dtype, right.dtype, product, "atom" in (left.scales, right.scales)
+        lengths = [
+            op.k
+            for op in target.mma.ops
+            if (op.a_dtype, op.b_dtype, op.d_dtype, op.is_scaled) == wanted
+        ]
+        atom_k = 1 if name == LANES else min(lengths, default=16)
+        return Method(name, left, right, product, accumulator, atom_k)
+
+    yield method(NATIVE, feed(a, a.dtype, "atom"), feed(b, b.dtype, "atom"))
+    if a.block or b.block:
+        yield method(ELEMENTS, feed(a, a.dtype, "sum"), feed(b, b.dtype, "sum"))
+    if accumulator is DType.I32:
+        # A float sum of a few hundred such products is exact, and each step's is converted.
+        yield method("bf16", Feed(DType.BF16), Feed(DType.BF16))._replace(product=DType.FP32)
+        return
+    for dtype in _WIDER_TYPES:
+        holds = all(_VALUES[type.dtype].fit_in(_VALUES[dtype]) for type in (a, b))
+        is_new = not (a.dtype is b.dtype is dtype)
+        if holds and is_new and (dtype is DType.FP64) == (accumulator is DType.FP64):
+            yield method(str(dtype), widened(a, dtype), widened(b, dtype))
+    yield method(LANES, widened(a, accumulator), widened(b, accumulator))
