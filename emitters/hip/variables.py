@@ -1,0 +1,111 @@
+"""Decides which values get a variable, and names each after what it is used for."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from rocke.ir.lane import Node, Region
+from rocke.ir.names import identifier
+
+from .expressions import MMA_ROLES
+
+# C++ keywords, predefined macros, and the template's own names.
+_RESERVED = re.compile(
+    r"""align(as|of)|(and|not|or|xor)(_eq)?|asm|auto|bit(and|or)|bool|break|case|catch|char(\d+_t)?
+    |class|co_\w+|compl|concept|const(eval|expr|init)?|continue|decltype|default|delete|do|double
+    |\w+_cast|else|enum|explicit|export|extern|false|float|for|friend|goto|if|inline|int|long
+    |mutable|namespace|new|noexcept|nullptr|operator|private|protected|public|register|requires
+    |return|short|signed|sizeof|static(_assert)?|struct|switch|template|this|thread_local|throw
+    |true|try|type(def|id|name|of)|union|unsigned|using|virtual|void|volatile|wchar_t|while
+    |linux|unix|NULL|HIP_\w+
+    |(rk|RK)_\w*|(b?f|i|u)\d+(x\d+)?|buffer|lds(_bytes)?""",
+    re.VERBOSE,
+)
+_STEMS_OF_TYPES = {"i1": "flag", "global": "pointer", "lds": "pointer", "buffer": "window"}
+_STEMS_OF_OPERANDS = dict(
+    zip(MMA_ROLES, ("lhs", "rhs", "acc", "lhs_scales", "rhs_scales"), strict=True)
+)
+_COORDINATE = re.compile(r"(workitem|workgroup)_id_([xyz])$")
+
+
+class Variables:
+    def __init__(self, body: Region) -> None:
+        self._uses: Counter[Node] = Counter()
+        self._used_from_inside: set[Node] = set()
+        self._stems: dict[Node, str] = {}
+        self._taken: set[str] = set()
+        self._counts: Counter[str] = Counter()
+        self._survey(body)
+
+    def _survey(self, region: Region) -> None:
+        """Backwards, so that a value's use names it, and then what it was made from."""
+        controls = [node for node in region.nodes if node.op in ("loop", "if")]
+        own = {*region.nodes, *region.parameters, *(r for n in controls for r in n.attr.results)}
+        self._count(region.yields, own)
+        for node in reversed(region.nodes):
+            # These spell an argument more than once.
+            repeats = node.op == "concat" and any(arg.type.length == 1 for arg in node.args)
+            repeats |= node.op == "slice" and node.args[0].type.length > 16
+            self._count([*node.args, *(a for a in node.args if repeats and a.type.length > 1)], own)
+            if node.op in ("loop", "if"):
+                for inner in node.attr.regions:
+                    self._survey(inner)
+                    yields = inner.yields[node.op == "loop" :]
+                    for result, value in zip(node.attr.results, yields, strict=True):
+                        self._share_stem(value, result)
+                    for parameter, result in zip(inner.parameters, node.attr.results, strict=False):
+                        self._share_stem(result, parameter)
+            self._name_arguments(node)
+
+    def _count(self, used: list[Node], own: set[Node]) -> None:
+        self._uses.update(used)
+        self._used_from_inside.update(node for node in used if node not in own)
+
+    def _share_stem(self, source: Node, node: Node) -> None:
+        if source in self._stems:
+            self._stems.setdefault(node, self._stems[source])
+
+    def _name_arguments(self, node: Node) -> None:
+        stems = self._stems
+        if node.op == "mma":
+            stems[node] = "acc"
+            stems |= zip(node.args, _STEMS_OF_OPERANDS.values(), strict=False)
+        elif node.op in ("bitcast", "in_vector_register", "concat"):
+            for arg in node.args:
+                self._share_stem(node, arg)
+        elif node.op == "lds_pointer":
+            stems.setdefault(node.args[0], "lds_offset")
+        elif node.op == "offset_pointer":
+            stems.setdefault(node.args[1], "offset")
+        elif node.op == "call" and "buffer" in (types := [a.type.element for a in node.args]):
+            for arg in node.args[types.index("buffer") + 1 :]:
+                if arg.type.element == "i32":
+                    stems.setdefault(arg, "offset")
+
+    def is_used_once(self, node: Node) -> bool:
+        """And in the region that makes it: one use inside a loop is many."""
+        return self._uses[node] == 1 and node not in self._used_from_inside
+
+    def parameter(self, given: str) -> str:
+        name = identifier(given)
+        if _RESERVED.fullmatch(name):
+            name = f"p_{name}"
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def name(self, node: Node) -> str:
+        if node.op == "call" and (found := _COORDINATE.search(node.attr.hip)):
+            return self.fresh("thread" if found[1] == "workitem" else f"group_{found[2]}", True)
+        usual = "loaded" if node.effect in ("load", "read") else "v"
+        return self.fresh(_STEMS_OF_TYPES.get(node.type.element) or self._stems.get(node, usual))
+
+    def fresh(self, stem: str, may_be_bare: bool = False) -> str:
+        name = stem if may_be_bare else ""
+        while not name or name in self._taken:
+            name = f"{stem}{self._counts[stem]}"
+            self._counts[stem] += 1
+        self._taken.add(name)
+        return name
