@@ -4,6 +4,17 @@ from rocke.sim.buffers import Buffer
 from rocke.sim.launcher import STEP_LIMIT, launch
 from rocke.sim.parser import parse
 from rocke.sim.program import Program
+from rocke.sim.ptx.tensor import TensorMap
 from rocke.sim.report import LineCounts, Report, Traffic
 
-__all__ = ["STEP_LIMIT", "Buffer", "LineCounts", "Program", "Report", "Traffic", "launch", "parse"]
+__all__ = [
+    "STEP_LIMIT",
+    "Buffer",
+    "LineCounts",
+    "Program",
+    "Report",
+    "TensorMap",
+    "Traffic",
+    "launch",
+    "parse",
+]

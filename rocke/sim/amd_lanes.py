@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
+from rocke.sim.lanes import from_lanes, group_id, shuffle, thread_id
 from rocke.sim.program import Instruction
 from rocke.sim.strand import Strand
 from rocke.sim.values import Array, both, uniform, unless_clean, worst
@@ -15,29 +14,12 @@ RULES = Rules()
 
 _WAVE32 = ("gfx11", "gfx12", "gfx1250")
 
+RULES.add(*(f"llvm.amdgcn.workitem.id.{axis}" for axis in "xyz"))(thread_id)
+RULES.add(*(f"llvm.amdgcn.workgroup.id.{axis}" for axis in "xyz"))(group_id)
+
 
 def _lanes(decoder: Decoder) -> Array:
     return np.arange(decoder.target.wave_size).reshape(1, 1, -1, 1)
-
-
-@RULES.add(*(f"llvm.amdgcn.workitem.id.{axis}" for axis in "xyz"))
-def _thread_id(decoder: Decoder, call: Instruction) -> Step:
-    def ids(strand: Strand) -> Array:
-        _, waves, lanes = strand.batch.shape
-        if not call.detail.endswith("x"):
-            return uniform(0, np.uint32)
-        return np.arange(waves * lanes, dtype=np.uint32).reshape(1, waves, lanes, 1)
-
-    return decoder.computed(call, ids)
-
-
-@RULES.add(*(f"llvm.amdgcn.workgroup.id.{axis}" for axis in "xyz"))
-def _group_id(decoder: Decoder, call: Instruction) -> Step:
-    def ids(strand: Strand) -> Array:
-        column = strand.batch.group_ids[:, "xyz".index(call.detail[-1])].astype(np.uint32)
-        return (column[:1] if (column == column[0]).all() else column).reshape(-1, 1, 1, 1)
-
-    return decoder.computed(call, ids)
 
 
 @RULES.add("llvm.amdgcn.wave.id", isas=("gfx12", "gfx1250"))
@@ -78,47 +60,14 @@ def _read_first_lane(decoder: Decoder, call: Instruction) -> Step:
     return step
 
 
-def _from_lanes(value: Array, lanes: Array) -> Array:
-    if value.shape[2] == 1:
-        return value
-    if lanes.shape[:2] == (1, 1):
-        return value.take(lanes.ravel(), axis=2)
-    return np.take_along_axis(value, lanes, axis=2)
-
-
-def _shuffle(
-    decoder: Decoder,
-    call: Instruction,
-    data: int,
-    selectors: list[int],
-    source_lanes: Callable[..., Array],
-) -> Step:
-    """Each lane reads operand `data` of the lane that the selectors name, which must be active."""
-    source, out = decoder.use(call.operands[data]), decoder.result(call)
-    slots = decoder.uses([call.operands[n] for n in selectors])
-    cause = decoder.cause(call, "it is read from an inactive lane")
-    last_lane = decoder.target.wave_size - 1
-
-    def step(strand: Strand) -> None:
-        lanes = source_lanes(*(strand.values[slot].astype(np.int64) for slot in slots)) & last_lane
-        poison = strand.poison[source]
-        if strand.mask is not None and strand.mask.shape[2] > 1:
-            poison = worst((poison, ~strand.mask * cause))
-        strand.values[out] = _from_lanes(strand.values[source], lanes)
-        poison = None if poison is None else unless_clean(_from_lanes(poison, lanes))
-        strand.poison[out] = worst((poison, *(strand.poison[slot] for slot in slots)))
-
-    return step
-
-
 @RULES.add("llvm.amdgcn.readlane")
 def _read_lane(decoder: Decoder, call: Instruction) -> Step:
-    return _shuffle(decoder, call, 0, [1], lambda lane: lane)
+    return shuffle(decoder, call, 0, [1], lambda lane: lane)
 
 
 @RULES.add("llvm.amdgcn.ds.bpermute")
 def _backward_permute(decoder: Decoder, call: Instruction) -> Step:
-    return _shuffle(decoder, call, 1, [0], lambda address: address >> 2)
+    return shuffle(decoder, call, 1, [0], lambda address: address >> 2)
 
 
 @RULES.add("llvm.amdgcn.ds.swizzle")
@@ -130,7 +79,7 @@ def _swizzle(decoder: Decoder, call: Instruction) -> Step:
         lanes = lane & ~3 | pattern >> 2 * (lane & 3) & 3
     else:
         raise Unsupported(call, "the simulator has no rotate or FFT swizzles")
-    return _shuffle(decoder, call, 0, [], lambda: lanes)
+    return shuffle(decoder, call, 0, [], lambda: lanes)
 
 
 @RULES.add("llvm.amdgcn.permlane16", "llvm.amdgcn.permlanex16", isas=_WAVE32)
@@ -138,8 +87,8 @@ def _permute_rows(decoder: Decoder, call: Instruction) -> Step:
     lane = _lanes(decoder)
     row = lane & 16 ^ 16 * ("permlanex16" in call.detail)
     if ".var" in call.detail:
-        return _shuffle(decoder, call, 1, [2], lambda selector: row | selector & 15)
-    return _shuffle(
+        return shuffle(decoder, call, 1, [2], lambda selector: row | selector & 15)
+    return shuffle(
         decoder, call, 1, [2, 3], lambda low, high: row | (high << 32 | low) >> 4 * (lane & 15) & 15
     )
 
@@ -155,8 +104,8 @@ def _swap_rows(decoder: Decoder, call: Instruction) -> Step:
 
     def swap(first: Array, second: Array) -> tuple[Array, Array]:
         return (
-            np.where(is_upper, _from_lanes(second, partner), first),
-            np.where(is_upper, second, _from_lanes(first, partner)),
+            np.where(is_upper, from_lanes(second, partner), first),
+            np.where(is_upper, second, from_lanes(first, partner)),
         )
 
     def step(strand: Strand) -> None:
@@ -210,12 +159,12 @@ def _data_parallel_move(decoder: Decoder, call: Instruction) -> Step:
 
     def move(kept: Array, moved: Array, found: Array) -> Array:
         missing = np.zeros((), kept.dtype) if zero_fill else kept
-        return np.where(enabled, np.where(found, _from_lanes(moved, lanes), missing), kept)
+        return np.where(enabled, np.where(found, from_lanes(moved, lanes), missing), kept)
 
     def step(strand: Strand) -> None:
         found = has_source
         if strand.mask is not None and strand.mask.shape[2] > 1:
-            found = found & _from_lanes(strand.mask, lanes)
+            found = found & from_lanes(strand.mask, lanes)
         strand.values[out] = move(strand.values[old], strand.values[source], found)
         poisons, clean = (strand.poison[old], strand.poison[source]), uniform(0, np.int32)
         strand.poison[out] = None

@@ -7,36 +7,22 @@ from dataclasses import replace
 import numpy as np
 
 from rocke.sim import minifloats
-from rocke.sim.arithmetic import Function, rounded
+from rocke.sim.arithmetic import rounded
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
-from rocke.sim.intrinsics import in_double, max_number, min_number
+from rocke.sim.intrinsics import APPROXIMATED, flushing, in_double, max_number, min_number
 from rocke.sim.program import Instruction, Operand
 from rocke.sim.values import Array, concatenate, reinterpret
 
 RULES = Rules()
 
 _WITH_FP8 = ("gfx942", "gfx950", "gfx12", "gfx1250")
-_SMALLEST_NORMAL = np.finfo(np.float32).tiny
-_TRANSCENDENTAL: dict[str, Function] = {
-    "exp2": np.exp2,
-    "log": np.log2,
-    "rcp": np.reciprocal,
-    "rsq": lambda value: 1 / np.sqrt(value),
-    "sqrt": np.sqrt,
-}
 
 
-def _flush(value: Array) -> Array:
-    return np.where(np.abs(value) < _SMALLEST_NORMAL, value * 0, value)
-
-
-@RULES.add(*(f"llvm.amdgcn.{name}" for name in _TRANSCENDENTAL))
+@RULES.add(*(f"llvm.amdgcn.{name}" for name in APPROXIMATED))
 def _transcendental(decoder: Decoder, call: Instruction) -> Step:
     """The float32 forms take and give zero in place of a denormal, whatever the mode."""
-    function = in_double(_TRANSCENDENTAL[call.detail.split(".")[2]])
-    if call.type.bits != 32:
-        return decoder.lanewise(call, function)
-    return decoder.lanewise(call, lambda value: _flush(function(_flush(value))))
+    function = in_double(APPROXIMATED[call.detail.split(".")[2]])
+    return decoder.lanewise(call, flushing(function) if call.type.bits == 32 else function)
 
 
 @RULES.add("llvm.amdgcn.fmed3")

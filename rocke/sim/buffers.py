@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # Each buffer sits in the middle of its own region, and all fit a descriptor's 48-bit base.
 REGION_BITS = 40
 MAX_BUFFERS = 250
-LDS_REGION, PRIVATE_REGION = 254, 255
+TENSOR_MAP_REGION, LDS_REGION, PRIVATE_REGION = 253, 254, 255
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,9 +43,8 @@ class Block:
 
 
 def decode(decoder: Decoder) -> list[Block]:
-    """The blocks in running order, with the entry first."""
+    """The blocks in running order, with the entry first. `check_shape` must have passed."""
     source = decoder.program.blocks
-    _check_shape(source)
     order, loop_ends = flow.structured_order({n: block[-1].labels for n, block in source.items()})
     blocks: list[Block] = []
     writes: list[list[int]] = []
@@ -73,7 +72,7 @@ def decode(decoder: Decoder) -> list[Block]:
     return blocks
 
 
-def _check_shape(source: Mapping[str, list[Instruction]]) -> None:
+def check_shape(source: Mapping[str, list[Instruction]]) -> None:
     if not source:
         raise SimulationError("the kernel has no body")
     for name, block in source.items():

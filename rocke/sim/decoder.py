@@ -194,6 +194,11 @@ class Decoder:
 
     def _place(self, name: str, variable: ir.Global) -> int:
         if variable.space == ir.LDS:
+            if not variable.type.stored_bytes:
+                # Dynamic LDS starts where all the rest ends.
+                for other, sized in self.program.globals.items():
+                    if sized.space == ir.LDS and sized.type.stored_bytes:
+                        self._bits(other, ir.pointer(ir.LDS))
             start = -(-self.lds_bytes // variable.align) * variable.align
             self.lds_bytes = start + variable.type.stored_bytes
             return start

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from rocke.errors import SimulationError
 from rocke.sim.code import Block, Edge
 from rocke.sim.progress import Progress
 from rocke.sim.strand import Strand
@@ -22,20 +23,28 @@ class Engine:
 
     def run(self, start: Strand) -> None:
         self.ready[(0, 0), 0] = start
-        while self.ready:
-            key = min(self.ready)
-            self._run_block(self.blocks[key[1]], self.ready.pop(key))
+        while turn := self._next():
+            self._run_block(*turn)
         if self.blocked:
-            block, strand = self.blocked[0]
-            group, wave = strand.leader()[:2]
-            absent = strand.batch.ordering.absent_wave(group)
-            raise strand.fault(
-                block.exit,
-                (group, wave),
-                f"divergent barrier: this wave waits here, and wave {absent} never arrives",
-                "every wave of a workgroup must pass the same number of barriers",
-            )
+            raise self._deadlock()
         start.batch.ordering.finish(start)
+
+    def _next(self) -> tuple[Block, Strand] | None:
+        if not self.ready:
+            return None
+        key = min(self.ready)
+        return self.blocks[key[1]], self.ready.pop(key)
+
+    def _deadlock(self) -> SimulationError:
+        block, strand = self.blocked[0]
+        group, wave = strand.leader()[:2]
+        absent = strand.batch.ordering.absent_wave(group)
+        return strand.fault(
+            block.exit,
+            (group, wave),
+            f"divergent barrier: this wave waits here, and wave {absent} never arrives",
+            "every wave of a workgroup must pass the same number of barriers",
+        )
 
     def _run_block(self, block: Block, strand: Strand) -> None:
         values = strand.values

@@ -56,6 +56,23 @@ def in_double(function: Function) -> Function:
     return lambda *values: function(*(v.astype(np.float64) for v in values)).astype(values[0].dtype)
 
 
+def flushing(function: Function) -> Function:
+    """A float32 function that takes and gives zero in place of a denormal."""
+
+    def flush(value: Array) -> Array:
+        return np.where(np.abs(value) < np.finfo(np.float32).tiny, value * 0, value)
+
+    return lambda value: flush(function(flush(value)))
+
+
+# What GPUs have approximate instructions for.
+APPROXIMATED: dict[str, Function] = {
+    "exp2": np.exp2,
+    "log": np.log2,
+    "rcp": np.reciprocal,
+    "rsq": lambda value: 1 / np.sqrt(value),
+    "sqrt": np.sqrt,
+}
 _FLOAT: dict[str, Function] = {
     "fabs": np.abs,
     "copysign": np.copysign,

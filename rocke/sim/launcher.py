@@ -4,34 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rocke.errors import InputError, SimulationError
-from rocke.sim import (
-    access,
-    amd_lanes,
-    amd_math,
-    amd_matrix,
-    amd_memory,
-    amd_sync,
-    amd_tensor,
-    arithmetic,
-    intrinsics,
-    vectors,
-)
-from rocke.sim.buffers import Buffer, GlobalMemory, address_of
-from rocke.sim.code import Block, decode
+from rocke.sim.buffers import REGION_BITS, TENSOR_MAP_REGION, Buffer, GlobalMemory, address_of
+from rocke.sim.code import Block, check_shape, decode
 from rocke.sim.counters import Counters
-from rocke.sim.decoder import Decoder, Rules, Unsupported
-from rocke.sim.engine import Engine
-from rocke.sim.lds import Lds
+from rocke.sim.decoder import Decoder, Unsupported
+from rocke.sim.machines import machine_for
 from rocke.sim.matrix import RecentOperands
-from rocke.sim.ordering import Ordering
 from rocke.sim.private import PrivateMemory
 from rocke.sim.program import Operand, Program
 from rocke.sim.progress import Progress
+from rocke.sim.ptx.tensor import TensorMap
 from rocke.sim.report import Report
 from rocke.sim.strand import Batch, Locate, Sources, Strand
 from rocke.sim.values import Array, narrow, tidy, uniform
@@ -44,26 +32,22 @@ STEP_LIMIT = 5_000_000
 _BATCH_LANES = 8192
 _BATCH_SCRATCH_BYTES = 4 << 20
 
-_GENERIC = (arithmetic, vectors, intrinsics, access)
-_AMD = (amd_lanes, amd_math, amd_matrix, amd_memory, amd_sync, amd_tensor)
-_RULES = Rules({name: rule for m in (*_GENERIC, *_AMD) for name, rule in m.RULES.table.items()})
-
 
 def _decoded(
     program: Program, target: ArchTarget, locate: Locate | None
 ) -> tuple[Decoder, list[Block]]:
     if target not in program.decoded:
-        decoder = Decoder(program, target, _RULES)
+        machine = machine_for(target.isa)
+        if program.convention != machine.convention:
+            raise InputError(f"{target.gfx} cannot run the {program.convention} {program.name}")
         try:
+            check_shape(program.blocks)
+            decoder = Decoder(machine.prepare(program), target, machine.rules)
+            decoder.lds_bytes = machine.reserved_lds_bytes
             blocks = decode(decoder)
         except Unsupported as refusal:
             place = Sources(program, (), locate).place(refusal.instruction)
             raise SimulationError(refusal.fact, fix=refusal.fix, at=place) from None
-        if decoder.lds_bytes > target.lds_bytes:
-            raise SimulationError(
-                f"{program.name} needs {decoder.lds_bytes} bytes of LDS, "
-                f"and {target.gfx} has {target.lds_bytes}"
-            )
         program.decoded[target] = decoder, blocks
     found: tuple[Decoder, list[Block]] = program.decoded[target]
     return found
@@ -90,13 +74,35 @@ def _bind(position: int, parameter: Operand, argument: object, buffers: list[Buf
     raise InputError(f"argument {position} has the type {type}, which cannot hold {given}")
 
 
+def _bind_tensor_map(
+    program: Program,
+    position: int,
+    argument: object,
+    buffers: list[Buffer],
+    tensor_maps: dict[int, tuple[int, TensorMap]],
+) -> Array:
+    """The value of a parameter that is a tensor map, or that is given one."""
+    if not isinstance(argument, TensorMap):
+        raise InputError(f"argument {position} must be a TensorMap")
+    if program.parameters[position].term not in program.tensor_map_parameters:
+        raise InputError(
+            f"parameter {position} cannot hold a tensor map",
+            fix='declare it as ptr byval([128 x i8]) align 64 "nvvm.grid_constant"',
+        )
+    buffers.append(replace(argument.buffer, writable=False))
+    handle = TENSOR_MAP_REGION << REGION_BITS | 128 * position
+    tensor_maps[handle] = address_of(len(buffers) - 1, argument.buffer.array), argument
+    return uniform(handle, np.uint64)
+
+
 def launch(
     program: Program,
     target: ArchTarget,
     grid: tuple[int, int, int],
     threads: int,
-    args: Sequence[Buffer | int | float],
+    args: Sequence[Buffer | TensorMap | int | float],
     *,
+    dynamic_lds_bytes: int = 0,
     locate: Locate | None = None,
     count: bool = False,
     track_writes: bool = False,
@@ -104,6 +110,7 @@ def launch(
 ) -> Report:
     """Run `grid` workgroups of `threads` lanes, and raise `SimulationError` at the first fault.
 
+    `dynamic_lds_bytes` is the size of an LDS variable that is declared with none.
     `locate` maps the line of a `!dbg` position to the place to report. `step_limit` bounds the
     instructions that any one wave runs.
     """
@@ -115,23 +122,36 @@ def launch(
         raise InputError(f"the grid must be three counts of workgroups, not {grid}")
     if not 0 < threads <= program.max_threads:
         raise InputError(f"{program.name} takes 1 to {program.max_threads} threads, not {threads}")
+    if program.exact_threads and threads != program.max_threads:
+        raise InputError(f"{program.name} takes {program.max_threads} threads, not {threads}")
+    if dynamic_lds_bytes < 0:
+        raise InputError(f"dynamic_lds_bytes cannot be {dynamic_lds_bytes}")
     decoder, blocks = _decoded(program, target, locate)
+    machine, lds_bytes = machine_for(target.isa), decoder.lds_bytes + dynamic_lds_bytes
+    if (needed := lds_bytes - machine.reserved_lds_bytes) > target.lds_bytes:
+        raise SimulationError(
+            f"{program.name} needs {needed} bytes of LDS, and {target.gfx} has {target.lds_bytes}"
+        )
     sources, counters = (
         Sources(program, decoder.causes, locate),
         Counters(target) if count else None,
     )
     waves = -(-threads // target.wave_size)
     present = tidy(np.arange(waves * target.wave_size).reshape(1, waves, -1, 1) < threads)
-    scratch_bytes = max(decoder.lds_bytes + threads * decoder.private_bytes, 1)
+    scratch_bytes = max(lds_bytes + threads * decoder.private_bytes, 1)
     batch_size = max(min(_BATCH_LANES // threads, _BATCH_SCRATCH_BYTES // scratch_bytes), 1)
     progress = Progress(program.name, math.prod(grid))
 
     with np.errstate(all="ignore"):
         values, buffers = decoder.values.copy(), decoder.tables.copy()
+        tensor_maps: dict[int, tuple[int, TensorMap]] = {}
         for position, (parameter, argument) in enumerate(
             zip(program.parameters, args, strict=True)
         ):
-            value = _bind(position, parameter, argument, buffers)
+            if isinstance(argument, TensorMap) or parameter.term in program.tensor_map_parameters:
+                value = _bind_tensor_map(program, position, argument, buffers, tensor_maps)
+            else:
+                value = _bind(position, parameter, argument, buffers)
             if parameter.term in decoder.slots:
                 values[decoder.slots[parameter.term]] = value
         memory = GlobalMemory(buffers, track_writes)
@@ -141,23 +161,24 @@ def launch(
                 numbers = np.arange(first, min(first + batch_size, progress.total))
                 group_ids = np.stack(np.unravel_index(numbers, grid, order="F"), axis=1)
                 shape = len(numbers), waves, target.wave_size
-                ordering = Ordering(len(numbers), waves)
+                lds = machine.lds(len(numbers), waves, lds_bytes)
                 batch = Batch(
                     sources=sources,
                     group_ids=group_ids,
                     threads=threads,
                     shape=shape,
                     memory=memory,
-                    ordering=ordering,
-                    lds=Lds(ordering, decoder.lds_bytes),
+                    ordering=lds.ordering,
+                    lds=lds,
                     private=PrivateMemory(shape, decoder.private_bytes),
                     operands=RecentOperands(),
                     counters=counters,
+                    tensor_maps=tensor_maps,
                 )
                 strand = Strand(batch, present, values.copy(), decoder.poison.copy())
                 for step in decoder.prologue:
                     step(strand)
-                Engine(blocks, step_limit, progress).run(strand)
+                machine.engine(blocks, step_limit, progress).run(strand)
         finally:
             progress.clear()
     lines = counters.by_line(sources) if counters else ()

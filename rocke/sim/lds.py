@@ -31,7 +31,7 @@ _BARRIER_FIX = "put a barrier between the two, with a workgroup release fence be
 
 
 @dataclass(slots=True)
-class _Access:
+class Access:
     strand: Strand
     at: Instruction
     verb: str
@@ -69,7 +69,7 @@ class Lds:
     ) -> tuple[Array, Array | None]:
         access = self._prepare(strand, at, "read", address, size, mask)
         self._check_writes(access, self._known(), is_read=True)
-        self._read[access.cells, self._waves] = self.ordering.record(at)
+        self._mark_read(access)
         if strand.batch.counters:
             strand.batch.counters.lds_access(strand, at, address, size, mask, is_write=False)
         return self._scratch.read(access.offsets, size)
@@ -132,7 +132,7 @@ class Lds:
         address: Array,
         size: int,
         mask: Array | None,
-    ) -> _Access:
+    ) -> Access:
         """Check the range, and refine the shadow until the access covers whole cells."""
         past_end = address > self.size - size
         if np.count_nonzero(past_end) and (index := first_true(both(mask, past_end))):
@@ -158,12 +158,15 @@ class Lds:
         cells = offsets[: self._shadows] >> self._cell_bytes.bit_length() - 1
         if size > self._cell_bytes:
             cells = cells + np.arange(size // self._cell_bytes)
-        return _Access(strand, at, verb, address, mask, offsets, cells, self._cell_bytes)
+        return Access(strand, at, verb, address, mask, offsets, cells, self._cell_bytes)
 
     def _known(self) -> Array:
         return self.ordering.known[: self._shadows]
 
-    def _check_writes(self, access: _Access, known: Array, is_read: bool) -> None:
+    def _mark_read(self, access: Access) -> None:
+        self._read[access.cells, self._waves] = self.ordering.record(access.at)
+
+    def _check_writes(self, access: Access, known: Array, is_read: bool) -> None:
         """Check an access against the last write of each cell."""
         stamps = self._written.take(access.cells)
         if is_read and (index := access.first(stamps == 0)):
@@ -171,17 +174,21 @@ class Lds:
         times, agents = stamps >> _AGENT_BITS, stamps & (1 << _AGENT_BITS) - 1
         rows = np.arange(0, known.size, known.shape[2]).reshape(*known.shape[:2], 1, 1)
         unordered = times > known.take(rows + agents)
-        if access.at.opcode == "atomicrmw" and unordered.any():
-            events = self.ordering.events
-            atomic = [time for time in np.unique(times) if events[time].opcode == "atomicrmw"]
-            unordered &= ~np.isin(times, atomic)
-        if index := access.first(unordered):
+        if index := access.first(self._unless_atomic(access, unordered, times)):
             raise self._race_with_write(access, index, pick(times, index), pick(agents, index))
         if "!noalias " in access.at.attachments or "!alias.scope " in access.at.attachments:
             self._check_scopes(access, times * (agents % self.ordering.waves == self._waves))
 
+    def _unless_atomic(self, access: Access, unordered: Array, times: Array) -> Array:
+        """Atomics do not race with each other."""
+        if access.at.opcode != "atomicrmw" or not unordered.any():
+            return unordered
+        events = self.ordering.events
+        atomic = [time for time in np.unique(times) if events[time].opcode == "atomicrmw"]
+        return np.asarray(unordered & ~np.isin(times, atomic))
+
     def _race_with_write(
-        self, access: _Access, index: Index, time: int, agent: int
+        self, access: Access, index: Index, time: int, agent: int
     ) -> SimulationError:
         ordering = self.ordering
         channel, wave = divmod(int(agent), ordering.waves)
@@ -202,7 +209,7 @@ class Lds:
             f"other waves see a copy only after a barrier that follows its {counter} wait",
         )
 
-    def _mark_written(self, access: _Access, counter: str) -> tuple[Array, bool]:
+    def _mark_written(self, access: Access, counter: str) -> tuple[Array, bool]:
         """Check and record a write. Returns its cells, and whether two lanes share one."""
         ordering, known = self.ordering, self._known()
         if counter:
@@ -225,17 +232,20 @@ class Lds:
         if "!noalias " in access.at.attachments or "!alias.scope " in access.at.attachments:
             self._check_scopes(access, np.take_along_axis(reads, self._waves[..., None], 4)[..., 0])
 
-        cells = access.cells
-        if cells.shape[1] < ordering.waves:
-            cells = cells.repeat(ordering.waves, axis=1)
-        self._written[cells] = numbers = np.arange(1, cells.size + 1).reshape(cells.shape)
-        overlapping = access.first(self._written.take(cells) != numbers) is not None
         channel = ordering.counter(counter).channel if counter else 0
         first_agent = ordering.record(access.at) << _AGENT_BITS | channel * ordering.waves
-        self._written[cells] = first_agent + self._waves
+        return self._stamp(access, first_agent + self._waves)
+
+    def _stamp(self, access: Access, stamps: Array) -> tuple[Array, bool]:
+        cells = access.cells
+        if cells.shape[1] < self.ordering.waves:
+            cells = cells.repeat(self.ordering.waves, axis=1)
+        self._written[cells] = numbers = np.arange(1, cells.size + 1).reshape(cells.shape)
+        overlapping = access.first(self._written.take(cells) != numbers) is not None
+        self._written[cells] = stamps
         return cells, overlapping
 
-    def _check_scopes(self, access: _Access, times: Array) -> None:
+    def _check_scopes(self, access: Access, times: Array) -> None:
         """Check alias claims against the same wave's earlier accesses, which were at `times`."""
         sources = access.strand.batch.sources
         for time in np.unique(times):

@@ -111,8 +111,7 @@ class Ordering:
         starts = self.scope_starts.setdefault(scope, np.zeros_like(self.waited))
         np.copyto(starts, self.clock, where=self._active(strand))
 
-    def signal(self, strand: Strand, at: Instruction) -> None:
-        """Arrive at the workgroup's barrier, and offer the other waves what has finished."""
+    def _require_converged(self, strand: Strand, at: Instruction) -> None:
         if strand.mask is not None and strand.mask.shape[2] > 1:
             lanes = np.arange(self.waves * strand.batch.shape[2]).reshape(1, self.waves, -1, 1)
             present = strand.mask.any(axis=2, keepdims=True) & (lanes < strand.batch.threads)
@@ -123,6 +122,10 @@ class Ordering:
                     "divergent barrier: other lanes of the wave reach it without this one",
                     "move the barrier out of the control flow that depends on the lane",
                 )
+
+    def signal(self, strand: Strand, at: Instruction) -> None:
+        """Arrive at the workgroup's barrier, and offer the other waves what has finished."""
+        self._require_converged(strand, at)
         active = self._active(strand)
         if index := first_true(active & (self._arrived | self._may_pass)):
             raise strand.fault(at, index, "the barrier is signalled twice with no wait between")

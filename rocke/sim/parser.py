@@ -17,6 +17,14 @@ from rocke.sim.program import Global, Instruction, Operand, Program, Term, Type
 _TOKEN = re.compile(r'ptr addrspace\(\d+\)|[%@!c]?"[^"]*"|[-+%@!#$\w.]+|<\d+ x [\w ()]+>|\S')
 _LABEL = re.compile(r'("[^"]*"|[-$\w.]+):$')
 _BEFORE_COMMENT = re.compile(r'(?:[^;"]|"[^"]*")*')
+_CONVENTION = re.compile(r" (amdgpu_kernel|ptx_kernel) ")
+_THREAD_LIMIT = re.compile(
+    r'"(?:amdgpu-flat-work-group-size"="\d+, ?|nvvm.(?:max|req)ntid"=")(\d+)'
+)
+_TENSOR_MAP = re.compile(
+    r"ptr(?=[^,%]* byval\(\[128 x i8\]\))(?=[^,%]* align (?:64|128) )"
+    r'(?=[^,%]* "nvvm.grid_constant")[^,%]*(%"[^"]*"|%[-$\w.]+)'
+)
 _END = "\n"
 
 _FLAGS = frozenset(
@@ -171,6 +179,9 @@ class _Reader:
             return Operand(type, self.operands(")") * type.length)
         if token in _VALUE_WORDS:
             return Operand(type, self.constant_expression(token, type))
+        if token[0] == '"':
+            self.at += 2 * (self.tokens[self.at] == "=")
+            return self.value(type)
         if not token[0].isalpha():
             raise ValueError(f"expected a value before {token!r}")
         self.at -= 1
@@ -365,7 +376,7 @@ def _statements(text: str) -> Iterator[str]:
 
 
 def parse(llvm_ir: str) -> Program:
-    """Read a module with one `amdgpu_kernel`, whose helper functions are already inlined."""
+    """Read a module with one `amdgpu_kernel` or `ptx_kernel`, whose calls are already inlined."""
     reader = _Reader()
     nodes: dict[str, str] = {}
     attributes: dict[str, str] = {}
@@ -378,7 +389,7 @@ def parse(llvm_ir: str) -> Program:
             body = None if line == "}" else body
         elif line.startswith("define "):
             body = [line]
-            if " amdgpu_kernel " in line:
+            if _CONVENTION.search(line):
                 kernels.append(body)
         elif line[0] == "@":
             global_lines.append(line)
@@ -391,7 +402,9 @@ def parse(llvm_ir: str) -> Program:
             elif line.startswith("attributes "):
                 attributes[name.split()[1]] = text
     if len(kernels) != 1:
-        raise SimulationError(f"the module must define one amdgpu_kernel, and has {len(kernels)}")
+        raise SimulationError(
+            f"the module must define one amdgpu_kernel or ptx_kernel, and has {len(kernels)}"
+        )
 
     header, *lines = kernels[0]
     line = header
@@ -415,6 +428,15 @@ def parse(llvm_ir: str) -> Program:
         raise SimulationError(f"the simulator cannot read `{line[:200]}`: {why}") from None
 
     described = header + "".join(attributes.get(group, "") for group in re.findall(r"#\d+", header))
-    limit = re.search(r'"amdgpu-flat-work-group-size"="\d+, ?(\d+)"', described)
-    max_threads = int(limit[1]) if limit else 1024
-    return Program(name, parameters, blocks, variables, Metadata(nodes), max_threads)
+    limit = _THREAD_LIMIT.search(described)
+    return Program(
+        name,
+        parameters,
+        blocks,
+        variables,
+        Metadata(nodes),
+        max_threads=int(limit[1]) if limit else 1024,
+        convention=_CONVENTION.findall(header)[0],
+        exact_threads='"nvvm.reqntid"' in described,
+        tensor_map_parameters=frozenset(_TENSOR_MAP.findall(header)),
+    )

@@ -152,5 +152,10 @@ class Program:
     globals: Mapping[str, Global] = field(repr=False)
     metadata: Metadata = field(repr=False)
     max_threads: int
+    convention: str = "amdgpu_kernel"
+    exact_threads: bool = False
+    """Whether a launch must have `max_threads`, and no fewer."""
+    tensor_map_parameters: frozenset[str] = frozenset()
+    """Those that hold 128 aligned bytes by value, as constants of the grid."""
     decoded: dict[object, Any] = field(default_factory=dict, repr=False)
     """Its closures for each target that it has been launched on."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rocke.sim.matrix import RecentOperands
     from rocke.sim.ordering import Ordering
     from rocke.sim.private import PrivateMemory
+    from rocke.sim.ptx.tensor import TensorMap
 
 Locate = Callable[[int], Location | None]
 
@@ -57,6 +58,8 @@ class Batch:
     private: PrivateMemory
     operands: RecentOperands
     counters: Counters | None
+    tensor_maps: Mapping[int, tuple[int, TensorMap]]
+    """For the value of each such parameter: the address of its tensor, and the map."""
 
 
 @dataclass(slots=True, eq=False)

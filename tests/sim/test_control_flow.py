@@ -181,7 +181,7 @@ def test_unsupported_ir_is_a_clear_error(body, words):
 
 
 def test_a_module_needs_one_kernel():
-    with pytest.raises(SimulationError, match="one amdgpu_kernel, and has 0"):
+    with pytest.raises(SimulationError, match="one amdgpu_kernel or ptx_kernel, and has 0"):
         parse("define void @f() {\nret void\n}")
 
 

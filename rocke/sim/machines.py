@@ -1,0 +1,68 @@
+"""What differs between the vendors: the rules, the memory model and the order of strands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import NamedTuple
+
+from rocke.sim import (
+    access,
+    amd_lanes,
+    amd_math,
+    amd_matrix,
+    amd_memory,
+    amd_sync,
+    amd_tensor,
+    arithmetic,
+    intrinsics,
+    vectors,
+)
+from rocke.sim.decoder import Rules
+from rocke.sim.engine import Engine
+from rocke.sim.lds import Lds
+from rocke.sim.ordering import Ordering
+from rocke.sim.program import Program
+from rocke.sim.ptx import assembly, lanes, matrix, registers, sync, tensor  # noqa: F401
+from rocke.sim.ptx.engine import PtxEngine
+from rocke.sim.ptx.lds import RESERVED_BYTES, PtxLds
+from rocke.sim.ptx.ordering import PtxOrdering
+
+
+class Machine(NamedTuple):
+    convention: str
+    rules: Rules
+    prepare: Callable[[Program], Program]
+    lds: Callable[[int, int, int], Lds]
+    """Makes the LDS, with its ordering, for some workgroups, waves and bytes."""
+    reserved_lds_bytes: int
+    engine: type[Engine]
+
+
+def _rules(*modules: ModuleType) -> Rules:
+    everything = (arithmetic, vectors, intrinsics, access, *modules)
+    tables = [module.RULES.table for module in everything]
+    return Rules({name: rule for table in tables for name, rule in table.items()})
+
+
+_AMD = Machine(
+    convention="amdgpu_kernel",
+    rules=_rules(amd_lanes, amd_math, amd_matrix, amd_memory, amd_sync, amd_tensor),
+    prepare=lambda program: program,
+    lds=lambda groups, waves, size: Lds(Ordering(groups, waves), size),
+    reserved_lds_bytes=0,
+    engine=Engine,
+)
+# Importing `matrix` and `tensor` registers their statements with `assembly`.
+_NVIDIA = Machine(
+    convention="ptx_kernel",
+    rules=_rules(assembly, lanes, registers, sync),
+    prepare=registers.with_register_checks,
+    lds=lambda groups, waves, size: PtxLds(PtxOrdering(groups, waves), size),
+    reserved_lds_bytes=RESERVED_BYTES,
+    engine=PtxEngine,
+)
+
+
+def machine_for(isa: str) -> Machine:
+    return _NVIDIA if isa == "ptx" else _AMD

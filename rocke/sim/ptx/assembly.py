@@ -1,0 +1,185 @@
+"""Reads inline assembly as PTX statements, and runs each by the rule for its opcode."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from rocke.sim import program as ir
+from rocke.sim.decoder import Decoder, Gate, Rules, Step, Unsupported
+from rocke.sim.metadata import unescape
+from rocke.sim.program import Instruction, Operand
+from rocke.sim.strand import Strand
+from rocke.sim.values import Array
+
+RULES = Rules()
+
+_STATEMENT = re.compile(r"(?:([\w$]+):\s+)?(?:@(!?\w+)\s+)?([a-z][\w.:]*)\s*(.*)", re.S)
+_ARGUMENT = re.compile(r"\{[^}]*\}|\[[^\]]*\]|[^,\s][^,]*")
+_REGISTER_BITS = {"h": 16, "r": 32, "f": 32, "l": 64, "d": 64}
+
+
+@dataclass(frozen=True)
+class Statement:
+    """Each argument is a list of words: several for `{$0, $1}` or `[$0, {$1, $2}]`."""
+
+    call: Instruction
+    opcode: str
+    arguments: tuple[tuple[str, ...], ...]
+    label: str
+    guard: str
+    inputs: dict[str, Operand]
+    """The value of each `$n` on entry. An output has one only if it is tied."""
+    outputs: tuple[str, ...]
+
+    def refusal(self, fact: str, fix: str = "") -> Unsupported:
+        return Unsupported(self.call, f"{self.opcode}: {fact}", fix)
+
+    def require_arguments(self, *lengths: int) -> None:
+        if (found := tuple(map(len, self.arguments))) != lengths:
+            raise self.refusal(f"its operands must have the lengths {lengths}, not {found}")
+
+    def require_writes_outputs(self) -> None:
+        if self.arguments[0] != self.outputs:
+            raise self.refusal("its destination must be all the assembly's outputs, in order")
+
+    def operands(self, position: int) -> list[Operand]:
+        return [self._operand(word) for word in self.arguments[position]]
+
+    def literal(self, position: int) -> int:
+        term = self.operands(position)[0].term
+        if not isinstance(term, int):
+            raise self.refusal(f"operand {position} must be a constant")
+        return (term ^ 1 << 31) - (1 << 31)
+
+    def _operand(self, word: str) -> Operand:
+        if word in self.inputs:
+            return self.inputs[word]
+        if re.fullmatch(r"-?(0|[1-9]\d{0,9})|0x[0-9a-fA-F]{1,8}", word):
+            return Operand(ir.integer(32), int(word, 0) & 0xFFFFFFFF)
+        raise self.refusal(f"the simulator cannot read {word}", "pass it as an input, or tie it")
+
+
+StatementRule: TypeAlias = Callable[[Decoder, Statement], Step | Gate]
+_STATEMENTS: list[tuple[re.Pattern[str], StatementRule]] = []
+
+
+def statement(opcodes: str) -> Callable[[StatementRule], StatementRule]:
+    """Register a rule for the opcodes that match a pattern, in which a dot is only a dot."""
+
+    def register(rule: StatementRule) -> StatementRule:
+        _STATEMENTS.append((re.compile(opcodes.replace(".", r"\.")), rule))
+        return rule
+
+    return register
+
+
+def _bind_registers(call: Instruction) -> tuple[dict[str, Operand], tuple[str, ...]]:
+    constraints = [c for c in call.flags[0].split(",") if c and not c.startswith("~")]
+    count = sum(constraint.startswith("=") for constraint in constraints)
+    results = call.type.members if call.type.kind == "struct" else [call.type][: count > 0]
+    types = [*results, *(operand.type for operand in call.operands)]
+    if len(results) != count or len(types) != len(constraints):
+        raise Unsupported(call, f'the constraints "{call.flags[0]}" do not match the call')
+    for constraint, type in zip(constraints, types, strict=True):
+        tied = constraint.isdigit() and int(constraint) < count
+        letter = (constraints[int(constraint)] if tied else constraint).lstrip("=&")
+        fits = _REGISTER_BITS.get(letter) == type.bits * type.length
+        if not (fits or letter in ("n", "i") or (type.kind, letter) == ("ptr", "l")):
+            raise Unsupported(call, f'the constraint "{letter}" cannot hold a {type}')
+    inputs = {f"${count + n}": operand for n, operand in enumerate(call.operands)}
+    inputs |= {f"${c}": inputs[f"${n}"] for n, c in enumerate(constraints) if c.isdigit()}
+    return inputs, tuple(f"${n}" for n in range(count))
+
+
+def statements(call: Instruction) -> list[Statement]:
+    text = unescape(call.detail).decode(errors="replace").replace("${:uid}", "")
+    text = re.sub(r"//.*", "", re.sub(r"\$\{(\d+)\}", r"$\1", text)).strip()
+    if text.startswith("{") and text.endswith("}"):
+        text = text[1:-1]
+    *lines, rest = (line.strip() for line in text.split(";"))
+    if rest:
+        raise Unsupported(call, f"the PTX statement `{rest}` does not end in a semicolon")
+    inputs, outputs = _bind_registers(call)
+    found = []
+    for line in lines:
+        if line.startswith(".reg"):
+            continue
+        if not (parts := _STATEMENT.fullmatch(line)):
+            raise Unsupported(call, f"the simulator cannot read the PTX statement `{line}`")
+        label, guard, opcode, rest = parts.groups("")
+        arguments = [tuple(re.findall(r"[^\s,{}\[\]]+", a)) for a in _ARGUMENT.findall(rest)]
+        found.append(Statement(call, opcode, tuple(arguments), label, guard, inputs, outputs))
+    return found
+
+
+def only_passes_through(found: list[Statement]) -> bool:
+    """Whether no statement writes an output, so that each is the input that is tied to it."""
+    return not any(s.arguments and set(s.arguments[0]) & set(s.outputs) for s in found)
+
+
+def set_outputs(strand: Strand, call: Instruction, slot: int, values: Any, poison: Any) -> None:
+    """Store one array, and one poison, for each output register."""
+    is_struct = call.type.kind == "struct"
+    strand.values[slot] = tuple(values) if is_struct else values[0]
+    strand.poison[slot] = tuple(poison) if is_struct else poison[0]
+
+
+def defined(strand: Strand, call: Instruction, slot: int, role: str) -> Array:
+    """An integer operand that must not be poison, as int64."""
+    strand.refuse_poison(call, strand.poison[slot], role)
+    value: Array = strand.values[slot].astype("int64")
+    return value
+
+
+def _without_retry(found: list[Statement]) -> list[Statement]:
+    """`again: try_wait p, ...; @!p bra again;` is one statement, which blocks."""
+    if not found or "try_wait" not in found[0].opcode:
+        return found
+    wait, *rest = found
+    retries = [(s.opcode.removesuffix(".uni"), (s.guard[1:],), s.guard[:1]) for s in rest]
+    if retries != [("bra", *wait.arguments[:1], "!")] or rest[0].arguments != ((wait.label,),):
+        raise wait.refusal("the simulator runs it only in a loop that retries until it succeeds")
+    return [wait]
+
+
+def _decode(decoder: Decoder, found: Statement) -> Step | Gate:
+    for pattern, rule in _STATEMENTS:
+        if pattern.fullmatch(found.opcode) and not found.guard:
+            return rule(decoder, found)
+    guard = f"@{found.guard} " if found.guard else ""
+    raise Unsupported(found.call, f"the simulator cannot run the PTX `{guard}{found.opcode}`")
+
+
+def _pass_through(decoder: Decoder, call: Instruction) -> Step:
+    inputs, outputs = _bind_registers(call)
+    if not set(outputs) <= inputs.keys():
+        raise Unsupported(call, "the assembly has an output that is neither written nor tied")
+    slots, out = decoder.uses([inputs[name] for name in outputs]), decoder.result(call)
+
+    def step(strand: Strand) -> None:
+        values, poison = ([held[s] for s in slots] for held in (strand.values, strand.poison))
+        set_outputs(strand, call, out, values, poison)
+
+    return step
+
+
+@RULES.add("asm")
+def _inline_assembly(decoder: Decoder, call: Instruction) -> Step | Gate | None:
+    found = _without_retry(statements(call))
+    decoded = [_decode(decoder, each) for each in found]
+    if call.type is not ir.VOID and only_passes_through(found):
+        decoded.append(_pass_through(decoder, call))
+    if len(decoded) < 2:
+        return decoded[0] if decoded else None
+    steps = [step for step in decoded if not isinstance(step, Gate)]
+    if len(steps) < len(decoded) or sum(not only_passes_through([s]) for s in found) > 1:
+        raise Unsupported(call, "the simulator needs these PTX statements in separate calls")
+
+    def in_turn(strand: Strand) -> None:
+        for step in steps:
+            step(strand)
+
+    return in_turn

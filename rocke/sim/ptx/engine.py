@@ -1,0 +1,70 @@
+"""Runs strands where a wait may be ended by any later instruction of another wave."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rocke.errors import SimulationError
+from rocke.sim.code import Block
+from rocke.sim.engine import Engine
+from rocke.sim.ptx.ordering import WARPGROUP_WAVES, ordering_of
+from rocke.sim.strand import Strand
+from rocke.sim.values import Array, both, tidy
+
+
+class PtxEngine(Engine):
+    """While a lane waits on an mbarrier, the rest of its wave and warpgroup stay where they are.
+
+    So they meet again as they would had it not waited, and reach a wgmma together.
+    """
+
+    _phases_seen = 0
+
+    def _next(self) -> tuple[Block, Strand] | None:
+        if not self.blocked:
+            return super()._next()
+        ordering = ordering_of(self.blocked[0][1])
+        if ordering.phases_completed != self._phases_seen:
+            self._phases_seen = ordering.phases_completed
+            self._open_gates()
+        waves = (ordering.awaited >= 0).any(axis=2, keepdims=True)
+        if not waves.any():
+            return super()._next()
+        starts = np.arange(0, ordering.waves, WARPGROUP_WAVES)
+        warpgroups = np.logical_or.reduceat(waves, starts, axis=1)
+        stalled = warpgroups[:, ordering.own // WARPGROUP_WAVES]
+        return self._next_outside(stalled) or self._next_outside(np.asarray(waves))
+
+    def _next_outside(self, stalled: Array) -> tuple[Block, Strand] | None:
+        for key in sorted(self.ready):
+            strand = self.ready[key]
+            free, held = both(strand.mask, ~stalled), both(strand.mask, stalled)
+            if not free.any():
+                continue
+            del self.ready[key]
+            if held.any():
+                self.ready[key], strand.mask = strand.fork(tidy(held)), tidy(free)
+            return self.blocks[key[1]], strand
+        return None
+
+    def _run_block(self, block: Block, strand: Strand) -> None:
+        try:
+            super()._run_block(block, strand)
+        except IncompleteWarpgroup as error:
+            # The missing waves were left behind only because nothing else could run.
+            raise self._endless_wait() or error from None
+
+    def _deadlock(self) -> SimulationError:
+        return self._endless_wait() or super()._deadlock()
+
+    def _endless_wait(self) -> SimulationError | None:
+        for block, strand in self.blocked:
+            ordering = ordering_of(strand)
+            if index := strand.first(ordering.awaited >= 0):
+                mbarrier = ordering.mbarriers[int(ordering.awaited[index]) >> 1]
+                return mbarrier.never_ends(strand, block.exit, index)
+        return None
+
+
+class IncompleteWarpgroup(SimulationError):
+    """Some waves of a warpgroup reach a wgmma without the others."""

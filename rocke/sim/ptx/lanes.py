@@ -1,0 +1,82 @@
+"""NVIDIA's special registers, shuffles, byte permute and approximate functions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rocke.sim import lanes
+from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
+from rocke.sim.intrinsics import APPROXIMATED, flushing, in_double
+from rocke.sim.program import FLOAT, Instruction
+from rocke.sim.ptx.assembly import Statement, defined, statement
+from rocke.sim.strand import Strand
+from rocke.sim.values import Array, both, reinterpret
+
+RULES = Rules()
+
+RULES.add(*(f"llvm.nvvm.read.ptx.sreg.tid.{axis}" for axis in "xyz"))(lanes.thread_id)
+RULES.add(*(f"llvm.nvvm.read.ptx.sreg.ctaid.{axis}" for axis in "xyz"))(lanes.group_id)
+
+_LANE = np.arange(32).reshape(1, 1, -1, 1)
+_FUNCTIONS = {"ex2": "exp2", "lg2": "log", "rcp": "rcp", "rsqrt": "rsq", "sqrt": "sqrt"}
+
+
+def require_members(strand: Strand, call: Instruction, slot: int) -> None:
+    """Check the mask of the lanes that a `.sync` instruction waits for."""
+    members = defined(strand, call, slot, "the member mask")
+    active = both(strand.mask, _LANE >= 0)
+    absent = members & ~(active << _LANE).sum(axis=2, keepdims=True) != 0
+    if index := strand.first(absent | (members >> _LANE & 1 == 0)):
+        raise strand.fault(
+            call,
+            index,
+            "the member mask leaves out this lane, or names one that is inactive",
+            "move the instruction out of the control flow that depends on the lane",
+        )
+
+
+@RULES.add(*(f"llvm.nvvm.shfl.sync.{m}.{t}" for m in ("bfly", "idx") for t in ("i32", "f32")))
+def _shuffle(decoder: Decoder, call: Instruction) -> Step:
+    def source_lanes(selector: Array, control: Array) -> Array:
+        segment = control >> 8 & 31
+        first = _LANE & segment
+        source = (
+            _LANE ^ selector & 31 if "bfly" in call.detail else first | selector & 31 & ~segment
+        )
+        return np.where(source <= first | control & 31 & ~segment, source, _LANE)
+
+    members = decoder.use(call.operands[0])
+    move = lanes.shuffle(decoder, call, 1, [2, 3], source_lanes)
+
+    def step(strand: Strand) -> None:
+        require_members(strand, call, members)
+        move(strand)
+
+    return step
+
+
+@RULES.add("llvm.nvvm.prmt")
+def _permute_bytes(decoder: Decoder, call: Instruction) -> Step:
+    if call.detail != "llvm.nvvm.prmt":
+        raise Unsupported(call, f"the simulator cannot call {call.detail}")
+    nibbles = np.arange(0, 16, 4, dtype=np.uint32)
+
+    def permute(low: Array, high: Array, selector: Array) -> Array:
+        picks = selector >> nibbles
+        octets = ((high.astype(np.uint64) << 32 | low) >> 8 * (picks & 7)).astype(np.uint8)
+        return reinterpret(np.where(picks & 8, (octets >> 7) * 255, octets), np.uint32)
+
+    return decoder.lanewise(call, permute)
+
+
+@statement(f"({'|'.join(_FUNCTIONS)}).approx.ftz.f32")
+def _approximate(decoder: Decoder, found: Statement) -> Step:
+    found.require_arguments(1, 1)
+    found.require_writes_outputs()
+    call = replace(found.call, operands=tuple(found.operands(1)))
+    if call.type is not FLOAT or call.operands[0].type is not FLOAT:
+        raise found.refusal("it takes and gives a float")
+    function = APPROXIMATED[_FUNCTIONS[found.opcode.partition(".")[0]]]
+    return decoder.lanewise(call, flushing(in_double(function)))

@@ -1,0 +1,303 @@
+"""Runs mma.sync, wgmma and ldmatrix. The catalog supplies only the lane maps of registers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from rocke.sim import minifloats
+from rocke.sim.access import address_in
+from rocke.sim.decoder import Decoder, Step
+from rocke.sim.matrix import ARRAY_TYPES, gather, lane_map, reader
+from rocke.sim.program import Instruction, Operand
+from rocke.sim.ptx import descriptors
+from rocke.sim.ptx.assembly import Statement, set_outputs, statement
+from rocke.sim.ptx.engine import IncompleteWarpgroup
+from rocke.sim.ptx.lds import lds_of
+from rocke.sim.ptx.ordering import WARPGROUP_WAVES, ordering_of
+from rocke.sim.strand import Strand
+from rocke.sim.values import (
+    Array,
+    both,
+    concatenate,
+    first_true,
+    narrow,
+    regroup_poison,
+    reinterpret,
+    unless_clean,
+    worst,
+)
+
+if TYPE_CHECKING:
+    from rocke.catalog import MmaOp
+    from rocke.layout import LaneLayout
+
+# Each wave's float64 matrix, and its poison in the same shape.
+_Matrix: TypeAlias = tuple[Array, Array | None]
+_Source: TypeAlias = Callable[[Strand], _Matrix]
+
+_FORMATS = {"f64": "fp64", "f32": "fp32", "tf32": "tf32", "f16": "fp16", "bf16": "bf16"}
+_FORMATS |= {"e4m3": "fp8e4m3", "e5m2": "bf8e5m2", "s32": "i32", "s8": "i8", "u8": "u8"}
+_SHAPE, _TYPE = r"m\d+n\d+k\d+", f"(?:{'|'.join(_FORMATS)})"
+_WAVE_ROWS = 16
+_LANE = np.arange(32).reshape(1, 1, -1, 1)
+
+
+def opcode_shape(opcode: str) -> tuple[int, int, int]:
+    m, n, k = map(int, re.findall(r"\.m(\d+)n(\d+)k(\d+)", opcode)[0])
+    return m, n, k
+
+
+def _find_atom(decoder: Decoder, found: Statement, family: str) -> MmaOp:
+    """The types in an opcode are D's, A's, B's and, for mma.sync, C's."""
+    d, a, b, *c = (_FORMATS[word] for word in found.opcode.split(".") if word in _FORMATS)
+    wanted = family, opcode_shape(found.opcode), a, b, (c or [d])[0], d
+    for op in decoder.target.mma.ops:
+        if (op.family, op.shape, op.a_dtype, op.b_dtype, op.c_dtype, op.d_dtype) == wanted:
+            return op
+    raise found.refusal(
+        f"the catalog of {decoder.target.gfx} has no such atom", "`rocke atoms` lists those it has"
+    )
+
+
+@cache
+def _of_one_wave(layout: LaneLayout) -> LaneLayout:
+    """Wave `w` of a warpgroup holds rows `16 * w` and up as wave 0 holds the first 16."""
+    if layout.lanes == 32:
+        return layout
+    return replace(layout, shape=(_WAVE_ROWS, layout.shape[1]), lane=layout.lane[:5])
+
+
+def _joined_poison(strand: Strand, slots: list[int]) -> Array | None:
+    poisons = [strand.poison[slot] for slot in slots]
+    if all(poison is None for poison in poisons):
+        return None
+    clean = np.zeros((1, 1, 1, 1), np.int32)
+    return concatenate([clean if poison is None else poison for poison in poisons])
+
+
+def _register_slots(
+    decoder: Decoder, found: Statement, operands: list[Operand], atom: MmaOp, role: str
+) -> list[int]:
+    carrier = atom.fragment(role).carrier
+    if any(o.type.bits * o.type.length * carrier.count != carrier.bits for o in operands):
+        raise found.refusal(f"{role.upper()} must be {carrier}")
+    return decoder.uses(operands)
+
+
+def _from_registers(
+    decoder: Decoder, found: Statement, position: int, atom: MmaOp, role: str
+) -> _Source:
+    slots = _register_slots(decoder, found, found.operands(position), atom, role)
+    layout, dtype = _of_one_wave(atom.layout(role)), getattr(atom, f"{role}_dtype")
+    read = reader(dtype, dtype.bits, layout)
+
+    def matrix(strand: Strand) -> _Matrix:
+        octets = concatenate([reinterpret(strand.values[slot], np.uint8) for slot in slots])
+        poison = _joined_poison(strand, slots)
+        if poison is not None:
+            poison = poison.repeat(layout.slots // poison.shape[3] or 1, axis=3)
+            poison = gather(strand.spread(poison), lane_map(layout).positions)
+        return read(strand.spread(octets)), poison
+
+    return matrix
+
+
+def _from_lds(
+    decoder: Decoder, found: Statement, position: int, atom: MmaOp, role: str, is_transposed: bool
+) -> _Source:
+    call, (operand,) = found.call, found.operands(position)
+    what = f"the descriptor of {role.upper()}"
+    if operand.type.name != "i64":
+        raise found.refusal(f"{what} must be an i64")
+    slot, dtype = decoder.use(operand), getattr(atom, f"{role}_dtype")
+    rows = atom.m if role == "a" else atom.n
+
+    def for_each_wave(elements: Array, waves: int) -> Array:
+        """From each warpgroup's elements in the order read, to each wave's operand."""
+        lines = elements.reshape(*elements.shape[:2], atom.k if is_transposed else rows, -1)
+        by_row = lines.swapaxes(2, 3) if is_transposed else lines
+        wave = np.arange(waves)
+        warpgroup = np.minimum(wave // WARPGROUP_WAVES, by_row.shape[1] - 1)
+        if role == "b":
+            return (by_row if by_row.shape[1] == 1 else by_row[:, warpgroup]).swapaxes(2, 3)
+        quarters = by_row.reshape(*by_row.shape[:2], WARPGROUP_WAVES, _WAVE_ROWS, atom.k)
+        return quarters[:, warpgroup, wave % WARPGROUP_WAVES]
+
+    def matrix(strand: Strand) -> _Matrix:
+        descriptor = _warpgroup_uniform(strand, call, slot, what)
+        reading = replace(strand, mask=strand.waves(), has_lanes=False)
+        for rule, broken in descriptors.broken_rules(descriptor).items():
+            if index := reading.first(broken):
+                raise reading.fault(call, index, f"{what} {rule}")
+        address = descriptors.chunk_addresses(descriptor, rows, is_transposed)
+        octets, poison = lds_of(strand).read_for_wgmma(reading, call, address)
+        if dtype in ARRAY_TYPES:
+            values = octets.view(ARRAY_TYPES[dtype]).astype(np.float64)
+        else:
+            values = minifloats.code_values(dtype).take(octets)
+        waves = strand.batch.shape[1]
+        if poison is not None:
+            poison = for_each_wave(regroup_poison(poison, values.shape[3]), waves)
+        return for_each_wave(values, waves), poison
+
+    return matrix
+
+
+def _warpgroup_uniform(strand: Strand, call: Instruction, slot: int, what: str) -> Array:
+    strand.refuse_poison(call, strand.poison[slot], what)
+    value = strand.values[slot]
+    leaders = np.arange(value.shape[1]) // WARPGROUP_WAVES * WARPGROUP_WAVES
+    if index := strand.first(value != value[:, leaders, :1]):
+        raise strand.fault(call, index, f"{what} differs between the lanes of a warpgroup")
+    first: Array = value[:, :, :1]
+    return first[:, :1] if (first == first[:, :1]).all() else first
+
+
+def _require_whole_warpgroups(strand: Strand, call: Instruction) -> None:
+    strand.require_whole_waves(call, "a wgmma instruction")
+    active = ordering_of(strand).active(strand)
+    if active.all() and active.shape[1] % WARPGROUP_WAVES == 0:
+        return
+    padded = np.pad(active, ((0, 0), (0, -active.shape[1] % WARPGROUP_WAVES)))
+    quads = padded.reshape(len(padded), -1, WARPGROUP_WAVES)
+    if index := first_true((quads & ~quads.all(axis=2, keepdims=True)).reshape(padded.shape)):
+        fault = strand.fault(call, index, "the other waves of its warpgroup do not run this wgmma")
+        fix = "a warpgroup is four waves that start at a multiple of four"
+        raise IncompleteWarpgroup(fault.fact, fix=fix, at=fault.at)
+
+
+def _multiply_add(
+    decoder: Decoder,
+    found: Statement,
+    atom: MmaOp,
+    sources: tuple[_Source, _Source],
+    start: list[Operand],
+    sign: int = 1,
+) -> Step:
+    """The step for `D = sign * A @ B + C`. C is the registers `start`, or zero without any."""
+    found.require_writes_outputs()
+    call, dtype = found.call, ARRAY_TYPES[atom.d_dtype]
+    slots, out = _register_slots(decoder, found, start, atom, "c"), decoder.result(call)
+    elements = lane_map(_of_one_wave(atom.d_layout())).elements
+    held_as = call.type.members[0].dtype
+
+    def step(strand: Strand) -> None:
+        (a, a_poison), (b, b_poison) = (source(strand) for source in sources)
+        total = gather(a @ b if sign > 0 else -(a @ b), elements)
+        if slots:
+            total = total + concatenate([strand.values[slot].view(dtype) for slot in slots])
+        result = total.astype(np.int64).astype(dtype) if dtype.kind == "i" else narrow(total, dtype)
+        poisons = [_joined_poison(strand, slots)]
+        if a_poison is not None:
+            poisons.append(a_poison.max(axis=3).take(elements // atom.n, axis=2))
+        if b_poison is not None:
+            poisons.append(b_poison.max(axis=2).take(elements % atom.n, axis=2))
+        _set_registers(strand, call, out, result.view(held_as), worst(poisons))
+
+    return step
+
+
+def _set_registers(
+    strand: Strand, call: Instruction, out: int, result: Array, poison: Array | None
+) -> None:
+    each = [np.s_[..., n : n + 1] for n in range(result.shape[3])]
+    poisons = [None if poison is None else unless_clean(poison[register]) for register in each]
+    set_outputs(strand, call, out, [result[register] for register in each], poisons)
+
+
+@statement(f"mma.sync.aligned.{_SHAPE}.row.col(.{_TYPE}){{4}}")
+def _mma_sync(decoder: Decoder, found: Statement) -> Step:
+    atom = _find_atom(decoder, found, "mma_sync")
+    found.require_arguments(atom.d_frag_len, atom.a_frag_len, atom.b_frag_len, atom.c_frag_len)
+    a, b = (_from_registers(decoder, found, n, atom, role) for n, role in ((1, "a"), (2, "b")))
+    multiply = _multiply_add(decoder, found, atom, (a, b), found.operands(3))
+
+    def step(strand: Strand) -> None:
+        strand.require_whole_waves(found.call, "a matrix instruction")
+        multiply(strand)
+
+    return step
+
+
+@statement(f"wgmma.mma_async.sync.aligned.{_SHAPE}(.{_TYPE}){{3}}")
+def _wgmma(decoder: Decoder, found: Statement) -> Step:
+    atom = _find_atom(decoder, found, "wgmma")
+    a_in_lds = [len(argument) for argument in found.arguments[1:2]] == [1]
+    names = ["scale_d"] + ["scale_a", "scale_b"] * (atom.d_dtype != "i32")
+    names += (["trans_a"] * a_in_lds + ["trans_b"]) * (atom.a_dtype.bits == 16)
+    found.require_arguments(atom.d_frag_len, 1 if a_in_lds else 4, 1, *[1] * len(names))
+    flags = {name: found.literal(3 + n) for n, name in enumerate(names)}
+    for name, value in flags.items():
+        if value not in ((-1, 1) if name in ("scale_a", "scale_b") else (0, 1)):
+            raise found.refusal(f"{name} cannot be {value}")
+    if a_in_lds:
+        a = _from_lds(decoder, found, 1, atom, "a", bool(flags.get("trans_a")))
+    else:
+        a = _from_registers(decoder, found, 1, atom, "a")
+    b = _from_lds(decoder, found, 2, atom, "b", bool(flags.get("trans_b")))
+    start = found.operands(0) if flags["scale_d"] else []
+    sign = flags.get("scale_a", 1) * flags.get("scale_b", 1)
+    multiply = _multiply_add(decoder, found, atom, (a, b), start, sign)
+
+    def step(strand: Strand) -> None:
+        _require_whole_warpgroups(strand, found.call)
+        ordering = ordering_of(strand)
+        ordering.last_wgmma[ordering.active(strand)] = time = ordering.record(found.call)
+        ordering.wgmma_shapes[time] = atom.shape
+        multiply(strand)
+
+    return step
+
+
+@statement("wgmma.(fence|commit_group|wait_group).sync.aligned")
+def _wgmma_control(decoder: Decoder, found: Statement) -> Step:
+    call, kind = found.call, found.opcode.split(".")[1]
+    found.require_arguments(*[1] * (kind == "wait_group"))
+    allowed = found.literal(0) if kind == "wait_group" else 0
+
+    def step(strand: Strand) -> None:
+        _require_whole_warpgroups(strand, call)
+        ordering = ordering_of(strand)
+        time = ordering.record(call)
+        if kind == "fence":
+            ordering.last_wgmma_fence[ordering.active(strand)] = time
+        elif kind == "commit_group":
+            ordering.issue_copy(strand, "wgmma")
+        else:
+            ordering.wait_for_copies(strand, "wgmma", allowed)
+
+    return step
+
+
+@statement("ldmatrix.sync.aligned.m8n8.x[124](.trans)?.shared(::cta)?.b16")
+def _load_matrices(decoder: Decoder, found: Statement) -> Step:
+    """Lanes `8 * i` and up give the rows of matrix `i`, of which each lane gets two elements."""
+    call, count = found.call, int(found.opcode.split(".")[4][1])
+    found.require_arguments(count, 1)
+    found.require_writes_outputs()
+    (slot,), out = decoder.uses(found.operands(1)), decoder.result(call)
+    held_as = (call.type.members[0] if call.type.kind == "struct" else call.type).dtype
+    lane, register, half = np.ogrid[:32, :count, :2]
+    row, column = lane // 4, lane % 4 * 2 + half
+    if ".trans" in found.opcode:
+        row, column = column, row
+    positions = ((8 * register + row) * 8 + column).reshape(32, -1)
+
+    def step(strand: Strand) -> None:
+        strand.require_whole_waves(call, "ldmatrix")
+        mask = strand.mask if count == 4 else both(strand.mask, 8 * count > _LANE)
+        address = strand.spread(address_in(replace(strand, mask=mask), call, slot, 16))
+        rows = replace(strand, mask=mask, has_lanes=False)
+        octets, poison = strand.batch.lds.read(rows, call, address, 16, mask)
+        if poison is not None:
+            poison = regroup_poison(gather(regroup_poison(poison, 8), positions), count)
+        words = gather(octets.view(np.uint16), positions).view(np.uint32)
+        _set_registers(strand, call, out, words.view(held_as), poison)
+
+    return step

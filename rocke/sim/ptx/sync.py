@@ -1,0 +1,143 @@
+"""NVIDIA's barriers, fences and mbarrier statements."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rocke.sim.access import address_in
+from rocke.sim.decoder import Decoder, Gate, Rules, Step, Unsupported
+from rocke.sim.intrinsics import no_effect
+from rocke.sim.program import Instruction
+from rocke.sim.ptx.assembly import Statement, defined, statement
+from rocke.sim.ptx.lanes import require_members
+from rocke.sim.ptx.lds import MBARRIER_BYTES, lds_of
+from rocke.sim.ptx.mbarrier import addressed
+from rocke.sim.ptx.ordering import ordering_of
+from rocke.sim.strand import Strand
+from rocke.sim.values import Array, both
+
+RULES = Rules()
+
+_IN_SHARED = "shared(::cta)?.b64"
+
+# Barriers and mbarriers order shared memory by themselves, and nothing else here does.
+RULES.add("fence")(no_effect)
+
+
+@RULES.add(*(f"llvm.nvvm.barrier.cta.sync.aligned.{form}" for form in ("all", "count")))
+def _barrier(decoder: Decoder, call: Instruction) -> Gate:
+    number = decoder.immediate(call, 0)
+    threads = decoder.immediate(call, 1) if call.detail.endswith("count") else 0
+    if number > 15 or threads % 32:
+        raise Unsupported(call, "a barrier has a number from 0 to 15, and counts whole waves")
+
+    def arrive(strand: Strand) -> None:
+        ordering = ordering_of(strand)
+        ordering.arrive(strand, call, number, threads // 32 or ordering.waves)
+
+    return Gate(arrive, lambda strand: ordering_of(strand).pass_barrier(strand))
+
+
+@RULES.add("llvm.nvvm.bar.warp.sync")
+def _wave_barrier(decoder: Decoder, call: Instruction) -> Step:
+    if decoder.immediate(call, 0) != 0xFFFFFFFF:
+        raise Unsupported(call, "the simulator has bar.warp.sync only for whole waves")
+    members = decoder.use(call.operands[0])
+
+    def step(strand: Strand) -> None:
+        require_members(strand, call, members)
+        ordering_of(strand).sync_waves(strand)
+
+    return step
+
+
+@statement("fence.proxy.async(.shared::cta)?|fence.mbarrier_init.release.cluster")
+def _fence(decoder: Decoder, found: Statement) -> Step:
+    found.require_arguments()
+
+    def step(strand: Strand) -> None:
+        ordering = ordering_of(strand)
+        for mbarrier in ordering.mbarriers.values():
+            mbarrier.fence_init(ordering.active(strand))
+        if "proxy" in found.opcode:
+            ordering.fence_proxy(strand)
+
+    return step
+
+
+def _setting(strand: Strand, call: Instruction, slot: int, role: str) -> Array:
+    """An operand that decides what an mbarrier does, and so what the waves come to know."""
+    value = defined(strand, call, slot, role)
+    ordering_of(strand).same_in_all_groups &= len(value) == 1
+    return value
+
+
+@statement(f"mbarrier.init.{_IN_SHARED}")
+def _init(decoder: Decoder, found: Statement) -> Step:
+    found.require_arguments(1, 1)
+    call, (place, count) = found.call, decoder.uses(found.operands(0) + found.operands(1))
+
+    def step(strand: Strand) -> None:
+        address = address_in(strand, call, place, MBARRIER_BYTES)
+        lds_of(strand).set_mbarrier(strand, call, address, is_live=True)
+        for mbarrier, lanes in addressed(strand, call, address):
+            mbarrier.init(strand, call, lanes, _setting(strand, call, count, "the count"))
+
+    return step
+
+
+@statement(f"mbarrier.inval.{_IN_SHARED}")
+def _invalidate(decoder: Decoder, found: Statement) -> Step:
+    found.require_arguments(1)
+    call, (place,) = found.call, decoder.uses(found.operands(0))
+
+    def step(strand: Strand) -> None:
+        address = address_in(strand, call, place, MBARRIER_BYTES)
+        lds_of(strand).use_mbarrier(strand, call, address)
+        for mbarrier, lanes in addressed(strand, call, address):
+            mbarrier.invalidate(strand, lanes)
+        lds_of(strand).set_mbarrier(strand, call, address, is_live=False)
+
+    return step
+
+
+@statement(f"mbarrier.arrive(.expect_tx)?(.release)?(.cta)?.{_IN_SHARED}")
+def _arrive(decoder: Decoder, found: Statement) -> Step:
+    expects = "expect_tx" in found.opcode
+    found.require_arguments(*[1] * (2 + expects))
+    if found.arguments[0] != ("_",):
+        raise found.refusal("the simulator has no phase tokens", "write _ and wait on the parity")
+    call, (place,) = found.call, decoder.uses(found.operands(1))
+    size = decoder.uses(found.operands(2))[0] if expects else None
+
+    def step(strand: Strand) -> None:
+        address = address_in(strand, call, place, MBARRIER_BYTES)
+        expected = np.zeros(1, int) if size is None else _setting(strand, call, size, "the size")
+        lds_of(strand).use_mbarrier(strand, call, address)
+        for mbarrier, lanes in addressed(strand, call, address):
+            mbarrier.arrive(strand, call, lanes, expected)
+
+    return step
+
+
+@statement(f"mbarrier.try_wait.parity(.acquire)?(.cta)?.{_IN_SHARED}")
+def _wait(decoder: Decoder, found: Statement) -> Gate:
+    found.require_arguments(1, 1, 1)
+    call, (place, phase) = found.call, decoder.uses(found.operands(1) + found.operands(2))
+
+    def arrive(strand: Strand) -> None:
+        address = address_in(strand, call, place, MBARRIER_BYTES)
+        parity = _setting(strand, call, phase, "the parity")
+        if index := strand.first(parity > 1):
+            raise strand.fault(call, index, "the parity of a phase must be 0 or 1")
+        lds_of(strand).use_mbarrier(strand, call, address)
+        where = True if strand.mask is None else strand.mask
+        np.copyto(ordering_of(strand).awaited, 2 * address + parity, where=where)
+
+    def passing(strand: Strand) -> Array | None:
+        awaited = ordering_of(strand).awaited
+        for mbarrier, lanes in addressed(strand, call, awaited >> 1):
+            awaited[mbarrier.try_wait(strand, call, lanes, awaited & 1)] = -1
+        return awaited < 0 if both(strand.mask, awaited >= 0).any() else None
+
+    return Gate(arrive, passing)

@@ -1,0 +1,171 @@
+"""Tensor maps, and the bulk copies from global to shared memory that use them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rocke.errors import InputError
+from rocke.sim.access import address_in
+from rocke.sim.buffers import Buffer
+from rocke.sim.decoder import Decoder, Step
+from rocke.sim.program import Instruction
+from rocke.sim.ptx.assembly import Statement, defined, statement
+from rocke.sim.ptx.descriptors import CHUNK_BYTES, swizzled
+from rocke.sim.ptx.lds import MBARRIER_BYTES, lds_of
+from rocke.sim.ptx.mbarrier import addressed
+from rocke.sim.ptx.ordering import ordering_of
+from rocke.sim.strand import Strand
+from rocke.sim.values import Array, both, first_true, pick, tidy
+
+_MAX_BOX = 256
+_DESTINATION_ALIGNMENT = 128
+
+
+@dataclass(frozen=True, eq=False)
+class TensorMap:
+    """The argument for a `CUtensorMap` parameter, held to the rules of the driver's encoder.
+
+    Dimensions go from the innermost out, and the innermost has no stride. Unlike the driver's,
+    a dimension may be 0. `swizzle_bytes` is 0 for none.
+    """
+
+    buffer: Buffer
+    element_bytes: int
+    dims: tuple[int, ...]
+    strides_bytes: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle_bytes: int = 0
+
+    def __post_init__(self) -> None:
+        if rule := self._broken_rule():
+            raise InputError(
+                f"the tensor map of {self.buffer.name} breaks a rule: {rule}",
+                fix=f"it has {self.element_bytes}-byte elements, dims {self.dims}, strides "
+                f"{self.strides_bytes}, box {self.box} and swizzle {self.swizzle_bytes}",
+            )
+
+    def _broken_rule(self) -> str | None:
+        rank = len(self.dims)
+        if not (1 <= rank <= 5 and len(self.box) == len(self.strides_bytes) + 1 == rank):
+            return "it needs 1 to 5 dims, a box size for each, and one stride fewer"
+        row_bytes = self.box[0] * self.element_bytes
+        is_aligned = self.buffer.array.ctypes.data % CHUNK_BYTES == 0 or 0 in self.dims
+        rules = {
+            "elements have 1, 2, 4 or 8 bytes": self.element_bytes in (1, 2, 4, 8),
+            "the base is 16-byte aligned": is_aligned,
+            "dims are at most 2**32": all(0 <= dim <= 2**32 for dim in self.dims),
+            "strides are multiples of 16 bytes below 2**40": all(
+                stride in range(0, 2**40, CHUNK_BYTES) for stride in map(int, self.strides_bytes)
+            ),
+            f"box sizes are 1 to {_MAX_BOX}": all(1 <= size <= _MAX_BOX for size in self.box),
+            "the inner box is a multiple of 16 bytes": row_bytes % CHUNK_BYTES == 0,
+            "the swizzle is 0, 32, 64 or 128 bytes": self.swizzle_bytes in (0, 32, 64, 128),
+            # The driver also takes a narrower box, but the manual does not say where it lands.
+            "the inner box is as wide as the swizzle": self.swizzle_bytes in (0, row_bytes),
+        }
+        return next((rule for rule, holds in rules.items() if not holds), None)
+
+    @property
+    def box_bytes(self) -> int:
+        return math.prod(self.box) * self.element_bytes
+
+
+@statement(
+    "cp.async.bulk.tensor.[1-5]d.shared::(cluster|cta).global(.tile)?.mbarrier::complete_tx::bytes"
+)
+def _bulk_tensor_copy(decoder: Decoder, found: Statement) -> Step:
+    rank = int(found.opcode.split(".")[4][0])
+    found.require_arguments(1, 1 + rank, 1)
+    call, operands = found.call, found.operands(0) + found.operands(1) + found.operands(2)
+    if any(coordinate.type.bits != 32 for coordinate in operands[2:-1]):
+        raise found.refusal("its coordinates must be i32")
+    destination, handle, *starts, barrier = decoder.uses(operands)
+
+    def step(strand: Strand) -> None:
+        handles = defined(strand, call, handle, "the tensor map")
+        place = address_in(strand, call, destination, _DESTINATION_ALIGNMENT)
+        corner = [defined(strand, call, slot, "a coordinate").astype(np.int32) for slot in starts]
+        mbarrier = address_in(strand, call, barrier, MBARRIER_BYTES)
+        lds_of(strand).use_mbarrier(strand, call, mbarrier)
+        threads = np.arange(strand.batch.shape[1] * 32).reshape(1, -1, 32, 1)
+        for value in np.unique(handles).tolist():
+            issuing = both(strand.mask, (handles == value) & (threads >= 0))
+            for thread in np.flatnonzero(issuing.any(axis=0)).tolist():
+                issuer = replace(strand, mask=tidy(issuing & (threads == thread)))
+                base, tensor = _look_up(issuer, call, value, rank)
+                _copy(issuer, call, base, tensor, corner, place, mbarrier)
+
+    return step
+
+
+def _look_up(issuer: Strand, call: Instruction, handle: int, rank: int) -> tuple[int, TensorMap]:
+    if handle not in issuer.batch.tensor_maps:
+        raise issuer.fault(call, issuer.leader(), "the copy's pointer is not to a tensor map")
+    base, tensor = issuer.batch.tensor_maps[handle]
+    if len(tensor.dims) != rank:
+        fact = f"a {rank}-D copy uses the {len(tensor.dims)}-D map of {tensor.buffer.name}"
+        raise issuer.fault(call, issuer.leader(), fact)
+    return base, tensor
+
+
+def _copy(
+    issuer: Strand,
+    call: Instruction,
+    base: int,
+    tensor: TensorMap,
+    corner: list[Array],
+    place: Array,
+    mbarrier: Array,
+) -> None:
+    """The copy of one thread, in each workgroup where it is active."""
+    alignment = max(8 * tensor.swizzle_bytes, _DESTINATION_ALIGNMENT)
+    if index := issuer.first(place % alignment != 0):
+        fact = f"LDS byte {pick(place, index)} is not aligned to the swizzle's {alignment} bytes"
+        raise issuer.fault(call, index, fact)
+    if index := issuer.first(corner[0] * tensor.element_bytes % CHUNK_BYTES != 0):
+        fact = f"the inner coordinate {pick(corner[0], index)} is not at a multiple of 16 bytes"
+        raise issuer.fault(call, index, fact)
+    if tensor.box_bytes > issuer.batch.lds.size:
+        fact = f"a box of {tensor.box_bytes} bytes is larger than the kernel's LDS"
+        raise issuer.fault(call, issuer.leader(), fact)
+    _, wave, lane, _ = issuer.leader()
+
+    def own(value: Array) -> Array:
+        held = value[:, min(wave, value.shape[1] - 1), min(lane, value.shape[2] - 1)]
+        return held.astype(np.int64).reshape(-1, 1, 1, 1)
+
+    ordering = ordering_of(issuer)
+    chunks = np.arange(0, tensor.box_bytes, CHUNK_BYTES).reshape(1, 1, -1, 1)
+    address = swizzled(own(place) + chunks, tensor.swizzle_bytes)
+    engine = replace(issuer, has_lanes=False, mask=None)
+    for barrier, lanes in addressed(issuer, call, mbarrier):
+        engine.mask = tidy(own(lanes) != 0)
+        data = _read_box(engine, call, base, tensor, [own(start) for start in corner])
+        ordering.record(call)
+        known = ordering.released(lanes)[:, wave]
+        lds_of(issuer).refill(engine, call, address, data, wave, known, barrier.agent)
+        barrier.complete_copy(issuer, call, lanes, tensor.box_bytes)
+
+
+def _read_box(
+    engine: Strand, call: Instruction, base: int, tensor: TensorMap, corner: list[Array]
+) -> Array:
+    """The box as 16-byte chunks, innermost first, with zeros outside the tensor."""
+    shape = (*tensor.box[:0:-1], tensor.box[0] * tensor.element_bytes // CHUNK_BYTES)
+    chunk, *steps = (index.reshape(1, 1, -1, 1) for index in np.indices(shape)[::-1])
+    column = corner[0] * tensor.element_bytes + chunk * CHUNK_BYTES
+    address, inside = base + column, both(engine.mask, column >= 0)
+    outer = zip(corner[1:], steps, tensor.dims[1:], tensor.strides_bytes, strict=True)
+    for start, step, dim, stride in outer:
+        inside = inside & (start + step >= 0) & (start + step < dim)
+        address = address + (start + step) * stride
+    address = np.broadcast_to(address, inside.shape)
+    whole, tail = divmod(tensor.dims[0] * tensor.element_bytes, CHUNK_BYTES)
+    read = engine.batch.memory.read
+    data = read(engine, call, address, CHUNK_BYTES, inside & (column < whole * CHUNK_BYTES))
+    if tail and first_true(partial := inside & (column == whole * CHUNK_BYTES)):
+        data[..., :tail] |= read(engine, call, address, tail, partial)
+    return data
