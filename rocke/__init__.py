@@ -20,7 +20,8 @@ _HOMES = {
     "rocke.catalog": "ANY_SCALES UNSCALED ArchTarget MmaOp MmaScaleBlockK MmaScaleDType "
     "known_arches",
     "rocke.formats": "BlockFormat ScaledTensor ScaleLayout ScaleMode load_checkpoint",
-    "rocke.language.functions": "Const abs arange cdiv erf exp exp2 floor full log log2 max maximum min "
+    "rocke.language.functions": "Const abs arange cdiv erf exp exp2 floor full log log2 max "
+    "maximum min "
     "minimum mma program_id quantize rsqrt sqrt static_range sum tanh where "
     "zeros",
     "rocke.language.memory": "atomic_add barrier gather load scatter shared store",
