@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -56,7 +57,7 @@ def methods_for(problem: Problem, target: ArchTarget) -> tuple[Method, ...]:
 class Candidate:
     """Raises CompileError or ContractError if the configuration cannot serve the problem.
 
-    Given `built_as`, it takes that candidate's code objects, and their contracts decide.
+    Given `builts`, it compiles nothing, and their contracts decide.
     """
 
     def __init__(
@@ -65,7 +66,7 @@ class Candidate:
         operands: Operands,
         config: Config,
         target: ArchTarget,
-        built_as: Candidate | None = None,
+        builts: Sequence[BuiltKernel] = (),
     ) -> None:
         self.problem, self.config, self.target = problem, config, target
         self.method = _named_method(problem, config, target)
@@ -76,17 +77,12 @@ class Candidate:
         args = *operands, spec(problem.accumulator, self.partials) if self.partials else None
         self.launches: list[Launch] = []
         for index, (kernel, workgroups, keywords) in enumerate(self._steps()):
-            if built_as is None:
-                built = variant(kernel, args, target=target, epilogue=self.epilogue, **keywords)
+            if builts:
+                built = builts[index]
             else:
-                built = built_as.launches[index].built
+                built = variant(kernel, args, target=target, epilogue=self.epilogue, **keywords)
             built.contract.check(*args)
             self.launches.append(Launch(built, workgroups))
-        if built_as is not None and built_as.epilogue != self.epilogue:
-            raise ContractError(
-                "bias or c is broadcast along other axes than the kernel was built for",
-                fix="make a plan with these arguments",
-            )
 
     def _steps(self) -> list[_Step]:
         problem, config = self.problem, self.config
@@ -118,15 +114,19 @@ class Candidate:
         return [_Step(gemm.gemm, tiles, main)]
 
     @property
+    def builts(self) -> list[BuiltKernel]:
+        return [launch.built for launch in self.launches]
+
+    @property
     def spilled_bytes(self) -> int:
-        return max(launch.built.resources["scratch_bytes"] for launch in self.launches)
+        return max(built.resources["scratch_bytes"] for built in self.builts)
 
     @property
     def partials_bytes(self) -> int:
         return prod(self.partials) * self.problem.accumulator.bits // 8 if self.partials else 0
 
-    def run(self, operands: tuple[Any, ...], device: str | None) -> None:
-        """`operands` are in the order of Operands."""
+    def arguments(self, operands: tuple[Any, ...], device: str | None) -> tuple[Any, ...]:
+        """What the kernels take, with the workspace. `operands` are in the order of Operands."""
         if self.copies:
             named = Operands(*operands)._asdict()
             copied = {n: copy(named[n], self.target, device) for n, copy in self.copies.items()}
@@ -134,8 +134,12 @@ class Candidate:
         partials = None
         if self.partials:
             partials = empty_like_kind(operands[2], self.partials, self.method.accumulator)
+        return *operands, partials
+
+    def run(self, operands: tuple[Any, ...], device: str | None) -> None:
+        args = self.arguments(operands, device)
         for built, workgroups in self.launches:
-            built.run(workgroups, *operands, partials, device=device)
+            built.run(workgroups, *args, device=device)
 
 
 def _named_method(problem: Problem, config: Config, target: ArchTarget) -> Method:

@@ -10,15 +10,10 @@ import numpy as np
 from rocke.errors import ContractError
 from rocke.formats import ScaledTensor
 from rocke.kernels.problem import Operands
-from rocke.runtime.arrays import Memory, host_view, memory_of
+from rocke.runtime.arrays import Memory, address_of, host_view, memory_of
 
 _OUT = Operands._fields.index("out")
 _MOST_WORK = 1 << 20
-
-
-def _address(array: Any) -> int:
-    pointer = getattr(array, "data_ptr", None)
-    return int(pointer()) if pointer else memory_of(array).address
 
 
 def _span(memory: Memory) -> tuple[int, int]:
@@ -44,13 +39,13 @@ class OverlapCheck:
 
     def __call__(self, operands: Sequence[Any]) -> None:
         out = operands[_OUT]
-        base = _address(out)
+        base = address_of(out)
         start, end = base + self._out[0], base + self._out[1]
         for index, part, low, high in self._inputs:
             array = getattr(operands[index], part) if part else operands[index]
             if array is out and Operands._fields[index] == "c":
                 continue
-            address = _address(array)
+            address = address_of(array)
             if address + low < end and start < address + high:
                 _refuse_if_shared(Operands._fields[index], memory_of(array), memory_of(out))
 

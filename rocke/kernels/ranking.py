@@ -109,7 +109,8 @@ def _configs(
         for bk in depths:
             steps = max(ceil_div(problem.k, bk), 1)
             for parts, workers in _splits(problem, machine, tiles, steps, split_k, explore):
-                for stages in _STAGES:
+                trips = ceil_div(steps, parts)
+                for stages in (count for count in _STAGES if count <= max(trips, 2)):
                     shape = method.name, bm, bn, bk, waves, stages
                     yield Config(*shape, band, chiplets, parts, workers, **layouts)
 

@@ -80,6 +80,7 @@ class ScaleCopy:
         old = type.block
         self.format, self.layout = BlockFormat(old.element, old.scale, block_k, old.block_rows), layout
         self._old = Side(type.scale_layout, old.block_k)
+        self.changes_blocks = block_k != old.block_k
         self._transposed = type.axis == type.rank - 2
         self._dtype = DType.U8 if old.scale.bits == 8 else old.scale
         compact = compact_scale_shape(shape, self.format, type.axis)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rocke.errors import CompileError, ContractError, RockeError
 from rocke.kernels.candidate import Candidate, as_read, methods_for
 from rocke.kernels.config import Config
-from rocke.kernels.methods import NATIVE, Method
+from rocke.kernels.methods import LANES, NATIVE, Method
 from rocke.kernels.problem import Operands, Problem
 from rocke.kernels.ranking import STREAM, Machine, SplitK, ranked
 from rocke.kernels.tables import tabled
 from rocke.passes.select_atoms import NoAtomError
+from rocke.runtime.built import BuiltKernel
 
 _MOST_SPILLING_BUILDS = 6
 _MOST_REFUSALS = 24
@@ -39,8 +40,8 @@ class Request(NamedTuple):
         order = ranked(as_read(self.problem), method, self.machine, self.split_k, explore)
         return [config for _, config in order]
 
-    def build(self, config: Config, built_as: Candidate | None = None) -> Candidate:
-        return Candidate(self.problem, self.operands, config, self.machine.target, built_as)
+    def build(self, config: Config, builts: Sequence[BuiltKernel] = ()) -> Candidate:
+        return Candidate(self.problem, self.operands, config, self.machine.target, builts)
 
 
 class Choice(NamedTuple):
@@ -63,14 +64,20 @@ def named(request: Request, config: Config, built_as: Candidate | None = None) -
             fix="make a plan for this target, or pass the kernel's name",
         )
     try:
-        return _warned(Choice(request.build(config, built_as), "the caller named it", {}))
+        candidate = request.build(config, built_as.builts if built_as else ())
+        if built_as and built_as.epilogue != candidate.epilogue:
+            raise ContractError(
+                "bias or c is broadcast along other axes than it was built for",
+                fix="make a plan with these arguments",
+            )
     except (CompileError, ContractError) as error:
         raise type(error)(f"the kernel {config} is refused: {error.fact}", fix=error.fix) from None
+    return _warned(Choice(candidate, "the caller named it", {}))
 
 
-def choose(request: Request) -> Choice:
+def choose(request: Request, use_tables: bool = True) -> Choice:
     search = _Search(request)
-    for entry, path in tabled(request.problem, request.machine):
+    for entry, path in tabled(request.problem, request.machine) if use_tables else ():
         if request.allows(entry.kernel) and (found := search.attempt(entry.kernel)):
             time = entry.microseconds
             basis = "ranked by the model" if time is None else f"measured at {time} us"
@@ -80,6 +87,13 @@ def choose(request: Request) -> Choice:
             reason = "the model ranks it first of those that compile without spills"
             reason = "it spills least" if found.spilled_bytes else reason
             search.losers.pop(str(found.config), None)
+            if method.name == LANES:
+                warnings.warn(
+                    f"{request.machine.target.gfx} has no matrix instruction that is exact for"
+                    f" {request.problem}, so it runs without one, which is slow",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
             return _warned(Choice(found, reason, search.losers))
     raise search.refusal()
 

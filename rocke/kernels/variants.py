@@ -1,15 +1,38 @@
 """Builds a library kernel once for all the calls whose arguments show the same facts."""
 
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from rocke.catalog import ArchTarget
+from rocke.ir.module import Module
+from rocke.runtime.build import Build
 from rocke.runtime.built import BuiltKernel
+from rocke.runtime.contract import Contract
 from rocke.runtime.kernel import Kernel
+from rocke.toolchain import select
 
 
 def variant(kernel: Kernel, args: Sequence[Any], **keywords: Any) -> BuiltKernel:
     with warnings.catch_warnings():
         # A candidate that spills loses its rank. Only one that is chosen is worth a warning.
         warnings.filterwarnings("ignore", ".* spills ", RuntimeWarning)
-        return kernel._variant(kernel._request(args, keywords, None))[1]
+        return kernel._variant(kernel._request(args, keywords, None))
+
+
+class Portable(NamedTuple):
+    """A built kernel on its way from another process."""
+
+    module: Module
+    constants: Mapping[str, Any]
+    contract: Contract
+    build: Build
+
+    @staticmethod
+    def of(built: BuiltKernel) -> "Portable":
+        build = built._build._replace(lowered=None)
+        return Portable(built._module, built._constants, built.contract, build)
+
+    def restored(self, target: ArchTarget) -> BuiltKernel:
+        toolchain = select(None, target)
+        return BuiltKernel(self.module, self.constants, self.contract, target, toolchain, self.build)
