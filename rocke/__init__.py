@@ -33,6 +33,7 @@ _HOMES = {
     "rocke.runtime.built": "BuiltKernel",
     "rocke.runtime.generator": "Builder",
     "rocke.runtime.kernel": "Kernel kernel load_kernel parse_kernel",
+    "rocke.torch_ops": "torch_matmul",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)
@@ -110,6 +111,7 @@ if _typing.TYPE_CHECKING:
         load_kernel as load_kernel,
         parse_kernel as parse_kernel,
     )
+    from rocke.torch_ops import torch_matmul as torch_matmul
 else:
 
     def __getattr__(name: str) -> object:

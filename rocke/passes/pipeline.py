@@ -207,10 +207,9 @@ class _Pipeline:
                 left = self._count(ir.op("sub", ir.op("sub", self.stop, first), 1), self.step)
                 length = self._run_length(left, first, origins, steps)
                 trip, state = Value(I32), self._state(models)
+                advance = Advance(trip, steps, ir.op("shr", left, 31))
                 with ir.inside(Block([trip, *state])) as body:
-                    body.yields = self._trip(
-                        self._counter(first, trip), state, origins, Advance(trip, steps)
-                    )
+                    body.yields = self._trip(self._counter(first, trip), state, origins, advance)
                 inner = self._close("for", [0, length, 1, *outer], [body], models)
                 inner.attrs["runs"] = True
                 runs.yields = [

@@ -25,6 +25,9 @@ class Advance(NamedTuple):
 
     trips: Value
     steps: Sequence[tuple[int, ...]]
+    zero: Value
+    """Zero, but to LLVM a new value in each run. Masks that depend on it are not hoisted out of
+    the outer loop, where they would hold registers all through the inner one."""
 
 
 class StagedLoads:
@@ -86,7 +89,11 @@ class StagedLoads:
         fetched = []
         for index in self._indices(by_registers=True) + self._indices(by_registers=False):
             staging, plane, origin = self.stagings[index], self.planes[index], origins[index]
-            source = [plane, advance.trips if advance else constant(0), *origin]
+            source = [
+                plane,
+                *((advance.trips, advance.zero) if advance else [constant(0)] * 2),
+                *origin,
+            ]
             step = advance.steps[index] if advance else None
             if staging.signals:
                 operands = [

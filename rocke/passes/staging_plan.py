@@ -21,6 +21,7 @@ _SMALLEST_PAD_INTERVAL_BYTES = 8
 _CANONICAL_PANELS_BYTES = (128, 64, 32, 16)
 _SWIZZLE_ROWS = 8
 _MOST_MAP_AXES = 5
+_WORD_BYTES = 4  # Wider buffer loads need only this alignment.
 _MOST_NARROW_ACCESSES = 64
 
 
@@ -174,12 +175,13 @@ class _Planner:
         granule = max(size_bytes // cell_bytes(self.plane), 1)
         return self.known[self.lead + self.axis].is_multiple_of(elements_in(self.plane, granule))
 
-    def _is_aligned(self, size_bytes: int) -> bool:
+    def _is_aligned(self, size_bytes: int, address_bytes: int | None = None) -> bool:
+        """Whether rows are whole granules of this size, at addresses that are multiples of it."""
         whole_rows = self.cells.shape[self.axis] * cell_bytes(self.plane) % size_bytes == 0
         return (
             whole_rows
             and self._starts_on(size_bytes)
-            and self.facts.aligned(self.plane, size_bytes)
+            and self.facts.aligned(self.plane, address_bytes or size_bytes)
         )
 
     def by_map(self) -> Staging | None:
@@ -221,7 +223,8 @@ class _Planner:
                 for known, size in zip(self.known[self.lead :], self.shape, strict=True)
             )
             aligned = self._is_aligned(VECTOR_BYTES) or self._is_aligned(instruction.bytes)
-            if starts_well and aligned and rows % self.context.options.waves == 0:
+            whole_words = self.cells.shape[self.axis] * cell_bytes(self.plane) % _WORD_BYTES == 0
+            if starts_well and aligned and whole_words and rows % self.context.options.waves == 0:
                 shared = shared_layout.row_major(self.shape, self.bits, self.axis)
                 width = shared.row_bytes
                 if (
@@ -261,7 +264,8 @@ class _Planner:
             )
             if size < VECTOR_BYTES and not narrowest:
                 continue
-            if granule and (narrowest or self._fills_threads(size)) and self._is_aligned(size):
+            aligned = self._is_aligned(size) or self._is_aligned(size, _WORD_BYTES)
+            if granule and (narrowest or self._fills_threads(size)) and aligned:
                 shared, order = self._laid_out(), self._order(granule)
                 places = [shared.in_bytes().place_of_bit(bit) for bit in order[:lanes]]
                 if places != [size << bit for bit in range(lanes)]:

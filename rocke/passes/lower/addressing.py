@@ -65,7 +65,7 @@ class Window:
             [self.b.compare("ult", at, n) for at, n, whole in pairs if whole]
         )
         self.advance: tuple[Node, int, int] | None = None
-        self.bias_bytes = 0
+        self.bias_bytes, self.thread = 0, state.thread
 
     def _is_whole(self, axis: int, start: Node) -> bool:
         extent, size = self.extents[axis], self.plane.sizes[axis].constant
@@ -108,7 +108,14 @@ class Window:
         is_last = b.compare("eq", self._index(axis, position), whole_bytes)
         return b.integer("and", byte, b.select(is_last, mask, 0xFF))
 
-    def advance_by(self, trips: Node, step: Sequence[int] | None) -> None:
+    def advance_by(self, trips: Node, step: Sequence[int] | None, zero: Node) -> None:
+        if not all(self.whole):
+            self.thread = self.b.integer("xor", self.thread, zero)
+            strides = [
+                self.b.integer("xor", s, self.b.convert("zext", zero, I64))
+                for s in self.plane.strides
+            ]
+            self.plane = self.plane._replace(strides=strides)
         for axis, elements in enumerate(step or ()):
             if elements:
                 self.advance = trips, axis, self.cells(axis, elements)
@@ -135,7 +142,7 @@ class Window:
             weights = layout.weights(axis - self.lead)
             if not in_cells:
                 weights = {bit: self.cells(axis, weight) for bit, weight in weights.items()}
-            parts.append(self.b.spread(thread or self.state.thread, weights))
+            parts.append(self.b.spread(thread or self.thread, weights))
         return parts
 
     def _index(self, axis: int, position: Position) -> Node:

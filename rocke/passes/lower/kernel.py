@@ -242,7 +242,7 @@ class _Lowering:
         self.state.nvidia.await_signal(signal, self._scalar(op.operands[2]))
 
     def _stage_signalling_copy(self, op: Op) -> None:
-        copy, start = self._staged(op, op.operands[2], None, op.operands[4:]), self._buffer(op)
+        copy, start = self._staged(op, op.operands[2], op.operands[4:]), self._buffer(op)
         signal = self.state.lds_address(self.b.add(start, op.attrs["signal"] - op.attrs["offset"]))
         self.state.by_one_thread(
             lambda: copy.mapped_copy(start, signal), self._scalar(op.operands[3])
@@ -262,24 +262,26 @@ class _Lowering:
             self._scalar(op.operands[1]), self.values[op.operands[0]] + op.attrs["offset"]
         )
 
-    def _staged(
-        self, op: Op, plane: Value, trips: Value | None, origin: Sequence[Value]
-    ) -> StagedCopy:
-        copy = StagedCopy(
+    def _staged(self, op: Op, plane: Value, origin: Sequence[Value]) -> StagedCopy:
+        return StagedCopy(
             self.state, op.attrs["staging"], self.values[plane], self._scalars(origin)
         )
-        if trips:
-            copy.window.advance_by(self._scalar(trips), op.attrs["step"])
+
+    def _advanced(
+        self, op: Op, plane: Value, trips: Value, zero: Value, *origin: Value
+    ) -> StagedCopy:
+        copy = self._staged(op, plane, origin)
+        copy.window.advance_by(self._scalar(trips), op.attrs["step"], self._scalar(zero))
         return copy
 
     def _stage_fetch(self, op: Op) -> LaneTile:
-        return self._staged(op, op.operands[0], op.operands[1], op.operands[2:]).fetch()
+        return self._advanced(op, *op.operands).fetch()
 
     def _stage_copy(self, op: Op) -> None:
-        self._staged(op, op.operands[2], op.operands[3], op.operands[4:]).copy(self._buffer(op))
+        self._advanced(op, *op.operands[2:]).copy(self._buffer(op))
 
     def _stage_patch(self, op: Op) -> None:
-        self._staged(op, op.operands[2], None, op.operands[3:]).patch(self._buffer(op))
+        self._staged(op, op.operands[2], op.operands[3:]).patch(self._buffer(op))
 
     def _stage_write(self, op: Op) -> None:
         write_fetched(self.state, op.attrs["staging"], self._buffer(op), self._tile(op.operands[2]))

@@ -76,7 +76,7 @@ class StagedCopy:
         places = [shared.place_of_bit(bit) for bit in copier.threads]
         # A lane's place in LDS is fixed, so it fetches the cells that the swizzle sends there.
         flips = {at: shared.flip(place) // size for at, place in enumerate(places)}
-        thread = b.integer("xor", state.thread, b.spread(state.thread, flips, "xor"))
+        thread = b.integer("xor", window.thread, b.spread(window.thread, flips, "xor"))
         of_wave = b.spread(state.first_thread, dict(enumerate(places[lane_bits:], lane_bits)))
         start = b.add(of_wave, _spare_area(state, self.staging, state.first_thread), start)
         groups = copier.groups(self.staging.cells.shape, self.run)
