@@ -23,7 +23,7 @@ _LONGEST_INLINED = 60
 _LONGEST_QUOTED = 80
 _SIGNATURE_WIDTH = 96
 _WORD = re.compile(r"\w+")
-_VECTOR = re.compile(r"(b?f\d+|i\d+)x(\d+)")
+_VECTOR = re.compile(r"((?:b?f|i|u)\d+)x(\d+)")
 
 
 def emit(kernel: LaneKernel, flavor: int) -> str:
@@ -34,7 +34,7 @@ def emit(kernel: LaneKernel, flavor: int) -> str:
     words.update(type_name(type) for types in (*joins, *widenings) for type in types)
     words.update(type_name(_joined(parts)) for parts in joins)
     if "rk_tensor_load" in words:
-        words |= {"i32x4", "i32x8"}
+        words |= {"i32x4", "i32x8", "u32x4"}
     accesses = {
         verb: {
             bits: type_name(LaneType("i32", bits // 32) if bits > 32 else LaneType(f"i{bits}"))
@@ -44,6 +44,7 @@ def emit(kernel: LaneKernel, flavor: int) -> str:
         for verb in ("load", "store")
     }
     words.update(type for types in accesses.values() for type in types.values())
+    words.update(f"u32x{bits // 32}" for bits in accesses["store"] if bits > 32)
     vectors = {(found[1], int(found[2])) for found in map(_VECTOR.fullmatch, words) if found}
     return _template().render(
         kernel=kernel,

@@ -1,0 +1,95 @@
+"""Each scale reaches exactly the products that it belongs to."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from compiler.operands import placed
+
+import rocke as rk
+from examples.gemm import gemm
+
+ONE = 0x38  # in fp8e4m3
+
+
+def ones(rows, columns, code=127, block=32):
+    data = np.full((rows, columns), ONE, np.uint8)
+    scales = np.full((rows, rk.cdiv(columns, block)), code, np.uint8)
+    return rk.ScaledTensor(data, scales, rk.BlockFormat("fp8", "e8m0", block))
+
+
+@pytest.mark.parametrize(("target", "block"), [("gfx1250", 32), ("gfx1250", 16), ("gfx950", 32)])
+@pytest.mark.parametrize("side", ["a", "b"])
+def test_changing_one_scale_changes_exactly_its_outputs(target, block, side):
+    """Every scale of a 64x256 operand in turn, each in its own 64 rows of one tall operand."""
+    rng, blocks = np.random.default_rng(0), 256 // block
+    cases = [(row, column) for row in range(64) for column in range(blocks)]
+    values = rng.integers(1, 4, (64, 256)), rng.integers(1, 4, (16, 256))
+    tall, other = ones(64 * len(cases), 256, block=block), ones(16, 256, block=block)
+    codes = [each.astype(ml_dtypes.float8_e4m3fn).view(np.uint8) for each in values]
+    tall.data[:], other.data[:] = np.tile(codes[0], (len(cases), 1)), codes[1]
+    expected = np.tile(values[0] @ values[1].T, (len(cases), 1))
+    for number, (row, column) in enumerate(cases):
+        tall.scales[64 * number + row, column] = 128
+        k = slice(column * block, (column + 1) * block)
+        expected[64 * number + row] += values[1][:, k] @ values[0][row, k]
+
+    c = np.zeros(expected.shape, np.float32)
+    if side == "a":
+        gemm[len(cases), 1](tall, other, c, target=target, BM=64, BN=16, waves=2)
+    else:
+        gemm[1, len(cases)](other, tall, c.T, target=target, BM=16, BN=64, waves=2)
+    np.testing.assert_array_equal(c, expected)
+
+
+@pytest.mark.parametrize("target", ["gfx950", "gfx1250"])
+@pytest.mark.parametrize("emitter", ["llvm", "hip"])
+def test_code_0_is_not_zero_and_code_255_is_nan(target, emitter):
+    a, b, c = ones(32, 128, code=0), ones(32, 128, code=254), np.zeros((32, 32), np.float32)
+    launch = gemm[1, 1]
+    launch(a, b, c, target=target, BM=32, BN=32, emitter=emitter)
+    assert (c == 128).all()
+    a.scales[3, 2] = 255
+    launch(a, b, c, target=target, BM=32, BN=32, emitter=emitter)
+    assert np.isnan(c[3]).all()
+    assert (np.delete(c, 3, axis=0) == 128).all()
+
+
+@pytest.mark.parametrize(
+    ("target", "layout"),
+    [
+        ("gfx950", "compact"),
+        ("gfx950", "gfx950_shuffled"),
+        ("gfx1250", "compact"),
+        ("gfx1250", "gfx1250_k_tiled"),
+    ],
+)
+def test_a_k_tail_ignores_what_lies_beyond_it(target, layout):
+    def fp4_ones(codes):
+        data = placed(np.full((64, 144), 0x22, np.uint8), "padded")
+        scales = placed(np.repeat(np.uint8(codes), 32 * 9).reshape(64, 9), "padded")
+        tensor = rk.ScaledTensor(data, scales, "mxfp4").with_scale_layout(layout)
+        if layout != "compact":
+            marks = rk.ScaledTensor(data, np.zeros((64, 9), np.uint8), "mxfp4")
+            tensor.scales[marks.with_scale_layout(layout).scales != 0] = 255
+        return tensor
+
+    c = np.zeros((64, 64), np.float32)
+    gemm[1, 1](fp4_ones([127, 128]), fp4_ones([127, 127]), c, target=target, BM=64, BN=64)
+    assert (c[:32] == 288).all()
+    assert (c[32:] == 576).all()
+
+
+def test_ocp_fp8_is_refused_where_the_hardware_reads_fnuz():
+    ocp, fnuz = (rk.spec(name, (128, 128)) for name in ("fp8e4m3", "fp8e4m3fnuz"))
+    c = rk.spec("fp32", (128, 128))
+    with pytest.raises(rk.CompileError, match="FNUZ"):
+        gemm.compile(ocp, ocp, c, target="gfx942")
+    with pytest.raises(rk.ContractError, match="argument a: .*fp8e4m3fnuz"):
+        gemm.compile(fnuz, fnuz, c, target="gfx942").contract.check(ocp, fnuz, c)
+
+
+def test_scales_that_no_instruction_takes_are_refused_not_dropped():
+    a, c = rk.spec("fp8_e8m0_16", (128, 128)), rk.spec("fp32", (128, 128))
+    for target in ("gfx950", "gfx1201"):
+        with pytest.raises(rk.CompileError, match="has no instruction for"):
+            gemm.compile(a, a, c, target=target)
