@@ -49,7 +49,8 @@ def located(at: Location | None) -> Iterator[None]:
     except RockeError as error:
         if error.at is not None and isinstance(error, CompileError):
             raise
-        raise CompileError(error.fact, fix=error.fix, at=error.at or at) from None
+        kind = type(error) if isinstance(error, CompileError) else CompileError
+        raise kind(error.fact, fix=error.fix, at=error.at or at) from None
 
 
 class IRBuilder:

@@ -18,10 +18,11 @@ MAX_LANE_INSTRUCTIONS = 500_000
 
 
 def tile_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    if len(shape) > MAX_RANK or any(type(size) is not int or size < 1 for size in shape):
+    if len(shape) > MAX_RANK:
+        raise CompileError(f"{len(shape)} axes are over the limit of {MAX_RANK}", fix="merge some")
+    if any(type(size) is not int or size < 1 for size in shape):
         raise CompileError(
-            f"{list(shape)} is not the shape of a tile",
-            fix=f"give up to {MAX_RANK} sizes, each an integer of 1 or more",
+            f"{list(shape)} is not the shape of a tile", fix="give integers of 1 or more"
         )
     if prod(shape) > MAX_TILE_ELEMS:
         raise CompileError(

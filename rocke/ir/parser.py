@@ -32,6 +32,7 @@ _WORD_LITERALS: dict[str, Number] = {
     "nan": float("nan"),
 }
 _LONGEST_NUMBER = 40
+_VERSION = re.compile(r"(?:\s|//.*|#.*)*+rocke\s+(\d{1,9})\b")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _ROUGH_TOKEN = re.compile(rf"(?://|#).*|{_STRING}|tile\.|(?P<name>[%@]{_STRING}|[%@]?\w+)|\S")
 _TOKEN_NAMES = {
@@ -98,6 +99,10 @@ class _Parser:
         line = min(max(line or 1, 1), len(self.lines))
         return Location(self.file, line, max(column or 1, 1), width, self.lines[line - 1][:400])
 
+    def _location_of(self, offset: int) -> Location:
+        line = self.text.count("\n", 0, offset) + 1
+        return self._location(line, offset - self.text.rfind("\n", 0, offset))
+
     def _where(self, item: _Tree | Token) -> Location:
         if isinstance(item, Token):
             return self._location(item.line, item.column, min(len(item), 80))
@@ -108,15 +113,14 @@ class _Parser:
             fact = f"the text is over the limit of {limits.MAX_SOURCE_BYTES} bytes"
             raise CompileError(fact, fix="use run-time loops", at=self._location(1, 1))
         # The version comes first: a newer file's syntax would be the wrong complaint.
-        code = re.sub(r"(//|#).*", "", self.text[: 1 << 16])
-        version = re.match(r"\s*rocke\s+(\d{1,9})\b", code)
+        version = _VERSION.match(self.text)
         if not version or int(version[1]) != FORMAT_VERSION:
             raise CompileError(
                 f"this is .rk format {version[1]}, and this rocke reads format {FORMAT_VERSION}"
                 if version
                 else "the text does not start with its format's version",
                 fix="upgrade rocke" if version else f"start with: rocke {FORMAT_VERSION}",
-                at=self._location(1, 1),
+                at=self._location_of(version.start(1) if version else 0),
             )
         self._check_size()
         try:
@@ -154,9 +158,7 @@ class _Parser:
                 fact = f"this is longer than the limit of {limits.MAX_NAME_LENGTH} characters"
             else:
                 continue
-            start = token.start()
-            line, column = self.text.count("\n", 0, start), start - self.text.rfind("\n", 0, start)
-            raise CompileError(fact, fix="make it smaller", at=self._location(line + 1, column))
+            raise CompileError(fact, fix="make it smaller", at=self._location_of(token.start()))
 
     def module(self) -> Module:
         tree = self._tree()

@@ -44,9 +44,9 @@ def cdiv(a: Any, b: Any) -> Any:
 def static_range(*bounds: int) -> Sequence[int]:
     """As `range`, for a loop that is unrolled at compile time."""
     steps = range(*static_integers(bounds, "static_range"))
-    if len(steps) > limits.MAX_UNROLL:
+    if steps[limits.MAX_UNROLL :]:
         raise CompileError(
-            f"{len(steps)} steps are over the limit of {limits.MAX_UNROLL} for unrolling",
+            f"this is over the limit of {limits.MAX_UNROLL} steps for unrolling",
             fix="use range, which loops at run time",
         )
     return tuple(steps)

@@ -240,12 +240,12 @@ class Tensor(Symbol):
 
     def __getitem__(self, index: Any) -> Any:
         """One element, or with tiles for indices a gather."""
-        from rocke.language.memory import gather
+        from rocke.language.memory import gather, load
 
         indices = index if isinstance(index, tuple) else (index,)
         if any(isinstance(item, slice) for item in indices):
             raise CompileError("a tensor has no slices", fix="use rk.load(tensor, origin, shape)")
-        return gather(self, indices)
+        return gather(self, indices) if indices else load(self, ())
 
     @property
     def T(self) -> NoReturn:

@@ -1,0 +1,151 @@
+"""`rocke compile`: a kernel in, code objects or any of the texts out."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rocke.cli.catalog_options import Catalogs
+from rocke.cli.kernel_files import (
+    Source,
+    Stages,
+    Waves,
+    WavesPerEu,
+    compile_kernel,
+    find_kernel,
+    targets_of,
+)
+from rocke.errors import InputError
+from rocke.files import write_atomically
+
+if TYPE_CHECKING:
+    from rocke.ir.nodes import Function, Value
+    from rocke.passes.context import Context
+    from rocke.runtime.built import BuiltKernel
+
+
+class Emit(StrEnum):
+    IR = "ir"
+    LLVM = "llvm"
+    HIP = "hip"
+    ISA = "isa"
+    HSACO = "hsaco"
+    MANIFEST = "manifest"
+
+
+_SUFFIXES = {"ir": "rk", "llvm": "ll", "isa": "s", "manifest": "json"}
+
+
+def register(app: typer.Typer) -> None:
+    app.command("compile")(compile_command)
+
+
+def compile_command(
+    source: Source,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME=VALUE]...",
+            help="A spec such as a=fp16:4096,K or w=mxfp4:N,K:scale_layout=gfx950_shuffled, a"
+            " scalar's type, an example .npy file, or a constant such as BM=64.",
+        ),
+    ] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--target",
+            "-t",
+            metavar="GFX",
+            help="May be repeated. Default: the .rk file's, or ROCKE_TARGET.",
+        ),
+    ] = None,
+    catalog: Catalogs = None,
+    emit: Annotated[Emit, typer.Option(help="What to make.")] = Emit.HSACO,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A file or a folder/. Default: NAME.GFX.hsaco, or for one text standard output.",
+        ),
+    ] = None,
+    waves: Waves = None,
+    stages: Stages = None,
+    waves_per_eu: WavesPerEu = None,
+    toolchain: Annotated[
+        str | None, typer.Option(help="builtin, clang, hipcc, comgr, or the path of a clang.")
+    ] = None,
+    dump: Annotated[
+        bool, typer.Option("--dump", help="Print the IR after each pass, to standard error.")
+    ] = False,
+) -> None:
+    """Compile a kernel. A code object gets its manifest beside it, ending in .json."""
+    from rocke.cli.kernel_arguments import read_values
+
+    kernel, targets = find_kernel(source), targets_of(target, catalog)
+    values = read_values(kernel, arguments or (), allocate=False)
+    options = {"waves": waves, "stages": stages, "waves_per_eu": waves_per_eu}
+    # Everything is made before anything is written, so a refusal leaves no file.
+    builds = [
+        compile_kernel(kernel, values, target=t, toolchain=toolchain, **options) for t in targets
+    ]
+    texts = [_text(built, emit) for built in builds]
+    for built in builds if dump else ():
+        _dump_passes(built)
+    for built, text in zip(builds, texts, strict=True):
+        if text is not None and output is None and len(builds) == 1:
+            sys.stdout.write(text)
+            continue
+        path = _destination(built, emit, output, is_only=len(builds) == 1)
+        if path.exists() and os.path.exists(source) and path.samefile(source):
+            raise InputError(f"{path} is the kernel's own source", fix="choose another with -o")
+        if text is None:
+            built.save(path)
+        else:
+            write_atomically(path, text)
+        print(f"wrote {path}")
+
+
+def _text(built: BuiltKernel, emit: Emit) -> str | None:
+    if emit is Emit.MANIFEST:
+        return json.dumps(built.manifest, indent=2) + "\n"
+    return None if emit is Emit.HSACO else getattr(built, "llvm_ir" if emit is Emit.LLVM else emit)
+
+
+def _destination(built: BuiltKernel, emit: Emit, output: str | None, is_only: bool) -> Path:
+    from rocke.ir.names import identifier
+    from rocke.toolchain.base import is_nvidia
+
+    label, suffix = built.target.target_id.replace(":", "_"), _SUFFIXES.get(emit, emit)
+    if is_nvidia(built.target) and emit in (Emit.HSACO, Emit.ISA):
+        suffix = "ptx"
+    if not output or output.endswith(("/", os.sep)) or os.path.isdir(output):
+        return Path(output or "", f"{identifier(built._module.function.name)}.{label}.{suffix}")
+    path = Path(output)
+    return path if is_only else path.with_name(f"{path.stem}.{label}{path.suffix or f'.{suffix}'}")
+
+
+def _dump_passes(built: BuiltKernel) -> None:
+    from rocke.ir.module import Module
+    from rocke.ir.printer import print_module
+    from rocke.runtime.build import lower
+
+    def show(step: str, function: Function, context: Context) -> None:
+        def layout(value: Value) -> str:
+            if value not in context.layouts or not value.is_tile:
+                return ""
+            bits = context.layouts[value].threads
+            return "threads " + " ".join(f"{bit[0]}:{1 << bit[1]}" if bit else "-" for bit in bits)
+
+        text = print_module(Module(function), locations=False, remark=layout)
+        print(f"// {built.target.target_id}, after {step}\n{text}", file=sys.stderr)
+
+    print(f"// {built.target.target_id}, as written\n{built.ir}", file=sys.stderr)
+    lower(built._module, built.target, built._toolchain.flavor, built._build.options, show)

@@ -1,0 +1,162 @@
+"""A kernel's arguments and constants, from the NAME=VALUE words of a command line."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rocke.dtypes import DType, normalize_dtype
+from rocke.errors import InputError, RockeError, did_you_mean
+from rocke.formats import load_checkpoint, quantize
+from rocke.formats.block import BlockFormat, tensor_format
+from rocke.formats.codec import encode
+from rocke.runtime.arguments import spec
+from rocke.runtime.kernel import Kernel
+
+_FILE = re.compile(r"(.*\.(npy|safetensors|gguf))(?::(.*))?", re.IGNORECASE | re.DOTALL)
+_SPEC_OPTIONS = ("strides", "scale_layout", "axis", "T")
+
+
+def read_values(kernel: Kernel, words: Sequence[str], allocate: bool) -> dict[str, Any]:
+    """With `allocate`, a spec becomes an array of zeros."""
+    definition, values = kernel._definition, dict[str, Any]()
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not equals or name in values:
+            fact = f"{name} is given twice" if equals else f"{word!r} has no name"
+            raise InputError(fact, fix=f"write NAME=VALUE for {', '.join(definition.names)}")
+        if name not in definition.names:
+            fact = f"{definition.name} has no parameter {name}"
+            raise InputError(fact, fix=did_you_mean(name, definition.names))
+        try:
+            is_constant = name in definition.constant_names
+            values[name] = _literal(text) if is_constant else _argument(name, text, allocate)
+        except RockeError as error:
+            raise InputError(f"argument {name}: {error.fact}", fix=error.fix) from None
+    return values
+
+
+def _literal(text: str) -> Any:
+    """A Python literal; or else the text itself, such as a dtype's name."""
+    words = {"true": True, "false": False, "none": None}
+    if text.lower() in words:
+        return words[text.lower()]
+    for read in (int, float, ast.literal_eval):
+        try:
+            return read(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return text
+
+
+def _argument(name: str, text: str, allocate: bool) -> Any:
+    if file := _FILE.fullmatch(text):
+        path, suffix, detail = file.groups()
+        if suffix.lower() != "npy":
+            return _stored_tensor(path, detail, name)
+        return _converted(_read_npy(path), detail) if detail else _read_npy(path)
+    if (number := _literal(text)) is None or isinstance(number, int | float):
+        return number
+    if scalar := re.fullmatch(r"(\w+)\((.*)\)", text):
+        return _typed_scalar(normalize_dtype(scalar[1]), scalar[2])
+    format, *parts = text.split(":")
+    shape, options = _sizes(parts[0]) if parts else None, _options(parts[1:])
+    is_transposed = options.pop("T", None) is not None
+    described = spec(format, shape, **options)
+    result = _zeros(format, shape, **options) if allocate else described
+    return result.mT if is_transposed and described.mT else result
+
+
+def _typed_scalar(dtype: DType, text: str) -> Any:
+    try:
+        return dtype.numpy.type(float(text) if dtype.is_float else int(text))
+    except (ValueError, OverflowError):
+        raise InputError(f"{text!r} is no {dtype}", fix="give a number that it holds") from None
+
+
+def _sizes(text: str) -> list[int | str]:
+    items = [item.strip() for item in text.split(",")] if text else []
+    for item in items:
+        if not (item.isidentifier() or re.fullmatch(r"-?[0-9]{1,18}", item)):
+            raise InputError(f"{item!r} is no size", fix="write integers or names: fp16:4096,K")
+    return [item if item.isidentifier() else int(item) for item in items]
+
+
+def _options(parts: Sequence[str]) -> dict[str, Any]:
+    options = {}
+    for key, _, text in (part.partition("=") for part in parts):
+        if key not in _SPEC_OPTIONS:
+            raise InputError(f"a spec has no option {key}", fix=did_you_mean(key, _SPEC_OPTIONS))
+        options[key] = _sizes(text) if key == "strides" else _literal(text)
+    return options
+
+
+def _format(name: str) -> DType | BlockFormat:
+    try:
+        return normalize_dtype(name)
+    except InputError:
+        return tensor_format(name)
+
+
+def _zeros(format: str, shape: Sequence[Any] | None, **options: Any) -> Any:
+    if shape is None or "strides" in options or any(isinstance(size, str) for size in shape):
+        raise InputError(
+            "a run needs values, and this is only a description",
+            fix="give a file, a number, or a dtype and sizes such as fp32:128,64 for zeros",
+        )
+    kind = _format(format)
+    try:
+        if isinstance(kind, DType):
+            return np.zeros(shape, kind.numpy)
+        zeros = quantize(np.zeros(shape, np.float32), kind, axis=options.get("axis", -1))
+    except (MemoryError, ValueError):
+        raise InputError(f"{list(shape)} does not fit in memory", fix="simulate less") from None
+    return zeros.with_scale_layout(options.get("scale_layout", "compact"))
+
+
+def _read_npy(path: str) -> Any:
+    """Mapped first, so that a header cannot ask for more memory than the file holds."""
+    try:
+        stored = np.lib.format.open_memmap(path, "r")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}", fix="check the path") from None
+    except Exception as error:
+        cause = "it is cut short" if "mmap length" in str(error) else str(error)
+        raise InputError(
+            f"{path} is no .npy file of numbers: {cause}",
+            fix="save it again with numpy.save; pickled objects are never loaded",
+        ) from None
+    if stored.dtype.kind not in "biuf":
+        raise InputError(
+            f"{path} holds {stored.dtype}, which is no dtype of a kernel",
+            fix=f"numpy cannot save bf16 or fp8: save float32, and write {path}:bf16",
+        )
+    return np.array(stored, stored.dtype.newbyteorder("="), order="K")
+
+
+def _converted(array: Any, text: str) -> Any:
+    name, *parts = text.split(":")
+    format, options = _format(name), _options(parts)
+    if unknown := options.keys() - (
+        {"axis", "scale_layout"} if isinstance(format, BlockFormat) else set()
+    ):
+        raise InputError(f"{min(unknown)} does not apply to this file", fix="leave it out")
+    if isinstance(format, BlockFormat):
+        scaled = quantize(array, format, axis=options.get("axis", -1))
+        return scaled.with_scale_layout(options.get("scale_layout", "compact"))
+    if format.is_float and format.bits <= 8:
+        return encode(array, format).view(format.numpy)
+    return array.astype(format.numpy)
+
+
+def _stored_tensor(path: str, key: str | None, parameter: str) -> Any:
+    """The tensor that is named; or else the parameter's namesake, or the only one."""
+    checkpoint = load_checkpoint(Path(path))
+    if key is None:
+        key = next(iter(checkpoint)) if len(checkpoint) == 1 else parameter
+    return checkpoint[key]
