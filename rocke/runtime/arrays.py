@@ -207,7 +207,7 @@ def empty_like_kind(model: Any, shape: Sequence[int], dtype: object) -> Any:
         model = model.data
     element, shape = normalize_dtype(dtype), tuple(shape)
     if is_torch(model):
-        return model.new_empty(shape, dtype=_torch_dtype(element))
+        return model.new_empty(shape, dtype=torch_dtype(element))
     if isinstance(model, np.ndarray) or not is_shareable(model):
         return np.empty(shape, element.numpy)
     if hasattr(model, "__array_namespace__"):
@@ -226,7 +226,7 @@ def empty_like_kind(model: Any, shape: Sequence[int], dtype: object) -> Any:
 
 
 @cache
-def _torch_dtype(dtype: DType) -> Any:
+def torch_dtype(dtype: DType) -> Any:
     found = getattr(sys.modules["torch"], dtype.numpy_name, None)
     if found is None or dtype.bits < 8:
         raise InputError(f"torch has no tensors of {dtype}", fix="choose another type, or numpy")

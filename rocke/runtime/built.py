@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,7 @@ from rocke.runtime.arguments import Argument
 from rocke.runtime.arrays import Memory, signature
 from rocke.runtime.build import EMITTERS, Build, build, emitter, lower
 from rocke.runtime.contract import Contract
-from rocke.runtime.devices import gpu_for
+from rocke.runtime.devices import gpu_for, open_gpu
 from rocke.runtime.launch import (
     Grid,
     Repeat,
@@ -219,6 +220,16 @@ class BuiltKernel:
         if 0 not in counts:
             loaded.run(counts, arguments)
         return loaded.repeat(arguments, given, places, self._count)
+
+    @contextmanager
+    def _bare_launch(
+        self, grid: Grid, args: Sequence[Any], device: str | None
+    ) -> Iterator[Callable[[], None]]:
+        """For timing: a function that only launches. Host arrays go in once, and never back."""
+        arguments = self._checked(args)
+        gpu = gpu_for(arguments, device) or open_gpu("sim")
+        with self._load(gpu, "llvm").prepared(self._count(grid), arguments) as launch:
+            yield launch
 
     def _load(self, gpu: Gpu, emitter: str) -> LoadedKernel:
         self._check_emitter(emitter)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import struct
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from ctypes import c_void_p
 from functools import partial
 from operator import attrgetter, methodcaller
@@ -108,9 +109,7 @@ class LoadedKernel:
     def run(self, counts: Counts, arguments: Mapping[str, Argument]) -> None:
         """On the first stream that an array names, and in order with any other that one does."""
         gpu = self._gpu
-        named = (memory.stream for each in arguments.values() for memory in each.planes.values())
-        streams = dict.fromkeys(stream for stream in named if stream is not None)
-        stream, *others = streams or [current_stream(gpu)]
+        stream, *others = _streams(arguments) or [current_stream(gpu)]
         with gpu.current(), copied_to(gpu, arguments, self._written, stream) as on_gpu:
             values = self._values(on_gpu)
             for other in others:
@@ -118,6 +117,19 @@ class LoadedKernel:
             self._launch(counts, values, stream)
             for other in others:
                 gpu.order(stream, other)
+
+    @contextmanager
+    def prepared(
+        self, counts: Counts, arguments: Mapping[str, Argument]
+    ) -> Iterator[Callable[[], None]]:
+        """The launch alone, on the stream that `time_launch` watches."""
+        gpu, stream = self._gpu, current_stream(self._gpu)
+        with gpu.current(), copied_to(gpu, arguments, (), stream) as on_gpu:
+            for other in _streams(arguments):
+                gpu.order(other, stream)
+            launch = partial(self._launch, counts, self._values(on_gpu), stream)
+            yield (lambda: None) if 0 in counts else launch
+            gpu.synchronize(stream)
 
     def _values(self, arguments: Mapping[str, Argument]) -> list[Any]:
         flat = [slot_value(slot, arguments[slot.parameter]) for slot in self._slots]
@@ -178,6 +190,11 @@ class LoadedKernel:
                     launch(counts, values, stream_of(index))
 
         return again
+
+
+def _streams(arguments: Mapping[str, Argument]) -> list[int]:
+    named = (memory.stream for each in arguments.values() for memory in each.planes.values())
+    return list(dict.fromkeys(stream for stream in named if stream is not None))
 
 
 def _then(first: _Reader, second: _Reader) -> _Reader:

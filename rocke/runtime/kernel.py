@@ -27,11 +27,14 @@ from rocke.runtime.contract import Contract, check_memory, check_type
 from rocke.runtime.definitions import Call, Definition, IRDefinition, PythonDefinition
 from rocke.runtime.devices import gpu_for
 from rocke.runtime.evidence import observe
+from rocke.runtime.forks import protect_children
 from rocke.runtime.launch import Grid, Repeat, remember
 from rocke.toolchain import Toolchain, select
 
 _BUILD_OPTIONS = ("waves", "stages", "waves_per_eu")
 _OPTION_TYPES = (str, int, type(None), ArchTarget, PurePath)
+
+protect_children()
 
 
 class _Request(NamedTuple):
@@ -106,7 +109,12 @@ class Kernel:
 
     def _launch(self, grid: Grid, /, *args: Any, **keywords: Any) -> BuiltKernel:
         keys, given = self._keys, (*args, *keywords.values())
-        parts = [len(args), *keywords, *map(call, keys.values(), args)]
+        parts = [
+            os.environ.get("ROCKE_TOOLCHAIN"),
+            len(args),
+            *keywords,
+            *map(call, keys.values(), args),
+        ]
         for name, value in keywords.items():
             parts.append(keys.get(name, _option_key)(value))
         key = tuple(parts)

@@ -70,7 +70,6 @@ class Simulation:
         for map in build.tensor_maps:
             shape = geometry(map, arguments[map.tensor])
             args.append(sim.TensorMap(buffers[map.tensor, map.part], *shape))
-        lds_bytes = dynamic_lds_bytes(build, self.target)
         try:
             return sim.launch(
                 self.program,
@@ -81,7 +80,7 @@ class Simulation:
                 locate=self.locate,
                 count=report,
                 track_writes=report,
-                **({"dynamic_lds_bytes": lds_bytes} if lds_bytes else {}),
+                dynamic_lds_bytes=dynamic_lds_bytes(build, self.target),
             )
         except SimulationError as error:
             if error.at and (known := self.lines.get((error.at.file, error.at.line))):

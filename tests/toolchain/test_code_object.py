@@ -144,7 +144,7 @@ def kernel_that_takes(number, vgprs, agprs, sgprs, lds_bytes, threads):
     }}"""
 
 
-@pytest.mark.parametrize("gfx", known_arches())
+@pytest.mark.parametrize("gfx", [gfx for gfx in known_arches() if gfx.startswith("gfx")])
 def test_occupancy_is_llvms(builtin, gfx):
     target, generator = ArchTarget.from_gfx(gfx), random.Random(gfx)
     cases = [(8, 0, 0, 0, threads) for threads in (64, 128, 192, 768, 1024)]

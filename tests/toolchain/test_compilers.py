@@ -82,7 +82,7 @@ def test_a_failure_carries_llvms_message(generator, sources, gfx90a, old, new, m
     assert not re.search("Stack dump|PLEASE|0x0000", str(caught.value))
 
 
-@pytest.mark.parametrize("gfx", known_arches())
+@pytest.mark.parametrize("gfx", [gfx for gfx in known_arches() if gfx.startswith("gfx")])
 def test_builtin_builds_every_target(builtin, sources, gfx):
     target = ArchTarget.from_gfx(gfx)
     built = read_code_object(builtin.build(sources["reverse"], target))

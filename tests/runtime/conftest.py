@@ -1,0 +1,46 @@
+import pytest
+from runtime.stand_ins import StandIn, stand_in_library
+from system_tools import missing
+
+from rocke.runtime import cuda, devices, hip
+
+
+@pytest.fixture
+def install(monkeypatch, tmp_path, tmp_path_factory):
+    """Makes a stand-in the machine's only GPU runtime."""
+
+    def install(kind):
+        built = stand_in_library(kind, tmp_path_factory.getbasetemp())
+        stand_in = install.kept_alive = StandIn(kind, built, tmp_path)  # C holds its callbacks
+        monkeypatch.setattr(devices, "_drivers", {})
+        for driver in (cuda.CudaDriver, hip.HipDriver):
+            path = stand_in.path if driver.kind == kind else str(tmp_path / "absent.so")
+            monkeypatch.setattr(driver, "library_paths", lambda _, path=path: [path])
+        return stand_in
+
+    return install
+
+
+@pytest.fixture(params=["hip", "cuda"])
+def stand_in(request, install):
+    return install(request.param)
+
+
+@pytest.fixture(scope="session")
+def torch():
+    try:
+        import torch
+    except ImportError:
+        missing("torch", "pip install torch")
+    return torch
+
+
+@pytest.fixture
+def torch_stream(torch, stand_in, monkeypatch):
+    """Makes torch a build for the stand-in. Holds its current stream, less the device's number."""
+    stream = [0x7F00_0000_1000]
+    monkeypatch.setattr(torch.version, "hip", "7.0" if stand_in.kind == "hip" else None)
+    monkeypatch.setattr(
+        torch._C, "_cuda_getCurrentRawStream", lambda index: stream[0] + index, raising=False
+    )
+    return stream
