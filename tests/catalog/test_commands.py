@@ -42,6 +42,7 @@ def test_atoms(rocke):
 
 def test_show(rocke):
     assert "a_format=0, b_format=4" in rocke(f"show {MIXED}")
+    assert re.search(r"(?s)16x8 +in LDS.*\$12, 1, 1, 1, 0;", rocke("show wgmma_f32_64x8x16_f16"))
     shown = json.loads(rocke("show mfma_f32_16x16x32_fp8_fp8 --json"))
     assert [(atom["targets"], atom["a_dtype"]) for atom in shown] == [
         (["gfx942"], "fp8e4m3fnuz"),
@@ -80,6 +81,7 @@ def test_layout_answers_both_ways(rocke):
         (f"layout {MIXED} --lane 0 --register 8", 1, "from 0 to 7"),
         (f"layout {MIXED} --register 0", 2, "needs"),
         ("layout mfma_f32_32x32x8_f16 --operand a_scale", 1, "no operand"),
+        ("layout wgmma_f32_64x8x16_f16 --operand b", 1, "reads b from LDS"),
         ("export rust", 2, "rust"),
     ],
 )
@@ -93,7 +95,8 @@ def drawings():
     for gfx in known_arches():
         for op in ArchTarget.from_gfx(gfx).mma.ops:
             for role, _, layouts in op.fragments:
-                found |= {layout: (op, role, select) for select, layout in enumerate(layouts)}
+                if role not in op.signature.lds_operands:
+                    found |= {layout: (op, role, select) for select, layout in enumerate(layouts)}
     return [Drawing(*arguments) for arguments in found.values()]
 
 

@@ -17,7 +17,7 @@ from rocke.errors import AmbiguousAtomError, InputError
 
 HERE = Path(__file__).parent
 OK, NOT_FOUND, AMBIGUOUS, INVALID = range(4)
-FAMILIES = [None, "mfma", "mfma_scaled", "wmma", "wmma_scaled"]
+FAMILIES = [None, "mfma", "mfma_scaled", "wmma", "wmma_scaled", "mma_sync", "wgmma"]
 DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate([None, *DType])}
 SCALE_DTYPES = [None, *MmaScaleDType]
 FIELDS = ("family", "a_dtype", "b_dtype", "c_dtype", "d_dtype", "m", "n", "k", "scales", "mnemonic")
@@ -87,6 +87,9 @@ def describe(op):
     said += [op.a_dtype, op.b_dtype, op.c_dtype, op.d_dtype]
     said += op.scales if op.is_scaled else ["none", "none", 0]
     for role, carrier, layouts in op.fragments:
+        if role in op.signature.lds_operands:
+            said.append("none 0")
+            continue
         said += [carrier.element, getattr(op, f"{role}_frag_len")]
         for layout in layouts:
             said += [table_hash(layout), layout.bits, *layout.sources, int(layout.single_source)]

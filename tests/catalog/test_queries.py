@@ -57,8 +57,8 @@ def test_ids_never_change():
     """Stored kernels name atoms by id. Add ids freely; retire one only through `[retired]`."""
     ids = {op.op_id for gfx in rk.known_arches() for op in rk.ArchTarget.from_gfx(gfx).mma.ops}
     assert (len(ids), sha256(" ".join(sorted(ids)).encode()).hexdigest()[:16]) == (
-        305,
-        "622f839d1307b18e",
+        377,
+        "f4ffa51864876bc0",
     )
 
 

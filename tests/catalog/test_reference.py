@@ -130,7 +130,7 @@ def test_totals():
 
 
 def test_other_targets_share_a_tabled_one():
-    assert set(known_arches()) == {*TABLED, *SHARING}
+    assert set(known_arches()) == {*TABLED, *SHARING, "sm_90"}
     for gfx, twin in SHARING.items():
         assert ArchTarget.from_gfx(gfx).mma.ops == ArchTarget.from_gfx(twin).mma.ops
 

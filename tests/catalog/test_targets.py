@@ -13,6 +13,7 @@ from rocke.catalog import ArchTarget, known_arches
 from rocke.errors import InputError
 
 SAMPLE = Path(__file__).with_name("tied_wmma.toml")
+AMD_TARGETS = [gfx for gfx in known_arches() if gfx.startswith("gfx")]
 
 
 def test_target_ids_normalise_and_share_a_catalog():
@@ -84,7 +85,7 @@ def compile_kernels(target_id, flavor, kernels):
     return subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("gfx", known_arches())
+@pytest.mark.parametrize("gfx", AMD_TARGETS)
 def test_hardware_facts_predict_llvms_occupancy(gfx):
     t = ArchTarget.from_gfx(gfx)
     lanes = t.wave_size * t.simds_per_cu  # One wave on each SIMD.
@@ -104,7 +105,7 @@ def test_hardware_facts_predict_llvms_occupancy(gfx):
     assert "exceeds limit" in compile_kernels(gfx, 22, [(8, t.lds_bytes + 1, lanes)]).stderr
 
 
-@pytest.mark.parametrize("gfx", known_arches())
+@pytest.mark.parametrize("gfx", AMD_TARGETS)
 def test_llvm_knows_the_target_and_its_features(gfx):
     target = ArchTarget.from_gfx(gfx)
     assert (compile_kernels(gfx, 20, []).returncode == 0) == (target.min_llvm == 20)

@@ -99,11 +99,13 @@ class _Instrumenter:
             name, wgmma = found.result or "", self.wgmmas.get(found)
             is_tracked, age = name in self.inputs or name in self.results, f"{name} age"
             if found in self.regrouping and found.opcode != "phi":
-                block.append(found)
-                if is_tracked:
-                    self.ages[name] = self._ages_of(_names(self._moved(found)))
-                continue
-            used = [] if found.opcode == "phi" else _names(found.operands)
+                ages = self._ages_of(_names(self._moved(found))) if is_tracked else frozenset()
+                # Assembly that is given only constants is where they reach registers.
+                if ages or found.opcode != "asm":
+                    block.append(found)
+                    self.ages[name] = ages
+                    continue
+            used = [] if found in self.regrouping else _names(found.operands)
             if wgmma:
                 accumulator, used = _register_inputs(wgmma)
                 block.append(self._added("age.fenced", found, self._ages_of(accumulator + used)))
