@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from rocke.errors import Location
-from rocke.ir.lane import Assembly, LaneKernel, LaneType, Node, Region, signed
+from rocke.ir.lane import IN_AGPRS, Assembly, LaneKernel, LaneType, Node, Region, signed
 from rocke.ir.names import distinct_identifiers, identifier, printable
 
 from ..contract import AssemblyCall, Immediate, assembly_call, llvm_type, mma_call
@@ -199,6 +199,10 @@ class _Module:
         op, args = node.op, node.args
         if op in _BINARY:
             return f"{op} {self._typed(args[0])}, {self._name(args[1])}"
+        if op == "bitcast" and node.attr == IN_AGPRS:
+            return self._inline(
+                Assembly("", "=a,0"), _type(node.type), [self._typed(args[0])], "pure"
+            )
         if op in _CASTS:
             return f"{op} {self._typed(args[0])} to {_type(node.type)}"
         if op in _GENERIC_INTRINSICS:

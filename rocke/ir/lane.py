@@ -47,6 +47,9 @@ class LaneType(NamedTuple):
 VOID, I1, I16, I32, I64 = map(LaneType, ("void", "i1", "i16", "i32", "i64"))
 F32, F64, GLOBAL, LDS, BUFFER = map(LaneType, ("f32", "f64", "global", "lds", "buffer"))
 
+# As the `attr` of a bitcast to the same type: a hint, which an emitter may ignore.
+IN_AGPRS = "agprs"
+
 
 class Intrinsic(NamedTuple):
     """The `attr` of a "call" node: one function under its LLVM and its HIP name."""
@@ -80,7 +83,7 @@ class Node:
     `effect` says what may be done with it:
       pure     depends on its arguments alone
       wave     as pure, but involves other lanes
-      read     reads LDS;  load: reads global memory;  copy: starts a copy into LDS
+      read     reads LDS;  load: reads global memory;  copy: fills LDS that nothing reads yet
       ordered  must run, and keep its place
     """
 

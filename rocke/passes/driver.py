@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rocke.catalog import MmaOp
 from rocke.ir.builder import located
 from rocke.ir.facts import Fact
-from rocke.ir.lane import LaneKernel, Region, remove_dead_nodes
+from rocke.ir.lane import IN_AGPRS, LaneKernel, Node, Region, remove_dead_nodes
 from rocke.ir.nodes import Function
 from rocke.passes.assign_layouts import assign_layouts
 from rocke.passes.context import Context
@@ -50,6 +50,8 @@ def run_passes(source: Function, context: Context, dump: Dump | None = None) -> 
     body.parameters += state.tensor_maps.values()
     remove_dead_nodes(body)
     in_agprs = budget > context.target.vgprs and _needs_agprs(body, context)
+    if in_agprs:
+        _keep_results_in_agprs(body)
     schedule(
         body,
         budget if in_agprs else min(budget, context.target.vgprs),
@@ -80,3 +82,19 @@ def _needs_agprs(body: Region, context: Context) -> bool:
         for region in node.attr.regions
     ]
     return context.options.use_agprs or max(carried, default=0) > context.target.vgprs * 3 // 4
+
+
+def _keep_results_in_agprs(body: Region) -> None:
+    """After a loop LLVM would copy every accumulator into VGPRs at once, and spill to make room."""
+    products = {node.type for node in body.walk() if node.op == "mma"}
+    nodes = []
+    for node in body.nodes:
+        nodes.append(node)
+        results = node.attr.results if node.op in ("loop", "if") else []
+        for index, result in enumerate(results):
+            if result.type in products:
+                # Its users stay as they are: the old node becomes the marker, of a new result.
+                results[index] = Node("result", result.type)
+                result.op, result.args, result.attr = "bitcast", (results[index],), IN_AGPRS
+                nodes.append(result)
+    body.nodes = nodes

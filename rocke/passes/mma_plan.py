@@ -165,7 +165,7 @@ class _Planner:
         for role, layout in self.wishes.layouts.items():
             self._adopt(role, layout)
         self._place_waves()
-        if not (self.wishes.scales_in_lane_order or atom.signature.lds_operands):
+        if not atom.signature.lds_operands:
             self._widen_accesses()
         self._place_in_order()
         return MmaPlan(self.oriented, self.places, tuple(self.waves))
@@ -176,7 +176,13 @@ class _Planner:
 
     def _widen_accesses(self) -> None:
         atom = self.oriented.atom
-        if atom.is_scaled:
+        if self.wishes.scales_in_lane_order:
+            # There a word holds the scales of neighbouring atoms, which one lane must then own.
+            following = log2(self.oriented.size("n"))
+            if self.spare["n"] and following in self.free["n"]:
+                self.free["n"].remove(following)
+                self.spare["n"] -= 1
+        elif atom.is_scaled:
             # A word of scales serves as many instructions as there are selects, or one each.
             slots = self._of_axis("k", "a_scale", "slot")
             self._place(slots)

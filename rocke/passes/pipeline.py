@@ -271,7 +271,7 @@ class _Pipeline:
         if staged.in_trip:
             ir.unchecked("stage.trip", [])
         if self.holds_registers:
-            staged.commit(held, write)
+            staged.commit(held, write, movable=True)
         fetched = staged.issue(
             origins, write, advance, self._is_needed(self._counter(counter, self.ahead))
         )

@@ -71,18 +71,22 @@ class _Stretch:
         if not products:
             return self.nodes
         transfers = self._classify()
-        groups = self._groups([n for n in self.nodes if n in self.fixed], group_registers)
+        reads = registers(node for node in self.nodes if node.effect == "read")
+        work = [node for node in self.nodes if node in self.fixed]
+        groups = self._groups(work, min(group_registers, max(reads // 2, 1)))
         turns_for_transfers = products // 2
         result = [*self._with_inputs(reversed(groups[0].reads)), *fence()]
         for group, following in zip(groups, [*groups[1:], _Group()], strict=True):
-            reads, turns = following.reads[::-1], sum(n.op == "mma" for n in group.work) // 2
+            ahead, turns = following.reads[::-1], sum(n.op == "mma" for n in group.work) // 2
             for node in group.work:
                 result += self._with_inputs([node])
                 if node.op == "mma":
-                    issued = _share(reads, turns) + _share(transfers, turns_for_transfers)
+                    # Nothing may delay the first product; after it, LLVM may fill hazard slots.
+                    result += fence() if turns_for_transfers == products // 2 else []
+                    issued = _share(ahead, turns) + _share(transfers, turns_for_transfers)
                     turns, turns_for_transfers = turns - 1, turns_for_transfers - 1
                     result += [*self._with_inputs(issued), *fence()] if issued else []
-            result += [*self._with_inputs(reads), *fence()]
+            result += [*self._with_inputs(ahead), *fence()]
         rest = [node for node in self.nodes if node in self.pending]
         return _with_masks_fenced(result + self._with_inputs(transfers + rest), fence)
 
@@ -96,10 +100,13 @@ class _Stretch:
         transfers = [n for n in self.nodes if n.effect in ("copy", "load") and n in self.pending]
         early = [node for node in transfers if node in consumed]
         loads = [node for node in transfers if node.effect == "load" and node not in consumed]
+        writes = [node for node in transfers if node.op == "store"]
         # Loads return in order, so after waiting for the last of a batch the others are there.
-        batches = (loads[at : at + _LOADS_PER_WAIT] for at in range(0, len(loads), _LOADS_PER_WAIT))
-        loads = [node for batch in batches for node in reversed(batch)]
-        return early + loads + [node for node in transfers if node.effect == "copy"]
+        # Where a trip writes what the last one loaded, each batch frees the registers of the next.
+        batch = min(_LOADS_PER_WAIT, len(loads) // 2) or 1
+        for at in range(0, max(len(loads), len(writes)), batch):
+            early += writes[at : at + batch] + loads[at : at + batch][::-1]
+        return early + [node for node in transfers if node.effect == "copy" and node.op != "store"]
 
     def _inputs(self, roots: Iterable[Node], pending: set[Node]) -> list[Node]:
         """The nodes of `pending` that `roots` need, and those roots, each after its arguments."""

@@ -138,6 +138,7 @@ def conflicts(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarg
     """How many words of one phase of lanes fall on a bank that is taken already."""
     total = 0
     for access in accesses:
+        total *= target.wave_size  # An earlier access outweighs all that follow it.
         places = [shared.place_of_bit(bit) for bit in access.addressed.threads]
         width, lanes = max(access.piece_bytes, BANK_BYTES), [0]
         for mask in target.lds_read_phases[width]:
@@ -161,6 +162,8 @@ def swizzled(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarge
         row_bits += log2(size)
         if size.bit_count() > 1:
             break
+    else:
+        row_bits += log2(shared.row_bytes // shared.panel_bytes)
     bank_row_bytes = target.lds_banks * BANK_BYTES
     used = {shared.place_of_bit(bit) for access in accesses for bit in access.addressed.threads}
     least = conflicts(shared, accesses, target)

@@ -117,9 +117,10 @@ class StagedLoads:
                 self.context.layouts[fetched[-1]] = staging.copier
         return fetched
 
-    def commit(self, fetched: Sequence[Value], slot: Value) -> None:
+    def commit(self, fetched: Sequence[Value], slot: Value, movable: bool = False) -> None:
+        """The writes are `movable` if nothing touches their slot before the next barrier."""
         for index, tile in zip(self._indices(by_registers=True), fetched, strict=True):
-            self._emit("stage.write", index, [self.buffers, slot, tile])
+            self._emit("stage.write", index, [self.buffers, slot, tile], movable=movable)
 
     def await_signal(self, slot: Value, phase: Value) -> None:
         """`phase` flips each time that the ring comes round."""

@@ -252,16 +252,18 @@ class _Planner:
         spreadable = power_of_two_part(self.cells.size) * cell_bytes(self.plane)
         return 2 * spreadable >= self.context.threads * size_bytes
 
+    def _takes_vectors(self) -> bool:
+        row_bytes = self.cells.shape[self.axis] * cell_bytes(self.plane)
+        return row_bytes % VECTOR_BYTES == 0 and self._fills_threads(VECTOR_BYTES)
+
     def directly(self) -> Staging | None:
         """A wave writes LDS in lane order, so the swizzle is applied to the global addresses."""
         lanes, waves = self.context.lane_bits, self.context.wave_bits
         instructions = self.context.instructions("direct_copy") if self.bits != 6 else []
         for instruction in instructions:
             size, granule = instruction.bytes, instruction.bytes // cell_bytes(self.plane)
-            narrowest = (
-                instruction is instructions[-1]
-                and self.cells.shape[self.axis] * cell_bytes(self.plane) <= 4 * VECTOR_BYTES
-            )
+            # Narrow copies are for tiles too small for wide ones; else registers do better.
+            narrowest = instruction is instructions[-1] and not self._takes_vectors()
             if size < VECTOR_BYTES and not narrowest:
                 continue
             aligned = self._is_aligned(size) or self._is_aligned(size, _WORD_BYTES)

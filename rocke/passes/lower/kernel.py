@@ -284,7 +284,11 @@ class _Lowering:
         self._staged(op, op.operands[2], op.operands[3:]).patch(self._buffer(op))
 
     def _stage_write(self, op: Op) -> None:
+        nodes, first = self.b.region.nodes, len(self.b.region.nodes)
         write_fetched(self.state, op.attrs["staging"], self._buffer(op), self._tile(op.operands[2]))
+        for node in nodes[first:]:
+            if op.attrs["movable"] and node.op == "store":
+                node.effect = "copy"
 
     def _stage_read(self, op: Op) -> LaneTile | InLds:
         staging: Staging = op.attrs["staging"]

@@ -1,0 +1,176 @@
+"""The kernels that the AMD benchmarks build, and what can be read from their code and a simulation."""
+
+import re
+import runpy
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import hotloop
+import numpy as np
+
+import rocke as rk
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+SIZE = 8192
+
+
+class Case(NamedTuple):
+    """`tile` is M, N, K; for attention it is queries, keys and head size."""
+
+    name: str
+    tile: tuple[int, int, int]
+    waves: int = 4
+    stages: int = 2
+
+    @property
+    def kind(self):
+        return self.name.split("-")[0]
+
+    @property
+    def target(self):
+        return self.name.split("-")[1]
+
+    @property
+    def scale_layout(self):
+        return "gfx950_shuffled" if "shuffled" in self.name else "compact"
+
+
+# The same names, tiles and waves as in triton_kernels.py.
+CASES = [
+    Case("f16-gfx942", (128, 128, 128)),
+    Case("f16-gfx942-shallow", (128, 128, 64)),
+    Case("f16-gfx950", (128, 128, 128)),
+    Case("f16-gfx950-shallow", (128, 128, 64)),
+    Case("f16-gfx950-256", (256, 256, 64), 8),
+    Case("f16-gfx1201", (128, 128, 64)),
+    Case("f16-gfx1250", (128, 128, 256)),
+    Case("f16-gfx1250-shallow", (128, 128, 128)),
+    Case("mxfp8-gfx950", (128, 128, 256)),
+    Case("mxfp8-gfx950-shuffled", (128, 128, 256)),
+    Case("mxfp8-gfx950-256", (256, 256, 128), 8),
+    Case("mxfp8-gfx1250", (128, 128, 512)),
+    Case("mxfp4-gfx950", (128, 128, 512)),
+    Case("mxfp4-gfx950-shallow", (128, 128, 256)),
+    Case("mxfp4-gfx950-shuffled", (128, 128, 512)),
+    Case("mxfp4-gfx950-256", (256, 256, 256), 8),
+    Case("mxfp4-gfx950-256-shuffled", (256, 256, 256), 8),
+    Case("mxfp4-gfx1250", (128, 128, 1024)),
+    Case("mxfp4-gfx1250-shallow", (128, 128, 512)),
+    Case("attention-gfx942", (128, 128, 128)),
+    Case("attention-gfx950", (128, 128, 128)),
+    Case("attention-gfx950-shallow", (128, 64, 128)),
+    Case("attention-gfx1250", (128, 128, 128)),
+]
+
+# FlyDSL 0.5.0's own kernels (ROCm/FlyDSL at 11c4174, kernels/gemm), scored by hotloop.py. They
+# fix K at compile time and have the host reorder B as well as the scales.
+FLYDSL = {
+    Case("mxfp4-gfx950-shuffled-shallow", (128, 128, 256)): ("mxfp4_preshuffle", 4.56),
+    Case("mxfp8-gfx950-shuffled", (128, 128, 256)): ("mxfp4_preshuffle", 6.69),
+    Case("mxfp4-gfx950-256-shuffled-4wave", (256, 256, 256)): ("fp4_gemm_4wave", 1.32),
+}
+
+
+@cache
+def example(case):
+    name = "flash_attention" if case.kind == "attention" else "gemm"
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))[name]
+
+
+def output_dtype(case):
+    return rk.normalize_dtype("bf16" if case.kind.startswith("mx") else "fp16")
+
+
+def build(case, rows=SIZE, depth=SIZE):
+    options = {"target": case.target, "waves": case.waves, "stages": case.stages}
+    options |= {"toolchain": "builtin", "BM": case.tile[0], "BN": case.tile[1]}
+    if case.kind == "attention":
+        x = rk.spec("fp16", (1, 8, rows, case.tile[2]))
+        return example(case).compile(x, x, x, x, 0.1, D=case.tile[2], **options)
+    x = rk.spec(case.kind, (rows, depth), scale_layout=case.scale_layout)
+    c = rk.spec(output_dtype(case), (rows, rows))
+    return example(case).compile(x, x, c, BK=case.tile[2], **options)
+
+
+def _operand(case, rng, shape):
+    spread = np.exp2(rng.integers(-3, 2, (*shape[:-1], shape[-1] // 32))).repeat(32, -1)
+    values = rng.normal(size=shape) * spread
+    if not case.kind.startswith("mx"):
+        return values.astype(np.float16), values.astype(np.float16).astype(np.float64)
+    tensor = rk.quantize(values, case.kind)
+    return tensor.with_scale_layout(case.scale_layout), tensor.dequantize(np.float64)
+
+
+def simulate(case, built):
+    """Run the scored build itself on a few tiles. Returns its error and the simulator's report."""
+    rng, (m, n, k), steps = np.random.default_rng(1), case.tile, 2 * case.stages + 1
+    if case.kind == "attention":
+        shapes = (1, 1, m, k), (1, 1, steps * n, k), (1, 1, steps * n, k)
+        args, (q, keys, v) = zip(*(_operand(case, rng, shape) for shape in shapes), strict=True)
+        powers = np.exp(0.1 * q @ keys.mT)
+        wanted, grid, rest = powers / powers.sum(-1, keepdims=True) @ v, 1, [0.1]
+    else:
+        args, (a, b) = zip(*(_operand(case, rng, (r, steps * k)) for r in (2 * m, n)), strict=True)
+        wanted, grid, rest = a @ b.T, (2, 1), []
+    out = np.full(wanted.shape, np.nan, output_dtype(case).numpy)
+    report = built.simulate(grid, *args, out, *rest)
+    return np.abs(out.astype(np.float64) - wanted).max() / np.abs(wanted).max(), report
+
+
+class Code(NamedTuple):
+    verdict: dict
+    loop: list[str]
+    everything: list[str]
+
+    @property
+    def figure(self):
+        return self.verdict["loop"]["other_per_64k_macs"]
+
+
+def read_code(hsaco, dynamic_lds=0):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.hsaco")
+        path.write_bytes(hsaco)
+        verdict = hotloop.judge(path, dynamic_lds=dynamic_lds)
+        code = hotloop.disassemble(path, verdict["kernel"], verdict["target"])
+    header = [i.address for i in code].index(int(verdict["loop"]["header"], 16))
+    loop = next(
+        body
+        for body, start in hotloop.find_loops(hotloop.control_flow(code)).items()
+        if start == header
+    )
+    order = sorted(loop, key=lambda index: (index < header, index))
+    return Code(verdict, [code[index].text for index in order], [i.text for i in code])
+
+
+def _drains_loads(text):
+    return bool(re.search(r"vmcnt\(0\)|s_wait_(load|tensor|async)cnt(_dscnt)? 0x0\b", text))
+
+
+def flaws(case, code, error, report):
+    """Which of the things that the figure cannot see are wrong with a build."""
+    kinds = [hotloop.classify(text.split()[0]) for text in code.loop]
+    products = [at for at, kind in enumerate(kinds) if kind == "matrix"]
+    last_load = max(at for at, kind in enumerate(kinds) if kind == "global_load")
+    drain = next(
+        (at for at in range(last_load, len(kinds)) if _drains_loads(code.loop[at])), len(kinds)
+    )
+    covered = sum(last_load < at < drain for at in products)
+    reads_between = kinds[products[0] : products[-1]].count("lds_read")
+    stores = [
+        text.split()[0] for text in code.everything if re.match(r"(buffer|global)_store", text)
+    ]
+    moves = r"v_(accvgpr|(dual_)?mov_b|pk_mov)"
+    checks = {
+        "wrong numbers": not error < (1e-2 if output_dtype(case) == "bf16" else 2e-3),
+        "spills": any(code.verdict[key] for key in ("vgpr_spills", "sgpr_spills", "scratch_bytes")),
+        "register moves": case.kind != "attention" and any(re.match(moves, t) for t in code.loop),
+        "bank conflicts": report.reads.lds_conflict_cycles > 0,
+        "loads not in flight": 4 * covered < len(products),
+        "full waits": case.stages > 2 and any(map(_drains_loads, code.loop)),
+        "reads not interleaved": 4 * reads_between < kinds.count("lds_read"),
+        "narrow stores": not all(store.endswith(("dwordx4", "b128")) for store in stores),
+    }
+    return [flaw for flaw, found in checks.items() if found]
