@@ -12,7 +12,7 @@ from language.support import small_integers
 import rocke as rk
 
 ARITHMETIC = ("fp32", "fp32", "fp16", "bf16", "i32", "i8", "i16", "i64", "fp64")
-STORAGE = ("fp8", "fp4", "fp6", "i4")
+STORAGE = ("fp8", "fp4", "fp6", "i4", "bool")
 DTYPES = {name.upper(): rk.normalize_dtype(name).numpy.type for name in ARITHMETIC + STORAGE}
 SIZES = (1, 2, 3, 4, 6, 8, 16, 16, 24, 32, 32, 48, 64, 64, 96)
 MOST_ELEMS = 3072
@@ -137,6 +137,13 @@ class Program:
     def dequantize(self):
         shape = self.pick(8, 16, 32), self.pick(64, 96, 128)
         self.tamed(f"{self.scaled(*shape)}.dequantize({self.pick('FP32', 'BF16', 'FP16')})", shape)
+
+    def requantize(self):
+        name, shape, _ = self.some_tile()
+        for axis in (axis for axis, size in enumerate(shape) if size % 32 == 0):
+            format = self.pick("mxfp8", "mxfp4")
+            scaled = f"rk.quantize({name}.astype(FP32), {format!r}, axis={axis})"
+            self.new(f"{scaled}.T.dequantize(BF16)", shape[::-1], "bf16")
 
     def indices(self, shape, rank):
         """Distinct places for a tile's elements, some of them outside."""
@@ -304,4 +311,4 @@ class Program:
         kinds = (self.load, self.gather, self.dequantize, self.write, self.through_lds, self.slice)
         often = (self.combine, self.transpose, self.reshape, self.reduce, self.mma, self.control)
         for _ in range(count):
-            self.pick(*kinds, *often, *often, self.accumulate)()
+            self.pick(*kinds, *often, *often, self.accumulate, self.requantize)()

@@ -191,16 +191,15 @@ def _to_53_bits_rounding_to_odd(b: LaneBuilder, value: Node, is_signed: bool) ->
 
 
 def _to_integer(b: LaneBuilder, value: Node, dtype: DType) -> Node:
-    bounds, type = integer_range(dtype), register_type(dtype)
-    too_high = b.compare("oge", value, float(bounds.stop))
-    too_low = b.compare("ole", value, float(bounds.start))
-    usable = b.all(
-        [b.compare("olt", value, float(bounds.stop)), b.compare("ogt", value, float(bounds.start))]
-    )
-    whole = b.convert(
-        "fptosi" if dtype.kind == "int" else "fptoui", b.select(usable, value, 0.0), type
-    )
-    return b.select(too_high, bounds.stop - 1, b.select(too_low, bounds.start, whole))
+    bounds, digits = integer_range(dtype), 53 if value.type == F64 else _FRACTION_BITS + 1
+    # The largest integer in range that the float type holds.
+    top = bounds.stop - max(bounds.stop >> digits, 1)
+    number = b.select(b.compare("uno", value, value), 0.0, value)
+    clamped = b.real("minnum", b.real("maxnum", number, float(bounds.start)), float(top))
+    whole = b.convert("fptosi" if dtype.kind == "int" else "fptoui", clamped, register_type(dtype))
+    if top == bounds[-1]:
+        return whole
+    return b.select(b.compare("ogt", value, float(top)), bounds[-1], whole)
 
 
 def convert_value(b: LaneBuilder, value: Node, source: DType, target: DType) -> Node:
