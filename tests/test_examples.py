@@ -20,7 +20,7 @@ SCRIPTS = (
     *("softmax", "rms_norm", "paged_attention"),
 )
 
-every_target = pytest.mark.targets(*TARGETS)
+every_target = pytest.mark.targets(*TARGETS, "sm_90")
 
 
 @cache

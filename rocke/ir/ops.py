@@ -326,7 +326,7 @@ def _window(name: str, memory: Type, origin: Sequence[Type], shape: Shape) -> Ty
     unit = tensor.block.block_k if tensor.block else {4: 2, 6: 4}.get(tensor.dtype.bits, 1)
     if axis < 0 or shape[axis] % unit:
         _refuse(
-            f"a tile of {list(shape)} does not hold whole blocks of {unit} along axis {tensor.axis}",
+            f"a tile of {list(shape)} holds no whole blocks of {unit} along axis {tensor.axis}",
             f"make that size a multiple of {unit}",
         )
     if not (tensor.block or tensor.tensor_scale):

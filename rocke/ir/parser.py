@@ -368,7 +368,8 @@ class _Parser:
             )
             if written != found:
                 raise CompileError(
-                    f"tile.{op.name} gives {', '.join(found) or 'nothing'}, not {', '.join(written)}",
+                    f"tile.{op.name} gives {', '.join(found) or 'nothing'},"
+                    f" not {', '.join(written)}",
                     fix="mend the type, or leave it out",
                 )
         for name, value in zip(names, op.results, strict=True):

@@ -9,7 +9,7 @@ _DEEPEST = 8
 
 
 class Watched(Protocol):
-    """Something that a kernel read at compile time, and that may have changed by the next launch."""
+    """What a kernel read at compile time, which may have changed by the next launch."""
 
     def outer_value(self, name: str) -> Any:
         """Raises KeyError if it is gone."""

@@ -108,11 +108,24 @@ class _Carried:
         return values
 
 
+def _bound(thing: Any) -> Value:
+    """Counters are i32, so a wider bound saturates."""
+    trace, value = current(), value_of(thing)
+    dtype = getattr(value.type, "dtype", None)
+    if value.constant is not None and dtype and dtype.is_integer:
+        return constant(value.constant)
+    if isinstance(thing, Tile) and dtype in (DType.U32, DType.U64, DType.I64):
+        value = trace.with_number("minimum", value, 2**31 - 1)
+        if dtype is DType.I64:
+            value = trace.with_number("maximum", value, -(2**31))
+    return index_value(wrap(value))
+
+
 def run_for(
     bounds: Sequence[Any], variables: Variables, body: Callable[[Tile, Variables], Variables]
 ) -> Variables:
     trace = current()
-    given = [index_value(bound) for bound in bounds]
+    given = [_bound(bound) for bound in bounds]
     if not 1 <= len(given) <= 3 or any(bound.type != I32 for bound in given):
         types = ", ".join(str(bound.type) for bound in given)
         raise CompileError(

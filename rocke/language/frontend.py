@@ -110,7 +110,7 @@ def _refuse_change(name: str) -> NoReturn:
 
 @contextmanager
 def _unchanged(variables: Variables) -> Iterator[None]:
-    """The body of a run-time loop or branch is read once, so a change in place would be once too."""
+    """A run-time loop or branch is read once, so a change in place would happen just once."""
     before = Snapshot(variables)
     yield
     if name := before.changed():
@@ -313,7 +313,7 @@ class _Reader(Expressions):
         return self._changing(node.body, outer)
 
     def _changing(self, statements: Sequence[ast.stmt], outer: Variables) -> Variables:
-        """The variables that statements may change. Their lists get copied, so none may be shared."""
+        """The variables that statements may change. Lists get copied, so none may be shared."""
         for name in _assigned(statements, ast.Subscript):
             others = [thing for other, thing in outer.items() if other != name]
             seen = Counter(map(id, mutable_parts((*others, outer.get(name)))))

@@ -49,7 +49,8 @@ class Source:
         except (SyntaxError, RecursionError, MemoryError):
             nodes = []
         named = [n for n in nodes if isinstance(n, ast.FunctionDef) and n.name == code.co_name]
-        found = named[:1] or [n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == at.line]
+        lambdas = [n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == at.line]
+        found = named[:1] or lambdas
         if len(found) != 1:
             raise CompileError(
                 f"cannot read the source of {code.co_name}",

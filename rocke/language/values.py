@@ -336,8 +336,9 @@ def index_value(thing: Any) -> Value:
     if not isinstance(value.type, TileType) or not value.type.dtype.is_integer:
         return value
     trace = current()
-    if value.type.dtype.bits == 64:
-        value = trace.with_number("minimum", value, 2**31 - 1)
-        if value.tile.dtype is DType.I64:
-            value = trace.with_number("maximum", value, -(2**31))
-    return trace.op("cast", value, dtype=DType.I32)
+    narrow = trace.op("cast", value, dtype=DType.I32)
+    if value.type.dtype.bits < 64:
+        return narrow
+    fits = trace.op("eq", trace.op("cast", narrow, dtype=value.tile.dtype), value)
+    # Unlike the largest integer, the lowest is a multiple of every block size.
+    return trace.op("where", fits, narrow, trace.full(narrow.tile, -(2**31)))

@@ -26,6 +26,11 @@ class Known(NamedTuple):
     def is_multiple_of(self, divisor: int) -> bool:
         return self.multiple % divisor == 0
 
+    @property
+    def power_of_two(self) -> int:
+        """The part of `multiple` that survives wrapping and masking."""
+        return gcd(self.multiple, _LARGEST_MULTIPLE)
+
     def over(self, divisor: int) -> Known:
         exact = self.is_multiple_of(divisor)
         return Known(self.multiple // divisor if exact else 1, self.non_negative)
@@ -61,7 +66,7 @@ class Integers:
         body, known = op.blocks[0], self._known
         if op.name == "for":
             known[body.arguments[0]] = self[op.operands[0]].either(self[op.operands[2]])
-        # An outer loop's second visit starts from what the first one left, so visits never multiply.
+        # A second visit starts from what the first one left, so nested visits never multiply.
         for start, argument, _, _ in op.carried():
             known[argument] = self[start].either(known.get(argument, self[start]))
         settled = False
@@ -76,6 +81,8 @@ class Integers:
     def _of(self, op: Op) -> Known:
         if op.name in ("program_id", "size"):
             return Known(1, True)
+        if op.name == "cast" and op.operands[0].tile.dtype.is_integer:
+            return Known(min(self[op.operands[0]].power_of_two, 1 << op.result.tile.dtype.bits))
         if op.name not in ELEMENTWISE or len(op.operands) < 2 or op.result.tile.dtype.bits < 32:
             return Known()
         a, b = (self[value] for value in op.operands[-2:])
@@ -89,6 +96,7 @@ class Integers:
             "where": both,
             "minimum": both,
             "maximum": Known(both.multiple, a.non_negative or b.non_negative),
+            "and": Known(max(a.power_of_two, b.power_of_two), a.non_negative or b.non_negative),
             "sub": Known(both.multiple),
             "mul": Known(a.times(b.multiple).multiple, both.non_negative),
             "floordiv": Known(1, both.non_negative),

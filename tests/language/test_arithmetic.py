@@ -11,9 +11,13 @@ from numpy.testing import assert_array_equal
 
 import rocke as rk
 
-COMMON = {name: getattr(operator, name) for name in "add sub mul eq ne lt le gt ge".split()}
+COMMON = {
+    name: getattr(operator, name)
+    for name in ("add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge")
+}
 ON_INTEGERS = {
-    name: getattr(operator, name) for name in "floordiv mod and_ or_ xor lshift rshift".split()
+    name: getattr(operator, name)
+    for name in ("floordiv", "mod", "and_", "or_", "xor", "lshift", "rshift")
 }
 
 
@@ -43,7 +47,8 @@ def with_module(module, functions):
 
 
 @pytest.mark.parametrize(
-    ("name", "target"), [*zip("i8 u8 i16 u16 i32 u32 i64 u64".split(), TARGETS * 2, strict=False)]
+    ("name", "target"),
+    [*zip(("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"), TARGETS * 2, strict=False)],
 )
 def test_integers_wrap_divide_and_shift_as_in_numpy(name, target):
     dtype = rk.normalize_dtype(name).numpy

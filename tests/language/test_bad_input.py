@@ -128,7 +128,8 @@ def python(*lines):
     return lambda: rk.kernel(define(f"def k(x, n):\n{body}", {"rk": rk})["k"])
 
 def text(body):
-    return lambda: rk.parse_kernel(f"rocke 1 kernel @k(%x: tensor<fp32, rank=1>, %n: i32) {{{body}}}")
+    head = "rocke 1 kernel @k(%x: tensor<fp32, rank=1>, %n: i32)"
+    return lambda: rk.parse_kernel(head + "{" + body + "}")
 
 CASES = [
     python("rk.zeros((1 << 20, 1 << 20))"),

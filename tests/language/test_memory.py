@@ -6,6 +6,7 @@ from language.support import TARGETS, TWO_TARGETS, picked, small_integers, sprea
 from numpy.testing import assert_array_equal
 
 import rocke as rk
+from rocke.runtime.build import lower
 
 both_targets = pytest.mark.targets(*TWO_TARGETS)
 
@@ -203,9 +204,10 @@ def test_fragments_are_the_catalogs_lanes_and_slots(target):
         for matrix, table in zip((a, a.astype(np.float32) @ b), tables, strict=True)
     )
     back, d_lanes = np.zeros_like(a), np.zeros_like(expected)
-    fragments[1](a_lanes, b, back, d_lanes, target=target)
+    built = fragments[1](a_lanes, b, back, d_lanes, target=target)
     assert_array_equal(back, a)
     assert_array_equal(d_lanes, expected)
+    assert layout_changes(built, "fp32") == 0
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -217,5 +219,31 @@ def test_a_product_feeds_the_next(target, device):
 
     a, b, c = small_integers((3, 64, 64), np.float16)
     out = np.zeros((64, 64), np.float32)
-    chain[1](a, b, c, out, target=target, device=device)
+    built = chain[1](a, b, c, out, target=target, device=device, waves=2)
+    # gfx11 wants each operand twice, in both halves of a wave. Elsewhere the layouts agree.
+    assert layout_changes(built, "fp16") == (target == "gfx1100")
     assert_array_equal(out, a.astype(float) @ b.T @ c)
+
+
+def test_a_loop_of_products_reads_what_its_last_trip_stored():
+    @rk.kernel
+    def powers(x, m):
+        for k in range(0, x.shape[1] - 32, 32):
+            product = rk.mma(rk.load(x, (0, k), (32, 32)), rk.load(m, (0, 0), (32, 32)))
+            rk.store(x, (0, k + 32), product.astype("fp16"))
+
+    m = np.roll(np.eye(32, dtype=np.float16), 1, 1)
+    for target in ("gfx950", "gfx1201", "gfx1250"):
+        x = small_integers((32, 160), np.float16)
+        powers[1](x, m, target=target, stages=2)
+        assert_array_equal(x[:, 128:], np.roll(x[:, :32], 4, 1))
+
+
+def layout_changes(built, dtype):
+    """How many tiles of a type must move between threads."""
+    ops = []
+    flavor, options = built._toolchain.flavor, built._build.options
+    lower(
+        built._module, built.target, flavor, options, lambda _, f, __: ops.append([*f.body.walk()])
+    )
+    return sum(op.name == "convert" and op.result.tile.dtype == dtype for op in ops[-1])

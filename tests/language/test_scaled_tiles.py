@@ -198,6 +198,18 @@ def test_data_scales_and_slices_of_a_scaled_tile(target):
     )
 
 
+def test_a_block_boundary_is_proved_through_wide_integers_and_masks():
+    @rk.kernel
+    def pick(x, blocks, out):
+        block = blocks[rk.program_id(0)]
+        rk.store(out, (rk.program_id(0), 0), rk.load(x, (0, block * 32), 32).dequantize())
+        rk.store(out, (rk.program_id(0), 32), rk.load(x, (0, (block * 40) & -32), 32).dequantize())
+
+    x, out = rk.quantize(spread((1, 256)), "mxfp4"), np.empty((2, 64), np.float32)
+    pick[2](x, np.array([5, 2**32 + 1], np.int64), out, target="gfx942")
+    assert_array_equal(out, [x.dequantize()[0, 160:224], np.zeros(64)])
+
+
 def test_a_scaled_tile_is_carried_through_loops_and_branches():
     @rk.kernel
     def last(x, out, steps):

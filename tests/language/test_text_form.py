@@ -33,11 +33,23 @@ def without_places(text):
 @pytest.mark.parametrize(
     ("name", "target", "specs"),
     [
-        ("gemm", "gfx1250", [("mxfp8", (128, 256)), ("mxfp4", ("N", 256), None, "gfx1250_k_tiled"), ("bf16", (128, 128))]),
-        ("gemm_to_mxfp8", "gfx950", [("bf16", (128, 256)), ("bf16", (128, 256)), ("mxfp8", (128, 128))]),
+        (
+            "gemm",
+            "gfx1250",
+            [
+                ("mxfp8", (128, 256)),
+                ("mxfp4", ("N", 256), None, "gfx1250_k_tiled"),
+                ("bf16", (128, 128)),
+            ],
+        ),
+        (
+            "gemm_to_mxfp8",
+            "gfx950",
+            [("bf16", (128, 256)), ("bf16", (128, 256)), ("mxfp8", (128, 128))],
+        ),
         ("softmax", "gfx1100", [("fp32", ("M", "N"))] * 2),
     ],
-)  # fmt: skip
+)
 def test_printed_ir_is_a_fixed_point_and_builds_the_same_code_object(name, target, specs):
     built = example(name).compile(*(rk.spec(*spec) for spec in specs), target=target)
     again = rk.parse_kernel(built.ir).compile()

@@ -30,7 +30,7 @@ def _widest_bytes(window: Window, most_bytes: int, starts_on: Callable[[int], bo
 
 
 class TileAccess:
-    """Whole vectors where that is safe; a tile that an edge may cut mid-vector goes cell by cell."""
+    """Whole vectors where that is safe; cell by cell where an edge may cut through a vector."""
 
     def __init__(
         self,
