@@ -151,12 +151,18 @@ class ScaledTensor:
         scales, last = self._scales, self.ndim - 1
         if scales is not None and self._layout is ScaleLayout.COMPACT:
             scales = scales.swapaxes(-1, -2)
-        return self._with(
-            self._data.swapaxes(-1, -2),
-            scales,
-            shape=(*self._shape[:-2], self._shape[-1], self._shape[-2]),
-            axis={last: last - 1, last - 1: last}.get(self._axis, self._axis),
+        # What held of this tensor holds of its transpose, and checking it again would take
+        # longer than a launch.
+        view = object.__new__(ScaledTensor)
+        view._format, view._layout, view._tensor_scale = (
+            self._format,
+            self._layout,
+            self._tensor_scale,
         )
+        view._data, view._scales = self._data.swapaxes(-1, -2), scales
+        view._shape = (*self._shape[:-2], self._shape[-1], self._shape[-2])
+        view._axis = {last: last - 1, last - 1: last}.get(self._axis, self._axis)
+        return view
 
     def with_scale_layout(self, name: str, *, row_multiple: int | None = None) -> ScaledTensor:
         """The same values and data, with the scales in layout `name`. Host arrays only.

@@ -119,7 +119,7 @@ class Candidate:
 
     @property
     def spilled_bytes(self) -> int:
-        return max(built.resources["scratch_bytes"] for built in self.builts)
+        return max(built.resources.get("scratch_bytes", 0) for built in self.builts)
 
     @property
     def partials_bytes(self) -> int:
@@ -150,10 +150,11 @@ def _named_method(problem: Problem, config: Config, target: ArchTarget) -> Metho
             fix=f"choose from {', '.join(known)}",
         )
     method = known[config.method]
-    if config.bk % method.k_multiple and method.piece:
+    multiple = method.run if 0 < method.run < config.bk and not method.piece else method.k_multiple
+    if config.bk % multiple and (method.piece or method.run):
         raise CompileError(
             f"a K step of {config.bk} does not hold whole blocks and whole instructions",
-            fix=f"use a multiple of {method.k_multiple}",
+            fix=f"use a multiple of {multiple}",
         )
     return method
 

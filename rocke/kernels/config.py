@@ -57,6 +57,8 @@ class Config(NamedTuple):
         bm, bn, bk, waves, stages, band, chiplets, split_k, stream_k = (
             int(text or default) for text, default in zip(texts, usual, strict=True)
         )
-        return Config(method, bm, bn, bk, waves, stages, band, chiplets, split_k, stream_k)._replace(
+        return Config(
+            method, bm, bn, bk, waves, stages, band, chiplets, split_k, stream_k
+        )._replace(
             a_layout=ScaleLayout(a_layout or "compact"), b_layout=ScaleLayout(b_layout or "compact")
         )

@@ -98,7 +98,9 @@ def _result(acc: Any, args: Any, origin: Any, epilogue: Epilogue, group: Any = N
         old = _term(c, origin, acc.shape, epilogue.c_repeats).astype(epilogue.dtype)
         result = result + (old if beta is None else old * beta)
     if bias is not None:
-        at, shape = (origin, acc.shape) if group is None else ((group, origin[1]), (1, acc.shape[1]))
+        at, shape = (
+            (origin, acc.shape) if group is None else ((group, origin[1]), (1, acc.shape[1]))
+        )
         result = result + _term(bias, at, shape, epilogue.bias_repeats).astype(epilogue.dtype)
     return result.astype(out.dtype)
 
@@ -131,7 +133,8 @@ def grouped_gemm(
     rows, groups = a.shape[0], b.shape[0]
     down, across = rows // BM + groups, rk.cdiv(out.shape[1], BN)
     slot, column = _place(_workgroup(down * across, order), down, across, order)
-    group, after = 0, groups
+    group: Any = 0
+    after = groups
     while after - group > 1:
         middle = (group + after) // 2
         is_later = _offset(offsets, middle, rows) // BM + middle > slot

@@ -104,7 +104,9 @@ def grouped_matmul(
     or [N]. The rest is as in `matmul`.
     """
     if offsets is None:
-        raise ContractError("offsets is None", fix="pass 0 and the running sums of the groups' sizes")
+        raise ContractError(
+            "offsets is None", fix="pass 0 and the running sums of the groups' sizes"
+        )
     operands = a, b, out, bias, c, alpha, beta, _as_offsets(offsets, a)
     return _run(operands, (out_dtype, None, native, kernel, target, device))
 
@@ -157,9 +159,8 @@ def _machine(arguments: dict[str, Argument], options: Options) -> Machine:
 def _checked_split(split_k: object) -> SplitK:
     if split_k is None or (isinstance(split_k, str) and split_k == STREAM):
         return split_k
-    if isinstance(split_k, Integral) and not isinstance(split_k, bool):
-        if 1 <= int(split_k) <= _MOST_SPLITS:
-            return int(split_k)
+    if isinstance(split_k, Integral) and split_k is not True and 1 <= int(split_k) <= _MOST_SPLITS:
+        return int(split_k)
     raise InputError(
         f"split_k is {split_k!r}", fix=f'give 1 to {_MOST_SPLITS} parts, or "{STREAM}" for Stream-K'
     )
@@ -179,7 +180,7 @@ def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
     """The arguments are in the order of Operands and Options, which would take time to make."""
     a, b, out, bias, c, alpha, beta, offsets = given
     alpha, beta, c = factors(alpha, beta, c)
-    key = (
+    key: tuple[Any, ...] = (
         *map(signature, (a, b, out, bias, c, offsets)),
         alpha is None,
         beta is None,
@@ -189,7 +190,9 @@ def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
     )
     try:
         call = _calls[key]
-    except (KeyError, TypeError):
+    except (KeyError, TypeError):  # An option without a hash is refused next.
+        call = None
+    if call is None:
         call = _prepare(Operands(a, b, out, bias, c, alpha, beta, offsets), Options(*options))
         if len(_calls) >= _MOST_CALLS:
             _calls.clear()
@@ -197,7 +200,10 @@ def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
     if offsets is not None and device_of(offsets) is None:
         _check_offsets(memory_of(offsets).array, call.shape[0])
     if alpha is not None or beta is not None:
-        alpha, beta = scalar("alpha", alpha, call.scalar_dtype), scalar("beta", beta, call.scalar_dtype)
+        alpha, beta = (
+            scalar("alpha", alpha, call.scalar_dtype),
+            scalar("beta", beta, call.scalar_dtype),
+        )
     if out is None:
         out = empty_like_kind(a, call.shape, call.dtype)
     operands = a, b, out, bias, c, alpha, beta, offsets
@@ -255,7 +261,8 @@ def _as_matrices(a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: 
 
     if is_column:
         b = b[None].mT if isinstance(b, ScaledTensor) else b[:, None]
-    return Operands(a[None] if is_row else a, b, *map(widened, (out, bias, c)), alpha, beta)
+    out, bias, c = map(widened, (out, bias, c))
+    return Operands(a[None] if is_row else a, b, out, bias, c, alpha, beta)
 
 
 def _as_offsets(offsets: Any, a: Any) -> Any:

@@ -18,6 +18,9 @@ _WIDER_TYPES = (DType.BF16, DType.FP16, DType.FP32, DType.FP64)
 METHOD_NAMES = (NATIVE, ELEMENTS, *map(str, _WIDER_TYPES), LANES)
 LARGEST_BLOCK = 128
 """Kernels take blocks that divide this. The scales of any other are repeated first."""
+_EXACT_RUN = 256
+"""So many products of two bytes sum exactly in fp32."""
+_SHORT_RUN = 128
 
 
 class _Values(NamedTuple):
@@ -43,7 +46,9 @@ class _Values(NamedTuple):
 
 
 _VALUES = {
-    dtype: _Values(kind.mantissa_bits + 1, 2.0 ** (1 - kind.bias - kind.mantissa_bits), kind.largest)
+    dtype: _Values(
+        kind.mantissa_bits + 1, 2.0 ** (1 - kind.bias - kind.mantissa_bits), kind.largest
+    )
     for dtype, kind in MINIFLOATS.items()
 } | {
     DType.FP64: _Values(53, 2.0**-1074, 1.7976931348623157e308),
@@ -73,6 +78,8 @@ class Method(NamedTuple):
     """The type in which the instruction sums."""
     accumulator: DType
     atom_k: int
+    run: int = 0
+    """If not 0, the instruction sums at most this many products before they are added on."""
 
     def __str__(self) -> str:
         return self.name
@@ -98,7 +105,9 @@ class Method(NamedTuple):
         feeds = {"a": self.a, "b": self.b}
         if self.name == NATIVE:
             takes = any(feed.scales for feed in feeds.values())
-            return "native: the instruction takes the elements" + " and their scales" * takes
+            text = "native: the instruction takes the elements" + " and their scales" * takes
+            short = f"; it sums in fewer bits than fp32, so at most {self.run} products at a time"
+            return text + short * bool(self.run)
         parts = [
             {
                 ELEMENTS: f"the target's own {self.a.dtype} x {self.b.dtype} instruction runs",
@@ -142,14 +151,17 @@ def accumulator_of(a: TensorType, b: TensorType) -> DType:
 def methods(a: TensorType, b: TensorType, target: ArchTarget) -> tuple[Method, ...]:
     """Native first, then the others by their work in matrix instructions."""
     native, *others = _exact_methods(a, b, target)
-    short_sums = "short_fp8_sums" in target.features
 
     def rank(method: Method) -> tuple[bool, float]:
-        loses_bits = short_sums and method.name == ELEMENTS and method.a.dtype.is_float
+        loses_bits = _sums_short(method.a, target)
         # Scaling a partial sum of 32 takes about as long as the instruction that made it.
         return loses_bits, method.matrix_work + (32 / method.piece if method.piece else 0)
 
     return native, *sorted(others, key=rank)
+
+
+def _sums_short(feed: Feed, target: ArchTarget) -> bool:
+    return "short_fp8_sums" in target.features and feed.dtype.is_float and feed.dtype.bits == 8
 
 
 def _exact_methods(a: TensorType, b: TensorType, target: ArchTarget) -> Iterator[Method]:
@@ -164,9 +176,9 @@ def _exact_methods(a: TensorType, b: TensorType, target: ArchTarget) -> Iterator
         )
         return feed(type, dtype, "operand" if holds_scaled else "sum")
 
-    def method(name: str, left: Feed, right: Feed) -> Method:
+    def method(name: str, left: Feed, right: Feed, sums: DType = accumulator) -> Method:
         integers = left.dtype.is_integer and right.dtype.is_integer
-        product = DType.I32 if integers else accumulator
+        product = DType.I32 if integers else sums
         wanted = left.dtype, right.dtype, product, "atom" in (left.scales, right.scales)
         lengths = [
             op.k
@@ -174,14 +186,17 @@ def _exact_methods(a: TensorType, b: TensorType, target: ArchTarget) -> Iterator
             if (op.a_dtype, op.b_dtype, op.d_dtype, op.is_scaled) == wanted
         ]
         atom_k = 1 if name == LANES else min(lengths, default=16)
-        return Method(name, left, right, product, accumulator, atom_k)
+        run = 0
+        if product is not accumulator or _sums_short(left, target):
+            run = _EXACT_RUN if integers else _SHORT_RUN
+        return Method(name, left, right, product, accumulator, atom_k, run)
 
     yield method(NATIVE, feed(a, a.dtype, "atom"), feed(b, b.dtype, "atom"))
     if a.block or b.block:
         yield method(ELEMENTS, feed(a, a.dtype, "sum"), feed(b, b.dtype, "sum"))
     if accumulator is DType.I32:
-        # A float sum of a few hundred such products is exact, and each step's is converted.
-        yield method("bf16", Feed(DType.BF16), Feed(DType.BF16))._replace(product=DType.FP32)
+        in_floats = method("bf16", Feed(DType.BF16), Feed(DType.BF16), DType.FP32)
+        yield in_floats._replace(run=_EXACT_RUN)
         return
     for dtype in _WIDER_TYPES:
         holds = all(_VALUES[type.dtype].fit_in(_VALUES[dtype]) for type in (a, b))

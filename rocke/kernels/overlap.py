@@ -13,7 +13,7 @@ from rocke.kernels.problem import Operands
 from rocke.runtime.arrays import Memory, address_of, host_view, memory_of
 
 _OUT = Operands._fields.index("out")
-_MOST_WORK = 1 << 20
+_MOST_WORK: Any = 1 << 20  # numpy's stubs know only its two special values.
 
 
 def _span(memory: Memory) -> tuple[int, int]:
@@ -52,7 +52,9 @@ class OverlapCheck:
 
 def _refuse_if_shared(name: str, given: Memory, out: Memory) -> None:
     def elements(memory: Memory) -> object:
-        steps = [pair for pair in zip(memory.shape, memory.strides_bytes, strict=True) if pair[0] != 1]
+        steps = [
+            pair for pair in zip(memory.shape, memory.strides_bytes, strict=True) if pair[0] != 1
+        ]
         return memory.address, memory.item_bytes, memory.shape, steps
 
     if given.device != out.device or (name == "c" and elements(given) == elements(out)):

@@ -58,7 +58,7 @@ class MatmulPlan:
             ("atoms", ", ".join(atom.op_id for atom in self.built.atoms) or "none"),
             *(("", note) for note in self._notes()),
             ("grid", f"{self.grid[0]} workgroups of {candidate.config.waves} waves"),
-            ("resources", ", ".join(f"{counts[key]} {key}" for key in _RESOURCES)),
+            ("resources", ", ".join(f"{counts[key]} {key}" for key in _RESOURCES if key in counts)),
             ("workspace", f"{self.workspace_bytes} bytes"),
         ]
         lines = [f"{label:10} {text}" for label, text in facts]

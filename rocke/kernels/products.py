@@ -5,9 +5,6 @@ from typing import Any
 import rocke as rk
 from rocke.kernels.methods import LANES, NATIVE, Feed, Method
 
-# 256 products of two bytes sum exactly in fp32, and wrap no i32.
-_EXACT_INTEGER_RUN = 256
-
 
 def product(
     a: Any, b: Any, a_at: Any, b_at: Any, k_range: Any, tile: tuple[int, ...], method: Method
@@ -27,10 +24,10 @@ def product(
 
 def _step(x: Any, w: Any, acc: Any, method: Method) -> Any:
     left, right = _fed(x, method.a, method), _fed(w, method.b, method)
-    if not method.piece and method.product is method.accumulator:
+    if not (method.piece or method.run):
         return _dot(left, right, acc, method)
     depth = x.shape[1]
-    piece = method.piece or min(depth, _EXACT_INTEGER_RUN)
+    piece = method.piece or min(depth, method.run)
     span = max(piece, method.atom_k)
     for start in rk.static_range(0, depth, piece):
         first = start - start % span
@@ -60,7 +57,7 @@ def _dot(left: Any, right: Any, acc: Any, method: Method) -> Any:
 
 
 def _scaled(partial: Any, x: Any, w: Any, start: int, method: Method) -> Any:
-    """The scales meet each other first, so that 2^-127 and 2^127 cancel before they can overflow."""
+    """The scales meet each other first, so that 2^-127 and 2^127 cancel and do not overflow."""
     scales = []
     if method.a.scales == "sum":
         block = start // method.a.block_k

@@ -98,21 +98,23 @@ def _configs(
     depths = [depth for depth in _DEPTHS if depth % method.k_multiple == 0] or [method.k_multiple]
     # A step beyond K only multiplies zeros, and many partial sums make long code.
     most = max(2 * problem.k - 1, 1)
-    most = min(most, _MOST_UNROLLED_SUMS * method.piece or most)
+    most = min(most, _MOST_UNROLLED_SUMS * method.piece or method.run or most)
     depths = depths[:1] + [depth for depth in depths[1:] if depth <= most and method.name != LANES]
-    layouts = {"a_layout": problem.a.scale_layout, "b_layout": problem.b.scale_layout}
+    layouts = problem.a.scale_layout, problem.b.scale_layout
     for bm, bn, waves in _LANE_TILES if method.name == LANES else _TILES:
         tiles = tile_count(problem, bm, bn)
-        is_large = tiles > machine.compute_units
+        is_large = 2 * tiles >= machine.compute_units
         band = _BAND if is_large and problem.m > bm and problem.n > bn else 1
-        chiplets = _CHIPLETS.get(machine.target.architecture, 1) if is_large else 1
+        # Groups are uneven, so a chiplet with one run of them could be left idle.
+        deals = is_large and problem.groups is None
+        chiplets = _CHIPLETS.get(machine.target.architecture, 1) if deals else 1
         for bk in depths:
             steps = max(ceil_div(problem.k, bk), 1)
             for parts, workers in _splits(problem, machine, tiles, steps, split_k, explore):
                 trips = ceil_div(steps, parts)
                 for stages in (count for count in _STAGES if count <= max(trips, 2)):
                     shape = method.name, bm, bn, bk, waves, stages
-                    yield Config(*shape, band, chiplets, parts, workers, **layouts)
+                    yield Config(*shape, band, chiplets, parts, workers, *layouts)
 
 
 def _splits(
@@ -175,7 +177,7 @@ def _step_cycles(problem: Problem, method: Method, target: ArchTarget, config: C
 def _registers(method: Method, target: ArchTarget, config: Config) -> float:
     rows, columns = _wave_tile(config)
     sums = rows * columns * method.accumulator.bits / 32
-    has_partials = method.piece or method.product is not method.accumulator
+    has_partials = method.piece or method.run
     operands = (rows * method.a.dtype.bits + columns * method.b.dtype.bits) * method.atom_k / 32
     return (sums * (2 if has_partials else 1) + operands) / target.wave_size + _SPARE_REGISTERS
 
@@ -185,7 +187,9 @@ def estimate(problem: Problem, method: Method, machine: Machine, config: Config)
     lds = config.stages * (bm * _row_bytes(problem.a, bk) + bn * _row_bytes(problem.b, bk))
     registers = _registers(method, target, config)
     waves_per_simd = min(target.simd_registers // registers, target.max_waves_per_simd)
-    fitting = min(target.lds_bytes_per_cu // lds, waves_per_simd * target.simds_per_cu // config.waves)
+    fitting = min(
+        target.lds_bytes_per_cu // lds, waves_per_simd * target.simds_per_cu // config.waves
+    )
     is_crowded = lds > target.lds_bytes or registers > target.registers_per_lane or not fitting
 
     tiles, steps = tile_count(problem, bm, bn), max(ceil_div(problem.k, bk), 1)
@@ -200,13 +204,17 @@ def estimate(problem: Problem, method: Method, machine: Machine, config: Config)
     gathers = _gathers_scales(problem.a, config.a_layout, bm, bk) or _gathers_scales(
         problem.b, config.b_layout, bn, bk
     )
-    waiting = _MEMORY_LATENCY / (config.stages - 1) / resident
+    # A step's loads have as many steps to arrive as there are other stages.
+    arrival = _MEMORY_LATENCY + lds / config.stages / _CACHE_BYTES
+    waiting = arrival / (config.stages - 1) / resident
     step = max(step, waiting) + waiting / 8 + gathers * _MEMORY_LATENCY / resident
     ends = _MEMORY_LATENCY / resident + 20 * config.stages + bm * bn * 4 / _CACHE_BYTES
     cycles = queued * (steps * step + ends)
 
     weights = problem.n * (min(problem.groups or 1, problem.m))
-    moved = problem.m * _row_bytes(problem.a, problem.k) + weights * _row_bytes(problem.b, problem.k)
+    moved = problem.m * _row_bytes(problem.a, problem.k) + weights * _row_bytes(
+        problem.b, problem.k
+    )
     streaming = problem.matrices * moved / (units * _MEMORY_BYTES)
     cycles = max(cycles, streaming) + min(cycles, streaming) / 4
     if config.stream_k or config.split_k > 1:

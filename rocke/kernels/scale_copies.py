@@ -60,11 +60,14 @@ def copy_scales(
     me = rk.program_id(0)
     row = me // across % down * _ROWS + rk.arange(_ROWS)[:, None]
     column = me % across * _COLUMNS + rk.arange(_COLUMNS)[None, :]
-    matrix, batch = me // (across * down), []
+    matrix = me // (across * down)
+    batch: list[Any] = []
     for size in copy.shape[-3::-1]:
         matrix, batch = matrix // size, [matrix % size, *batch]
     found = _indices(source, row, column * new.block_k // old.block_k, old, transposed)
-    scales = rk.where((row < rows) & (column < columns), rk.gather(source, (*batch, *found)), padding)
+    scales = rk.where(
+        (row < rows) & (column < columns), rk.gather(source, (*batch, *found)), padding
+    )
     rk.scatter(copy, (*batch, *_indices(copy, row, column, new, transposed)), scales)
 
 
@@ -78,7 +81,10 @@ class ScaleCopy:
         type, shape = argument.type, tuple(size or 0 for size in argument.shape)
         assert isinstance(type, TensorType) and type.block and type.axis is not None
         old = type.block
-        self.format, self.layout = BlockFormat(old.element, old.scale, block_k, old.block_rows), layout
+        self.format, self.layout = (
+            BlockFormat(old.element, old.scale, block_k, old.block_rows),
+            layout,
+        )
         self._old = Side(type.scale_layout, old.block_k)
         self.changes_blocks = block_k != old.block_k
         self._transposed = type.axis == type.rank - 2
@@ -90,6 +96,7 @@ class ScaleCopy:
             check_swizzle_applies(layout, self.format, type.rank, type.axis)
             self._shape = by_rows = padded_shape(by_rows, layout, block_k, row_multiple)
         tiles = ceil_div(by_rows[-2], _ROWS) * ceil_div(by_rows[-1], _COLUMNS)
+        self._kernel: BuiltKernel | None = None
         self._grid = prod(by_rows[:-2]) * tiles
         self.size_bytes = prod(self._shape) * old.scale.bits // 8
         self.result = self._result_spec(argument, type, shape)
@@ -115,7 +122,8 @@ class ScaleCopy:
         scales = empty_like_kind(operand.data, stored, self._dtype)
         scales = scales.swapaxes(-1, -2) if is_turned else scales
         args = operand.scales, scales, *self._counts
-        self._built(args, target).run(self._grid, *args, device=device)
+        self._kernel = self._kernel or self._built(args, target)
+        self._kernel.run(self._grid, *args, device=device)
         return ScaledTensor(
             operand.data,
             scales,

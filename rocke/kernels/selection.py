@@ -54,7 +54,7 @@ class Choice(NamedTuple):
 def named(request: Request, config: Config, built_as: Candidate | None = None) -> Choice:
     if not request.allows(config):
         raise ContractError(
-            f"the kernel {config} goes against split_k={request.split_k!r}, native={request.native}",
+            f"{config} goes against split_k={request.split_k!r}, native={request.native}",
             fix="a named kernel is never replaced: leave those out, or name another",
         )
     if built_as and built_as.target != request.machine.target:
@@ -135,7 +135,9 @@ class _Search:
         for config in self._in_order(method):
             if found := self.attempt(config):
                 return found
-            is_spent = len(self.spilling) >= _MOST_SPILLING_BUILDS or len(self.errors) >= most_errors
+            is_spent = (
+                len(self.spilling) >= _MOST_SPILLING_BUILDS or len(self.errors) >= most_errors
+            )
             if is_spent or f"{method}-*" in self.losers:
                 break
         return min(self.spilling, key=lambda candidate: candidate.spilled_bytes, default=None)

@@ -117,7 +117,11 @@ def _parse(text: str, name: str) -> tuple[Entry, ...]:
             f"{name} is a tuning table of format {version}, and this rocke reads {FORMAT_VERSION}",
             fix=f"upgrade rocke, or set {VARIABLE} to another file",
         )
-    if version != FORMAT_VERSION or set(document) - {"format", "matmul"} or type(entries) is not list:
+    if (
+        version != FORMAT_VERSION
+        or set(document) - {"format", "matmul"}
+        or type(entries) is not list
+    ):
         raise InputError(
             f"{name} is no tuning table",
             fix=f"one has `format = {FORMAT_VERSION}` and [[matmul]] entries, and nothing else",
@@ -157,7 +161,7 @@ def _field(key: str, value: Any) -> Any:
 
 
 def record(path: StrPath, entry: Entry) -> bool:
-    """Put `entry` first, in place of any for the same problems. A model never ousts a measurement."""
+    """Put `entry` first, in place of any for its problems. A model never ousts a measurement."""
 
     def problems(of: Entry) -> Entry:
         return of._replace(kernel=entry.kernel, microseconds=None)

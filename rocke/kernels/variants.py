@@ -35,4 +35,6 @@ class Portable(NamedTuple):
 
     def restored(self, target: ArchTarget) -> BuiltKernel:
         toolchain = select(None, target)
-        return BuiltKernel(self.module, self.constants, self.contract, target, toolchain, self.build)
+        return BuiltKernel(
+            self.module, self.constants, self.contract, target, toolchain, self.build
+        )

@@ -1,0 +1,67 @@
+"""`rocke gemm`: plans a matrix product, explains the choice, checks it and writes its kernels."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rocke.cli import matmul_options as options
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(gemm)
+
+
+def gemm(
+    m: options.M,
+    n: options.N,
+    k: options.K,
+    a: options.A = "bf16",
+    b: options.B = None,
+    out_dtype: options.OutDtype = None,
+    target: options.Target = None,
+    form: options.Form = "nt",
+    batch: options.Batch = None,
+    groups: options.Groups = None,
+    bias: options.Bias = False,
+    a_layout: options.ALayout = "compact",
+    b_layout: options.BLayout = "compact",
+    split_k: options.SplitK = None,
+    native: options.Native = False,
+    kernel: Annotated[str | None, typer.Option(metavar="NAME", help="Use just this one.")] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Say why the others lost.")] = False,
+    check: Annotated[bool, typer.Option(help="Run it on the simulator, on a few tiles.")] = True,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the HSACO and its manifest."),
+    ] = None,
+) -> None:
+    """Choose and build the kernel for a matrix product."""
+    from rocke.kernels import samples
+    from rocke.kernels.matmul import plan_matmul
+    from rocke.kernels.problem import Operands, state_problem
+
+    call = options.described(
+        (m, n, k), (a, b), (a_layout, b_layout), form, batch, groups, bias, split_k
+    )
+    plan = plan_matmul(**call, out_dtype=out_dtype, native=native, kernel=kernel, target=target)
+    candidate = plan._candidate
+    lines = plan.explain().splitlines()
+    print("\n".join(lines if explain else lines[:2] + lines[3:5]))
+    if check:
+        given = Operands(call["a"], call["b"], None, call["bias"], offsets=call["offsets"])
+        error = samples.check(candidate, state_problem(given, out_dtype)[1], "sim", tiles=1)
+        small = samples.shrunk(candidate, tiles=1)
+        print(
+            f"checked    on the simulator at M={small.m} N={small.n} K={small.k}, against float64:"
+            f" the worst error is {error:.2g} of the tolerance"
+        )
+    if output is not None:
+        if candidate.copies:
+            print("note       the kernel takes the scales as copied; --explain says how")
+        for built, suffix in zip(candidate.builts, ("", ".sum"), strict=False):
+            path = output.parent / f"{output.stem}{suffix}{output.suffix}" if suffix else output
+            built.save(path)
+            print(f"wrote      {path} and {path.with_suffix('.json')}")
+        grids = " and ".join(str(launch.workgroups) for launch in candidate.launches)
+        print(f"launch     {grids} workgroups, with {plan.workspace_bytes} bytes of workspace")

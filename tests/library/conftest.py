@@ -1,0 +1,9 @@
+import pytest
+
+from rocke.kernels.matmul import forget_plans
+
+
+@pytest.fixture(autouse=True)
+def no_tuning_table(monkeypatch):
+    monkeypatch.setenv("ROCKE_TUNING_TABLE", "")
+    forget_plans()

@@ -1,0 +1,78 @@
+"""`rocke gemm` and `rocke tune`."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from rocke.cli.main import main
+from rocke.kernels.candidate import Candidate
+from rocke.toolchain import read_code_object
+
+GEMM = ["gemm", "-t", "gfx950", "-m", "300", "-n", "72", "-k", "2880"]
+
+
+def test_gemm_explains_checks_and_writes(tmp_path, capsys):
+    path = tmp_path / "layer.hsaco"
+    options = "--a mxfp8 --b mxfp4 --b-layout gfx950_shuffled --split-k 2 --bias --explain"
+    assert main([*GEMM, *options.split(), "-o", str(path)]) == 0
+    said = capsys.readouterr().out
+    for part in ("mxfp8 x mxfp4 -> fp32", "times the time", "split-K in 2", "on the simulator"):
+        assert part in said
+    for stem, name in (("layer", "split_k_gemm"), ("layer.sum", "split_k_sum")):
+        manifest = json.loads((tmp_path / f"{stem}.json").read_text())
+        (kernel,) = read_code_object((tmp_path / f"{stem}.hsaco").read_bytes()).kernels
+        assert (manifest["name"], manifest["symbol"]) == (name, kernel.name)
+        assert manifest["parameters"][1]["scales"]["layout"] == "gfx950_shuffled"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--form tn --a mxfp4 --batch 3 --out-dtype bf16",
+        "--form nn --a i8",
+        "--groups 5 --bias --a fp8_fp32_128 --b fp8_fp32_128x128",
+        "--m 0",
+    ],
+)
+def test_gemm_in_other_forms(options, capsys):
+    assert main([*GEMM, *options.split()]) == 0
+    assert "checked " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        ("--a nvfp4 --native", 1, "native=True, but"),
+        ("--a mxfp5", 1, "did you mean"),
+        ("--kernel quick", 1, "names no matmul kernel"),
+        ("--split-k many", 1, "split_k is 'many'"),
+        ("--a-layout gfx950_shuffled", 1, "no scales to lay out"),
+        ("--groups 2 --split-k 2", 1, "cannot split K"),
+        ("--form xy", 2, "choose from nn"),
+        ("--k -1", 2, "Invalid value"),
+    ],
+)
+def test_gemm_refuses_in_words(options, status, message, capsys):
+    assert main([*GEMM, *options.split()]) == status
+    assert message in capsys.readouterr().err
+
+
+def test_gemm_writes_nothing_that_fails_its_check(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(Candidate, "run", lambda *_: None)
+    assert main([*GEMM, "-o", str(tmp_path / "layer.hsaco")]) == 1
+    assert "its result is wrong" in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_tune_in_processes_makes_a_table_that_gemm_reads(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("ROCKE_TUNING_TABLE", str(tmp_path / "table.toml"))
+    name = "native-32x16x64-w2-s3"
+    command = [sys.executable, "-m", "rocke", "tune", *GEMM[1:], "-j", "2", "--device", "sim"]
+    command += ["--kernel", name, "--kernel", "native-16x16x8-w1-s2"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "nothing was timed" in done.stdout and "out: a 16x16x8 tile" in done.stdout
+    assert main([*GEMM, "--no-check"]) == 0
+    assert name in capsys.readouterr().out
