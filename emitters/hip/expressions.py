@@ -166,8 +166,7 @@ class Expressions:
             case "lds_base":
                 return Expression("u32(u64(lds))")
             case "lds_pointer":
-                pointer = binary(Expression("lds"), "+", self._signed(args[0]))
-                return binary(pointer, "+", number(node.attr)) if node.attr else pointer
+                return binary(Expression("lds"), "+", self._lds_offset(args[0], node.attr))
             case "load":
                 return Expression(f"*{self._pointer_to(node.type, args[0])}")
             case "store":
@@ -182,6 +181,14 @@ class Expressions:
         ordering, scope, space = node.attr
         function = "rk_lds_fence" if space == "lds" else "__builtin_amdgcn_fence"
         return call(function, f"__ATOMIC_{ordering.upper()}", f'"{scope}"')
+
+    def _lds_offset(self, base: Node, constant: int) -> Expression:
+        """Summed as integers, since `base` alone may lie outside LDS, where a pointer may not."""
+        if base.op == "const":
+            return number(signed(base.attr, base.type) + constant)
+        if not constant:
+            return self._signed(base)
+        return call("i32", binary(self.value(base), "+", number(constant)))
 
     def _pointer_to(self, type: LaneType, address: Node) -> str:
         space = "RK_LDS " if address.type.element == "lds" else ""

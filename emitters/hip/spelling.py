@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rocke.ir.lane import LaneType, signed
 
 _POINTERS = {"global": "char*", "lds": "RK_LDS char*"}
-_LARGEST_DECIMAL = 1 << 20
+_LARGEST_DECIMAL = 1 << 17
 _LARGEST_INT = 2**31 - 1
 
 

@@ -15,9 +15,11 @@ from compiler.operands import FAR_VIEWS, VIEWS, operand, output
 
 import rocke as rk
 from examples.gemm import gemm
+from rocke.passes.context import LdsOverflowError
 
 PLAIN = ("fp16", "bf16")
 FORMATS = {
+    "sm_90": (*PLAIN, "fp8", "bf8"),
     "gfx950": (*PLAIN, "fp8/32", "bf8/32"),
     "gfx1250": (*PLAIN, "fp8/32", "bf8/32", "fp8/16", "bf8/16"),
 }
@@ -84,6 +86,7 @@ def _size(rng, tile, most_tiles):
 def random_case(seed):
     rng = random.Random(seed)
     target = rng.choice([*AMD_TARGETS, *["gfx942", "gfx1201"] * 2, *["gfx950", "gfx1250"] * 6])
+    target = "sm_90" if rng.random() < 0.12 else target
     format = rng.choice(FORMATS.get(target, PLAIN))
     rows, columns = (rng.choice([16, 16, 32, 32, 64, 64, 128, 256]) for _ in range(2))
     depths = [32, 32, 64, 128] if format in PLAIN else [128, 128, 256]
@@ -109,7 +112,7 @@ def random_case(seed):
         rng.choice(["fp32", "fp32", "fp16", "bf16"]),
         _size(rng, depth, 6) if rng.random() < 0.2 else None,
         named,
-        rng.choice(["llvm", "llvm", "llvm", "optimised", "hip"]),
+        rng.choice(["llvm", "llvm", "llvm", "optimised", "llvm" if target == "sm_90" else "hip"]),
     )
 
 
@@ -117,9 +120,7 @@ def check_if_it_fits(case):
     """False if the kernel was refused for lack of LDS, the one excuse that there is."""
     try:
         check(case)
-    except rk.CompileError as error:
-        if "of LDS" not in error.fact:
-            raise
+    except LdsOverflowError:
         return False
     return True
 

@@ -59,7 +59,7 @@ def disagreement(line, op):
         words = r"v\[\d+:\d+\]" if op.scale_block_k == 16 else r"v\d+"
         if len(scales) != 2 or not all(re.fullmatch(words, scale) for scale in scales):
             return "scale registers"
-        # Which byte or half-wave holds the scales is the compiler's choice. The simulator checks it.
+        # Which byte or half-wave holds the scales is a choice, which the simulator checks.
         for select in ("op_sel", "op_sel_hi", "matrix_a_scale", "matrix_b_scale"):
             modifiers.pop(select, None)
     return "other modifiers" if modifiers else None

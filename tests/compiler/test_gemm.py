@@ -144,6 +144,6 @@ def test_the_address_range_is_checked_from_shapes_alone():
 
     built = gemm.compile(*specs(87381), target="gfx950", BK=64)
     built.contract.check(*specs(87379))
-    with pytest.raises(rk.ContractError, match="argument a: .*2 GiB"):
+    with pytest.raises(rk.ContractError, match=r"argument a: .*2 GiB"):
         built.contract.check(*specs(174763))
     gemm.compile(*specs(174763), target="gfx950", BK=64).contract.check(*specs(174763))

@@ -57,3 +57,17 @@ def test_an_accumulator_that_is_still_needed_is_not_updated_in_place():
     last_two[1](a, out, 3, target="gfx942", emitter="hip")
     product = a.astype(np.float64) @ a.T
     assert np.array_equal(out, np.vstack([product, 3 * product, 4 * product]))
+
+
+@rk.kernel
+def shifted(x, start):
+    shared = rk.shared(6, "u8")
+    rk.store(shared, 0, rk.load(x, 0, 6))
+    rk.barrier()
+    rk.store(x, 0, rk.load(shared, start, 6))
+
+
+def test_no_pointer_leaves_lds_on_the_way_to_an_element():
+    x = np.arange(1, 7, dtype=np.uint8)
+    shifted[1](x, -1, target="gfx942", emitter="hip")
+    assert x.tolist() == [0, 1, 2, 3, 4, 5]

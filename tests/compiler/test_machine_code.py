@@ -82,10 +82,10 @@ def test_constant_and_uniform_scales_are_in_vector_registers(kernel, target, fla
     assert disagreement(instruction, *built.atoms) is None, instruction
 
 
-def test_without_its_guard_a_constant_scale_leaves_the_vector_registers():
+def test_without_its_guard_a_uniform_scale_leaves_the_vector_registers():
     c = np.zeros((16, 16), np.float32)
     built = missing_scales.compile(c, 256.0, target="gfx1250")
-    plant(built, r'call i32 asm "", "=v,0"\(i32 ([^)]+)\)[^,\n]*', r"add i32 \1, 0")
+    plant(built, r'call i32 asm "", "=v,0"[^,\n]*', "add i32 %c_size0, 127")
     (instruction,) = matrix_instructions(
         select("builtin", built.target).build(built.llvm_ir, built.target)
     )

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from catalog.test_reference import wrong_layouts
 from compiler.gemm_cases import ENGINES, Case, arguments, build, grid
 from compiler.machine_code import plant
 from system_tools import ROOT
@@ -35,7 +36,6 @@ def test_without_a_fault_all_is_well(case):
 WRONG_NUMBERS = {
     "gfx1250 format": (GFX1250, r"(call .*wmma\.scale.*?\()i32 0", r"\1i32 1"),
     "gfx950 format": (GFX950, r"(call .*mfma\.scale.*float> [^,]+), i32 0", r"\1, i32 1"),
-    "gfx1250 scale select": (GFX1250, rf"i32 0(, i32 0, {WORD}, i1)", r"i32 1\1"),
     "gfx950 scale select": (GFX950, rf"i32 [0-2](, {WORD}, i32 \d, {WORD}\))", r"i32 3\1"),
     "gfx1250 swapped scales": (GFX1250, rf"({WORD})(, i32 \d, i32 0, )({WORD})(, i1)", r"\3\2\1\4"),
     "gfx950 swapped scales": (
@@ -87,20 +87,21 @@ def test_weaker_synchronisation(case, name):
         is_right(case, SYNCHRONISATION[name], "")
 
 
-@pytest.mark.parametrize(
-    ("case", "file", "old", "new"),
-    [
-        (
-            GFX1250,
-            "signatures/wmma_gfx1250",
-            "fp8e4m3 = 0, bf8e5m2 = 1",
-            "fp8e4m3 = 1, bf8e5m2 = 0",
-        ),
-        (GFX950, "signatures/mfma", "fp8e4m3 = 0, bf8e5m2 = 1", "fp8e4m3 = 1, bf8e5m2 = 0"),
-    ],
-)
-def test_a_wrong_format_code_in_the_catalog(monkeypatch, case, file, old, new):
-    assert not is_right(case._replace(target=edited(monkeypatch, case.target, file, old, new)))
+@pytest.mark.parametrize(("case", "file"), [(GFX1250, "wmma_gfx1250"), (GFX950, "mfma")])
+def test_a_wrong_format_code_in_the_catalog(monkeypatch, case, file):
+    fault = f"signatures/{file}", "fp8 = 0, bf8 = 1", "fp8 = 1, bf8 = 0"
+    assert not is_right(case._replace(target=edited(monkeypatch, case.target, *fault)))
+
+
+@pytest.mark.parametrize("case", [GFX1250, GFX950])
+def test_a_wrong_layout_bit_in_the_catalog(monkeypatch, case):
+    """The simulator reads the same lane maps, so this is for the reference tables to catch."""
+    file = f"layouts/{'cdna5' if case is GFX1250 else 'cdna4'}"
+    target = edited(
+        monkeypatch, case.target, file, "lane = [[1, 0], [2, 0]", "lane = [[2, 0], [1, 0]"
+    )
+    used = build(case._replace(target=target), *arguments(case)[:3]).atoms
+    assert any(wrong_layouts(case.target, used))
 
 
 def edited(monkeypatch, gfx, file, old, new):

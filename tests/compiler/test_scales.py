@@ -84,7 +84,7 @@ def test_ocp_fp8_is_refused_where_the_hardware_reads_fnuz():
     c = rk.spec("fp32", (128, 128))
     with pytest.raises(rk.CompileError, match="FNUZ"):
         gemm.compile(ocp, ocp, c, target="gfx942")
-    with pytest.raises(rk.ContractError, match="argument a: .*fp8e4m3fnuz"):
+    with pytest.raises(rk.ContractError, match=r"argument a: .*fp8e4m3fnuz"):
         gemm.compile(fnuz, fnuz, c, target="gfx942").contract.check(ocp, fnuz, c)
 
 

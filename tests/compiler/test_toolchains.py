@@ -45,7 +45,7 @@ def small(target, **options):
 def test_each_llvm_compiles_its_flavor_and_the_hip_output(monkeypatch, case, flavor):
     clang = llvm_tool("clang", flavor)
     if (case.target, flavor) == ("gfx1250", 20):
-        with pytest.raises(rk.CompileError, match="gfx1250.*needs LLVM 22"):
+        with pytest.raises(rk.CompileError, match=r"gfx1250.*needs LLVM 22"):
             check(case, toolchain=clang)
         return
     built = check(case, toolchain=clang)
@@ -108,7 +108,7 @@ def test_a_target_id_reaches_the_code_object(tmp_path, flavor):
 
 
 def test_gfx1250_code_from_llvm_22_says_that_it_is_not_for_hardware(tmp_path):
-    with pytest.warns(UserWarning, match="not for hardware.*LLVM 23"):
+    with pytest.warns(UserWarning, match=r"not for hardware.*LLVM 23"):
         small("gfx1250").save(tmp_path / "k.hsaco")
     assert json.loads((tmp_path / "k.json").read_text())["hardware_ready"] is False
 
@@ -199,7 +199,7 @@ def test_another_targets_instruction_is_refused_before_llvm_runs(monkeypatch):
 
 def test_an_abort_inside_llvm_is_an_error_and_the_next_compile_works():
     target = rk.ArchTarget.from_gfx("gfx1201").with_catalog_text(GFX11_FORM_ON_GFX12)
-    with pytest.raises(rk.CompileError, match="(?s)LLVM.*Cannot select"):
+    with pytest.raises(rk.CompileError, match=r"(?s)LLVM.*Cannot select"):
         pinned.compile(*PINNED_ARGUMENTS, target=target, ATOM="mistaken")
     built = pinned.compile(*PINNED_ARGUMENTS, target=target, ATOM="wmma_gfx12_f32_16x16x16_f16")
     assert len(matrix_instructions(built.hsaco)) == 1

@@ -1,0 +1,96 @@
+"""What the emitters write, for each LLVM flavor. No installed compiler has any say in it."""
+
+from functools import partial
+from hashlib import sha256
+
+import rocke as rk
+from examples.gemm import gemm
+from goldens import FOLDER, sources
+from rocke.runtime.build import emitter, lower
+from rocke.toolchain.base import FLAVORS
+from rocke.toolchain.builtin import BuiltinToolchain
+
+TARGETS = rk.known_arches()
+DIGESTS = FOLDER / "digests.txt"
+DIGEST_HEADING = f"# target, atom, and its LLVM IR and HIP for LLVM {', '.join(map(str, FLAVORS))}"
+READABLE_FLAVOR = 22
+
+
+def _operand(dtype, scale, block, shape):
+    if block:
+        return rk.spec(rk.BlockFormat(dtype, rk.normalize_dtype(scale), int(block)), shape)
+    return rk.spec(dtype, shape)
+
+
+def one_atom(gfx, op_id):
+    op = rk.ArchTarget.from_gfx(gfx).mma.require(op_id)
+    a = _operand(op.a_dtype, op.a_scale_dtype, op.scale_block_k, (op.m, op.k))
+    b = _operand(op.b_dtype, op.b_scale_dtype, op.scale_block_k, (op.n, op.k))
+    constants = {"ATOM": op_id, "M": op.m, "N": op.n, "K": op.k, "C": op.c_dtype}
+    d = rk.spec(op.d_dtype, (op.m, op.n))
+    return sources.atom.compile(a, b, d, target=gfx, toolchain="builtin", **constants)
+
+
+def small_gemm(gfx, format, tile, waves):
+    a, c = rk.spec(format, (1024, 1024)), rk.spec("fp32", (1024, 1024))
+    constants = dict(zip(("BM", "BN", "BK"), tile, strict=True))
+    return gemm.compile(a, a, c, target=gfx, toolchain="builtin", waves=waves, **constants)
+
+
+def softmax(gfx):
+    x = rk.spec("fp32", (100, 200))
+    return sources.softmax.compile(x, x, target=gfx, toolchain="builtin", waves=2)
+
+
+# One atom for each way of calling an instruction.
+_ATOMS = {
+    "mfma": ("gfx942", "mfma_f32_16x16x16_bf16"),
+    "mfma_f64": ("gfx90a", "mfma_f64_16x16x4_f64"),
+    "mfma_f8f6f4": ("gfx950", "mfma_gfx950_f32_16x16x128_fp8_bf8_f8f6f4"),
+    "mfma_scaled": ("gfx950", "mfma_gfx950_f32_16x16x128_fp8_fp4_scale_e8m0_e8m0_k32"),
+    "wmma_gfx11": ("gfx1100", "wmma_f16_16x16x16_f16"),
+    "wmma_gfx12": ("gfx1201", "wmma_gfx12_f32_16x16x16_f16"),
+    "wmma_integer": ("gfx1201", "wmma_gfx12_i32_16x16x16_u8_i8"),
+    "wmma_gfx1250": ("gfx1250", "wmma_gfx1250_f32_16x16x32_bf16"),
+    "wmma_scaled": ("gfx1250", "wmma_gfx1250_f32_16x16x128_fp8_bf8_scale_e8m0_e8m0_k32"),
+    "wmma_scaled16": ("gfx1250", "wmma_gfx1250_f32_32x16x128_fp4_fp4_scale_e4m3_e4m3_k16"),
+    "mma_sync": ("sm_90", "mma_sync_f32_16x8x16_f16"),
+    "wgmma": ("sm_90", "wgmma_f32_64x16x16_bf16"),
+}
+FILES = {f"atoms/{name}": partial(one_atom, *which) for name, which in _ATOMS.items()} | {
+    "kernels/gemm_mxfp8_gfx1250": partial(small_gemm, "gfx1250", "mxfp8", (32, 32, 128), 2),
+    "kernels/gemm_mxfp8_gfx950": partial(small_gemm, "gfx950", "mxfp8", (32, 32, 128), 2),
+    "kernels/gemm_fp16_gfx942": partial(small_gemm, "gfx942", "fp16", (32, 32, 32), 2),
+    "kernels/softmax_gfx950": partial(softmax, "gfx950"),
+}
+
+
+def _emitted(built, flavor):
+    """Text by file suffix, as if `built` had been compiled by this LLVM."""
+    toolchain = BuiltinToolchain()
+    toolchain.llvm_major = flavor
+    toolchain.require(built.target)
+    kernel = lower(built._module, built.target, flavor, built._build.options).kernel
+    names = {".ll": "llvm"} if built.target.isa == "ptx" else {".ll": "llvm", ".hip": "hip"}
+    return {suffix: emitter(name).emit(kernel, flavor) for suffix, name in names.items()}
+
+
+def texts(name):
+    return {name + end: text for end, text in _emitted(FILES[name](), READABLE_FLAVOR).items()}
+
+
+def stored_paths():
+    return [path for folder in ("atoms", "kernels") for path in (FOLDER / folder).glob("*")]
+
+
+def _digest(built, flavor):
+    try:
+        return sha256("".join(_emitted(built, flavor).values()).encode()).hexdigest()[:10]
+    except rk.CompileError:
+        return "refused"
+
+
+def digest_rows(gfx):
+    for op in rk.ArchTarget.from_gfx(gfx).mma.ops:
+        built = one_atom(gfx, op.op_id)
+        yield f"{gfx} {op.op_id} {' '.join(_digest(built, flavor) for flavor in FLAVORS)}"
