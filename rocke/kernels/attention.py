@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from functools import cache
 from numbers import Real
 from typing import Any
@@ -70,16 +71,14 @@ def attention(
     """softmax(scale * q @ k.T) @ v on [batch, heads, sequence, head size], in q's dtype.
 
     k and v may have fewer heads, which groups of q's heads share. `scale` defaults to
-    1 / sqrt(head size). The causal mask is aligned bottom-right; a row that sees no key gives zeros.
+    1 / sqrt(head size). The causal mask is aligned bottom-right; rows that see no key are zero.
     """
-    key = signature(q), signature(k), signature(v), target, device
-    if key not in _PLANS or target is None:
+    key = signature(q), signature(k), signature(v), target or os.environ.get("ROCKE_TARGET"), device
+    if key not in _PLANS:
         if len(_PLANS) > _MOST_PLANS:
             _PLANS.clear()
-        plan = _PLANS[key] = _plan(q, k, v, target, device)
-    else:
-        plan = _PLANS[key]
-    shape, grid, options = plan
+        _PLANS[key] = _plan(q, k, v, target, device)
+    shape, grid, options = _PLANS[key]
     if scale is None:
         scale = 1 / math.sqrt(q.shape[3] or 1)
     if isinstance(scale, bool) or not isinstance(scale, Real) or not math.isfinite(scale):
@@ -129,6 +128,7 @@ def tiling(target: ArchTarget, head_size: int, rows: int) -> dict[str, int]:
     roomy = target.vgprs * target.wave_size >= 128 * head_size * copies
     reads_lds = any(atom.signature.lds_operands for atom in target.mma.ops)
     rows_per_wave = 32 if roomy and head_size <= 128 and not reads_lds else 16
-    waves = max(min(rows, 128) // rows_per_wave, 1)
-    keys = 128 if reads_lds and head_size <= 128 and waves >= 4 else 64 if roomy else 32
-    return {"BM": waves * rows_per_wave, "BN": keys, "D": head_size, "waves": waves}
+    height = max(min(rows, 128), 16)
+    keys = 32 if not roomy or head_size > 128 else 128 if reads_lds and height == 128 else 64
+    # With few rows, the waves share the keys instead.
+    return {"BM": height, "BN": keys, "D": head_size, "waves": max(height // rows_per_wave, 4)}
