@@ -112,9 +112,9 @@ def _gradients(ctx: Any, gradient: Any) -> tuple[Any, ...]:
         )
     how = {"alpha": ctx.alpha, "target": ctx.target}
     if wanted[0]:
-        found[0] = torch_matmul(gradient.to(b.dtype), b.mT, **how).sum_to_size(a.shape)
+        found[0] = torch_matmul(gradient.to(a.dtype), b.mT, **how).sum_to_size(a.shape)
     if wanted[_PARTS]:
-        found[_PARTS] = torch_matmul(a.mT, gradient.to(a.dtype), **how).sum_to_size(b.shape)
+        found[_PARTS] = torch_matmul(a.mT, gradient.to(b.dtype), **how).sum_to_size(b.shape)
     if wanted[2 * _PARTS]:
         found[2 * _PARTS] = gradient.sum_to_size(bias.shape)
     return tuple(found)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from functools import cache
 from math import prod
 from types import SimpleNamespace
@@ -72,7 +73,12 @@ def memory_of(array: Any) -> Memory:
     if device is None and (hasattr(array, "__array__") or not hasattr(array, "__dlpack__")):
         return _host_memory(array)
     interface = _cuda_interface(array)
-    if device and interface:
+    # Only version 3 of the interface says when the array is ready; DLPack always sees to that.
+    if (
+        device
+        and interface
+        and (interface.get("version", 0) >= 3 or not hasattr(array, "__dlpack__"))
+    ):
         return _interface_memory(array, interface, device)
     return _dlpack_memory(array, device)
 
@@ -132,7 +138,6 @@ def _interface_memory(array: Any, interface: dict[str, Any], device: Device) -> 
     )
     shape, (address, read_only) = tuple(map(int, interface["shape"])), interface["data"]
     strides = interface.get("strides") or [n * dtype.numpy.itemsize for n in _row_major(shape)]
-    # Before version 3 there is no word on streams, and the default one is the convention.
     stream = interface.get("stream", None if interface.get("version", 0) >= 3 else 0)
     stream = 0 if stream == _LEGACY_STREAM else stream
     return Memory(
@@ -210,19 +215,19 @@ def empty_like_kind(model: Any, shape: Sequence[int], dtype: object) -> Any:
         return model.new_empty(shape, dtype=torch_dtype(element))
     if isinstance(model, np.ndarray) or not is_shareable(model):
         return np.empty(shape, element.numpy)
-    if hasattr(model, "__array_namespace__"):
+    place = getattr(model, "device", None)
+    is_entered = hasattr(place, "__enter__")  # as in CuPy, whose `empty` takes no device
+    if hasattr(model, "__array_namespace__") and not is_entered:
         library = model.__array_namespace__()
         own = getattr(library, element.numpy_name, element.numpy)
-        return library.empty(shape, dtype=own, device=getattr(model, "device", None))
+        return library.empty(shape, dtype=own, device=place)
     if device_of(model) is None:
         return np.empty(shape, element.numpy)
     library = sys.modules.get(type(model).__module__.partition(".")[0])
-    if library is None or not hasattr(library, "empty"):
+    if not hasattr(library, "empty"):
         raise InputError(f"cannot make another {type(model).__name__}", fix="pass out=")
-    if hasattr(getattr(model, "device", None), "__enter__"):
-        with model.device:
-            return library.empty(shape, dtype=element.numpy)
-    return library.empty(shape, dtype=element.numpy)
+    with model.device if is_entered else nullcontext():
+        return library.empty(shape, dtype=element.numpy)
 
 
 @cache
@@ -238,27 +243,22 @@ def signature(x: Any) -> Any:
 
     Of two arguments with one signature, a kernel accepts both or neither.
     """
-    try:
-        return _SIGNERS[type(x)](x)
-    except KeyError:
-        return _SIGNERS.setdefault(type(x), _signer(x))(x)
-
-
-def _signer(x: Any) -> Callable[[Any], Any]:
+    if type(x) in _TORCH_TYPES:
+        try:
+            return x.dtype, x.shape, x.stride(), x.data_ptr() & _LOW_BITS, x.device, x.is_neg()
+        except RuntimeError:  # it has no strides or no memory, and will be refused
+            return object()
+    if signer := _SIGNERS.get(type(x)):
+        return signer(x)
     if is_torch(x):
-        return _torch_signature
-    if isinstance(x, ScaledTensor):
-        return _scaled_signature
-    if isinstance(x, np.generic):
-        return (lambda n: (type(n), signature(int(n)))) if isinstance(x, np.integer) else type
-    return _other_signature
-
-
-def _torch_signature(x: Any) -> Hashable:
-    try:
-        return x.dtype, x.shape, x.stride(), x.data_ptr() & _LOW_BITS, x.device, x.is_neg()
-    except RuntimeError:  # it has no strides or no memory, and will be refused
-        return object()
+        _TORCH_TYPES.add(type(x))
+    elif isinstance(x, ScaledTensor):
+        _SIGNERS[type(x)] = _scaled_signature
+    elif isinstance(x, np.integer):
+        _SIGNERS[type(x)] = lambda n: (type(n), signature(int(n)))
+    else:
+        _SIGNERS[type(x)] = type if isinstance(x, np.generic) else _other_signature
+    return signature(x)
 
 
 def _scaled_signature(x: ScaledTensor) -> Hashable:
@@ -280,6 +280,7 @@ def _other_signature(x: Any) -> object:
     return type(x), *memory[:3], memory.address & _LOW_BITS, memory.writable, memory.device
 
 
+_TORCH_TYPES: set[type] = set()
 _SIGNERS: dict[type, Callable[[Any], Any]] = {
     type(None): type,
     bool: type,

@@ -62,6 +62,7 @@ class BuiltKernel:
         self._simulations: dict[tuple[str, bool], Simulation] = {}
         self._loaded: dict[tuple[Gpu, str], LoadedKernel] = {}
         self._repeats: dict[Hashable, Repeat] = {}
+        self._has_warned = False
 
     def __repr__(self) -> str:
         return f"<built {self._module.function.name} for {self._target.target_id}>"
@@ -174,6 +175,18 @@ class BuiltKernel:
                 stacklevel=3,
             )
 
+    def _warn_if_spilled(self) -> None:
+        function, spilled = self._module.function, self._build.resources.scratch_bytes
+        if spilled and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{function.at or function.name}: {function.name} spills {spilled} bytes a lane to"
+                f" scratch memory on {self._target.gfx}, which is slow. Use smaller tiles, more"
+                " waves or fewer stages",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+
     def _checked(self, args: Sequence[Any]) -> dict[str, Argument]:
         arguments = self._contract._bind(args)
         check_contents(arguments)
@@ -190,8 +203,12 @@ class BuiltKernel:
 
         With `device` "hip" or "cuda", host arrays are copied to the GPU and back.
         """
-        key = (str(device), str(emitter), *map(signature, args))
-        if repeat := self._repeats.get(key):
+        key = (device, emitter, *map(signature, args))
+        try:
+            repeat = self._repeats.get(key)
+        except TypeError:  # an option that is no name, which is refused below
+            repeat = None
+        if repeat:
             repeat(grid, args)
         elif repeat := self._launch(
             grid, args, args, self._contract._places(args), device, emitter

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import struct
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from ctypes import c_void_p
-from functools import partial
-from operator import attrgetter, methodcaller
+from functools import lru_cache, partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
 
 from rocke.catalog import ArchTarget
@@ -42,6 +43,7 @@ _CODES = {
     DType.FP64: "d",
 }
 _SURELY_FINITE_IN_FP32 = 3e38
+_MOST_ADDRESSES = 256
 
 
 def check_target(target: ArchTarget, gpu: Gpu) -> None:
@@ -97,7 +99,7 @@ class LoadedKernel:
 
         def launch(counts: Counts, values: Sequence[Any], stream: int) -> None:
             x, y, z = counts
-            on = c_void_p(stream)
+            on = c_void_p(stream) if stream else None
             with lock:
                 pack(buffer, 0, *values)
                 status = call(function, x, y, z, threads, 1, 1, lds_bytes, on, pointers, extra)
@@ -169,11 +171,14 @@ class LoadedKernel:
             if slot.parameter in places and slot.role not in ("size", "stride"):
                 place = places[slot.parameter]
                 readers.append((position, place, _reader(slot, given[place])))
+        pointers = {
+            (s.parameter, s.part): at for at, s in enumerate(self._slots) if s.role == "pointer"
+        }
+        encoders = []
         for position, map in enumerate(self._maps, len(self._slots)):
-            place, encoder = places[map.tensor], self._encoder(map, arguments[map.tensor])
-            readers.append(
-                (position, place, _then(_address_reader(given[place], map.part), encoder))
-            )
+            # By address alone, which spares hashing the geometry.
+            encode = lru_cache(_MOST_ADDRESSES)(self._encoder(map, arguments[map.tensor]))
+            encoders.append((position, pointers[map.tensor, map.part], encode))
         template, launch, gpu = self._values(arguments), self._launch, self._gpu
         stream_of, index, is_current = torch_stream_reader(), gpu.index, gpu.is_current
 
@@ -183,6 +188,8 @@ class LoadedKernel:
                 return
             for position, place, read in readers:
                 values[position] = read(given[place])
+            for position, pointer, encode in encoders:
+                values[position] = encode(values[pointer])
             if is_current():
                 launch(counts, values, stream_of(index))
             else:
@@ -197,13 +204,9 @@ def _streams(arguments: Mapping[str, Argument]) -> list[int]:
     return list(dict.fromkeys(stream for stream in named if stream is not None))
 
 
-def _then(first: _Reader, second: _Reader) -> _Reader:
-    return lambda given: second(first(given))
-
-
 def _address_reader(example: Any, part: str) -> _Reader:
     if not isinstance(example, ScaledTensor):
-        return methodcaller("data_ptr")
+        return cast(_Reader, sys.modules["torch"].Tensor.data_ptr)
     return (lambda x: x.data.data_ptr()) if part == "data" else (lambda x: x.scales.data_ptr())
 
 

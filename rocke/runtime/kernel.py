@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial, update_wrapper
 from operator import call
@@ -30,6 +29,7 @@ from rocke.runtime.evidence import observe
 from rocke.runtime.forks import protect_children
 from rocke.runtime.launch import Grid, Repeat, remember
 from rocke.toolchain import Toolchain, select
+from rocke.toolchain.selection import chosen_in_environment
 
 _BUILD_OPTIONS = ("waves", "stages", "waves_per_eu")
 _OPTION_TYPES = (str, int, type(None), ArchTarget, PurePath)
@@ -70,9 +70,12 @@ class Kernel:
         self._traced: dict[Any, _Traced] = {}
         self._repeats: dict[Hashable, tuple[Repeat, _Traced, BuiltKernel]] = {}
         constants = getattr(definition, "constant_names", ())
-        self._keys: dict[str, Callable[[Any], Any]] = {
+        self._keys: dict[str, Callable[..., Any]] = {
             name: _frozen if name in constants else signature for name in definition.names
         }
+        self._leading_arguments = min(
+            map(definition.names.index, constants), default=len(self._keys)
+        )
 
     def __repr__(self) -> str:
         return f"<kernel {self._definition.name}>"
@@ -101,23 +104,19 @@ class Kernel:
         device = self._take(keywords, ("device",)).get("device")
         request = self._request(args, keywords, device)
         traced = self._trace(request)
-        return self._build(request, traced, self._evidence(request, traced))
+        built = self._build(request, traced, self._evidence(request, traced))
+        built._warn_if_spilled()
+        return built
 
     def __getitem__(self, grid: Grid) -> Callable[..., BuiltKernel]:
         """`kernel[grid](*args, ...)` compiles if it must, and runs. It takes `run`'s options."""
         return partial(self._launch, grid)
 
     def _launch(self, grid: Grid, /, *args: Any, **keywords: Any) -> BuiltKernel:
-        keys, given = self._keys, (*args, *keywords.values())
-        parts = [
-            os.environ.get("ROCKE_TOOLCHAIN"),
-            len(args),
-            *keywords,
-            *map(call, keys.values(), args),
-        ]
-        for name, value in keywords.items():
-            parts.append(keys.get(name, _option_key)(value))
-        key = tuple(parts)
+        if keywords or len(args) > self._leading_arguments:
+            key, given = self._key(args, keywords), (*args, *keywords.values())
+        else:
+            key, given = (chosen_in_environment(), *map(signature, args)), args
         if known := self._repeats.get(key):
             again, traced, built = known
             if traced.is_current():
@@ -128,10 +127,18 @@ class Kernel:
         request = self._request(args, keywords, how.get("device"))
         traced = self._current_trace(request)
         built = self._variant(request, traced)
+        built._warn_if_spilled()
         places = {name: place for place, name in enumerate(names)}
         if repeat := built._launch(grid, [*request.call.arguments.values()], given, places, **how):
             remember(self._repeats, key, (repeat, traced, built))
         return built
+
+    def _key(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+        keys = self._keys
+        parts = [(chosen_in_environment(), len(args), *keywords), *map(call, keys.values(), args)]
+        for name, value in keywords.items():
+            parts.append(keys[name](value) if name in keys else _option_key(value))
+        return tuple(parts)
 
     def _take(self, keywords: dict[str, Any], options: Sequence[str]) -> dict[str, Any]:
         """A kernel's own parameter outranks an option of the same name."""
@@ -205,14 +212,6 @@ class Kernel:
         options = {**traced.module.options, **request.options}
         module = Module(function, target.target_id, target.extra_catalogs, options, shown)
         result = build(module, target, request.toolchain)
-        if spilled := result.resources.scratch_bytes:
-            warnings.warn(
-                f"{function.at or function.name}: {function.name} spills {spilled} bytes a lane to"
-                f" scratch memory on {target.gfx}, which is slow. Use smaller tiles, more waves or"
-                " fewer stages",
-                RuntimeWarning,
-                stacklevel=3,
-            )
         contract = Contract(types, self._definition.defaults, result.assumed, written)
         return BuiltKernel(
             module, request.call.constants, contract, target, request.toolchain, result

@@ -55,10 +55,8 @@ def grid_counter(
 
     def count(grid: Any) -> Counts:
         given = _call(grid, known) if callable(grid) else grid
-        if type(given) is int:
-            given = (given,)
-        elif type(given) is not tuple or not 0 < len(given) < 4:
-            given = _plain_counts(given)
+        if type(given) is not tuple or not 0 < len(given) < 4:
+            given = (given,) if type(given) is int else _plain_counts(given)
         x, y, z = (given + _ONES)[:3]
         if not (type(x) is type(y) is type(z) is int and x | y | z >= 0):
             x, y, z = (_plain_counts(given) + _ONES)[:3]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from rocke.errors import CompileError, did_you_mean
@@ -23,6 +24,13 @@ INSTALL_ADVICE = {
 _PREFERRED_HIP_FRONT_END = 22
 
 _opened: dict[tuple[str, str], Toolchain] = {}
+
+# For the keys of launches. A miss in `os.environ` itself would take a tenth of a launch's time.
+chosen_in_environment: Callable[[], object] = (
+    partial(os.environ._data.get, b"ROCKE_TOOLCHAIN")
+    if os.supports_bytes_environ and hasattr(os.environ, "_data")
+    else partial(os.environ.get, "ROCKE_TOOLCHAIN")
+)
 
 
 def select(choice: str | os.PathLike[str] | None, target: ArchTarget) -> Toolchain:

@@ -38,6 +38,14 @@ def test_bad_options_are_refused(option):
         axpy[1](X, 1.0, X.copy(), target="gfx942", **option)
 
 
+def test_a_spill_is_a_warning_once():
+    a, c = integers(256, 32, dtype="f2"), np.empty((256, 256), "f4")
+    with pytest.warns(RuntimeWarning, match=r"gemm spills \d+ bytes") as caught:
+        for _ in range(2):
+            gemm[0](a, a, c, BM=128, BN=128, BK=16, waves=1, stages=1, target="gfx1201")
+    assert [each.filename for each in caught] == [__file__]
+
+
 def test_the_disk_cache_keys_on_everything_that_reaches_the_binary(tmp_path, monkeypatch):
     monkeypatch.setenv("ROCKE_CACHE_DIR", str(tmp_path))
     changes = [{}, {"waves_per_eu": 1}, {"waves_per_eu": 2}, {"waves": 2}, {"BLOCK": 16}]

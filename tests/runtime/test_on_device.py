@@ -81,6 +81,15 @@ def test_the_operator_under_inductor(torch, operands):
 
 
 @pytest.mark.gpu
+def test_jax_inputs(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jnp, cupy = pytest.importorskip("jax.numpy"), pytest.importorskip("cupy")
+    a, c = integers(64, 128), cupy.zeros((64, 64), "f4")
+    gemm[1](jnp.asarray(a, "bfloat16"), jnp.asarray(a[::-1], "bfloat16"), c)
+    np.testing.assert_array_equal(c.get(), a @ a[::-1].T)
+
+
+@pytest.mark.gpu
 def test_cupy_arrays():
     cupy = pytest.importorskip("cupy")
     a, b = integers(70, 96, dtype="f2"), integers(96, 40, dtype="f2", seed=1)
