@@ -1,11 +1,15 @@
 """astype between all types, against ml_dtypes, the host's codec and exact arithmetic."""
 
 from fractions import Fraction
+from functools import partial
+from itertools import cycle
 
+import ml_dtypes
 import numpy as np
 import pytest
 from language.support import TARGETS, assert_same_floats
 from numpy.testing import assert_array_equal
+from system_tools import llvm_tool
 
 import rocke as rk
 from rocke.dtypes import DType
@@ -104,24 +108,29 @@ def convert_to_all(source, target):
     )
 
 
-@pytest.mark.parametrize("source", DType)
-def test_every_type_converts_to_every_other(source):
-    number = list(DType).index(source)
-    for target in ("gfx942", "gfx950") if source is DType.FP32 else [TARGETS[number % 5]]:
-        built, given, outputs = convert_to_all(source, target)
-        ways = [{}, {"optimize": True}] + [{"emitter": "hip"}] * (
-            source in ("fp64", "fp4e2m1", "i64")
-        )
-        values = exact(given, source)
-        for way in ways:
-            built.simulate(1, given, *outputs.values(), **way)
-            for dtype, out in outputs.items():
-                print(dtype, way)
-                expected = values if dtype is source else converted(values, source, dtype)
-                if dtype.is_float:
-                    assert_same_floats(exact(out, dtype), expected)
-                else:
-                    assert exact(out, dtype) == expected
+# The sources take turns on the targets. bf16 is made in software on gfx942, but not on gfx950.
+CASES = [*zip(DType, cycle(TARGETS)), *((source, "sm_90") for source in (DType.FP32, DType.FP4))]
+
+
+@pytest.mark.parametrize(("source", "target"), [*CASES, (DType.FP32, "gfx942")])
+def test_every_type_converts_to_every_other(source, target, device):
+    built, given, outputs = convert_to_all(source, target)
+    arguments, values = (given, *outputs.values()), exact(given, source)
+    runs = [partial(built.run, device=device), partial(built.simulate, optimize=True)]
+    if source in (DType.FP64, DType.I64, DType.FP4) and target != "sm_90":
+        llvm_tool("clang")
+        runs.append(partial(built.run, device=device, emitter="hip"))
+    for run in runs:
+        for out in outputs.values():
+            out.view(np.uint8)[:] = 1
+        run(1, *arguments)
+        for dtype, out in outputs.items():
+            print(dtype, run.keywords)
+            expected = values if dtype is source else converted(values, source, dtype)
+            if dtype.is_float:
+                assert_same_floats(exact(out, dtype), expected)
+            else:
+                assert exact(out, dtype) == expected
 
 
 @rk.kernel
@@ -131,8 +140,6 @@ def cast(x, out, SIZE: rk.Const):
 
 @pytest.mark.parametrize("name", ["bf16", "fp8", "bf8", "fp8fnuz", "bf8fnuz", "fp6", "bf6", "fp4"])
 def test_values_in_range_round_as_in_ml_dtypes(name):
-    import ml_dtypes
-
     dtype = rk.normalize_dtype(name).numpy
     top = min(float(ml_dtypes.finfo(dtype).max), 1e5)
     # Five significant bits, so that ties are common.

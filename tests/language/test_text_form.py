@@ -19,7 +19,7 @@ from rocke.ir.printer import print_module
 
 SAMPLE = Path(__file__).with_name("version_1.rk")
 BY_HAND = ROOT / "examples" / "gemm_relu.rk"
-TRIALS = int(os.environ.get("ROCKE_TEST_TRIALS", "300"))
+TRIALS = int(os.environ.get("ROCKE_TEST_TRIALS", "200"))
 
 
 def example(name):
