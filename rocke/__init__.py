@@ -28,6 +28,7 @@ _HOMES = {
     "rocke.language.fragments": "from_fragment to_fragment",
     "rocke.kernels.attention": "attention",
     "rocke.kernels.matmul": "MatmulPlan grouped_matmul matmul plan_matmul",
+    "rocke.kernels.scale_copies": "convert_scales",
     "rocke.kernels.tuning": "autotune",
     "rocke.runtime.arguments": "spec",
     "rocke.runtime.built": "BuiltKernel",
@@ -65,6 +66,15 @@ if _typing.TYPE_CHECKING:
         ScaleMode as ScaleMode,
         load_checkpoint as load_checkpoint,
     )
+    from rocke.kernels.attention import attention as attention
+    from rocke.kernels.matmul import (
+        MatmulPlan as MatmulPlan,
+        grouped_matmul as grouped_matmul,
+        matmul as matmul,
+        plan_matmul as plan_matmul,
+    )
+    from rocke.kernels.scale_copies import convert_scales as convert_scales
+    from rocke.kernels.tuning import autotune as autotune
     from rocke.language.fragments import from_fragment as from_fragment, to_fragment as to_fragment
     from rocke.language.functions import (
         Const as Const,

@@ -185,11 +185,16 @@ class MmaCatalog:
     def _require_id(self, op: MmaOp | None, op_id: str, filters: Filters) -> MmaOp:
         if op is None:
             name = op_id.lower()
-            elsewhere = [o._gfx for o in self._others() if name in o._by_id or name in o._retired]
-            fix = f"it exists on {', '.join(elsewhere)}" if elsewhere else ""
-            raise InputError(
-                f"{self._gfx} has no atom {op_id!r}", fix=fix or did_you_mean(name, self._by_id)
-            )
+            homes = [o for o in self._others() if name in o._by_id or name in o._retired]
+            fix = did_you_mean(name, self._by_id)
+            if homes:
+                foreign = homes[0]._by_id[homes[0]._retired.get(name, name)]
+                facts = ("a_dtype", "b_dtype", "c_dtype", "d_dtype")
+                alike = self._matching({fact: getattr(foreign, fact) for fact in facts})
+                forms = [own.op_id for own in alike if own.scales == foreign.scales]
+                fix = f"it exists on {', '.join(home._gfx for home in homes)}"
+                fix += f"; {self._gfx} has {', '.join(forms)}" * bool(forms)
+            raise InputError(f"{self._gfx} has no atom {op_id!r}", fix=fix)
         if op not in self._matching(filters):
             actual = describe({keyword: getattr(op, keyword) for keyword in filters})
             raise InputError(f"{op.op_id} is not for {describe(filters)}", fix=f"it has {actual}")

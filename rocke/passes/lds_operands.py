@@ -6,6 +6,7 @@ Such a load's result becomes a SharedType, which has no thread layout, and the m
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from rocke.catalog import MmaOp
@@ -39,28 +40,32 @@ def count_uses(function: Function) -> Counter[Value]:
     return uses
 
 
-def loaded_as_is(value: Value, block: Block) -> tuple[Op, bool] | None:
-    """The load in `block` that gives the matrix `value`, and whether that is its transpose."""
-    op, transposed = value.op, False
+def homes(function: Function) -> dict[Op, Block]:
+    blocks = [function.body, *(block for op in function.body.walk() for block in op.blocks)]
+    return {op: block for block in blocks for op in block.ops}
+
+
+def loaded_as_is(product: Op, index: int, home: Mapping[Op, Block]) -> tuple[Op, bool] | None:
+    """The load beside an mma that gives an operand, and whether that is its transpose."""
+    op, transposed = product.operands[index].op, False
     while op and op.name in ("transpose", "data"):
         transposed ^= op.name == "transpose"
         op = op.operands[0].op
-    return (op, transposed) if op and op.name == "load" and op in block.ops else None
+    return (op, transposed) if op and op.name == "load" and home[op] is home[product] else None
 
 
 def keep_operands_in_lds(function: Function) -> None:
-    uses = count_uses(function)
-    for block in [function.body, *(block for op in function.body.walk() for block in op.blocks)]:
-        for op in (op for op in block.ops if op.name == "mma"):
-            signature = op.attrs["choice"].atom.signature
-            for role in (*signature.lds_operands, *signature.optional_lds_operands):
-                _keep(op, role, block, uses)
+    uses, home = count_uses(function), homes(function)
+    for op in (op for op in home if op.name == "mma"):
+        signature = op.attrs["choice"].atom.signature
+        for role in (*signature.lds_operands, *signature.optional_lds_operands):
+            _keep(op, role, home, uses)
     remove_unused(function)
 
 
-def _keep(op: Op, role: str, block: Block, uses: Counter[Value]) -> None:
+def _keep(op: Op, role: str, home: Mapping[Op, Block], uses: Counter[Value]) -> None:
     index = "ab".index(role)
-    value, found = op.operands[index], loaded_as_is(op.operands[index], block)
+    value, found = op.operands[index], loaded_as_is(op, index, home)
     if found is None or found[0].operands[0].plane.part != "data":
         return
     load, transposed = found

@@ -62,7 +62,16 @@ class Oriented(NamedTuple):
     def bits(self, role: str, of: str) -> list[NamedBit | None]:
         """The bit of the atom's m, n or k that each "lane" or "slot" bit selects."""
         found: list[NamedBit | None] = []
-        for basis in getattr(self.lane_layout(role), of):
+        layout = self.lane_layout(role)
+        has_idle_lanes = role == "d" and None in layout.lane
+        if has_idle_lanes or any(
+            basis and layout.origin[0] >> at & 1 for at, basis in enumerate(layout.lane)
+        ):
+            raise CompileError(
+                f"operand {role} of {self.atom.op_id} leaves lanes idle, or does not start in lane 0",
+                fix="kernels need atoms whose results fill the wave, starting from lane 0",
+            )
+        for basis in getattr(layout, of):
             steps = [(at, step) for at, step in enumerate(basis or ()) if step]
             if sum(step.bit_count() for _, step in steps) > 1:
                 raise CompileError(

@@ -19,7 +19,7 @@ from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.types import ScaledType, TileType, power_of_two_part
 from rocke.passes.analysis import Flow
 from rocke.passes.context import Context
-from rocke.passes.lds_operands import loaded_as_is
+from rocke.passes.lds_operands import homes, loaded_as_is
 
 
 class NoAtomError(CompileError):
@@ -45,13 +45,10 @@ def select_atoms(function: Function, context: Context) -> dict[Op, Choice]:
     ]
     reused = flow.sources(consumed)
     chained = any(op.result in reused for op in products)
-    blocks = [function.body, *(block for op in function.body.walk() for block in op.blocks)]
-    homes, choices = {op: block for block in blocks for op in block.ops}, {}
+    home, choices = homes(function), {}
     for op in products:
         with located(op.at):
-            choices[op] = _choose(
-                op, context, chained, loaded_as_is(op.operands[1], homes[op]) is not None
-            )
+            choices[op] = _choose(op, context, chained, loaded_as_is(op, 1, home) is not None)
     return choices
 
 

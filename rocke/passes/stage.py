@@ -62,60 +62,60 @@ class _Stager:
             for inner in op.blocks:
                 self.visit(inner)
             ir.add(op)
-        block.ops = self._copy_at_once(ir.block.ops)
+        block.ops = _Grouper(self.context, self.wanted).run(ir.block.ops)
 
-    def _copy_at_once(self, ops: list[Op]) -> list[Op]:
-        ir, group = IRBuilder(), list[Op]()
-        waiting: list[Op] = []  # What follows the group's first load, and does not come before it.
-        late: set[Value] = set()
 
-        lasting: list[StagedLoads] = []  # Buffers that matrix instructions read later on.
+class _Grouper:
+    """Loads that come before the same product are copied together, behind one barrier."""
 
-        def flush() -> None:
-            if group:
-                staged = self._copy_group(ir, group)
-                if any("operand" in load.attrs for load in group):
-                    lasting.append(staged)
-                else:
-                    staged.release()
-            ir.block.ops += waiting
-            for collection in (group, waiting, late):
-                collection.clear()
+    def __init__(self, context: Context, wanted: set[Op]) -> None:
+        self.context, self.wanted, self.ir = context, wanted, IRBuilder()
+        self.loads: list[Op] = []
+        self.waiting: list[Op] = []  # What follows the group's first load, and must stay behind it.
+        self.late: set[Value] = set()
+        self.has_product = False
+        # Buffers stay until the matrix instructions that read them by themselves have run.
+        self.held: list[tuple[StagedLoads, set[Value]]] = []
 
+    def run(self, ops: list[Op]) -> list[Op]:
         for op in ops:
-            needs_group = any(value in late for value in op.operands)
             is_staged = op in self.wanted and op.name == "load"
-            if (
-                op.blocks
-                or op.name in WRITES
-                or op.name == "barrier"
-                or "." in op.name
-                or (is_staged and needs_group)
-            ):
-                flush()
-                needs_group = False
-            if is_staged:
-                group.append(op)
-                late.update(op.results)
-            elif group and (needs_group or (op.results and op.result.is_tile)):
-                waiting.append(op)
-                late.update(op.results)
+            is_late = not self.late.isdisjoint(op.operands)
+            has_effect = op.blocks or op.name in WRITES or op.name == "barrier" or "." in op.name
+            if has_effect or (is_staged and (is_late or self.has_product)):
+                self._flush()
+            if is_staged or (self.loads and (is_late or op.result.is_tile)):
+                (self.loads if is_staged else self.waiting).append(op)
+                self.late.update(op.results)
+                self.has_product |= op.name == "mma"
             else:
-                ir.add(op)
-        flush()
-        for staged in lasting:
-            staged.release()
-        return ir.block.ops
+                self._add(op)
+        self._flush()
+        return self.ir.block.ops
 
-    def _copy_group(self, ir: IRBuilder, group: list[Op]) -> StagedLoads:
-        ir.at, start = group[0].at, constant(0)
-        staged = StagedLoads(ir, group, self.context, slots=1)
-        origins = [load.operands[1:] for load in group]
-        staged.commit(staged.issue(origins, start), start)
-        staged.await_signal(start, constant(0))
-        staged.patch(origins, start)
-        staged.publish(pending=0)
-        for load in group:
-            staged.turn_into_read(load, start)
-            ir.add(load)
-        return staged
+    def _add(self, op: Op) -> None:
+        self.ir.block.ops.append(op)
+        for staged, unread in list(self.held):
+            unread.difference_update(op.operands)
+            if not unread:
+                staged.release()
+                self.held.remove((staged, unread))
+
+    def _flush(self) -> None:
+        if self.loads:
+            self.ir.at, start = self.loads[0].at, constant(0)
+            staged = StagedLoads(self.ir, self.loads, self.context, slots=1)
+            origins = [load.operands[1:] for load in self.loads]
+            staged.commit(staged.issue(origins, start), start)
+            staged.await_signal(start, constant(0))
+            staged.patch(origins, start)
+            staged.publish(pending=0)
+            for load in self.loads:
+                staged.turn_into_read(load, start)
+            self.ir.block.ops += self.loads[:-1]
+            self.held.append(
+                (staged, {load.result for load in self.loads if "operand" in load.attrs})
+            )
+        for op in self.loads[-1:] + self.waiting:
+            self._add(op)
+        self.loads, self.waiting, self.late, self.has_product = [], [], set(), False

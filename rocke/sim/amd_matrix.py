@@ -155,8 +155,8 @@ def _matrix_multiply(decoder: Decoder, call: Instruction) -> Step:
     _check_width(decoder, call, "C", form.c, elements.shape[1] * c_type.itemsize * 8, False)
     c, out = decoder.use(form.c), decoder.result(call)
     inputs = [*a.inputs, *b.inputs]
-    if form.immediates.get("opsel"):
-        elements = np.roll(elements, 1, axis=1)
+    if "opsel" in form.immediates:
+        elements = np.roll(elements, form.immediates["opsel"] - atom.d_layout().origin[1], axis=1)
     unused = elements < 0 if (elements < 0).any() else None
     if form.immediates.get("cmod", 0) >= len(_C_MODIFIERS):
         raise Unsupported(call, f"{form.immediates['cmod']} is not a valid modifier of C")

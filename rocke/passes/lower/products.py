@@ -24,19 +24,14 @@ class Operand:
         bits = plan.bits(role, "slot")
         used = [at for at, bit in enumerate(bits) if bit]
         # The place in a group of each slot; None where the instruction ignores the slot.
-        self.slots: Sequence[int | None] = range(1 << len(bits))
-        if len(used) < len(bits):
-            unused = sum(
-                1 << at
-                for at, basis in enumerate(plan.oriented.lane_layout(role).slot)
-                if basis is None
-            )
-            self.slots = [
-                None
-                if slot & unused
-                else sum((slot >> at & 1) << index for index, at in enumerate(used))
-                for slot in range(1 << len(bits))
-            ]
+        layout = plan.oriented.lane_layout(role)
+        unused = sum(1 << at for at, basis in enumerate(layout.slot) if basis is None)
+        self.slots = [
+            None
+            if slot & unused
+            else sum((slot >> at & 1) << index for index, at in enumerate(used))
+            for slot in (slot ^ layout.origin[1] for slot in range(1 << len(bits)))
+        ]
         block = 1 << plan.oriented.block_bits(role)
         self.groups = {
             tuple(
@@ -78,9 +73,9 @@ class Product:
         return self._made[role, key]
 
     def _scales(self, operand: Operand, elements: list[Element | None]) -> tuple[Node, int]:
-        b, oriented, first = self.b, self.plan.oriented, elements[0]
+        b, oriented, (first, *others) = self.b, self.plan.oriented, filter(None, elements)
         word, select = None, 0
-        if isinstance(first, tuple) and not any(elements[1:]):
+        if isinstance(first, tuple) and not others:
             # One byte counts. If a select reaches it where it lies, it need not be moved.
             layouts = oriented.atom.fragment(oriented.atom_role(operand.role)).layouts
             honoured = self.state.context.flavor >= oriented.atom.signature.selects_from_llvm
