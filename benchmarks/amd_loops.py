@@ -64,7 +64,7 @@ def occupancy(case, hsaco, dynamic_lds):
 
 
 def roofline(case):
-    """A model: flops for each byte that a tile loads, and the share of peak that HBM alone feeds."""
+    """A model: flops per byte that a tile loads, and the share of peak that HBM alone feeds."""
     (m, n, k), bits = case.tile, ELEMENT_BITS[case.kind]
     loaded = 2 * n * k if case.kind == "attention" else (m + n) * k
     flops = (4 if case.kind == "attention" else 2) * m * n * k
@@ -104,7 +104,8 @@ def main():
             ratios.append(ours.figure / theirs.figure)
             speedups.append(triton_seconds / seconds["wall"])
         loops.append([
-            case.name, f"{ours.figure:.2f}", f"{theirs.figure:.2f}", f"{ours.figure / theirs.figure:.2f}",
+            case.name, f"{ours.figure:.2f}", f"{theirs.figure:.2f}",
+            f"{ours.figure / theirs.figure:.2f}",
             ", ".join(f"{figure / ours.figure - 1:+.0%}" for figure in ragged),
             f"{used['vgprs']} ({theirs.verdict['vgpr']})",
             f"{used['lds_bytes'] >> 10} ({theirs.verdict['lds_bytes'] >> 10})",
@@ -133,7 +134,7 @@ def main():
     if ratios:
         print(f"GEMM loops: geometric mean {geometric_mean(ratios):.2f}, worst {max(ratios):.2f}")
         print(
-            f"GEMM compiles: geometric mean {geometric_mean(speedups):.1f}x, worst {min(speedups):.1f}x"
+            f"Compiles: geometric mean {geometric_mean(speedups):.1f}x, worst {min(speedups):.1f}x"
         )
     return failed
 

@@ -1,4 +1,4 @@
-"""The kernels that the AMD benchmarks build, and what can be read from their code and a simulation."""
+"""The kernels that the AMD benchmarks build, and what their code and a simulation show."""
 
 import re
 import runpy

@@ -68,7 +68,7 @@ class Oriented(NamedTuple):
             basis and layout.origin[0] >> at & 1 for at, basis in enumerate(layout.lane)
         ):
             raise CompileError(
-                f"operand {role} of {self.atom.op_id} leaves lanes idle, or does not start in lane 0",
+                f"operand {role} of {self.atom.op_id} leaves lanes idle or starts past lane 0",
                 fix="kernels need atoms whose results fill the wave, starting from lane 0",
             )
         for basis in getattr(layout, of):

@@ -206,6 +206,7 @@ class _Pipeline:
                 origins = self._origins(first, self.ahead)
                 left = self._count(ir.op("sub", ir.op("sub", self.stop, first), 1), self.step)
                 length = self._run_length(left, first, origins, steps)
+                self._fix_remainders(self._origins(first, 0))
                 trip, state = Value(I32), self._state(models)
                 advance = Advance(trip, steps, ir.op("shr", left, 31))
                 with ir.inside(Block([trip, *state])) as body:
@@ -222,6 +223,26 @@ class _Pipeline:
             ).results[1:]
         runs_at_all = ir.op("lt", self.start, self.stop)
         return self._close("if", [runs_at_all], [entered, Block(yields=starts)], models)
+
+    def _fix_remainders(self, current: Origins) -> None:
+        """How much of a tile is inside, min(size - origin, extent), holds for a whole run."""
+        remainders: dict[tuple[Value, Value, object], Value] = {
+            (plane_size(plane, len(own) - back), own[-back], staging.shared.shape[-back]): now[
+                -back
+            ]
+            for plane, staging, own, now in zip(
+                self.staged.planes, self.staged.stagings, self.own_origins, current, strict=True
+            )
+            for back in (1, 2)
+        }
+        for op in self.forecast.ops:
+            left = op.operands[0].op if op.name == "minimum" else None
+            if left and left.name == "sub":
+                origin = remainders.get(
+                    (left.operands[0], left.operands[1], op.operands[1].constant)
+                )
+                if origin:
+                    op.operands[0] = self.ir.op("sub", left.operands[0], origin)
 
     def _count(self, room: Value, step: Value | int) -> Value:
         """How many of 0, step, 2 * step ... are at most `room`."""
