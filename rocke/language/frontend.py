@@ -15,7 +15,7 @@ from rocke.ir import limits
 from rocke.ir.nodes import Function, Value
 from rocke.ir.types import Type
 from rocke.ir.verify import verify
-from rocke.language import control
+from rocke.language import control, memory  # noqa: F401 - so that no compile pays for its import
 from rocke.language.containers import Attributes, Snapshot, Watched, mutable_parts
 from rocke.language.control import Variables
 from rocke.language.expressions import OPERATORS, Expressions

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import builtins
 import inspect
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
@@ -34,20 +36,14 @@ class Source:
     def _parse(self) -> ast.FunctionDef | ast.Lambda:
         code = self.function.__code__
         at = Location(self.file, code.co_firstlineno)
-        if code.co_name == "<lambda>":
-            text = "".join(self._lines)
-        else:
-            # Blank lines keep the line numbers, and a dummy block keeps the columns.
-            block = inspect.getblock(self._lines[at.line - 1 :])
-            opener = "if 1:\n" if block and block[0][0] in " \t" else "\n"
-            text = "\n" * (at.line - 2) + opener * (at.line > 1) + "".join(block)
-        if len(text) > limits.MAX_SOURCE_BYTES:
-            fact = f"the source is over the limit of {limits.MAX_SOURCE_BYTES} bytes"
-            raise CompileError(fact, fix="split it into functions", at=at)
-        try:
-            nodes = list(ast.walk(ast.parse(text)))
-        except (SyntaxError, RecursionError, MemoryError):
-            nodes = []
+        nodes: list[ast.AST] = []
+        for text in ["".join(self._lines)] if code.co_name == "<lambda>" else self._blocks():
+            if len(text) > limits.MAX_SOURCE_BYTES:
+                fact = f"the source is over the limit of {limits.MAX_SOURCE_BYTES} bytes"
+                raise CompileError(fact, fix="split it into functions", at=at)
+            with suppress(SyntaxError, RecursionError, MemoryError):
+                nodes = list(ast.walk(ast.parse(text)))
+                break
         named = [n for n in nodes if isinstance(n, ast.FunctionDef) and n.name == code.co_name]
         lambdas = [n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == at.line]
         found = named[:1] or lambdas
@@ -58,6 +54,23 @@ class Source:
                 at=at,
             )
         return found[0]
+
+    def _blocks(self) -> Iterator[str]:
+        """The text up to each line that may end the function. The first that parses is right.
+
+        inspect.getblock would do, but starting its tokenizer takes longer than a cached compile.
+        """
+        code, lines = self.function.__code__, self._lines
+        first = code.co_firstlineno - 1
+        if first >= len(lines):
+            return
+        margin = _indentation(lines[first])
+        # Blank lines keep the line numbers, and a dummy block keeps the columns.
+        opening = "\n" * (first - 1) + ("if 1:\n" if margin else "\n") * bool(first)
+        for end in range(max(first + 1, *(line or 0 for *_, line in code.co_lines())), len(lines)):
+            if lines[end].strip()[:1] not in ("", "#") and _indentation(lines[end]) <= margin:
+                yield opening + "".join(lines[first:end])
+        yield opening + "".join(lines[first:])
 
     def location(self, node: ast.stmt | ast.expr | ast.arg) -> Location:
         text = self._lines[node.lineno - 1].rstrip("\r\n").lstrip("\ufeff")
@@ -77,6 +90,10 @@ class Source:
                 raise KeyError(name) from None
         names = self.function.__globals__
         return names[name] if name in names else vars(builtins)[name]
+
+
+def _indentation(line: str) -> int:
+    return len(line) - len(line.lstrip(" \t"))
 
 
 def source_of(function: FunctionType) -> Source:

@@ -109,6 +109,29 @@ def test_a_kernel_from_a_notebook_cell(tmp_path):
     assert "1.5 is no i32\n    rk.store(x, 0, 1.5)\n    ^^^" in done.stdout
 
 
+def test_a_function_ends_where_python_says(tmp_path):
+    source = """
+if True:
+    @rk.kernel
+    def k(
+        x,
+    ):
+        rk.store(x, 0, len('''
+flush left''') + \\
+1)
+# a comment
+        rk.store(x, 1, 2)
+        '''dead code
+flush left'''
+    other = 1
+else:
+    pass
+"""
+    x = np.zeros(2, np.int32)
+    runpy.run_path(saved(source, tmp_path / "k.py"), {"rk": rk})["k"][1](x, target="gfx942")
+    assert x.tolist() == [12, 2]
+
+
 def test_a_function_without_source_is_refused():
     with pytest.raises(rk.CompileError, match=r"(?s)cannot read the source.*rk\.Builder"):
         rk.kernel(eval("lambda: None")).compile(target="gfx942")

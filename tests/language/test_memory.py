@@ -122,7 +122,8 @@ def test_a_workgroups_accesses_keep_their_order(target, device):
         expected[:32] = expected[1:].T + 1
     built = turn[1](x, 3, target=target, device=device, waves=4)
     assert_array_equal(x, expected)
-    assert "barrier" in built.llvm_ir
+    # The simulator sees no races in global memory: one barrier before the load, one after it.
+    assert [op.name for op in operations(built)].count("barrier") == 2
 
 
 @rk.kernel
@@ -239,11 +240,16 @@ def test_a_loop_of_products_reads_what_its_last_trip_stored():
         assert_array_equal(x[:, 128:], np.roll(x[:, :32], 4, 1))
 
 
-def layout_changes(built, dtype):
-    """How many tiles of a type must move between threads."""
+def operations(built):
+    """After the last pass."""
     ops = []
     flavor, options = built._toolchain.flavor, built._build.options
     lower(
         built._module, built.target, flavor, options, lambda _, f, __: ops.append([*f.body.walk()])
     )
-    return sum(op.name == "convert" and op.result.tile.dtype == dtype for op in ops[-1])
+    return ops[-1]
+
+
+def layout_changes(built, dtype):
+    """How many tiles of a type must move between threads."""
+    return sum(op.name == "convert" and op.result.tile.dtype == dtype for op in operations(built))

@@ -89,6 +89,7 @@ def elementwise(
                 state,
                 [apply(state, name, source, row, attrs) for row in rows_of_values],
                 type.dtype,
+                fit_bf16=name == "cast" and source.bits <= 8,
             )
         for at, result in zip(registers, results, strict=True):
             elements[at] = result

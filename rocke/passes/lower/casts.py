@@ -48,12 +48,9 @@ def widen(b: LaneBuilder, element: Element, dtype: DType) -> Node:
     if dtype is DType.BF16:
         return b.bitcast(b.integer("shl", code, 16), "f32")
     if dtype is DType.E8M0:
-        # Code 0 is the subnormal 2^-127, and the top fraction bit turns 255 into NaN.
-        special = b.compare("ugt", b.add(code, -1), 253)
-        return b.bitcast(
-            b.integer("or", b.integer("shl", code, _FRACTION_BITS), b.select(special, 1 << 22, 0)),
-            "f32",
-        )
+        # Code 0 is the subnormal 2^-127. Code 255 gives infinity, and that times zero is NaN.
+        power = b.bitcast(b.integer("umax", b.integer("shl", code, _FRACTION_BITS), 1 << 22), "f32")
+        return b.real("fma", power, 0.0, power)
     return _decode_minifloat(b, code, dtype)
 
 
@@ -153,7 +150,9 @@ def round_to_tf32(b: LaneBuilder, value: Node) -> Node:
     return b.bitcast(b.integer("and", _round_high_bits(b, value, 13), -1 << 13), "f32")
 
 
-def narrow(state: State, values: Sequence[Node], dtype: DType) -> list[Element]:
+def narrow(
+    state: State, values: Sequence[Node], dtype: DType, fit_bf16: bool = False
+) -> list[Element]:
     """The inverse of `widen`, for one value or for two neighbours."""
     b = state.b
     if dtype is DType.TF32:
@@ -163,7 +162,7 @@ def narrow(state: State, values: Sequence[Node], dtype: DType) -> list[Element]:
     if dtype.is_integer:
         return [b.integer("and", value, (1 << dtype.bits) - 1) for value in values]
     if dtype is DType.BF16 and "bf16_convert" not in state.target.features:
-        return [(_round_high_bits(b, value, 16), 1) for value in values]
+        return [(value if fit_bf16 else _round_high_bits(b, value, 16), 1) for value in values]
     if dtype in _HALF_TYPES:
         halves = b.convert("fptrunc", b.concat(values), LaneType(_HALF_TYPES[dtype], len(values)))
         if len(values) == 2:
