@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import cache
 from math import prod
@@ -224,7 +224,7 @@ def empty_like_kind(model: Any, shape: Sequence[int], dtype: object) -> Any:
     if device_of(model) is None:
         return np.empty(shape, element.numpy)
     library = sys.modules.get(type(model).__module__.partition(".")[0])
-    if not hasattr(library, "empty"):
+    if library is None or not hasattr(library, "empty"):
         raise InputError(f"cannot make another {type(model).__name__}", fix="pass out=")
     with model.device if is_entered else nullcontext():
         return library.empty(shape, dtype=element.numpy)
@@ -243,13 +243,35 @@ def signature(x: Any) -> Any:
 
     Of two arguments with one signature, a kernel accepts both or neither.
     """
-    if type(x) in _TORCH_TYPES:
-        try:
-            return x.dtype, x.shape, x.stride(), x.data_ptr() & _LOW_BITS, x.device, x.is_neg()
-        except RuntimeError:  # it has no strides or no memory, and will be refused
-            return object()
-    if signer := _SIGNERS.get(type(x)):
-        return signer(x)
+    signer = _SIGNERS.get(type(x))
+    return (signer(x),) if signer else tuple(signatures((x,)))
+
+
+def signatures(items: Iterable[Any]) -> list[Any]:
+    """Those of several, in one flat list: calls and nesting would be most of the time."""
+    parts: list[Any] = []
+    for x in items:
+        if type(x) in _TORCH_TYPES:
+            try:
+                parts += (
+                    x.dtype,
+                    x.shape,
+                    x.stride(),
+                    x.data_ptr() & _LOW_BITS,
+                    x.device,
+                    x.is_neg(),
+                )
+            except RuntimeError:  # it has no strides or no memory, and will be refused
+                parts.append(object())
+        elif signer := _SIGNERS.get(type(x)):
+            parts.append(signer(x))
+        else:
+            _learn_type(x)
+            parts += signatures((x,))
+    return parts
+
+
+def _learn_type(x: Any) -> None:
     if is_torch(x):
         _TORCH_TYPES.add(type(x))
     elif isinstance(x, ScaledTensor):
@@ -258,12 +280,11 @@ def signature(x: Any) -> Any:
         _SIGNERS[type(x)] = lambda n: (type(n), signature(int(n)))
     else:
         _SIGNERS[type(x)] = type if isinstance(x, np.generic) else _other_signature
-    return signature(x)
 
 
-def _scaled_signature(x: ScaledTensor) -> Hashable:
-    arrays = signature(x.data), signature(x.scales)
-    return x.format, x.shape, x.axis, x.scale_layout, x.tensor_scale is None, arrays
+def _scaled_signature(x: ScaledTensor) -> object:
+    arrays = signatures((x.data, x.scales))
+    return x.format, x.shape, x.axis, x.scale_layout, x.tensor_scale is None, *arrays
 
 
 def _numpy_signature(x: Array) -> Hashable:

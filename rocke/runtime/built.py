@@ -18,7 +18,7 @@ from rocke.ir.module import Module
 from rocke.ir.printer import print_module
 from rocke.runtime import manifest
 from rocke.runtime.arguments import Argument
-from rocke.runtime.arrays import Memory, signature
+from rocke.runtime.arrays import Memory, signatures
 from rocke.runtime.build import EMITTERS, Build, build, emitter, lower
 from rocke.runtime.contract import Contract
 from rocke.runtime.devices import gpu_for, open_gpu
@@ -203,7 +203,7 @@ class BuiltKernel:
 
         With `device` "hip" or "cuda", host arrays are copied to the GPU and back.
         """
-        key = (device, emitter, *map(signature, args))
+        key = (device, emitter, *signatures(args))
         try:
             repeat = self._repeats.get(key)
         except TypeError:  # an option that is no name, which is refused below

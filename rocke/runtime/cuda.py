@@ -8,14 +8,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from functools import cached_property, lru_cache
+from struct import Struct
 from textwrap import indent
-from threading import local
+from threading import Lock, local
 from types import MappingProxyType
 from typing import Any
 
 from rocke.catalog import ArchTarget, known_arches
 from rocke.errors import DeviceError
-from rocke.runtime.driver import Driver, Gpu, LaunchForm
+from rocke.runtime.driver import Driver, Gpu, Launcher
 from rocke.runtime.tensor_maps import MAP_BYTES, Geometry, aligned_buffer
 from rocke.toolchain import Kernel
 
@@ -57,6 +58,8 @@ _SWIZZLES = {
     64: CU_TENSOR_MAP_SWIZZLE_64B,
     128: CU_TENSOR_MAP_SWIZZLE_128B,
 }
+# CUlaunchConfig: grid, block, shared bytes, stream; then no attributes.
+_CONFIG = Struct("<7I4xQ16x")
 _LOG_BYTES = 1 << 14
 _MOST_CACHED_MAPS = 4096
 _SPARE_BYTES = 256
@@ -89,7 +92,7 @@ class CudaDriver(Driver):
             "function_attribute": "cuFuncGetAttribute",
             "set_function_attribute": "cuFuncSetAttribute",
             "encode_map": "cuTensorMapEncodeTiled",
-            "launch": "cuLaunchKernel",
+            "launch": "cuLaunchKernelEx",
             "stream_synchronize": "cuStreamSynchronize",
             "stream_wait": "cuStreamWaitEvent",
             "event_create": "cuEventCreate",
@@ -153,11 +156,28 @@ class CudaGpu(Gpu):
         finally:
             self.driver.function("pop_context")(byref(c_void_p()))
 
-    def launch_form(self, kernel: Kernel, buffer: Any, offsets: Sequence[int]) -> LaunchForm:
+    def launcher(
+        self, function: c_void_p, kernel: Kernel, layout: Struct, offsets: Sequence[int]
+    ) -> Launcher:
+        buffer, config = aligned_buffer(layout.size), aligned_buffer(_CONFIG.size)
         # A pointer to each: where the driver puts a 64-aligned parameter is its own affair.
         start = ctypes.addressof(buffer)
         pointers = (c_void_p * len(offsets))(*(start + offset for offset in offsets))
-        return LaunchForm(kernel.lds_bytes, pointers if offsets else None, None)
+        # ctypes converts a structure and a reference far more quickly than seven integers.
+        args = byref(config), function, byref(pointers) if offsets else None, None
+        pack, configure, call = layout.pack_into, _CONFIG.pack_into, self.driver.function("launch")
+        threads, lds_bytes = kernel.max_threads, kernel.lds_bytes
+        lock = Lock()  # other Python threads run while the driver copies the buffers
+
+        def launch(counts: tuple[int, int, int], values: Sequence[Any], stream: int) -> int:
+            x, y, z = counts
+            with lock:
+                configure(config, 0, x, y, z, threads, 1, 1, lds_bytes, stream)
+                pack(buffer, 0, *values)
+                status: int = call(*args)
+            return status
+
+        return launch
 
     def _load(self, binary: bytes, kernel: Kernel) -> c_void_p:
         driver = self.driver

@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from struct import Struct
+from typing import Any, ClassVar
 
 from rocke.catalog import ArchTarget
 from rocke.errors import DeviceError
@@ -117,12 +118,8 @@ class Driver(ABC):
     def _open_gpu(self, index: int) -> Gpu: ...
 
 
-class LaunchForm(NamedTuple):
-    """The last three things that a launch call takes, its stream aside."""
-
-    dynamic_lds_bytes: int
-    pointers: Any
-    extra: Any
+Launcher = Callable[[tuple[int, int, int], Sequence[Any], int], int]
+"""From a grid, the arguments' values and a stream to the call's status. Threads may share one."""
 
 
 class Gpu(ABC):
@@ -156,8 +153,10 @@ class Gpu(ABC):
         """Sends this thread's calls to this device, and afterwards to where they went before."""
 
     @abstractmethod
-    def launch_form(self, kernel: Kernel, buffer: Any, offsets: Sequence[int]) -> LaunchForm:
-        """How to pass a ctypes buffer that holds arguments at those offsets."""
+    def launcher(
+        self, function: c_void_p, kernel: Kernel, layout: Struct, offsets: Sequence[int]
+    ) -> Launcher:
+        """`layout` packs the arguments at `offsets`."""
 
     @abstractmethod
     def _load(self, binary: bytes, kernel: Kernel) -> c_void_p: ...

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import struct
 import sys
-import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from ctypes import c_void_p
 from functools import lru_cache, partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
@@ -26,7 +24,7 @@ from rocke.runtime.devices import current_stream
 from rocke.runtime.driver import Gpu
 from rocke.runtime.host_copies import copied_to
 from rocke.runtime.launch import Counts, Grid, Repeat, scalar, slot_value
-from rocke.runtime.tensor_maps import MAP_BYTES, aligned_buffer, geometry
+from rocke.runtime.tensor_maps import MAP_BYTES, geometry
 from rocke.toolchain import Kernel
 
 if TYPE_CHECKING:
@@ -90,23 +88,12 @@ class LoadedKernel:
         with gpu.current():
             function = gpu.function(build.binary, kernel)
             self._spare = cast("CudaGpu", gpu).spare_addresses if self._maps else (0, 0)
-        layout, offsets = _layout(slots, kernel, len(self._maps))
-        buffer = aligned_buffer(max(layout.size, kernel.kernarg_bytes))
-        lds_bytes, pointers, extra = gpu.launch_form(kernel, buffer, offsets)
-        pack, call, threads = layout.pack_into, gpu.driver.function("launch"), kernel.max_threads
-        # The driver copies the buffer during the call, while other Python threads run.
-        lock = threading.Lock()
+        self._name = kernel.name
+        self._try = gpu.launcher(function, kernel, *_layout(slots, kernel, len(self._maps)))
 
-        def launch(counts: Counts, values: Sequence[Any], stream: int) -> None:
-            x, y, z = counts
-            on = c_void_p(stream) if stream else None
-            with lock:
-                pack(buffer, 0, *values)
-                status = call(function, x, y, z, threads, 1, 1, lds_bytes, on, pointers, extra)
-            if status:
-                raise gpu.driver.failure("launch", status, f" for {kernel.name} on {gpu}")
-
-        self._launch = launch
+    def _launch(self, counts: Counts, values: Sequence[Any], stream: int) -> None:
+        if status := self._try(counts, values, stream):
+            raise self._gpu.driver.failure("launch", status, f" for {self._name} on {self._gpu}")
 
     def run(self, counts: Counts, arguments: Mapping[str, Argument]) -> None:
         """On the first stream that an array names, and in order with any other that one does."""
@@ -179,7 +166,9 @@ class LoadedKernel:
             # By address alone, which spares hashing the geometry.
             encode = lru_cache(_MOST_ADDRESSES)(self._encoder(map, arguments[map.tensor]))
             encoders.append((position, pointers[map.tensor, map.part], encode))
-        template, launch, gpu = self._values(arguments), self._launch, self._gpu
+        template, attempt, gpu = self._values(arguments), self._try, self._gpu
+        # With one GPU a launch cannot stray to another; a thread with no context gets an error.
+        is_alone = gpu.driver.count == 1
         stream_of, index, is_current = torch_stream_reader(), gpu.index, gpu.is_current
 
         def again(grid: Grid, given: Sequence[Any]) -> None:
@@ -190,11 +179,10 @@ class LoadedKernel:
                 values[position] = read(given[place])
             for position, pointer, encode in encoders:
                 values[position] = encode(values[pointer])
-            if is_current():
-                launch(counts, values, stream_of(index))
-            else:
+            stream = stream_of(index)
+            if not (is_alone or is_current()) or attempt(counts, values, stream):
                 with gpu.current():
-                    launch(counts, values, stream_of(index))
+                    self._launch(counts, values, stream)
 
         return again
 

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cached_property
-from threading import local
+from struct import Struct
+from threading import Lock, local
 from types import MappingProxyType
 from typing import Any
 
 from rocke.catalog import ArchTarget, known_arches
 from rocke.errors import DeviceError
-from rocke.runtime.driver import Driver, Gpu, LaunchForm
+from rocke.runtime.driver import Driver, Gpu, Launcher
 from rocke.toolchain import Kernel, discovery
 
 # Named as in hip_runtime_api.h, to which a test holds them.
@@ -129,8 +130,11 @@ class HipGpu(Gpu):
         finally:
             self.driver.function("set_device")(before)
 
-    def launch_form(self, kernel: Kernel, buffer: Any, offsets: Sequence[int]) -> LaunchForm:
-        size = c_size_t(ctypes.sizeof(buffer))
+    def launcher(
+        self, function: c_void_p, kernel: Kernel, layout: Struct, offsets: Sequence[int]
+    ) -> Launcher:
+        buffer = ctypes.create_string_buffer(max(layout.size, kernel.kernarg_bytes))
+        size = c_size_t(len(buffer))
         extra: Any = (c_void_p * 5)(
             HIP_LAUNCH_PARAM_BUFFER_POINTER,
             ctypes.addressof(buffer),
@@ -139,7 +143,18 @@ class HipGpu(Gpu):
             HIP_LAUNCH_PARAM_END,
         )
         extra.kept_alive = size
-        return LaunchForm(0, None, extra)
+        pack, call, threads = layout.pack_into, self.driver.function("launch"), kernel.max_threads
+        lock = Lock()  # other Python threads run while the runtime copies the buffer
+
+        def launch(counts: tuple[int, int, int], values: Sequence[Any], stream: int) -> int:
+            x, y, z = counts
+            on = c_void_p(stream) if stream else None
+            with lock:
+                pack(buffer, 0, *values)
+                status: int = call(function, x, y, z, threads, 1, 1, 0, on, None, extra)
+            return status
+
+        return launch
 
     def _load(self, binary: bytes, kernel: Kernel) -> c_void_p:
         module = c_void_p()

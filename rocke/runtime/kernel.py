@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial, update_wrapper
-from operator import call
 from pathlib import PurePath
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
@@ -19,7 +18,7 @@ from rocke.ir.module import Module
 from rocke.ir.types import Type
 from rocke.language.frontend import Captures
 from rocke.runtime.arguments import Argument, describe
-from rocke.runtime.arrays import signature
+from rocke.runtime.arrays import signature, signatures
 from rocke.runtime.build import build
 from rocke.runtime.built import BuiltKernel
 from rocke.runtime.contract import Contract, check_memory, check_type
@@ -70,11 +69,9 @@ class Kernel:
         self._traced: dict[Any, _Traced] = {}
         self._repeats: dict[Hashable, tuple[Repeat, _Traced, BuiltKernel]] = {}
         constants = getattr(definition, "constant_names", ())
-        self._keys: dict[str, Callable[..., Any]] = {
-            name: _frozen if name in constants else signature for name in definition.names
-        }
+        self._run_time_names = frozenset(definition.names) - frozenset(constants)
         self._leading_arguments = min(
-            map(definition.names.index, constants), default=len(self._keys)
+            map(definition.names.index, constants), default=len(definition.names)
         )
 
     def __repr__(self) -> str:
@@ -113,32 +110,39 @@ class Kernel:
         return partial(self._launch, grid)
 
     def _launch(self, grid: Grid, /, *args: Any, **keywords: Any) -> BuiltKernel:
-        if keywords or len(args) > self._leading_arguments:
-            key, given = self._key(args, keywords), (*args, *keywords.values())
-        else:
-            key, given = (chosen_in_environment(), *map(signature, args)), args
+        given, names = args, self._definition.names
+        parts = signatures(args) if len(args) <= self._leading_arguments else self._mixed_key(args)
+        parts.append(chosen_in_environment())
+        if keywords:
+            given += tuple(keywords.values())
+            for name, value in keywords.items():
+                if name in self._run_time_names:
+                    parts += name, signature(value)
+                elif type(value) is int:
+                    parts += name, value
+                else:
+                    parts += name, _frozen(value) if name in names else _option_key(value)
+        key = tuple(parts)
         if known := self._repeats.get(key):
             again, traced, built = known
             if traced.is_current():
                 again(grid, given)
                 return built
-        names = [*self._definition.names[: len(args)], *keywords]
+        places = {name: place for place, name in enumerate([*names[: len(args)], *keywords])}
         how = self._take(keywords, ("device", "emitter"))
         request = self._request(args, keywords, how.get("device"))
         traced = self._current_trace(request)
         built = self._variant(request, traced)
         built._warn_if_spilled()
-        places = {name: place for place, name in enumerate(names)}
         if repeat := built._launch(grid, [*request.call.arguments.values()], given, places, **how):
             remember(self._repeats, key, (repeat, traced, built))
         return built
 
-    def _key(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
-        keys = self._keys
-        parts = [(chosen_in_environment(), len(args), *keywords), *map(call, keys.values(), args)]
-        for name, value in keywords.items():
-            parts.append(keys[name](value) if name in keys else _option_key(value))
-        return tuple(parts)
+    def _mixed_key(self, args: Sequence[Any]) -> list[Any]:
+        """For positional arguments with constants among them."""
+        pairs = zip(self._definition.names, args, strict=False)
+        keys = (signature(x) if name in self._run_time_names else _frozen(x) for name, x in pairs)
+        return [("positional", len(args)), *keys]
 
     def _take(self, keywords: dict[str, Any], options: Sequence[str]) -> dict[str, Any]:
         """A kernel's own parameter outranks an option of the same name."""

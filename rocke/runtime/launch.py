@@ -54,6 +54,8 @@ def grid_counter(
     known = _Constants(constants)
 
     def count(grid: Any) -> Counts:
+        if type(grid) is int and 0 <= grid <= most_x:
+            return grid, 1, 1
         given = _call(grid, known) if callable(grid) else grid
         if type(given) is not tuple or not 0 < len(given) < 4:
             given = (given,) if type(given) is int else _plain_counts(given)

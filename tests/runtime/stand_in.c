@@ -217,10 +217,11 @@ Status cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint
   NOTE("encode");
   return OK;
 }
-Status cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned bx, unsigned by, unsigned bz,
-                      unsigned lds, CUstream stream, void **parameters, void **extra) {
-  REQUIRE(!extra && y <= 65535 && z <= 65535, BAD_VALUE);
-  return launch(function, (unsigned[]){x, y, z, bx, by, bz, lds}, stream, parameters, 0);
+Status cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **parameters, void **extra) {
+  _Static_assert(sizeof *c == 56, "the runtime fills this many bytes");
+  REQUIRE(!extra && !c->attrs && !c->numAttrs && c->gridDimY <= 65535 && c->gridDimZ <= 65535, BAD_VALUE);
+  unsigned shape[] = {c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ, c->sharedMemBytes};
+  return launch(function, shape, c->hStream, parameters, 0);
 }
 Status cuStreamSynchronize(CUstream stream) { return synchronize(stream); }
 Status cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) { return follow(stream, event, flags); }

@@ -89,7 +89,7 @@ class StandIn:
         if self.kind == "cuda":
             binary = ctypes.string_at(image)
             found = _PTX_PARAMETER.findall(binary.decode().partition("{")[0])
-            pointers = (ctypes.c_void_p * len(found)).from_address(arguments)
+            pointers = (ctypes.c_void_p * len(found)).from_address(arguments or 0)
             raw = [
                 ctypes.string_at(pointer, int(bits) // 8 * int(count or 1))
                 for pointer, (bits, count) in zip(pointers, found, strict=True)

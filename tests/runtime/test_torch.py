@@ -105,7 +105,9 @@ def test_scaled_tensors_and_maps_repeat_to_the_same_bytes(stand_in, torch, ones,
         assert quick == full != earlier
 
 
-def test_threads_do_not_mix_their_arguments(stand_in, ones):
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_threads_do_not_mix_their_arguments(stand_in, ones, gpus):
+    stand_in["devices"] = gpus
     arrays = [ones(32, 32) for _ in range(8)]
     built = axpy.compile(arrays[0], 1.0, arrays[0])
 
