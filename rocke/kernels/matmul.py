@@ -24,6 +24,7 @@ from rocke.runtime.arguments import Argument, Spec, describe
 from rocke.runtime.arrays import device_of, empty_like_kind, memory_of, signature
 from rocke.runtime.devices import compute_units, gpu_for
 from rocke.runtime.kernel import resolve_target
+from rocke.toolchain.selection import chosen_in_environment
 
 _MOST_CALLS = 4096
 _MOST_SPLITS = 1024
@@ -156,10 +157,11 @@ def _machine(arguments: dict[str, Argument], options: Options) -> Machine:
     return Machine(target, gpu.compute_units if gpu else compute_units(target))
 
 
-def _checked_split(split_k: object) -> SplitK:
+def _checked_split(split_k: Any) -> SplitK:
     if split_k is None or (isinstance(split_k, str) and split_k == STREAM):
         return split_k
-    if isinstance(split_k, Integral) and split_k is not True and 1 <= int(split_k) <= _MOST_SPLITS:
+    is_count = isinstance(split_k, Integral) and not isinstance(split_k, bool)
+    if is_count and 1 <= split_k <= _MOST_SPLITS:
         return int(split_k)
     raise InputError(
         f"split_k is {split_k!r}", fix=f'give 1 to {_MOST_SPLITS} parts, or "{STREAM}" for Stream-K'
@@ -216,7 +218,7 @@ def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
 
 def _settings() -> Hashable:
     get = os.environ.get
-    return get("ROCKE_TARGET"), get("ROCKE_TOOLCHAIN"), get(tables.VARIABLE)
+    return get("ROCKE_TARGET"), chosen_in_environment(), get(tables.VARIABLE)
 
 
 def forget_plans() -> None:

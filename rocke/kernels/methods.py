@@ -80,6 +80,8 @@ class Method(NamedTuple):
     atom_k: int
     run: int = 0
     """If not 0, the instruction sums at most this many products before they are added on."""
+    holds_stage: bool = False
+    """Whether instructions may still be reading one step from LDS while the next one starts."""
 
     def __str__(self) -> str:
         return self.name
@@ -180,16 +182,17 @@ def _exact_methods(a: TensorType, b: TensorType, target: ArchTarget) -> Iterator
         integers = left.dtype.is_integer and right.dtype.is_integer
         product = DType.I32 if integers else sums
         wanted = left.dtype, right.dtype, product, "atom" in (left.scales, right.scales)
-        lengths = [
-            op.k
+        atoms = [
+            op
             for op in target.mma.ops
             if (op.a_dtype, op.b_dtype, op.d_dtype, op.is_scaled) == wanted
         ]
-        atom_k = 1 if name == LANES else min(lengths, default=16)
+        atom_k = 1 if name == LANES else min((op.k for op in atoms), default=16)
+        holds_stage = name == NATIVE and any(op.signature.lds_operands for op in atoms)
         run = 0
         if product is not accumulator or _sums_short(left, target):
             run = _EXACT_RUN if integers else _SHORT_RUN
-        return Method(name, left, right, product, accumulator, atom_k, run)
+        return Method(name, left, right, product, accumulator, atom_k, run, holds_stage)
 
     yield method(NATIVE, feed(a, a.dtype, "atom"), feed(b, b.dtype, "atom"))
     if a.block or b.block:

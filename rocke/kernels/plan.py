@@ -105,6 +105,6 @@ def _comparison(other: Estimate, own: Estimate, has_lost_already: bool) -> str:
     ratio = f"modelled at {other.cycles / own.cycles:.2f} times the time"
     if other.is_crowded:
         return f"{ratio}, and as short of registers or LDS"
-    if other.is_undersized:
+    if other.is_undersized and other.cycles < own.cycles:
         return f"{ratio}, but long outputs take tiles of 128x128 or more"
     return f"{ratio}, but as large as one that lost" if has_lost_already and other < own else ratio

@@ -14,7 +14,7 @@ from rocke.formats import ScaleLayout
 from rocke.formats.block import ceil_div, swizzle_tile
 from rocke.ir.types import TensorType
 from rocke.kernels.config import Config
-from rocke.kernels.methods import LANES, Feed, Method
+from rocke.kernels.methods import LANES, NATIVE, Feed, Method
 from rocke.kernels.problem import Problem
 
 STREAM = "stream"
@@ -35,6 +35,7 @@ _TILES = (
     (64, 32, 4),
     (32, 32, 4),
     (16, 128, 4),
+    (16, 128, 8),
     (16, 64, 4),
     (64, 16, 4),
     (16, 32, 2),
@@ -48,6 +49,7 @@ _BAND = 8
 _CHIPLETS = {"CDNA3": 8, "CDNA4": 8, "CDNA5": 8}
 _LARGE_TILE = 128
 _LONG_ROWS = 2048
+_LINE_BYTES = 128
 
 # For one compute unit, in cycles or per cycle.
 _MULTIPLIES = 2048
@@ -162,9 +164,10 @@ def _step_cycles(problem: Problem, method: Method, target: ArchTarget, config: C
     )
     loaded = read = operations = 0.0
     for type, feed, rows, wave_rows in sides:
-        # Memory moves whole lines, which short rows fill only by the next step.
-        loaded += rows * (_row_bytes(type, bk) + 16)
-        read += config.waves * wave_rows * _row_bytes(type, bk)
+        # Caches move whole lines, and the rest of one may be gone by the next step.
+        row_bytes = _row_bytes(type, bk)
+        loaded += rows * (max(row_bytes, (row_bytes + _LINE_BYTES) / 2) + 16)
+        read += config.waves * wave_rows * row_bytes
         if feed.dtype is not type.dtype:
             operations += config.waves * wave_rows * bk * _WIDENING_OPERATIONS
     if method.piece:
@@ -199,14 +202,15 @@ def estimate(problem: Problem, method: Method, machine: Machine, config: Config)
     resident = max(min(fitting, queued), 1)
     step = _step_cycles(problem, method, target, config)
     step *= max(target.simds_per_cu / (config.waves * resident), 1)
-    # With one wave on a SIMD, nothing runs while that waits.
-    step *= 1.1 if config.waves * resident <= target.simds_per_cu else 1
+    if config.waves * resident <= target.simds_per_cu:
+        # A lone wave on a SIMD waits for each of its results, most of all where it converts.
+        step *= 1.1 if method.name == NATIVE else 1.5
     gathers = _gathers_scales(problem.a, config.a_layout, bm, bk) or _gathers_scales(
         problem.b, config.b_layout, bn, bk
     )
     # A step's loads have as many steps to arrive as there are other stages.
     arrival = _MEMORY_LATENCY + lds / config.stages / _CACHE_BYTES
-    waiting = arrival / (config.stages - 1) / resident
+    waiting = arrival / max(config.stages - 1 - method.holds_stage, 0.5) / resident
     step = max(step, waiting) + waiting / 8 + gathers * _MEMORY_LATENCY / resident
     ends = _MEMORY_LATENCY / resident + 20 * config.stages + bm * bn * 4 / _CACHE_BYTES
     cycles = queued * (steps * step + ends)

@@ -1,6 +1,5 @@
 """Builds a library kernel once for all the calls whose arguments show the same facts."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,10 +13,8 @@ from rocke.toolchain import select
 
 
 def variant(kernel: Kernel, args: Sequence[Any], **keywords: Any) -> BuiltKernel:
-    with warnings.catch_warnings():
-        # A candidate that spills loses its rank. Only one that is chosen is worth a warning.
-        warnings.filterwarnings("ignore", ".* spills ", RuntimeWarning)
-        return kernel._variant(kernel._request(args, keywords, None))
+    """It does not warn of spills, since most candidates that spill are dropped."""
+    return kernel._variant(kernel._request(args, keywords, None))
 
 
 class Portable(NamedTuple):
