@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 import warnings
+from contextlib import suppress
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from rocke.errors import CompileError
 from rocke.toolchain import base
-from rocke.toolchain.workers import WorkerPool
 
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
+    from rocke.toolchain.workers import WorkerPool
 
 _LLVMLITE_SERIES = "0.50."
 _INSTALL = "install it with: pip install 'llvmlite==0.50.*'"
@@ -45,21 +49,26 @@ class BuiltinToolchain(base.Toolchain):
 
     def __init__(self) -> None:
         super().__init__()
-        try:  # neither import loads LLVM
-            import llvmlite
-            from llvmlite.utils import get_library_name
-        except ImportError:
-            raise CompileError("the builtin toolchain needs llvmlite", fix=_INSTALL) from None
-        if not llvmlite.__version__.startswith(_LLVMLITE_SERIES):
+        folder, version = _find_llvmlite()
+        if not version.startswith(_LLVMLITE_SERIES):
             raise CompileError(
-                f"the builtin toolchain needs llvmlite 0.50, not {llvmlite.__version__}",
+                f"the builtin toolchain needs llvmlite 0.50, not {version}",
                 fix=f"{_INSTALL}, or pass toolchain='clang'",
             )
-        self.version = f"llvmlite {llvmlite.__version__}, LLVM {self.llvm_major}"
-        self.path = os.path.abspath(
-            os.path.join(llvmlite.__path__[0], "binding", get_library_name())
-        )
-        self.pool = WorkerPool("llvm_service", self.path, base.LLVM_OPTIONS)
+        self.version = f"llvmlite {version}, LLVM {self.llvm_major}"
+        library = "libllvmlite.dylib" if sys.platform == "darwin" else "libllvmlite.so"
+        self.path = os.path.abspath(os.path.join(folder, "binding", library))
+        self._pools: dict[str, WorkerPool] = {}
+
+    @property
+    def pool(self) -> WorkerPool:
+        """Made late, since a build that is in the disk cache needs no process."""
+        if not self._pools:
+            from rocke.toolchain.workers import WorkerPool
+
+            made = WorkerPool("llvm_service", self.path, base.LLVM_OPTIONS)
+            self._pools.setdefault(self.path, made)  # threads that race all get the first
+        return next(iter(self._pools.values()))
 
     def prepare(self, target: ArchTarget | None = None) -> None:
         if target is None or base.is_nvidia(target) or not self.supports(target):
@@ -105,6 +114,20 @@ class BuiltinToolchain(base.Toolchain):
 
     def _installation(self) -> list[str]:
         return []  # the same on every machine, so that a cache can be shared
+
+
+def _find_llvmlite() -> tuple[str, str]:
+    """Its folder and version; without importing it, where it was installed from a release."""
+    spec = find_spec("llvmlite")
+    if spec is None or spec.origin is None:
+        raise CompileError("the builtin toolchain needs llvmlite", fix=_INSTALL)
+    folder = os.path.dirname(spec.origin)
+    with suppress(OSError), open(os.path.join(folder, "_version.py"), "rb") as file:
+        if found := re.search(rb"\nversion_version = '(\d[\w.+]*)'", file.read()):
+            return folder, found[1].decode()
+    import llvmlite
+
+    return folder, llvmlite.__version__
 
 
 def _machine(target: ArchTarget) -> dict[str, str]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
+from rocke.cache import DiskCache
 from rocke.toolchain import base
 from rocke.toolchain.programs import clang_version, run_program
 
@@ -15,6 +18,25 @@ _DEVICE = (f"--target={base.AMDGPU_TRIPLE}", "-nogpulib")
 _PIPED = ("-fno-crash-diagnostics", "-o", "-", "-")  # a crash must leave no reproducer behind
 
 
+def _description(path: str) -> str:
+    """Its version and processors. Kept on disk, since asking takes longer than a cache hit."""
+    disk, key = DiskCache(None), ""
+    with suppress(OSError), open(path, "rb") as file:
+        if file.read(4) == b"\x7fELF":  # a script could start another clang at any time
+            status = os.fstat(file.fileno())
+            key = f"clang {os.path.realpath(path)} {status.st_size} {status.st_mtime_ns}"
+            disk = DiskCache.default()
+    if parts := disk.get(key):
+        return parts["listing"].decode()
+    probe = run_program(
+        f"{path} is not a clang that builds for AMD GPUs",
+        [path, *_DEVICE, "--print-supported-cpus"],
+    )
+    listing = probe.output.decode(errors="replace") + probe.log
+    disk.put(key, {"listing": listing.encode()})
+    return listing
+
+
 class ClangToolchain(base.Toolchain):
     name = "clang"
     source: Literal["llvm", "hip"] = "llvm"
@@ -22,11 +44,7 @@ class ClangToolchain(base.Toolchain):
     def __init__(self, path: str) -> None:
         super().__init__()
         self.path = path
-        probe = run_program(
-            f"{path} is not a clang that builds for AMD GPUs",
-            [path, *_DEVICE, "--print-supported-cpus"],
-        )
-        listing = probe.output.decode(errors="replace") + probe.log
+        listing = _description(path)
         self.version, self.llvm_major = clang_version(listing, path)
         self._processors = frozenset(re.findall(r"^\s+(gfx\S+)", listing, re.MULTILINE))
 

@@ -2,9 +2,6 @@
 
 import os
 import re
-import signal
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -29,6 +26,9 @@ def run_program(
     environment: Mapping[str, str] | None = None,
 ) -> Result:
     """Feed `text` to `command`. A failure is a CompileError that begins with `what`."""
+    import signal
+    import subprocess
+
     start, pipe = time.perf_counter(), subprocess.PIPE
     try:
         process = subprocess.Popen(
@@ -62,6 +62,8 @@ def run_program(
 @contextmanager
 def scratch_folder(what: str) -> Iterator[str]:
     """A folder for a compiler's own files, removed even if the compiler crashes."""
+    import tempfile
+
     try:
         with tempfile.TemporaryDirectory(prefix="rocke-", ignore_cleanup_errors=True) as folder:
             yield folder

@@ -56,8 +56,10 @@ def test_the_disk_cache_keys_on_everything_that_reaches_the_binary(tmp_path, mon
         usual = {"x": X, "factor": 1.0, "y": X, "target": "gfx942"}
         return [fresh_axpy().compile(**usual | change) for change in changes]
 
+    select(llvm_tool("clang"), rk.ArchTarget.from_gfx("gfx942"))
+    before = len(os.listdir(tmp_path))  # the description of clang, if it was new
     first = build_all()
-    assert len(os.listdir(tmp_path)) == len(changes)
+    assert len(os.listdir(tmp_path)) == before + len(changes)
     assert '"amdgpu-waves-per-eu"="2' in first[2].llvm_ir
     monkeypatch.delattr(BuiltinToolchain, "run")
     for made, found in zip(first, build_all(), strict=True):

@@ -151,3 +151,18 @@ def test_doctor_fails_when_nothing_would_compile(bare_machine, capsys, monkeypat
     monkeypatch.setenv("ROCKE_TOOLCHAIN", "clagn")
     assert main(["doctor"]) == 1
     assert "no toolchain named 'clagn'" in capsys.readouterr().out
+
+
+def test_a_second_process_chooses_without_starting_anything(run_python, tmp_path):
+    script = """
+        import sys
+        from rocke.catalog import ArchTarget
+        from rocke.toolchain import select
+
+        target = ArchTarget.from_gfx("gfx1250")
+        print(select("builtin", target).identity, select(sys.argv[1], target).identity)
+        print("subprocess" in sys.modules, "llvmlite" in sys.modules)
+    """
+    cache = {"ROCKE_CACHE_DIR": str(tmp_path)}
+    first, second = (run_python(script, llvm_tool("clang"), env=cache) for _ in range(2))
+    assert second == first.replace("True False", "False False") != first
