@@ -25,6 +25,8 @@ from rocke.passes.planes import LDS_PART
 from rocke.passes.thread_layout import ThreadLayout, coalesced, reshaped
 
 _LONGEST_REMADE_CHAIN = 32
+# Each thread bit that a view has no place for doubles a lane's share. Past these, LDS does it.
+_MOST_LOST_BITS = 2
 _Move = Callable[[ThreadLayout], ThreadLayout | None]
 
 
@@ -268,6 +270,11 @@ class _Rewriter:
 
     def _follow_result(self, op: Op, layout: ThreadLayout) -> None:
         needed = backward(op, layout)
+        lost = needed.copies_mask.bit_count() - layout.copies_mask.bit_count()
+        if op.name in ("reshape", "slice") and op.operands[0].is_tile and lost > _MOST_LOST_BITS:
+            op.name, needed = f"{op.name}_by_lds", self._present(op.operands[0])
+            op.operands, self.layouts[op.result] = [self._as(op.operands[0], needed, op)], layout
+            return
         op.operands = [self._as(value, needed, op) for value in op.operands]
         self.layouts[op.result] = layout if op.name == "broadcast" else forward(op, needed)
 

@@ -11,7 +11,7 @@ from rocke.ir.lane import I64, LaneType, MmaUse, Node
 from rocke.ir.types import TileType, log2
 from rocke.passes import shared_layout
 from rocke.passes.lower.products import Operand
-from rocke.passes.lower.shared_memory import write_tile
+from rocke.passes.lower.shared_memory import in_scratch
 from rocke.passes.lower.state import State
 from rocke.passes.lower.tiles import Element, LaneTile, node_of, pack
 from rocke.passes.mma_plan import AXES, MmaPlan
@@ -45,17 +45,8 @@ class AsyncProduct:
 
     def _spilled(self, tile: LaneTile, scratches: ExitStack) -> InLds:
         """A B operand that was computed, written to LDS."""
-        state, (dtype, shape) = self.state, tile.type
-        shared = shared_layout.canonical(shape, dtype.bits, 0)
-        start = self.b.bits(
-            scratches.enter_context(state.scratch(shared.size_bytes, shared.alignment_bytes))
-        )
-        self.b.branch(
-            state.is_original(tile.layout), lambda: write_tile(state, shared, start, tile)
-        )
-        state.nvidia.publish_stores()
-        state.machine.barrier("lds")
-        return InLds(shared, start, 0)
+        shared = shared_layout.canonical(tile.type.shape, tile.type.dtype.bits, 0)
+        return InLds(shared, scratches.enter_context(in_scratch(self.state, shared, tile)), 0)
 
     def _descriptor(self, operand: InLds, role: str, outer: int, k: int) -> Node:
         b, shared, axis = self.b, operand.shared, AXES[role].replace("k", "")

@@ -151,6 +151,22 @@ class _Lowering:
     def _slice(self, op: Op) -> LaneTile:
         return views.take(self._tile(op.operands[0]), **op.attrs)
 
+    def _reshape_by_lds(self, op: Op) -> LaneTile:
+        tile, type = self._tile(op.operands[0]), op.result.tile
+        corner = (0,) * len(type.shape)
+        return shared_memory.view(
+            self.state, tile, type.shape, corner, type, self._layout(op.result)
+        )
+
+    def _slice_by_lds(self, op: Op) -> LaneTile:
+        tile, type = self._tile(op.operands[0]), op.result.tile
+        corner = tuple(
+            op.attrs["start"] * (axis == op.attrs["axis"]) for axis in range(len(type.shape))
+        )
+        return shared_memory.view(
+            self.state, tile, tile.type.shape, corner, type, self._layout(op.result)
+        )
+
     def _convert(self, op: Op) -> LaneTile:
         return shared_memory.convert(
             self.state, self._tile(op.operands[0]), self._layout(op.result)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from operator import or_
 
 from rocke.dtypes import DType
 from rocke.ir.lane import I32, Node
-from rocke.ir.types import TileType
+from rocke.ir.types import Shape, TileType, power_of_two_part
 from rocke.passes import shared_layout
+from rocke.passes.context import VECTOR_BYTES
 from rocke.passes.lower import views
 from rocke.passes.lower.state import State
 from rocke.passes.lower.tiles import (
@@ -84,7 +86,7 @@ def convert(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile:
     """The same tile in another layout: by selects and one exchange if that does it, else by LDS."""
     lost = [at for at, bit in enumerate(tile.layout.threads) if bit and bit != layout.threads[at]]
     if len(lost) > 1 or (lost and lost[0] >= state.context.lane_bits):
-        return _through_lds(state, tile, layout)
+        return _in_whole_bytes(state, tile, lambda moved: _through_lds(state, moved, layout))
     for index in lost:
         tile = _gather_lanes(state, tile, index)
     for index, bit in enumerate(layout.threads):
@@ -134,15 +136,57 @@ def _keep_own_half(state: State, tile: LaneTile, index: int, wanted: ThreadLayou
     return LaneTile(tile.type, _with_thread_bit(tile.layout, index, bit), elements)
 
 
-def _through_lds(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile:
+def _in_whole_bytes(state: State, tile: LaneTile, move: Callable[[LaneTile], LaneTile]) -> LaneTile:
+    """Bools, and elements narrower than a byte, go through LDS one to a byte."""
     b, (dtype, shape) = state.b, tile.type
-    if dtype.bits < 8 or dtype is DType.BOOL:
-        codes: list[Element] = [b.convert("zext", node_of(b, e, dtype), I32) for e in tile.elements]
-        moved = _through_lds(state, LaneTile(TileType(DType.U8, shape), tile.layout, codes), layout)
-        back = [node_of(b, element, DType.U8) for element in moved.elements]
-        return LaneTile(
-            tile.type, layout, [b.convert("trunc", n, register_type(dtype)) for n in back]
+    if dtype.bits >= 8 and dtype is not DType.BOOL:
+        return move(tile)
+    codes: list[Element] = [b.convert("zext", node_of(b, e, dtype), I32) for e in tile.elements]
+    type, layout, moved = move(LaneTile(TileType(DType.U8, shape), tile.layout, codes))
+    back = [b.convert("trunc", node_of(b, e, DType.U8), register_type(dtype)) for e in moved]
+    return LaneTile(TileType(dtype, type.shape), layout, list(back))
+
+
+@contextmanager
+def in_scratch(state: State, shared: SharedLayout, tile: LaneTile) -> Iterator[Node]:
+    """The offset at which every thread can now read the tile."""
+    with state.scratch(shared.size_bytes, shared.alignment_bytes) as offset:
+        start = state.b.bits(offset)
+        state.b.branch(
+            state.is_original(tile.layout), lambda: write_tile(state, shared, start, tile)
         )
+        if shared.is_canonical:
+            state.nvidia.publish_stores()
+        state.machine.barrier("lds")
+        yield start
+
+
+def view(
+    state: State,
+    tile: LaneTile,
+    whole: Shape,
+    corner: Coordinates,
+    type: TileType,
+    layout: ThreadLayout,
+) -> LaneTile:
+    """The part at `corner` of a tile reshaped to `whole`, by way of its row-major order."""
+
+    def move(tile: LaneTile) -> LaneTile:
+        dtype, shape = tile.type
+        written, seen = (shared_layout.row_major(s, dtype.bits, len(s) - 1) for s in (shape, whole))
+        run = layout.run(type.shape, seen.axis, 8 * VECTOR_BYTES // dtype.bits)
+        piece = power_of_two_part(
+            dtype.bits // 8 << len(run) | seen.pitch_bytes | seen.place(corner)
+        )
+        with in_scratch(state, written, tile) as start:
+            start, access = state.b.add(start, seen.place(corner)), Access(layout, run, piece)
+            return read_tile(state, seen, access, start, TileType(dtype, type.shape), layout)
+
+    return _in_whole_bytes(state, tile, move)
+
+
+def _through_lds(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile:
+    dtype, shape = tile.type
     if tile.type.size * dtype.bits // 8 > state.scratch_budget():
         for axis, size in enumerate(shape):
             period = max(tile.layout.period(axis), layout.period(axis))
@@ -159,9 +203,5 @@ def _through_lds(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile
     shared = shared_layout.in_panels(shape, dtype.bits, max(range(len(shape)), key=widths))
     accesses = [plain_access(shared, layout), plain_access(shared, tile.layout)]
     shared = shared_layout.swizzled(shared, accesses, state.target)
-    with state.scratch(shared.size_bytes) as start:
-        b.branch(
-            state.is_original(tile.layout), lambda: write_tile(state, shared, b.bits(start), tile)
-        )
-        state.machine.barrier("lds")
-        return read_tile(state, shared, accesses[0], b.bits(start), tile.type, layout)
+    with in_scratch(state, shared, tile) as start:
+        return read_tile(state, shared, accesses[0], start, tile.type, layout)
