@@ -197,7 +197,7 @@ def test_more_than_2_to_the_31_elements():
     with pytest.raises(rk.ContractError, match=r"argument a: .*32-bit"):
         small = rk.plan_matmul(*specs("bf16", "bf16", 4099, 128, 12288), target="gfx950")
         small.built.contract.check(a, b, out)
-    # The last rows alone have the same strides, and start beyond 4 GiB of the mapping.
+    # Its first and last rows. The last one ends beyond 4 GiB.
     rows = sparse((174763, 12288), ml_dtypes.bfloat16, 2 * 12288)[::174762, :64]
     rows[...] = 1
     assert (rk.matmul(rows, np.ones((64, 16), rows.dtype), target="gfx950") == 64).all()
