@@ -87,4 +87,8 @@ def compile_kernel(kernel: Kernel, values: Mapping[str, Any], **options: Any) ->
             f"the kernel's own parameter {name} hides the option of that name",
             fix="set ROCKE_TARGET instead" if name == "target" else "rename the parameter",
         )
-    return kernel.compile(**values, **given)
+    try:
+        return kernel.compile(**values, **given)
+    except RockeError as error:
+        error.fix = error.fix.replace("pass target=", "pass --target")
+        raise

@@ -87,6 +87,11 @@ def test_a_catalog_travels_in_the_text(capsys):
     )
 
 
+def test_a_missing_target_names_the_option(capsys):
+    assert main(["compile", BY_HAND]) == 1
+    assert "pass --target" in capsys.readouterr().err
+
+
 def test_a_dump_after_each_pass(capsys):
     assert main(["compile", BY_HAND, "-t", "gfx942", "--dump"]) == 0
     before, after = capsys.readouterr().err.split("// gfx942, after assign-layouts")
