@@ -1,10 +1,10 @@
 """Operands whose products are exact in fp32, laid out in memory with NaN all around them."""
 
 import mmap
+import sys
 
 import ml_dtypes
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 import rocke as rk
 
@@ -23,6 +23,8 @@ VIEWS = ("dense", "padded", "odd pitch", "misaligned", "transposed", "strided", 
 FAR_VIEWS = ("far rows", "far columns")
 _MARGIN_BYTES = 256
 _FAR_EXTENT_BYTES = 5 << 30
+# Only the pages that are touched take memory.
+_SPARSE = mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000 * (sys.platform == "linux"))
 
 
 def placed(matrix, view="dense"):
@@ -44,14 +46,9 @@ def placed(matrix, view="dense"):
     memory = np.frombuffer(mmap.mmap(-1, size + 2 * _MARGIN_BYTES + offset, _SPARSE), np.uint8)
     if view not in FAR_VIEWS:
         memory[:] = POISON
-    first = memory[_MARGIN_BYTES + offset :][:item].view(matrix.dtype)
-    result = as_strided(first, matrix.shape, strides)
+    result = np.ndarray(matrix.shape, matrix.dtype, memory, _MARGIN_BYTES + offset, strides)
     result[...] = matrix
     return result
-
-
-# Only the pages that are touched take memory.
-_SPARSE = mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000)
 
 
 def operand(rng, format, shape, view="dense", scale_view="dense"):

@@ -1,0 +1,385 @@
+; atom for gfx1250
+target triple = "amdgcn-amd-amdhsa"
+
+@__lds = internal addrspace(3) global [4224 x i8] undef, align 16
+
+define protected amdgpu_kernel void @atom(ptr addrspace(1) %a, i32 %a_size0, i32 %a_size1, i64 %a_stride0, i64 %a_stride1, ptr addrspace(1) %a_scales, i64 %a_scales_stride0, i64 %a_scales_stride1, float %a_tensor_scale, ptr addrspace(1) %b, i32 %b_size0, i32 %b_size1, i64 %b_stride0, i64 %b_stride1, ptr addrspace(1) %b_scales, i64 %b_scales_stride0, i64 %b_scales_stride1, float %b_tensor_scale, ptr addrspace(1) %d, i32 %d_size0, i32 %d_size1, i64 %d_stride0, i64 %d_stride1) #0 !dbg !4 {
+entry.0:
+  %v.1 = call i32 @llvm.amdgcn.workitem.id.x()
+  %v.2 = call i32 @llvm.amdgcn.readfirstlane.i32(i32 %v.1)
+  %v.3 = add i32 %a_size1, -1, !dbg !7
+  %v.4 = ashr i32 %v.3, 4, !dbg !7
+  %v.5 = add i32 %v.4, 1, !dbg !7
+  %v.6 = add i32 %b_size1, -1, !dbg !7
+  %v.7 = ashr i32 %v.6, 4, !dbg !7
+  %v.8 = add i32 %v.7, 1, !dbg !7
+  %v.9 = fmul float %a_tensor_scale, %b_tensor_scale, !dbg !8
+  %v.10 = ashr i32 %a_size1, 1, !dbg !9
+  %v.11 = icmp ult i32 0, %a_size0, !dbg !9
+  %v.12 = icmp ult i32 0, %a_size1, !dbg !9
+  %v.13 = and i1 %v.11, %v.12, !dbg !9
+  %v.14 = lshr i32 %v.2, 5, !dbg !9
+  %v.15 = shl i32 %v.14, 4, !dbg !9
+  %v.16 = sub i32 %a_size0, %v.15, !dbg !9
+  %v.17 = call i32 @llvm.umin.i32(i32 %v.16, i32 16), !dbg !9
+  %v.18 = icmp ult i32 %v.15, %a_size0, !dbg !9
+  %v.19 = select i1 %v.18, i32 %v.17, i32 0, !dbg !9
+  %v.20 = select i1 %v.13, i32 %v.19, i32 0, !dbg !9
+  %v.21 = call i32 @llvm.umin.i32(i32 %v.10, i32 64), !dbg !9
+  %v.22 = icmp ult i32 0, %v.10, !dbg !9
+  %v.23 = select i1 %v.22, i32 %v.21, i32 0, !dbg !9
+  %v.24 = ptrtoint ptr addrspace(1) %a to i64, !dbg !9
+  %v.25 = sext i32 %v.15 to i64, !dbg !9
+  %v.26 = mul i64 %v.25, %a_stride0, !dbg !9
+  %v.27 = add i64 %v.24, %v.26, !dbg !9
+  %v.28 = and i64 %v.27, 144115188075855871, !dbg !9
+  %v.29 = or i64 %v.28, -9223372036854775808, !dbg !9
+  %v.30 = bitcast i64 %v.29 to <2 x i32>, !dbg !9
+  %v.31 = mul i32 %v.15, 80, !dbg !9
+  %v.32 = ptrtoint ptr addrspace(3) @__lds to i32, !dbg !9
+  %v.33 = add i32 %v.32, %v.31, !dbg !9
+  %v.34 = shl i32 %v.23, 16, !dbg !9
+  %v.35 = shl i32 %v.20, 16, !dbg !9
+  %v.36 = trunc i64 %a_stride0 to i32, !dbg !9
+  %v.37 = extractelement <2 x i32> %v.30, i32 0, !dbg !9
+  %v.38 = extractelement <2 x i32> %v.30, i32 1, !dbg !9
+  %v.39 = insertelement <4 x i32> poison, i32 1, i32 0, !dbg !9
+  %v.40 = insertelement <4 x i32> %v.39, i32 %v.33, i32 1, !dbg !9
+  %v.41 = insertelement <4 x i32> %v.40, i32 %v.37, i32 2, !dbg !9
+  %v.42 = insertelement <4 x i32> %v.41, i32 %v.38, i32 3, !dbg !9
+  %v.43 = insertelement <8 x i32> poison, i32 114294784, i32 0, !dbg !9
+  %v.44 = insertelement <8 x i32> %v.43, i32 %v.34, i32 1, !dbg !9
+  %v.45 = insertelement <8 x i32> %v.44, i32 %v.35, i32 2, !dbg !9
+  %v.46 = insertelement <8 x i32> %v.45, i32 4194304, i32 3, !dbg !9
+  %v.47 = insertelement <8 x i32> %v.46, i32 16, i32 4, !dbg !9
+  %v.48 = insertelement <8 x i32> %v.47, i32 %v.36, i32 5, !dbg !9
+  %v.49 = insertelement <8 x i32> %v.48, i32 0, i32 6, !dbg !9
+  %v.50 = insertelement <8 x i32> %v.49, i32 0, i32 7, !dbg !9
+  call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.42, <8 x i32> %v.50, i32 0), !dbg !9
+  %v.51 = icmp ult i32 0, %v.5, !dbg !9
+  %v.52 = and i1 %v.11, %v.51, !dbg !9
+  %v.53 = select i1 %v.52, i32 %v.19, i32 0, !dbg !9
+  %v.54 = call i32 @llvm.umin.i32(i32 %v.5, i32 8), !dbg !9
+  %v.55 = select i1 %v.51, i32 %v.54, i32 0, !dbg !9
+  %v.56 = ptrtoint ptr addrspace(1) %a_scales to i64, !dbg !9
+  %v.57 = mul i64 %v.25, %a_scales_stride0, !dbg !9
+  %v.58 = add i64 %v.56, %v.57, !dbg !9
+  %v.59 = and i64 %v.58, 144115188075855871, !dbg !9
+  %v.60 = or i64 %v.59, -9223372036854775808, !dbg !9
+  %v.61 = bitcast i64 %v.60 to <2 x i32>, !dbg !9
+  %v.62 = shl i32 %v.15, 3, !dbg !9
+  %v.63 = add i32 %v.32, %v.62, !dbg !9
+  %v.64 = add i32 %v.63, 2560, !dbg !9
+  %v.65 = shl i32 %v.55, 16, !dbg !9
+  %v.66 = shl i32 %v.53, 16, !dbg !9
+  %v.67 = trunc i64 %a_scales_stride0 to i32, !dbg !9
+  %v.68 = extractelement <2 x i32> %v.61, i32 0, !dbg !9
+  %v.69 = extractelement <2 x i32> %v.61, i32 1, !dbg !9
+  %v.70 = insertelement <4 x i32> poison, i32 1, i32 0, !dbg !9
+  %v.71 = insertelement <4 x i32> %v.70, i32 %v.64, i32 1, !dbg !9
+  %v.72 = insertelement <4 x i32> %v.71, i32 %v.68, i32 2, !dbg !9
+  %v.73 = insertelement <4 x i32> %v.72, i32 %v.69, i32 3, !dbg !9
+  %v.74 = insertelement <8 x i32> poison, i32 0, i32 0, !dbg !9
+  %v.75 = insertelement <8 x i32> %v.74, i32 %v.65, i32 1, !dbg !9
+  %v.76 = insertelement <8 x i32> %v.75, i32 %v.66, i32 2, !dbg !9
+  %v.77 = insertelement <8 x i32> %v.76, i32 524288, i32 3, !dbg !9
+  %v.78 = insertelement <8 x i32> %v.77, i32 16, i32 4, !dbg !9
+  %v.79 = insertelement <8 x i32> %v.78, i32 %v.67, i32 5, !dbg !9
+  %v.80 = insertelement <8 x i32> %v.79, i32 0, i32 6, !dbg !9
+  %v.81 = insertelement <8 x i32> %v.80, i32 0, i32 7, !dbg !9
+  call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.73, <8 x i32> %v.81, i32 0), !dbg !9
+  %v.82 = ashr i32 %b_size1, 1, !dbg !10
+  %v.83 = icmp ult i32 0, %b_size0, !dbg !10
+  %v.84 = icmp ult i32 0, %b_size1, !dbg !10
+  %v.85 = and i1 %v.83, %v.84, !dbg !10
+  %v.86 = shl i32 %v.14, 3, !dbg !10
+  %v.87 = sub i32 %b_size0, %v.86, !dbg !10
+  %v.88 = call i32 @llvm.umin.i32(i32 %v.87, i32 8), !dbg !10
+  %v.89 = icmp ult i32 %v.86, %b_size0, !dbg !10
+  %v.90 = select i1 %v.89, i32 %v.88, i32 0, !dbg !10
+  %v.91 = select i1 %v.85, i32 %v.90, i32 0, !dbg !10
+  %v.92 = call i32 @llvm.umin.i32(i32 %v.82, i32 64), !dbg !10
+  %v.93 = icmp ult i32 0, %v.82, !dbg !10
+  %v.94 = select i1 %v.93, i32 %v.92, i32 0, !dbg !10
+  %v.95 = ptrtoint ptr addrspace(1) %b to i64, !dbg !10
+  %v.96 = sext i32 %v.86 to i64, !dbg !10
+  %v.97 = mul i64 %v.96, %b_stride0, !dbg !10
+  %v.98 = add i64 %v.95, %v.97, !dbg !10
+  %v.99 = and i64 %v.98, 144115188075855871, !dbg !10
+  %v.100 = or i64 %v.99, -9223372036854775808, !dbg !10
+  %v.101 = bitcast i64 %v.100 to <2 x i32>, !dbg !10
+  %v.102 = mul i32 %v.86, 80, !dbg !10
+  %v.103 = add i32 %v.32, %v.102, !dbg !10
+  %v.104 = add i32 %v.103, 2816, !dbg !10
+  %v.105 = shl i32 %v.94, 16, !dbg !10
+  %v.106 = shl i32 %v.91, 16, !dbg !10
+  %v.107 = trunc i64 %b_stride0 to i32, !dbg !10
+  %v.108 = extractelement <2 x i32> %v.101, i32 0, !dbg !10
+  %v.109 = extractelement <2 x i32> %v.101, i32 1, !dbg !10
+  %v.110 = insertelement <4 x i32> poison, i32 1, i32 0, !dbg !10
+  %v.111 = insertelement <4 x i32> %v.110, i32 %v.104, i32 1, !dbg !10
+  %v.112 = insertelement <4 x i32> %v.111, i32 %v.108, i32 2, !dbg !10
+  %v.113 = insertelement <4 x i32> %v.112, i32 %v.109, i32 3, !dbg !10
+  %v.114 = insertelement <8 x i32> poison, i32 114294784, i32 0, !dbg !10
+  %v.115 = insertelement <8 x i32> %v.114, i32 %v.105, i32 1, !dbg !10
+  %v.116 = insertelement <8 x i32> %v.115, i32 %v.106, i32 2, !dbg !10
+  %v.117 = insertelement <8 x i32> %v.116, i32 4194304, i32 3, !dbg !10
+  %v.118 = insertelement <8 x i32> %v.117, i32 8, i32 4, !dbg !10
+  %v.119 = insertelement <8 x i32> %v.118, i32 %v.107, i32 5, !dbg !10
+  %v.120 = insertelement <8 x i32> %v.119, i32 0, i32 6, !dbg !10
+  %v.121 = insertelement <8 x i32> %v.120, i32 0, i32 7, !dbg !10
+  call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.113, <8 x i32> %v.121, i32 0), !dbg !10
+  %v.122 = icmp ult i32 0, %v.8, !dbg !10
+  %v.123 = and i1 %v.83, %v.122, !dbg !10
+  %v.124 = select i1 %v.123, i32 %v.90, i32 0, !dbg !10
+  %v.125 = call i32 @llvm.umin.i32(i32 %v.8, i32 8), !dbg !10
+  %v.126 = select i1 %v.122, i32 %v.125, i32 0, !dbg !10
+  %v.127 = ptrtoint ptr addrspace(1) %b_scales to i64, !dbg !10
+  %v.128 = mul i64 %v.96, %b_scales_stride0, !dbg !10
+  %v.129 = add i64 %v.127, %v.128, !dbg !10
+  %v.130 = and i64 %v.129, 144115188075855871, !dbg !10
+  %v.131 = or i64 %v.130, -9223372036854775808, !dbg !10
+  %v.132 = bitcast i64 %v.131 to <2 x i32>, !dbg !10
+  %v.133 = shl i32 %v.86, 3, !dbg !10
+  %v.134 = add i32 %v.32, %v.133, !dbg !10
+  %v.135 = add i32 %v.134, 4096, !dbg !10
+  %v.136 = shl i32 %v.126, 16, !dbg !10
+  %v.137 = shl i32 %v.124, 16, !dbg !10
+  %v.138 = trunc i64 %b_scales_stride0 to i32, !dbg !10
+  %v.139 = extractelement <2 x i32> %v.132, i32 0, !dbg !10
+  %v.140 = extractelement <2 x i32> %v.132, i32 1, !dbg !10
+  %v.141 = insertelement <4 x i32> poison, i32 1, i32 0, !dbg !10
+  %v.142 = insertelement <4 x i32> %v.141, i32 %v.135, i32 1, !dbg !10
+  %v.143 = insertelement <4 x i32> %v.142, i32 %v.139, i32 2, !dbg !10
+  %v.144 = insertelement <4 x i32> %v.143, i32 %v.140, i32 3, !dbg !10
+  %v.145 = insertelement <8 x i32> poison, i32 0, i32 0, !dbg !10
+  %v.146 = insertelement <8 x i32> %v.145, i32 %v.136, i32 1, !dbg !10
+  %v.147 = insertelement <8 x i32> %v.146, i32 %v.137, i32 2, !dbg !10
+  %v.148 = insertelement <8 x i32> %v.147, i32 524288, i32 3, !dbg !10
+  %v.149 = insertelement <8 x i32> %v.148, i32 8, i32 4, !dbg !10
+  %v.150 = insertelement <8 x i32> %v.149, i32 %v.138, i32 5, !dbg !10
+  %v.151 = insertelement <8 x i32> %v.150, i32 0, i32 6, !dbg !10
+  %v.152 = insertelement <8 x i32> %v.151, i32 0, i32 7, !dbg !10
+  call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.144, <8 x i32> %v.152, i32 0), !dbg !10
+  call void @llvm.amdgcn.s.wait.tensorcnt(i16 0), !dbg !9
+  fence syncscope("workgroup") release, !mmra !11, !dbg !9
+  call void @llvm.amdgcn.s.barrier(), !dbg !9
+  fence syncscope("workgroup") acquire, !mmra !11, !dbg !9
+  %v.153 = and i32 %v.1, 15, !dbg !9
+  %v.154 = shl i32 %v.153, 3, !dbg !10
+  %v.155 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.154, !dbg !10
+  %v.156 = getelementptr i8, ptr addrspace(3) %v.155, i32 4096, !dbg !10
+  %v.157 = load <2 x i32>, ptr addrspace(3) %v.156, align 8, !dbg !10
+  %v.158 = and i32 %v.1, 31, !dbg !9
+  %v.159 = shl i32 %v.158, 3, !dbg !9
+  %v.160 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.159, !dbg !9
+  %v.161 = getelementptr i8, ptr addrspace(3) %v.160, i32 2560, !dbg !9
+  %v.162 = load <2 x i32>, ptr addrspace(3) %v.161, align 8, !dbg !9
+  %v.163 = mul i32 %v.153, 80, !dbg !9
+  %v.164 = lshr i32 %v.1, 4, !dbg !9
+  %v.165 = and i32 %v.164, 1, !dbg !9
+  %v.166 = shl i32 %v.165, 4, !dbg !9
+  %v.167 = add i32 %v.163, %v.166, !dbg !9
+  %v.168 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.167, !dbg !10
+  %v.169 = getelementptr i8, ptr addrspace(3) %v.168, i32 2848, !dbg !10
+  %v.170 = load <4 x i32>, ptr addrspace(3) %v.169, align 16, !dbg !10
+  %v.171 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.167, !dbg !10
+  %v.172 = getelementptr i8, ptr addrspace(3) %v.171, i32 2816, !dbg !10
+  %v.173 = load <4 x i32>, ptr addrspace(3) %v.172, align 16, !dbg !10
+  %v.174 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.167, !dbg !9
+  %v.175 = getelementptr i8, ptr addrspace(3) %v.174, i32 1312, !dbg !9
+  %v.176 = load <4 x i32>, ptr addrspace(3) %v.175, align 16, !dbg !9
+  %v.177 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.167, !dbg !9
+  %v.178 = getelementptr i8, ptr addrspace(3) %v.177, i32 1280, !dbg !9
+  %v.179 = load <4 x i32>, ptr addrspace(3) %v.178, align 16, !dbg !9
+  %v.180 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.167, !dbg !9
+  %v.181 = getelementptr i8, ptr addrspace(3) %v.180, i32 32, !dbg !9
+  %v.182 = load <4 x i32>, ptr addrspace(3) %v.181, align 16, !dbg !9
+  %v.183 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.167, !dbg !9
+  %v.184 = load <4 x i32>, ptr addrspace(3) %v.183, align 16, !dbg !9
+  call void @llvm.amdgcn.sched.barrier(i32 0)
+  %v.185 = shufflevector <4 x i32> %v.184, <4 x i32> %v.182, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !8
+  %v.186 = shufflevector <4 x i32> %v.179, <4 x i32> %v.176, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !8
+  %v.187 = shufflevector <8 x i32> %v.185, <8 x i32> %v.186, <16 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7, i32 8, i32 9, i32 10, i32 11, i32 12, i32 13, i32 14, i32 15>, !dbg !8
+  %v.188 = shufflevector <4 x i32> %v.173, <4 x i32> %v.170, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !8
+  %v.189 = bitcast <2 x i32> %v.162 to i64, !dbg !8
+  %v.190 = call i64 asm "", "=v,0"(i64 %v.189) nounwind memory(none), !dbg !8
+  %v.191 = bitcast <2 x i32> %v.157 to i64, !dbg !8
+  %v.192 = call i64 asm "", "=v,0"(i64 %v.191) nounwind memory(none), !dbg !8
+  %v.193 = call <16 x float> @llvm.amdgcn.wmma.scale16.f32.32x16x128.f4.v16f32.v16i32.v8i32(<16 x i32> %v.187, <8 x i32> %v.188, i16 0, <16 x float> zeroinitializer, i32 0, i32 2, i64 %v.190, i32 0, i32 2, i64 %v.192, i1 false, i1 false), !dbg !8
+  call void @llvm.amdgcn.sched.barrier(i32 0)
+  %v.194 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 0, i32 1>, !dbg !8
+  %v.195 = insertelement <2 x float> poison, float %v.9, i32 0, !dbg !8
+  %v.196 = insertelement <2 x float> %v.195, float %v.9, i32 1, !dbg !8
+  %v.197 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.194, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
+  %v.198 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 2, i32 3>, !dbg !8
+  %v.199 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.198, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
+  %v.200 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 4, i32 5>, !dbg !8
+  %v.201 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.200, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
+  %v.202 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 6, i32 7>, !dbg !8
+  %v.203 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.202, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
+  %v.204 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 8, i32 9>, !dbg !8
+  %v.205 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.204, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
+  %v.206 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 10, i32 11>, !dbg !8
+  %v.207 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.206, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
+  %v.208 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 12, i32 13>, !dbg !8
+  %v.209 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.208, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
+  %v.210 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 14, i32 15>, !dbg !8
+  %v.211 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.210, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
+  call void @llvm.amdgcn.sched.barrier(i32 0)
+  fence syncscope("workgroup") release, !mmra !11, !dbg !12
+  call void @llvm.amdgcn.s.barrier(), !dbg !12
+  fence syncscope("workgroup") acquire, !mmra !11, !dbg !12
+  %v.212 = and i32 %v.1, 32, !dbg !12
+  %v.213 = icmp eq i32 %v.212, 0, !dbg !12
+  br i1 %v.213, label %then.214, label %after.214, !dbg !12
+then.214:
+  %v.215 = shl i32 %v.153, 2, !dbg !12
+  %v.216 = shl i32 %v.165, 9, !dbg !12
+  %v.217 = add i32 %v.215, %v.216, !dbg !12
+  %v.218 = shl i32 %v.165, 6, !dbg !12
+  %v.219 = xor i32 %v.217, %v.218, !dbg !12
+  %v.220 = extractelement <2 x float> %v.197, i32 0, !dbg !12
+  %v.221 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
+  %v.222 = bitcast float %v.220 to i32, !dbg !12
+  store i32 %v.222, ptr addrspace(3) %v.221, align 4, !dbg !12
+  %v.223 = extractelement <2 x float> %v.197, i32 1, !dbg !12
+  %v.224 = xor i32 %v.219, 64, !dbg !12
+  %v.225 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
+  %v.226 = bitcast float %v.223 to i32, !dbg !12
+  store i32 %v.226, ptr addrspace(3) %v.225, align 4, !dbg !12
+  %v.227 = extractelement <2 x float> %v.199, i32 0, !dbg !12
+  %v.228 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
+  %v.229 = getelementptr i8, ptr addrspace(3) %v.228, i32 128, !dbg !12
+  %v.230 = bitcast float %v.227 to i32, !dbg !12
+  store i32 %v.230, ptr addrspace(3) %v.229, align 4, !dbg !12
+  %v.231 = extractelement <2 x float> %v.199, i32 1, !dbg !12
+  %v.232 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
+  %v.233 = getelementptr i8, ptr addrspace(3) %v.232, i32 128, !dbg !12
+  %v.234 = bitcast float %v.231 to i32, !dbg !12
+  store i32 %v.234, ptr addrspace(3) %v.233, align 4, !dbg !12
+  %v.235 = extractelement <2 x float> %v.201, i32 0, !dbg !12
+  %v.236 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
+  %v.237 = getelementptr i8, ptr addrspace(3) %v.236, i32 256, !dbg !12
+  %v.238 = bitcast float %v.235 to i32, !dbg !12
+  store i32 %v.238, ptr addrspace(3) %v.237, align 4, !dbg !12
+  %v.239 = extractelement <2 x float> %v.201, i32 1, !dbg !12
+  %v.240 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
+  %v.241 = getelementptr i8, ptr addrspace(3) %v.240, i32 256, !dbg !12
+  %v.242 = bitcast float %v.239 to i32, !dbg !12
+  store i32 %v.242, ptr addrspace(3) %v.241, align 4, !dbg !12
+  %v.243 = extractelement <2 x float> %v.203, i32 0, !dbg !12
+  %v.244 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
+  %v.245 = getelementptr i8, ptr addrspace(3) %v.244, i32 384, !dbg !12
+  %v.246 = bitcast float %v.243 to i32, !dbg !12
+  store i32 %v.246, ptr addrspace(3) %v.245, align 4, !dbg !12
+  %v.247 = extractelement <2 x float> %v.203, i32 1, !dbg !12
+  %v.248 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
+  %v.249 = getelementptr i8, ptr addrspace(3) %v.248, i32 384, !dbg !12
+  %v.250 = bitcast float %v.247 to i32, !dbg !12
+  store i32 %v.250, ptr addrspace(3) %v.249, align 4, !dbg !12
+  %v.251 = extractelement <2 x float> %v.205, i32 0, !dbg !12
+  %v.252 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
+  %v.253 = getelementptr i8, ptr addrspace(3) %v.252, i32 1024, !dbg !12
+  %v.254 = bitcast float %v.251 to i32, !dbg !12
+  store i32 %v.254, ptr addrspace(3) %v.253, align 4, !dbg !12
+  %v.255 = extractelement <2 x float> %v.205, i32 1, !dbg !12
+  %v.256 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
+  %v.257 = getelementptr i8, ptr addrspace(3) %v.256, i32 1024, !dbg !12
+  %v.258 = bitcast float %v.255 to i32, !dbg !12
+  store i32 %v.258, ptr addrspace(3) %v.257, align 4, !dbg !12
+  %v.259 = extractelement <2 x float> %v.207, i32 0, !dbg !12
+  %v.260 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
+  %v.261 = getelementptr i8, ptr addrspace(3) %v.260, i32 1152, !dbg !12
+  %v.262 = bitcast float %v.259 to i32, !dbg !12
+  store i32 %v.262, ptr addrspace(3) %v.261, align 4, !dbg !12
+  %v.263 = extractelement <2 x float> %v.207, i32 1, !dbg !12
+  %v.264 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
+  %v.265 = getelementptr i8, ptr addrspace(3) %v.264, i32 1152, !dbg !12
+  %v.266 = bitcast float %v.263 to i32, !dbg !12
+  store i32 %v.266, ptr addrspace(3) %v.265, align 4, !dbg !12
+  %v.267 = extractelement <2 x float> %v.209, i32 0, !dbg !12
+  %v.268 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
+  %v.269 = getelementptr i8, ptr addrspace(3) %v.268, i32 1280, !dbg !12
+  %v.270 = bitcast float %v.267 to i32, !dbg !12
+  store i32 %v.270, ptr addrspace(3) %v.269, align 4, !dbg !12
+  %v.271 = extractelement <2 x float> %v.209, i32 1, !dbg !12
+  %v.272 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
+  %v.273 = getelementptr i8, ptr addrspace(3) %v.272, i32 1280, !dbg !12
+  %v.274 = bitcast float %v.271 to i32, !dbg !12
+  store i32 %v.274, ptr addrspace(3) %v.273, align 4, !dbg !12
+  %v.275 = extractelement <2 x float> %v.211, i32 0, !dbg !12
+  %v.276 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
+  %v.277 = getelementptr i8, ptr addrspace(3) %v.276, i32 1408, !dbg !12
+  %v.278 = bitcast float %v.275 to i32, !dbg !12
+  store i32 %v.278, ptr addrspace(3) %v.277, align 4, !dbg !12
+  %v.279 = extractelement <2 x float> %v.211, i32 1, !dbg !12
+  %v.280 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
+  %v.281 = getelementptr i8, ptr addrspace(3) %v.280, i32 1408, !dbg !12
+  %v.282 = bitcast float %v.279 to i32, !dbg !12
+  store i32 %v.282, ptr addrspace(3) %v.281, align 4, !dbg !12
+  br label %after.214
+after.214:
+  fence syncscope("workgroup") release, !mmra !11, !dbg !12
+  call void @llvm.amdgcn.s.barrier(), !dbg !12
+  fence syncscope("workgroup") acquire, !mmra !11, !dbg !12
+  %v.283 = and i32 %v.1, 63, !dbg !12
+  %v.284 = shl i32 %v.283, 4, !dbg !12
+  %v.285 = lshr i32 %v.1, 5, !dbg !12
+  %v.286 = and i32 %v.285, 1, !dbg !12
+  %v.287 = shl i32 %v.286, 6, !dbg !12
+  %v.288 = xor i32 %v.284, %v.287, !dbg !12
+  %v.289 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.288, !dbg !12
+  %v.290 = load <4 x i32>, ptr addrspace(3) %v.289, align 16, !dbg !12
+  %v.291 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.288, !dbg !12
+  %v.292 = getelementptr i8, ptr addrspace(3) %v.291, i32 1024, !dbg !12
+  %v.293 = load <4 x i32>, ptr addrspace(3) %v.292, align 16, !dbg !12
+  %v.294 = icmp ult i32 0, %d_size0, !dbg !12
+  %v.295 = icmp ult i32 0, %d_size1, !dbg !12
+  %v.296 = and i1 %v.294, %v.295, !dbg !12
+  %v.297 = lshr i32 %v.1, 2, !dbg !12
+  %v.298 = and i32 %v.297, 15, !dbg !12
+  %v.299 = and i32 %v.1, 3, !dbg !12
+  %v.300 = shl i32 %v.299, 2, !dbg !12
+  %v.301 = trunc i64 %d_stride0 to i32, !dbg !12
+  %v.302 = mul i32 %v.298, %v.301, !dbg !12
+  %v.303 = shl i32 %v.300, 2, !dbg !12
+  %v.304 = add i32 %v.302, %v.303, !dbg !12
+  %v.305 = select i1 %v.296, i32 -2147483648, i32 0, !dbg !12
+  %v.306 = zext i32 %v.305 to i64, !dbg !12
+  %v.307 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %d, i16 0, i64 %v.306, i32 0), !dbg !12
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.290, ptr addrspace(8) %v.307, i32 %v.304, i32 0, i32 0), !dbg !12
+  %v.308 = shl i32 %v.301, 4, !dbg !12
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.293, ptr addrspace(8) %v.307, i32 %v.304, i32 %v.308, i32 0), !dbg !12
+  ret void
+}
+
+declare <16 x float> @llvm.amdgcn.wmma.scale16.f32.32x16x128.f4.v16f32.v16i32.v8i32(<16 x i32>, <8 x i32>, i16 immarg, <16 x float>, i32 immarg, i32 immarg, i64, i32 immarg, i32 immarg, i64, i1 immarg, i1 immarg)
+declare <2 x float> @llvm.fma.v2f32(<2 x float>, <2 x float>, <2 x float>)
+declare i32 @llvm.amdgcn.readfirstlane.i32(i32)
+declare i32 @llvm.amdgcn.workitem.id.x()
+declare i32 @llvm.umin.i32(i32, i32)
+declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
+declare void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32>, ptr addrspace(8), i32, i32, i32)
+declare void @llvm.amdgcn.s.barrier()
+declare void @llvm.amdgcn.s.wait.tensorcnt(i16)
+declare void @llvm.amdgcn.sched.barrier(i32)
+declare void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32>, <8 x i32>, i32)
+
+attributes #0 = { nounwind "amdgpu-flat-work-group-size"="64,64" "uniform-work-group-size"="true" "amdgpu-no-completion-action" "amdgpu-no-default-queue" "amdgpu-no-dispatch-id" "amdgpu-no-dispatch-ptr" "amdgpu-no-flat-scratch-init" "amdgpu-no-heap-ptr" "amdgpu-no-hostcall-ptr" "amdgpu-no-implicitarg-ptr" "amdgpu-no-lds-kernel-id" "amdgpu-no-multigrid-sync-arg" "amdgpu-no-queue-ptr" "amdgpu-no-workitem-id-y" "amdgpu-no-workitem-id-z" }
+
+!llvm.dbg.cu = !{!1}
+!llvm.module.flags = !{!5, !6}
+!0 = !DIFile(filename: "sources.py", directory: "")
+!1 = distinct !DICompileUnit(language: DW_LANG_C, file: !0, emissionKind: NoDebug)
+!2 = !{}
+!3 = !DISubroutineType(types: !2)
+!4 = distinct !DISubprogram(name: "atom", file: !0, type: !3, spFlags: DISPFlagDefinition, unit: !1)
+!5 = !{i32 2, !"Debug Info Version", i32 3}
+!6 = !{i32 1, !"amdhsa_code_object_version", i32 500}
+!7 = !DILocation(line: 7, column: 1, scope: !4)
+!8 = !DILocation(line: 10, column: 25, scope: !4)
+!9 = !DILocation(line: 8, column: 9, scope: !4)
+!10 = !DILocation(line: 9, column: 9, scope: !4)
+!11 = !{!"amdgpu-synchronize-as", !"local"}
+!12 = !DILocation(line: 10, column: 5, scope: !4)
