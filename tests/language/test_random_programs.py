@@ -11,7 +11,7 @@ from system_tools import llvm_tool
 
 import rocke as rk
 
-SEEDS = range(*map(int, os.environ.get("ROCKE_TEST_SEEDS", "3:27").split(":")))
+SEEDS = range(*map(int, os.environ.get("ROCKE_TEST_SEEDS", "0:24").split(":")))
 
 
 @pytest.mark.filterwarnings("ignore:.*spills")
