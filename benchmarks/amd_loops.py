@@ -17,8 +17,13 @@ from statistics import geometric_mean, median
 
 HERE = Path(__file__).resolve().parent
 
-# Dense 16-bit TFLOPS and TB/s from AMD's data sheets: MI300X, MI355X and RX 9070 XT.
-PEAKS = {"gfx942": (1307, 5.3), "gfx950": (2517, 8.0), "gfx1201": (195, 0.64)}
+# Memory TB/s, and dense TFLOPS by element bits, of the MI300X, MI355X and MI455X. They are from
+# AMD's CDNA 3, 4 and 5 white papers.
+PEAKS = {
+    "gfx942": (5.3, {16: 1307}),
+    "gfx950": (8.0, {16: 2500, 8: 5000, 4: 10000}),
+    "gfx1250": (23.3, {16: 5030, 8: 20130, 4: 40260}),
+}
 ELEMENT_BITS = {"f16": 16, "attention": 16, "mxfp8": 8, "mxfp4": 4}
 
 
@@ -71,8 +76,8 @@ def roofline(case):
     intensity = flops / (loaded * (bits / 8 + case.kind.startswith("mx") / 32))
     if case.target not in PEAKS:
         return f"{intensity:.0f}, no data"
-    peak, bandwidth = PEAKS[case.target]
-    return f"{intensity:.0f}, {min(intensity * bandwidth / (peak * 16 / bits), 1):.0%}"
+    bandwidth, peaks = PEAKS[case.target]
+    return f"{intensity:.0f}, {min(intensity * bandwidth / peaks[bits], 1):.0%}"
 
 
 def table(header, rows):

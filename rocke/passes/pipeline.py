@@ -138,17 +138,20 @@ class _Pipeline:
         self.layouts |= {value: self.layouts[model] for value, model in pairs if model.is_tile}
         return values
 
-    def _is_needed(self, counter: Value) -> Value:
-        ir, forwards = self.ir, self.ir.op("gt", self.step, 0)
-        backwards = ir.op("and", ir.op("lt", self.step, 0), ir.op("gt", counter, self.stop))
-        return ir.op("where", forwards, ir.op("lt", counter, self.stop), backwards)
+    def _is_needed(self, counter: Value, trips: int) -> Value:
+        """Whether the loop goes on for that many trips; in 64 bits, where nothing wraps."""
+        ir, bounds = self.ir, (counter, self.stop, self.step, constant(trips), constant(0))
+        now, stop, step, count, zero = (ir.op("cast", n, dtype=DType.I64) for n in bounds)
+        later = ir.op("add", now, ir.op("mul", step, count))
+        backwards = ir.op("and", ir.op("lt", step, zero), ir.op("gt", later, stop))
+        return ir.op("where", ir.op("gt", step, zero), ir.op("lt", later, stop), backwards)
 
     def emit(self) -> None:
         staged, held = self.staged, []
         for step in range(self.ahead):
             slot, needed = (
                 constant(step * staged.slot_bytes),
-                self._is_needed(self._counter(self.start, step)),
+                self._is_needed(self.start, step),
             )
             held = staged.issue(self._origins(self.start, step), slot, needed=needed)
             if not (self.holds_registers and step == self.ahead - 1):
@@ -293,9 +296,7 @@ class _Pipeline:
             ir.unchecked("stage.trip", [])
         if self.holds_registers:
             staged.commit(held, write, movable=True)
-        fetched = staged.issue(
-            origins, write, advance, self._is_needed(self._counter(counter, self.ahead))
-        )
+        fetched = staged.issue(origins, write, advance, self._is_needed(counter, self.ahead))
         if not self.running:
             ir.block.ops += work
         if not self.holds_registers:

@@ -167,9 +167,11 @@ class Window:
         lanes = b.add(*(b.mul(position.threads[axis], self.stride(axis)) for axis in axes))
         if self.state.facts.small(self.type):
             corner, advance = b.bits(0, I64), self.advance_bytes()
-            lanes = b.add(
-                b.add(*(b.mul(self.origin[axis], self.stride(axis)) for axis in axes)), lanes
-            )
+            start = b.add(*(b.mul(self.origin[axis], self.stride(axis)) for axis in axes))
+            # LLVM makes an added constant the immediate, and the rest must then not be negative.
+            if start.op != "const" and not all(known.non_negative for known in self.known):
+                start = self.state.amd.sealed(start)
+            lanes = b.add(start, lanes)
         else:
             corner, advance = (
                 b.add(self.corner_bytes(self.origin), self.advance_bytes(wide=True)),

@@ -37,6 +37,10 @@ class AmdMachine:
             return word
         return self.b.call(_amdgcn("readfirstlane", ".i32"), I32, [word], "wave")
 
+    def sealed(self, word: Node) -> Node:
+        """A uniform word that LLVM cannot take apart."""
+        return self.b.call(_amdgcn("readfirstlane", ".i32"), I32, [word])
+
     def exchange(self, word: Node, mask: int) -> Node:
         """The word of the lane whose number differs from this one's by `mask`."""
         b = self.b

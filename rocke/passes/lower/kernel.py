@@ -9,7 +9,7 @@ from rocke.dtypes import DType
 from rocke.ir.builder import located
 from rocke.ir.lane import GLOBAL, I32, VOID, Node, signed
 from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import ELEMENTWISE
+from rocke.ir.ops import ELEMENTWISE, WRITES
 from rocke.ir.types import TileType, log2
 from rocke.passes.context import Context
 from rocke.passes.lower import arithmetic, reductions, shared_memory, views
@@ -46,6 +46,7 @@ class _Lowering:
         self.b, self.layouts = self.state.b, context.layouts
         self.everywhere = ThreadLayout((None,) * log2(context.threads))
         self.values: dict[Value, Any] = {}
+        self.has_written = False
 
     def run(self, function: Function) -> None:
         b = self.b
@@ -93,6 +94,7 @@ class _Lowering:
     def _block(self, block: Block) -> None:
         for op in block.ops:
             self.b.at = op.at
+            self.has_written |= op.name in WRITES
             with located(op.at):
                 name = "elementwise" if op.name in ELEMENTWISE else op.name.replace(".", "_")
                 first = len(self.b.region.nodes)
@@ -235,7 +237,7 @@ class _Lowering:
         state, start = self.state, self.state.allocate(op.attrs["bytes"], op.attrs["alignment"])
         if signals := self._signals(op, start):
             state.by_one_thread(lambda: state.nvidia.open_signals(signals, op.attrs["arrivals"]))
-            state.nvidia.publish_stores()
+            state.nvidia.publish_stores(global_too=self.has_written or state.loop_depth > 0)
             state.machine.barrier("lds")
         return start
 

@@ -73,9 +73,9 @@ class NvidiaMachine:
         """There is none, since ptxas does the scheduling."""
         return []
 
-    def publish_stores(self) -> None:
-        """Matrix instructions and copies reach LDS by another path than this thread's stores."""
-        self._run("fence.proxy.async.shared::cta;")
+    def publish_stores(self, global_too: bool = False) -> None:
+        """Matrix instructions and copies reach memory by another path than this thread's stores."""
+        self._run("fence.proxy.async;" if global_too else "fence.proxy.async.shared::cta;")
 
     def open_signals(self, addresses: Sequence[Node], arrivals: int) -> None:
         for address in addresses:
