@@ -126,7 +126,9 @@ else:
 
     def __getattr__(name: str) -> object:
         if name not in _HOME_OF:
-            raise AttributeError(f"module 'rocke' has no attribute {name!r}")
+            ours = {"jit": "kernel", "constexpr": "Const"}.get(name)
+            advice = f"; write rocke.{ours}" if ours else ""
+            raise AttributeError(f"module 'rocke' has no attribute {name!r}{advice}")
         value = globals()[name] = getattr(_import_module(_HOME_OF[name]), name)
         return value
 

@@ -36,9 +36,20 @@ def read_values(kernel: Kernel, words: Sequence[str], allocate: bool) -> dict[st
         try:
             is_constant = name in definition.constant_names
             values[name] = _literal(text) if is_constant else _argument(name, text, allocate)
+            if is_constant and isinstance(values[name], str):
+                _check_takes_text(kernel, name, text)
         except RockeError as error:
             raise InputError(f"argument {name}: {error.fact}", fix=error.fix) from None
     return values
+
+
+def _check_takes_text(kernel: Kernel, name: str, text: str) -> None:
+    """As text, "no" would be true."""
+    assert kernel._source
+    default = kernel._source.signature.parameters[name].default
+    if isinstance(default, int | float):
+        wanted = "true or false" if isinstance(default, bool) else "a number"
+        raise InputError(f"{text!r} is text, but the default is {default}", fix=f"give {wanted}")
 
 
 def _literal(text: str) -> Any:
@@ -65,6 +76,8 @@ def _argument(name: str, text: str, allocate: bool) -> Any:
     if scalar := re.fullmatch(r"(\w+)\((.*)\)", text):
         return _typed_scalar(normalize_dtype(scalar[1]), scalar[2])
     format, *parts = text.split(":")
+    if "." in format:
+        raise InputError(f"cannot read {format}", fix="give a .npy, .safetensors or .gguf file")
     shape, options = _sizes(parts[0]) if parts else None, _options(parts[1:])
     is_transposed = options.pop("T", None) is not None
     described = spec(format, shape, **options)

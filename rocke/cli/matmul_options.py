@@ -45,6 +45,7 @@ def described(
     """The keywords for `plan_matmul` or `autotune`, with specs for arrays."""
     from rocke.runtime.arguments import spec
 
+    form = form.lower()
     if form not in ("nn", "nt", "tn", "tt"):
         raise typer.BadParameter("choose from nn, nt, tn and tt", param_hint="--form")
     if batch is not None and groups is not None:

@@ -137,7 +137,7 @@ def tensor_format(name: object) -> BlockFormat | DType:
     try:
         dtype = normalize_dtype(name)
     except InputError:
-        advice = did_you_mean(str(name).lower(), [*FORMAT_NAMES, *map(str, ELEMENT_DTYPES)])
+        advice = did_you_mean(str(name).lower(), [*FORMAT_NAMES, *map(str, _UNBLOCKED_DTYPES)])
         raise InputError(f"unknown format {name!r}", fix=advice) from None
     return _one_of(dtype, _UNBLOCKED_DTYPES, "a scaled tensor's element")
 

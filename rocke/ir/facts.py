@@ -55,7 +55,7 @@ class Assumptions:
     def unit_axis(self, plane: PlaneType) -> int | None:
         for fact in self._shown.get((plane.tensor, plane.part, "unit_stride"), ()):
             self.used.add(fact)
-            return fact.axis
+            return plane.order.index(fact.axis) if plane.order else fact.axis
         return None
 
     def aligned(self, plane: PlaneType, size_bytes: int) -> bool:
@@ -63,7 +63,7 @@ class Assumptions:
         if size_bytes <= max(plane.dtype.bits // 8, 1):
             return True
         axis = self.unit_axis(plane)
-        fact = Fact(plane.tensor, plane.part, "aligned", axis or 0, size_bytes)
+        fact = Fact(plane.tensor, plane.part, "aligned", plane.array_axis(axis or 0), size_bytes)
         return axis is not None and self._rely(fact)
 
     def divisible(self, plane: PlaneType, axis: int, divisor: int) -> bool:
@@ -82,7 +82,7 @@ class Assumptions:
         steps = {axis: 1 << (n - 1).bit_length() for axis, n in enumerate(extents) if n > 1}
         return len(steps) <= 2 and all(
             axis == self.unit_axis(plane)
-            or self._rely(Fact(plane.tensor, plane.part, "near", axis, n))
+            or self._rely(Fact(plane.tensor, plane.part, "near", plane.array_axis(axis), n))
             for axis, n in steps.items()
         )
 

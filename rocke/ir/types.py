@@ -106,13 +106,22 @@ class PlaneType(NamedTuple):
     dtype: DType
     sizes: tuple[SizeRule, ...]
     packed_axis: int | None = None
+    order: tuple[int, ...] = ()
+    """The array's axis for each of the plane's, if they are not in the same order."""
+
+    def array_axis(self, axis: int) -> int:
+        return self.order[axis] if self.order else axis
+
+    @property
+    def name(self) -> str:
+        return f"{self.tensor}.{self.part}"
 
     @property
     def rank(self) -> int:
         return len(self.sizes)
 
     def __str__(self) -> str:
-        return f"plane<{self.tensor}.{self.part}, {self.dtype}>"
+        return f"plane<{self.name}, {self.dtype}>"
 
 
 class HandleType(NamedTuple):

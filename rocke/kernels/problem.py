@@ -109,7 +109,7 @@ def state_problem(given: Operands, out_dtype: object) -> tuple[Problem, Operands
     (m, k), n = a_shape[-2:], b_shape[-1]
     if k != b_shape[-2]:
         fix = "pass a weight of [N, K] as b.mT" if k == n else "a is [..., M, K], b is [..., K, N]"
-        raise ContractError(f"cannot multiply a {list(a_shape)} by b {list(b_shape)}", fix=fix)
+        raise ContractError(f"cannot multiply a={list(a_shape)} by b={list(b_shape)}", fix=fix)
     _check_blocks("a", a_type, -1)
     _check_blocks("b", b_type, -2)
     groups = None if given.offsets is None else _groups(given.offsets, a_shape, b_shape)

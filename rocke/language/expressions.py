@@ -51,6 +51,10 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 }
 
 # Names that other tile languages and numpy have, and what to write here.
+_ABSENT = {
+    *("sin", "cos", "cumsum", "cumprod", "sort", "argmin", "concatenate", "cat", "join"),
+    *("atomic_max", "atomic_min", "atomic_cas", "device_print"),
+}
 _WRITTEN_AS = {
     **dict.fromkeys(("dot", "dot_scaled"), "rk.mma(a, b, acc)"),
     **dict.fromkeys(("to", "cast", "float", "half"), "tile.astype(dtype)"),
@@ -60,6 +64,11 @@ _WRITTEN_AS = {
     **{f"float{bits}": f'the name "fp{bits}"' for bits in (16, 32, 64)},
     "bfloat16": 'the name "bf16"',
     "num_programs": "an argument that holds the grid's size",
+    "sigmoid": "1 / (1 + rk.exp(-x))",
+    **dict.fromkeys(("clamp", "clip"), "rk.minimum(rk.maximum(x, low), high)"),
+    "broadcast_to": "rk.full(shape, tile)",
+    "zeros_like": "rk.zeros(tile.shape, tile.dtype)",
+    "argmax": "rk.min of rk.where(x == rk.max(x, axis, keepdims=True), index, size)",
 }
 
 
@@ -151,6 +160,8 @@ class Expressions(ABC):
             fix = did_you_mean(node.attr, names)
             if node.attr in _WRITTEN_AS and (isinstance(owner, Symbol) or label == "rocke"):
                 fix = f"use {_WRITTEN_AS[node.attr]}"
+            elif node.attr in _ABSENT and label == "rocke":
+                fix = "the language has nothing like it; docs/language.md lists what there is"
             raise CompileError(f"{label} has no {node.attr}", fix=fix) from None
 
     def _items(self, nodes: list[ast.expr]) -> list[Any]:

@@ -85,7 +85,10 @@ def _bound(name: str, signature: Signature, args: list[Any], keywords: Variables
         bound = signature.bind(*args, **keywords)
     except TypeError as error:
         bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
-        raise CompileError(f"{name}: {error}", fix=f"it takes {Signature(bare)}") from None
+        fix = f"it takes {Signature(bare)}"
+        if "mask" in keywords or "other" in keywords:
+            fix += "; a tensor's edges need no mask, and rk.where makes any other"
+        raise CompileError(f"{name}: {error}", fix=fix) from None
     bound.apply_defaults()
     return bound.arguments
 

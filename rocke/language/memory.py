@@ -61,6 +61,8 @@ def _written(tensor: Any, value: Any) -> Value:
 
 def store(tensor: Any, origin: Any, tile: Any) -> None:
     """Write a tile at `origin`. What falls outside the tensor is dropped."""
+    if isinstance(tile, tuple):
+        raise CompileError("a tuple is no tile", fix="the order is rk.store(tensor, origin, tile)")
     current().effect("store", value_of(tensor), _written(tensor, tile), *_origin(origin))
 
 

@@ -18,6 +18,7 @@ from rocke.passes.order_memory import order_memory
 from rocke.passes.schedule import registers, schedule
 from rocke.passes.simplify import simplify
 from rocke.passes.split_scales import split_scales
+from rocke.passes.squeeze_loads import squeeze_loads
 from rocke.passes.stage import stage
 
 Dump = Callable[[str, Function, Context], None]
@@ -35,6 +36,7 @@ def run_passes(source: Function, context: Context, dump: Dump | None = None) -> 
         function = split_scales(source, context)
         steps: dict[str, Callable[[], None]] = {
             "split-scales": lambda: None,
+            "squeeze-loads": lambda: squeeze_loads(function),
             "simplify": lambda: simplify(function),
             "lds-operands": lambda: keep_operands_in_lds(function),
             "assign-layouts": lambda: assign_layouts(function, context),

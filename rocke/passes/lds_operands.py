@@ -45,10 +45,17 @@ def homes(function: Function) -> dict[Op, Block]:
     return {op: block for block in blocks for op in block.ops}
 
 
+def _drops_unit_axes(op: Op) -> bool:
+    source = op.operands[0] if op.name == "reshape" else None
+    if source is None or not (source.op and source.op.name == "load"):
+        return False
+    return tuple(size for size in source.tile.shape if size > 1) == op.result.tile.shape
+
+
 def loaded_as_is(product: Op, index: int, home: Mapping[Op, Block]) -> tuple[Op, bool] | None:
     """The load beside an mma that gives an operand, and whether that is its transpose."""
     op, transposed = product.operands[index].op, False
-    while op and op.name in ("transpose", "data"):
+    while op and (op.name in ("transpose", "data") or _drops_unit_axes(op)):
         transposed ^= op.name == "transpose"
         op = op.operands[0].op
     return (op, transposed) if op and op.name == "load" and home[op] is home[product] else None

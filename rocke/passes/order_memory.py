@@ -6,33 +6,33 @@ from the accesses around it. Arguments may share memory, so any load counts agai
 
 from __future__ import annotations
 
-from rocke.ir.nodes import Block, Function, Op, Value
+from rocke.ir.nodes import Block, Function, Op
 from rocke.ir.ops import READS, WRITES
 from rocke.passes.planes import LDS_PART
 
 _STAGED_PLANE_OPERAND = {"stage.copy": 2, "stage.signalling_copy": 2, "stage.fetch": 0}
-_Pending = frozenset[tuple[str, Value]]
+_Pending = frozenset[tuple[str, str]]
 
 
 def order_memory(function: Function) -> None:
     _order(function.body, frozenset())
 
 
-def _access(op: Op) -> tuple[str, Value] | None:
+def _access(op: Op) -> tuple[str, str] | None:
     if op.name in _STAGED_PLANE_OPERAND:
-        return "staged", op.operands[_STAGED_PLANE_OPERAND[op.name]]
+        return "staged", op.operands[_STAGED_PLANE_OPERAND[op.name]].plane.name
     if op.name not in READS | WRITES or op.operands[0].plane.part == LDS_PART:
         return None
     kind = "read" if op.name in READS else "add" if op.name.endswith("add") else "write"
-    return kind, op.operands[0]
+    return kind, op.operands[0].plane.name
 
 
-def _conflicts(access: tuple[str, Value], pending: _Pending) -> bool:
+def _conflicts(access: tuple[str, str], pending: _Pending) -> bool:
     kind, plane = access
     if kind in ("read", "staged"):
         return ("write", plane) in pending or ("add", plane) in pending
     return any(
-        earlier == "read" or (other is plane and "write" in (kind, earlier) and earlier != "staged")
+        earlier == "read" or (other == plane and "write" in (kind, earlier) and earlier != "staged")
         for earlier, other in pending
     )
 

@@ -38,7 +38,7 @@ class _Forecast:
     def __init__(self, loop: Op) -> None:
         body = loop.blocks[0]
         self.counter, step = body.arguments[0], loop.operands[2].constant
-        self.written = {op.operands[0] for op in body.walk() if op.name in WRITES}
+        self.written = {op.operands[0].plane.name for op in body.walk() if op.name in WRITES}
         # A barrier by hand may order these loads after stores through another argument.
         self.is_fenced = bool(self.written) and any(op.name == "barrier" for op in body.walk())
         self.unknown = set(body.arguments[1:])
@@ -57,7 +57,7 @@ class _Forecast:
 
     def can_load_early(self, load: Op) -> bool:
         plane = load.operands[0]
-        unchanged = plane not in self.written and plane.plane.part != LDS_PART
+        unchanged = plane.plane.name not in self.written and plane.plane.part != LDS_PART
         return unchanged and not self.is_fenced and self.unknown.isdisjoint(load.operands)
 
     def _slope(self, op: Op) -> int | None:

@@ -27,6 +27,9 @@ def _share(block: Block, seen: dict[Any, Value], same: dict[Value, Value]) -> No
         op.operands = [same.get(value, value) for value in op.operands]
         for inner in op.blocks:
             _share(inner, seen, same)
+        if op.name == "reshape" and op.operands[0].type == op.result.type:
+            same[op.result] = op.operands[0]
+            continue
         if op.name in PURE:
             key = (op.name, op.result.type, *map(_identity, op.operands), *op.attrs.items())
             if key in seen:

@@ -157,9 +157,10 @@ class BuiltKernel:
 
     def save(self, path: StrPath) -> None:
         """Write the code object or PTX to `path`, and the manifest beside it, ending in `.json`."""
-        if Path(path).suffix == ".json" or not Path(path).name:
-            ending = ".ptx" if is_nvidia(self._target) else ".hsaco"
-            raise InputError(f"{path} is no name for a code object", fix=f"end it in {ending}")
+        ending, other = (".ptx", ".hsaco") if is_nvidia(self._target) else (".hsaco", ".ptx")
+        if Path(path).suffix in (".json", ".py", ".rk", other) or not Path(path).name:
+            fact = f"{path} is no name for {self._target.gfx}'s code"
+            raise InputError(fact, fix=f"end it in {ending}")
         self._warn_unless_ready()
         write_atomically(path, self._build.binary)
         write_atomically(

@@ -68,7 +68,10 @@ def _bind(
             options = [*names, "target", "waves", "stages", "waves_per_eu", "toolchain"]
             fact = f"got {key} twice" if key in given else f"has no parameter or option {key}"
             raise CompileError(
-                f"{name} {fact}", fix=usage if key in given else did_you_mean(key, options)
+                f"{name} {fact}",
+                fix=usage
+                if key in given
+                else did_you_mean(key.replace("num_", "").replace("warps", "waves"), options),
             )
     given = {**defaults, **given, **keywords}
     if len(given) < len(names):

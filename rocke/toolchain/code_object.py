@@ -70,6 +70,8 @@ class _Record:
 
 def read_code_object(data: bytes, name: str = "the code object") -> CodeObject:
     """`data` is a code object of version 4 or later, or a bundle of one. `name` is for errors."""
+    if b".target sm_" in data[:512]:
+        raise InputError(f"{name} is PTX, not an AMD code object", fix="read it as text")
     metadata = _metadata(ElfFile(bundles.single_code_object(data, name), name))
     version = metadata.get("amdhsa.version", list)
     if version[:1] != [_METADATA_MAJOR] or version == [_METADATA_MAJOR, 0]:

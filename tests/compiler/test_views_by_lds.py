@@ -29,3 +29,23 @@ def test_no_lane_holds_the_whole_tile(target, device, dtype, shape, view):
     built = viewed[1](x, y, SHAPE=shape, view=view, waves=2, target=target, device=device)
     np.testing.assert_array_equal(y, view(x))
     assert built.llvm_ir.count("\n") < 3000
+
+
+@rk.kernel
+def one_head(x, w, out, head):
+    acc = rk.zeros((64, 64))
+    for k in range(0, x.shape[2], 128):
+        rows = rk.load(x, (0, head, k), (64, 1, 128)).reshape(64, 128)
+        acc = rk.mma(rows, rk.load(w, (k, 1, head, 0), (128, 1, 1, 64)).reshape(128, 64), acc)
+    rk.store(out, (0, 0), acc)
+
+
+@pytest.mark.targets("gfx942", "gfx950", "gfx1250", "sm_90")
+@pytest.mark.parametrize("depth", [384, 301])
+def test_a_matrix_with_unit_axes_is_staged(target, device, depth):
+    rng = np.random.default_rng(0)
+    x, w = (rng.normal(size=s).astype(np.float16) for s in ((50, 3, depth), (depth, 2, 3, 56)))
+    out = np.empty((50, 56), np.float32)
+    built = one_head[1](x, w, out, 2, target=target, device=device)
+    np.testing.assert_allclose(out, x[:, 2].astype(float) @ w[:, 1, 2], atol=1e-3)
+    assert built.resources["lds_bytes"] >= 2 * 64 * 128 * 2

@@ -20,7 +20,7 @@ def no_launch(monkeypatch):
 @pytest.mark.parametrize(
     ("args", "keywords", "message"),
     [
-        ((A, B.T), {}, r"cannot multiply a \[8, 32\] by b \[12, 32\]\n.* b.mT"),
+        ((A, B.T), {}, r"cannot multiply a=\[8, 32\] by b=\[12, 32\]\n.* b.mT"),
         ((MX, MX), {}, r"b: its blocks run along N, not along K\n.*rk.quantize\(.*axis=-2"),
         ((MX.T, MX.T), {}, r"a: its blocks run along M, not along K\n.*axis=-1"),
         ((rk.quantize(np.ones((2, 8, 32)), "mxfp4", axis=0), B), {}, "along a batch axis"),

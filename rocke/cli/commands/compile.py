@@ -66,7 +66,7 @@ def compile_command(
         ),
     ] = None,
     catalog: Catalogs = None,
-    emit: Annotated[Emit, typer.Option(help="What to make.")] = Emit.HSACO,
+    emit: Annotated[Emit, typer.Option(help="What to make.", case_sensitive=False)] = Emit.HSACO,
     output: Annotated[
         str | None,
         typer.Option(
@@ -104,7 +104,8 @@ def compile_command(
             sys.stdout.write(text)
             continue
         path = _destination(built, emit, output, is_only=len(builds) == 1)
-        if path.exists() and os.path.exists(source) and path.samefile(source):
+        own = source if os.path.exists(source) else source.rpartition(":")[0]
+        if path.exists() and path.samefile(own):
             raise InputError(f"{path} is the kernel's own source", fix="choose another with -o")
         if text is None:
             built.save(path)

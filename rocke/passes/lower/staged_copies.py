@@ -144,7 +144,10 @@ class StagedCopy:
         swizzle_bytes = shared.panel_bytes * bool(shared.flips)
         packed_bits = 0 if plane.packed_axis is None else plane.dtype.bits
         box = (width, rows, *[1] * window.lead)
-        map = TensorMap(plane.tensor, plane.part, self.cell, axes, box, swizzle_bytes, packed_bits)
+        own = tuple(map(plane.array_axis, axes))
+        described = TensorMap(
+            plane.tensor, plane.part, self.cell, own, box, swizzle_bytes, packed_bits
+        )
         state.nvidia.expect_bytes(signal, shared.size_bytes)
         for column, row in product(
             range(0, shared.shape[shared.axis], width), range(0, shared.rows, rows)
@@ -156,7 +159,7 @@ class StagedCopy:
             place = shared.place((row, column) if shared.axis else (column, row))
             address = state.lds_address(b.add(start, place))
             state.nvidia.mapped_copy(
-                instruction.mnemonic, address, state.tensor_map(map), corner, signal
+                instruction.mnemonic, address, state.tensor_map(described), corner, signal
             )
 
     def patch(self, start: Node) -> None:
