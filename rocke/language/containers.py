@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
+import numpy as np
+
+from rocke.errors import CompileError
+
 _DEEPEST = 8
+_MAX_WATCHED_BYTES = 64 << 10  # Each launch compares them.
 
 
 class Watched(Protocol):
@@ -27,6 +32,37 @@ def mutable_parts(thing: Any, depth: int = 0) -> Iterator[Any]:
         yield thing
     for item in _items(thing) if depth < _DEEPEST else ():
         yield from mutable_parts(item, depth + 1)
+
+
+def is_array(thing: Any) -> bool:
+    return hasattr(type(thing), "__dlpack__")
+
+
+def arrays_in(thing: Any, depth: int = 0) -> Iterator[Any]:
+    if is_array(thing):
+        yield thing
+    for item in _items(thing) if depth < _DEEPEST else ():
+        yield from arrays_in(item, depth + 1)
+
+
+class Elements:
+    """What an array holds now."""
+
+    def __init__(self, array: Any) -> None:
+        if not isinstance(array, np.ndarray) or array.nbytes > _MAX_WATCHED_BYTES:
+            raise CompileError(
+                "this array is from outside the kernel, and a launch could not tell if it changed:"
+                f" only numpy arrays of up to {_MAX_WATCHED_BYTES} bytes are watched",
+                fix="pass it as an argument, or pass the values that you need as rk.Const",
+            )
+        self._array = array
+        self._held = self._contents()
+
+    def _contents(self) -> object:
+        return self._array.dtype, self._array.shape, self._array.tobytes()
+
+    def outer_value(self, name: str) -> Any:
+        return self._contents() == self._held
 
 
 class Snapshot:

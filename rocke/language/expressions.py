@@ -89,7 +89,10 @@ class Expressions(ABC):
     @abstractmethod
     def attribute(self, owner: Any, name: str) -> Any: ...
 
-    def visit(self, node: ast.stmt | ast.expr) -> Any:
+    @abstractmethod
+    def watch(self, value: Any) -> None: ...
+
+    def visit(self, node: ast.stmt | ast.expr, reads_elements: bool = True) -> Any:
         """Run a node's handler. Whatever goes wrong is reported at that node."""
         outer, at = self.trace.at, self.source.location(node)
         self.trace.at = at
@@ -106,7 +109,10 @@ class Expressions(ABC):
                     f"a kernel cannot hold Python's {type(node).__name__} syntax",
                     fix="move it out of the kernel",
                 )
-            return handler(node)
+            value = handler(node)
+            if reads_elements:
+                self.watch(value)
+            return value
         except RockeError as error:
             if error.at and isinstance(error, CompileError):
                 raise
@@ -151,7 +157,7 @@ class Expressions(ABC):
             ) from None
 
     def _Attribute(self, node: ast.Attribute) -> Any:
-        owner = self.visit(node.value)
+        owner = self.visit(node.value, node.attr not in ("shape", "ndim", "size", "dtype"))
         try:
             return self.attribute(owner, node.attr)
         except AttributeError:

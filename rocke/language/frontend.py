@@ -6,8 +6,8 @@ import ast
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from inspect import Signature, signature
-from types import FunctionType, UnionType
+from inspect import Signature, getattr_static, signature
+from types import FunctionType, MemberDescriptorType, UnionType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from rocke.errors import CompileError
@@ -16,7 +16,14 @@ from rocke.ir.nodes import Function, Value
 from rocke.ir.types import Type
 from rocke.ir.verify import verify
 from rocke.language import control, memory  # noqa: F401 - so that no compile pays for its import
-from rocke.language.containers import Attributes, Snapshot, Watched, mutable_parts
+from rocke.language.containers import (
+    Attributes,
+    Elements,
+    Snapshot,
+    Watched,
+    arrays_in,
+    mutable_parts,
+)
 from rocke.language.control import Variables
 from rocke.language.expressions import OPERATORS, Expressions
 from rocke.language.functions import BUILTINS
@@ -46,7 +53,7 @@ def trace_kernel(
     trace.block.arguments = [Value(type, name) for name, type in parameters.items()]
     variables = {value.name: wrap(value) for value in trace.block.arguments} | dict(constants)
     with tracing(trace):
-        if _Reader(source, trace, variables, captures, depth=0).run() is not None:
+        if _Reader(source, trace, variables, captures, {}, depth=0).run() is not None:
             fix = "write results to a tensor argument with rk.store"
             raise CompileError("a kernel cannot return a value", fix=fix, at=at)
     function = Function(source.function.__name__, trace.block, at)
@@ -122,10 +129,17 @@ def _unchanged(variables: Variables) -> Iterator[None]:
 
 class _Reader(Expressions):
     def __init__(
-        self, source: Source, trace: Trace, variables: Variables, captures: Captures, depth: int
+        self,
+        source: Source,
+        trace: Trace,
+        variables: Variables,
+        captures: Captures,
+        unread: dict[int, Any],
+        depth: int,
     ) -> None:
         super().__init__(source, trace, variables)
         self.captures, self.depth = captures, depth
+        self.unread = unread  # Arrays from outside, by id, whose elements were not yet used.
         self.following: Sequence[ast.stmt] | None = ()  # None inside a loop.
         self.borrowed = list(mutable_parts(tuple(variables.values())))  # Others see these too.
 
@@ -155,14 +169,22 @@ class _Reader(Expressions):
 
     def attribute(self, owner: Any, name: str) -> Any:
         value = getattr(owner, name)
-        is_stored = getattr(owner, "__dict__", {}).get(name, self) is value
-        return (
-            self._capture(Attributes(owner), name) if is_stored and not callable(value) else value
-        )
+        if isinstance(owner, Symbol) or callable(value):
+            return value
+        stored = getattr_static(owner, name, self)
+        if isinstance(stored, MemberDescriptorType):  # a slot
+            stored = getattr(owner, name)
+        return self._capture(Attributes(owner), name) if stored is value else value
+
+    def watch(self, value: Any) -> None:
+        if id(value) in self.unread:
+            self.captures[Elements(self.unread.pop(id(value))), ""] = True
 
     def _capture(self, watched: Watched, name: str) -> Any:
         is_new, value = (watched, name) not in self.captures, watched.outer_value(name)
         self.captures[watched, name] = value
+        if is_new:
+            self.unread |= {id(array): array for array in arrays_in(value)}
         if is_new and (contents := Snapshot({name: value})):
             self.captures[contents, name] = None
             self.borrowed += mutable_parts(value)
@@ -198,7 +220,9 @@ class _Reader(Expressions):
                 fix="calls are inlined, so recursion must end on an rk.Const",
             )
         variables = _bound(source.function.__name__, source.signature, args, keywords)
-        return _Reader(source, self.trace, variables, self.captures, self.depth + 1).run()
+        return _Reader(
+            source, self.trace, variables, self.captures, self.unread, self.depth + 1
+        ).run()
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):

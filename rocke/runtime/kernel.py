@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import fields
+from enum import Enum
 from functools import partial, update_wrapper
+from inspect import isroutine
 from pathlib import PurePath
-from types import FunctionType
+from types import FunctionType, MethodType, ModuleType, NoneType
 from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
 
 from rocke.catalog import ArchTarget, known_arches
 from rocke.errors import CompileError, ContractError, InputError
 from rocke.files import StrPath, read_text
+from rocke.formats import ScaledTensor
 from rocke.ir import limits
 from rocke.ir.facts import Fact, tile_extents, written_tensors
 from rocke.ir.module import Module
 from rocke.ir.types import Type
+from rocke.language.containers import is_array
 from rocke.language.frontend import Captures
 from rocke.runtime.arguments import Argument, describe
 from rocke.runtime.arrays import signature, signatures
@@ -121,7 +128,7 @@ class Kernel:
                 elif type(value) is int:
                     parts += name, value
                 else:
-                    parts += name, _frozen(value) if name in names else _option_key(value)
+                    parts += name, _frozen(value, name) if name in names else _option_key(value)
         key = tuple(parts)
         if known := self._repeats.get(key):
             again, traced, built = known
@@ -141,7 +148,7 @@ class Kernel:
     def _mixed_key(self, args: Sequence[Any]) -> list[Any]:
         """For positional arguments with constants among them."""
         pairs = zip(self._definition.names, args, strict=False)
-        keys = (signature(x) if name in self._run_time_names else _frozen(x) for name, x in pairs)
+        keys = (signature(x) if n in self._run_time_names else _frozen(x, n) for n, x in pairs)
         return [("positional", len(args)), *keys]
 
     def _take(self, keywords: dict[str, Any], options: Sequence[str]) -> dict[str, Any]:
@@ -191,7 +198,8 @@ class Kernel:
 
     def _current_trace(self, request: _Request) -> _Traced:
         types = tuple((name, argument.type) for name, argument in request.arguments.items())
-        settings = _frozen([*request.options.items(), *request.call.constants.items()])
+        given = [*request.options.items(), *request.call.constants.items()]
+        settings = tuple((name, _frozen(value, name)) for name, value in given)
         key = types, settings, request.target, request.toolchain
         traced = self._traced.get(key)
         if traced is None or not traced.is_current():
@@ -222,22 +230,47 @@ class Kernel:
         )
 
 
-def _frozen(value: Any) -> Any:
-    """A key that tells 1 from 1.0 and True, and follows what lists and dicts hold now."""
-    if type(value) in (int, str, bool):
-        return type(value), value
-    if getattr(value, "shape", None) == () and hasattr(value, "item") and type(value) is not type:
-        return _frozen(value.item())
+def _frozen(value: Any, name: str) -> Any:
+    """A key that tells 1 from 1.0 and True, and follows what containers hold now."""
+    kind = type(value)
+    if kind in (int, str, bool, FunctionType, NoneType):
+        return kind, value
+    if isinstance(value, type | Enum | ModuleType | Kernel | np.ufunc):
+        return kind, value
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        return _frozen(value.item(), name)
     if isinstance(value, tuple | list):
-        return tuple(map(_frozen, value))
+        return tuple([_frozen(item, name) for item in value])
     if isinstance(value, dict):
-        return _frozen(list(value.items()))
-    if type(value).__hash__ is None:
-        raise CompileError(
-            f"a {type(value).__name__} cannot be a constant",
-            fix="pass arrays as arguments, not as rk.Const",
-        )
-    return type(value), repr(value) if isinstance(value, float) else value
+        return _frozen(list(value.items()), name)
+    if isinstance(value, float):
+        return kind, repr(value)
+    if isinstance(value, MethodType):
+        return kind, value.__func__, _frozen(value.__self__, name)
+    if isinstance(value, partial):
+        return kind, _frozen((value.func, value.args, value.keywords), name)
+    if is_array(value) or isinstance(value, ScaledTensor):
+        _refuse_constant(name, value, "pass arrays as arguments, not as rk.Const")
+    if dataclass := getattr(kind, "__dataclass_params__", None):
+        if not dataclass.frozen:
+            _refuse_constant(name, value, "make it frozen: @dataclass(frozen=True)")
+        if kind.__module__.startswith("rocke."):  # atoms and the like, which are slow to walk
+            return kind, value
+        return kind, _frozen([getattr(value, field.name, None) for field in fields(value)], name)
+    has_state = hasattr(value, "__dict__") or getattr(kind, "__slots__", ())
+    by_identity = kind.__eq__ is object.__eq__ and not isroutine(value)
+    if kind.__hash__ is None or (has_state and by_identity and not hasattr(value, "__wrapped__")):
+        fix = "make it frozen: a tuple, a frozenset, a NamedTuple or a @dataclass(frozen=True)"
+        _refuse_constant(name, value, fix)
+    return kind, value
+
+
+def _refuse_constant(name: str, value: object, fix: str) -> NoReturn:
+    kind = type(value).__name__
+    raise CompileError(
+        f"constant {name}: a {kind} cannot be a constant, since it may change between launches",
+        fix=fix,
+    )
 
 
 def _option_key(value: Any) -> object:
