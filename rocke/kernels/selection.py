@@ -12,7 +12,7 @@ from rocke.kernels.config import Config
 from rocke.kernels.methods import LANES, NATIVE, Method
 from rocke.kernels.problem import Operands, Problem
 from rocke.kernels.ranking import STREAM, Machine, SplitK, ranked
-from rocke.kernels.tables import tabled
+from rocke.kernels.tables import absence, tabled
 from rocke.passes.select_atoms import NoAtomError
 from rocke.runtime.built import BuiltKernel
 
@@ -86,6 +86,7 @@ def choose(request: Request, use_tables: bool = True) -> Choice:
         if found := search.best_of(method):
             reason = "the model ranks it first of those that compile without spills"
             reason = "it spills least" if found.spilled_bytes else reason
+            reason += absence() if use_tables else ""
             search.losers.pop(str(found.config), None)
             if method.name == LANES:
                 warnings.warn(

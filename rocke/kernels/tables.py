@@ -5,13 +5,17 @@ from __future__ import annotations
 import json
 import os
 import tomllib
+import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rocke.catalog import ArchTarget, known_arches
+from rocke.dtypes import normalize_dtype
 from rocke.errors import InputError, did_you_mean
 from rocke.files import StrPath, read_text, write_atomically
+from rocke.formats.block import tensor_format
 from rocke.kernels.config import Config
 from rocke.kernels.problem import Problem, format_label
 from rocke.kernels.ranking import Machine
@@ -89,6 +93,14 @@ def user_table() -> Path | None:
     return Path(named).expanduser() if named else None
 
 
+def absence() -> str:
+    """For a plan's explanation: a table that was asked for by name may be misspelt."""
+    named = os.environ.get(VARIABLE)
+    if named and not os.path.exists(os.path.expanduser(named)):
+        return f"; the tuning table {named} does not exist"
+    return ""
+
+
 def tabled(problem: Problem, machine: Machine) -> Iterator[tuple[Entry, Path]]:
     """The entries for a problem: the user's, then those shipped, each in its file's order."""
     for path in (user_table(), _SHIPPED / f"{machine.target.gfx}.toml"):
@@ -112,6 +124,11 @@ def _parse(text: str, name: str) -> tuple[Entry, ...]:
     if not document:
         return ()
     version, entries = document.get("format"), document.get("matmul", [])
+    if version is not None and type(version) is not int:
+        raise InputError(
+            f"{name}: format must be an integer, not {version!r}",
+            fix=f"write `format = {FORMAT_VERSION}`",
+        )
     if type(version) is int and version > FORMAT_VERSION:
         raise InputError(
             f"{name} is a tuning table of format {version}, and this rocke reads {FORMAT_VERSION}",
@@ -132,6 +149,13 @@ def _parse(text: str, name: str) -> tuple[Entry, ...]:
             parsed.append(_entry(entry))
         except InputError as error:
             raise InputError(f"{name}: entry {number}: {error.fact}", fix=error.fix) from None
+        if (target := parsed[-1].target) not in known_arches():
+            # Another install that shares the table may know it, so it is no mistake for certain.
+            warnings.warn(
+                f"{name}: entry {number} is skipped: unknown target {target!r};"
+                f" {did_you_mean(target, known_arches())}",
+                stacklevel=2,
+            )
     return tuple(parsed)
 
 
@@ -157,7 +181,24 @@ def _field(key: str, value: Any) -> Any:
     kinds = {"compute_units": (int,), "microseconds": (float, int)}.get(key, (str,))
     if type(value) not in kinds:
         raise InputError(f"{key} is {value!r}", fix=f"give a {kinds[0].__name__}")
-    return value
+    return _canonical(key, value) if isinstance(value, str) else value
+
+
+def _canonical(key: str, name: str) -> str:
+    """The spelling that `Entry.of` gives."""
+    lower = name.strip().lower()
+    if key == "target":
+        return ArchTarget.from_gfx(name).gfx if lower.split(":")[0] in known_arches() else name
+    if key == "form":
+        if lower not in ("nn", "nt", "tn", "tt"):
+            raise InputError(f"form is {name!r}", fix="give nn, nt, tn or tt")
+        return lower
+    try:
+        return str(normalize_dtype(name))
+    except InputError:
+        if key == "out":
+            raise
+    return str(tensor_format(name))
 
 
 def record(path: StrPath, entry: Entry) -> bool:

@@ -52,6 +52,26 @@ def test_an_entry_serves_only_its_own_problems(table):
     assert not {FIRST, SECOND} & {chosen(129), chosen(20, 65), chosen(target="gfx1250")}
 
 
+def test_an_entry_takes_any_usual_spelling(table):
+    text = SAMPLE.read_text().replace("fp32", "float32")
+    for name in ('"gfx950"', '"mxfp4"', '"nt"'):
+        text = text.replace(name, name.upper())
+    table.write_text(text)
+    assert chosen() == FIRST
+
+
+def test_an_entry_for_an_unknown_target_warns_and_is_kept(table):
+    table.write_text(SAMPLE.read_text().replace('"gfx950"', '"gfx905"', 1))
+    with pytest.warns(UserWarning, match="tuning.toml: entry 1 .* unknown target 'gfx905'"):
+        assert chosen() == SECOND
+        tables.record(table, tables.read_table(SAMPLE)[0])
+    assert "gfx905" in table.read_text()
+
+
+def test_a_named_table_that_is_absent_is_explained(table):
+    assert f"{table} does not exist" in rk.plan_matmul(*specs(), target="gfx950").explain()
+
+
 def test_a_tabled_kernel_that_declines_gives_way(table):
     table.write_text(SAMPLE.read_text().replace("32x32x256-w4-s2", "256x256x512-w8-s4"))
     plan = rk.plan_matmul(*specs(), target="gfx950")
@@ -77,6 +97,10 @@ def test_the_user_s_table_outranks_a_shipped_one(table, tmp_path, monkeypatch):
         ("n = 64", "", "entry 1: it has no n"),
         (SECOND, "fast", "entry 2: 'fast' names no matmul kernel"),
         ("7.25", '"quick"', "entry 1: microseconds is 'quick'"),
+        ("mxfp4", "mxpf4", "entry 1: unknown format 'mxpf4'\n.*mxfp4"),
+        ("fp32", "fp23", "entry 1: unknown dtype 'fp23'"),
+        ('"nt"', '"nx"', "entry 1: form is 'nx'"),
+        ("format = 1", 'format = "1"', "format must be an integer, not '1'"),
     ],
 )
 def test_a_bad_table_is_refused_by_name_and_left_alone(table, old, new, message):
