@@ -1,9 +1,12 @@
 """Entry point: gathers the commands, and turns errors into messages and exit codes."""
 
 import pkgutil
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Annotated
 
@@ -45,10 +48,32 @@ def _print_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"rocke: warning: {message}", file=sys.stderr)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Exit codes: 0 done, 1 refused or nothing found, 2 bad usage, 130 interrupted."""
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default it ends the process at once, which leaves partial files and workers behind."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    received = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, interrupt)
     try:
-        with warnings.catch_warnings():
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if received:
+            raise SystemExit(128 + signal.SIGTERM)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit codes: 0 done, 1 refused or nothing found, 2 bad usage, 130 Ctrl-C, 143 SIGTERM."""
+    try:
+        with _unwinding_on_sigterm(), warnings.catch_warnings():
             warnings.showwarning = _print_warning
             warnings.filterwarnings("default", category=DeprecationWarning)
             build_app()(args=argv, prog_name="rocke")

@@ -157,15 +157,20 @@ class BuiltKernel:
 
     def save(self, path: StrPath) -> None:
         """Write the code object or PTX to `path`, and the manifest beside it, ending in `.json`."""
+        beside = self._manifest_path(path)
+        self._warn_unless_ready()
+        write_atomically(path, self._build.binary)
+        write_atomically(beside, json.dumps(self.manifest, indent=2) + "\n")
+
+    def _manifest_path(self, path: StrPath) -> Path:
+        """Refuses a `path` that `save` must not write to."""
         ending, other = (".ptx", ".hsaco") if is_nvidia(self._target) else (".hsaco", ".ptx")
         if Path(path).suffix in (".json", ".py", ".rk", other) or not Path(path).name:
             fact = f"{path} is no name for {self._target.gfx}'s code"
             raise InputError(fact, fix=f"end it in {ending}")
-        self._warn_unless_ready()
-        write_atomically(path, self._build.binary)
-        write_atomically(
-            Path(path).with_suffix(".json"), json.dumps(self.manifest, indent=2) + "\n"
-        )
+        beside = Path(path).with_suffix(".json")
+        manifest.check_replaceable(beside)
+        return beside
 
     def _warn_unless_ready(self) -> None:
         if not self._toolchain.hardware_ready(self._target):

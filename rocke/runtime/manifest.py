@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import rocke
 from rocke.catalog import ArchTarget
+from rocke.errors import InputError
+from rocke.files import read_text
 from rocke.ir.facts import written_tensors
 from rocke.ir.nodes import Function
 from rocke.ir.types import TensorType, TileType, Type
@@ -18,6 +23,7 @@ from rocke.toolchain.base import is_nvidia
 from rocke.toolchain.occupancy_model import occupancy
 
 FORMAT_VERSION = 1
+_MAX_FILE_BYTES = 16 << 20
 
 
 def _described(type: Type) -> dict[str, Any]:
@@ -100,6 +106,21 @@ def manifest(
         "atoms": list(build.atom_ids),
         "resources": resources(build, target),
     }
+
+
+def check_replaceable(path: Path) -> None:
+    """Nobody named this file: it is only the code object's namesake."""
+    if not os.path.exists(path):
+        return
+    try:
+        old = json.loads(read_text(path, _MAX_FILE_BYTES)) if path.is_file() else None
+    except (InputError, ValueError, RecursionError):
+        old = None
+    if not (isinstance(old, dict) and {"format", "rocke", "symbol"} <= old.keys()):
+        raise InputError(
+            f"the manifest would replace {path}, which is no rocke manifest",
+            fix="give the code object another name, or move that file",
+        )
 
 
 def _plain(value: object) -> object:

@@ -3,6 +3,7 @@
 import json
 import pickle
 import runpy
+import subprocess
 import sys
 
 import numpy as np
@@ -79,6 +80,34 @@ def test_a_refusal_on_one_target_writes_nothing(folder, capsys):
     assert files(folder) == []
 
 
+@pytest.mark.parametrize(
+    "text", ['{"format": 1, "hidden_size": 64}', "[]", "{", "[" * 9999], ids=len
+)
+def test_a_manifest_replaces_no_other_file(text, folder, capsys):
+    (folder / "config.gfx950.json").write_text(text)
+    assert main(["compile", BY_HAND, "-t", "gfx942", "-t", "gfx950", "-o", "config.hsaco"]) == 1
+    assert "config.gfx950.json, which is no rocke manifest" in capsys.readouterr().err
+    assert files(folder) == ["config.gfx950.json"]
+    assert (folder / "config.gfx950.json").read_text() == text
+
+
+def test_a_manifest_replaces_a_manifest_and_is_named(capsys):
+    for _ in range(2):
+        assert main(["compile", BY_HAND, "-t", "gfx942", "-o", "k.hsaco"]) == 0
+        assert capsys.readouterr().out == "wrote k.hsaco and k.json\n"
+
+
+def test_sigterm_leaves_no_partial_file(folder):
+    script = f"""
+import os, signal, sys
+from rocke.cli.main import main
+os.replace = lambda *_: signal.raise_signal(signal.SIGTERM)
+sys.exit(main(["compile", {BY_HAND!r}, "-t", "gfx942", "--emit=ir", "-o", "k.rk"]))
+"""
+    ended = subprocess.run([sys.executable, "-B", "-c", script], capture_output=True, text=True)
+    assert (ended.returncode, files(folder)) == (143, []) and "Traceback" not in ended.stderr
+
+
 def test_a_catalog_travels_in_the_text(capsys):
     catalog = ROOT / "tests" / "catalog" / "tied_wmma.toml"
     assert main(["compile", BY_HAND, "-t", "gfx1100", "--catalog", str(catalog), "--emit=ir"]) == 0
@@ -116,7 +145,9 @@ def test_a_dump_after_each_pass(capsys):
         ([GEMM, "a=fp16:4,4:stride=1"], "did you mean strides"),
         ([GEMM, "a=mxfp4:4,32:axis=x"], "axis x"),
         ([GEMM, "a=i8(300)"], "'300' is no i8"),
-        ([GEMM, *SPECS[:3], "BM=many"], "gemm.py:9:"),
+        ([GEMM, *SPECS[:3], "BM=many"], "argument BM: 'many' is text"),
+        (["k.py:f", "NEG=no"], "give true or false"),
+        (["k.py:f", "-o", "k.py"], "k.py is the kernel's own source"),
         ([BY_HAND, "--waves=3"], "waves=3 is out of range"),
         (["own.rk", "--emit=ir", "-o", "own.rk"], "own source"),
         ([BY_HAND, "-o", "own.rk/k.hsaco"], "cannot write"),
@@ -126,6 +157,9 @@ def test_compile_explains_bad_input(words, message, folder, capsys):
     (folder / "syntax.py").write_text("\ndef k(:\n")
     (folder / "raises.py").write_text("\n1 / 0\n")
     (folder / "own.rk").write_text("rocke 1 kernel @k() {}")
+    (folder / "k.py").write_text(
+        "import rocke as rk\n@rk.kernel\ndef f(NEG: rk.Const = False): pass"
+    )
     assert main(["compile", *words, "-t", "gfx942"]) == 1
     assert message in capsys.readouterr().err
 

@@ -34,7 +34,7 @@ MISTAKES = [
     ("acc += «x @ x»", "no accumulator", "rk.mma"),
     ("y = «x + x[:3]»", "[64, 64] and [3, 64] do not broadcast", "None"),
     ("«rk.store(a, (0, 0), acc)»", "holds fp16[64, 64], but the value is fp32", "astype"),
-    ("«rk.store(c, acc, (0, 0))»", "tuple is no tile", "give a tile"),
+    ("«rk.store(c, acc, (0, 0))»", "tuple is no tile", "the order is"),
     ("y = «rk.load(a, 0, (8, 8))»", "1 coordinates, but the tensor has rank 2", "each axis"),
     ("y = «rk.load(a, (n / 2, 0), (8, 8))»", "not fp32", "//"),
     ("y = «rk.load(a, (rk.arange(8), 0), 8)»", "i32 scalars", "rk.gather"),

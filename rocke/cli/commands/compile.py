@@ -99,19 +99,23 @@ def compile_command(
     texts = [_text(built, emit) for built in builds]
     for built in builds if dump else ():
         _dump_passes(built)
-    for built, text in zip(builds, texts, strict=True):
-        if text is not None and output is None and len(builds) == 1:
-            sys.stdout.write(text)
-            continue
-        path = _destination(built, emit, output, is_only=len(builds) == 1)
-        own = source if os.path.exists(source) else source.rpartition(":")[0]
+    if texts[0] is not None and output is None and len(builds) == 1:
+        sys.stdout.write(texts[0])
+        return
+    paths = [_destination(built, emit, output, is_only=len(builds) == 1) for built in builds]
+    own = source if os.path.exists(source) else source.rpartition(":")[0]
+    for built, path in zip(builds, paths, strict=True):
         if path.exists() and path.samefile(own):
             raise InputError(f"{path} is the kernel's own source", fix="choose another with -o")
+        if emit is Emit.HSACO:
+            built._manifest_path(path)
+    for built, text, path in zip(builds, texts, paths, strict=True):
         if text is None:
             built.save(path)
+            print(f"wrote {path} and {path.with_suffix('.json')}")
         else:
             write_atomically(path, text)
-        print(f"wrote {path}")
+            print(f"wrote {path}")
 
 
 def _text(built: BuiltKernel, emit: Emit) -> str | None:
