@@ -3,11 +3,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+BASE := $(VENV)/.base
 READY := $(VENV)/.ready
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test lint format goldens venv clean
 
-demo: $(READY)
+demo: $(BASE)
 	$(BIN)/python examples/demo.py
 
 # `make test ARGS="tests/sim -k lds"` runs a part. Each worker has a core, so numpy gets one thread.
@@ -28,11 +30,15 @@ goldens: $(READY)
 
 venv: $(READY)
 
-$(READY): pyproject.toml
+$(READY): $(BASE)
+	$(INSTALL) -e ".[dev]"
+	@touch $@
+
+$(BASE): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"rocke needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[dev]"
+	$(INSTALL) -e .
 	@touch $@
 
 clean:
