@@ -91,6 +91,8 @@ class Integers:
             return a.times(1 << right)
         if op.name == "floordiv" and isinstance(right, int) and right > 0:
             return a.over(right)
+        # An integer of unknown sign may be anything, and odd factors do not survive wrapping.
+        product = a.times(b.multiple)
         return {
             "add": both,
             "where": both,
@@ -98,7 +100,9 @@ class Integers:
             "maximum": Known(both.multiple, a.non_negative or b.non_negative),
             "and": Known(max(a.power_of_two, b.power_of_two), a.non_negative or b.non_negative),
             "sub": Known(both.multiple),
-            "mul": Known(a.times(b.multiple).multiple, both.non_negative),
+            "mul": product
+            if both.non_negative
+            else Known(product.power_of_two if product.multiple else 0),
             "floordiv": Known(1, both.non_negative),
             "mod": Known(both.multiple, b.non_negative),
         }.get(op.name, Known())

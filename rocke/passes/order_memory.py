@@ -10,7 +10,12 @@ from rocke.ir.nodes import Block, Function, Op
 from rocke.ir.ops import READS, WRITES
 from rocke.passes.planes import LDS_PART
 
-_STAGED_PLANE_OPERAND = {"stage.copy": 2, "stage.signalling_copy": 2, "stage.fetch": 0}
+_STAGED_PLANE_OPERAND = {
+    "stage.copy": 2,
+    "stage.signalling_copy": 2,
+    "stage.patch": 2,
+    "stage.fetch": 0,
+}
 _Pending = frozenset[tuple[str, str]]
 
 

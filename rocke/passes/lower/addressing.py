@@ -60,10 +60,8 @@ class Window:
         self.whole = [bool(origin) and self._is_whole(axis, starts[axis]) for axis in range(rank)]
         self.origin = [self.in_cells(axis, start) for axis, start in enumerate(starts)]
         self.sizes = [self.in_cells(axis, size) for axis, size in enumerate(plane.sizes)]
-        pairs = zip(starts, plane.sizes, self.whole, strict=True)
-        self.any_inside = self.b.all(
-            [self.b.compare("ult", at, n) for at, n, whole in pairs if whole]
-        )
+        whole_axes = [axis for axis in range(rank) if self.whole[axis]]
+        self.any_inside = self.b.all([self._fits(axis, starts[axis]) for axis in whole_axes])
         self.advance: tuple[Node, int, int] | None = None
         self.bias_bytes, self.thread = 0, state.thread
 
@@ -74,6 +72,12 @@ class Window:
         return self.known[axis].is_multiple_of(extent) and self.state.facts.divisible(
             self.type, axis, extent
         )
+
+    def _fits(self, axis: int, start: Node) -> Node:
+        extent, limit = self.extents[axis], self.plane.sizes[axis]
+        if extent.bit_count() > 1:  # A start that has wrapped is no multiple of such an extent.
+            limit = self.b.integer("smax", self.b.add(limit, 1 - extent), 0)
+        return self.b.compare("ult", start, limit)
 
     def cells(self, axis: int, elements: int) -> int:
         return elements * self.type.dtype.bits // 8 if axis == self.type.packed_axis else elements
