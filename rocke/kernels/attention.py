@@ -129,6 +129,8 @@ def tiling(target: ArchTarget, head_size: int, rows: int) -> dict[str, int]:
     reads_lds = any(atom.signature.lds_operands for atom in target.mma.ops)
     rows_per_wave = 32 if roomy and head_size <= 128 and not reads_lds else 16
     height = max(min(rows, 128), 16)
-    keys = 32 if not roomy or head_size > 128 else 128 if reads_lds and height == 128 else 64
+    keys = 64 if roomy and head_size <= 128 else 32
+    if reads_lds and head_size <= 128 and height >= 64:  # Keys and values then take no registers.
+        keys = height
     # With few rows, the waves share the keys instead.
     return {"BM": height, "BN": keys, "D": head_size, "waves": max(height // rows_per_wave, 4)}
