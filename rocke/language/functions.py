@@ -147,19 +147,19 @@ def _reduce(kind: str, x: Any, axis: int | None, keepdims: bool) -> Tile:
     dtype, shape = plain(value.type, kind)
     given = range(len(shape)) if axis is None else static_integers(axis, "an axis")
     axes = {index + len(shape) * (-len(shape) <= index < 0) for index in given}
-    narrow = dtype.bits < 32 and (dtype.bits == 16 or not dtype.is_float)
+    narrow = dtype.bits < 32 and (kind == "sum" or dtype.bits == 16 or not dtype.is_float)
     if narrow:
         value = trace.op("cast", value, dtype=DType.FP32 if dtype.is_float else DType.I32)
     for index in sorted(axes, reverse=True):
         value = trace.op("reduce", value, kind=kind, axis=index)
-    if narrow and (dtype.is_float or kind != "sum"):
+    if narrow and kind != "sum":
         value = trace.op("cast", value, dtype=dtype)
     kept = [1 if index in axes else size for index, size in enumerate(shape)]
     return Tile(value).reshape(kept) if keepdims else Tile(value)
 
 
 def sum(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tile:
-    """The sum along an axis, or of everything. Narrow types add up in 32 bits."""
+    """The sum along an axis, or of everything. Narrow types give fp32 or i32."""
     return _reduce("sum", x, axis, keepdims)
 
 

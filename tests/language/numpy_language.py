@@ -68,7 +68,8 @@ def mma(a, b, acc):
 
 def sum(x, axis, keepdims):
     total = x.astype(float).sum(axis, keepdims=keepdims)
-    return total.astype(np.int64 if x.dtype.kind == "i" else x.dtype)
+    wide = np.float32 if x.dtype.itemsize < 4 else x.dtype
+    return total.astype(np.int64 if x.dtype.kind == "i" else wide)
 
 
 def max(x, axis, keepdims):

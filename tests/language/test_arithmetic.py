@@ -161,6 +161,18 @@ def test_the_accuracy_of_functions(name, target):
     assert_same_floats(out[-count:][is_exact], expected[-count:][is_exact])
 
 
+@pytest.mark.parametrize("name", ["fp16", "bf16", "bf8"])
+def test_a_sum_of_narrow_floats_is_fp32(name):
+    @rk.kernel
+    def total(x, out):
+        rk.atomic_add(out, 0, rk.sum(rk.load(x, (0, 0), (64, 2)), 0))
+
+    x, out = np.full((64, 2), 2048.0), np.zeros(2, np.float32)
+    x[0] = 1
+    total[1](x.astype(rk.normalize_dtype(name).numpy), out, target="gfx950")
+    assert (out == 63 * 2048 + 1).all()
+
+
 def reductions(module, axes):
     kinds = (module.sum, module.max, module.min)
     return [
