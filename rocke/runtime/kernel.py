@@ -257,8 +257,9 @@ def _frozen(value: Any, name: str) -> Any:
         if kind.__module__.startswith("rocke."):  # atoms and the like, which are slow to walk
             return kind, value
         return kind, _frozen([getattr(value, field.name, None) for field in fields(value)], name)
-    has_state = hasattr(value, "__dict__") or getattr(kind, "__slots__", ())
-    by_identity = kind.__eq__ is object.__eq__ and not isroutine(value)
+    has_state = hasattr(value, "__dict__") or bool(getattr(kind, "__slots__", None))
+    equality: object = kind.__eq__
+    by_identity = equality is object.__eq__ and not isroutine(value)
     if kind.__hash__ is None or (has_state and by_identity and not hasattr(value, "__wrapped__")):
         fix = "make it frozen: a tuple, a frozenset, a NamedTuple or a @dataclass(frozen=True)"
         _refuse_constant(name, value, fix)
