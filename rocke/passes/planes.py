@@ -338,7 +338,7 @@ class Planes:
             if not place.known[axis].is_multiple_of(extent := sizes[axis] * self._extents()[axis])
             or not self.facts.divisible(self.data.plane, axis, extent)
         ]
-        if ragged:
+        for axis in ragged:  # One mask for each axis, so that a loop along the other hoists it.
             zero = ir.op("bitcast", ir.full(TileType(DType.U8, shape), 0), dtype=tile.tile.dtype)
-            tile = ir.op("where", self._inside(self._indices(place, shape), ragged), tile, zero)
+            tile = ir.op("where", self._inside(self._indices(place, shape), [axis]), tile, zero)
         return tile

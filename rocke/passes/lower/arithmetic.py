@@ -98,16 +98,46 @@ def elementwise(
 
 def _where(b: LaneBuilder, mask: LaneTile, *choices: LaneTile) -> list[Element]:
     """Selects that share a condition go side by side, so that its registers are soon free."""
+    conditions = [node_of(b, condition, DType.BOOL) for condition in mask.elements]
+    cleared = _clear_bytes(b, conditions, *choices)
     sharing: dict[Node, list[int]] = {}
-    for at, condition in enumerate(mask.elements):
-        sharing.setdefault(node_of(b, condition, DType.BOOL), []).append(at)
-    chosen = list(mask.elements)
+    for at, condition in enumerate(conditions):
+        if at not in cleared:
+            sharing.setdefault(condition, []).append(at)
+    chosen = [cleared.get(at, condition) for at, condition in enumerate(conditions)]
     for node, registers in sharing.items():
         for at in registers:
             chosen[at] = b.select(
                 node, *(node_of(b, c.elements[at], c.type.dtype) for c in choices)
             )
     return chosen
+
+
+def _clear_bytes(
+    b: LaneBuilder, conditions: Sequence[Node], kept: LaneTile, other: LaneTile
+) -> dict[int, Element]:
+    """Bytes that share a word and are chosen against zero stay in that word, under one mask."""
+    if kept.type.dtype.bits != 8:
+        return {}
+    words: dict[tuple[Node, int], list[tuple[int, int]]] = {}
+    for at, (element, zero) in enumerate(zip(kept.elements, other.elements, strict=True)):
+        if isinstance(element, tuple) and isinstance(zero, Node) and zero.constant == 0:
+            index, slot = divmod(element[1], 4)
+            words.setdefault((element[0], index), []).append((at, slot))
+    cleared: dict[int, Element] = {}
+    for (source, index), places in words.items():
+        # A byte that was broadcast may meet two conditions.
+        if len({slot for _, slot in places}) < len(places):
+            continue
+        bits: dict[Node, int] = {}
+        for at, slot in places:
+            bits[conditions[at]] = bits.get(conditions[at], 0) | 0xFF << 8 * slot
+        mask = b.bits(0)
+        for condition, ones in bits.items():
+            mask = b.integer("or", mask, b.select(condition, ones, 0))
+        word = b.integer("and", b.slice(b.bitcast(source, "i32"), index), mask)
+        cleared |= {at: (word, slot) for at, slot in places}
+    return cleared
 
 
 def _reinterpret(b: LaneBuilder, element: Element, source: DType, target: DType) -> Element:
