@@ -80,6 +80,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except RockeError as error:
         print(f"rocke: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:  # before typer, which handles the later ones, has started
+        return 128 + signal.SIGINT
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     return 0
