@@ -66,6 +66,7 @@ class Metadata:
         file = self._field(scope, "file")
         parts = (unescape(self._field(file, key).strip('"')) for key in ("directory", "filename"))
         path = os.path.join(*(part.decode(errors="replace") for part in parts)) or "<kernel>"
+        linecache.checkcache(path)  # A relative path may have meant another file before.
         text = linecache.getline(path, line).rstrip("\n")
         return Location(path, line, int(self._field(node, "column") or 0), text=text)
 
