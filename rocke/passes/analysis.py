@@ -91,8 +91,12 @@ class Integers:
             return a.times(1 << right)
         if op.name == "floordiv" and isinstance(right, int) and right > 0:
             return a.over(right)
-        # An integer of unknown sign may be anything, and odd factors do not survive wrapping.
-        product = a.times(b.multiple)
+        if op.name == "mul":
+            product = a.times(b.multiple)
+            if both.non_negative:
+                return product
+            # An integer of unknown sign may be anything, and odd factors do not survive wrapping.
+            return Known(product.power_of_two if product.multiple else 0)
         return {
             "add": both,
             "where": both,
@@ -100,9 +104,6 @@ class Integers:
             "maximum": Known(both.multiple, a.non_negative or b.non_negative),
             "and": Known(max(a.power_of_two, b.power_of_two), a.non_negative or b.non_negative),
             "sub": Known(both.multiple),
-            "mul": product
-            if both.non_negative
-            else Known(product.power_of_two if product.multiple else 0),
             "floordiv": Known(1, both.non_negative),
             "mod": Known(both.multiple, b.non_negative),
         }.get(op.name, Known())

@@ -56,9 +56,6 @@ class ThreadLayout(NamedTuple):
     def local_shape(self, shape: Shape) -> Shape:
         return tuple(size >> len(self.weights(axis)) for axis, size in enumerate(shape))
 
-    def register_bits(self, shape: Shape, axis: int) -> list[Bit]:
-        return [(axis, bit) for bit in range(log2(shape[axis])) if (axis, bit) not in self.threads]
-
     def run(self, shape: Shape, axis: int, most: int) -> tuple[Bit, ...]:
         """The bits of the longest run of neighbours along `axis`, up to `most`, in one thread."""
         length = min(most, 1 << log2(shape[axis]), *self.weights(axis).values())

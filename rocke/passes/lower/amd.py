@@ -114,10 +114,15 @@ class AmdMachine:
         intrinsic = Intrinsic(op.intrinsic, f"RK_READ({op.builtin}, i16x{type.length})")
         return self.b.call(intrinsic, type, [pointer], "read")
 
+    @property
+    def _copies_count_as_loads(self) -> bool:
+        """In this encoding they share vmcnt; later ones give copies a counter of their own."""
+        return self.isa == "gfx9"
+
     def wait_for_copies(self, pending: int) -> None:
         """Until at most `pending` of this wave's asynchronous copies are in flight."""
         pending = min(pending, _COUNTER_LIMIT)
-        if self.isa == "gfx9":
+        if self._copies_count_as_loads:
             self._waitcnt(pending, 15)
         else:
             self.b.call(_amdgcn("s.wait.tensorcnt"), VOID, [self.b.bits(pending, I16)], "ordered")
@@ -129,13 +134,13 @@ class AmdMachine:
     def barrier(self, space: str, copies: int | None = None) -> None:
         """Orders the "lds" or "all" memory, and all but `copies` asynchronous copies."""
         b = self.b
-        # On gfx9 a workgroup fence would drain every copy. A narrower one still pins the order
-        # for the compiler, and the explicit wait does the rest.
-        scope = "wavefront" if copies and self.isa == "gfx9" else "workgroup"
-        if copies is not None and self.isa != "gfx9":
+        # A workgroup fence drains every load, and such copies with them. A narrower one still pins
+        # the order for the compiler, and the explicit wait does the rest.
+        scope = "wavefront" if copies and self._copies_count_as_loads else "workgroup"
+        if copies is not None and not self._copies_count_as_loads:
             self.wait_for_copies(copies)
         b.effect("fence", VOID, [], ("release", scope, space))
-        if copies is not None and self.isa == "gfx9":
+        if copies is not None and self._copies_count_as_loads:
             self._waitcnt(min(copies, _COUNTER_LIMIT), 0)
         b.call(_amdgcn("s.barrier"), VOID, [], "ordered")
         b.effect("fence", VOID, [], ("acquire", scope, space))
