@@ -40,6 +40,15 @@ class ThreadLayout(NamedTuple):
         threads = tuple(bit and move(bit) for bit in self.threads)
         return ThreadLayout(threads, tuple(filter(None, map(move, self.packed))))
 
+    def without(self, gone: Bit) -> ThreadLayout:
+        """The layout of the half of a tile in which a register bit is fixed."""
+
+        def move(bit: Bit) -> Bit | None:
+            above = bit[0] == gone[0] and bit[1] > gone[1]
+            return None if bit == gone else (bit[0], bit[1] - above)
+
+        return self.mapped(move)
+
     @property
     def copies_mask(self) -> int:
         """The bits of the thread's number that only make copies."""

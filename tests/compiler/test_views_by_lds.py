@@ -49,3 +49,22 @@ def test_a_matrix_with_unit_axes_is_staged(target, device, depth):
     built = one_head[1](x, w, out, 2, target=target, device=device)
     np.testing.assert_allclose(out, x[:, 2].astype(float) @ w[:, 1, 2], atol=1e-3)
     assert built.resources["lds_bytes"] >= 2 * 64 * 128 * 2
+
+
+@rk.kernel
+def transposed_each_step(x, w, out):
+    acc = rk.zeros((128, 128))
+    for k in range(0, x.shape[1], 64):
+        acc = rk.mma(rk.load(x, (0, k), (128, 64)), rk.load(w, (0, k), (128, 64)).T, acc.T)
+    rk.store(out, (0, 0), acc)
+
+
+@pytest.mark.targets("gfx942", "sm_90")
+def test_a_tile_larger_than_the_free_lds_changes_layout_in_parts(target, device):
+    rng = np.random.default_rng(0)
+    x, w = (rng.normal(size=(128, 256)).astype(np.float16) for _ in range(2))
+    out, expected = np.empty((128, 128), np.float32), np.zeros((128, 128))
+    transposed_each_step[1](x, w, out, waves=4, stages=2, target=target, device=device)
+    for k in range(0, 256, 64):
+        expected = expected.T + x[:, k : k + 64].astype(float) @ w[:, k : k + 64].T
+    np.testing.assert_allclose(out, expected, atol=1e-3)

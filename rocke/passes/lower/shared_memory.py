@@ -9,7 +9,7 @@ from operator import or_
 
 from rocke.dtypes import DType
 from rocke.ir.lane import I32, Node
-from rocke.ir.types import Shape, TileType, power_of_two_part
+from rocke.ir.types import Shape, TileType, log2, power_of_two_part
 from rocke.passes import shared_layout
 from rocke.passes.context import VECTOR_BYTES
 from rocke.passes.lower import views
@@ -194,6 +194,11 @@ def _through_lds(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile
                 half = size // period // 2 * period
                 parts = [views.take(tile, axis, 0, half), views.take(tile, axis, half, size - half)]
                 return views.concatenate([_through_lds(state, p, layout) for p in parts], axis)
+        bits = {(axis, at) for axis, size in enumerate(shape) for at in range(log2(size))}
+        if in_registers := bits - {*tile.layout.threads, *layout.threads}:
+            bit = max(in_registers, key=lambda bit: bit[::-1])  # Low bits make the wide accesses.
+            halves, wanted = views.deinterleave(tile, bit), layout.without(bit)
+            return views.interleave([_through_lds(state, h, wanted) for h in halves], bit, layout)
 
     def widths(axis: int) -> tuple[int, int]:
         return sum(

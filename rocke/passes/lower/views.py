@@ -7,7 +7,7 @@ from math import prod
 
 from rocke.ir.types import Shape, TileType
 from rocke.passes.lower.tiles import Element, LaneTile
-from rocke.passes.thread_layout import ThreadLayout
+from rocke.passes.thread_layout import Bit, ThreadLayout
 
 
 def _strides(tile: LaneTile) -> tuple[Shape, list[int]]:
@@ -44,6 +44,25 @@ def take(tile: LaneTile, axis: int, start: int, size: int) -> LaneTile:
     first = (start >> len(tile.layout.weights(axis))) * strides[axis]
     layout = ThreadLayout(tile.layout.threads)
     return LaneTile(type, layout, _picked(tile, layout.local_shape(type.shape), strides, first))
+
+
+def deinterleave(tile: LaneTile, bit: Bit) -> list[LaneTile]:
+    """The elements whose coordinate has a register bit clear, and those that have it set."""
+    shape, groups = tile.type.shape, tile.layout.groups(tile.type.shape, [bit])
+    type, layout = _resized(tile, bit[0], shape[bit[0]] // 2), tile.layout.without(bit)
+    return [
+        LaneTile(type, layout, [tile.elements[group.registers[half]] for group in groups])
+        for half in range(2)
+    ]
+
+
+def interleave(halves: Sequence[LaneTile], bit: Bit, layout: ThreadLayout) -> LaneTile:
+    type = _resized(halves[0], bit[0], 2 * halves[0].type.shape[bit[0]])
+    elements = halves[0].elements * 2
+    for index, group in enumerate(layout.groups(type.shape, [bit])):
+        for register, half in zip(group.registers, halves, strict=True):
+            elements[register] = half.elements[index]
+    return LaneTile(type, layout, elements)
 
 
 def rows_along(tile: LaneTile, axis: int) -> list[list[Element]]:
