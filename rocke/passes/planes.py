@@ -340,5 +340,15 @@ class Planes:
         ]
         for axis in ragged:  # One mask for each axis, so that a loop along the other hoists it.
             zero = ir.op("bitcast", ir.full(TileType(DType.U8, shape), 0), dtype=tile.tile.dtype)
-            tile = ir.op("where", self._inside(self._indices(place, shape), [axis]), tile, zero)
+            tile = ir.op("where", self._before_edge(place, shape, axis), tile, zero)
         return tile
+
+    def _before_edge(self, place: Place, shape: Shape, axis: int) -> Value:
+        """As `_inside`, but from min(size - origin, extent), which a pipeline hoists."""
+        if not place.known[axis].non_negative:
+            return self._inside(self._indices(place, shape), [axis])
+        ir, along, block = self.ir, axis - (self.type.rank - len(shape)), self._extents()[axis]
+        left = ir.op("sub", self.sizes[axis], place.coordinates[axis])
+        left = ir.op("minimum", left, shape[along] * block)
+        starts = ir.with_number("mul", ir.coordinates(constant(0), shape, along), block)
+        return ir.op("lt", ir.expand(starts, shape), ir.expand(left, shape))

@@ -79,6 +79,26 @@ def test_a_k_tail_ignores_what_lies_beyond_it(target, layout):
     assert (c[32:] == 576).all()
 
 
+@pytest.mark.parametrize(
+    ("target", "layout"), [("gfx950", "gfx950_shuffled"), ("gfx1250", "gfx1250_k_tiled")]
+)
+@pytest.mark.parametrize("depth", [32, 256, 288, 1248, 1312])
+def test_whole_tiles_of_swizzled_scales_ignore_their_padding(target, layout, depth):
+    rng, operands = np.random.default_rng(depth), []
+    for rows in (70, 33):
+        data = rng.integers(0, 256, (rows, depth // 2), np.uint8)
+        scales = rng.integers(124, 131, (rows, depth // 32), np.uint8)
+        tensor, marks = (
+            rk.ScaledTensor(data, codes, "mxfp4").with_scale_layout(layout)
+            for codes in (scales, np.zeros_like(scales))
+        )
+        tensor.scales[marks.scales != 0] = 255
+        operands.append(tensor)
+    (a, b), c = operands, np.zeros((70, 33), np.float32)
+    gemm[2, 1](a, b, c, target=target, BM=64, BN=64, BK=256, stages=2)
+    np.testing.assert_allclose(c, a.dequantize().astype(float) @ b.dequantize().T, atol=0.05)
+
+
 def test_ocp_fp8_is_refused_where_the_hardware_reads_fnuz():
     ocp, fnuz = (rk.spec(name, (128, 128)) for name in ("fp8e4m3", "fp8e4m3fnuz"))
     c = rk.spec("fp32", (128, 128))

@@ -135,7 +135,10 @@ def _clear_bytes(
         mask = b.bits(0)
         for condition, ones in bits.items():
             mask = b.integer("or", mask, b.select(condition, ones, 0))
-        word = b.integer("and", b.slice(b.bitcast(source, "i32"), index), mask)
+        word = b.slice(b.bitcast(source, "i32"), index)
+        if word.op == "and":  # Two masks merge, outside the loop if both are invariant.
+            word, mask = word.args[0], b.integer("and", word.args[1], mask)
+        word = b.integer("and", word, mask)
         cleared |= {at: (word, slot) for at, slot in places}
     return cleared
 
