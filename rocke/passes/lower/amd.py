@@ -25,7 +25,7 @@ class AmdMachine:
     has_register_tuples = True
 
     def __init__(self, b: LaneBuilder, context: Context) -> None:
-        self.b, self.context, self.isa = b, context, context.target.isa
+        self.b, self.context = b, context
         self.thread = b.call(_amdgcn("workitem.id.x"), I32, [])
 
     def workgroup(self, axis: int) -> Node:
@@ -116,8 +116,8 @@ class AmdMachine:
 
     @property
     def _copies_count_as_loads(self) -> bool:
-        """In this encoding they share vmcnt; later ones give copies a counter of their own."""
-        return self.isa == "gfx9"
+        """Direct copies share vmcnt with loads; tensor copies have a counter of their own."""
+        return not self.context.instructions("tensor_copy")
 
     def wait_for_copies(self, pending: int) -> None:
         """Until at most `pending` of this wave's asynchronous copies are in flight."""
