@@ -28,13 +28,18 @@ Stages = Annotated[int | None, typer.Option(help="K steps in flight. Default: ch
 WavesPerEu = Annotated[int | None, typer.Option(help="Waves that must fit on one SIMD.")]
 
 
+def file_and_name(source: str) -> tuple[str, str]:
+    if source.lower().endswith((".py", ".rk")):
+        return source, ""
+    file, _, name = source.rpartition(":")
+    return file, name
+
+
 def find_kernel(source: str) -> Kernel:
     from rocke.ir import limits
     from rocke.runtime.kernel import Kernel, load_kernel
 
-    file, name = source, ""
-    if not source.lower().endswith((".py", ".rk")):
-        file, _, name = source.rpartition(":")
+    file, name = file_and_name(source)
     if file.lower().endswith(".rk") and not name:
         return load_kernel(file)
     if not file.lower().endswith(".py"):

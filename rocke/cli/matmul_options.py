@@ -43,10 +43,11 @@ def described(
     split_k: str | None,
 ) -> dict[str, Any]:
     """The keywords for `plan_matmul` or `autotune`, with specs for arrays."""
+    from rocke.kernels.problem import FORMS
     from rocke.runtime.arguments import spec
 
     form = form.lower()
-    if form not in ("nn", "nt", "tn", "tt"):
+    if form not in FORMS:
         raise typer.BadParameter("choose from nn, nt, tn and tt", param_hint="--form")
     if batch is not None and groups is not None:
         raise typer.BadParameter("give --batch or --groups, not both", param_hint="--groups")

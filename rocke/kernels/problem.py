@@ -17,6 +17,8 @@ from rocke.runtime.contract import check_memory
 
 OUTPUT_DTYPES = (DType.FP32, DType.FP16, DType.BF16, DType.FP64, DType.I32)
 
+FORMS = ("nn", "nt", "tn", "tt")
+
 
 class Operands(NamedTuple):
     """The first arguments of every matmul kernel. Arrays may be specs, and the rest None."""

@@ -17,7 +17,7 @@ from rocke.errors import InputError, did_you_mean
 from rocke.files import StrPath, read_text, write_atomically
 from rocke.formats.block import tensor_format
 from rocke.kernels.config import Config
-from rocke.kernels.problem import Problem, format_label
+from rocke.kernels.problem import FORMS, Problem, format_label
 from rocke.kernels.ranking import Machine
 
 FORMAT_VERSION = 1
@@ -190,7 +190,7 @@ def _canonical(key: str, name: str) -> str:
     if key == "target":
         return ArchTarget.from_gfx(name).gfx if lower.split(":")[0] in known_arches() else name
     if key == "form":
-        if lower not in ("nn", "nt", "tn", "tt"):
+        if lower not in FORMS:
             raise InputError(f"form is {name!r}", fix="give nn, nt, tn or tt")
         return lower
     try:

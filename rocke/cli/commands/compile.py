@@ -18,6 +18,7 @@ from rocke.cli.kernel_files import (
     Waves,
     WavesPerEu,
     compile_kernel,
+    file_and_name,
     find_kernel,
     targets_of,
 )
@@ -103,7 +104,7 @@ def compile_command(
         sys.stdout.write(texts[0])
         return
     paths = [_destination(built, emit, output, is_only=len(builds) == 1) for built in builds]
-    own = source if os.path.exists(source) else source.rpartition(":")[0]
+    own, _ = file_and_name(source)
     for built, path in zip(builds, paths, strict=True):
         if path.exists() and path.samefile(own):
             raise InputError(f"{path} is the kernel's own source", fix="choose another with -o")
