@@ -51,10 +51,16 @@ static int is(Json string, const char *word) {
   return length(string) == (int)strlen(word) && !strncmp(string + 1, word, strlen(word));
 }
 
-static Json field(Json object, const char *name) {
+static Json find(Json object, const char *name) {
   for (Json key = next(object), value; key && (value = next(after(key))); key = next(after(value)))
     if (is(key, name)) return value;
-  FAIL("the manifest has no %s", name);
+  return NULL;
+}
+
+static Json field(Json object, const char *name) {
+  Json value = find(object, name);
+  if (!value) FAIL("the manifest has no %s", name);
+  return value;
 }
 
 static char *read_file(const char *path, size_t *size) {
@@ -81,6 +87,19 @@ static int is_written(Json manifest, Json name) {
   return 0;
 }
 
+/* HIP launches some grids whose workgroups the GPU cannot number. Old manifests lack the key. */
+static void check_grid(Json manifest, const unsigned long long *grid) {
+  Json limits = find(manifest, "max_grid");
+  Json limit = limits ? next(limits) : NULL;
+  for (int axis = 0; axis < 3; axis++) {
+    unsigned long long most = limit ? strtoull(limit, NULL, 10) : UINT32_MAX;
+    if (grid[axis] > most)
+      FAIL("the grid has %llu workgroups along axis %d, and the limit is %llu; split the launch",
+           grid[axis], axis, most);
+    if (limit) limit = next(after(limit));
+  }
+}
+
 typedef struct Output {
   const char *path;
   void *host, *device;
@@ -89,14 +108,15 @@ typedef struct Output {
 } Output;
 
 int main(int argc, char **argv) {
-  unsigned grid[3] = {1, 1, 1};
-  if (argc < 4 || sscanf(argv[3], "%u,%u,%u", grid, grid + 1, grid + 2) < 1)
+  unsigned long long grid[3] = {1, 1, 1};
+  if (argc < 4 || sscanf(argv[3], "%llu,%llu,%llu", grid, grid + 1, grid + 2) < 1)
     FAIL("usage: launch KERNEL.hsaco KERNEL.json X[,Y[,Z]] NAME=VALUE...");
   size_t size;
   const char *code = read_file(argv[1], &size);
   Json manifest = read_file(argv[2], &size);
   if (atoi(field(manifest, "format")) != 1) FAIL("the manifest is not of format 1");
   if (*field(manifest, "hardware_ready") != 't') FAIL("the code object is not fit for hardware");
+  check_grid(manifest, grid);
   EACH(fact, field(manifest, "contract"))
     printf("assuming that %.*s\n", length(field(fact, "says")), field(fact, "says") + 1);
 

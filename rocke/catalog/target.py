@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 from types import MappingProxyType
@@ -19,7 +19,7 @@ from rocke.catalog.entry import (
 )
 from rocke.catalog.loader import Loader
 from rocke.catalog.query import AtomQuery, MmaCatalog
-from rocke.errors import InputError, did_you_mean
+from rocke.errors import ContractError, InputError, Location, did_you_mean
 
 LDS_BANK_BYTES = 4
 LDS_READ_BYTES = (4, 8, 16)
@@ -58,6 +58,10 @@ class ArchTarget:
     max_waves_per_simd: int
     simds_per_cu: int
     lds_bytes_per_cu: int
+    max_grid: tuple[int, int, int]
+    """The most workgroups along each axis."""
+    grid_thread_bits: int
+    """The threads along the first axis must be fewer than 2 to this power."""
     buffer_flags: int
     min_llvm: int
     min_llvm_for_hardware: int
@@ -166,6 +170,34 @@ def known_arches() -> tuple[str, ...]:
     return tuple(_index().targets)
 
 
+def grid_limits(target: ArchTarget, threads: int) -> tuple[int, int, int]:
+    """The most workgroups of this many threads that a launch can have along each axis."""
+    x, y, z = target.max_grid
+    most_threads = (1 << target.grid_thread_bits) - 1
+    return min(x, most_threads // threads), y, z
+
+
+def check_grid(
+    name: str, grid: Sequence[int], target: ArchTarget, threads: int, at: Location | None = None
+) -> None:
+    """Refuses a launch of the kernel `name` that the target would cut short or misnumber."""
+    limits = grid_limits(target, threads)
+    for axis, (count, most) in enumerate(zip(grid, limits, strict=True)):
+        if count <= most:
+            continue
+        fix = "split the launch"
+        if most < limits[0]:
+            fix = f"move that count to axis 0, which takes {limits[0]}, or {fix}"
+        elif axis == 0:
+            fix = f"spread it over the other axes, or {fix}"
+        raise ContractError(
+            f"the grid {tuple(grid)} of {name} is too large: {target.gfx} launches at most {most}"
+            f" workgroups of {threads} threads along axis {axis}",
+            fix=fix,
+            at=at,
+        )
+
+
 def family_spellings() -> Mapping[str, str]:
     """Every name that a query's `family` accepts, and the family that it means."""
     return _index().families
@@ -210,6 +242,7 @@ def _read_target(target_id: str) -> ArchTarget:
         entry = Entry({"min_llvm_for_hardware": table.get("min_llvm"), **table}, (*keys, "files"))
         facts: dict[str, Any] = {key: entry.get(key, kind) for key, kind in keys.items() if kind}
         facts["id_features"] = entry.items("id_features", str)
+        facts["max_grid"] = entry.items("max_grid", int)
         facts["features"] = frozenset(entry.items("features", str))
         facts["lds_read_phases"] = _lds_read_phases(entry)
     return ArchTarget(gfx, _canonical_id(gfx, switches, facts["id_features"]), **facts)

@@ -56,7 +56,7 @@ class BuiltKernel:
     ) -> None:
         self._module, self._constants, self._contract = module, constants, contract
         self._target, self._toolchain, self._build = target, toolchain, build
-        self._count = grid_counter(constants, target, build.resources.max_threads)
+        self._count = grid_counter(module.function, constants, target, build.resources.max_threads)
         self._slots = slots_of(module.function)
         self._written = written_tensors(module.function)
         self._simulations: dict[tuple[str, bool], Simulation] = {}

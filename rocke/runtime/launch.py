@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rocke.catalog import ArchTarget
+from rocke.catalog.target import check_grid, grid_limits
 from rocke.dtypes import DType
 from rocke.errors import ContractError
 from rocke.formats.codec import encode
@@ -17,16 +18,12 @@ from rocke.ir.nodes import Function
 from rocke.ir.types import TileType
 from rocke.runtime.arguments import Argument
 from rocke.runtime.arrays import Memory
-from rocke.toolchain.base import is_nvidia
 
 Grid = int | Sequence[int] | Callable[..., int | Sequence[int]]
 Counts = tuple[int, int, int]
 Repeat = Callable[[Grid, Sequence[Any]], None]
 """Launches again with nothing left to check, for arguments of the same signatures as before."""
 
-_MOST_WORKGROUPS = 2**31 - 1
-_MOST_AMD_THREADS = 2**32 - 1
-_MOST_NVIDIA_ROWS = 65535
 _MOST_REPEATS = 4096
 _ONES = (1, 1)
 
@@ -44,13 +41,10 @@ class _Constants(dict[str, Any]):
 
 
 def grid_counter(
-    constants: Mapping[str, Any], target: ArchTarget, threads: int
+    function: Function, constants: Mapping[str, Any], target: ArchTarget, threads: int
 ) -> Callable[[Grid], Counts]:
     """A function from a grid, in any form, to three counts that the target can launch."""
-    if is_nvidia(target):
-        most_x, most_yz = _MOST_WORKGROUPS, _MOST_NVIDIA_ROWS
-    else:
-        most_x, most_yz = _MOST_AMD_THREADS // threads, _MOST_WORKGROUPS
+    most_x, most_y, most_z = grid_limits(target, threads)
     known = _Constants(constants)
 
     def count(grid: Any) -> Counts:
@@ -62,12 +56,8 @@ def grid_counter(
         x, y, z = (given + _ONES)[:3]
         if not (type(x) is type(y) is type(z) is int and x | y | z >= 0):
             x, y, z = (_plain_counts(given) + _ONES)[:3]
-        if x > most_x or y > most_yz or z > most_yz:
-            raise ContractError(
-                f"a grid of {x, y, z} is beyond the {most_x, most_yz, most_yz} workgroups of"
-                f" {threads} threads that {target.gfx} can launch",
-                fix="spread it over other axes, or split the launch",
-            )
+        if x > most_x or y > most_y or z > most_z:
+            check_grid(function.name, (x, y, z), target, threads, function.at)
         return x, y, z
 
     return count

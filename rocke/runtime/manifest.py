@@ -10,6 +10,7 @@ from typing import Any
 
 import rocke
 from rocke.catalog import ArchTarget
+from rocke.catalog.target import grid_limits
 from rocke.errors import InputError
 from rocke.files import read_text
 from rocke.ir.facts import written_tensors
@@ -86,6 +87,7 @@ def manifest(
         "toolchain": {"name": toolchain.name, "version": toolchain.version},
         "hardware_ready": toolchain.hardware_ready(target),
         "workgroup_size": [kernel.max_threads, 1, 1],
+        "max_grid": list(grid_limits(target, kernel.max_threads)),
         "wave_size": target.wave_size,
         "dynamic_lds_bytes": dynamic_lds_bytes(build, target),
         "kernarg_bytes": kernel.kernarg_bytes,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rocke.catalog.target import check_grid
 from rocke.errors import InputError, SimulationError
 from rocke.sim.buffers import REGION_BITS, TENSOR_MAP_REGION, Buffer, GlobalMemory, address_of
 from rocke.sim.code import Block, check_shape, decode
@@ -124,6 +125,7 @@ def launch(
         raise InputError(f"{program.name} takes 1 to {program.max_threads} threads, not {threads}")
     if program.exact_threads and threads != program.max_threads:
         raise InputError(f"{program.name} takes {program.max_threads} threads, not {threads}")
+    check_grid(program.name, grid, target, threads)
     if dynamic_lds_bytes < 0:
         raise InputError(f"dynamic_lds_bytes cannot be {dynamic_lds_bytes}")
     decoder, blocks = _decoded(program, target, locate)

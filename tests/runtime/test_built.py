@@ -152,6 +152,19 @@ def test_a_c_program_launches_from_the_manifest_alone(tmp_path, tmp_path_factory
     assert len(facts) == len(built.manifest["contract"])
     assert (tmp_path / "x.bin").read_bytes() == X.tobytes()
 
+    axpy.compile(X, 1.0, X, target="gfx1201").save(tmp_path / "axpy.hsaco")
+
+    def complaint(grid):
+        return subprocess.run([*command[:3], grid, *command[4:], "step=-3"], **how).stderr
+
+    assert complaint("2,65535,65535") == ""
+    assert "65536 workgroups along axis 2, and the limit is 65535" in complaint("2,3,65536")
+    assert "along axis 0" in complaint(str(2**32 + 1))
+    older = json.loads((tmp_path / "axpy.json").read_text())
+    del older["max_grid"]
+    (tmp_path / "axpy.json").write_text(json.dumps(older))
+    assert complaint("2,3") == ""
+
 
 def _compile_and_run(kernel, number):
     y, target = X.copy(), ("gfx942", "gfx1201", "sm_90", "gfx950")[number % 4]

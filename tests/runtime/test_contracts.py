@@ -141,3 +141,23 @@ def test_grids(target, grid):
     x = integers(32, 32)
     with pytest.raises(rk.ContractError, match="grid"):
         axpy[grid](x, 1.0, x, target=target)
+
+
+@pytest.mark.parametrize("target", rk.known_arches())
+def test_ids_in_y_and_z_are_limited_where_llvm_reads_them_from_half_a_register(target):
+    @rk.kernel
+    def ids(out):
+        rk.store(out, 0, rk.full((32,), rk.program_id(1) * rk.program_id(2)))
+
+    out = np.zeros(32, np.int32)
+    built = ids.compile(out, target=target)
+    is_narrow = target == "sm_90" or "ttmp7" in built.isa
+    assert built.manifest["max_grid"][1:] == [65535 if is_narrow else 2**31 - 1] * 2
+    built.run((0, 65535, 65535), out)
+    for axis, grid in ((1, (0, 65536)), (2, (0, 1, 65536))):
+        if not is_narrow:
+            built.run(grid, out)
+            continue
+        rule = rf"(?s)test_contracts.py:\d+.* of ids .* at most 65535 .* axis {axis}.*to axis 0"
+        with pytest.raises(rk.ContractError, match=rule):
+            built.run(grid, out)

@@ -75,6 +75,20 @@ def test_an_empty_grid_launches_nothing(stand_in):
     assert not stand_in.launches
 
 
+def test_a_grid_beyond_the_cards_limits_never_reaches_it(stand_in):
+    stand_in["architecture"], x = b"gfx1201", integers(32, 32)
+    with pytest.raises(rk.ContractError, match=r"grid \(1, 1, 70000\) of _axpy is too large"):
+        axpy[1, 1, 70000](x, 1.0, x, device=stand_in.kind)
+    assert not stand_in.launches
+
+
+def test_the_library_launches_a_large_batch_along_one_axis(stand_in):
+    stand_in["architecture"], x = b"gfx1201", np.zeros((70000, 1, 1, 32), np.float16)
+    rk.attention(x, x, x, device=stand_in.kind)
+    rk.matmul(x, x.mT, device=stand_in.kind)
+    assert [launch.grid for launch in stand_in.launches] == [(70000, 1, 1)] * 2
+
+
 def test_device_arrays_pass_as_they_are_with_no_allocation_or_wait(stand_in):
     x, y = integers(32, 32), integers(32, 32)
     there = [InterfaceArray(each, stream=0x7F00_0000_0040) for each in (x, y)]

@@ -57,6 +57,16 @@ def test_a_repeated_launch_still_keeps_the_contract(stand_in, ones):
     assert len(stand_in.launches) == 1
 
 
+def test_a_repeated_launch_still_checks_the_grid(stand_in, ones, checks):
+    stand_in["architecture"], axpy, x = b"gfx1201", fresh_axpy(), ones(32, 32)
+    axpy[1, 65535](x, 1.0, x)
+    before = len(checks)
+    with pytest.raises(rk.ContractError, match="at most 65535 workgroups"):
+        axpy[1, 65536](x, 1.0, x)
+    assert len(checks) == before
+    assert [launch.grid for launch in stand_in.launches] == [(1, 65535, 1)]
+
+
 def test_whatever_reaches_the_binary_gives_another_variant(install, torch, monkeypatch):
     install("hip")
     monkeypatch.setattr(torch.version, "hip", "7.0")

@@ -8,7 +8,7 @@ import pytest
 from sim.harness import BARRIER, fault, module, optimised, run, store
 
 from rocke.catalog import ArchTarget
-from rocke.errors import InputError, SimulationError
+from rocke.errors import ContractError, InputError, SimulationError
 from rocke.sim import Buffer, launch, parse, progress
 
 GFX950 = ArchTarget.from_gfx("gfx950")
@@ -208,3 +208,9 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, is_terminal):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     run("", groups=3)
     assert ("simulating k: 0 of 3 workgroups" in stream.getvalue()) == is_terminal
+
+
+def test_a_grid_that_the_target_cannot_number_is_refused():
+    program, target = parse(module("", "")), ArchTarget.from_gfx("gfx1250")
+    with pytest.raises(ContractError, match=r"at most 65535 workgroups .* along axis 1"):
+        launch(program, target, (1, 70000, 1), 32, [])
