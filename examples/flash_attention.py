@@ -14,7 +14,11 @@ def flash_attention(
     CAUSAL: rk.Const = False, BM: rk.Const = 128, BN: rk.Const = 64, D: rk.Const = 128,
 ):  # fmt: skip
     """softmax(scale * q @ k.T) @ v on [batch, heads, sequence, head size], for scale > 0."""
-    row, head, batch = rk.program_id(0) * BM, rk.program_id(1), rk.program_id(2)
+    # The grid is (row tiles * heads * batch,), or within a target's limits those three as axes.
+    tiles = max(rk.cdiv(q.shape[2], BM), 1)
+    row, matrix = rk.program_id(0) % tiles * BM, rk.program_id(0) // tiles
+    head = matrix % q.shape[1] + rk.program_id(1)
+    batch = matrix // q.shape[1] + rk.program_id(2)
     kv_head, length = head // (q.shape[1] // k.shape[1]), k.shape[2]
     queries, scale = rk.load(q, (batch, head, row, 0), (BM, D)), scale * math.log2(math.e)
 
@@ -50,7 +54,7 @@ if __name__ == "__main__":
     q = rng.normal(size=(1, 4, 150, 64)).astype(np.float16)
     k, v = rng.normal(size=(2, 1, 2, 200, 64)).astype(np.float16)
     out = np.empty_like(q)
-    flash_attention[rk.cdiv(150, 128), 4, 1](q, k, v, out, 0.125, CAUSAL=True, D=64, target=target)
+    flash_attention[rk.cdiv(150, 128) * 4](q, k, v, out, 0.125, CAUSAL=True, D=64, target=target)
 
     k, v = k.repeat(2, 1).astype(float), v.repeat(2, 1).astype(float)
     powers = np.exp(0.125 * q @ k.mT) * np.tri(150, 200, 50)

@@ -1,4 +1,5 @@
 import runpy
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -95,6 +96,20 @@ def test_sequence_major_views(target, device):
     assert_close(
         rk.attention(q, k, v, target=target, device=device), reference(q, k, v), np.float16
     )
+
+
+@pytest.mark.parametrize("most_workgroups", [30, 13])
+def test_a_batch_needs_no_other_axis_and_may_overflow_the_first(most_workgroups):
+    target = replace(rk.ArchTarget.from_gfx("gfx1201"), max_grid=(most_workgroups, 1, 1))
+    q, k, v = inputs(np.float16, 3, 1, 130, 20, 32, batch=5)
+    assert_close(rk.attention(q, k, v, target=target), reference(q, k, v), np.float16)
+
+
+def test_the_kernel_also_takes_tiles_heads_and_batch_as_three_axes():
+    q, k, v = inputs(np.float16, 3, 1, 40, 20, 32, batch=2)
+    out = np.full_like(q, np.nan)
+    flash_attention[2, 3, 2](q, k, v, out, 32**-0.5, BM=32, BN=32, D=32, target="gfx1201")
+    assert_close(out, reference(q, k, v), np.float16)
 
 
 def test_empty_inputs():

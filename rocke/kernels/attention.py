@@ -6,9 +6,10 @@ import math
 import os
 from functools import cache
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
+from rocke.catalog.target import grid_limits
 from rocke.dtypes import DType
 from rocke.errors import ContractError
 from rocke.ir.types import TensorType
@@ -20,8 +21,18 @@ from rocke.runtime.kernel import kernel, resolve_target
 _LARGEST_HEAD = 256
 _HEAD_UNIT = 32
 _SMALLEST_SCALE = 1e-30  # As good as zero, but a masked score times it is still -inf.
-_PLANS: dict[Any, tuple[tuple[int, ...], tuple[int, int, int], dict[str, Any]]] = {}
 _MOST_PLANS = 4096
+
+
+class _Plan(NamedTuple):
+    shape: tuple[int, ...]
+    workgroups_per_item: int
+    items_per_launch: int
+    """The most items of the batch that one grid holds."""
+    options: dict[str, Any]
+
+
+_PLANS: dict[Any, _Plan] = {}
 
 
 @kernel
@@ -31,7 +42,11 @@ def flash_attention(
     NEGATED: rk.Const = False,
 ) -> None:  # fmt: skip
     """softmax(scale * q @ k.T) @ v, for a positive scale; with NEGATED, for minus that scale."""
-    row, head, batch = rk.program_id(0) * BM, rk.program_id(1), rk.program_id(2)
+    # The grid is (row tiles * heads * batch,), or within a target's limits those three as axes.
+    tiles = max(rk.cdiv(q.shape[2], BM), 1)
+    row, matrix = rk.program_id(0) % tiles * BM, rk.program_id(0) // tiles
+    head = matrix % q.shape[1] + rk.program_id(1)
+    batch = matrix // q.shape[1] + rk.program_id(2)
     kv_head, length = head // (q.shape[1] // k.shape[1]), k.shape[2]
     queries, scale = memory.load(q, (batch, head, row, 0), (BM, D)), scale * math.log2(math.e)
     queries = -queries if NEGATED else queries
@@ -78,29 +93,40 @@ def attention(
         if len(_PLANS) > _MOST_PLANS:
             _PLANS.clear()
         _PLANS[key] = _plan(q, k, v, target, device)
-    shape, grid, options = _PLANS[key]
+    shape, workgroups_per_item, items_per_launch, options = _PLANS[key]
     if scale is None:
         scale = 1 / math.sqrt(q.shape[3] or 1)
     if isinstance(scale, bool) or not isinstance(scale, Real) or not math.isfinite(scale):
         raise ContractError(f"scale is {scale!r}", fix="give a finite number")
     out, magnitude = empty_like_kind(q, shape, q.dtype), max(abs(float(scale)), _SMALLEST_SCALE)
-    if all(shape):
-        launch = flash_attention[grid]
-        launch(q, k, v, out, magnitude, CAUSAL=bool(causal), NEGATED=float(scale) < 0, **options)
+    if not all(shape):
+        return out
+    batch = shape[0]
+    for first in range(0, batch, items_per_launch):
+        items = min(batch - first, items_per_launch)
+        arrays = [q, k, v, out]
+        if items < batch:
+            arrays = [array[first : first + items] for array in arrays]
+        launch = flash_attention[items * workgroups_per_item]
+        launch(*arrays, magnitude, CAUSAL=bool(causal), NEGATED=float(scale) < 0, **options)
     return out
 
 
-def _plan(
-    q: Any, k: Any, v: Any, target: str | ArchTarget | None, device: str | None
-) -> tuple[tuple[int, ...], tuple[int, int, int], dict[str, Any]]:
+def _plan(q: Any, k: Any, v: Any, target: str | ArchTarget | None, device: str | None) -> _Plan:
     arguments = {name: describe(name, given) for name, given in zip("qkv", (q, k, v), strict=True)}
     _check(arguments)
     chosen = resolve_target(target, arguments, device)
     (batch, heads, rows, size), value_size = q.shape, v.shape[3]
     padded = max(rk.cdiv(max(size, value_size), _HEAD_UNIT), 1) * _HEAD_UNIT
     options = tiling(chosen, padded, 1 << min(max(rows - 1, 0).bit_length(), 8))
-    grid = rk.cdiv(rows, options["BM"]), heads, batch
-    return (batch, heads, rows, value_size), grid, {**options, "target": chosen, "device": device}
+    workgroups_per_item = max(rk.cdiv(rows, options["BM"]) * heads, 1)
+    most_workgroups = grid_limits(chosen, options["waves"] * chosen.wave_size)[0]
+    return _Plan(
+        (batch, heads, rows, value_size),
+        workgroups_per_item,
+        max(most_workgroups // workgroups_per_item, 1),
+        {**options, "target": chosen, "device": device},
+    )
 
 
 def _check(arguments: dict[str, Argument]) -> None:
