@@ -25,12 +25,12 @@ def test_a_last_partial_block(target, device, format, k):
     assert_product(rk.matmul(a, b, target=target, device=device), a, b)
 
 
-@pytest.mark.targets("gfx950")
+@pytest.mark.targets("gfx950", "gfx1250")
 @pytest.mark.parametrize("order", ["", "-band3", "-xcd8", "-band4-xcd8", "-band16-xcd3"])
 def test_every_order_covers_every_tile(target, device, order):
     a, b = pair("fp16", "fp16", 100, 70, 16)
     out = np.full((100, 70), np.nan, np.float32)
-    rk.matmul(a, b, out=out, kernel=f"native-16x16x16-w1-s2{order}", target=target, device=device)
+    rk.matmul(a, b, out=out, kernel=f"native-16x16x32-w1-s2{order}", target=target, device=device)
     assert_product(out, a, b)
 
 
