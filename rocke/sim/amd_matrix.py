@@ -29,6 +29,14 @@ _C_MODIFIERS: tuple[Callable[[Array], Array], ...] = (
     np.abs,
     lambda c: -np.abs(c),
 )
+# Of the inputs and the result of the instructions that some targets flush.
+_SMALLEST_NORMAL = {"fp16": 2.0**-14, "bf16": 2.0**-126, "fp32": 2.0**-126}
+
+
+def _flushed(values: Array, format: str) -> Array:
+    """Subnormals become zeros of their sign."""
+    is_subnormal = np.abs(values) < _SMALLEST_NORMAL[format]
+    return np.where(is_subnormal, np.copysign(0, values), values).astype(values.dtype)
 
 
 @cache
@@ -163,11 +171,16 @@ def _matrix_multiply(decoder: Decoder, call: Instruction) -> Step:
     modify, clamps = _C_MODIFIERS[form.immediates.get("cmod", 0)], form.immediates.get("clamp")
     if not np.array_equal(lane_map(c_layout).elements, lane_map(atom.d_layout()).elements):
         raise Unsupported(call, f"the catalog gives C and D of {atom.op_id} different lane maps")
+    flushes = "flushing_mfma" in decoder.target.features and form.a.format in ("fp16", "bf16")
 
     def step(strand: Strand) -> None:
         strand.require_whole_waves(call, "a matrix instruction")
-        product = gather(a.matrix(strand) @ b.matrix(strand), elements)
+        left, right = a.matrix(strand), b.matrix(strand)
         start = reinterpret(strand.values[c], c_type)
+        if flushes:
+            left, right = _flushed(left, form.a.format), _flushed(right, form.b.format)
+            start = _flushed(start, form.c_format)
+        product = gather(left @ right, elements)
         total = product + modify(start.astype(np.float64))
         if d_type.kind == "i":
             limits = np.iinfo(np.int32)
@@ -175,6 +188,8 @@ def _matrix_multiply(decoder: Decoder, call: Instruction) -> Step:
             result = total.astype(np.int64).astype(np.int32)
         else:
             result = narrow(total, d_type)
+        if flushes:
+            result = _flushed(result, form.d_format)
         poison = strand.poison[c]
         if unused is not None:
             result = np.where(unused, start if form.is_tied else d_type.type(np.nan), result)

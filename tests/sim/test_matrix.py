@@ -91,6 +91,8 @@ def check_product(gfx, record, formats, decl, scales=None, selects=(0, 0), modif
         "b": registers(gfx, record["b"], b),
         "c": registers(gfx, c_table, c),
     }
+    if gfx == "gfx90a" and formats[0] == "f16":
+        a, b = (np.where(abs(matrix) < 2.0**-14, 0, matrix) for matrix in (a, b))
     a, b, c = (matrix.astype(np.float64) for matrix in (a, b, c))
     if scales:
         block = record["scale_block"]
