@@ -33,3 +33,12 @@ def llvm_tool(name, version=22):
     return shutil.which(f"{name}-{version}") or missing(
         f"{name} {version}", f"micromamba create -y -p {prefix} -c conda-forge clang={version}"
     )
+
+
+def rocm6():
+    """The folder of ROCm 6.3.3's HIP runtime and comgr."""
+    prefix = TOOLS / "rocm6"
+    if not (prefix / "lib" / "libamdhip64.so.6").exists():
+        packages = "hip-runtime-amd=6.3.3 rocm-comgr=6.3.3"
+        missing("ROCm 6.3.3", f"micromamba create -y -p {prefix} -c conda-forge {packages}")
+    return prefix

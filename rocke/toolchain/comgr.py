@@ -16,7 +16,8 @@ from rocke.toolchain.workers import WorkerPool
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
 
-_VERSION_PROBE = "clang version __clang_major__ __clang_minor__ __clang_patchlevel__\n"
+# Compiled, since comgr 2.8 cannot preprocess HIP: it takes the device for the host.
+_VERSION_PROBE = '__attribute__((device)) char probe[] = "clang version " __clang_version__;\n'
 
 
 class ComgrToolchain(base.Toolchain):
@@ -30,9 +31,10 @@ class ComgrToolchain(base.Toolchain):
         what = f"{path} does not work"
         interface, *isas = self.pool.call(what, output="description").output.decode().split()
         self._processors = frozenset(target_id_of(isa).partition(":")[0] for isa in isas)
-        probe = self._call(what, "preprocessed", _VERSION_PROBE, "gfx900", [])
-        clang, self.llvm_major = clang_version(probe.decode(errors="replace"), path)
-        self.version = f"comgr {interface}, clang version {'.'.join(clang.split()[2:])}"
+        probe = self._call(what, "assembly", _VERSION_PROBE, "gfx900", [])
+        banner = probe.decode(errors="replace").replace('"', "\n")  # each string on its own line
+        clang, self.llvm_major = clang_version(banner, path)
+        self.version = f"comgr {interface}, {clang}"
 
     def prepare(self, target: ArchTarget | None = None) -> None:
         self.pool.prepare()

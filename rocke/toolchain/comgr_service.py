@@ -9,12 +9,11 @@ _SOURCE, _LOG, _EXECUTABLE = 1, 5, 8
 
 # Version 3 of the interface dropped some languages and actions, and renumbered the rest.
 _NUMBERS = {
-    2: {"hip": 4, "preprocess": 0, "compile": 2, "generate": 6, "print": 7, "link": 9},
-    3: {"hip": 3, "preprocess": 0, "compile": 2, "generate": 4, "print": 5, "link": 7},
+    2: {"hip": 4, "compile": 2, "generate": 6, "print": 7, "link": 9},
+    3: {"hip": 3, "compile": 2, "generate": 4, "print": 5, "link": 7},
 }
 # output: the actions that make it, and the kind of data that the last one gives
 _RECIPES = {
-    "preprocessed": (("preprocess",), _SOURCE),
     "assembly": (("compile", "print"), _SOURCE),
     "executable": (("compile", "generate", "link"), _EXECUTABLE),
 }
