@@ -36,11 +36,14 @@ _drivers: dict[str, Driver] = {}
 
 
 def driver(kind: str) -> Driver:
-    if kind not in _drivers:
+    known = _drivers.get(kind)
+    if known is None or known.is_superseded():
         from rocke.runtime.cuda import CudaDriver
         from rocke.runtime.hip import HipDriver
 
-        _drivers.setdefault(kind, CudaDriver() if kind == "cuda" else HipDriver())
+        opened = CudaDriver() if kind == "cuda" else HipDriver()
+        if _drivers.get(kind) is known:  # or else another thread was first
+            _drivers[kind] = opened
     return _drivers[kind]
 
 

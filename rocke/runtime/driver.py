@@ -8,6 +8,8 @@ and everything wider is passed as a ctypes object.
 from __future__ import annotations
 
 import ctypes
+import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -22,6 +24,7 @@ from rocke.toolchain import Kernel
 
 EVENT_DISABLE_TIMING = 2
 _NAME_BYTES = 256
+_REPAIR = 'repair that installation (`ldd` lists what a library lacks), or use device="sim"'
 
 
 class Driver(ABC):
@@ -34,34 +37,56 @@ class Driver(ABC):
     """The library's name for each call."""
 
     def __init__(self) -> None:
-        self.library = self._open()
+        self.library, self._passed_over = self._open()
         self._gpus: dict[int, Gpu] = {}
         if status := self.function("init")(0):
             raise self._no_gpu(self.error_name(status))
         self.count = self.number("device_count")
         if not self.count:
             raise self._no_gpu("it counts none")
+        if self._passed_over:
+            warnings.warn(f"using {self.title} {self._instead()}", RuntimeWarning, stacklevel=2)
 
-    def _open(self) -> ctypes.CDLL:
-        reasons = []
-        for path in self.library_paths():
+    def _open(self) -> tuple[ctypes.CDLL, list[str]]:
+        """The first library that loads, and what is wrong with each that is there before it."""
+        absent, broken = [], []
+        for path in dict.fromkeys(self.library_paths()):
             try:
-                return ctypes.CDLL(path)
+                return ctypes.CDLL(path), broken
             except OSError as error:
-                reasons.append(str(error))
-        unusual = [reason for reason in reasons if "No such file" not in reason]
+                # The loader says "No such file" of a missing dependency too, by that one's name.
+                is_missing = path in str(error) and "No such file" in str(error)
+                if is_missing and not os.path.lexists(path):
+                    absent.append(str(error))
+                else:
+                    broken.append(f"{path}: {str(error).removeprefix(f'{path}: ')}")
+        if broken:
+            raise DeviceError(
+                "\n    ".join([f"{self.title} cannot be loaded:", *broken]), fix=_REPAIR
+            )
         raise DeviceError(
-            f"{self.title} cannot be loaded: {(unusual or reasons)[0]}",
+            f"{self.title} cannot be loaded: {absent[0]}",
             fix=f'{self.install}, or use device="sim"',
         )
 
+    def _instead(self) -> str:
+        heading = f"{self.library._name}, since these cannot be loaded:"
+        return "\n    ".join([heading, *self._passed_over])
+
     def _no_gpu(self, cause: str) -> DeviceError:
+        fact = f"{self.title} finds no usable GPU ({cause})"
+        if self._passed_over:
+            return DeviceError(f"{fact}; it is {self._instead()}", fix=_REPAIR)
         return DeviceError(
-            f"{self.title} finds no usable GPU ({cause})",
+            fact,
             fix=f"check the kernel driver, the rights to its device files and"
             f' {self.kind.upper()}_VISIBLE_DEVICES; or use device="sim". A process that forks after'
             " using a GPU leaves its child none",
         )
+
+    def is_superseded(self) -> bool:
+        """Whether another copy of the library must take over from this one."""
+        return False
 
     def function(self, call: str) -> Any:
         try:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
-from functools import cached_property
+from functools import cache, cached_property
 from struct import Struct
 from threading import Lock, local
 from types import MappingProxyType
@@ -31,6 +32,33 @@ _SUFFIXES = ("", ".7", ".6", ".5")
 # Room for every release's hipDeviceProp_t, which starts with the product's name.
 _PROPERTIES_BYTES, _NAME_BYTES = 8192, 256
 _TARGET_ID = re.compile(rb"gfx[0-9a-f]{3,}(:[a-z]+[+-])*(?=\0)")
+
+
+def _address(function: Any) -> int | None:
+    return ctypes.cast(function, c_void_p).value
+
+
+@cache
+def _entry_point(path: str) -> int | None:
+    """The hipInit that a loaded library has or depends on, which tells the copies apart."""
+    try:
+        return _address(ctypes.CDLL(path, os.RTLD_NOLOAD).hipInit)
+    except (OSError, AttributeError):
+        return None
+
+
+def _torch_library() -> str | None:
+    """torch's extension module, if it is for ROCm. Names looked up in it lead to torch's HIP."""
+    path = getattr(sys.modules.get("torch._C"), "__file__", None)
+    return path if path and _entry_point(path) else None
+
+
+def _mapped_libraries() -> list[str]:
+    """The copies in this process. Linux maps downwards, so the oldest comes first."""
+    paths = []
+    with suppress(OSError), open("/proc/self/maps", errors="surrogateescape") as maps:
+        paths = [line[line.index("/") : -1] for line in maps if f"/{_LIBRARY}" in line]
+    return paths[::-1]
 
 
 class HipDriver(Driver):
@@ -67,15 +95,19 @@ class HipDriver(Driver):
     )
 
     def library_paths(self) -> Sequence[str]:
-        """One that is loaded comes first: torch brings its own, and only that knows its arrays."""
-        loaded = []
-        with suppress(OSError), open("/proc/self/maps", errors="surrogateescape") as maps:
-            loaded = [line[line.index("/") : -1] for line in maps if f"/{_LIBRARY}" in line]
-        roots = filter(None, (os.environ.get("ROCM_PATH"), discovery.DEFAULT_ROCM))
-        folders = [*(os.path.join(root, "lib") for root in roots), ""]
-        return loaded[:1] + [
-            os.path.join(at, _LIBRARY + end) for at in folders for end in _SUFFIXES
-        ]
+        """Streams and arrays belong to one copy of the runtime, so a copy in use comes first."""
+        paths = [*filter(None, [_torch_library()]), *_mapped_libraries()]
+        roots = list(discovery.rocm_roots())
+        # A torch that is not imported yet would load its own copy later. Only ROCM_PATH goes first.
+        if torch := discovery.package_folder("torch"):
+            roots.insert(1 if os.environ.get("ROCM_PATH") else 0, torch)
+        for root in roots:
+            paths += discovery.versions_of(_LIBRARY, os.path.join(root, "lib"))
+        return paths + [_LIBRARY + suffix for suffix in _SUFFIXES]
+
+    def is_superseded(self) -> bool:
+        torchs = _torch_library()
+        return torchs is not None and _entry_point(torchs) != _address(self.function("init"))
 
     def error_name(self, status: int) -> str:
         function = self.function("error_name")

@@ -3,11 +3,16 @@
 import os
 import sys
 from functools import cache
+from importlib.util import find_spec
 from typing import NamedTuple
 
 DEFAULT_ROCM = "/opt/rocm"
 SYSTEM_LIBRARY_FOLDERS = ("/usr/local/lib", "/usr/lib64", "/usr/lib")
-_COMGR_NAMES = ("libamd_comgr.so.3", "libamd_comgr.so.2", "libamd_comgr.so")
+_PIP_PACKAGE = "_rocm_sdk_core"
+_COMGR = "libamd_comgr.so"
+# rocke is tested up to this LLVM. A later one on the search path may be a snapshot of its main
+# branch, whose code objects no released ROCm need accept.
+_NEWEST_TESTED_LLVM = 23
 
 
 class Candidate(NamedTuple):
@@ -18,12 +23,37 @@ class Candidate(NamedTuple):
     major: int | None = None
 
 
+def rocm_roots() -> tuple[str, ...]:
+    """Where ROCm may be: $ROCM_PATH, then among this Python's packages, then /opt/rocm."""
+    roots = os.environ.get("ROCM_PATH"), package_folder(_PIP_PACKAGE), DEFAULT_ROCM
+    return tuple(root for root in roots if root)
+
+
+def package_folder(name: str) -> str | None:
+    """Where a Python package is installed, without importing it."""
+    try:
+        spec = find_spec(name)
+    except ValueError:  # a mock has taken its place in sys.modules
+        return None
+    return next(iter(spec.submodule_search_locations or ()), None) if spec else None
+
+
+def versions_of(library: str, folder: str) -> list[str]:
+    """Such as libx.so.7, libx.so.6 and libx.so, in that order, each file once."""
+    majors = [entry.removeprefix(f"{library}.") for entry in _entries(folder)]
+    newest_first = sorted(filter(str.isdecimal, majors), key=int, reverse=True)
+    names = [*(f"{library}.{major}" for major in newest_first), library]
+    distinct: dict[str, str] = {}
+    for path in (os.path.join(folder, name) for name in names):
+        if os.path.lexists(path):
+            distinct.setdefault(os.path.realpath(path), path)
+    return list(distinct.values())
+
+
 def find(kind: str) -> tuple[Candidate, ...]:
-    """Every "clang", "hipcc" or "comgr": ROCm's first, then the search path's, newest first."""
-    named = os.environ.get("ROCM_PATH")
-    roots = (named, DEFAULT_ROCM) if named else (DEFAULT_ROCM,)
+    """Every "clang", "hipcc" or "comgr": ROCm's first, then the search path's, best first."""
     variable = "LD_LIBRARY_PATH" if kind == "comgr" else "PATH"
-    return _find(kind, roots, os.environ.get(variable, ""))
+    return _find(kind, rocm_roots(), os.environ.get(variable, ""))
 
 
 @cache
@@ -39,7 +69,13 @@ def _find(kind: str, roots: tuple[str, ...], search_path: str) -> tuple[Candidat
     in_rocm = tuple(os.path.join(os.path.abspath(root), "") for root in roots)
     own = [each for each in distinct.values() if each.path.startswith(in_rocm)]
     others = [each for each in distinct.values() if each not in own]
-    return (*own, *sorted(others, key=lambda each: -(each.major or 0)))
+    return (*own, *sorted(others, key=_rank))
+
+
+def _rank(candidate: Candidate) -> tuple[int, int]:
+    """The newest that is tested comes first, and those beyond it last."""
+    major = candidate.major or 0
+    return max(major - _NEWEST_TESTED_LLVM, 0), -major
 
 
 def _programs(name: str, roots: tuple[str, ...], searched: list[str]) -> list[str]:
@@ -59,7 +95,7 @@ def _libraries(roots: tuple[str, ...], searched: list[str]) -> list[str]:
     multiarch = getattr(sys.implementation, "_multiarch", "")
     for folder in SYSTEM_LIBRARY_FOLDERS:
         folders += [folder, os.path.join(folder, multiarch)]
-    paths = [os.path.join(folder, name) for folder in folders for name in _COMGR_NAMES]
+    paths = [path for folder in folders for path in versions_of(_COMGR, folder)]
     return [path for path in paths if os.path.isfile(path)]
 
 

@@ -62,7 +62,8 @@ def for_hardware(target: ArchTarget) -> Toolchain:
         needed = target.min_llvm_for_hardware
         raise CompileError(
             f"code for a real {target.gfx} needs LLVM {needed} or later, and none is installed;"
-            f" what {default.name} ({default.version}) builds is for reading and simulation",
+            f" what {default.name} ({default.version}) builds is for reading and simulation"
+            + _broken("clang"),
             fix=f"install the GPU's ROCm and set ROCM_PATH, or put clang {needed} on PATH"
             f" (`conda install -c conda-forge clang={needed}`)",
         )
@@ -76,7 +77,8 @@ def hip_compiler(target: ArchTarget) -> Toolchain:
             if toolchain.hardware_ready(target):
                 return open_toolchain("clang-hip", toolchain.path) if kind == "clang" else toolchain
     raise CompileError(
-        f"no compiler that is installed can build HIP for a real {target.gfx}",
+        f"no compiler that is installed can build HIP for a real {target.gfx}"
+        + _broken(*INSTALL_ADVICE),
         fix=f'{INSTALL_ADVICE["hipcc"]}; or use emitter="llvm"',
     )
 
@@ -163,6 +165,19 @@ def _installed(kind: str, min_llvm: int) -> Iterator[Toolchain]:
                 yield toolchain
 
 
+def _broken(*kinds: str) -> str:
+    """For an error: a line for each of ROCm's own compilers that is there and does not start."""
+    roots = tuple(os.path.join(os.path.abspath(root), "") for root in discovery.rocm_roots())
+    lines = []
+    for candidate in (each for kind in kinds for each in discovery.find(kind)):
+        if candidate.path.startswith(roots):
+            try:
+                open_toolchain(candidate.kind, candidate.path)
+            except CompileError as error:
+                lines.append(f"\n  {error.fact}")
+    return "".join(lines)
+
+
 def _installed_for_hardware(target: ArchTarget) -> Toolchain | None:
     # Every hipcc and comgr comes with a clang of its version, and asking them would take long.
     installed = _installed("clang", target.min_llvm_for_hardware)
@@ -185,6 +200,6 @@ def _best_installed(kind: str, target: ArchTarget) -> Toolchain:
     if fallback:
         return fallback
     raise CompileError(
-        "\n".join(obstacles) or f"no {kind} was found in $ROCM_PATH, /opt/rocm or the search path",
+        "\n".join(obstacles) or f"no {kind} was found in a ROCm or on the search path",
         fix=f"{INSTALL_ADVICE[kind]}; {target.gfx} needs LLVM {target.min_llvm} or later",
     )

@@ -246,7 +246,7 @@ def test_every_constant_is_the_headers(module, tmp_path):
 def test_the_real_hip_runtime_has_every_call_and_names_its_errors():
     driver = hip.HipDriver.__new__(hip.HipDriver)
     try:
-        driver.library = driver._open()
+        driver.library, _ = driver._open()
     except rk.DeviceError:
         missing("libamdhip64", "apt-get install libamdhip64-dev")
     assert all(driver.function(call) for call in driver.symbols)

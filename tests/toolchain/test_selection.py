@@ -7,12 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from system_tools import llvm_tool
+from system_tools import llvm_tool, rocm6
 
 from rocke.catalog import ArchTarget, known_arches
 from rocke.cli.main import main
 from rocke.errors import CompileError
-from rocke.toolchain import for_hardware, hip_to_llvm, read_code_object, select
+from rocke.toolchain import (
+    discovery,
+    for_hardware,
+    hip_compiler,
+    hip_to_llvm,
+    read_code_object,
+    select,
+)
 
 GFX1250 = ArchTarget.from_gfx("gfx1250")
 REAL_PATH = os.environ["PATH"]
@@ -79,6 +86,39 @@ def test_the_newest_working_clang_wins(bare_machine, gfx90a):
     pretend_clang(bare_machine / "clang-23", 23).write_text("#!/bin/sh\nexit 1\n")
     assert select("clang", gfx90a).path == str(newest)
     assert select("clang-20", gfx90a).flavor == 20
+
+
+def test_a_clang_later_than_any_tested_is_the_last_resort(bare_machine, gfx90a):
+    snapshot = pretend_clang(bare_machine / "clang-25", 25)
+    pretend_clang(bare_machine / "clang-24", 24).write_text("#!/bin/sh\nexit 1\n")
+    tested = pretend_clang(bare_machine / "clang-23", 23)
+    assert select("clang", gfx90a).path == str(tested)
+    tested.unlink()
+    discovery._find.cache_clear()
+    assert select("clang", gfx90a).path == str(snapshot)
+
+
+def test_the_compilers_of_a_rocm_from_pip_are_found(bare_machine, gfx90a, monkeypatch):
+    package = bare_machine.parent / "site" / "_rocm_sdk_core"
+    clang = install(package / "lib/llvm/bin/clang", 23)
+    (package / "__init__.py").write_text("raise SystemExit('it must not be imported')")
+    (package / "lib/libamd_comgr.so.2").symlink_to(rocm6() / "lib/libamd_comgr.so.2")
+    (package / "bin").mkdir()
+    hipcc = pretend_clang(package / "bin/hipcc", 23)
+    install(bare_machine / "clang-22", 22)
+    monkeypatch.syspath_prepend(package.parent)
+    assert select(None, GFX1250).path == select("clang", gfx90a).path == clang
+    assert select("hipcc", gfx90a).path == str(hipcc)
+    assert discovery.find("comgr")[0].path == str(package / "lib/libamd_comgr.so.2")
+
+
+def test_a_compiler_of_rocms_that_does_not_start_is_named(bare_machine):
+    clang = bare_machine.parent / "rocm/llvm/bin/clang"
+    clang.parent.mkdir(parents=True)
+    pretend_clang(clang, 23).write_text("#!/bin/sh\necho libLLVM.so: cannot open >&2; exit 127\n")
+    for find in (for_hardware, hip_compiler):
+        with pytest.raises(CompileError, match=rf"(?s){clang}.*libLLVM.so: cannot open"):
+            find(GFX1250)
 
 
 def test_the_current_directory_is_not_searched(bare_machine, gfx90a, monkeypatch):
