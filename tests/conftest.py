@@ -40,10 +40,12 @@ def _wants_gpu(config):
 
 def _gpu_cases():
     """(target, (device, toolchain), id) for each way of running on the card."""
+    from rocke.catalog.target import processor_of
+
     if (card := _card()) is None:
         return [(None, (None, None), "gpu")]
     return [
-        (card.target.gfx, (card.kind, toolchain), f"{card.kind}-{toolchain}")
+        (processor_of(card.target), (card.kind, toolchain), f"{card.kind}-{toolchain}")
         for toolchain in _TOOLCHAINS[card.kind]
     ]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple, Unpack
@@ -23,6 +24,19 @@ from rocke.errors import ContractError, InputError, Location, did_you_mean
 
 LDS_BANK_BYTES = 4
 LDS_READ_BYTES = (4, 8, 16)
+
+
+class Stepping(NamedTuple):
+    """A revision of a target's chip that goes by another processor's name."""
+
+    of: str
+    lacks: tuple[str, ...]
+    """Patterns of mnemonics, as a shell has them."""
+    way_out: str
+    """For those who have no compiler that knows it."""
+
+    def has(self, mnemonic: str) -> bool:
+        return not any(fnmatchcase(mnemonic, pattern) for pattern in self.lacks)
 
 
 class _Contents(NamedTuple):
@@ -136,7 +150,7 @@ class ArchTarget:
         # No lock, which a fork could inherit held: racing threads all keep the first result.
         state: dict[str, _Contents] = vars(self)
         if "_loaded" not in state:
-            plain = ArchTarget.from_gfx(self.gfx)
+            plain = ArchTarget.from_gfx(processor_of(self))
             shared = plain is not self and not self.extra_catalogs
             state.setdefault("_loaded", plain._contents() if shared else self._load())
         return state["_loaded"]
@@ -149,9 +163,12 @@ class ArchTarget:
         for number, text in enumerate(self.extra_catalogs, 1):
             is_last = number == len(self.extra_catalogs)
             loader.add_text(text, last_name if is_last else f"extra catalog {number}")
+        ops = list(loader.ops.values())
+        if stepping := stepping_of(self):
+            ops = [op for op in ops if stepping.has(op.mnemonic)]
         mma = MmaCatalog(
-            self.gfx,
-            list(loader.ops.values()),
+            processor_of(self),
+            ops,
             retired=loader.retired,
             families=index.families,
             others=self._other_catalogs,
@@ -159,7 +176,8 @@ class ArchTarget:
         return _Contents(mma, MappingProxyType(loader.sources), tuple(loader.texts))
 
     def _other_catalogs(self) -> Iterator[MmaCatalog]:
-        return (ArchTarget.from_gfx(gfx).mma for gfx in known_arches() if gfx != self.gfx)
+        own = processor_of(self)
+        return (ArchTarget.from_gfx(gfx).mma for gfx in known_arches() if gfx != own)
 
 
 _TARGETS: dict[str, ArchTarget] = {}
@@ -168,6 +186,23 @@ _TARGETS: dict[str, ArchTarget] = {}
 def known_arches() -> tuple[str, ...]:
     """The name of every target."""
     return tuple(_index().targets)
+
+
+def processor_of(target: ArchTarget) -> str:
+    """The name that a compiler and the runtime use: the target's own, or its stepping's."""
+    return target.target_id.partition(":")[0]
+
+
+def stepping_of(target: ArchTarget) -> Stepping | None:
+    return _index().steppings.get(processor_of(target))
+
+
+def targets_for(processor: str) -> list[str]:
+    """The names of the targets whose code runs on a processor. Its own comes first."""
+    index = _index()
+    names = [processor] if processor in index.targets or processor in index.steppings else []
+    names += [gfx for gfx, table in index.targets.items() if processor in table.get("runs_on", ())]
+    return names
 
 
 def grid_limits(target: ArchTarget, threads: int) -> tuple[int, int, int]:
@@ -212,13 +247,14 @@ class _Index(NamedTuple):
     text: str
     families: Mapping[str, str]
     targets: Mapping[str, dict[str, Any]]
+    steppings: Mapping[str, Stepping]
 
 
 @cache
 def _index() -> _Index:
     text = packaged_text("targets")
     with located("catalogs/targets.toml"):
-        document = parse(text, ("families", "family_spellings", "target"))
+        document = parse(text, ("families", "family_spellings", "target", "stepping"))
         families = {name: name for name in document.items("families", str)}
         families |= document.get("family_spellings", dict)
         written = document.get("target", dict)
@@ -227,11 +263,22 @@ def _index() -> _Index:
             parent = written[gfx].get("like")
             return inherit(written[gfx], {parent: resolved(parent)} if parent in written else {})
 
-        return _Index(text, MappingProxyType(families), {gfx: resolved(gfx) for gfx in written})
+        targets = {gfx: resolved(gfx) for gfx in written}
+        steppings = {
+            name: _read_stepping(table) for name, table in document.get("stepping", dict).items()
+        }
+        return _Index(text, MappingProxyType(families), targets, steppings)
+
+
+def _read_stepping(table: object) -> Stepping:
+    entry = Entry(table, Stepping._fields)
+    return Stepping(entry.get("of", str), entry.items("lacks", str), entry.get("way_out", str))
 
 
 def _read_target(target_id: str) -> ArchTarget:
-    gfx, *switches = target_id.strip().lower().split(":")
+    processor, *switches = target_id.strip().lower().split(":")
+    stepping = _index().steppings.get(processor)
+    gfx = stepping.of if stepping else processor
     if gfx not in _index().targets:
         raise InputError(f"unknown target {gfx!r}", fix=did_you_mean(gfx, known_arches()))
     kinds = {"int": int, "bool": bool, "str": str}
@@ -239,13 +286,14 @@ def _read_target(target_id: str) -> ArchTarget:
     del keys["gfx"], keys["target_id"], keys["extra_catalogs"]
     with located(f"catalogs/targets.toml: target {gfx}"):
         table = _index().targets[gfx]
-        entry = Entry({"min_llvm_for_hardware": table.get("min_llvm"), **table}, (*keys, "files"))
+        defaults = {"min_llvm_for_hardware": table.get("min_llvm")}
+        entry = Entry(defaults | table, (*keys, "files", "runs_on"))
         facts: dict[str, Any] = {key: entry.get(key, kind) for key, kind in keys.items() if kind}
         facts["id_features"] = entry.items("id_features", str)
         facts["max_grid"] = entry.items("max_grid", int)
         facts["features"] = frozenset(entry.items("features", str))
         facts["lds_read_phases"] = _lds_read_phases(entry)
-    return ArchTarget(gfx, _canonical_id(gfx, switches, facts["id_features"]), **facts)
+    return ArchTarget(gfx, _canonical_id(processor, switches, facts["id_features"]), **facts)
 
 
 def _lds_read_phases(entry: Entry) -> Mapping[int, tuple[int, ...]]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rocke.catalog.target import processor_of, targets_for
 from rocke.errors import CompileError, ContractError, DeviceError, InputError, SimulationError
 from rocke.files import StrPath
 from rocke.formats.block import positive_integer
@@ -127,8 +128,10 @@ def _gpu(given: Operands, target: object, device: str | None) -> Gpu | None:
     if (gpu := gpu_for(arguments, device)) or device == "sim":
         return gpu
     gpu = find_gpu()
-    wanted = getattr(target, "gfx", target) or os.environ.get("ROCKE_TARGET")
-    return gpu if gpu and (not wanted or str(wanted).split(":")[0] == gpu.target.gfx) else None
+    wanted = getattr(target, "target_id", target) or os.environ.get("ROCKE_TARGET")
+    if gpu and wanted and str(wanted).split(":")[0] not in targets_for(processor_of(gpu.target)):
+        return None
+    return gpu
 
 
 def _configs(request: Request, candidates: int | Iterable[str]) -> list[Config]:

@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
 
 from rocke.catalog import ArchTarget
+from rocke.catalog.target import targets_for
 from rocke.dtypes import DType
 from rocke.errors import CompileError, ContractError
 from rocke.formats import ScaledTensor
@@ -44,12 +45,18 @@ _SURELY_FINITE_IN_FP32 = 3e38
 _MOST_ADDRESSES = 256
 
 
-def check_target(target: ArchTarget, gpu: Gpu) -> None:
+def _can_run(gpu: Gpu, target: ArchTarget) -> bool:
     """Code that leaves a feature unnamed runs with it on or off."""
-    own = gpu.target.target_id
-    if not set(target.target_id.split(":")) <= set(own.split(":")):
+    processor, *switches = target.target_id.split(":")
+    own_processor, *own_switches = gpu.target.target_id.split(":")
+    return processor in targets_for(own_processor) and set(switches) <= set(own_switches)
+
+
+def check_target(target: ArchTarget, gpu: Gpu) -> None:
+    if not _can_run(gpu, target):
         raise ContractError(
-            f"the kernel was built for {target.target_id}, but {gpu} is a {own}",
+            f"the kernel was built for {target.target_id}, but {gpu} takes code for"
+            f" {gpu.target.target_id}",
             fix="leave target= out, and it is built for the GPU that runs it",
         )
 

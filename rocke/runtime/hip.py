@@ -16,9 +16,10 @@ from types import MappingProxyType
 from typing import Any
 
 from rocke.catalog import ArchTarget, known_arches
+from rocke.catalog.target import targets_for
 from rocke.errors import DeviceError
 from rocke.runtime.driver import Driver, Gpu, Launcher
-from rocke.toolchain import Kernel, discovery
+from rocke.toolchain import Kernel, discovery, read_code_object
 
 # Named as in hip_runtime_api.h, to which a test holds them.
 HIP_LAUNCH_PARAM_BUFFER_POINTER = 1
@@ -31,7 +32,7 @@ _LIBRARY = "libamdhip64.so"
 _SUFFIXES = ("", ".7", ".6", ".5")
 # Room for every release's hipDeviceProp_t, which starts with the product's name.
 _PROPERTIES_BYTES, _NAME_BYTES = 8192, 256
-_TARGET_ID = re.compile(rb"gfx[0-9a-f]{3,}(:[a-z]+[+-])*(?=\0)")
+_TARGET_ID = re.compile(rb"gfx[0-9a-f]{3,}(-[a-z]+)?(:[a-z]+[+-])*(?=\0)")
 
 
 def _address(function: Any) -> int | None:
@@ -145,13 +146,14 @@ class HipGpu(Gpu):
             raise driver.failure("device_properties", status)
         found = _TARGET_ID.search(properties.raw, _NAME_BYTES)
         gfx, *switches = (found[0].decode() if found else "GPU of unknown kind").split(":")
-        if gfx not in known_arches():
+        if not targets_for(gfx):
             raise DeviceError(
                 f"{self} is a {gfx}, for which rocke has no target",
                 fix=f'it has {", ".join(known_arches())}; device="sim" needs no GPU',
             )
-        known = ArchTarget.from_gfx(gfx).id_features
-        return ArchTarget.from_gfx(":".join([gfx, *(s for s in switches if s[:-1] in known)]))
+        best = targets_for(gfx)[0]
+        known = ArchTarget.from_gfx(best).id_features
+        return ArchTarget.from_gfx(":".join([best, *(s for s in switches if s[:-1] in known)]))
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -194,5 +196,7 @@ class HipGpu(Gpu):
         if status := self.driver.function("load_module")(byref(module), binary):
             error = self.driver.failure("load_module", status, f" for {kernel.name} on {self}")
             error.fix = 'if this ROCm is older than the compiler, use its own: toolchain="hipcc"'
+            if read_code_object(binary).target_id.endswith("-generic"):
+                error.fix = "code for a generic target needs a ROCm later than 6.3"
             raise error
         return self.driver.handle("function", module, kernel.name.encode())

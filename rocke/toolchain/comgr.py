@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from rocke.catalog.target import processor_of
 from rocke.toolchain import base
 from rocke.toolchain.bundles import target_id_of
 from rocke.toolchain.programs import clang_version, scratch_folder
@@ -64,4 +65,4 @@ class ComgrToolchain(base.Toolchain):
         return reply.output
 
     def _knows(self, target: ArchTarget) -> bool:
-        return target.gfx in self._processors
+        return processor_of(target) in self._processors

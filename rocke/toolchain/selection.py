@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
+from rocke.catalog.target import processor_of, stepping_of
 from rocke.errors import CompileError, did_you_mean
 from rocke.toolchain import discovery
 from rocke.toolchain.base import Toolchain, is_nvidia
@@ -58,6 +59,12 @@ def for_hardware(target: ArchTarget) -> Toolchain:
     """The default toolchain if its code is fit for a real GPU, or else an installed one that is."""
     default = select(None, target)
     toolchain = default if default.hardware_ready(target) else _installed_for_hardware(target)
+    if toolchain is None and (stepping := stepping_of(target)):
+        raise CompileError(
+            f"code for a real {processor_of(target)} needs a clang that knows that processor, and"
+            f" none is installed{_broken('clang')}",
+            fix=f"install the GPU's ROCm and set ROCM_PATH; or {stepping.way_out}",
+        )
     if toolchain is None:
         needed = target.min_llvm_for_hardware
         raise CompileError(
@@ -77,7 +84,7 @@ def hip_compiler(target: ArchTarget) -> Toolchain:
             if toolchain.hardware_ready(target):
                 return open_toolchain("clang-hip", toolchain.path) if kind == "clang" else toolchain
     raise CompileError(
-        f"no compiler that is installed can build HIP for a real {target.gfx}"
+        f"no compiler that is installed can build HIP for a real {processor_of(target)}"
         + _broken(*INSTALL_ADVICE),
         fix=f'{INSTALL_ADVICE["hipcc"]}; or use emitter="llvm"',
     )

@@ -10,6 +10,7 @@ import pytest
 from system_tools import ROOT, llvm_tool
 
 from rocke.catalog import ArchTarget, known_arches
+from rocke.catalog.target import targets_for
 from rocke.errors import InputError
 
 SAMPLE = Path(__file__).with_name("tied_wmma.toml")
@@ -112,6 +113,29 @@ def test_llvm_knows_the_target_and_its_features(gfx):
     if target.id_features:
         switched = ":".join([gfx, *(f"{name}+" for name in target.id_features)])
         assert compile_kernels(switched, 23, []).returncode == 0
+
+
+def test_generic_code_is_for_the_processors_that_have_its_wmma():
+    clang = [llvm_tool("clang", 23), "--target=amdgcn-amd-amdhsa", "-nogpulib"]
+    listed = subprocess.run([*clang, "--print-supported-cpus"], capture_output=True, text=True)
+    processors = re.findall(r"\bgfx1[12]\d\d\b", listed.stdout + listed.stderr)
+    assert {"gfx1102", "gfx1170", "gfx1200"} <= set(processors)
+    wmma = b"v_wmma_f32_16x16x16_f16 v[0:7], v[8:15], v[16:23], v[0:7]"
+    for processor in processors:
+        command = [*clang, f"-mcpu={processor}", "-x", "assembler", "-c", "-", "-o", os.devnull]
+        assembles = subprocess.run(command, input=wmma, capture_output=True).returncode == 0
+        assert ("gfx11-generic" in targets_for(processor)) == assembles, processor
+
+
+def test_the_strict_stepping_lacks_what_clang_refuses_for_it():
+    whole, strict = ArchTarget.from_gfx("gfx1250"), ArchTarget.from_gfx("gfx1250-strict")
+    lacking = {op.mnemonic for op in whole.mma.ops} - {op.mnemonic for op in strict.mma.ops}
+    fp4 = {f"v_wmma{scale}_f32_32x16x128_f4" for scale in ("", "_scale", "_scale16")}
+    pairs = "fp8_fp8", "fp8_bf8", "bf8_fp8", "bf8_bf8"
+    fp8 = {f"v_wmma_{c}_16x16x128_{pair}" for c in ("f16", "f32") for pair in pairs}
+    assert lacking == fp4 | fp8
+    assert pickle.loads(pickle.dumps(strict)) is strict != whole
+    assert ArchTarget.from_gfx("gfx1250-strict:sramecc+").mma is strict.mma
 
 
 FIRST_QUERY = """

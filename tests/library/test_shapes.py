@@ -34,6 +34,15 @@ def test_every_order_covers_every_tile(target, device, order):
     assert_product(out, a, b)
 
 
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8"])
+def test_the_strict_stepping_multiplies_without_the_atoms_that_it_lacks(format):
+    a, b = pair(format, format, 64, 64, 256)
+    how = {"kernel": "native-64x64x128-w1-s2"}
+    usual = rk.plan_matmul(a, b, **how, target="gfx1250").built.atoms
+    assert not set(usual) & set(rk.ArchTarget.from_gfx("gfx1250-strict").mma.ops)
+    assert_product(rk.matmul(a, b, **how, target="gfx1250-strict"), a, b)
+
+
 def _stored_by_rows(x, by_rows):
     """The same matrix, with its data and scales contiguous along the last axis or the first."""
     copy = np.ascontiguousarray if by_rows else np.asfortranarray

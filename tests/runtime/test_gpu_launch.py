@@ -147,6 +147,61 @@ def test_code_for_another_target_is_refused(install, target, fits):
     assert len(stand_in.launches) == fits
 
 
+@pytest.mark.parametrize(
+    ("card", "default", "takes_generic"),
+    [
+        ("gfx1100", "gfx1100", True),
+        ("gfx1151", "gfx1151", True),
+        ("gfx1102", "gfx11-generic", True),
+        ("gfx1153", "gfx11-generic", True),
+        ("gfx1201", "gfx1201", False),
+    ],
+)
+def test_generic_code_runs_on_the_cards_of_its_family(install, card, default, takes_generic):
+    stand_in, x = install("hip"), integers(32, 32)
+    stand_in["architecture"] = card.encode()
+    axpy[1](x, 1.0, x, device="hip")
+    assert read_code_object(stand_in.launches[0].image).target_id == default
+    if takes_generic:
+        axpy[1](x, 1.0, x, device="hip", target="gfx11-generic")
+        assert read_code_object(stand_in.launches[1].image).target_id == "gfx11-generic"
+    other = "gfx1101" if takes_generic else "gfx11-generic"
+    with pytest.raises(rk.ContractError, match=f"built for {other}, but .* code for {default}"):
+        axpy[1](x, 1.0, x, device="hip", target=other)
+
+
+def test_a_rocm_that_refuses_generic_code_is_called_too_old(install):
+    stand_in, x = install("hip"), integers(32, 32)
+    stand_in["architecture"], stand_in["refuse_images"] = b"gfx1102", 1
+    with pytest.raises(rk.DeviceError, match=r"generic target needs a ROCm later than 6\.3"):
+        axpy[1](x, 1.0, x, device="hip")
+
+
+def test_a_strict_card_gets_code_from_a_clang_that_knows_it(install, monkeypatch, tmp_path):
+    stand_in, x, real = install("hip"), integers(32, 32), llvm_tool("clang", 23)
+    stand_in["architecture"] = b"gfx1250-strict"
+    monkeypatch.setattr(discovery, "find", lambda kind: (discovery.Candidate("clang", real),))
+    with pytest.raises(rk.CompileError, match=r"(?s)real gfx1250-strict.*DISABLE_GFX12_STRICT=1"):
+        axpy[1](x, 1.0, x, device="hip")
+    with pytest.raises(rk.ContractError, match=r"built for gfx1250, but .* gfx1250-strict"):
+        axpy[1](x, 1.0, x, device="hip", target="gfx1250")
+    assert not stand_in.launches
+
+    # No released clang knows it. This one says that it does, and notes what it is asked for.
+    clang, log = tmp_path / "clang", tmp_path / "log"
+    clang.write_text(f"""#!/bin/sh
+        echo "$@" >> {log}
+        case "$*" in *supported-cpus*) printf '\\tgfx1250-strict\\n';; esac
+        exec {real} $(echo "$@" | sed s/-strict//)
+    """)
+    clang.chmod(0o755)
+    monkeypatch.setattr(discovery, "find", lambda kind: (discovery.Candidate("clang", str(clang)),))
+    built = axpy[1](x, 1.0, x, device="hip")
+    assert "-mcpu=gfx1250-strict " in log.read_text()
+    assert (built.manifest["target"], built.manifest["hardware_ready"]) == ("gfx1250-strict", True)
+    assert stand_in.launches[0].image == built.hsaco
+
+
 def test_a_missing_runtime_or_gpu_is_named(stand_in):
     x, other = integers(32, 32), "hip" if stand_in.kind == "cuda" else "cuda"
     with pytest.raises(rk.DeviceError, match=r"cannot be loaded: .*absent.so(.|\n)*install"):
