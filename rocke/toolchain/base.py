@@ -81,7 +81,7 @@ class Toolchain(ABC):
     def require(self, target: ArchTarget) -> None:
         if obstacle := self.obstacle(target):
             raise CompileError(
-                f"{self.name} ({self.version}) cannot build for {target.gfx}: {obstacle}",
+                f"{self.name} ({self.version}) cannot build for {target.target_id}: {obstacle}",
                 fix="choose another toolchain; `rocke doctor` lists what each one can build",
             )
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
 from rocke.cache import DiskCache
+from rocke.catalog.target import processor_of
 from rocke.toolchain import base
 from rocke.toolchain.programs import clang_version, run_program
 
@@ -86,7 +87,7 @@ class ClangToolchain(base.Toolchain):
         return result.output
 
     def _knows(self, target: ArchTarget) -> bool:
-        return target.gfx in self._processors
+        return processor_of(target) in self._processors
 
 
 class ClangHipToolchain(ClangToolchain):

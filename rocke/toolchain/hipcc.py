@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rocke.catalog.target import processor_of
 from rocke.errors import CompileError
 from rocke.toolchain import base
 from rocke.toolchain.bundles import single_code_object
@@ -58,18 +59,19 @@ class HipccToolchain(base.Toolchain):
 
     def _knows(self, target: ArchTarget) -> bool:
         # ROCm's LLVM gains processors out of step with upstream, so its version cannot tell.
-        if target.gfx not in self._known:
-            command = [self.path, f"--offload-arch={target.gfx}", *base.HIP_FLAGS]
+        processor = processor_of(target)
+        if processor not in self._known:
+            command = [self.path, f"--offload-arch={processor}", *base.HIP_FLAGS]
             command += ["--cuda-device-only", "-fsyntax-only", "-x", "hip", os.devnull]
             try:
                 run_program(f"{self.path} does not work", command, environment=_ENVIRONMENT)
             except CompileError as error:
-                if target.gfx not in error.fact:
+                if processor not in error.fact:
                     raise
-                self._known[target.gfx] = False
+                self._known[processor] = False
             else:
-                self._known[target.gfx] = True
-        return self._known[target.gfx]
+                self._known[processor] = True
+        return self._known[processor]
 
     def _installation(self) -> list[str]:
         return [*super()._installation(), os.environ.get("HIPCC_COMPILE_FLAGS_APPEND", "")]
