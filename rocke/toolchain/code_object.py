@@ -1,13 +1,19 @@
 """Reads what a code object says about its kernels, from its AMDGPU metadata note."""
 
-from typing import NamedTuple, TypeVar
+import struct
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from rocke.errors import InputError
 from rocke.toolchain import bundles
 from rocke.toolchain.elf import ElfFile, damaged
 
+if TYPE_CHECKING:
+    from rocke.catalog import ArchTarget
+
 _METADATA_NOTE = (b"AMDGPU", 32)
 _METADATA_MAJOR = 1
+_FLAGS, _FLAGS_OFFSET = struct.Struct("<I"), 48  # e_flags, in the ELF header
+_XNACK_FIELD, _XNACK_ANY, _XNACK_ON = 0x300, 0x100, 0x300
 _Field = TypeVar("_Field")
 
 
@@ -89,6 +95,19 @@ def read_code_objects(data: bytes, name: str) -> list[CodeObject]:
     """As `read_code_object`, for a bundle of any number of targets too."""
     entries = bundles.unpack_bundle(data, name).values() if bundles.is_bundle(data) else [data]
     return [read_code_object(entry, name) for entry in entries]
+
+
+def without_fixed_xnack(binary: bytes, target: "ArchTarget") -> bytes:
+    """Marks code "XNACK any", as LLVM 23 does, where it says "on" and the target has no switch.
+
+    LLVM's main branch says "on" for gfx1250, and ROCr then finds no such processor.
+    """
+    (flags,) = _FLAGS.unpack_from(binary, _FLAGS_OFFSET)
+    if "xnack" in target.id_features or (flags & _XNACK_FIELD) != _XNACK_ON:
+        return binary
+    marked = bytearray(binary)
+    _FLAGS.pack_into(marked, _FLAGS_OFFSET, (flags & ~_XNACK_FIELD) | _XNACK_ANY)
+    return bytes(marked)
 
 
 def _metadata(file: ElfFile) -> _Record:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from rocke.catalog.target import processor_of
 from rocke.toolchain import base
 from rocke.toolchain.bundles import target_id_of
+from rocke.toolchain.code_object import without_fixed_xnack
 from rocke.toolchain.programs import clang_version, scratch_folder
 from rocke.toolchain.workers import WorkerPool
 
@@ -41,7 +42,7 @@ class ComgrToolchain(base.Toolchain):
         self.pool.prepare()
 
     def build(self, text: str, target: ArchTarget) -> bytes:
-        return self._compile("executable", text, target)
+        return without_fixed_xnack(self._compile("executable", text, target), target)
 
     def assembly(self, text: str, target: ArchTarget) -> str:
         return self._compile("assembly", text, target).decode(errors="replace")
