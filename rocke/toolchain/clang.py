@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from rocke.cache import DiskCache
 from rocke.catalog.target import processor_of
 from rocke.toolchain import base
+from rocke.toolchain.code_object import without_fixed_xnack
 from rocke.toolchain.programs import clang_version, run_program
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class ClangToolchain(base.Toolchain):
         # rocke's linker, since clang is often installed without an lld of its own version.
         from rocke.toolchain.linker import link
 
-        return link(self._generate("-c", text, target))
+        return without_fixed_xnack(link(self._generate("-c", text, target)), target)
 
     def assembly(self, text: str, target: ArchTarget) -> str:
         return self._generate("-S", text, target).decode(errors="replace")

@@ -10,6 +10,7 @@ from rocke.catalog.target import processor_of
 from rocke.errors import CompileError
 from rocke.toolchain import base
 from rocke.toolchain.bundles import single_code_object
+from rocke.toolchain.code_object import without_fixed_xnack
 from rocke.toolchain.programs import clang_version, run_program, scratch_folder
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ class HipccToolchain(base.Toolchain):
 
     def build(self, text: str, target: ArchTarget) -> bytes:
         self.require(target)
-        return single_code_object(self._compile(["--genco"], text, target), "hipcc's output")
+        binary = single_code_object(self._compile(["--genco"], text, target), "hipcc's output")
+        return without_fixed_xnack(binary, target)
 
     def assembly(self, text: str, target: ArchTarget) -> str:
         self.require(target)

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -46,6 +47,28 @@ def test_ir_becomes_a_code_object(generator, sources):
     printed = re.findall(r"^\t(\w+)", generator.assembly(sources["reverse"], WITH_FEATURES), re.M)
     assert "s_barrier" in printed
     assert built[: len(printed)] == printed
+
+
+MARKS_XNACK_ON = """
+import subprocess, sys
+output = bytearray(subprocess.check_output([{clang!r}, *sys.argv[1:]]))
+if output.startswith(b"\\x7fELF"):
+    output[49] |= 3
+sys.stdout.buffer.write(output)
+"""
+
+
+def test_xnack_is_marked_on_only_where_it_is_a_switch(sources, tmp_path):
+    real, snapshot = llvm_tool("clang", 23), tmp_path / "clang"
+    snapshot.write_text(f"#!{sys.executable}" + MARKS_XNACK_ON.format(clang=real))
+    snapshot.chmod(0o755)
+    fixed, switched = ArchTarget.from_gfx("gfx1250"), ArchTarget.from_gfx("gfx942")
+
+    def build(clang, target):
+        return select(clang, target).build(sources["reverse"], target)
+
+    assert build(snapshot, fixed) == build(real, fixed)
+    assert "xnack+" in dump("llvm-readelf", "--file-header", build(snapshot, switched))
 
 
 def test_no_optimiser_runs(generator, gfx90a):
