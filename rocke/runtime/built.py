@@ -31,8 +31,9 @@ from rocke.runtime.launch import (
     slot_value,
     slots_of,
 )
-from rocke.toolchain import Toolchain, for_hardware, hip_compiler
+from rocke.toolchain import Toolchain
 from rocke.toolchain.base import is_nvidia
+from rocke.toolchain.selection import for_launch
 
 if TYPE_CHECKING:
     from rocke.passes.driver import Lowered
@@ -266,11 +267,10 @@ class BuiltKernel:
 
     def _for_hardware(self, emitter: str) -> Build:
         """This build; or another, if this is unfit for a GPU or the HIP output was asked for."""
-        own, target = self._toolchain, self._target
-        if own.hardware_ready(target) and emitter in ("llvm", own.source):
+        toolchain = for_launch(self._toolchain, self._target, emitter)
+        if toolchain is self._toolchain:
             return self._build
-        toolchain = hip_compiler(target) if emitter == "hip" else for_hardware(target)
-        return build(self._pinned_module(), target, toolchain)
+        return build(self._pinned_module(), self._target, toolchain)
 
     def simulate(
         self, grid: Grid, *args: Any, emitter: str = "llvm", optimize: bool = False
@@ -293,7 +293,9 @@ class BuiltKernel:
 
         counts, text = self._count(grid), self._text(emitter)
         if (emitter, optimize) not in self._simulations:
-            made = Simulation(self._module.function, self._target, text, emitter, optimize)
+            made = Simulation(
+                self._module.function, self._target, self._toolchain, text, emitter, optimize
+            )
             self._simulations[emitter, optimize] = made
         simulation = self._simulations[emitter, optimize]
         return simulation.run(counts, self._build, arguments, self._written, report)

@@ -18,14 +18,21 @@ from rocke.runtime.build import Build
 from rocke.runtime.launch import Counts, slot_value, slots_of
 from rocke.runtime.manifest import dynamic_lds_bytes
 from rocke.runtime.tensor_maps import geometry
-from rocke.toolchain import hip_to_llvm, optimize
+from rocke.toolchain import Toolchain, hip_to_llvm, optimize
+from rocke.toolchain.selection import hip_front_end
 
 _SOURCE_COMMENT = re.compile(r"\s*// (.+?):(\d+):")
 
 
 class Simulation:
     def __init__(
-        self, function: Function, target: ArchTarget, text: str, emitter: str, optimized: bool
+        self,
+        function: Function,
+        target: ArchTarget,
+        toolchain: Toolchain,
+        text: str,
+        emitter: str,
+        optimized: bool,
     ) -> None:
         self.target, self.slots = target, slots_of(function)
         places = filter(None, (function.at, *(op.at for op in function.body.walk())))
@@ -35,7 +42,7 @@ class Simulation:
         self.locate: Callable[[int], Location | None] | None = None
         if emitter == "hip":
             self.locate = dict(enumerate(self._hip_places(text), 1)).get
-            text = hip_to_llvm(text, target)
+            text = hip_to_llvm(text, target, hip_front_end(target, toolchain).path)
         elif optimized:
             text = optimize(text, target)
         self.program = sim.parse(text)

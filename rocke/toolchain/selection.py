@@ -90,6 +90,27 @@ def hip_compiler(target: ArchTarget) -> Toolchain:
     )
 
 
+def for_launch(chosen: Toolchain, target: ArchTarget, emitter: str) -> Toolchain:
+    """What builds the code that a GPU runs: the chosen toolchain, wherever it can."""
+    is_ready = chosen.hardware_ready(target)
+    if is_ready and emitter in ("llvm", chosen.source):
+        return chosen
+    if emitter != "hip":
+        return for_hardware(target)
+    if is_ready and chosen.name == "clang":
+        return open_toolchain("clang-hip", chosen.path)
+    return hip_compiler(target)
+
+
+def hip_front_end(target: ArchTarget, chosen: Toolchain | None = None) -> Toolchain:
+    """The clang that turns HIP into IR for the simulator: the chosen toolchain, if it is one."""
+    if chosen and chosen.name == "clang":
+        return chosen
+    capable = _installed("clang", _PREFERRED_HIP_FRONT_END)
+    preferred = next((each for each in capable if each.supports(target)), None)
+    return preferred or _best_installed("clang", target)
+
+
 def optimize(llvm_ir: str, target: ArchTarget) -> str:
     """The IR after the builtin LLVM's O3 pipeline."""
     return builtin().optimize(llvm_ir, target)
@@ -97,12 +118,7 @@ def optimize(llvm_ir: str, target: ArchTarget) -> str:
 
 def hip_to_llvm(hip: str, target: ArchTarget, clang: str | None = None) -> str:
     """clang's optimised device IR for self-contained HIP, with line tables."""
-    if clang is None:
-        capable = _installed("clang", _PREFERRED_HIP_FRONT_END)
-        preferred = next((each for each in capable if each.supports(target)), None)
-        front_end = preferred or _best_installed("clang", target)
-    else:
-        front_end = select(clang, target)
+    front_end = hip_front_end(target) if clang is None else select(clang, target)
     if front_end.name != "clang":
         raise CompileError(f"{clang} is not a clang", fix="give the path of a clang")
     return cast("ClangToolchain", front_end).hip_to_llvm(hip, target)

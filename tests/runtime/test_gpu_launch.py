@@ -270,6 +270,16 @@ def test_the_hip_emitter_runs_code_built_from_hip(install, gfx):
     assert read_code_object(image).target_id == built.target.target_id
 
 
+@pytest.mark.parametrize("device", ["sim", "hip"])
+def test_the_hip_emitter_uses_the_clang_that_was_named(install, tmp_path, device):
+    install("hip")
+    clang, log, x = tmp_path / "clang", tmp_path / "log", integers(32, 32)
+    clang.write_text(f'#!/bin/sh\necho "$@" >> {log}\nexec {llvm_tool("clang", 20)} "$@"\n')
+    clang.chmod(0o755)
+    axpy[1](x, 1.0, x, target="gfx942", device=device, toolchain=clang, emitter="hip")
+    assert "-x hip" in log.read_text()
+
+
 def test_gfx1250_code_that_is_unfit_is_rebuilt_or_refused(install, monkeypatch):
     stand_in, x, clang = install("hip"), integers(32, 32), llvm_tool("clang", 23)
     stand_in["architecture"] = b"gfx1250"

@@ -35,15 +35,21 @@ def selftest(
     """Run every atom of the GPU on exact inputs, compare with numpy, and write a JSON report."""
     from rocke.catalog import ArchTarget
     from rocke.runtime.build import EMITTERS
-    from rocke.toolchain import for_hardware, select
+    from rocke.toolchain import select
+    from rocke.toolchain.base import is_nvidia
+    from rocke.toolchain.selection import for_launch, hip_front_end
 
     if emitter not in EMITTERS:
         raise InputError(f"unknown emitter {emitter!r}", fix=did_you_mean(emitter, EMITTERS))
     gpu = None if target else _present_gpu()
     tested = gpu.target if gpu else ArchTarget.from_gfx(str(target))
     chosen = select(toolchain, tested)
-    if gpu and not chosen.hardware_ready(tested):
-        chosen = for_hardware(tested)
+    if emitter == "hip" and is_nvidia(tested):
+        raise InputError(f"{tested.gfx} has no HIP output", fix="leave --emitter out")
+    if gpu:
+        chosen = for_launch(chosen, tested, emitter)
+    elif emitter == "hip":
+        chosen = hip_front_end(tested, chosen)
     how = {"device": gpu.kind if gpu else "sim", "emitter": emitter, "toolchain": toolchain}
     place = str(gpu or "the simulator")
     print(f"{tested.target_id} on {place}, built by {chosen.name} ({chosen.version})")
