@@ -15,8 +15,7 @@ from toolchain.test_linker import compile_object, link_both_ways
 
 import rocke as rk
 from examples.gemm import gemm
-from rocke.runtime import simulation
-from rocke.toolchain import discovery, hip_to_llvm, read_code_object, select
+from rocke.toolchain import discovery, read_code_object, select
 from rocke.toolchain.builtin import BuiltinToolchain
 
 RAGGED = (70, 50, 400)
@@ -42,7 +41,7 @@ def small(target, **options):
 
 @pytest.mark.parametrize("flavor", [20, 22, 23])
 @pytest.mark.parametrize("case", KERNELS, ids=lambda case: f"{case.target}-{case.format}")
-def test_each_llvm_compiles_its_flavor_and_the_hip_output(monkeypatch, case, flavor):
+def test_each_llvm_compiles_its_flavor_and_the_hip_output(case, flavor):
     clang = llvm_tool("clang", flavor)
     if (case.target, flavor) == ("gfx1250", 20):
         with pytest.raises(rk.CompileError, match=r"gfx1250.*needs LLVM 22"):
@@ -52,7 +51,6 @@ def test_each_llvm_compiles_its_flavor_and_the_hip_output(monkeypatch, case, fla
     assert f"version {flavor}." in built.manifest["toolchain"]["version"]
     assert {disagreement(line, *built.atoms) for line in matrix_instructions(built.hsaco)} == {None}
 
-    monkeypatch.setattr(simulation, "hip_to_llvm", lambda *args: hip_to_llvm(*args, clang))
     a, b, c, expected = arguments(case)
     built.run(grid(case), a, b, c, emitter="hip")
     assert c.tobytes() == expected.tobytes()
