@@ -49,7 +49,8 @@ class Driver(ABC):
 
     def _open(self) -> tuple[ctypes.CDLL, list[str]]:
         """The first library that loads, and what is wrong with each that is there before it."""
-        absent, broken = [], []
+        absent: list[str] = []
+        broken: list[str] = []
         for path in dict.fromkeys(self.library_paths()):
             try:
                 return ctypes.CDLL(path), broken
