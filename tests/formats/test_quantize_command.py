@@ -75,7 +75,9 @@ def test_the_error_of_each_tensor_is_printed(run, capsys):
         ["'a\\x1b[2J'", "2x2", f"{1 / 50**0.5:.3e}", "1.000e+00"],
         ["b", "2x2", "0.000e+00", "0.000e+00"],
     ]
-    assert printed.err == "rocke: warning: b holds NaN or infinity, so 2 of its values are NaN\n"
+    assert (
+        printed.err.strip() == "rocke: warning: b holds NaN or infinity, so 2 of its values are NaN"
+    )
 
 
 def test_progress_shows_on_a_terminal(run, capsys, monkeypatch):

@@ -58,7 +58,9 @@ def samples(dtype):
     small = [2.0**-n for n in (2, 4, 10, 17, 18, 25, 127, 134, 150)]
     edges = [0, 0.5, 7.5, 127.5, 248, 255.5, 464, 61440, 65520, 2**31, 2**32, 2**63, 2**64, 3.4e38]
     with np.errstate(over="ignore", invalid="ignore"):
-        values = np.array([*ties, *small, *edges, 1.5 * 2.0**-127, np.inf]).astype(dtype.numpy)
+        values = np.array([*ties, *small, *edges, 1.5 * 2.0**-127, np.inf], float).astype(
+            dtype.numpy
+        )
         bits, unit = values.view(f"u{dtype.bits // 8}"), 1 << 13 * (dtype is DType.TF32)
         bits = bits // unit * unit
         values = np.concatenate([bits, bits + unit, np.maximum(bits, unit) - unit]).view(
