@@ -14,6 +14,7 @@ twice, built by the builtin toolchain and by hipcc (through ROCKE_TOOLCHAIN).
 
 import os
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +22,18 @@ os.environ["ROCKE_CACHE_DIR"] = ""
 os.environ.pop("ROCKE_TARGET", None)
 
 _TOOLCHAINS = {"hip": ("builtin", "hipcc"), "cuda": ("builtin",)}
+
+
+def pytest_addoption(parser):
+    """CI runs the tests with no tools, and then with all tools those that have not passed yet."""
+    parser.addoption("--list-passed", type=Path, help="write the tests that passed to this file")
+    parser.addoption("--leave-out", type=Path, help="leave out the tests that this file lists")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if path := config.getoption("--list-passed"):
+        passed = terminalreporter.stats.get("passed", [])
+        path.write_text("".join(f"{report.nodeid}\n" for report in passed))
 
 
 def pytest_configure(config):
@@ -95,7 +108,9 @@ def _is_left_out(item):
 
 
 def pytest_collection_modifyitems(config, items):
-    left_out = dict.fromkeys(item for item in items if _is_left_out(item))
+    path = config.getoption("--leave-out")
+    listed = set(path.read_text().splitlines()) if path else set()
+    left_out = dict.fromkeys(item for item in items if item.nodeid in listed or _is_left_out(item))
     if left_out:
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,11 @@ def missing(what, install):
 def tool(name, package):
     """The path of a program from a Debian package."""
     return shutil.which(name) or missing(name, f"apt-get install {package}")
+
+
+def python_package(name):
+    """A package that the `dev` extra does not install, imported."""
+    return import_module(name) if find_spec(name) else missing(name, f"pip install {name}")
 
 
 def llvm_tool(name, version=22):

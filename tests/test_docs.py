@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from system_tools import ROOT
+from system_tools import ROOT, python_package
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -33,6 +33,8 @@ def test_only_python_blocks_are_taken():
 def test_the_python_of_a_page_runs(tmp_path, page):
     script, folder = tmp_path / f"{page.stem}_page.py", tmp_path / "empty"
     script.write_text(script_of(page.read_text()))
+    if "import torch" in script.read_text():
+        python_package("torch")
     folder.mkdir()
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     done = subprocess.run(

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from formats.witnesses import from_hex, spread
 from numpy.testing import assert_array_equal
+from system_tools import python_package
 
 from rocke.errors import ContractError, InputError, RockeError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleMode, quantize
@@ -159,7 +160,7 @@ def test_gpu_arrays_give_views_and_refuse_host_work():
 
 
 def test_cpu_torch_tensors():
-    torch = pytest.importorskip("torch")
+    torch = python_package("torch")
     x = torch.from_numpy(spread((5, 96))).bfloat16().requires_grad_()
     host = quantize(x, "mxfp4")
     assert_array_equal(host.data, quantize(x.detach().float().numpy(), "mxfp4").data)

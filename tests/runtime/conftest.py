@@ -1,6 +1,6 @@
 import pytest
 from runtime.stand_ins import StandIn, stand_in_library
-from system_tools import missing
+from system_tools import python_package
 
 from rocke.runtime import cuda, devices, hip
 
@@ -28,11 +28,7 @@ def stand_in(request, install):
 
 @pytest.fixture(scope="session")
 def torch():
-    try:
-        import torch
-    except ImportError:
-        missing("torch", "pip install torch")
-    return torch
+    return python_package("torch")
 
 
 @pytest.fixture
