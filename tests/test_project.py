@@ -30,7 +30,17 @@ LAYERS = [
         "catalog",
         "formats",
     ),
-    *("ir", "language", "passes", "toolchain", "sim", "runtime", "kernels", "torch_ops"),
+    *(
+        "ir",
+        "language",
+        "machine_code",
+        "passes",
+        "toolchain",
+        "sim",
+        "runtime",
+        "kernels",
+        "torch_ops",
+    ),
     *("emitters", "cli", "__main__"),
 ]
 # rocke finds an emitter by name, and an emitter only spells what the passes decided.

@@ -19,6 +19,7 @@ _CASTS = ("zext", "trunc", "uitofp", "fptoui", "fpext", "fptrunc", "pointer_bits
 _LIBRARY = {"minnum": "fmin", "maxnum": "fmax"}
 _LIBRARY |= {name: name for name in ("fabs", "sqrt", "floor", "rint", "fma")}
 _HELPERS = {"minimum": "rk_minimum", "maximum": "rk_maximum", "in_vector_register": "rk_in_vgpr"}
+_HELPERS |= {"keeping_live": "rk_keeping_live"}
 # By way of an integer, since a descriptor's base may lie outside its tensor.
 _HELPERS |= {"offset_pointer": "rk_offset"}
 _SWIZZLE_LIMIT = 16

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
+from rocke.catalog.errata import has_erratum
 from rocke.errors import Location
 from rocke.ir.lane import LaneKernel, LaneType, Node, Region
 from rocke.ir.names import identifier, printable
@@ -54,12 +55,29 @@ def emit(kernel: LaneKernel, flavor: int) -> str:
         vectors=sorted(vectors),
         joins=[(_joined(parts), parts) for parts in joins],
         widenings=widenings,
+        intrinsics=_declared_intrinsics(kernel),
+        unpacked_fp32=has_erratum(kernel.target.gfx, "packed-fma") and _has_fp32_fma(kernel),
         loads=accesses["load"],
         stores=accesses["store"],
         parameter_types=_wrapped([type_name(node.type) for node in kernel.body.parameters]),
         parameters=_wrapped(body.parameters, before="char*"),
         body=body.lines,
     )
+
+
+def _declared_intrinsics(kernel: LaneKernel) -> list[tuple[str, str, str, str]]:
+    """The result type, name, parameter type and LLVM name of each that is called directly."""
+    calls = (node for node in kernel.body.walk() if node.op == "call" and node.attr.is_declared)
+    return sorted(
+        {
+            (type_name(node.type), node.attr.hip, type_name(node.args[0].type), node.attr.llvm)
+            for node in calls
+        }
+    )
+
+
+def _has_fp32_fma(kernel: LaneKernel) -> bool:
+    return any(node.op == "fma" and node.type.element == "f32" for node in kernel.body.walk())
 
 
 @cache

@@ -296,6 +296,10 @@ class _Module:
             Assembly("", "=v,0"), _type(node.type), [self._typed(node.args[0])], "pure"
         )
 
+    def _keeping_live(self, node: Node) -> str:
+        arguments = [*map(self._typed, node.args)]
+        return self._inline(Assembly("", "=v,0,v"), _type(node.type), arguments, "pure")
+
     def _slice(self, node: Node) -> str | None:
         source = node.args[0]
         if node.type.length == 1 and source in self.registers:

@@ -47,6 +47,7 @@ entry.0:
   %v.39 = getelementptr i8, ptr addrspace(3) %v.38, i32 1024, !dbg !8
   store <4 x i32> %v.26, ptr addrspace(3) %v.39, align 16, !dbg !8
   fence syncscope("workgroup") release, !mmra !9, !dbg !7
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !7
   call void @llvm.amdgcn.s.barrier(), !dbg !7
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !7
   %v.40 = and i32 %v.1, 15, !dbg !7
@@ -71,6 +72,7 @@ entry.0:
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
   fence syncscope("workgroup") release, !mmra !9, !dbg !11
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.58 = shl i32 %v.40, 2, !dbg !11
@@ -96,6 +98,7 @@ entry.0:
   %v.75 = bitcast float %v.72 to i32, !dbg !11
   store i32 %v.75, ptr addrspace(3) %v.74, align 4, !dbg !11
   fence syncscope("workgroup") release, !mmra !9, !dbg !11
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.76 = and i32 %v.1, 63, !dbg !11
@@ -125,6 +128,7 @@ declare i32 @llvm.amdgcn.workitem.id.x()
 declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
 declare void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32>, ptr addrspace(8), i32, i32, i32)
 declare void @llvm.amdgcn.s.barrier()
+declare void @llvm.amdgcn.s.waitcnt(i32)
 declare void @llvm.amdgcn.sched.barrier(i32)
 
 attributes #0 = { nounwind "amdgpu-flat-work-group-size"="64,64" "uniform-work-group-size"="true" "amdgpu-agpr-alloc"="0" "amdgpu-no-completion-action" "amdgpu-no-default-queue" "amdgpu-no-dispatch-id" "amdgpu-no-dispatch-ptr" "amdgpu-no-flat-scratch-init" "amdgpu-no-heap-ptr" "amdgpu-no-hostcall-ptr" "amdgpu-no-implicitarg-ptr" "amdgpu-no-lds-kernel-id" "amdgpu-no-multigrid-sync-arg" "amdgpu-no-queue-ptr" "amdgpu-no-workitem-id-y" "amdgpu-no-workitem-id-z" }

@@ -85,6 +85,7 @@ void kernel(
   *(RK_LDS i32x4*)(lds + i32(lds_offset0 + 1024)) = loaded1;
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_waitcnt(49279);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset1 = (((thread & 15) << 5) + (((thread >> 4) & 3) << 3)) ^ (((thread >> 2) & 1) << 4);
@@ -98,6 +99,7 @@ void kernel(
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_waitcnt(49279);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v3 = thread & 63;
@@ -107,6 +109,7 @@ void kernel(
   *(RK_LDS i32x2*)(lds + i32(lds_offset2 + 1024)) = rk_as<i32x2>(acc0[2]);
   *(RK_LDS i32x2*)(lds + i32(lds_offset2 + 1536)) = rk_as<i32x2>(acc0[3]);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_waitcnt(49279);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset3 = v3 << 4;

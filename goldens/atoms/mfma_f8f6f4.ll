@@ -78,6 +78,7 @@ entry.0:
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
   fence syncscope("workgroup") release, !mmra !9, !dbg !11
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.62 = shl i32 %v.40, 2, !dbg !11
@@ -110,6 +111,7 @@ entry.0:
   %v.86 = bitcast float %v.83 to i32, !dbg !11
   store i32 %v.86, ptr addrspace(3) %v.85, align 4, !dbg !11
   fence syncscope("workgroup") release, !mmra !9, !dbg !11
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.87 = and i32 %v.1, 63, !dbg !11

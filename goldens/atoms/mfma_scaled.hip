@@ -147,6 +147,7 @@ void kernel(
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_waitcnt(49279);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v12 = (v7 * 192) ^ (((thread >> 5) & 1) << 6);
@@ -156,6 +157,7 @@ void kernel(
   *(RK_LDS u32*)(lds + i32(lds_offset3 ^ 128)) = rk_as<u32>(acc0[2]);
   *(RK_LDS u32*)(lds + i32(lds_offset3 ^ 192)) = rk_as<u32>(acc0[3]);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_waitcnt(49279);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   i32x4 loaded4 = *(RK_LDS i32x4*)(lds + i32(((thread & 63) << 4) ^ v12));

@@ -123,6 +123,7 @@ entry.0:
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
   fence syncscope("workgroup") release, !mmra !10, !dbg !12
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !12
   %v.106 = shl i32 %v.30, 8, !dbg !12
@@ -153,6 +154,7 @@ entry.0:
   %v.128 = bitcast float %v.125 to i32, !dbg !12
   store i32 %v.128, ptr addrspace(3) %v.127, align 4, !dbg !12
   fence syncscope("workgroup") release, !mmra !10, !dbg !12
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !12
   %v.129 = and i32 %v.1, 63, !dbg !12

@@ -52,6 +52,9 @@ RK_INLINE void rk_store_b128(i32x4 value, buffer to, u32 lane, u32 scalar) {
 }
 #endif
 
+// LLVM's intrinsics that clang has no builtin for.
+extern "C" __device__ void rk_s_wait_dscnt(u16) asm("llvm.amdgcn.s.wait.dscnt");
+
 #if __clang_major__ >= 19
 #define rk_lds_fence(...) __builtin_amdgcn_fence(__VA_ARGS__, "local")
 #else
@@ -86,6 +89,7 @@ void kernel(
   *(RK_LDS i32x4*)(lds + i32(lds_offset1 + 512)) = loaded1;
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  rk_s_wait_dscnt(0);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v2 = thread & 15;
@@ -102,6 +106,7 @@ void kernel(
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  rk_s_wait_dscnt(0);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset3 = ((v2 << 2) + (v3 << 9)) ^ (v3 << 6);
@@ -115,6 +120,7 @@ void kernel(
   *(RK_LDS u32*)(lds + i32(lds_offset3 + 384)) = rk_as<u32>(acc0[6]);
   *(RK_LDS u32*)(lds + i32(lds_offset4 + 384)) = rk_as<u32>(acc0[7]);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  rk_s_wait_dscnt(0);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   i32x4 loaded2 = *(RK_LDS i32x4*)(lds + i32(lds_offset0));

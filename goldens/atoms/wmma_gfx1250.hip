@@ -62,6 +62,9 @@ RK_INLINE void rk_tensor_load(i32x4 addresses, i32x8 shape) {
 #endif
 }
 
+// LLVM's intrinsics that clang has no builtin for.
+extern "C" __device__ void rk_s_wait_dscnt(u16) asm("llvm.amdgcn.s.wait.dscnt");
+
 #if __clang_major__ >= 19
 #define rk_lds_fence(...) __builtin_amdgcn_fence(__VA_ARGS__, "local")
 #else
@@ -101,6 +104,7 @@ void kernel(
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
   __builtin_amdgcn_s_wait_tensorcnt(0);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  rk_s_wait_dscnt(0);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v12 = thread & 15;
@@ -118,6 +122,7 @@ void kernel(
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  rk_s_wait_dscnt(0);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset1 = ((v12 << 2) + (v13 << 9)) ^ (v13 << 6);
@@ -131,6 +136,7 @@ void kernel(
   *(RK_LDS u32*)(lds + i32(lds_offset1 + 384)) = rk_as<u32>(acc0[6]);
   *(RK_LDS u32*)(lds + i32(lds_offset2 + 384)) = rk_as<u32>(acc0[7]);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  rk_s_wait_dscnt(0);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset3 = (thread & 31) << 4;

@@ -86,6 +86,7 @@ entry.0:
   call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.69, <8 x i32> %v.77, i32 0), !dbg !8
   call void @llvm.amdgcn.s.wait.tensorcnt(i16 0), !dbg !7
   fence syncscope("workgroup") release, !mmra !9, !dbg !7
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !7
   call void @llvm.amdgcn.s.barrier(), !dbg !7
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !7
   %v.78 = and i32 %v.1, 15, !dbg !7
@@ -114,6 +115,7 @@ entry.0:
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
   fence syncscope("workgroup") release, !mmra !9, !dbg !11
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.100 = shl i32 %v.78, 2, !dbg !11
@@ -161,6 +163,7 @@ entry.0:
   %v.135 = bitcast float %v.132 to i32, !dbg !11
   store i32 %v.135, ptr addrspace(3) %v.134, align 4, !dbg !11
   fence syncscope("workgroup") release, !mmra !9, !dbg !11
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.136 = and i32 %v.1, 31, !dbg !11
@@ -198,6 +201,7 @@ declare i32 @llvm.umin.i32(i32, i32)
 declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
 declare void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32>, ptr addrspace(8), i32, i32, i32)
 declare void @llvm.amdgcn.s.barrier()
+declare void @llvm.amdgcn.s.wait.dscnt(i16)
 declare void @llvm.amdgcn.s.wait.tensorcnt(i16)
 declare void @llvm.amdgcn.sched.barrier(i32)
 declare void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32>, <8 x i32>, i32)

@@ -46,6 +46,9 @@ RK_INLINE void rk_store_b128(i32x4 value, buffer to, u32 lane, u32 scalar) {
 }
 #endif
 
+// LLVM's intrinsics that clang has no builtin for.
+extern "C" __device__ void rk_s_wait_dscnt(u16) asm("llvm.amdgcn.s.wait.dscnt");
+
 #if __clang_major__ >= 19
 #define rk_lds_fence(...) __builtin_amdgcn_fence(__VA_ARGS__, "local")
 #else
@@ -80,6 +83,7 @@ void kernel(
   *(RK_LDS i32x4*)(lds + i32(lds_offset0 + 512)) = loaded1;
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  rk_s_wait_dscnt(0);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset1 = v2 + (v1 << 3);
@@ -93,6 +97,7 @@ void kernel(
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  rk_s_wait_dscnt(0);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset2 = ((v0 << 2) + (v1 << 9)) ^ (v1 << 6);
@@ -106,6 +111,7 @@ void kernel(
   *(RK_LDS u32*)(lds + i32(lds_offset2 + 384)) = u32(acc0[6]);
   *(RK_LDS u32*)(lds + i32(lds_offset3 + 384)) = u32(acc0[7]);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  rk_s_wait_dscnt(0);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset4 = (thread & 31) << 4;

@@ -36,6 +36,7 @@ entry.0:
   %v.28 = getelementptr i8, ptr addrspace(3) %v.27, i32 512, !dbg !8
   store <4 x i32> %v.20, ptr addrspace(3) %v.28, align 16, !dbg !8
   fence syncscope("workgroup") release, !mmra !9, !dbg !7
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !7
   call void @llvm.amdgcn.s.barrier(), !dbg !7
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !7
   %v.29 = shl i32 %v.22, 3, !dbg !7
@@ -50,6 +51,7 @@ entry.0:
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
   fence syncscope("workgroup") release, !mmra !9, !dbg !11
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.37 = shl i32 %v.5, 2, !dbg !11
@@ -89,6 +91,7 @@ entry.0:
   %v.64 = getelementptr i8, ptr addrspace(3) %v.63, i32 384, !dbg !11
   store i32 %v.62, ptr addrspace(3) %v.64, align 4, !dbg !11
   fence syncscope("workgroup") release, !mmra !9, !dbg !11
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.65 = and i32 %v.1, 31, !dbg !11
@@ -125,6 +128,7 @@ declare i32 @llvm.amdgcn.workitem.id.x()
 declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
 declare void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32>, ptr addrspace(8), i32, i32, i32)
 declare void @llvm.amdgcn.s.barrier()
+declare void @llvm.amdgcn.s.wait.dscnt(i16)
 declare void @llvm.amdgcn.sched.barrier(i32)
 
 attributes #0 = { nounwind "amdgpu-flat-work-group-size"="32,32" "uniform-work-group-size"="true" "amdgpu-no-completion-action" "amdgpu-no-default-queue" "amdgpu-no-dispatch-id" "amdgpu-no-dispatch-ptr" "amdgpu-no-flat-scratch-init" "amdgpu-no-heap-ptr" "amdgpu-no-hostcall-ptr" "amdgpu-no-implicitarg-ptr" "amdgpu-no-lds-kernel-id" "amdgpu-no-multigrid-sync-arg" "amdgpu-no-queue-ptr" "amdgpu-no-workitem-id-y" "amdgpu-no-workitem-id-z" }

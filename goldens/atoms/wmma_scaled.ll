@@ -152,6 +152,7 @@ entry.0:
   call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.133, <8 x i32> %v.141, i32 0), !dbg !9
   call void @llvm.amdgcn.s.wait.tensorcnt(i16 0), !dbg !8
   fence syncscope("workgroup") release, !mmra !10, !dbg !8
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !8
   call void @llvm.amdgcn.s.barrier(), !dbg !8
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !8
   %v.142 = and i32 %v.1, 15, !dbg !8
@@ -203,6 +204,7 @@ entry.0:
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
   fence syncscope("workgroup") release, !mmra !10, !dbg !12
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !12
   %v.187 = shl i32 %v.152, 9, !dbg !12
@@ -249,6 +251,7 @@ entry.0:
   %v.221 = bitcast float %v.218 to i32, !dbg !12
   store i32 %v.221, ptr addrspace(3) %v.220, align 4, !dbg !12
   fence syncscope("workgroup") release, !mmra !10, !dbg !12
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !12
   %v.222 = and i32 %v.1, 31, !dbg !12
@@ -286,6 +289,7 @@ declare i32 @llvm.umin.i32(i32, i32)
 declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
 declare void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32>, ptr addrspace(8), i32, i32, i32)
 declare void @llvm.amdgcn.s.barrier()
+declare void @llvm.amdgcn.s.wait.dscnt(i16)
 declare void @llvm.amdgcn.s.wait.tensorcnt(i16)
 declare void @llvm.amdgcn.sched.barrier(i32)
 declare void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32>, <8 x i32>, i32)

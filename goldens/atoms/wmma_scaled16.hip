@@ -79,6 +79,10 @@ template <class Word> RK_INLINE Word rk_in_vgpr(Word scales) {
   return scales;
 }
 
+// LLVM's intrinsics that clang has no builtin for.
+extern "C" __device__ f32 rk_fence_f32(f32) asm("llvm.arithmetic.fence.f32");
+extern "C" __device__ void rk_s_wait_dscnt(u16) asm("llvm.amdgcn.s.wait.dscnt");
+
 #if __clang_major__ >= 19
 #define rk_lds_fence(...) __builtin_amdgcn_fence(__VA_ARGS__, "local")
 #else
@@ -141,6 +145,7 @@ void kernel(
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
   __builtin_amdgcn_s_wait_tensorcnt(0);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  rk_s_wait_dscnt(0);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v26 = thread & 15;
@@ -163,49 +168,53 @@ void kernel(
   f32x16 acc0 = __builtin_amdgcn_wmma_scale16_f32_32x16x128_f4(rk_join(lhs3, lhs2, lhs1, lhs0), rk_join(rhs1, rhs0), 0, f32x16(0.0f), 0, /* a_scale_format */ 2, rk_in_vgpr(rk_as<u64>(lhs_scales0)), 0, /* b_scale_format */ 2, rk_in_vgpr(rk_as<u64>(rhs_scales0)), 0, 0);
   __builtin_amdgcn_sched_barrier(0);
   f32x2 v28 = f32x2{v3, v3};
-  f32x2 v29 = rk_fma2(acc0.s01, v28, f32x2(0.0f));
-  f32x2 v30 = rk_fma2(acc0.s23, v28, f32x2(0.0f));
-  f32x2 v31 = rk_fma2(acc0.s45, v28, f32x2(0.0f));
-  f32x2 v32 = rk_fma2(acc0.s67, v28, f32x2(0.0f));
-  f32x2 v33 = rk_fma2(acc0.s89, v28, f32x2(0.0f));
-  f32x2 v34 = rk_fma2(acc0.sab, v28, f32x2(0.0f));
-  f32x2 v35 = rk_fma2(acc0.scd, v28, f32x2(0.0f));
-  f32x2 v36 = rk_fma2(acc0.sef, v28, f32x2(0.0f));
+  f32 v29 = rk_fence_f32(0.0f);
+  f32x2 v30 = f32x2{v29, v29};
+  f32x2 v31 = rk_fma2(acc0.s01, v28, v30);
+  f32x2 v32 = rk_fma2(acc0.s23, v28, v30);
+  f32x2 v33 = rk_fma2(acc0.s45, v28, v30);
+  f32x2 v34 = rk_fma2(acc0.s67, v28, v30);
+  f32x2 v35 = rk_fma2(acc0.s89, v28, v30);
+  f32x2 v36 = rk_fma2(acc0.sab, v28, v30);
+  f32x2 v37 = rk_fma2(acc0.scd, v28, v30);
+  f32x2 v38 = rk_fma2(acc0.sef, v28, v30);
   __builtin_amdgcn_sched_barrier(0);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  rk_s_wait_dscnt(0);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   if ((thread & 32) == 0) {
     u32 lds_offset1 = ((v26 << 2) + (v27 << 9)) ^ (v27 << 6);
-    *(RK_LDS u32*)(lds + i32(lds_offset1)) = rk_as<u32>(v29[0]);
+    *(RK_LDS u32*)(lds + i32(lds_offset1)) = rk_as<u32>(v31[0]);
     u32 lds_offset2 = lds_offset1 ^ 64;
-    *(RK_LDS u32*)(lds + i32(lds_offset2)) = rk_as<u32>(v29[1]);
-    *(RK_LDS u32*)(lds + i32(lds_offset1 + 128)) = rk_as<u32>(v30[0]);
-    *(RK_LDS u32*)(lds + i32(lds_offset2 + 128)) = rk_as<u32>(v30[1]);
-    *(RK_LDS u32*)(lds + i32(lds_offset1 + 256)) = rk_as<u32>(v31[0]);
-    *(RK_LDS u32*)(lds + i32(lds_offset2 + 256)) = rk_as<u32>(v31[1]);
-    *(RK_LDS u32*)(lds + i32(lds_offset1 + 384)) = rk_as<u32>(v32[0]);
-    *(RK_LDS u32*)(lds + i32(lds_offset2 + 384)) = rk_as<u32>(v32[1]);
-    *(RK_LDS u32*)(lds + i32(lds_offset1 + 1024)) = rk_as<u32>(v33[0]);
-    *(RK_LDS u32*)(lds + i32(lds_offset2 + 1024)) = rk_as<u32>(v33[1]);
-    *(RK_LDS u32*)(lds + i32(lds_offset1 + 1152)) = rk_as<u32>(v34[0]);
-    *(RK_LDS u32*)(lds + i32(lds_offset2 + 1152)) = rk_as<u32>(v34[1]);
-    *(RK_LDS u32*)(lds + i32(lds_offset1 + 1280)) = rk_as<u32>(v35[0]);
-    *(RK_LDS u32*)(lds + i32(lds_offset2 + 1280)) = rk_as<u32>(v35[1]);
-    *(RK_LDS u32*)(lds + i32(lds_offset1 + 1408)) = rk_as<u32>(v36[0]);
-    *(RK_LDS u32*)(lds + i32(lds_offset2 + 1408)) = rk_as<u32>(v36[1]);
+    *(RK_LDS u32*)(lds + i32(lds_offset2)) = rk_as<u32>(v31[1]);
+    *(RK_LDS u32*)(lds + i32(lds_offset1 + 128)) = rk_as<u32>(v32[0]);
+    *(RK_LDS u32*)(lds + i32(lds_offset2 + 128)) = rk_as<u32>(v32[1]);
+    *(RK_LDS u32*)(lds + i32(lds_offset1 + 256)) = rk_as<u32>(v33[0]);
+    *(RK_LDS u32*)(lds + i32(lds_offset2 + 256)) = rk_as<u32>(v33[1]);
+    *(RK_LDS u32*)(lds + i32(lds_offset1 + 384)) = rk_as<u32>(v34[0]);
+    *(RK_LDS u32*)(lds + i32(lds_offset2 + 384)) = rk_as<u32>(v34[1]);
+    *(RK_LDS u32*)(lds + i32(lds_offset1 + 1024)) = rk_as<u32>(v35[0]);
+    *(RK_LDS u32*)(lds + i32(lds_offset2 + 1024)) = rk_as<u32>(v35[1]);
+    *(RK_LDS u32*)(lds + i32(lds_offset1 + 1152)) = rk_as<u32>(v36[0]);
+    *(RK_LDS u32*)(lds + i32(lds_offset2 + 1152)) = rk_as<u32>(v36[1]);
+    *(RK_LDS u32*)(lds + i32(lds_offset1 + 1280)) = rk_as<u32>(v37[0]);
+    *(RK_LDS u32*)(lds + i32(lds_offset2 + 1280)) = rk_as<u32>(v37[1]);
+    *(RK_LDS u32*)(lds + i32(lds_offset1 + 1408)) = rk_as<u32>(v38[0]);
+    *(RK_LDS u32*)(lds + i32(lds_offset2 + 1408)) = rk_as<u32>(v38[1]);
   }
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+  rk_s_wait_dscnt(0);
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset3 = ((thread & 63) << 4) ^ (((thread >> 5) & 1) << 6);
   i32x4 loaded0 = *(RK_LDS i32x4*)(lds + i32(lds_offset3));
   i32x4 loaded1 = *(RK_LDS i32x4*)(lds + i32(lds_offset3 + 1024));
-  u32 v37 = u32(d_stride0);
-  u32 offset0 = (((thread >> 2) & 15) * v37) + (((thread & 3) << 2) << 2);
+  u32 v39 = u32(d_stride0);
+  u32 offset0 = (((thread >> 2) & 15) * v39) + (((thread & 3) << 2) << 2);
   buffer window0 = rk_buffer(d, 0, u64(((0 < d_size0) && (0 < d_size1)) ? 0x80000000u : 0u), 0);
   rk_store_b128(loaded0, window0, offset0, 0);
-  rk_store_b128(loaded1, window0, offset0, v37 << 4);
+  rk_store_b128(loaded1, window0, offset0, v39 << 4);
 }
 
 }  // namespace rk

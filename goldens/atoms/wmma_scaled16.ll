@@ -163,6 +163,7 @@ entry.0:
   call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.144, <8 x i32> %v.152, i32 0), !dbg !10
   call void @llvm.amdgcn.s.wait.tensorcnt(i16 0), !dbg !9
   fence syncscope("workgroup") release, !mmra !11, !dbg !9
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !9
   call void @llvm.amdgcn.s.barrier(), !dbg !9
   fence syncscope("workgroup") acquire, !mmra !11, !dbg !9
   %v.153 = and i32 %v.1, 15, !dbg !9
@@ -211,157 +212,164 @@ entry.0:
   %v.194 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 0, i32 1>, !dbg !8
   %v.195 = insertelement <2 x float> poison, float %v.9, i32 0, !dbg !8
   %v.196 = insertelement <2 x float> %v.195, float %v.9, i32 1, !dbg !8
-  %v.197 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.194, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
-  %v.198 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 2, i32 3>, !dbg !8
-  %v.199 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.198, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
-  %v.200 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 4, i32 5>, !dbg !8
-  %v.201 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.200, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
-  %v.202 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 6, i32 7>, !dbg !8
-  %v.203 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.202, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
-  %v.204 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 8, i32 9>, !dbg !8
-  %v.205 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.204, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
-  %v.206 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 10, i32 11>, !dbg !8
-  %v.207 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.206, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
-  %v.208 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 12, i32 13>, !dbg !8
-  %v.209 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.208, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
-  %v.210 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 14, i32 15>, !dbg !8
-  %v.211 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.210, <2 x float> %v.196, <2 x float> zeroinitializer), !dbg !8
+  %v.197 = call float @llvm.arithmetic.fence.f32(float 0x0000000000000000), !dbg !8
+  %v.198 = insertelement <2 x float> poison, float %v.197, i32 0, !dbg !8
+  %v.199 = insertelement <2 x float> %v.198, float %v.197, i32 1, !dbg !8
+  %v.200 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.194, <2 x float> %v.196, <2 x float> %v.199), !dbg !8
+  %v.201 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 2, i32 3>, !dbg !8
+  %v.202 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.201, <2 x float> %v.196, <2 x float> %v.199), !dbg !8
+  %v.203 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 4, i32 5>, !dbg !8
+  %v.204 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.203, <2 x float> %v.196, <2 x float> %v.199), !dbg !8
+  %v.205 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 6, i32 7>, !dbg !8
+  %v.206 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.205, <2 x float> %v.196, <2 x float> %v.199), !dbg !8
+  %v.207 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 8, i32 9>, !dbg !8
+  %v.208 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.207, <2 x float> %v.196, <2 x float> %v.199), !dbg !8
+  %v.209 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 10, i32 11>, !dbg !8
+  %v.210 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.209, <2 x float> %v.196, <2 x float> %v.199), !dbg !8
+  %v.211 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 12, i32 13>, !dbg !8
+  %v.212 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.211, <2 x float> %v.196, <2 x float> %v.199), !dbg !8
+  %v.213 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 14, i32 15>, !dbg !8
+  %v.214 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.213, <2 x float> %v.196, <2 x float> %v.199), !dbg !8
   call void @llvm.amdgcn.sched.barrier(i32 0)
   fence syncscope("workgroup") release, !mmra !11, !dbg !12
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !11, !dbg !12
-  %v.212 = and i32 %v.1, 32, !dbg !12
-  %v.213 = icmp eq i32 %v.212, 0, !dbg !12
-  br i1 %v.213, label %then.214, label %after.214, !dbg !12
-then.214:
-  %v.215 = shl i32 %v.153, 2, !dbg !12
-  %v.216 = shl i32 %v.165, 9, !dbg !12
-  %v.217 = add i32 %v.215, %v.216, !dbg !12
-  %v.218 = shl i32 %v.165, 6, !dbg !12
-  %v.219 = xor i32 %v.217, %v.218, !dbg !12
-  %v.220 = extractelement <2 x float> %v.197, i32 0, !dbg !12
-  %v.221 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
-  %v.222 = bitcast float %v.220 to i32, !dbg !12
-  store i32 %v.222, ptr addrspace(3) %v.221, align 4, !dbg !12
-  %v.223 = extractelement <2 x float> %v.197, i32 1, !dbg !12
-  %v.224 = xor i32 %v.219, 64, !dbg !12
-  %v.225 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
-  %v.226 = bitcast float %v.223 to i32, !dbg !12
-  store i32 %v.226, ptr addrspace(3) %v.225, align 4, !dbg !12
-  %v.227 = extractelement <2 x float> %v.199, i32 0, !dbg !12
-  %v.228 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
-  %v.229 = getelementptr i8, ptr addrspace(3) %v.228, i32 128, !dbg !12
-  %v.230 = bitcast float %v.227 to i32, !dbg !12
-  store i32 %v.230, ptr addrspace(3) %v.229, align 4, !dbg !12
-  %v.231 = extractelement <2 x float> %v.199, i32 1, !dbg !12
-  %v.232 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
-  %v.233 = getelementptr i8, ptr addrspace(3) %v.232, i32 128, !dbg !12
-  %v.234 = bitcast float %v.231 to i32, !dbg !12
-  store i32 %v.234, ptr addrspace(3) %v.233, align 4, !dbg !12
-  %v.235 = extractelement <2 x float> %v.201, i32 0, !dbg !12
-  %v.236 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
-  %v.237 = getelementptr i8, ptr addrspace(3) %v.236, i32 256, !dbg !12
-  %v.238 = bitcast float %v.235 to i32, !dbg !12
-  store i32 %v.238, ptr addrspace(3) %v.237, align 4, !dbg !12
-  %v.239 = extractelement <2 x float> %v.201, i32 1, !dbg !12
-  %v.240 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
-  %v.241 = getelementptr i8, ptr addrspace(3) %v.240, i32 256, !dbg !12
-  %v.242 = bitcast float %v.239 to i32, !dbg !12
-  store i32 %v.242, ptr addrspace(3) %v.241, align 4, !dbg !12
-  %v.243 = extractelement <2 x float> %v.203, i32 0, !dbg !12
-  %v.244 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
-  %v.245 = getelementptr i8, ptr addrspace(3) %v.244, i32 384, !dbg !12
-  %v.246 = bitcast float %v.243 to i32, !dbg !12
-  store i32 %v.246, ptr addrspace(3) %v.245, align 4, !dbg !12
-  %v.247 = extractelement <2 x float> %v.203, i32 1, !dbg !12
-  %v.248 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
-  %v.249 = getelementptr i8, ptr addrspace(3) %v.248, i32 384, !dbg !12
-  %v.250 = bitcast float %v.247 to i32, !dbg !12
-  store i32 %v.250, ptr addrspace(3) %v.249, align 4, !dbg !12
-  %v.251 = extractelement <2 x float> %v.205, i32 0, !dbg !12
-  %v.252 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
-  %v.253 = getelementptr i8, ptr addrspace(3) %v.252, i32 1024, !dbg !12
-  %v.254 = bitcast float %v.251 to i32, !dbg !12
-  store i32 %v.254, ptr addrspace(3) %v.253, align 4, !dbg !12
-  %v.255 = extractelement <2 x float> %v.205, i32 1, !dbg !12
-  %v.256 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
-  %v.257 = getelementptr i8, ptr addrspace(3) %v.256, i32 1024, !dbg !12
-  %v.258 = bitcast float %v.255 to i32, !dbg !12
-  store i32 %v.258, ptr addrspace(3) %v.257, align 4, !dbg !12
-  %v.259 = extractelement <2 x float> %v.207, i32 0, !dbg !12
-  %v.260 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
-  %v.261 = getelementptr i8, ptr addrspace(3) %v.260, i32 1152, !dbg !12
-  %v.262 = bitcast float %v.259 to i32, !dbg !12
-  store i32 %v.262, ptr addrspace(3) %v.261, align 4, !dbg !12
-  %v.263 = extractelement <2 x float> %v.207, i32 1, !dbg !12
-  %v.264 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
-  %v.265 = getelementptr i8, ptr addrspace(3) %v.264, i32 1152, !dbg !12
-  %v.266 = bitcast float %v.263 to i32, !dbg !12
-  store i32 %v.266, ptr addrspace(3) %v.265, align 4, !dbg !12
-  %v.267 = extractelement <2 x float> %v.209, i32 0, !dbg !12
-  %v.268 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
-  %v.269 = getelementptr i8, ptr addrspace(3) %v.268, i32 1280, !dbg !12
-  %v.270 = bitcast float %v.267 to i32, !dbg !12
-  store i32 %v.270, ptr addrspace(3) %v.269, align 4, !dbg !12
-  %v.271 = extractelement <2 x float> %v.209, i32 1, !dbg !12
-  %v.272 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
-  %v.273 = getelementptr i8, ptr addrspace(3) %v.272, i32 1280, !dbg !12
-  %v.274 = bitcast float %v.271 to i32, !dbg !12
-  store i32 %v.274, ptr addrspace(3) %v.273, align 4, !dbg !12
-  %v.275 = extractelement <2 x float> %v.211, i32 0, !dbg !12
-  %v.276 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.219, !dbg !12
-  %v.277 = getelementptr i8, ptr addrspace(3) %v.276, i32 1408, !dbg !12
-  %v.278 = bitcast float %v.275 to i32, !dbg !12
-  store i32 %v.278, ptr addrspace(3) %v.277, align 4, !dbg !12
-  %v.279 = extractelement <2 x float> %v.211, i32 1, !dbg !12
-  %v.280 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.224, !dbg !12
-  %v.281 = getelementptr i8, ptr addrspace(3) %v.280, i32 1408, !dbg !12
-  %v.282 = bitcast float %v.279 to i32, !dbg !12
-  store i32 %v.282, ptr addrspace(3) %v.281, align 4, !dbg !12
-  br label %after.214
-after.214:
+  %v.215 = and i32 %v.1, 32, !dbg !12
+  %v.216 = icmp eq i32 %v.215, 0, !dbg !12
+  br i1 %v.216, label %then.217, label %after.217, !dbg !12
+then.217:
+  %v.218 = shl i32 %v.153, 2, !dbg !12
+  %v.219 = shl i32 %v.165, 9, !dbg !12
+  %v.220 = add i32 %v.218, %v.219, !dbg !12
+  %v.221 = shl i32 %v.165, 6, !dbg !12
+  %v.222 = xor i32 %v.220, %v.221, !dbg !12
+  %v.223 = extractelement <2 x float> %v.200, i32 0, !dbg !12
+  %v.224 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.222, !dbg !12
+  %v.225 = bitcast float %v.223 to i32, !dbg !12
+  store i32 %v.225, ptr addrspace(3) %v.224, align 4, !dbg !12
+  %v.226 = extractelement <2 x float> %v.200, i32 1, !dbg !12
+  %v.227 = xor i32 %v.222, 64, !dbg !12
+  %v.228 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.227, !dbg !12
+  %v.229 = bitcast float %v.226 to i32, !dbg !12
+  store i32 %v.229, ptr addrspace(3) %v.228, align 4, !dbg !12
+  %v.230 = extractelement <2 x float> %v.202, i32 0, !dbg !12
+  %v.231 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.222, !dbg !12
+  %v.232 = getelementptr i8, ptr addrspace(3) %v.231, i32 128, !dbg !12
+  %v.233 = bitcast float %v.230 to i32, !dbg !12
+  store i32 %v.233, ptr addrspace(3) %v.232, align 4, !dbg !12
+  %v.234 = extractelement <2 x float> %v.202, i32 1, !dbg !12
+  %v.235 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.227, !dbg !12
+  %v.236 = getelementptr i8, ptr addrspace(3) %v.235, i32 128, !dbg !12
+  %v.237 = bitcast float %v.234 to i32, !dbg !12
+  store i32 %v.237, ptr addrspace(3) %v.236, align 4, !dbg !12
+  %v.238 = extractelement <2 x float> %v.204, i32 0, !dbg !12
+  %v.239 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.222, !dbg !12
+  %v.240 = getelementptr i8, ptr addrspace(3) %v.239, i32 256, !dbg !12
+  %v.241 = bitcast float %v.238 to i32, !dbg !12
+  store i32 %v.241, ptr addrspace(3) %v.240, align 4, !dbg !12
+  %v.242 = extractelement <2 x float> %v.204, i32 1, !dbg !12
+  %v.243 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.227, !dbg !12
+  %v.244 = getelementptr i8, ptr addrspace(3) %v.243, i32 256, !dbg !12
+  %v.245 = bitcast float %v.242 to i32, !dbg !12
+  store i32 %v.245, ptr addrspace(3) %v.244, align 4, !dbg !12
+  %v.246 = extractelement <2 x float> %v.206, i32 0, !dbg !12
+  %v.247 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.222, !dbg !12
+  %v.248 = getelementptr i8, ptr addrspace(3) %v.247, i32 384, !dbg !12
+  %v.249 = bitcast float %v.246 to i32, !dbg !12
+  store i32 %v.249, ptr addrspace(3) %v.248, align 4, !dbg !12
+  %v.250 = extractelement <2 x float> %v.206, i32 1, !dbg !12
+  %v.251 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.227, !dbg !12
+  %v.252 = getelementptr i8, ptr addrspace(3) %v.251, i32 384, !dbg !12
+  %v.253 = bitcast float %v.250 to i32, !dbg !12
+  store i32 %v.253, ptr addrspace(3) %v.252, align 4, !dbg !12
+  %v.254 = extractelement <2 x float> %v.208, i32 0, !dbg !12
+  %v.255 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.222, !dbg !12
+  %v.256 = getelementptr i8, ptr addrspace(3) %v.255, i32 1024, !dbg !12
+  %v.257 = bitcast float %v.254 to i32, !dbg !12
+  store i32 %v.257, ptr addrspace(3) %v.256, align 4, !dbg !12
+  %v.258 = extractelement <2 x float> %v.208, i32 1, !dbg !12
+  %v.259 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.227, !dbg !12
+  %v.260 = getelementptr i8, ptr addrspace(3) %v.259, i32 1024, !dbg !12
+  %v.261 = bitcast float %v.258 to i32, !dbg !12
+  store i32 %v.261, ptr addrspace(3) %v.260, align 4, !dbg !12
+  %v.262 = extractelement <2 x float> %v.210, i32 0, !dbg !12
+  %v.263 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.222, !dbg !12
+  %v.264 = getelementptr i8, ptr addrspace(3) %v.263, i32 1152, !dbg !12
+  %v.265 = bitcast float %v.262 to i32, !dbg !12
+  store i32 %v.265, ptr addrspace(3) %v.264, align 4, !dbg !12
+  %v.266 = extractelement <2 x float> %v.210, i32 1, !dbg !12
+  %v.267 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.227, !dbg !12
+  %v.268 = getelementptr i8, ptr addrspace(3) %v.267, i32 1152, !dbg !12
+  %v.269 = bitcast float %v.266 to i32, !dbg !12
+  store i32 %v.269, ptr addrspace(3) %v.268, align 4, !dbg !12
+  %v.270 = extractelement <2 x float> %v.212, i32 0, !dbg !12
+  %v.271 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.222, !dbg !12
+  %v.272 = getelementptr i8, ptr addrspace(3) %v.271, i32 1280, !dbg !12
+  %v.273 = bitcast float %v.270 to i32, !dbg !12
+  store i32 %v.273, ptr addrspace(3) %v.272, align 4, !dbg !12
+  %v.274 = extractelement <2 x float> %v.212, i32 1, !dbg !12
+  %v.275 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.227, !dbg !12
+  %v.276 = getelementptr i8, ptr addrspace(3) %v.275, i32 1280, !dbg !12
+  %v.277 = bitcast float %v.274 to i32, !dbg !12
+  store i32 %v.277, ptr addrspace(3) %v.276, align 4, !dbg !12
+  %v.278 = extractelement <2 x float> %v.214, i32 0, !dbg !12
+  %v.279 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.222, !dbg !12
+  %v.280 = getelementptr i8, ptr addrspace(3) %v.279, i32 1408, !dbg !12
+  %v.281 = bitcast float %v.278 to i32, !dbg !12
+  store i32 %v.281, ptr addrspace(3) %v.280, align 4, !dbg !12
+  %v.282 = extractelement <2 x float> %v.214, i32 1, !dbg !12
+  %v.283 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.227, !dbg !12
+  %v.284 = getelementptr i8, ptr addrspace(3) %v.283, i32 1408, !dbg !12
+  %v.285 = bitcast float %v.282 to i32, !dbg !12
+  store i32 %v.285, ptr addrspace(3) %v.284, align 4, !dbg !12
+  br label %after.217
+after.217:
   fence syncscope("workgroup") release, !mmra !11, !dbg !12
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !11, !dbg !12
-  %v.283 = and i32 %v.1, 63, !dbg !12
-  %v.284 = shl i32 %v.283, 4, !dbg !12
-  %v.285 = lshr i32 %v.1, 5, !dbg !12
-  %v.286 = and i32 %v.285, 1, !dbg !12
-  %v.287 = shl i32 %v.286, 6, !dbg !12
-  %v.288 = xor i32 %v.284, %v.287, !dbg !12
-  %v.289 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.288, !dbg !12
-  %v.290 = load <4 x i32>, ptr addrspace(3) %v.289, align 16, !dbg !12
-  %v.291 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.288, !dbg !12
-  %v.292 = getelementptr i8, ptr addrspace(3) %v.291, i32 1024, !dbg !12
+  %v.286 = and i32 %v.1, 63, !dbg !12
+  %v.287 = shl i32 %v.286, 4, !dbg !12
+  %v.288 = lshr i32 %v.1, 5, !dbg !12
+  %v.289 = and i32 %v.288, 1, !dbg !12
+  %v.290 = shl i32 %v.289, 6, !dbg !12
+  %v.291 = xor i32 %v.287, %v.290, !dbg !12
+  %v.292 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.291, !dbg !12
   %v.293 = load <4 x i32>, ptr addrspace(3) %v.292, align 16, !dbg !12
-  %v.294 = icmp ult i32 0, %d_size0, !dbg !12
-  %v.295 = icmp ult i32 0, %d_size1, !dbg !12
-  %v.296 = and i1 %v.294, %v.295, !dbg !12
-  %v.297 = lshr i32 %v.1, 2, !dbg !12
-  %v.298 = and i32 %v.297, 15, !dbg !12
-  %v.299 = and i32 %v.1, 3, !dbg !12
-  %v.300 = shl i32 %v.299, 2, !dbg !12
-  %v.301 = trunc i64 %d_stride0 to i32, !dbg !12
-  %v.302 = mul i32 %v.298, %v.301, !dbg !12
-  %v.303 = shl i32 %v.300, 2, !dbg !12
-  %v.304 = add i32 %v.302, %v.303, !dbg !12
-  %v.305 = select i1 %v.296, i32 -2147483648, i32 0, !dbg !12
-  %v.306 = zext i32 %v.305 to i64, !dbg !12
-  %v.307 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %d, i16 0, i64 %v.306, i32 0), !dbg !12
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.290, ptr addrspace(8) %v.307, i32 %v.304, i32 0, i32 0), !dbg !12
-  %v.308 = shl i32 %v.301, 4, !dbg !12
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.293, ptr addrspace(8) %v.307, i32 %v.304, i32 %v.308, i32 0), !dbg !12
+  %v.294 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.291, !dbg !12
+  %v.295 = getelementptr i8, ptr addrspace(3) %v.294, i32 1024, !dbg !12
+  %v.296 = load <4 x i32>, ptr addrspace(3) %v.295, align 16, !dbg !12
+  %v.297 = icmp ult i32 0, %d_size0, !dbg !12
+  %v.298 = icmp ult i32 0, %d_size1, !dbg !12
+  %v.299 = and i1 %v.297, %v.298, !dbg !12
+  %v.300 = lshr i32 %v.1, 2, !dbg !12
+  %v.301 = and i32 %v.300, 15, !dbg !12
+  %v.302 = and i32 %v.1, 3, !dbg !12
+  %v.303 = shl i32 %v.302, 2, !dbg !12
+  %v.304 = trunc i64 %d_stride0 to i32, !dbg !12
+  %v.305 = mul i32 %v.301, %v.304, !dbg !12
+  %v.306 = shl i32 %v.303, 2, !dbg !12
+  %v.307 = add i32 %v.305, %v.306, !dbg !12
+  %v.308 = select i1 %v.299, i32 -2147483648, i32 0, !dbg !12
+  %v.309 = zext i32 %v.308 to i64, !dbg !12
+  %v.310 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %d, i16 0, i64 %v.309, i32 0), !dbg !12
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.293, ptr addrspace(8) %v.310, i32 %v.307, i32 0, i32 0), !dbg !12
+  %v.311 = shl i32 %v.304, 4, !dbg !12
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.296, ptr addrspace(8) %v.310, i32 %v.307, i32 %v.311, i32 0), !dbg !12
   ret void
 }
 
 declare <16 x float> @llvm.amdgcn.wmma.scale16.f32.32x16x128.f4.v16f32.v16i32.v8i32(<16 x i32>, <8 x i32>, i16 immarg, <16 x float>, i32 immarg, i32 immarg, i64, i32 immarg, i32 immarg, i64, i1 immarg, i1 immarg)
 declare <2 x float> @llvm.fma.v2f32(<2 x float>, <2 x float>, <2 x float>)
+declare float @llvm.arithmetic.fence.f32(float)
 declare i32 @llvm.amdgcn.readfirstlane.i32(i32)
 declare i32 @llvm.amdgcn.workitem.id.x()
 declare i32 @llvm.umin.i32(i32, i32)
 declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
 declare void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32>, ptr addrspace(8), i32, i32, i32)
 declare void @llvm.amdgcn.s.barrier()
+declare void @llvm.amdgcn.s.wait.dscnt(i16)
 declare void @llvm.amdgcn.s.wait.tensorcnt(i16)
 declare void @llvm.amdgcn.sched.barrier(i32)
 declare void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32>, <8 x i32>, i32)

@@ -135,6 +135,7 @@ void kernel(
       #pragma nounroll
       do {
         rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+        __builtin_amdgcn_s_waitcnt(49279);
         __builtin_amdgcn_s_barrier();
         rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
@@ -165,6 +166,7 @@ void kernel(
         __builtin_amdgcn_sched_barrier(0);
         // gemm.py:11: for k in range(0, a.shape[1], BK):
         rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+        __builtin_amdgcn_s_waitcnt(49279);
         __builtin_amdgcn_s_barrier();
         rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))

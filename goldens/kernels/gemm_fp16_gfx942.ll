@@ -113,6 +113,7 @@ loop.99:
   %v.101 = phi <4 x float> [%v.48, %loop.46], [%v.130, %loop.99]
   %v.102 = phi <4 x float> [%v.49, %loop.46], [%v.133, %loop.99]
   fence syncscope("workgroup") release, !mmra !12, !dbg !11
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !12, !dbg !11
   %v.103 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.97, !dbg !9
@@ -153,6 +154,7 @@ loop.99:
   %v.133 = call <4 x float> @llvm.amdgcn.mfma.f32.16x16x16f16(<4 x half> %v.132, <4 x half> %v.129, <4 x float> %v.122, i32 0, i32 0, i32 0), !dbg !13
   call void @llvm.amdgcn.sched.barrier(i32 0)
   fence syncscope("workgroup") release, !mmra !12, !dbg !11
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !12, !dbg !11
   %v.134 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.40, !dbg !9
@@ -213,6 +215,7 @@ declare i32 @llvm.smin.i32(i32, i32)
 declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
 declare void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32>, ptr addrspace(8), i32, i32, i32)
 declare void @llvm.amdgcn.s.barrier()
+declare void @llvm.amdgcn.s.waitcnt(i32)
 declare void @llvm.amdgcn.sched.barrier(i32)
 
 attributes #0 = { nounwind "amdgpu-flat-work-group-size"="128,128" "uniform-work-group-size"="true" "amdgpu-agpr-alloc"="0" "amdgpu-no-completion-action" "amdgpu-no-default-queue" "amdgpu-no-dispatch-id" "amdgpu-no-dispatch-ptr" "amdgpu-no-flat-scratch-init" "amdgpu-no-heap-ptr" "amdgpu-no-hostcall-ptr" "amdgpu-no-implicitarg-ptr" "amdgpu-no-lds-kernel-id" "amdgpu-no-multigrid-sync-arg" "amdgpu-no-queue-ptr" "amdgpu-no-workitem-id-y" "amdgpu-no-workitem-id-z" }

@@ -71,6 +71,9 @@ template <class Word> RK_INLINE Word rk_in_vgpr(Word scales) {
   return scales;
 }
 
+// LLVM's intrinsics that clang has no builtin for.
+extern "C" __device__ void rk_s_wait_dscnt(u16) asm("llvm.amdgcn.s.wait.dscnt");
+
 #if __clang_major__ >= 19
 #define rk_lds_fence(...) __builtin_amdgcn_fence(__VA_ARGS__, "local")
 #else
@@ -203,6 +206,7 @@ void kernel(
       do {
         __builtin_amdgcn_s_wait_tensorcnt(0);
         rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
+        rk_s_wait_dscnt(0);
         __builtin_amdgcn_s_barrier();
         rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))

@@ -304,6 +304,7 @@ loop.285:
   %v.290 = phi <8 x float> [%v.156, %loop.151], [%v.395, %loop.285]
   call void @llvm.amdgcn.s.wait.tensorcnt(i16 0), !dbg !12
   fence syncscope("workgroup") release, !mmra !13, !dbg !12
+  call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !13, !dbg !12
   call void @llvm.experimental.noalias.scope.decl(metadata !16), !dbg !12
@@ -487,6 +488,7 @@ declare i32 @llvm.umin.i32(i32, i32)
 declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
 declare void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32>, ptr addrspace(8), i32, i32, i32)
 declare void @llvm.amdgcn.s.barrier()
+declare void @llvm.amdgcn.s.wait.dscnt(i16)
 declare void @llvm.amdgcn.s.wait.tensorcnt(i16)
 declare void @llvm.amdgcn.sched.barrier(i32)
 declare void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32>, <8 x i32>, i32)

@@ -104,6 +104,7 @@ then.84:
   br label %after.84
 after.84:
   fence syncscope("workgroup") release, !mmra !10, !dbg !9
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !9
   call void @llvm.amdgcn.s.barrier(), !dbg !9
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !9
   %v.90 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !9
@@ -149,6 +150,7 @@ after.84:
   %v.130 = bitcast i32 %v.129 to float, !dbg !13
   %v.131 = fadd float %v.127, %v.130, !dbg !13
   fence syncscope("workgroup") release, !mmra !10, !dbg !13
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !13
   call void @llvm.amdgcn.s.barrier(), !dbg !13
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !13
   br i1 %v.83, label %then.132, label %after.132, !dbg !13
@@ -162,6 +164,7 @@ then.132:
   br label %after.132
 after.132:
   fence syncscope("workgroup") release, !mmra !10, !dbg !13
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !13
   call void @llvm.amdgcn.s.barrier(), !dbg !13
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !13
   %v.138 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !13
@@ -173,6 +176,7 @@ after.132:
   %v.144 = fdiv float %v.104, %v.143, !dbg !14
   %v.145 = fdiv float %v.106, %v.143, !dbg !14
   fence syncscope("workgroup") release, !dbg !15
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !15
   call void @llvm.amdgcn.s.barrier(), !dbg !15
   fence syncscope("workgroup") acquire, !dbg !15
   %v.146 = icmp ult i32 %v.2, %y_size0, !dbg !15
@@ -231,6 +235,7 @@ declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i
 declare void @llvm.amdgcn.raw.ptr.buffer.store.i32(i32, ptr addrspace(8), i32, i32, i32)
 declare void @llvm.amdgcn.raw.ptr.buffer.store.v2i32(<2 x i32>, ptr addrspace(8), i32, i32, i32)
 declare void @llvm.amdgcn.s.barrier()
+declare void @llvm.amdgcn.s.waitcnt(i32)
 
 attributes #0 = { nounwind "amdgpu-flat-work-group-size"="128,128" "uniform-work-group-size"="true" "amdgpu-agpr-alloc"="0" "amdgpu-no-completion-action" "amdgpu-no-default-queue" "amdgpu-no-dispatch-id" "amdgpu-no-dispatch-ptr" "amdgpu-no-flat-scratch-init" "amdgpu-no-heap-ptr" "amdgpu-no-hostcall-ptr" "amdgpu-no-implicitarg-ptr" "amdgpu-no-lds-kernel-id" "amdgpu-no-multigrid-sync-arg" "amdgpu-no-queue-ptr" "amdgpu-no-workitem-id-y" "amdgpu-no-workitem-id-z" }
 

@@ -57,6 +57,7 @@ class Intrinsic(NamedTuple):
     llvm: str
     hip: str
     hip_arguments: int | None = None  # How many of the arguments HIP takes, if not all.
+    is_declared: bool = False  # HIP has no builtin, and declares the intrinsic of one argument.
 
 
 class Assembly(NamedTuple):
@@ -153,6 +154,20 @@ class TensorMap(NamedTuple):
     packed_bits: int
 
 
+class CopyBounds(NamedTuple):
+    """How many of a wave's copies to LDS its kernel's buffers have room for.
+
+    A copy is unpublished from its start until the first barrier after its wait.
+    """
+
+    at_reads: int = 0
+    """The most that may be unpublished while LDS is read: those for later iterations."""
+    at_peak: int = 0
+    """The most that may be unpublished at any time."""
+    pipelines: int = 0
+    """How many loops prefetch with copies."""
+
+
 class LaneKernel(NamedTuple):
     """Each parameter's `attr` is its name."""
 
@@ -164,7 +179,8 @@ class LaneKernel(NamedTuple):
     waves_per_eu: int | None
     accumulators_in_agprs: bool
     at: Location | None
-    tensor_maps: tuple[TensorMap, ...] = ()
+    tensor_maps: tuple[TensorMap, ...]
+    copy_bounds: CopyBounds
 
 
 def signed(bits: int, type: LaneType) -> int:

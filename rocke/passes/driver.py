@@ -8,8 +8,8 @@ from typing import NamedTuple
 from rocke.catalog import MmaOp
 from rocke.ir.builder import located
 from rocke.ir.facts import Fact
-from rocke.ir.lane import IN_AGPRS, LaneKernel, Node, Region, remove_dead_nodes
-from rocke.ir.nodes import Function
+from rocke.ir.lane import IN_AGPRS, CopyBounds, LaneKernel, Node, Region, remove_dead_nodes
+from rocke.ir.nodes import Function, Value
 from rocke.passes.assign_layouts import assign_layouts
 from rocke.passes.context import Context
 from rocke.passes.lds_operands import keep_operands_in_lds
@@ -71,8 +71,28 @@ def run_passes(source: Function, context: Context, dump: Dump | None = None) -> 
         in_agprs,
         function.at,
         tuple(state.tensor_maps),
+        _copy_bounds(function),
     )
     return Lowered(kernel, atoms, context.facts.strongest())
+
+
+def _copy_bounds(function: Function) -> CopyBounds:
+    """From the sizes of the rings alone, so that the verifier can hold the waits to them."""
+    live: dict[Value, tuple[int, int]] = {}
+    bounds = CopyBounds()
+    for op in function.body.walk():
+        if op.name == "stage.allocate":
+            ahead, copies = op.attrs["slots"] - 1, op.attrs["copies"]
+            live[op.result] = ahead * copies, max(ahead, 1) * copies
+            at_reads, at_peak = map(sum, zip(*live.values(), strict=True))
+            bounds = CopyBounds(
+                max(bounds.at_reads, at_reads),
+                max(bounds.at_peak, at_peak),
+                bounds.pipelines + (1 if ahead and copies else 0),
+            )
+        elif op.name == "stage.release":
+            del live[op.operands[0]]
+    return bounds
 
 
 def _needs_agprs(body: Region, context: Context) -> bool:

@@ -177,8 +177,13 @@ def swizzled(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarge
     return shared
 
 
-def padded(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarget) -> SharedLayout:
+def padded(
+    shared: SharedLayout,
+    accesses: Sequence[Access],
+    target: ArchTarget,
+    paddings_bytes: Sequence[int] = _PADDINGS_BYTES,
+) -> SharedLayout:
     """The least padding of rows that removes the most conflicts, and keeps accesses aligned."""
     widest = max(access.piece_bytes for access in accesses)
-    trials = [shared._replace(pad_bytes=pad) for pad in _PADDINGS_BYTES if pad % widest == 0]
+    trials = [shared._replace(pad_bytes=pad) for pad in paddings_bytes if pad % widest == 0]
     return min(trials, key=lambda trial: (conflicts(trial, accesses, target), trial.pad_bytes))

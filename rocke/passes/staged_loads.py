@@ -57,6 +57,7 @@ class StagedLoads:
             s.shared.is_canonical and not (s.signals and s.exact) for s in self.stagings
         )
         attrs = {"alignment": alignment, "signals": self.signals, "arrivals": self.arrivals}
+        attrs |= {"slots": self.slots, "copies": self.async_copies - self.arrivals}
         self.buffers = ir.unchecked(
             "stage.allocate", [], BUFFERS, bytes=self.slots * self.slot_bytes, **attrs
         ).result

@@ -17,7 +17,10 @@ from rocke.passes.lds_operands import LdsOperand, shaped
 from rocke.passes.shared_layout import Access, SharedLayout
 from rocke.passes.thread_layout import Bit, ThreadLayout, from_bits
 
-_SMALLEST_PAD_INTERVAL_BYTES = 8
+# A tensor copy encodes an interval of 8 bytes, and a padding of 4, as zero. With just one of the
+# two fields zero, the manual calls the result unpredictable (CDNA5, 10.11.2).
+_SMALLEST_PAD_INTERVAL_BYTES = 16
+_TENSOR_PADDINGS_BYTES = (0, 8, 12, 16, 32, 64)
 _CANONICAL_PANELS_BYTES = (128, 64, 32, 16)
 _SWIZZLE_ROWS = 8
 _MOST_MAP_AXES = 5
@@ -231,7 +234,8 @@ class _Planner:
                     width.bit_count() == 1
                     and _SMALLEST_PAD_INTERVAL_BYTES <= width <= instruction.max_offset
                 ):
-                    shared = shared_layout.padded(shared, self._reads(shared), self.context.target)
+                    reads, target = self._reads(shared), self.context.target
+                    shared = shared_layout.padded(shared, reads, target, _TENSOR_PADDINGS_BYTES)
                 if max(width, rows) < 1 << 16:
                     return self._staging(shared, 1, ThreadLayout(()), instruction)
         return None

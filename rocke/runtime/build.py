@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import import_module
@@ -21,7 +22,10 @@ from rocke.ir.module import Module
 from rocke.ir.names import identifier
 from rocke.ir.nodes import Function
 from rocke.ir.printer import print_module
+from rocke.machine_code.findings import Insertion
+from rocke.machine_code.waits import COPY_RULE
 from rocke.passes.context import Context, LdsOverflowError, Options
+from rocke.runtime.verification import VerificationError, verified_code
 from rocke.toolchain import Toolchain
 from rocke.toolchain.code_object import Argument, Kernel, read_code_object
 
@@ -50,6 +54,7 @@ class Build(NamedTuple):
     atom_ids: tuple[str, ...]
     resources: Kernel
     tensor_maps: tuple[TensorMap, ...] = ()
+    insertions: tuple[Insertion, ...] = ()
     lowered: Lowered | None = None
     """Only if this process ran the passes."""
     seconds: Mapping[str, float] = {}
@@ -102,16 +107,18 @@ def build(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
         result.atom_ids,
         result.resources,
         result.tensor_maps,
+        result.insertions,
     ]
     disk.put(key, {"binary": result.binary, "summary": json.dumps(summary).encode()})
     return result
 
 
 def _restored(binary: bytes, summary: list[Any]) -> Build:
-    options, assumed, atom_ids, resources, maps = _tuples(summary)
+    options, assumed, atom_ids, resources, maps, added = _tuples(summary)
     kernel = Kernel(*resources)._replace(arguments=tuple(Argument(*item) for item in resources[2]))
     facts, tensor_maps = tuple(Fact(*fact) for fact in assumed), tuple(TensorMap(*m) for m in maps)
-    return Build(binary, Options(*options), facts, atom_ids, kernel, tensor_maps)
+    insertions = tuple(Insertion(*insertion) for insertion in added)
+    return Build(binary, Options(*options), facts, atom_ids, kernel, tensor_maps, insertions)
 
 
 def _tuples(value: Any) -> Any:
@@ -197,6 +204,20 @@ def _candidates(module: Module, target: ArchTarget) -> Iterator[Options]:
             )
 
 
+def _safer(options: Options, error: VerificationError) -> Options:
+    """Options that avoid what the verifier refused. If there are none, the refusal stands."""
+    if error.rule == COPY_RULE and options.async_copies:
+        warnings.warn(
+            f"{error.fact}. It is rebuilt without asynchronous copies, which is slower",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return options._replace(async_copies=False)
+    if options.cautious:
+        raise error
+    return options._replace(cautious=True)
+
+
 def _search(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
     """The first candidate that fits in LDS and does not spill; else the one that spills least."""
     built: dict[str, Build] = {}
@@ -217,7 +238,11 @@ def _search(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
             if text in built:
                 break
             emitted = time.perf_counter()
-            binary = toolchain.build(text, target)
+            try:
+                binary, insertions = verified_code(text, lowered.kernel, toolchain)
+            except VerificationError as error:
+                options = _safer(options, error)
+                continue
             seconds = {"passes": emitted - started, "llvm": toolchain.llvm_seconds}
             atom_ids = tuple(atom.op_id for atom in lowered.atoms)
             built[text] = Build(
@@ -227,6 +252,7 @@ def _search(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
                 atom_ids,
                 _resources(binary, lowered.kernel),
                 lowered.kernel.tensor_maps,
+                insertions,
                 lowered,
                 seconds,
             )

@@ -16,6 +16,7 @@ from rocke.files import StrPath, write_atomically
 from rocke.ir.facts import written_tensors
 from rocke.ir.module import Module
 from rocke.ir.printer import print_module
+from rocke.machine_code.findings import with_insertions
 from rocke.runtime import manifest
 from rocke.runtime.arguments import Argument
 from rocke.runtime.arrays import Memory, signatures
@@ -122,7 +123,8 @@ class BuiltKernel:
         """The assembly text; for NVIDIA, PTX."""
         if is_nvidia(self._target):
             return self._build.binary.decode(errors="replace")
-        return self._toolchain.assembly(self._text(self._toolchain.source), self._target)
+        assembly = self._toolchain.assembly(self._text(self._toolchain.source), self._target)
+        return with_insertions(assembly, self._build.insertions)
 
     @cached_property
     def ir(self) -> str:

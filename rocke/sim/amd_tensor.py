@@ -82,6 +82,8 @@ def _tensor_load(decoder: Decoder, call: Instruction) -> Step:
         checks.append(
             ("padded rows must be whole dwords", row_bytes % 4 * fields["pad_enable"] != 0)
         )
+        is_half_padded = (fields["pad_amount"] == 0) != (fields["pad_interval"] == 0)
+        checks.append(("pad_amount and pad_interval must both be zero, or neither", is_half_padded))
         for rule, broken in checks:
             if index := first_true(valid & broken):
                 fact = f"the tensor descriptor's {rule}"

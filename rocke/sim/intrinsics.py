@@ -316,6 +316,11 @@ def _inline_assembly(decoder: Decoder, call: Instruction) -> Step | None:
     constraints = [c for c in call.flags[0].split(",") if not c.startswith("~")]
     if not call.detail and call.type is ir.VOID:
         return None
-    if call.detail or constraints[1:] != ["0"]:
+    if call.detail or constraints[1:2] != ["0"]:
         raise Unsupported(call, f'the simulator cannot run asm "{call.detail}", "{call.flags[0]}"')
+    return decoder.lanewise(call, lambda value: value, arity=1)
+
+
+@RULES.add("llvm.arithmetic.fence")
+def _arithmetic_fence(decoder: Decoder, call: Instruction) -> Step:
     return decoder.lanewise(call, lambda value: value)

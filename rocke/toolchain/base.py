@@ -8,6 +8,7 @@ import threading
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Literal
 
+from rocke.catalog.errata import Erratum, errata_of
 from rocke.errors import CompileError
 
 if TYPE_CHECKING:
@@ -23,6 +24,10 @@ LLVM_OPTIONS: tuple[str, ...] = ()
 # Contraction stays off so that HIP rounds where the LLVM IR does. The compilation unit's id would
 # hash the file's path into a symbol.
 HIP_FLAGS = ("-O3", "-std=c++17", "-ffp-contract=off", "-nogpuinc", "-nogpulib", "-fuse-cuid=none")
+
+# With this feature LLVM lists the instructions of an object inside it, for the verifier.
+LISTING_FEATURE = "+dumpcode"
+LISTING_FLAGS = ("-Xclang", "-target-feature", "-Xclang", LISTING_FEATURE)
 
 _MESSAGE_LINES = 20
 # What clang prints around a crash: a plea, its arguments, and stack frames.
@@ -78,6 +83,26 @@ class Toolchain(ABC):
             return f"rocke's IR for that target needs LLVM {needed} or later"
         return "" if self._knows(target) else "it does not know that processor"
 
+    def options_off(self, target: ArchTarget) -> list[str]:
+        """The LLVM options that errata switch off."""
+        return [erratum.option for erratum in self._open_errata(target) if erratum.option]
+
+    def features_off(self, target: ArchTarget) -> list[str]:
+        """The target features that errata switch off."""
+        return [erratum.feature for erratum in self._open_errata(target) if erratum.feature]
+
+    def errata_flags(self, target: ArchTarget) -> list[str]:
+        """Both of those, as clang takes them."""
+        flags = []
+        for option in self.options_off(target):
+            flags += ["-mllvm", f"-{option}=0"]
+        for feature in self.features_off(target):
+            flags += ["-Xclang", "-target-feature", "-Xclang", f"-{feature}"]
+        return flags
+
+    def _open_errata(self, target: ArchTarget) -> list[Erratum]:
+        return [erratum for erratum in errata_of(target.gfx) if erratum.is_open(self.llvm_major)]
+
     def require(self, target: ArchTarget) -> None:
         if obstacle := self.obstacle(target):
             raise CompileError(
@@ -92,8 +117,15 @@ class Toolchain(ABC):
         """
 
     @abstractmethod
+    def generate(self, text: str, target: ArchTarget) -> bytes:
+        """The compiler's own output: ELF with a listing, linked or not; for NVIDIA, PTX text."""
+
     def build(self, text: str, target: ArchTarget) -> bytes:
-        """A linked code object (HSACO); for NVIDIA, PTX text."""
+        """A linked code object (HSACO), not verified; for NVIDIA, PTX text."""
+        from rocke.toolchain.linker import finish
+
+        output = self.generate(text, target)
+        return output if is_nvidia(target) else finish(output, target)
 
     @abstractmethod
     def assembly(self, text: str, target: ArchTarget) -> str:

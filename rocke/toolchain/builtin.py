@@ -74,14 +74,10 @@ class BuiltinToolchain(base.Toolchain):
         if target is None or base.is_nvidia(target) or not self.supports(target):
             self.pool.prepare()
         else:
-            self.pool.prepare(output="object", text=_WARM_UP, **_machine(target))
+            self.pool.prepare(output="object", text=_WARM_UP, **self._machine(target, "object"))
 
-    def build(self, text: str, target: ArchTarget) -> bytes:
-        if base.is_nvidia(target):
-            return self._run_for("assembly", text, target)
-        from rocke.toolchain.linker import link
-
-        return link(self._run_for("object", text, target))
+    def generate(self, text: str, target: ArchTarget) -> bytes:
+        return self._run_for("assembly" if base.is_nvidia(target) else "object", text, target)
 
     def assembly(self, text: str, target: ArchTarget) -> str:
         return self._run_for("assembly", text, target).decode(errors="replace")
@@ -89,13 +85,11 @@ class BuiltinToolchain(base.Toolchain):
     def optimize(self, text: str, target: ArchTarget) -> str:
         return self._run_for("optimized", text, target).decode(errors="replace")
 
-    def run(self, output: str, text: str, *, triple: str, cpu: str, features: str = "") -> bytes:
+    def run(self, output: str, text: str, *, cpu: str, **machine: str) -> bytes:
         """Any of LLVM's targets. `output` is "object", "assembly" or "optimized"."""
         what = f"LLVM {self.llvm_major} (builtin) failed for {cpu}"
         content = text.encode(errors="replace")
-        reply = self.pool.call(
-            what, output=output, text=content, triple=triple, cpu=cpu, features=features
-        )
+        reply = self.pool.call(what, output=output, text=content, cpu=cpu, **machine)
         # LLVM carries on after some errors, and treats an unknown processor as a generic one.
         lines = reply.log.splitlines()
         if any(line.startswith("error:") or "is not a recognized" in line for line in lines):
@@ -107,7 +101,22 @@ class BuiltinToolchain(base.Toolchain):
 
     def _run_for(self, output: str, text: str, target: ArchTarget) -> bytes:
         self.require(target)
-        return self.run(output, text, **_machine(target))
+        return self.run(output, text, **self._machine(target, output))
+
+    def _machine(self, target: ArchTarget, output: str) -> dict[str, str]:
+        if base.is_nvidia(target):
+            # The "a" admits instructions that later GPUs dropped, such as wgmma.
+            return {"triple": _NVPTX_TRIPLE, "cpu": f"{target.gfx}a", "features": _PTX_VERSION}
+        features = [*base.target_features(target.target_id), f"+wavefrontsize{target.wave_size}"]
+        features += [f"-{feature}" for feature in self.features_off(target)]
+        if output == "object":
+            features.append(base.LISTING_FEATURE)
+        return {
+            "triple": base.AMDGPU_TRIPLE,
+            "cpu": target.gfx,
+            "features": ",".join(features),
+            "options_off": ",".join(self.options_off(target)),
+        }
 
     def _knows(self, target: ArchTarget) -> bool:
         return True  # an upstream release: the catalog's `min_llvm` has the last word
@@ -128,11 +137,3 @@ def _find_llvmlite() -> tuple[str, str]:
     import llvmlite
 
     return folder, llvmlite.__version__
-
-
-def _machine(target: ArchTarget) -> dict[str, str]:
-    if base.is_nvidia(target):
-        # The "a" admits instructions that later GPUs dropped, such as wgmma.
-        return {"triple": _NVPTX_TRIPLE, "cpu": f"{target.gfx}a", "features": _PTX_VERSION}
-    features = [*base.target_features(target.target_id), f"+wavefrontsize{target.wave_size}"]
-    return {"triple": base.AMDGPU_TRIPLE, "cpu": target.gfx, "features": ",".join(features)}

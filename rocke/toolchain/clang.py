@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Literal
 from rocke.cache import DiskCache
 from rocke.catalog.target import processor_of
 from rocke.toolchain import base
-from rocke.toolchain.code_object import without_fixed_xnack
 from rocke.toolchain.programs import clang_version, run_program
 
 if TYPE_CHECKING:
@@ -50,14 +49,12 @@ class ClangToolchain(base.Toolchain):
         self.version, self.llvm_major = clang_version(listing, path)
         self._processors = frozenset(re.findall(r"^\s+(gfx\S+)", listing, re.MULTILINE))
 
-    def build(self, text: str, target: ArchTarget) -> bytes:
-        # rocke's linker, since clang is often installed without an lld of its own version.
-        from rocke.toolchain.linker import link
-
-        return without_fixed_xnack(link(self._generate("-c", text, target)), target)
+    def generate(self, text: str, target: ArchTarget) -> bytes:
+        # Not linked, since clang is often installed without an lld of its own version.
+        return self._generate(["-c", *base.LISTING_FLAGS], text, target)
 
     def assembly(self, text: str, target: ArchTarget) -> str:
-        return self._generate("-S", text, target).decode(errors="replace")
+        return self._generate(["-S"], text, target).decode(errors="replace")
 
     def hip_to_llvm(self, hip: str, target: ArchTarget) -> str:
         stage = ["-gline-tables-only", "-fdebug-compilation-dir=.", "-S", "-emit-llvm"]
@@ -69,11 +66,11 @@ class ClangToolchain(base.Toolchain):
         flags += [f"--offload-arch={target.target_id}", *base.HIP_FLAGS, *stage]
         return self._run(flags, hip, target)
 
-    def _generate(self, stage: str, text: str, target: ArchTarget) -> bytes:
+    def _generate(self, stage: list[str], text: str, target: ArchTarget) -> bytes:
         self.require(target)
-        flags = [*_DEVICE, f"-mcpu={target.target_id}", "-x", "ir", stage]
+        flags = [*_DEVICE, f"-mcpu={target.target_id}", "-x", "ir", *stage]
         flags += ["-O3", "-Xclang", "-disable-llvm-passes"]  # code generation alone, as llc does
-        flags += ["-fverify-intermediate-code"]
+        flags += ["-fverify-intermediate-code", *self.errata_flags(target)]
         for option in base.LLVM_OPTIONS:
             flags += ["-mllvm", option]
         return self._run(flags, text, target)
@@ -96,7 +93,9 @@ class ClangHipToolchain(ClangToolchain):
 
     source = "hip"
 
-    def _generate(self, stage: str, text: str, target: ArchTarget) -> bytes:
+    def _generate(self, stage: list[str], text: str, target: ArchTarget) -> bytes:
         # By way of IR, since for HIP clang would look for an lld.
-        llvm_ir = self._compile_hip(["-S", "-emit-llvm"], text, target).decode()
+        # That names each function's features, which then win over the code generator's.
+        front_end = ["-S", "-emit-llvm", *stage[1:], *self.errata_flags(target)]
+        llvm_ir = self._compile_hip(front_end, text, target).decode()
         return super()._generate(stage, llvm_ir, target)

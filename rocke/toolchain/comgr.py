@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from rocke.catalog.target import processor_of
 from rocke.toolchain import base
 from rocke.toolchain.bundles import target_id_of
-from rocke.toolchain.code_object import without_fixed_xnack
 from rocke.toolchain.programs import clang_version, scratch_folder
 from rocke.toolchain.workers import WorkerPool
 
@@ -41,16 +40,17 @@ class ComgrToolchain(base.Toolchain):
     def prepare(self, target: ArchTarget | None = None) -> None:
         self.pool.prepare()
 
-    def build(self, text: str, target: ArchTarget) -> bytes:
-        return without_fixed_xnack(self._compile("executable", text, target), target)
+    def generate(self, text: str, target: ArchTarget) -> bytes:
+        return self._compile("executable", text, target, *base.LISTING_FLAGS)
 
     def assembly(self, text: str, target: ArchTarget) -> str:
         return self._compile("assembly", text, target).decode(errors="replace")
 
-    def _compile(self, output: str, text: str, target: ArchTarget) -> bytes:
+    def _compile(self, output: str, text: str, target: ArchTarget, *flags: str) -> bytes:
         self.require(target)
         what = f"comgr failed for {target.gfx}"
-        return self._call(what, output, text, target.target_id, base.wave_flags(target))
+        options = [*base.wave_flags(target), *self.errata_flags(target), *flags]
+        return self._call(what, output, text, target.target_id, options)
 
     def _call(self, what: str, output: str, text: str, target_id: str, flags: list[str]) -> bytes:
         with scratch_folder(what) as folder:

@@ -1,7 +1,7 @@
 """The records of a 64-bit AMDGPU ELF file, and a reader that trusts none of them."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from rocke.errors import InputError
@@ -107,6 +107,23 @@ class ElfFile:
 
     def content(self, section: Section) -> bytes:
         return self.data[section.offset : section.offset + section.size]
+
+    def section_index(self, name: bytes) -> int:
+        """0, the null section, if there is none of this name."""
+        names = self.content(self.sections[self.header.names_section])
+        for index, section in enumerate(self.sections):
+            if names.startswith(name + b"\0", section.name_offset):
+                return index
+        return 0
+
+    def with_contents(self, contents: Mapping[int, bytes]) -> "ElfFile":
+        """The file with new contents for these sections, as input to the linker."""
+        data = bytearray(self.data)
+        for index, content in contents.items():
+            section = self.sections[index]._replace(offset=len(data), size=len(content))
+            SECTION.pack_into(data, self.header.sections_offset + index * SECTION.size, *section)
+            data += content
+        return ElfFile(bytes(data), self.name)
 
     def symbols(self) -> list[Symbol]:
         """The symbol table of an object that a compiler has just made."""

@@ -10,7 +10,6 @@ from rocke.catalog.target import processor_of
 from rocke.errors import CompileError
 from rocke.toolchain import base
 from rocke.toolchain.bundles import single_code_object
-from rocke.toolchain.code_object import without_fixed_xnack
 from rocke.toolchain.programs import clang_version, run_program, scratch_folder
 
 if TYPE_CHECKING:
@@ -38,10 +37,10 @@ class HipccToolchain(base.Toolchain):
         self.version = ", ".join([*hip, clang])
         self._known: dict[str, bool] = {}
 
-    def build(self, text: str, target: ArchTarget) -> bytes:
+    def generate(self, text: str, target: ArchTarget) -> bytes:
         self.require(target)
-        binary = single_code_object(self._compile(["--genco"], text, target), "hipcc's output")
-        return without_fixed_xnack(binary, target)
+        bundle = self._compile(["--genco", *base.LISTING_FLAGS], text, target)
+        return single_code_object(bundle, "hipcc's output")
 
     def assembly(self, text: str, target: ArchTarget) -> str:
         self.require(target)
@@ -50,6 +49,7 @@ class HipccToolchain(base.Toolchain):
     def _compile(self, stage: list[str], text: str, target: ArchTarget) -> bytes:
         # hipcc hands its arguments to a shell, so they hold fixed names only, and no folder.
         command = [self.path, *stage, f"--offload-arch={target.target_id}", *base.HIP_FLAGS]
+        command += self.errata_flags(target)
         command += [*base.wave_flags(target), "-fno-crash-diagnostics", "kernel.hip", "-o", "out"]
         what = f"{self.path} failed for {target.gfx}"
         with scratch_folder(what) as folder:

@@ -8,9 +8,12 @@ are not loaded, such as debug information, are dropped.
 import struct
 from itertools import groupby
 
+from rocke.catalog import ArchTarget
 from rocke.errors import CompileError
 from rocke.toolchain import elf, symbol_tables as tables
+from rocke.toolchain.code_object import without_fixed_xnack
 from rocke.toolchain.elf import align_up
+from rocke.toolchain.listing import without_listing
 
 _PAGE_BYTES = 0x1000
 _PT_LOAD, _PT_DYNAMIC, _PT_NOTE, _PT_PHDR = 1, 2, 4, 6
@@ -18,6 +21,7 @@ _PT_GNU_STACK, _PT_GNU_RELRO = 0x6474E551, 0x6474E552
 _EXECUTE, _WRITE, _READ = 1, 2, 4
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SYMENT, _DT_GNU_HASH = 4, 5, 6, 10, 11, 0x6FFFFEF5
 _DYNAMIC_ENTRY = struct.Struct("<QQ")
+_DESCRIPTOR_ENTRY_OFFSET = 16
 _STT_SECTION = 3
 _STV_DEFAULT, _STV_PROTECTED = 0, 3
 
@@ -66,7 +70,15 @@ class _Output:
         return start
 
 
+def finish(output: bytes, target: ArchTarget, *, is_patched: bool = False) -> bytes:
+    """A compiler's output as a code object: linked, if it needs that, and without its listing."""
+    file = elf.ElfFile(output, "the compiler's output")
+    needs_linking = is_patched or file.header.type == elf.ET_REL
+    return without_fixed_xnack(link(output) if needs_linking else without_listing(file), target)
+
+
 def link(relocatable: bytes) -> bytes:
+    """It also takes a linked file whose code has grown, and refers to nothing outside itself."""
     return _Linker(elf.ElfFile(relocatable, "the compiler's object")).link()
 
 
@@ -78,6 +90,13 @@ def _output_name(section: elf.Section) -> str:
     return ".text" if section.flags & _X else ".rodata"
 
 
+def _is_input(source: elf.ElfFile, index: int) -> bool:
+    """Whether a section is loaded. In a file that was linked before, the tables are made anew."""
+    if source.header.type != elf.ET_REL:
+        return index > 0 and index in (source.section_index(name.encode()) for name in _FROM_INPUT)
+    return bool(source.sections[index].flags & _A)
+
+
 def _is_exported(symbol: elf.Symbol) -> bool:
     return symbol.info >> 4 != 0 and symbol.other & 3 in (_STV_DEFAULT, _STV_PROTECTED)
 
@@ -86,7 +105,7 @@ class _Linker:
     def __init__(self, source: elf.ElfFile) -> None:
         self.source = source
         self.symbols = source.symbols()
-        loaded = {i: section for i, section in enumerate(source.sections) if section.flags & _A}
+        loaded = {i: section for i, section in enumerate(source.sections) if _is_input(source, i)}
         needed = {_output_name(section) for section in loaded.values()}
         self.outputs = {
             name: _Output(name) for name in _SECTIONS if name in needed or name not in _FROM_INPUT
@@ -107,7 +126,19 @@ class _Linker:
         for section in self.source.sections:
             if section.type == elf.SHT_RELA and section.info in self.places:
                 self._relocate(section)
+        if self.source.header.type != elf.ET_REL:
+            self._point_descriptors_at_code()
         return self._write()
+
+    def _point_descriptors_at_code(self) -> None:
+        """A file that was linked before has lost the relocations that do this."""
+        by_name = {symbol.name: symbol for symbol in self.symbols}
+        for name, symbol in by_name.items():
+            if name.endswith(b".kd"):
+                descriptor, code = self._placed(symbol), self._placed(by_name[name[:-3]])
+                output, _ = self.places[symbol.section]
+                place = descriptor.value - output.address + _DESCRIPTOR_ENTRY_OFFSET
+                struct.pack_into("<q", output.content, place, code.value - descriptor.value)
 
     def _placed(self, symbol: elf.Symbol) -> elf.Symbol:
         if symbol.section == elf.SHN_ABS:
@@ -118,7 +149,8 @@ class _Linker:
                 fix="define it in the same module: kernels are linked with no library",
             )
         output, start = self.places[symbol.section]
-        return symbol._replace(section=output.index, value=output.address + start + symbol.value)
+        offset = symbol.value - self.source.sections[symbol.section].address
+        return symbol._replace(section=output.index, value=output.address + start + offset)
 
     def _fill_tables(self) -> None:
         kept = [

@@ -37,6 +37,7 @@ class Service:
     def __init__(self, library: str, options: tuple[str, ...]) -> None:
         self._library = ctypes.CDLL(library)
         self._machines: dict[tuple[str, str, str], _Handle] = {}
+        self._options_off: set[str] = set()
         for name, result in _RESULT_TYPES.items():
             getattr(self._library, f"LLVMPY_{name}").restype = result
         major = self._library.LLVMPY_GetVersionInfo() >> 16
@@ -48,9 +49,18 @@ class Service:
         for option in ("-disable-auto-upgrade-debug-info", *options):
             self._library.LLVMPY_SetCommandLine(b"rocke", option.encode())
 
-    def handle(self, output: str, text: bytes, triple: str, cpu: str, features: str) -> bytes:
-        """`output` is "object", "assembly" or "optimized"."""
+    def handle(
+        self,
+        output: str,
+        text: bytes,
+        triple: str,
+        cpu: str,
+        features: str = "",
+        options_off: str = "",
+    ) -> bytes:
+        """`output` is "object", "assembly" or "optimized". Both lists have commas between items."""
         llvm = self._library
+        self._switch_off(set(filter(None, options_off.split(","))))
         # A machine keeps its processor's tables, which take longer to fill than a small kernel.
         if (triple, cpu, features) not in self._machines:
             self._machines[triple, cpu, features] = self._create_machine(triple, cpu, features)
@@ -64,6 +74,13 @@ class Service:
             return self._generate(module, machine, as_object=output == "object")
         finally:
             llvm.LLVMPY_ContextDispose(context)  # and its module with it
+
+    def _switch_off(self, options: set[str]) -> None:
+        """Options belong to the process, so those of the last request go back on."""
+        for option in options ^ self._options_off:
+            value = 0 if option in options else 1
+            self._library.LLVMPY_SetCommandLine(b"rocke", f"-{option}={value}".encode())
+        self._options_off = options
 
     def _create_machine(self, triple: str, cpu: str, features: str) -> _Handle:
         llvm, message = self._library, c_char_p()

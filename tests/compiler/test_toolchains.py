@@ -134,7 +134,7 @@ def test_every_option_is_in_the_cache_key(monkeypatch, tmp_path):
     ]
     first = [small(target, **options).hsaco for target, options in settings]
     assert len(set(first)) == len(settings)
-    monkeypatch.setattr(BuiltinToolchain, "build", None)
+    monkeypatch.setattr(BuiltinToolchain, "generate", None)
     assert [small(target, **options).hsaco for target, options in settings] == first
 
 
@@ -190,7 +190,7 @@ c_layout = "acc_16x16"
 
 def test_another_targets_instruction_is_refused_before_llvm_runs(monkeypatch):
     target = rk.ArchTarget.from_gfx("gfx1201")
-    monkeypatch.setattr(BuiltinToolchain, "build", None)
+    monkeypatch.setattr(BuiltinToolchain, "generate", None)
     with pytest.raises(rk.CompileError, match="wmma_gfx12_f32_16x16x16_f16"):
         pinned.compile(*PINNED_ARGUMENTS, target=target, ATOM="wmma_f32_16x16x16_f16")
 

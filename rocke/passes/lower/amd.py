@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from rocke.catalog.errata import has_erratum
 from rocke.catalog.memory import MemoryOp
 from rocke.ir.lane import BUFFER, F32, GLOBAL, I16, I32, I64, LDS, VOID, Intrinsic, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder, Term
@@ -27,6 +29,7 @@ class AmdMachine:
     def __init__(self, b: LaneBuilder, context: Context) -> None:
         self.b, self.context = b, context
         self.thread = b.call(_amdgcn("workitem.id.x"), I32, [])
+        self._global_barriers = 0
 
     def workgroup(self, axis: int) -> Node:
         return self.b.call(_amdgcn(f"workgroup.id.{'xyz'[axis]}"), I32, [])
@@ -86,6 +89,10 @@ class AmdMachine:
         return self.b.call(Intrinsic(name, f"rk_load_b{type.bits}", 3), type, [*address, 0], "load")
 
     def buffer_store(self, value: Node, address: Sequence[Term]) -> None:
+        # LLVM may merge stores of whole words into one that is wide enough for the erratum.
+        if value.type.bits >= I32.bits and has_erratum(self.context.target.gfx, "wide-store"):
+            descriptor, lane_offset, scalar_offset = address
+            address = [descriptor, self.b.add(lane_offset, scalar_offset), 0]
         name = f"llvm.amdgcn.raw.ptr.buffer.store.{_mangled(value.type)}"
         intrinsic = Intrinsic(name, f"rk_store_b{value.type.bits}", 4)
         self.b.call(intrinsic, VOID, [value, *address, 0], "ordered")
@@ -123,13 +130,23 @@ class AmdMachine:
         """Until at most `pending` of this wave's asynchronous copies are in flight."""
         pending = min(pending, _COUNTER_LIMIT)
         if self._copies_count_as_loads:
-            self._waitcnt(pending, 15)
+            self._waitcnt(vmcnt=pending)
         else:
             self.b.call(_amdgcn("s.wait.tensorcnt"), VOID, [self.b.bits(pending, I16)], "ordered")
 
-    def _waitcnt(self, vmcnt: int, lgkmcnt: int) -> None:
-        encoded = vmcnt >> 4 << 14 | lgkmcnt << 8 | 0x70 | vmcnt & 15
+    def _waitcnt(self, vmcnt: int = _COUNTER_LIMIT, lgkmcnt: int = _COUNTER_LIMIT) -> None:
+        """The wait of gfx9 and gfx11. A count at its limit waits for nothing."""
+        if self.context.target.isa == "gfx9":
+            encoded = ((vmcnt >> 4) << 14) | (min(lgkmcnt, 15) << 8) | 0x70 | (vmcnt & 15)
+        else:
+            encoded = (vmcnt << 10) | (lgkmcnt << 4) | 0x7
         self.b.call(_amdgcn("s.waitcnt"), VOID, [encoded], "ordered")
+
+    def _with_immediate(self, name: str, immediate: int) -> None:
+        """An instruction that clang has no builtin for, so that HIP calls the intrinsic too."""
+        hip_name = f"rk_{name.replace('.', '_')}"
+        intrinsic = Intrinsic(f"llvm.amdgcn.{name}", hip_name, is_declared=True)
+        self.b.call(intrinsic, VOID, [self.b.bits(immediate, I16)], "ordered")
 
     def barrier(self, space: str, copies: int | None = None) -> None:
         """Orders the "lds" or "all" memory, and all but `copies` asynchronous copies."""
@@ -140,10 +157,35 @@ class AmdMachine:
         if copies is not None and not self._copies_count_as_loads:
             self.wait_for_copies(copies)
         b.effect("fence", VOID, [], ("release", scope, space))
-        if copies is not None and self._copies_count_as_loads:
-            self._waitcnt(min(copies, _COUNTER_LIMIT), 0)
+        self._wait_before_barrier(space, copies)
         b.call(_amdgcn("s.barrier"), VOID, [], "ordered")
+        if space == "all":
+            self._global_barriers += 1
+            if self.context.target.isa == "gfx1250":
+                # Tells the verifier what kind of barrier it is, as a cache flush does elsewhere.
+                self._with_immediate("s.nop", 2)
         b.effect("fence", VOID, [], ("acquire", scope, space))
+
+    def _wait_before_barrier(self, space: str, copies: int | None) -> None:
+        """LLVM may drop the waits of a fence (erratum barrier-wait), but never explicit ones."""
+        isa = self.context.target.isa
+        if isa == "gfx9":  # A workgroup's global accesses stay in order without a wait.
+            self._waitcnt(_COUNTER_LIMIT if copies is None else min(copies, _COUNTER_LIMIT), 0)
+        elif isa == "gfx11":
+            self._waitcnt(0 if space == "all" else _COUNTER_LIMIT, 0)
+        else:
+            if space == "all":
+                self._with_immediate("s.wait.loadcnt", 0)
+                self._with_immediate("s.wait.storecnt", 0)
+            self._with_immediate("s.wait.dscnt", 0)
+
+    @contextmanager
+    def iteration(self) -> Iterator[None]:
+        """Around a loop's body. gfx11 has no explicit wait for stores, so a fence ends the body."""
+        before = self._global_barriers
+        yield
+        if self._global_barriers > before and self.context.target.isa == "gfx11":
+            self.b.effect("fence", VOID, [], ("release", "workgroup", "all"))
 
     def scheduling_fence(self) -> list[Node]:
         """An instruction that LLVM moves nothing across. It is not placed."""

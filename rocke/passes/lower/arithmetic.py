@@ -11,6 +11,7 @@ from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.nodes import Number
 from rocke.ir.ops import COMPARISONS
 from rocke.ir.types import TileType, log2
+from rocke.passes.lower import errata
 from rocke.passes.lower.casts import convert_value, expand_fp4, narrow, round_to_tf32, widen
 from rocke.passes.lower.functions import FUNCTIONS
 from rocke.passes.lower.state import State
@@ -64,7 +65,11 @@ def elementwise(
 ) -> LaneTile:
     b, source = state.b, operands[-1].type.dtype
     if name == "where":
-        return LaneTile(type, layout, _where(b, *operands))
+        chosen = [
+            errata.when_cautious(state, each) if isinstance(each, Node) else each
+            for each in _where(b, *operands)
+        ]
+        return LaneTile(type, layout, chosen)
     if name == "bitcast" or (name == "cast" and (source, type.dtype) == (DType.TF32, DType.FP32)):
         return LaneTile(
             type, layout, [_reinterpret(b, e, source, type.dtype) for e in operands[0].elements]
@@ -75,7 +80,7 @@ def elementwise(
         if type.dtype is half:
             return LaneTile(type, layout, halves)
         source, operands = half, [LaneTile(TileType(half, type.shape), layout, halves)]
-    paired = name in _PAIRED and source is DType.FP32 and "packed_fp32" in state.target.features
+    paired = name in _PAIRED and source is DType.FP32 and state.context.packs_fp32
     elements = list(operands[0].elements)
     for _, registers in layout.groups(type.shape, layout.packed[:1]):
         if paired and len(registers) == 2:
@@ -165,9 +170,14 @@ def apply(
             return b.compare({"eq": "oeq", "ne": "une"}[name] if dtype.is_float else name, *values)
         return b.compare(order + name, *values)
     if not dtype.is_float:
-        return _integer(b, name, dtype.kind == "int", values)
+        if name in ("floordiv", "mod") and dtype.bits > 16 and values[1].op != "const":
+            values = [errata.dividend(state, values[0]), values[1]]
+        return errata.when_cautious(state, _integer(b, name, dtype.kind == "int", values))
+    if name in ("add", "sub"):
+        values = [errata.addend(state, value) for value in values]
     if name == "fma":
-        x, y, addend = values
+        x, y = (errata.factor(state, value) for value in values[:2])
+        addend = errata.addend(state, values[2])
         y = b.real("fneg", y) if attrs["negated"] == "product" else y
         return b.real(
             "fma", x, y, b.real("fneg", addend) if attrs["negated"] == "addend" else addend

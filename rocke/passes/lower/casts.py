@@ -13,6 +13,7 @@ from rocke.formats.minifloats import MINIFLOATS
 from rocke.ir.lane import F32, F64, I1, I16, I32, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.types import integer_range
+from rocke.passes.lower import errata
 from rocke.passes.lower.state import State
 from rocke.passes.lower.tiles import WORD_BITS, Element, node_of, register_type
 
@@ -163,6 +164,8 @@ def narrow(
         return [b.integer("and", value, (1 << dtype.bits) - 1) for value in values]
     if dtype is DType.BF16 and "bf16_convert" not in state.target.features:
         return [(value if fit_bf16 else _round_high_bits(b, value, 16), 1) for value in values]
+    if dtype is DType.FP16:
+        values = [errata.before_rounding_to_fp16(state, value) for value in values]
     if dtype in _HALF_TYPES:
         halves = b.convert("fptrunc", b.concat(values), LaneType(_HALF_TYPES[dtype], len(values)))
         if len(values) == 2:

@@ -354,7 +354,8 @@ class _Lowering:
         body, skipped = op.blocks[0], op.name == "for"
         self._bind_registers(body.arguments[skipped:], carried)
         self.state.loop_depth += 1
-        self._block(body)
+        with self.state.machine.iteration():
+            self._block(body)
         self.state.loop_depth -= 1
         self.b.at = op.at
         return self._registers(body.yields[op.name == "loop" :], op.results)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from rocke.ir.lane import F32, I32, VOID, Assembly, Intrinsic, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder, Term
@@ -68,6 +69,9 @@ class NvidiaMachine:
     def barrier(self, space: str, copies: int | None = None) -> None:
         """It orders every ordinary access. Copies signal their own arrival."""
         self.b.call(_nvvm("barrier.cta.sync.aligned.all"), VOID, [0], "ordered")
+
+    def iteration(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def scheduling_fence(self) -> list[Node]:
         """There is none, since ptxas does the scheduling."""

@@ -7,6 +7,7 @@ from itertools import product
 
 from rocke.ir.lane import LaneType, MmaUse, Node
 from rocke.ir.types import TileType
+from rocke.passes.lower import errata
 from rocke.passes.lower.casts import narrow, widen
 from rocke.passes.lower.state import State
 from rocke.passes.lower.tiles import Element, LaneTile, pack
@@ -96,7 +97,10 @@ class Product:
         scales = [inputs[role] for role in ("a_scale", "b_scale") if role in inputs]
         args = [inputs["a"][0], inputs["b"][0], acc, *(word for word, _ in scales)]
         use = MmaUse(oriented.atom, scales[0][1], scales[1][1]) if scales else MmaUse(oriented.atom)
-        return self.b.effect("mma", LaneType(*self.result.carrier), args, use, "wave")
+        result = self.b.effect("mma", LaneType(*self.result.carrier), args, use, "wave")
+        if result.type.bits == acc.type.bits:
+            return result
+        return errata.keep_until_read(self.state, result, acc)
 
     def _as_accumulator(self, result: Node) -> Node:
         """For an atom whose result is narrower than its accumulator."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from rocke.catalog.errata import has_erratum
 from rocke.ir.lane import I32, LDS, VOID, LaneType, Node, TensorMap
 from rocke.ir.lane_builder import LaneBuilder
 from rocke.passes.context import VECTOR_BYTES, Context, LdsOverflowError
@@ -39,6 +40,9 @@ class State:
     def nvidia(self) -> NvidiaMachine:
         assert isinstance(self.machine, NvidiaMachine)
         return self.machine
+
+    def has_erratum(self, name: str) -> bool:
+        return has_erratum(self.target.gfx, name)
 
     def coordinate(self, layout: ThreadLayout, axis: int, thread: Node | None = None) -> Node:
         """This thread's first coordinate along `axis`."""

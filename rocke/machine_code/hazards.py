@@ -1,0 +1,175 @@
+"""Pairs of instructions that need distance between them, on every path through the code."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from rocke.catalog import ArchTarget
+from rocke.machine_code.findings import Finding, insert_before
+from rocke.machine_code.instructions import VECTOR_REGISTERS, Instruction, Unit
+from rocke.machine_code.mfma import mfma_distances
+from rocke.machine_code.program import Program
+
+_WIDE_STORE = re.compile(r"(buffer|global|flat|scratch)_store_dwordx[34]")
+_NARROW_FORMAT = re.compile(r"matrix_[ab]_fmt:MATRIX_FMT_(?:FP6|BF6|FP4)")
+_TRANSCENDENTAL = re.compile(r"v_(s_)?(exp|log|rcp|rcp_iflag|rsq|sqrt|sin|cos|tanh)_b?f(16|32)")
+_SCALAR_TO_MEMORY_STATES = 5
+
+
+class _Window(NamedTuple):
+    """What must keep its distance from an instruction."""
+
+    reach: int
+    """The longest distance that anything needs."""
+    registers: int
+    """Only instructions that use one of these are concerned."""
+    distance: Callable[[Instruction], int]
+
+
+class Hazard(NamedTuple):
+    window: Callable[[Instruction, ArchTarget], _Window | None]
+    filler: str
+    """s_nop where distance is in wait states, and v_nop where only vector instructions count."""
+
+
+def _wide_store(store: Instruction, target: ArchTarget) -> _Window | None:
+    """A store of 12 or 16 bytes reads its data late."""
+    if store.unit is not Unit.MEMORY or not _WIDE_STORE.match(store.mnemonic):
+        return None
+    is_buffer = store.mnemonic.startswith("buffer_")
+    data = store.operands[0 if is_buffer else 1].registers
+    states = 1 if is_buffer and store.operands[3].registers else 2
+
+    def distance(second: Instruction) -> int:
+        return states if second.unit is Unit.VECTOR and second.writes & data else 0
+
+    return _Window(states, data, distance)
+
+
+def _cdna_result(first: Instruction, target: ArchTarget) -> _Window | None:
+    """The hardware waits neither for an MFMA nor for a scalar that a vector instruction makes."""
+    if first.unit is Unit.MATRIX:
+        return _mfma(first, target)
+    scalars = first.writes & ~VECTOR_REGISTERS if first.unit is Unit.VECTOR else 0
+    if not scalars:
+        return None
+
+    def distance(second: Instruction) -> int:
+        is_memory = second.unit in (Unit.MEMORY, Unit.COPY)
+        return _SCALAR_TO_MEMORY_STATES if is_memory and second.reads & scalars else 0
+
+    return _Window(_SCALAR_TO_MEMORY_STATES, scalars, distance)
+
+
+def _mfma(first: Instruction, target: ArchTarget) -> _Window:
+    result, accumulator = first.writes, first.operands[3].registers
+    states = mfma_distances(first, target.architecture)
+
+    def distance(second: Instruction) -> int:
+        if second.unit is Unit.VECTOR:
+            if second.reads & result:
+                return states.vector_read
+            if second.writes & result:
+                return states.vector_write
+            return states.accumulator_write if second.writes & accumulator else 0
+        if second.unit is not Unit.MATRIX:
+            return states.memory if (second.reads | second.writes) & result else 0
+        _, a, b, c, *_ = (operand.registers for operand in second.operands)
+        if (a | b) & result:
+            return states.factor
+        # Only the same opcode is handed the result directly.
+        is_chained = c == result and (second.mnemonic == first.mnemonic or states.chains_any)
+        return states.overlap if c & result and not is_chained else 0
+
+    return _Window(max(states), result | accumulator, distance)
+
+
+def _wmma(first: Instruction, target: ArchTarget) -> _Window | None:
+    """Vector instructions run beside a WMMA, and the hardware does not compare their registers."""
+    if first.unit is not Unit.MATRIX or first.mnemonic.endswith("x4_f32"):
+        return None
+    result, a, b, c, *_ = (operand.registers for operand in first.operands)
+    # The counts of the slowest stepping, which are enough for the others.
+    has_fp8 = "f8f6f4" in first.mnemonic and len(_NARROW_FORMAT.findall(first.text)) < 2
+    slots = 8 if has_fp8 or "_iu" in first.mnemonic else 4
+    used = result | a | b | c
+
+    def distance(second: Instruction) -> int:
+        if second.unit is Unit.MATRIX:
+            factors = second.operands[1].registers | second.operands[2].registers
+            return slots + 1 if factors & result else 0
+        clashes = second.reads & result or second.writes & used
+        return slots if second.unit is Unit.VECTOR and clashes else 0
+
+    return _Window(slots + 1, used, distance)
+
+
+def _transcendental(first: Instruction, target: ArchTarget) -> _Window | None:
+    """It takes two cycles, and the next vector instruction starts in the second."""
+    if first.unit is not Unit.VECTOR or not _TRANSCENDENTAL.match(first.mnemonic):
+        return None
+    result, sources = first.writes & VECTOR_REGISTERS, first.reads & VECTOR_REGISTERS
+
+    def distance(second: Instruction) -> int:
+        overlaps = second.unit is Unit.VECTOR and not _TRANSCENDENTAL.match(second.mnemonic)
+        return 1 if overlaps and (second.reads & result or second.writes & sources) else 0
+
+    return _Window(1, result | sources, distance)
+
+
+HAZARDS = {
+    "wide-store": Hazard(_wide_store, "s_nop 0"),
+    "mfma-distance": Hazard(_cdna_result, "s_nop 0"),
+    "wmma-overlap": Hazard(_wmma, "v_nop"),
+    "transcendental-overlap": Hazard(_transcendental, "v_nop"),
+}
+
+
+def check_hazard(program: Program, target: ArchTarget, rule: str) -> list[Finding]:
+    hazard = HAZARDS[rule]
+    findings: dict[int, Finding] = {}
+    for first, instruction in enumerate(program.instructions):
+        window = hazard.window(instruction, target)
+        if window is None:
+            continue
+        for position, missing in _too_close(program, first, window, hazard.filler):
+            if position not in findings or missing > len(findings[position].repair):
+                message = f"it needs {missing} more `{hazard.filler}` after `{instruction.text}`"
+                repair = insert_before(position, rule, *[hazard.filler] * missing)
+                findings[position] = Finding(rule, position, message, repair)
+    return list(findings.values())
+
+
+def _too_close(
+    program: Program, first: int, window: _Window, filler: str
+) -> Iterator[tuple[int, int]]:
+    """Each instruction that some path reaches too early, and by how much."""
+    number = bisect_right(program.blocks, first, key=lambda block: block.start) - 1
+    paths = [(program.blocks[number], first + 1, 0)]
+    seen: set[tuple[int, int]] = set()
+    while paths:
+        block, start, passed = paths.pop()
+        for position in range(start, block.stop):
+            if passed >= window.reach:
+                break
+            second = program.instructions[position]
+            if (second.reads | second.writes) & window.registers:
+                needed = window.distance(second)
+                if needed > passed:
+                    yield position, needed - passed
+                    passed = needed  # As it will be, once that is repaired.
+            passed += _slots(second, filler)
+        else:
+            following = {(successor, passed) for successor in block.successors} - seen
+            seen |= following
+            for successor, _ in sorted(following):
+                paths.append((program.blocks[successor], program.blocks[successor].start, passed))
+
+
+def _slots(instruction: Instruction, filler: str) -> int:
+    if filler == "v_nop":
+        return 1 if instruction.unit is Unit.VECTOR or instruction.unit is Unit.MATRIX else 0
+    return int(instruction.operands[0].text, 0) + 1 if instruction.mnemonic == "s_nop" else 1
