@@ -2,7 +2,7 @@
 
 import sys
 
-from goldens import FOLDER, interface, output
+from goldens import FOLDER, errata_page, interface, output
 
 for path in output.stored_paths():
     path.unlink()
@@ -12,6 +12,7 @@ for name in output.FILES:
         (FOLDER / path).write_text(text, newline="\n")
 rows = [row for gfx in output.TARGETS for row in output.digest_rows(gfx)]
 output.DIGESTS.write_text("\n".join([output.DIGEST_HEADING, *rows, ""]), newline="\n")
+errata_page.FILE.write_text(errata_page.refreshed(), newline="\n")
 
 now, promised = interface.current(), interface.stored()
 interface.FILE.write_text("".join(f"{line}\n" for line in sorted(now | promised)), newline="\n")

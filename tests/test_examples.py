@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 from language.support import TARGETS, small_integers, spread
+from machine_code.library_plans import assert_cured
 from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 from system_tools import ROOT, llvm_tool
@@ -36,6 +37,7 @@ def runs(target, device):
 
     def each_way(name, grid, args, out, **constants):
         built = example(name).compile(*args, target=target, **constants)
+        assert_cured(built)
         ways = [{}, {"optimize": True}, {"emitter": "hip"}] if device == "sim" else [{}]
         for way in ways if target.startswith("gfx") else ways[:2]:
             for array in (out,) if isinstance(out, np.ndarray) else (out.data, out.scales):

@@ -7,6 +7,7 @@ the text describes the very bytes that ship.
 
 from __future__ import annotations
 
+import re
 import struct
 from typing import NamedTuple
 
@@ -18,7 +19,8 @@ WORD_BYTES = 4
 
 _STT_FUNC = 2
 _ALIGNMENT_NOP = bytes.fromhex("000080bf")
-_LABEL = '""'  # LLVM prints no names for labels when it writes an object.
+_LABEL = '""'  # LLVM prints no names for labels when it writes an object. Old releases do.
+_NAMED_LABEL = re.compile(r"\.L\w+")
 _SHORT_BRANCHES = ("s_branch", "s_cbranch")
 _READS_PC = ("s_getpc_b64", "s_get_pc_i64")
 
@@ -69,7 +71,7 @@ def read_listing(file: elf.ElfFile) -> list[Line]:
         text, _, digits = entry.partition(";")
         if not digits:
             continue
-        text = text.strip()
+        text = _NAMED_LABEL.sub(_LABEL, text.strip())
         listed = bytes.fromhex("".join(reversed(digits.split())))[::-1]  # Little-endian words.
         while listed != _ALIGNMENT_NOP and code.startswith(_ALIGNMENT_NOP, offset):
             offset += WORD_BYTES

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from compiler.operands import FAR_VIEWS, VIEWS, operand, output
+from machine_code.library_plans import assert_cured
 
 import rocke as rk
 from examples.gemm import gemm
@@ -71,6 +72,7 @@ def grid(case):
 def check(case, **options):
     a, b, c, expected = arguments(case)
     built = build(case, a, b, c, **options)
+    assert_cured(built)
     built.simulate(grid(case), a, b, c, **ENGINES[case.engine])
     np.testing.assert_array_equal(c.astype(np.float64), expected.astype(np.float64))
     return built

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from machine_code.library_plans import assert_cured
 from system_tools import ROOT
 
 from goldens import FOLDER, output
@@ -15,6 +16,7 @@ ADVICE = "if this change is meant, run `make goldens` and read the diff"
 
 @pytest.mark.parametrize("name", output.FILES)
 def test_readable_files(name):
+    assert_cured(output.FILES[name]())
     for path, text in output.texts(name).items():
         assert text == (FOLDER / path).read_text(), ADVICE
 

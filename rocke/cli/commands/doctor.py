@@ -23,8 +23,9 @@ def register(app: typer.Typer) -> None:
 
 
 def doctor(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
-    """List the toolchains that were found, and the targets that each can build."""
+    """List the toolchains that were found, the targets that each can build, and the errata."""
     from rocke.catalog import ArchTarget, known_arches
+    from rocke.catalog.errata import all_errata
     from rocke.toolchain import discovery
     from rocke.toolchain.selection import INSTALL_ADVICE
 
@@ -35,6 +36,7 @@ def doctor(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] 
         "toolchains": [_examine(kind, path, targets) for kind, path in found],
         "missing": {kind: fix for kind, fix in INSTALL_ADVICE.items() if not discovery.find(kind)},
         "defaults": {target.gfx: _default(target) for target in targets},
+        "errata": [erratum._asdict() for erratum in all_errata()],
     }
     print(json.dumps(report, indent=2) if as_json else _as_text(report))
     if all(default["problem"] for default in report["defaults"].values()):
@@ -104,4 +106,9 @@ def _as_text(report: dict[str, Any]) -> str:
         targets_by_default.setdefault(words, []).append(gfx)
     lines += ["", "Used by default:"]
     lines += [f"  {' '.join(names)}: {words}" for words, names in targets_by_default.items()]
+    lines += ["", "Errata that rocke works around (--json has their cures and sources):"]
+    for erratum in report["errata"]:
+        versions = ", ".join(map(str, erratum["llvm"]))
+        where = " ".join(erratum["targets"]) + (f"; LLVM {versions}" if versions else "")
+        lines += [f"  {erratum['name']} ({where})", f"    {erratum['fault']}"]
     return "\n".join(lines)

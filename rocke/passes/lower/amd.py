@@ -154,17 +154,15 @@ class AmdMachine:
         # A workgroup fence drains every load, and such copies with them. A narrower one still pins
         # the order for the compiler, and the explicit wait does the rest.
         scope = "wavefront" if copies and self._copies_count_as_loads else "workgroup"
-        if copies is not None and not self._copies_count_as_loads:
-            self.wait_for_copies(copies)
-        b.effect("fence", VOID, [], ("release", scope, space))
         self._wait_before_barrier(space, copies)
+        b.effect("fence", VOID, [], ("release", scope, space))
         b.call(_amdgcn("s.barrier"), VOID, [], "ordered")
+        b.effect("fence", VOID, [], ("acquire", scope, space))
         if space == "all":
             self._global_barriers += 1
             if self.context.target.isa == "gfx1250":
-                # Tells the verifier what kind of barrier it is, as a cache flush does elsewhere.
+                # Tells the verifier what kind of barrier it is, as invalidation does elsewhere.
                 self._with_immediate("s.nop", 2)
-        b.effect("fence", VOID, [], ("acquire", scope, space))
 
     def _wait_before_barrier(self, space: str, copies: int | None) -> None:
         """LLVM may drop the waits of a fence (erratum barrier-wait), but never explicit ones."""
@@ -174,6 +172,8 @@ class AmdMachine:
         elif isa == "gfx11":
             self._waitcnt(0 if space == "all" else _COUNTER_LIMIT, 0)
         else:
+            if copies is not None:
+                self.wait_for_copies(copies)
             if space == "all":
                 self._with_immediate("s.wait.loadcnt", 0)
                 self._with_immediate("s.wait.storecnt", 0)
