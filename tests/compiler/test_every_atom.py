@@ -36,7 +36,7 @@ def check_through_both_emitters(monkeypatch, target, op, flavor=None):
     assert disagreement(instruction, op) is None, instruction
 
     front_end = lru_cache(lambda hip, target: hip_to_llvm(hip, target, clang))
-    monkeypatch.setattr(simulation, "hip_to_llvm", front_end)
+    monkeypatch.setattr(simulation, "hip_to_llvm", lambda hip, target, _: front_end(hip, target))
     from_hip = np.zeros_like(result)
     built.run(1, *exact_inputs(op)[0], from_hip, emitter="hip")
     assert from_hip.tobytes() == result.tobytes()
