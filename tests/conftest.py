@@ -17,6 +17,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from system_tools import missing
 
 os.environ["ROCKE_CACHE_DIR"] = ""
 os.environ.pop("ROCKE_TARGET", None)
@@ -80,6 +81,22 @@ def pytest_generate_tests(metafunc):
         cases = [pytest.param(("sim", None), id="sim")]
         cases += [pytest.param(how, id=id, marks=gpu) for _, how, id in on_gpu]
         metafunc.parametrize("device", cases, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def clang_for_the_hip_output(monkeypatch):
+    """Simulating with emitter="hip" takes a clang, which is then a tool like any other."""
+    from rocke.errors import CompileError
+    from rocke.runtime import simulation
+    from rocke.toolchain.selection import hip_front_end
+
+    def front_end(target, chosen):
+        try:
+            return hip_front_end(target, chosen)
+        except CompileError:
+            return missing(f"a clang for {target.gfx}", "apt-get install clang-22")
+
+    monkeypatch.setattr(simulation, "hip_front_end", front_end)
 
 
 @pytest.fixture
