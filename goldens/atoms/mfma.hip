@@ -85,8 +85,8 @@ void kernel(
   // sources.py:9: w = rk.load(b, (0, 0), (N, K))
   *(RK_LDS i32x4*)(lds + i32(lds_offset0 + 1024)) = loaded1;
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v2 = thread & 15;
@@ -102,8 +102,8 @@ void kernel(
   f32x4 acc0 = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(rk_as<i16x4>(lhs0), rk_as<i16x4>(rhs0), f32x4(0.0f), 0, 0, 0);
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset2 = (v2 << 2) + (v3 << 8);
@@ -111,8 +111,8 @@ void kernel(
   *(RK_LDS u32*)(lds + i32(lds_offset2 + 64)) = rk_as<u32>(acc0[1]);
   *(RK_LDS u32*)(lds + i32(lds_offset2 + 128)) = rk_as<u32>(acc0[2]);
   *(RK_LDS u32*)(lds + i32(lds_offset2 + 192)) = rk_as<u32>(acc0[3]);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   i32x4 loaded2 = *(RK_LDS i32x4*)(lds + i32((thread & 63) << 4));

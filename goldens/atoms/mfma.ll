@@ -46,8 +46,8 @@ entry.0:
   %v.38 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.36, !dbg !8
   %v.39 = getelementptr i8, ptr addrspace(3) %v.38, i32 1024, !dbg !8
   store <4 x i32> %v.26, ptr addrspace(3) %v.39, align 16, !dbg !8
-  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !7
+  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.barrier(), !dbg !7
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !7
   %v.40 = and i32 %v.1, 15, !dbg !7
@@ -71,8 +71,8 @@ entry.0:
   %v.57 = call <4 x float> @llvm.amdgcn.mfma.f32.16x16x16bf16.1k(<4 x i16> %v.55, <4 x i16> %v.56, <4 x float> zeroinitializer, i32 0, i32 0, i32 0), !dbg !10
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.58 = shl i32 %v.40, 2, !dbg !11
@@ -97,8 +97,8 @@ entry.0:
   %v.74 = getelementptr i8, ptr addrspace(3) %v.73, i32 192, !dbg !11
   %v.75 = bitcast float %v.72 to i32, !dbg !11
   store i32 %v.75, ptr addrspace(3) %v.74, align 4, !dbg !11
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.76 = and i32 %v.1, 63, !dbg !11

@@ -84,8 +84,8 @@ void kernel(
   // sources.py:9: w = rk.load(b, (0, 0), (N, K))
   *(RK_LDS i32x4*)(lds + i32(lds_offset0 + 1024)) = loaded1;
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset1 = (((thread & 15) << 5) + (((thread >> 4) & 3) << 3)) ^ (((thread >> 2) & 1) << 4);
@@ -98,8 +98,8 @@ void kernel(
   f64x4 acc0 = __builtin_amdgcn_mfma_f64_16x16x4f64(rk_as<f64>(lhs0), rk_as<f64>(rhs0), f64x4(0.0), 0, 0, 0);
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v3 = thread & 63;
@@ -108,8 +108,8 @@ void kernel(
   *(RK_LDS i32x2*)(lds + i32(lds_offset2 + 512)) = rk_as<i32x2>(acc0[1]);
   *(RK_LDS i32x2*)(lds + i32(lds_offset2 + 1024)) = rk_as<i32x2>(acc0[2]);
   *(RK_LDS i32x2*)(lds + i32(lds_offset2 + 1536)) = rk_as<i32x2>(acc0[3]);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset3 = v3 << 4;

@@ -46,8 +46,8 @@ entry.0:
   %v.38 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.36, !dbg !8
   %v.39 = getelementptr i8, ptr addrspace(3) %v.38, i32 1024, !dbg !8
   store <4 x i32> %v.26, ptr addrspace(3) %v.39, align 16, !dbg !8
-  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !7
+  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.barrier(), !dbg !7
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !7
   %v.40 = and i32 %v.1, 15, !dbg !7
@@ -71,8 +71,8 @@ entry.0:
   %v.57 = call <4 x double> @llvm.amdgcn.mfma.f64.16x16x4f64(double %v.55, double %v.56, <4 x double> zeroinitializer, i32 0, i32 0, i32 0), !dbg !10
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.58 = and i32 %v.1, 63, !dbg !11
@@ -96,8 +96,8 @@ entry.0:
   %v.73 = getelementptr i8, ptr addrspace(3) %v.72, i32 1536, !dbg !11
   %v.74 = bitcast double %v.71 to <2 x i32>, !dbg !11
   store <2 x i32> %v.74, ptr addrspace(3) %v.73, align 8, !dbg !11
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.75 = shl i32 %v.58, 4, !dbg !11

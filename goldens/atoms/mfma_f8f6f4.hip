@@ -88,8 +88,8 @@ void kernel(
   __builtin_amdgcn_raw_ptr_buffer_load_lds(window1, lds + 2048, 16, offset1, 4096, 0, 0);
   __builtin_amdgcn_raw_ptr_buffer_load_lds(window1, lds + 2048, 16, offset1, (v6 << 3) + 3072, 1024, 0);
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(112);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v7 = thread & 15;
@@ -106,8 +106,8 @@ void kernel(
   f32x4 acc0 = __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(rk_join(lhs1, lhs0), rk_join(rhs1, rhs0), f32x4(0.0f), 0, /* b_format */ 1, 0, 0, 0, 0);
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v8 = ((v0 & 1) * 192) ^ (((thread >> 5) & 1) << 6);
@@ -116,8 +116,8 @@ void kernel(
   *(RK_LDS u32*)(lds + i32(lds_offset2 ^ 64)) = rk_as<u32>(acc0[1]);
   *(RK_LDS u32*)(lds + i32(lds_offset2 ^ 128)) = rk_as<u32>(acc0[2]);
   *(RK_LDS u32*)(lds + i32(lds_offset2 ^ 192)) = rk_as<u32>(acc0[3]);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   i32x4 loaded0 = *(RK_LDS i32x4*)(lds + i32(((thread & 63) << 4) ^ v8));

@@ -48,8 +48,8 @@ entry.0:
   %v.38 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !8
   %v.39 = getelementptr i8, ptr addrspace(3) %v.38, i32 2048, !dbg !8
   call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.33, ptr addrspace(3) %v.39, i32 16, i32 %v.29, i32 %v.37, i32 1024, i32 0), !dbg !8
-  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.waitcnt(i32 112), !dbg !7
+  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.barrier(), !dbg !7
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !7
   %v.40 = and i32 %v.1, 15, !dbg !7
@@ -77,8 +77,8 @@ entry.0:
   %v.61 = call <4 x float> @llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v8i32.v8i32(<8 x i32> %v.59, <8 x i32> %v.60, <4 x float> zeroinitializer, i32 0, i32 1, i32 0, i32 0, i32 0, i32 0), !dbg !10
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.62 = shl i32 %v.40, 2, !dbg !11
@@ -110,8 +110,8 @@ entry.0:
   %v.85 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.84, !dbg !11
   %v.86 = bitcast float %v.83 to i32, !dbg !11
   store i32 %v.86, ptr addrspace(3) %v.85, align 4, !dbg !11
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.87 = and i32 %v.1, 63, !dbg !11

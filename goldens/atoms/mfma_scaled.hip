@@ -124,8 +124,8 @@ void kernel(
   // sources.py:9: w = rk.load(b, (0, 0), (N, K))
   *(RK_LDS u32*)(lds + i32(lds_offset0 + 3328)) = loaded1;
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(112);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset1 = v9 + v4;
@@ -146,8 +146,8 @@ void kernel(
   f32x4 acc0 = __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(rk_join(lhs1, lhs0), rk_widen8(rhs0), f32x4(0.0f), 0, /* b_format */ 4, 0, rk_in_vgpr(u32(loaded3)), 0, rk_in_vgpr(u32(loaded2)));
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v12 = (v7 * 192) ^ (((thread >> 5) & 1) << 6);
@@ -156,8 +156,8 @@ void kernel(
   *(RK_LDS u32*)(lds + i32(lds_offset3 ^ 64)) = rk_as<u32>(acc0[1]);
   *(RK_LDS u32*)(lds + i32(lds_offset3 ^ 128)) = rk_as<u32>(acc0[2]);
   *(RK_LDS u32*)(lds + i32(lds_offset3 ^ 192)) = rk_as<u32>(acc0[3]);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   i32x4 loaded4 = *(RK_LDS i32x4*)(lds + i32(((thread & 63) << 4) ^ v12));

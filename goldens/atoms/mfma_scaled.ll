@@ -81,8 +81,8 @@ entry.0:
   %v.70 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.67, !dbg !9
   %v.71 = getelementptr i8, ptr addrspace(3) %v.70, i32 3328, !dbg !9
   store i32 %v.26, ptr addrspace(3) %v.71, align 4, !dbg !9
-  fence syncscope("workgroup") release, !mmra !10, !dbg !8
   call void @llvm.amdgcn.s.waitcnt(i32 112), !dbg !8
+  fence syncscope("workgroup") release, !mmra !10, !dbg !8
   call void @llvm.amdgcn.s.barrier(), !dbg !8
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !8
   %v.72 = add i32 %v.66, %v.30, !dbg !8
@@ -122,8 +122,8 @@ entry.0:
   %v.105 = call <4 x float> @llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v8i32.v4i32(<8 x i32> %v.100, <4 x i32> %v.88, <4 x float> zeroinitializer, i32 0, i32 4, i32 0, i32 %v.102, i32 0, i32 %v.104), !dbg !11
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  fence syncscope("workgroup") release, !mmra !10, !dbg !12
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !12
+  fence syncscope("workgroup") release, !mmra !10, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !12
   %v.106 = shl i32 %v.30, 8, !dbg !12
@@ -153,8 +153,8 @@ entry.0:
   %v.127 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.126, !dbg !12
   %v.128 = bitcast float %v.125 to i32, !dbg !12
   store i32 %v.128, ptr addrspace(3) %v.127, align 4, !dbg !12
-  fence syncscope("workgroup") release, !mmra !10, !dbg !12
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !12
+  fence syncscope("workgroup") release, !mmra !10, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !12
   %v.129 = and i32 %v.1, 63, !dbg !12

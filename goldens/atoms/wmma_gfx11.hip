@@ -90,8 +90,8 @@ void kernel(
   // sources.py:9: w = rk.load(b, (0, 0), (N, K))
   *(RK_LDS i32x4*)(lds + i32(lds_offset1 + 512)) = loaded1;
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(64519);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset2 = ((thread & 15) << 5) ^ (((thread >> 2) & 1) << 4);
@@ -107,8 +107,8 @@ void kernel(
   f16x16 acc0 = __builtin_amdgcn_wmma_f16_16x16x16_f16_w32(rk_as<f16x16>(rk_join(lhs1, lhs0)), rk_as<f16x16>(rk_join(rhs1, rhs0)), f16x16(rk_as<f16>(u16(0x0))), 0);
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(64519);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset4 = v2 << 1;
@@ -121,8 +121,8 @@ void kernel(
   *(RK_LDS u16*)(lds + i32(lds_offset4 + 320)) = u16(u32(v3[5]) & 0xffff);
   *(RK_LDS u16*)(lds + i32(lds_offset4 + 384)) = u16(u32(v3[6]) & 0xffff);
   *(RK_LDS u16*)(lds + i32(lds_offset4 + 448)) = u16(u32(v3[7]) & 0xffff);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(64519);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   i32x4 loaded2 = *(RK_LDS i32x4*)(lds + i32(lds_offset0));

@@ -42,8 +42,8 @@ entry.0:
   %v.34 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.32, !dbg !8
   %v.35 = getelementptr i8, ptr addrspace(3) %v.34, i32 512, !dbg !8
   store <4 x i32> %v.26, ptr addrspace(3) %v.35, align 16, !dbg !8
-  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.waitcnt(i32 64519), !dbg !7
+  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.barrier(), !dbg !7
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !7
   %v.36 = and i32 %v.1, 15, !dbg !7
@@ -71,8 +71,8 @@ entry.0:
   %v.57 = call <16 x half> @llvm.amdgcn.wmma.f16.16x16x16.f16.v16f16.v16f16(<16 x half> %v.54, <16 x half> %v.56, <16 x half> zeroinitializer, i1 false), !dbg !10
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.waitcnt(i32 64519), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.58 = shl i32 %v.27, 1, !dbg !11
@@ -124,8 +124,8 @@ entry.0:
   %v.97 = getelementptr i8, ptr addrspace(3) %v.96, i32 448, !dbg !11
   %v.98 = trunc i32 %v.95 to i16, !dbg !11
   store i16 %v.98, ptr addrspace(3) %v.97, align 2, !dbg !11
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.waitcnt(i32 64519), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.99 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.28, !dbg !11

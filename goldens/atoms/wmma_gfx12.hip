@@ -88,8 +88,8 @@ void kernel(
   // sources.py:9: w = rk.load(b, (0, 0), (N, K))
   *(RK_LDS i32x4*)(lds + i32(lds_offset1 + 512)) = loaded1;
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v2 = thread & 15;
@@ -105,8 +105,8 @@ void kernel(
   f32x8 acc0 = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(rk_as<f16x8>(lhs0), rk_as<f16x8>(rhs0), f32x8(0.0f));
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset3 = ((v2 << 2) + (v3 << 9)) ^ (v3 << 6);
@@ -119,8 +119,8 @@ void kernel(
   *(RK_LDS u32*)(lds + i32(lds_offset4 + 256)) = rk_as<u32>(acc0[5]);
   *(RK_LDS u32*)(lds + i32(lds_offset3 + 384)) = rk_as<u32>(acc0[6]);
   *(RK_LDS u32*)(lds + i32(lds_offset4 + 384)) = rk_as<u32>(acc0[7]);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   i32x4 loaded2 = *(RK_LDS i32x4*)(lds + i32(lds_offset0));

@@ -42,8 +42,8 @@ entry.0:
   %v.34 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.32, !dbg !8
   %v.35 = getelementptr i8, ptr addrspace(3) %v.34, i32 512, !dbg !8
   store <4 x i32> %v.26, ptr addrspace(3) %v.35, align 16, !dbg !8
-  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !7
+  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.barrier(), !dbg !7
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !7
   %v.36 = and i32 %v.1, 15, !dbg !7
@@ -67,8 +67,8 @@ entry.0:
   %v.53 = call <8 x float> @llvm.amdgcn.wmma.f32.16x16x16.f16.v8f32.v8f16(<8 x half> %v.51, <8 x half> %v.52, <8 x float> zeroinitializer), !dbg !10
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.54 = shl i32 %v.36, 2, !dbg !11
@@ -115,8 +115,8 @@ entry.0:
   %v.88 = getelementptr i8, ptr addrspace(3) %v.87, i32 384, !dbg !11
   %v.89 = bitcast float %v.86 to i32, !dbg !11
   store i32 %v.89, ptr addrspace(3) %v.88, align 4, !dbg !11
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.90 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.28, !dbg !11

@@ -103,8 +103,8 @@ void kernel(
   rk_tensor_load(i32x4{1, i32(v6 + 1280), v10[0], v10[1]}, v11);
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
   __builtin_amdgcn_s_wait_tensorcnt(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v12 = thread & 15;
@@ -121,8 +121,8 @@ void kernel(
   f32x8 acc0 = __builtin_amdgcn_wmma_f32_16x16x32_bf16(0, rk_as<bf16x16>(rk_join(lhs1, lhs0)), 0, rk_as<bf16x16>(rk_join(rhs1, rhs0)), 0, f32x8(0.0f), 0, 0);
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset1 = ((v12 << 2) + (v13 << 9)) ^ (v13 << 6);
@@ -135,8 +135,8 @@ void kernel(
   *(RK_LDS u32*)(lds + i32(lds_offset2 + 256)) = rk_as<u32>(acc0[5]);
   *(RK_LDS u32*)(lds + i32(lds_offset1 + 384)) = rk_as<u32>(acc0[6]);
   *(RK_LDS u32*)(lds + i32(lds_offset2 + 384)) = rk_as<u32>(acc0[7]);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset3 = (thread & 31) << 4;

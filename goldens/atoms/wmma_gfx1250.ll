@@ -85,8 +85,8 @@ entry.0:
   %v.77 = insertelement <8 x i32> %v.76, i32 0, i32 7, !dbg !8
   call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.69, <8 x i32> %v.77, i32 0), !dbg !8
   call void @llvm.amdgcn.s.wait.tensorcnt(i16 0), !dbg !7
-  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !7
+  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.barrier(), !dbg !7
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !7
   %v.78 = and i32 %v.1, 15, !dbg !7
@@ -114,8 +114,8 @@ entry.0:
   %v.99 = call <8 x float> @llvm.amdgcn.wmma.f32.16x16x32.bf16.v8f32.v16bf16(i1 false, <16 x bfloat> %v.96, i1 false, <16 x bfloat> %v.98, i16 0, <8 x float> zeroinitializer, i1 false, i1 false), !dbg !10
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.100 = shl i32 %v.78, 2, !dbg !11
@@ -162,8 +162,8 @@ entry.0:
   %v.134 = getelementptr i8, ptr addrspace(3) %v.133, i32 384, !dbg !11
   %v.135 = bitcast float %v.132 to i32, !dbg !11
   store i32 %v.135, ptr addrspace(3) %v.134, align 4, !dbg !11
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.136 = and i32 %v.1, 31, !dbg !11

@@ -82,8 +82,8 @@ void kernel(
   // sources.py:9: w = rk.load(b, (0, 0), (N, K))
   *(RK_LDS i32x4*)(lds + i32(lds_offset0 + 512)) = loaded1;
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset1 = v2 + (v1 << 3);
@@ -96,8 +96,8 @@ void kernel(
   i32x8 acc0 = __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(0, lhs0, /* b_signed */ 1, rhs0, i32x8(0), 0);
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset2 = ((v0 << 2) + (v1 << 9)) ^ (v1 << 6);
@@ -110,8 +110,8 @@ void kernel(
   *(RK_LDS u32*)(lds + i32(lds_offset3 + 256)) = u32(acc0[5]);
   *(RK_LDS u32*)(lds + i32(lds_offset2 + 384)) = u32(acc0[6]);
   *(RK_LDS u32*)(lds + i32(lds_offset3 + 384)) = u32(acc0[7]);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset4 = (thread & 31) << 4;

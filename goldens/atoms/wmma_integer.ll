@@ -35,8 +35,8 @@ entry.0:
   %v.27 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.25, !dbg !8
   %v.28 = getelementptr i8, ptr addrspace(3) %v.27, i32 512, !dbg !8
   store <4 x i32> %v.20, ptr addrspace(3) %v.28, align 16, !dbg !8
-  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !7
+  fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.barrier(), !dbg !7
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !7
   %v.29 = shl i32 %v.22, 3, !dbg !7
@@ -50,8 +50,8 @@ entry.0:
   %v.36 = call <8 x i32> @llvm.amdgcn.wmma.i32.16x16x16.iu8.v8i32.v2i32(i1 false, <2 x i32> %v.35, i1 true, <2 x i32> %v.33, <8 x i32> zeroinitializer, i1 false), !dbg !10
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.37 = shl i32 %v.5, 2, !dbg !11
@@ -90,8 +90,8 @@ entry.0:
   %v.63 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.45, !dbg !11
   %v.64 = getelementptr i8, ptr addrspace(3) %v.63, i32 384, !dbg !11
   store i32 %v.62, ptr addrspace(3) %v.64, align 4, !dbg !11
-  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !11
+  fence syncscope("workgroup") release, !mmra !9, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !11
   %v.65 = and i32 %v.1, 31, !dbg !11

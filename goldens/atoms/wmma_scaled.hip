@@ -130,8 +130,8 @@ void kernel(
   rk_tensor_load(i32x4{1, i32(v13 + 4672), v20[0], v20[1]}, v21);
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
   __builtin_amdgcn_s_wait_tensorcnt(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v22 = thread & 15;
@@ -157,8 +157,8 @@ void kernel(
   f32x8 acc0 = __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(0, rk_join(lhs3, lhs2, lhs1, lhs0), /* b_format */ 1, rk_join(rhs3, rhs2, rhs1, rhs0), 0, f32x8(0.0f), 0, 0, rk_in_vgpr(lhs_scales0), 0, 0, rk_in_vgpr(rhs_scales0), 0, 0);
   __builtin_amdgcn_sched_barrier(0);
   __builtin_amdgcn_sched_barrier(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset2 = (lds_offset0 + (v23 << 9)) ^ (v23 << 6);
@@ -171,8 +171,8 @@ void kernel(
   *(RK_LDS u32*)(lds + i32(lds_offset3 + 256)) = rk_as<u32>(acc0[5]);
   *(RK_LDS u32*)(lds + i32(lds_offset2 + 384)) = rk_as<u32>(acc0[6]);
   *(RK_LDS u32*)(lds + i32(lds_offset3 + 384)) = rk_as<u32>(acc0[7]);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset4 = (thread & 31) << 4;

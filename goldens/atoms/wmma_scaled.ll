@@ -151,8 +151,8 @@ entry.0:
   %v.141 = insertelement <8 x i32> %v.140, i32 0, i32 7, !dbg !9
   call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.133, <8 x i32> %v.141, i32 0), !dbg !9
   call void @llvm.amdgcn.s.wait.tensorcnt(i16 0), !dbg !8
-  fence syncscope("workgroup") release, !mmra !10, !dbg !8
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !8
+  fence syncscope("workgroup") release, !mmra !10, !dbg !8
   call void @llvm.amdgcn.s.barrier(), !dbg !8
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !8
   %v.142 = and i32 %v.1, 15, !dbg !8
@@ -203,8 +203,8 @@ entry.0:
   %v.186 = call <8 x float> @llvm.amdgcn.wmma.scale.f32.16x16x128.f8f6f4.v8f32.v16i32.v16i32(i32 0, <16 x i32> %v.180, i32 1, <16 x i32> %v.183, i16 0, <8 x float> zeroinitializer, i32 0, i32 0, i32 %v.184, i32 0, i32 0, i32 %v.185, i1 false, i1 false), !dbg !11
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  fence syncscope("workgroup") release, !mmra !10, !dbg !12
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !12
+  fence syncscope("workgroup") release, !mmra !10, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !12
   %v.187 = shl i32 %v.152, 9, !dbg !12
@@ -250,8 +250,8 @@ entry.0:
   %v.220 = getelementptr i8, ptr addrspace(3) %v.219, i32 384, !dbg !12
   %v.221 = bitcast float %v.218 to i32, !dbg !12
   store i32 %v.221, ptr addrspace(3) %v.220, align 4, !dbg !12
-  fence syncscope("workgroup") release, !mmra !10, !dbg !12
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !12
+  fence syncscope("workgroup") release, !mmra !10, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !12
   %v.222 = and i32 %v.1, 31, !dbg !12

@@ -144,8 +144,8 @@ void kernel(
   rk_tensor_load(i32x4{1, i32(v11 + (v17 << 3) + 4096), v24[0], v24[1]}, v25);
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
   __builtin_amdgcn_s_wait_tensorcnt(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 v26 = thread & 15;
@@ -179,8 +179,8 @@ void kernel(
   f32x2 v37 = rk_fma2(acc0.scd, v28, v30);
   f32x2 v38 = rk_fma2(acc0.sef, v28, v30);
   __builtin_amdgcn_sched_barrier(0);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   if ((thread & 32) == 0) {
@@ -203,8 +203,8 @@ void kernel(
     *(RK_LDS u32*)(lds + i32(lds_offset1 + 1408)) = rk_as<u32>(v38[0]);
     *(RK_LDS u32*)(lds + i32(lds_offset2 + 1408)) = rk_as<u32>(v38[1]);
   }
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   rk_s_wait_dscnt(0);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   u32 lds_offset3 = ((thread & 63) << 4) ^ (((thread >> 5) & 1) << 6);

@@ -162,8 +162,8 @@ entry.0:
   %v.152 = insertelement <8 x i32> %v.151, i32 0, i32 7, !dbg !10
   call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.144, <8 x i32> %v.152, i32 0), !dbg !10
   call void @llvm.amdgcn.s.wait.tensorcnt(i16 0), !dbg !9
-  fence syncscope("workgroup") release, !mmra !11, !dbg !9
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !9
+  fence syncscope("workgroup") release, !mmra !11, !dbg !9
   call void @llvm.amdgcn.s.barrier(), !dbg !9
   fence syncscope("workgroup") acquire, !mmra !11, !dbg !9
   %v.153 = and i32 %v.1, 15, !dbg !9
@@ -231,8 +231,8 @@ entry.0:
   %v.213 = shufflevector <16 x float> %v.193, <16 x float> poison, <2 x i32> <i32 14, i32 15>, !dbg !8
   %v.214 = call <2 x float> @llvm.fma.v2f32(<2 x float> %v.213, <2 x float> %v.196, <2 x float> %v.199), !dbg !8
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  fence syncscope("workgroup") release, !mmra !11, !dbg !12
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !12
+  fence syncscope("workgroup") release, !mmra !11, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !11, !dbg !12
   %v.215 = and i32 %v.1, 32, !dbg !12
@@ -325,8 +325,8 @@ then.217:
   store i32 %v.285, ptr addrspace(3) %v.284, align 4, !dbg !12
   br label %after.217
 after.217:
-  fence syncscope("workgroup") release, !mmra !11, !dbg !12
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !12
+  fence syncscope("workgroup") release, !mmra !11, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !11, !dbg !12
   %v.286 = and i32 %v.1, 63, !dbg !12

@@ -134,8 +134,8 @@ void kernel(
       bool again1;
       #pragma nounroll
       do {
-        rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
         __builtin_amdgcn_s_waitcnt(49279);
+        rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
         __builtin_amdgcn_s_barrier();
         rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
@@ -165,8 +165,8 @@ void kernel(
         acc3 = __builtin_amdgcn_mfma_f32_16x16x16f16(rk_as<f16x4>(loaded4.s23), rhs1, acc3, 0, 0, 0);
         __builtin_amdgcn_sched_barrier(0);
         // gemm.py:11: for k in range(0, a.shape[1], BK):
-        rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
         __builtin_amdgcn_s_waitcnt(49279);
+        rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
         __builtin_amdgcn_s_barrier();
         rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))

@@ -112,8 +112,8 @@ loop.99:
   %v.100 = phi i32 [0, %loop.46], [%v.137, %loop.99]
   %v.101 = phi <4 x float> [%v.48, %loop.46], [%v.130, %loop.99]
   %v.102 = phi <4 x float> [%v.49, %loop.46], [%v.133, %loop.99]
-  fence syncscope("workgroup") release, !mmra !12, !dbg !11
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
+  fence syncscope("workgroup") release, !mmra !12, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !12, !dbg !11
   %v.103 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.97, !dbg !9
@@ -153,8 +153,8 @@ loop.99:
   %v.132 = bitcast <2 x i32> %v.131 to <4 x half>, !dbg !13
   %v.133 = call <4 x float> @llvm.amdgcn.mfma.f32.16x16x16f16(<4 x half> %v.132, <4 x half> %v.129, <4 x float> %v.122, i32 0, i32 0, i32 0), !dbg !13
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  fence syncscope("workgroup") release, !mmra !12, !dbg !11
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !11
+  fence syncscope("workgroup") release, !mmra !12, !dbg !11
   call void @llvm.amdgcn.s.barrier(), !dbg !11
   fence syncscope("workgroup") acquire, !mmra !12, !dbg !11
   %v.134 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.40, !dbg !9

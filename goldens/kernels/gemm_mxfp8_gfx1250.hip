@@ -205,8 +205,8 @@ void kernel(
       #pragma nounroll
       do {
         __builtin_amdgcn_s_wait_tensorcnt(0);
-        rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
         rk_s_wait_dscnt(0);
+        rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
         __builtin_amdgcn_s_barrier();
         rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))

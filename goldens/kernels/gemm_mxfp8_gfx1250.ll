@@ -303,8 +303,8 @@ loop.285:
   %v.289 = phi <8 x float> [%v.155, %loop.151], [%v.333, %loop.285]
   %v.290 = phi <8 x float> [%v.156, %loop.151], [%v.395, %loop.285]
   call void @llvm.amdgcn.s.wait.tensorcnt(i16 0), !dbg !12
-  fence syncscope("workgroup") release, !mmra !13, !dbg !12
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !12
+  fence syncscope("workgroup") release, !mmra !13, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !13, !dbg !12
   call void @llvm.experimental.noalias.scope.decl(metadata !16), !dbg !12

@@ -204,8 +204,8 @@ void kernel(
       bool again1;
       #pragma nounroll
       do {
-        rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
         __builtin_amdgcn_s_waitcnt(112);
+        rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
         __builtin_amdgcn_s_barrier();
         rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))

@@ -199,8 +199,8 @@ loop.180:
   %v.183 = phi i32 [%v.97, %loop.94], [%v.182, %loop.180]
   %v.184 = phi <4 x float> [%v.98, %loop.94], [%v.215, %loop.180]
   %v.185 = phi <4 x float> [%v.99, %loop.94], [%v.245, %loop.180]
-  fence syncscope("workgroup") release, !mmra !13, !dbg !12
   call void @llvm.amdgcn.s.waitcnt(i32 112), !dbg !12
+  fence syncscope("workgroup") release, !mmra !13, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !13, !dbg !12
   call void @llvm.experimental.noalias.scope.decl(metadata !16), !dbg !12

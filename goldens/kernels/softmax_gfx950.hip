@@ -134,8 +134,8 @@ void kernel(
   if (flag2) {
     *(RK_LDS u32*)(lds + i32(((thread >> 6) & 1) << 2)) = rk_as<u32>(v21);
   }
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   i32x2 loaded3 = *(RK_LDS i32x2*)(lds + 0);
@@ -158,22 +158,22 @@ void kernel(
   f32 v37 = v35 + rk_as<f32>(v36);
   u32 v38 = __builtin_amdgcn_ds_bpermute(v19, rk_as<u32>(v37));
   f32 v39 = v37 + rk_as<f32>(v38);
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   if (flag2) {
     *(RK_LDS u32*)(lds + i32(((thread >> 6) & 1) << 2)) = rk_as<u32>(v39);
   }
-  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   i32x2 loaded4 = *(RK_LDS i32x2*)(lds + 0);
   f32x2 v40 = rk_as<f32x2>(loaded4);
   f32 v41 = v40[0] + v40[1];
-  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_waitcnt(49279);
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
   bool flag3 = group_x < y_size0;

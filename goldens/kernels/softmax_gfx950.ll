@@ -103,8 +103,8 @@ then.84:
   store i32 %v.89, ptr addrspace(3) %v.88, align 4, !dbg !9
   br label %after.84
 after.84:
-  fence syncscope("workgroup") release, !mmra !10, !dbg !9
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !9
+  fence syncscope("workgroup") release, !mmra !10, !dbg !9
   call void @llvm.amdgcn.s.barrier(), !dbg !9
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !9
   %v.90 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !9
@@ -149,8 +149,8 @@ after.84:
   %v.129 = call i32 @llvm.amdgcn.ds.bpermute(i32 %v.79, i32 %v.128), !dbg !13
   %v.130 = bitcast i32 %v.129 to float, !dbg !13
   %v.131 = fadd float %v.127, %v.130, !dbg !13
-  fence syncscope("workgroup") release, !mmra !10, !dbg !13
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !13
+  fence syncscope("workgroup") release, !mmra !10, !dbg !13
   call void @llvm.amdgcn.s.barrier(), !dbg !13
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !13
   br i1 %v.83, label %then.132, label %after.132, !dbg !13
@@ -163,8 +163,8 @@ then.132:
   store i32 %v.137, ptr addrspace(3) %v.136, align 4, !dbg !13
   br label %after.132
 after.132:
-  fence syncscope("workgroup") release, !mmra !10, !dbg !13
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !13
+  fence syncscope("workgroup") release, !mmra !10, !dbg !13
   call void @llvm.amdgcn.s.barrier(), !dbg !13
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !13
   %v.138 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !13
@@ -175,8 +175,8 @@ after.132:
   %v.143 = fadd float %v.141, %v.142, !dbg !13
   %v.144 = fdiv float %v.104, %v.143, !dbg !14
   %v.145 = fdiv float %v.106, %v.143, !dbg !14
-  fence syncscope("workgroup") release, !dbg !15
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !15
+  fence syncscope("workgroup") release, !dbg !15
   call void @llvm.amdgcn.s.barrier(), !dbg !15
   fence syncscope("workgroup") acquire, !dbg !15
   %v.146 = icmp ult i32 %v.2, %y_size0, !dbg !15
