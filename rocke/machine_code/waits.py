@@ -87,9 +87,26 @@ def _join(first: _Outstanding, second: _Outstanding) -> _Outstanding:
 def check_waits(
     program: Program, isa: str, bounds: CopyBounds, waves: int, tensor_limit: int | None
 ) -> list[Finding]:
+    blocks = [_run_once(program, number) for number in range(len(program.blocks))]
+    program = program._replace(blocks=blocks)
     checker = _Checker(program, isa, bounds, waves, tensor_limit)
     program.forward_states(_Outstanding({}, {}), checker.run, _join)
     return [finding for findings in checker.findings.values() for finding in findings]
+
+
+def _run_once(program: Program, number: int) -> Block:
+    """The block without its edge to itself, if it only loops over the values of a copy's operand.
+
+    LLVM writes that loop where it cannot see that a scalar operand is the same in all lanes.
+    In rocke's copies it always is.
+    """
+    block = program.blocks[number]
+    instructions = program.instructions[block.start : block.stop]
+    if instructions[-1].mnemonic != "s_cbranch_execnz":
+        return block
+    if [each.unit for each in instructions if event_of(each) is not None] != [Unit.COPY]:
+        return block
+    return block._replace(successors=tuple(each for each in block.successors if each != number))
 
 
 class _Checker:

@@ -26,7 +26,7 @@ class Options(NamedTuple):
     async_copies: bool = True
     use_agprs: bool = False
     cautious: bool = False
-    """For code that the verifier refused: no packed fp32, and integer results hidden from LLVM."""
+    """For code that the verifier refused: no packed fma, and integers hidden from LLVM."""
 
 
 class Context:
@@ -45,10 +45,6 @@ class Context:
         resident = max(-(-options.waves // target.simds_per_cu), options.waves_per_eu or 1)
         files = max(target.registers_per_lane // target.simd_registers, 1)
         return min(target.registers_per_lane, target.simd_registers // resident * files)
-
-    @property
-    def packs_fp32(self) -> bool:
-        return "packed_fp32" in self.target.features and not self.options.cautious
 
     def instructions(self, kind: str) -> list[MemoryOp]:
         return memory_ops(self.target.gfx, kind, self.flavor)

@@ -44,7 +44,7 @@ class Simulation:
             self.locate = dict(enumerate(self._hip_places(text), 1)).get
             text = hip_to_llvm(text, target, hip_front_end(target, toolchain).path)
         elif optimized:
-            text = optimize(text, target)
+            text = optimize(text, target, toolchain)
         self.program = sim.parse(text)
 
     def _hip_places(self, hip: str) -> list[Location | None]:

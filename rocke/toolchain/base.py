@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 AMDGPU_TRIPLE = "amdgcn-amd-amdhsa"
 FLAVORS = (20, 22, 23)
 
-# LLVM command-line options for code generation from rocke's IR, such as "-misched-topdown".
-# The builtin toolchain and clang both get them, and they are part of their identities.
-LLVM_OPTIONS: tuple[str, ...] = ()
+# LLVM's command-line options for code generation. Short branches get half their reach, which leaves
+# room for the instructions that errata need.
+LLVM_OPTIONS: tuple[str, ...] = ("-amdgpu-s-branch-bits=15",)
 
 # Contraction stays off so that HIP rounds where the LLVM IR does. The compilation unit's id would
 # hash the file's path into a symbol.
@@ -57,7 +57,7 @@ class Toolchain(ABC):
     @property
     def identity(self) -> str:
         """Changes whenever the same text could give other bytes."""
-        options = LLVM_OPTIONS if self.source == "llvm" else HIP_FLAGS
+        options = (*LLVM_OPTIONS, *HIP_FLAGS) if self.source == "hip" else LLVM_OPTIONS
         return " ".join([self.name, self.version, *self._installation(), *options])
 
     @property
@@ -92,10 +92,10 @@ class Toolchain(ABC):
         return [erratum.feature for erratum in self._open_errata(target) if erratum.feature]
 
     def errata_flags(self, target: ArchTarget) -> list[str]:
-        """Both of those, as clang takes them."""
+        """Both of those and LLVM_OPTIONS, as clang takes them."""
         flags = []
-        for option in self.options_off(target):
-            flags += ["-mllvm", f"-{option}=0"]
+        for option in (*LLVM_OPTIONS, *(f"-{name}=0" for name in self.options_off(target))):
+            flags += ["-mllvm", option]
         for feature in self.features_off(target):
             flags += ["-Xclang", "-target-feature", "-Xclang", f"-{feature}"]
         return flags

@@ -60,6 +60,10 @@ class ClangToolchain(base.Toolchain):
         stage = ["-gline-tables-only", "-fdebug-compilation-dir=.", "-S", "-emit-llvm"]
         return self._compile_hip(stage, hip, target).decode(errors="replace")
 
+    def optimize(self, text: str, target: ArchTarget) -> str:
+        flags = [*_DEVICE, f"-mcpu={target.target_id}", "-x", "ir", "-O3", "-S", "-emit-llvm"]
+        return self._run(flags, text, target).decode(errors="replace")
+
     def _compile_hip(self, stage: list[str], hip: str, target: ArchTarget) -> bytes:
         self.require(target)
         flags = ["-x", "hip", "--offload-device-only", "--no-gpu-bundle-output"]
@@ -71,8 +75,6 @@ class ClangToolchain(base.Toolchain):
         flags = [*_DEVICE, f"-mcpu={target.target_id}", "-x", "ir", *stage]
         flags += ["-O3", "-Xclang", "-disable-llvm-passes"]  # code generation alone, as llc does
         flags += ["-fverify-intermediate-code", *self.errata_flags(target)]
-        for option in base.LLVM_OPTIONS:
-            flags += ["-mllvm", option]
         return self._run(flags, text, target)
 
     def _run(self, flags: list[str], text: str, target: ArchTarget) -> bytes:

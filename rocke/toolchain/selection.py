@@ -111,8 +111,10 @@ def hip_front_end(target: ArchTarget, chosen: Toolchain | None = None) -> Toolch
     return preferred or _best_installed("clang", target)
 
 
-def optimize(llvm_ir: str, target: ArchTarget) -> str:
-    """The IR after the builtin LLVM's O3 pipeline."""
+def optimize(llvm_ir: str, target: ArchTarget, chosen: Toolchain | None = None) -> str:
+    """The IR after the O3 pipeline of the builtin LLVM, or of a clang whose dialect is newer."""
+    if chosen and chosen.name == "clang" and chosen.flavor > builtin().flavor:
+        return cast("ClangToolchain", chosen).optimize(llvm_ir, target)
     return builtin().optimize(llvm_ir, target)
 
 

@@ -54,6 +54,9 @@ def test_each_llvm_compiles_its_flavor_and_the_hip_output(case, flavor):
     a, b, c, expected = arguments(case)
     built.run(grid(case), a, b, c, emitter="hip")
     assert c.tobytes() == expected.tobytes()
+    c[...] = 0
+    built.simulate(grid(case), a, b, c, optimize=True)
+    assert c.tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("toolchain", ["hipcc", "comgr"])

@@ -167,12 +167,12 @@ def test_block_scaled_plans_keep_their_packed_multiply_adds(rows):
     assert not re.search(HIGH_FACTOR, code(plan.built))
 
 
-def test_a_high_factor_makes_a_rebuild_without_packed_fp32(monkeypatch):
+def test_a_high_factor_makes_a_rebuild_without_packed_multiply_adds(monkeypatch):
     assert re.search(HIGH_FACTOR, code(scaled_rows(target="gfx942")))
     monkeypatch.setattr(errata, "factor", lambda state, pair: pair)
     built = scaled_rows(target="gfx950")
     assert built._build.options.cautious
-    assert "v_pk_" not in code(built)
+    assert "v_pk_fma" not in code(built)
 
 
 def accumulator_overwrites(built):
@@ -219,8 +219,23 @@ def test_rounding_to_fp16_stays_apart_from_its_product(target, compiler, functio
     assert not re.search("_mix(lo|hi)", code(built))
 
 
+@pytest.mark.parametrize("out", ["fp16", "bf16"])
+@pytest.mark.parametrize(("target", "compiler"), cases("gfx1250"))
+def test_so_does_a_lone_element_on_gfx1250(target, compiler, out):
+    built = elementwise(kernels.product, "fp32", out, target, waves=8, compiler=compiler)
+    assert_cured(built)
+    assert not re.search("_mix(lo|hi)", code(built))
+
+
+@pytest.mark.parametrize("out", ["fp16", "bf16"])
+def test_gfx1250_needs_that_fence(monkeypatch, out):
+    monkeypatch.setattr(errata, "before_rounding", lambda state, value: value)
+    with pytest.raises(VerificationError, match="signed-zero"):
+        elementwise(kernels.product, "fp32", out, "gfx1250", waves=8)
+
+
 def test_a_product_that_loses_its_zeros_sign_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(errata, "before_rounding_to_fp16", lambda state, value: value)
+    monkeypatch.setattr(errata, "before_rounding", lambda state, value: value)
     with pytest.raises(VerificationError, match=r"(?s)rule signed-zero at `v_fma_mix.*toolchain"):
         elementwise(kernels.product, "fp16", "fp16", "gfx942")
 

@@ -222,6 +222,13 @@ def test_a_lone_wave_needs_the_wait_but_no_barrier():
     assert findings("gfx950", assembly(f"{copy}|{read}|{wait.format(0)}"), bounds, waves=1)
 
 
+def test_a_loop_over_the_values_of_a_uniform_operand_runs_once():
+    copy, wait, _ = COPIES["gfx950"]
+    text = assembly(f".L1:|v_readfirstlane_b32 s9, v1|{copy}|s_cbranch_execnz .L1|{wait.format(0)}")
+    assert findings("gfx950", text, CopyBounds(at_peak=1)) == []
+    assert findings("gfx950", text.replace("execnz", "scc1"), CopyBounds(at_peak=1))
+
+
 def test_the_twelfth_tensor_copy_waits():
     copy, wait, _ = COPIES["gfx1250"]
     texts = [assembly("|".join([*[copy] * count, wait.format(0)])) for count in (11, 12)]

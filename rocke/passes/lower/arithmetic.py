@@ -80,7 +80,9 @@ def elementwise(
         if type.dtype is half:
             return LaneTile(type, layout, halves)
         source, operands = half, [LaneTile(TileType(half, type.shape), layout, halves)]
-    paired = name in _PAIRED and source is DType.FP32 and state.context.packs_fp32
+    paired = name in _PAIRED and source is DType.FP32 and "packed_fp32" in state.target.features
+    if name == "fma" and state.context.options.cautious:
+        paired = False
     elements = list(operands[0].elements)
     for _, registers in layout.groups(type.shape, layout.packed[:1]):
         if paired and len(registers) == 2:

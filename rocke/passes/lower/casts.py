@@ -164,9 +164,8 @@ def narrow(
         return [b.integer("and", value, (1 << dtype.bits) - 1) for value in values]
     if dtype is DType.BF16 and "bf16_convert" not in state.target.features:
         return [(value if fit_bf16 else _round_high_bits(b, value, 16), 1) for value in values]
-    if dtype is DType.FP16:
-        values = [errata.before_rounding_to_fp16(state, value) for value in values]
     if dtype in _HALF_TYPES:
+        values = [errata.before_rounding(state, value) for value in values]
         halves = b.convert("fptrunc", b.concat(values), LaneType(_HALF_TYPES[dtype], len(values)))
         if len(values) == 2:
             return [(halves, 0), (halves, 1)]

@@ -24,8 +24,8 @@ def fenced(b: LaneBuilder, value: Node) -> Node:
     return b.bitcast(b.concat(hidden), value.type.element)
 
 
-def before_rounding_to_fp16(state: State, value: Node) -> Node:
-    """signed-zero: LLVM must not fuse a product with its rounding."""
+def before_rounding(state: State, value: Node) -> Node:
+    """signed-zero: LLVM must not fuse a product with its rounding to 16 bits."""
     source = value
     while source.op in ("slice", "bitcast"):
         source = source.args[0]
@@ -60,7 +60,10 @@ def factor(state: State, pair: Node) -> Node:
     if pair.type.length != 2 or not state.has_erratum("packed-fma"):
         return pair
     b, low = state.b, state.b.slice(pair, 0)
-    if pair.op not in ("concat", "slice") or low.op != "slice" or low.attr % 2 == 0:
+    source = low
+    while source.op in ("fneg", "fabs", "bitcast"):  # LLVM folds these into the instruction.
+        source = source.args[0]
+    if pair.op not in ("concat", "slice") or source.op != "slice" or source.attr % 2 == 0:
         return pair
     own, high = b.pure("in_vector_register", F32, [low]), b.slice(pair, 1)
     return b.concat([own, own if high is low else high])

@@ -52,7 +52,7 @@ def _in_lane(state: State, row: Sequence[Element], kind: str, dtype: DType) -> N
         return [pack(b, row[at : at + 2], dtype) for at in range(0, len(row), 2)]
 
     features = state.target.features
-    paired = dtype is DType.FP32 and state.context.packs_fp32 and len(row) % 4 == 0
+    paired = dtype is DType.FP32 and "packed_fp32" in features and len(row) % 4 == 0
     if kind == "sum" and paired:
         total = fold(combine, pairs())
         return combine(b.slice(total, 0), b.slice(total, 1))
