@@ -1,4 +1,4 @@
-"""What the emitters write, for each LLVM flavor. No installed compiler has any say in it."""
+"""What the emitters write, for each LLVM version. No installed compiler has any say in it."""
 
 from functools import partial
 from hashlib import sha256
@@ -6,14 +6,16 @@ from hashlib import sha256
 import rocke as rk
 from examples.gemm import gemm
 from goldens import FOLDER, sources
-from rocke.runtime.build import emitter, lower
-from rocke.toolchain.base import FLAVORS
+from rocke.jit.build import emitter, lower
+from rocke.toolchain.base import LLVM_VERSIONS
 from rocke.toolchain.builtin import BuiltinToolchain
 
 TARGETS = rk.known_arches()
 DIGESTS = FOLDER / "digests.txt"
-DIGEST_HEADING = f"# target, atom, and its LLVM IR and HIP for LLVM {', '.join(map(str, FLAVORS))}"
-READABLE_FLAVOR = 22
+DIGEST_HEADING = (
+    f"# target, atom, and its LLVM IR and HIP for LLVM {', '.join(map(str, LLVM_VERSIONS))}"
+)
+READABLE_VERSION = 22
 
 
 def _operand(dtype, scale, block, shape):
@@ -65,27 +67,27 @@ FILES = {f"atoms/{name}": partial(one_atom, *which) for name, which in _ATOMS.it
 }
 
 
-def _emitted(built, flavor):
+def _emitted(built, llvm_version):
     """Text by file suffix, as if `built` had been compiled by this LLVM."""
     toolchain = BuiltinToolchain()
-    toolchain.llvm_major = flavor
+    toolchain.llvm_major = llvm_version
     toolchain.require(built.target)
-    kernel = lower(built._module, built.target, flavor, built._build.options).kernel
+    kernel = lower(built._module, built.target, llvm_version, built._build.options).kernel
     names = {".ll": "llvm"} if built.target.isa == "ptx" else {".ll": "llvm", ".hip": "hip"}
-    return {suffix: emitter(name).emit(kernel, flavor) for suffix, name in names.items()}
+    return {suffix: emitter(name).emit(kernel, llvm_version) for suffix, name in names.items()}
 
 
 def texts(name):
-    return {name + end: text for end, text in _emitted(FILES[name](), READABLE_FLAVOR).items()}
+    return {name + end: text for end, text in _emitted(FILES[name](), READABLE_VERSION).items()}
 
 
 def stored_paths():
     return [path for folder in ("atoms", "kernels") for path in (FOLDER / folder).glob("*")]
 
 
-def _digest(built, flavor):
+def _digest(built, llvm_version):
     try:
-        return sha256("".join(_emitted(built, flavor).values()).encode()).hexdigest()[:10]
+        return sha256("".join(_emitted(built, llvm_version).values()).encode()).hexdigest()[:10]
     except rk.CompileError:
         return "refused"
 
@@ -93,4 +95,5 @@ def _digest(built, flavor):
 def digest_rows(gfx):
     for op in rk.ArchTarget.from_gfx(gfx).mma.ops:
         built = one_atom(gfx, op.op_id)
-        yield f"{gfx} {op.op_id} {' '.join(_digest(built, flavor) for flavor in FLAVORS)}"
+        digests = (_digest(built, version) for version in LLVM_VERSIONS)
+        yield f"{gfx} {op.op_id} {' '.join(digests)}"

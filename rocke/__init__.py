@@ -19,21 +19,22 @@ _HOMES = {
     "rocke.dtypes": "normalize_dtype",
     "rocke.catalog": "ANY_SCALES UNSCALED ArchTarget MmaOp MmaScaleBlockK MmaScaleDType "
     "known_arches",
-    "rocke.formats": "BlockFormat ScaledTensor ScaleLayout ScaleMode load_checkpoint",
+    "rocke.formats": "BlockFormat ScaledTensor ScaleLayout ScaleMode",
+    "rocke.checkpoints.checkpoint": "load_checkpoint",
     "rocke.language.functions": "Const abs arange cdiv erf exp exp2 floor full log log2 max "
     "maximum min "
     "minimum mma program_id quantize rsqrt sqrt static_range sum tanh where "
     "zeros",
     "rocke.language.memory": "atomic_add barrier gather load scatter shared store",
     "rocke.language.fragments": "from_fragment to_fragment",
-    "rocke.kernels.attention": "attention",
-    "rocke.kernels.matmul": "MatmulPlan grouped_matmul matmul plan_matmul",
-    "rocke.kernels.scale_copies": "convert_scales",
-    "rocke.kernels.tuning": "autotune",
+    "rocke.library.attention": "attention",
+    "rocke.library.matmul.api": "MatmulPlan grouped_matmul matmul plan_matmul",
+    "rocke.library.convert_scales": "convert_scales",
+    "rocke.library.tuning.autotune": "autotune",
     "rocke.runtime.arguments": "spec",
-    "rocke.runtime.built": "BuiltKernel",
-    "rocke.runtime.generator": "Builder",
-    "rocke.runtime.kernel": "Kernel kernel load_kernel parse_kernel",
+    "rocke.jit.built": "BuiltKernel",
+    "rocke.jit.builder": "Builder",
+    "rocke.jit.kernel": "Kernel kernel load_kernel parse_kernel",
     "rocke.torch_ops": "torch_matmul",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
@@ -49,6 +50,7 @@ if _typing.TYPE_CHECKING:
         MmaScaleDType as MmaScaleDType,
         known_arches as known_arches,
     )
+    from rocke.checkpoints.checkpoint import load_checkpoint as load_checkpoint
     from rocke.dtypes import normalize_dtype as normalize_dtype
     from rocke.errors import (
         AmbiguousAtomError as AmbiguousAtomError,
@@ -64,17 +66,15 @@ if _typing.TYPE_CHECKING:
         ScaledTensor as ScaledTensor,
         ScaleLayout as ScaleLayout,
         ScaleMode as ScaleMode,
-        load_checkpoint as load_checkpoint,
     )
-    from rocke.kernels.attention import attention as attention
-    from rocke.kernels.matmul import (
-        MatmulPlan as MatmulPlan,
-        grouped_matmul as grouped_matmul,
-        matmul as matmul,
-        plan_matmul as plan_matmul,
+    from rocke.jit.builder import Builder as Builder
+    from rocke.jit.built import BuiltKernel as BuiltKernel
+    from rocke.jit.kernel import (
+        Kernel as Kernel,
+        kernel as kernel,
+        load_kernel as load_kernel,
+        parse_kernel as parse_kernel,
     )
-    from rocke.kernels.scale_copies import convert_scales as convert_scales
-    from rocke.kernels.tuning import autotune as autotune
     from rocke.language.fragments import from_fragment as from_fragment, to_fragment as to_fragment
     from rocke.language.functions import (
         Const as Const,
@@ -112,15 +112,16 @@ if _typing.TYPE_CHECKING:
         shared as shared,
         store as store,
     )
-    from rocke.runtime.arguments import spec as spec
-    from rocke.runtime.built import BuiltKernel as BuiltKernel
-    from rocke.runtime.generator import Builder as Builder
-    from rocke.runtime.kernel import (
-        Kernel as Kernel,
-        kernel as kernel,
-        load_kernel as load_kernel,
-        parse_kernel as parse_kernel,
+    from rocke.library.attention import attention as attention
+    from rocke.library.convert_scales import convert_scales as convert_scales
+    from rocke.library.matmul.api import (
+        MatmulPlan as MatmulPlan,
+        grouped_matmul as grouped_matmul,
+        matmul as matmul,
+        plan_matmul as plan_matmul,
     )
+    from rocke.library.tuning.autotune import autotune as autotune
+    from rocke.runtime.arguments import spec as spec
     from rocke.torch_ops import torch_matmul as torch_matmul
 else:
 

@@ -11,8 +11,8 @@ from rocke.dtypes import normalize_dtype
 from rocke.errors import ContractError
 from rocke.formats import BlockFormat, ScaledTensor
 from rocke.ir.types import TensorType
-from rocke.kernels.matmul import matmul
-from rocke.kernels.methods import accumulator_of
+from rocke.library.matmul.api import matmul
+from rocke.library.matmul.methods import accumulator_of
 from rocke.runtime.arrays import is_torch, torch_dtype
 
 # An operator takes no objects, so a ScaledTensor crosses as its parts: see `_taken_apart`.

@@ -43,7 +43,7 @@ def pytest_configure(config):
 
 @cache
 def _card():
-    from rocke.runtime.devices import find_gpu
+    from rocke.runtime.gpu.devices import find_gpu
 
     return find_gpu()
 

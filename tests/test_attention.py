@@ -7,7 +7,7 @@ import pytest
 from system_tools import ROOT, llvm_tool
 
 import rocke as rk
-from rocke.kernels.attention import flash_attention, tiling
+from rocke.library.attention import flash_attention, tiling
 
 TARGETS = ("gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250", "sm_90")
 TOLERANCE = {np.float16: 3e-3, ml_dtypes.bfloat16: 2e-2}

@@ -39,7 +39,7 @@ def test_a_loop_without_prefetch_is_flawed():
 
 
 def test_a_missing_swizzle_is_flawed(monkeypatch):
-    monkeypatch.setattr("rocke.passes.shared_layout.swizzled", lambda shared, *_: shared)
+    monkeypatch.setattr("rocke.passes.layouts.shared_layout.swizzled", lambda shared, *_: shared)
     case = Case("f16-gfx950", (128, 128, 64))
     built = build(case)
     assert flaws(case, read_code(built.hsaco), *simulate(case, built)) == ["bank conflicts"]

@@ -19,29 +19,9 @@ from goldens import interface
 SOURCE_FOLDERS = ("rocke", "catalogs", "emitters")
 # Each may import only itself and those before it.
 LAYERS = [
-    *(
-        "_checkout",
-        "errors",
-        "files",
-        "cache",
-        "dtypes",
-        "layout",
-        "catalogs",
-        "catalog",
-        "formats",
-    ),
-    *(
-        "ir",
-        "language",
-        "machine_code",
-        "passes",
-        "toolchain",
-        "sim",
-        "runtime",
-        "kernels",
-        "torch_ops",
-    ),
-    *("emitters", "cli", "__main__"),
+    *("_checkout", "integers", "errors", "files", "cache", "dtypes", "layout", "catalogs"),
+    *("catalog", "formats", "checkpoints", "ir", "language", "machine_code", "passes", "codegen"),
+    *("toolchain", "sim", "runtime", "jit", "library", "torch_ops", "emitters", "cli", "__main__"),
 ]
 # rocke finds an emitter by name, and an emitter only spells what the passes decided.
 LAST_LAYER_FOR_EMITTERS = "ir"

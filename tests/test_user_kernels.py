@@ -41,7 +41,7 @@ def swiglu(x, w_gate, w_up, out, BM: rk.Const = 64, BN: rk.Const = 64, BK: rk.Co
 
 @rk.kernel
 def linear_backward(x, w, dy, dx, dw, db, TILE: rk.Const = 64, BK: rk.Const = 32):
-    """The gradients of y = x @ w.T + b. The grid's first plane makes dx, its second dw and db."""
+    """The gradients of y = x @ w.T + b. The grid's first memref makes dx, its second dw and db."""
     row, col = rk.program_id(0) * TILE, rk.program_id(1) * TILE
     acc = rk.zeros((TILE, TILE), "fp32")
     if rk.program_id(2) == 0:

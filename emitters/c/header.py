@@ -9,9 +9,9 @@ from rocke.catalog import ArchTarget, MmaScaleBlockK, MmaScaleDType
 from rocke.catalog.definitions import MAX_BASES
 from rocke.catalog.target import family_spellings
 from rocke.dtypes import DType
-from rocke.layout import Basis
+from rocke.layout.lane import Basis
 
-from .facts import Facts, catalog_facts
+from .export import Facts, catalog_facts
 
 _TARGET_NUMBERS = (
     *("wave_size", "lds_bytes", "lds_banks", "vgprs", "agprs", "registers_per_lane"),

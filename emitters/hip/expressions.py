@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rocke.ir.lane import LaneType, Node, signed
 
-from ..contract import Immediate, mma_call
+from ..mma_calls import Immediate, mma_call
 from .spelling import Expression, binary, call, is_integer, literal, number, type_name
 
 MMA_ROLES = ("a", "b", "c", "a_scale", "b_scale")
@@ -26,8 +26,8 @@ _SWIZZLE_LIMIT = 16
 
 
 class Expressions:
-    def __init__(self, flavor: int) -> None:
-        self.flavor = flavor
+    def __init__(self, llvm_version: int) -> None:
+        self.llvm_version = llvm_version
         self.known: dict[Node, Expression] = {}
         """Each earlier node's variable, or its whole expression."""
         self.joins: set[tuple[LaneType, ...]] = set()
@@ -148,7 +148,7 @@ class Expressions:
 
     def _mma(self, node: Node) -> Expression:
         use, arguments = node.attr, []
-        form = mma_call(use.atom, self.flavor, a_select=use.a_select, b_select=use.b_select)
+        form = mma_call(use.atom, self.llvm_version, a_select=use.a_select, b_select=use.b_select)
         for arg in form.builtin_args:
             if isinstance(arg, Immediate):
                 arguments.append(f"/* {arg.name} */ {arg.value}" if arg.value else "0")

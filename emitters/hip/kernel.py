@@ -27,8 +27,8 @@ _WORD = re.compile(r"\w+")
 _VECTOR = re.compile(r"((?:b?f|i|u)\d+)x(\d+)")
 
 
-def emit(kernel: LaneKernel, flavor: int) -> str:
-    body = _Body(kernel, flavor)
+def emit(kernel: LaneKernel, llvm_version: int) -> str:
+    body = _Body(kernel, llvm_version)
     joins, widenings = sorted(body.expressions.joins), sorted(body.expressions.widenings)
     code = "\n".join(line.partition("//")[0] for line in [*body.parameters, *body.lines])
     words = set(_WORD.findall(code))
@@ -111,8 +111,8 @@ def _wrapped(items: Sequence[str], before: str | None = None) -> str:
 
 
 class _Body:
-    def __init__(self, kernel: LaneKernel, flavor: int) -> None:
-        self.expressions, self.variables = Expressions(flavor), Variables(kernel.body)
+    def __init__(self, kernel: LaneKernel, llvm_version: int) -> None:
+        self.expressions, self.variables = Expressions(llvm_version), Variables(kernel.body)
         self.known = self.expressions.known
         self.lines: list[str] = []
         self.parameters: list[str] = []

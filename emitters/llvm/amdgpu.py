@@ -26,9 +26,9 @@ def lds_definition(kernel: LaneKernel) -> str:
     return f"internal addrspace(3) global [{kernel.lds_bytes} x i8] undef, align 16"
 
 
-def only_lds(flavor: int) -> str:
+def only_lds(llvm_version: int) -> str:
     """Metadata that limits a fence to LDS, so that it does not wait for global loads."""
-    return f'!{{!"{"amdgpu-as" if flavor == 20 else "amdgpu-synchronize-as"}", !"local"}}'
+    return f'!{{!"{"amdgpu-as" if llvm_version == 20 else "amdgpu-synchronize-as"}", !"local"}}'
 
 
 def attributes(kernel: LaneKernel) -> list[str]:

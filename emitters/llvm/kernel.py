@@ -11,7 +11,7 @@ from rocke.errors import Location
 from rocke.ir.lane import IN_AGPRS, Assembly, LaneKernel, LaneType, Node, Region, signed
 from rocke.ir.names import distinct_identifiers, identifier, printable
 
-from ..contract import AssemblyCall, Immediate, assembly_call, llvm_type, mma_call
+from ..mma_calls import AssemblyCall, Immediate, assembly_call, llvm_type, mma_call
 from . import amdgpu, nvptx
 
 _ELEMENTS = {
@@ -39,8 +39,8 @@ _GENERIC_INTRINSICS = {
 _MMA_ARGUMENTS = ("a", "b", "c", "a_scale", "b_scale")
 
 
-def emit(kernel: LaneKernel, flavor: int) -> str:
-    return _Module(kernel, flavor).text()
+def emit(kernel: LaneKernel, llvm_version: int) -> str:
+    return _Module(kernel, llvm_version).text()
 
 
 @cache
@@ -69,8 +69,8 @@ def _mask(indices: Sequence[int | str]) -> str:
 
 
 class _Module:
-    def __init__(self, kernel: LaneKernel, flavor: int) -> None:
-        self.kernel, self.flavor, self.symbol = kernel, flavor, identifier(kernel.name)
+    def __init__(self, kernel: LaneKernel, llvm_version: int) -> None:
+        self.kernel, self.llvm_version, self.symbol = kernel, llvm_version, identifier(kernel.name)
         self.dialect = nvptx if kernel.target.isa == "ptx" else amdgpu
         self.lines: list[str] = []
         self.registers: dict[Node, list[str]] = {}  # Results of assembly, one by one.
@@ -281,7 +281,7 @@ class _Module:
         if use.atom.signature.assembly:
             self._assembly_mma(node)
             return None
-        call = mma_call(use.atom, self.flavor, a_select=use.a_select, b_select=use.b_select)
+        call = mma_call(use.atom, self.llvm_version, a_select=use.a_select, b_select=use.b_select)
         self.declarations.add(call.declaration)
         arguments = [
             f"{arg.type} {_literal(arg.value, LaneType(arg.type))}"
@@ -362,7 +362,7 @@ class _Module:
 
     def _fence(self, node: Node) -> str:
         ordering, scope, space = node.attr
-        only = f", !mmra {self._node(amdgpu.only_lds(self.flavor))}" if space == "lds" else ""
+        only = f", !mmra {self._node(amdgpu.only_lds(self.llvm_version))}" if space == "lds" else ""
         return f'fence syncscope("{scope}") {ordering}{only}'
 
     def _trip(self, node: Node) -> str:

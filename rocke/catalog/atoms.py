@@ -13,7 +13,7 @@ from rocke.catalog.scales import UNSCALED, ScaleContract, normalize_scales
 from rocke.catalog.signature import CARRIER_BITS, Carrier, Signature
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import InputError
-from rocke.layout import LaneLayout
+from rocke.layout.lane import LaneLayout
 
 MAX_SELECTS = 16
 SCALE_BITS = 8

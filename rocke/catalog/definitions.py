@@ -10,7 +10,7 @@ from rocke.catalog.scales import normalize_scale_dtype
 from rocke.catalog.signature import ImmediateRule, ImmediateType, Role, Signature
 from rocke.dtypes import normalize_dtype
 from rocke.errors import InputError
-from rocke.layout import Basis, LaneLayout
+from rocke.layout.lane import Basis, LaneLayout
 
 MAX_BASES = 8  # 256 slots or lanes.
 MAX_ARGS = 32

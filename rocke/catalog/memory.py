@@ -46,7 +46,9 @@ def _all() -> tuple[MemoryOp, ...]:
         )
 
 
-def memory_ops(gfx: str, kind: str, flavor: int) -> list[MemoryOp]:
+def memory_ops(gfx: str, kind: str, llvm_version: int) -> list[MemoryOp]:
     """The target's instructions of one kind that this LLVM handles, widest first."""
-    found = [op for op in _all() if op.kind == kind and gfx in op.targets and flavor >= op.min_llvm]
+    found = [
+        op for op in _all() if op.kind == kind and gfx in op.targets and llvm_version >= op.min_llvm
+    ]
     return sorted(found, key=lambda op: -op.bytes)

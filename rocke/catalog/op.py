@@ -9,7 +9,7 @@ from rocke.catalog.scales import MmaScaleBlockK, MmaScaleDType, ScaleContract
 from rocke.catalog.signature import Carrier, Signature
 from rocke.dtypes import DType
 from rocke.errors import InputError
-from rocke.layout import LaneLayout
+from rocke.layout.lane import LaneLayout
 
 
 class Fragment(NamedTuple):

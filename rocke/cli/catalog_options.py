@@ -11,7 +11,7 @@ import typer
 
 from rocke.catalog import ArchTarget, MmaOp, known_arches
 from rocke.errors import InputError, did_you_mean
-from rocke.layout import LaneLayout
+from rocke.layout.lane import LaneLayout
 
 Targets = Annotated[
     list[str] | None,

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from rocke.checkpoints.checkpoint import load_checkpoint
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import InputError, RockeError, did_you_mean
-from rocke.formats import load_checkpoint, quantize
+from rocke.formats import quantize
 from rocke.formats.block import BlockFormat, tensor_format
 from rocke.formats.codec import encode
+from rocke.jit.kernel import Kernel
 from rocke.runtime.arguments import spec
-from rocke.runtime.kernel import Kernel
 
 _FILE = re.compile(r"(.*\.(npy|safetensors|gguf))(?::(.*))?", re.IGNORECASE | re.DOTALL)
 _SPEC_OPTIONS = ("strides", "scale_layout", "axis", "T")

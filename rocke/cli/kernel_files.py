@@ -19,8 +19,8 @@ from rocke.errors import InputError, Location, RockeError, did_you_mean
 from rocke.files import read_bytes
 
 if TYPE_CHECKING:
-    from rocke.runtime.built import BuiltKernel
-    from rocke.runtime.kernel import Kernel
+    from rocke.jit.built import BuiltKernel
+    from rocke.jit.kernel import Kernel
 
 Source = Annotated[str, typer.Argument(metavar="KERNEL", help="FILE.py:kernel, or FILE.rk.")]
 Waves = Annotated[int | None, typer.Option(help="Waves in a workgroup. Default: chosen to fit.")]
@@ -37,7 +37,7 @@ def file_and_name(source: str) -> tuple[str, str]:
 
 def find_kernel(source: str) -> Kernel:
     from rocke.ir import limits
-    from rocke.runtime.kernel import Kernel, load_kernel
+    from rocke.jit.kernel import Kernel, load_kernel
 
     file, name = file_and_name(source)
     if file.lower().endswith(".rk") and not name:

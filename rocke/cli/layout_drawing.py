@@ -10,7 +10,7 @@ from html import escape
 from typing import NamedTuple
 
 from rocke.catalog import MmaOp
-from rocke.layout import REGISTER_BITS, Position
+from rocke.layout.lane import REGISTER_BITS, Position
 
 _AXES = {
     "a": ("m", "k"),

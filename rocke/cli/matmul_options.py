@@ -43,7 +43,7 @@ def described(
     split_k: str | None,
 ) -> dict[str, Any]:
     """The keywords for `plan_matmul` or `autotune`, with specs for arrays."""
-    from rocke.kernels.problem import FORMS
+    from rocke.library.matmul.problem import FORMS
     from rocke.runtime.arguments import spec
 
     form = form.lower()
@@ -73,7 +73,7 @@ def _row_major(format: str, layout: str, shape: tuple[int, ...], k_axis: int) ->
 
     usual = spec(format, shape, None, layout, axis=k_axis)
     strides, stride = list[int](), 1
-    for size in reversed(usual._argument.planes["data"].shape):
+    for size in reversed(usual._argument.memrefs["data"].shape):
         strides.insert(0, stride)
         stride *= max(size or 1, 1)
     return spec(format, shape, strides, layout, axis=k_axis)

@@ -1,4 +1,4 @@
-"""Block-scaled formats on the host: descriptions, tensors, the quantiser and checkpoints."""
+"""Block-scaled formats on the host: descriptions, tensors and the quantiser."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -8,25 +8,20 @@ from rocke.formats.block import FORMAT_NAMES, BlockFormat, ScaleLayout, ScaleMod
 __all__ = [
     "FORMAT_NAMES",
     "BlockFormat",
-    "Checkpoint",
     "ScaleLayout",
     "ScaleMode",
     "ScaledTensor",
     "block_format",
-    "load_checkpoint",
     "quantize",
 ]
 
 if TYPE_CHECKING:
-    from rocke.formats.checkpoint import Checkpoint, load_checkpoint
     from rocke.formats.quantizer import quantize
     from rocke.formats.tensor import ScaledTensor
 else:
     # These need numpy, so they load on first use.
     _HOME_OF = {
-        "Checkpoint": "checkpoint",
         "ScaledTensor": "tensor",
-        "load_checkpoint": "checkpoint",
         "quantize": "quantizer",
     }
 

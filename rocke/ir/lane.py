@@ -139,7 +139,7 @@ class Control(NamedTuple):
 
 
 class TensorMap(NamedTuple):
-    """A description of a plane for the copy engine, which the host encodes and passes by value.
+    """A description of a memref for the copy engine, which the host encodes and passes by value.
 
     `axes` and `box` run from the innermost axis outwards. With `packed_bits`, that axis counts the
     whole bytes of its elements.

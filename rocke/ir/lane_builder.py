@@ -10,6 +10,7 @@ from functools import reduce
 from typing import Any
 
 from rocke.errors import CompileError, Location
+from rocke.integers import trailing_zeros
 from rocke.ir import limits
 from rocke.ir.lane import (
     ELEMENT_BITS,
@@ -24,7 +25,6 @@ from rocke.ir.lane import (
     Region,
     signed,
 )
-from rocke.ir.types import log2
 
 Term = Node | int | float
 
@@ -105,7 +105,7 @@ class LaneBuilder:
         node = self._shared.get(key)
         if node is None:
             node = self._shared[key] = Node("const", type, attr=bits)
-            node.zeros = log2(bits) if bits else 64
+            node.zeros = trailing_zeros(bits) if bits else 64
         return node
 
     def term(self, term: Term, type: LaneType) -> Node:
@@ -172,7 +172,7 @@ class LaneBuilder:
         if bits & (bits - 1) == 0 and op in ("mul", "udiv", "urem"):
             if op == "urem":
                 return self.integer("and", a, bits - 1)
-            return self.integer("shl" if op == "mul" else "lshr", a, log2(bits))
+            return self.integer("shl" if op == "mul" else "lshr", a, trailing_zeros(bits))
         return None
 
     def split(self, node: Node) -> tuple[Node, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from rocke.ir.facts import Fact
+from rocke.ir.assumptions import Assumption
 from rocke.ir.nodes import Function
 
 FORMAT_VERSION = 1
@@ -17,4 +17,4 @@ class Module(NamedTuple):
     target: str | None = None
     catalogs: tuple[str, ...] = ()
     options: Mapping[str, int] = {}
-    assumed: tuple[Fact, ...] = ()
+    assumed: tuple[Assumption, ...] = ()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rocke.errors import Location
-from rocke.ir.types import PlaneType, TileType, Type
+from rocke.ir.types import MemRefType, TileType, Type
 
 Number = bool | int | float
 
@@ -27,8 +27,8 @@ class Value:
         return self.type
 
     @property
-    def plane(self) -> PlaneType:
-        assert isinstance(self.type, PlaneType), self.type
+    def memref(self) -> MemRefType:
+        assert isinstance(self.type, MemRefType), self.type
         return self.type
 
     @property

@@ -59,7 +59,7 @@ VIEWS = frozenset(("broadcast", "reshape", "transpose", "slice"))
 READS = frozenset(("load", "gather"))
 WRITES = frozenset(("store", "scatter", "atomic_add", "scatter_add"))
 CONTROL = frozenset(("for", "loop", "if"))
-PURE = ELEMENTWISE | VIEWS | {"program_id", "size", "arange", "reduce", "mma", "plane"}
+PURE = ELEMENTWISE | VIEWS | {"program_id", "size", "arange", "reduce", "mma", "memref"}
 
 REDUCTIONS = ("sum", "max", "min")
 ATOMIC_DTYPES = (DType.FP32, DType.FP64, DType.I32, DType.U32, DType.I64, DType.U64)

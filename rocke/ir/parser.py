@@ -16,8 +16,8 @@ from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import CompileError, InputError, Location, did_you_mean
 from rocke.formats.block import BlockFormat, ScaleLayout, block_format, element_of, tensor_format
 from rocke.ir import limits
+from rocke.ir.assumptions import ASSUMPTION_KINDS, Assumption
 from rocke.ir.builder import IRBuilder, constant, located
-from rocke.ir.facts import FACT_KINDS, Fact
 from rocke.ir.module import FORMAT_VERSION, OPTION_NAMES, Module
 from rocke.ir.nodes import Block, Function, Number, Op, Value
 from rocke.ir.ops import CONTROL, ELEMENTWISE, OPS
@@ -233,13 +233,15 @@ class _Parser:
             layout = ScaleLayout(attrs.get("scale_layout", "compact"))
             return TensorType(element_of(format), rank, block, axis, bool(flags), layout)
 
-    def _assumption(self, tree: _Tree) -> Fact:
+    def _assumption(self, tree: _Tree) -> Assumption:
         kind, name, part = _children(tree, "WORD", "VALUE")
         with located(self._where(kind)):
             tensor, attrs = self._use(name), self._attributes(tree, ("axis", "value"))
             axis, value = (_integer(attrs.get(key, 0)) for key in ("axis", "value"))
-            if kind not in FACT_KINDS:
-                raise CompileError(f"unknown assumption {kind}", fix=did_you_mean(kind, FACT_KINDS))
+            if kind not in ASSUMPTION_KINDS:
+                raise CompileError(
+                    f"unknown assumption {kind}", fix=did_you_mean(kind, ASSUMPTION_KINDS)
+                )
             type = tensor.type
             if not (
                 isinstance(type, TensorType)
@@ -252,7 +254,7 @@ class _Parser:
                     fix="name a tensor's .data or .scales and one of its axes; aligned, divisible"
                     " and near take a positive value",
                 )
-            return Fact(tensor.name, str(part), str(kind), axis, value)
+            return Assumption(tensor.name, str(part), str(kind), axis, value)
 
     def _define(self, token: Token, value: Value) -> Value:
         value.name = _string(token[1:])

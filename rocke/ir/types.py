@@ -91,14 +91,14 @@ class SharedType:
 
 
 class SizeRule(NamedTuple):
-    """A plane's size is its tensor's size along `axis`, over `block`; or some `multiple`."""
+    """A memref's size is its tensor's size along `axis`, over `block`; or some `multiple`."""
 
     axis: int | None
     block: int = 1
     multiple: int = 1
 
 
-class PlaneType(NamedTuple):
+class MemRefType(NamedTuple):
     """One strided array of a tensor argument: its data or its scales. Passes make these."""
 
     tensor: str
@@ -107,7 +107,7 @@ class PlaneType(NamedTuple):
     sizes: tuple[SizeRule, ...]
     packed_axis: int | None = None
     order: tuple[int, ...] = ()
-    """The array's axis for each of the plane's, if they are not in the same order."""
+    """The array's axis for each of the memref's, if they are not in the same order."""
 
     def array_axis(self, axis: int) -> int:
         return self.order[axis] if self.order else axis
@@ -121,7 +121,7 @@ class PlaneType(NamedTuple):
         return len(self.sizes)
 
     def __str__(self) -> str:
-        return f"plane<{self.name}, {self.dtype}>"
+        return f"memref<{self.name}, {self.dtype}>"
 
 
 class HandleType(NamedTuple):
@@ -133,7 +133,7 @@ class HandleType(NamedTuple):
         return self.kind
 
 
-Type = TileType | ScaledType | TensorType | SharedType | PlaneType | HandleType
+Type = TileType | ScaledType | TensorType | SharedType | MemRefType | HandleType
 
 BOOL = TileType(DType.BOOL)
 I32 = TileType(DType.I32)
@@ -151,12 +151,3 @@ def integer_range(dtype: DType) -> range:
 def has_arithmetic(dtype: DType) -> bool:
     """Floats narrower than 16 bits, and tf32, only store values and feed matrix instructions."""
     return dtype.is_integer or (dtype.is_float and dtype.bits >= 16 and dtype is not DType.TF32)
-
-
-def power_of_two_part(n: int) -> int:
-    return n & -n
-
-
-def log2(n: int) -> int:
-    """How many times 2 divides `n`."""
-    return power_of_two_part(n).bit_length() - 1

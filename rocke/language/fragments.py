@@ -8,15 +8,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from rocke.errors import CompileError, did_you_mean
+from rocke.integers import trailing_zeros
 from rocke.ir.ops import plain
-from rocke.ir.types import log2
 from rocke.language.functions import full, where
 from rocke.language.trace import current
 from rocke.language.values import Tile, value_of
 
 if TYPE_CHECKING:
     from rocke.catalog import MmaOp
-    from rocke.layout import LaneLayout
+    from rocke.layout.lane import LaneLayout
 
 _ROLES = ("a", "b", "c", "d")
 _Basis = tuple[int, int] | None
@@ -37,7 +37,7 @@ def _layout(atom: str | MmaOp, role: str) -> LaneLayout:
 
 def _index_bits(layout: LaneLayout) -> tuple[list[_Basis], list[_Basis]]:
     """The bits of a [lane, slot] index and of a [row, column] index, highest first."""
-    rows, columns = (range(log2(size) - 1, -1, -1) for size in layout.shape)
+    rows, columns = (range(trailing_zeros(size) - 1, -1, -1) for size in layout.shape)
     element: list[_Basis] = [(1 << bit, 0) for bit in rows]
     element += [(0, 1 << bit) for bit in columns]
     return [*reversed(layout.lane), *reversed(layout.slot)], element

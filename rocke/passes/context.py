@@ -7,10 +7,11 @@ from typing import NamedTuple
 from rocke.catalog import ArchTarget
 from rocke.catalog.memory import MemoryOp, memory_ops
 from rocke.errors import CompileError
-from rocke.ir.facts import Assumptions
+from rocke.integers import trailing_zeros
+from rocke.ir.assumptions import Assumptions
 from rocke.ir.nodes import Value
-from rocke.ir.types import PlaneType, Shape, log2
-from rocke.passes.thread_layout import ThreadLayout
+from rocke.ir.types import MemRefType, Shape
+from rocke.layout.thread import ThreadLayout
 
 VECTOR_BYTES = 16
 
@@ -31,11 +32,19 @@ class Options(NamedTuple):
 
 class Context:
     def __init__(
-        self, target: ArchTarget, flavor: int, options: Options, facts: Assumptions
+        self, target: ArchTarget, llvm_version: int, options: Options, assumptions: Assumptions
     ) -> None:
-        self.target, self.flavor, self.options, self.facts = target, flavor, options, facts
+        self.target, self.llvm_version, self.options, self.assumptions = (
+            target,
+            llvm_version,
+            options,
+            assumptions,
+        )
         self.threads = options.waves * target.wave_size
-        self.lane_bits, self.wave_bits = log2(target.wave_size), log2(options.waves)
+        self.lane_bits, self.wave_bits = (
+            trailing_zeros(target.wave_size),
+            trailing_zeros(options.waves),
+        )
         self.layouts: dict[Value, ThreadLayout] = {}
 
     @property
@@ -47,15 +56,17 @@ class Context:
         return min(target.registers_per_lane, target.simd_registers // resident * files)
 
     def instructions(self, kind: str) -> list[MemoryOp]:
-        return memory_ops(self.target.gfx, kind, self.flavor)
+        return memory_ops(self.target.gfx, kind, self.llvm_version)
 
-    def has_short_offsets(self, plane: PlaneType, extents: Shape | None) -> bool:
-        """Whether 32 bits span a tile of `extents`; or with None, the whole plane."""
-        return self.facts.small(plane) or (extents is not None and self.facts.near(plane, extents))
+    def has_short_offsets(self, memref: MemRefType, extents: Shape | None) -> bool:
+        """Whether 32 bits span a tile of `extents`; or with None, the whole memref."""
+        return self.assumptions.small(memref) or (
+            extents is not None and self.assumptions.near(memref, extents)
+        )
 
-    def uses_descriptor(self, plane: PlaneType, extents: Shape | None) -> bool:
+    def uses_descriptor(self, memref: MemRefType, extents: Shape | None) -> bool:
         has_them = "buffer_descriptors" in self.target.features
-        return has_them and self.has_short_offsets(plane, extents)
+        return has_them and self.has_short_offsets(memref, extents)
 
-    def tolerates_misalignment(self, plane: PlaneType, extents: Shape | None) -> bool:
-        return "unaligned_buffers" in self.target.features and self.uses_descriptor(plane, extents)
+    def tolerates_misalignment(self, memref: MemRefType, extents: Shape | None) -> bool:
+        return "unaligned_buffers" in self.target.features and self.uses_descriptor(memref, extents)

@@ -32,7 +32,7 @@ Sizes = tuple[int | None, ...]
 class Argument(NamedTuple):
     type: TensorType | TileType
     shape: Sizes = ()
-    planes: dict[str, Memory] = {}  # noqa: RUF012 - never changed
+    memrefs: dict[str, Memory] = {}  # noqa: RUF012 - never changed
     """ "data", and any "scales"; swizzled ones as the matrix of bytes that they are in memory."""
     number: Any = None
     """A scalar's value, or a tensor's scale."""
@@ -49,8 +49,8 @@ class Spec:
 
     @property
     def _signature(self) -> tuple[Any, ...]:
-        type, shape, planes, _ = self._argument
-        return Spec, type, shape, *planes.values()
+        type, shape, memrefs, _ = self._argument
+        return Spec, type, shape, *memrefs.values()
 
     @property
     def T(self) -> Spec:
@@ -60,7 +60,7 @@ class Spec:
     @property
     def mT(self) -> Spec:
         """The view with the last two axes exchanged."""
-        type, shape, planes, number = self._argument
+        type, shape, memrefs, number = self._argument
         if not isinstance(type, TensorType) or type.rank < 2:
             raise InputError(f"{self} has no two axes to exchange", fix="give a matrix")
 
@@ -71,12 +71,12 @@ class Spec:
             part: memory._replace(
                 shape=swapped(memory.shape), strides_bytes=swapped(memory.strides_bytes)
             )
-            for part, memory in planes.items()
+            for part, memory in memrefs.items()
             if part == "data" or not type.is_swizzled
         }
         if type.axis is not None and type.axis >= type.rank - 2:
             type = type._replace(axis=type.row_axis)
-        return Spec(Argument(type, swapped(shape), planes | views, number))
+        return Spec(Argument(type, swapped(shape), memrefs | views, number))
 
 
 def spec(
@@ -116,21 +116,23 @@ def spec(
         n and stored_count(n, dtype) if is_scaled and at == axis else n
         for at, n in enumerate(sizes)
     ]
-    planes = {"data": _dense(dtype, stored, axis)}
+    memrefs = {"data": _dense(dtype, stored, axis)}
     if strides is not None:
         given = _sizes(strides, "strides", signed=True)
         if len(given) != rank:
             raise InputError(
                 f"{len(given)} strides do not fit a rank of {rank}", fix="give one each"
             )
-        item = planes["data"].item_bytes
-        planes["data"] = planes["data"]._replace(strides_bytes=tuple(n and n * item for n in given))
+        item = memrefs["data"].item_bytes
+        memrefs["data"] = memrefs["data"]._replace(
+            strides_bytes=tuple(n and n * item for n in given)
+        )
     if block:
         counts = [
             n and ceil_div(n, e)
             for n, e in zip(sizes, block_extents(block, rank, axis), strict=True)
         ]
-        planes["scales"] = _dense(block.scale, counts, axis)
+        memrefs["scales"] = _dense(block.scale, counts, axis)
         if type.is_swizzled:
             pairs = zip(
                 (counts[type.row_axis], counts[axis]),
@@ -138,8 +140,10 @@ def spec(
                 strict=True,
             )
             padded = [n and ceil_div(n, unit) * unit for n, unit in pairs]
-            planes["scales"] = _as_stored(_dense(block.scale, counts[:-2] + padded, rank - 1), type)
-    return Spec(Argument(type, sizes, planes))
+            memrefs["scales"] = _as_stored(
+                _dense(block.scale, counts[:-2] + padded, rank - 1), type
+            )
+    return Spec(Argument(type, sizes, memrefs))
 
 
 def _sizes(items: object, what: str, signed: bool = False) -> Sizes:
@@ -202,11 +206,11 @@ def _describe(given: Any) -> Argument:
         type = TensorType(
             element_of(format), given.ndim, block, given.axis, has_scale, given.scale_layout
         )
-        planes = {"data": memory_of(given.data)}
+        memrefs = {"data": memory_of(given.data)}
         if block:
             scales = memory_of(given.scales)
-            planes["scales"] = _as_stored(scales, type) if type.is_swizzled else scales
-        return Argument(type, given.shape, planes, given.tensor_scale)
+            memrefs["scales"] = _as_stored(scales, type) if type.is_swizzled else scales
+        return Argument(type, given.shape, memrefs, given.tensor_scale)
     if not is_shareable(given):
         raise ContractError(
             f"a {given.__class__.__name__} is no array, ScaledTensor, spec or number",

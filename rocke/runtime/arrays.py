@@ -17,7 +17,7 @@ from rocke.errors import ContractError, InputError, RockeError
 from rocke.formats import ScaledTensor
 from rocke.formats.arrays import host_array
 from rocke.formats.codec import Array
-from rocke.ir.facts import MAX_ALIGNMENT_BYTES
+from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
 
 Device = tuple[str, int]
 """The kind of a GPU, "hip" or "cuda", and its number."""
@@ -194,7 +194,7 @@ def device_of(array: Any) -> Device | None:
         if kind not in HOST_KINDS:
             raise _foreign_device(f"DLPack device type {kind}")
     elif interface := _cuda_interface(array):
-        from rocke.runtime.devices import owner_of
+        from rocke.runtime.gpu.devices import owner_of
 
         return owner_of(interface["data"][0] or 0)
     return None

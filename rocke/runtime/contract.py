@@ -7,10 +7,10 @@ from typing import Any
 
 from rocke.dtypes import DType
 from rocke.errors import ContractError
-from rocke.ir.facts import Fact
+from rocke.ir.assumptions import Assumption
 from rocke.ir.types import TensorType, TileType, Type, integer_range
 from rocke.runtime.arguments import Argument, describe
-from rocke.runtime.evidence import statement, violation
+from rocke.runtime.specialization import statement, violation
 
 _LARGEST_SIZE = 2**31 - 1
 
@@ -22,7 +22,7 @@ class Contract:
         self,
         parameters: Mapping[str, Type | None],
         defaults: Mapping[str, Any],
-        facts: Sequence[Fact],
+        facts: Sequence[Assumption],
         written: Collection[str],
     ) -> None:
         """A parameter's type is None if the kernel was built with None for it."""
@@ -100,7 +100,7 @@ def check_type(name: str, wanted: Type, argument: Argument) -> None:
 
 def check_memory(name: str, argument: Argument, is_written: bool) -> None:
     """What every kernel needs, whatever it was built for."""
-    for memory in argument.planes.values():
+    for memory in argument.memrefs.values():
         live = [
             (n, s)
             for n, s in zip(memory.shape, memory.strides_bytes, strict=True)

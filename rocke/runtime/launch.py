@@ -100,7 +100,7 @@ def slots_of(function: Function) -> list[Slot]:
 
 def check_contents(arguments: Mapping[str, Argument]) -> None:
     for name, argument in arguments.items():
-        data = argument.planes.get("data")
+        data = argument.memrefs.get("data")
         if (data.array if data else argument.number) is None:
             raise ContractError(
                 f"argument {name} is a spec, which has no contents", fix="pass an array"
@@ -110,11 +110,11 @@ def check_contents(arguments: Mapping[str, Argument]) -> None:
 def slot_value(slot: Slot, argument: Argument) -> Memory | np.generic:
     """A pointer's Memory, or a number in the type in which it is passed."""
     if slot.role == "pointer":
-        return argument.planes[slot.part]
+        return argument.memrefs[slot.part]
     if slot.role == "stride":
-        return np.int64(argument.planes[slot.part].strides_bytes[slot.axis] or 0)
+        return np.int64(argument.memrefs[slot.part].strides_bytes[slot.axis] or 0)
     if slot.role == "size":
-        shape = argument.shape if slot.part == "data" else argument.planes[slot.part].shape
+        shape = argument.shape if slot.part == "data" else argument.memrefs[slot.part].shape
         return np.int32(shape[slot.axis] or 0)
     assert isinstance(slot.type, TileType)
     return scalar(argument.number, slot.type.dtype)

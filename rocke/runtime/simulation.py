@@ -14,10 +14,9 @@ from rocke.ir.names import printable
 from rocke.ir.nodes import Function
 from rocke.runtime.arguments import Argument
 from rocke.runtime.arrays import Memory, host_view
-from rocke.runtime.build import Build
+from rocke.runtime.compiled import Build, dynamic_lds_bytes
+from rocke.runtime.gpu.tensor_maps import geometry
 from rocke.runtime.launch import Counts, slot_value, slots_of
-from rocke.runtime.manifest import dynamic_lds_bytes
-from rocke.runtime.tensor_maps import geometry
 from rocke.toolchain import Toolchain, hip_to_llvm, optimize
 from rocke.toolchain.selection import hip_front_end
 
@@ -66,7 +65,7 @@ class Simulation:
         buffers = {
             (name, part): _buffer(name, part, memory, name in written)
             for name, argument in arguments.items()
-            for part, memory in argument.planes.items()
+            for part, memory in argument.memrefs.items()
         }
         args: list[Any] = []
         for slot in self.slots:

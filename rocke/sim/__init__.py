@@ -1,9 +1,9 @@
 """A strict simulator for the LLVM IR of one GPU kernel. See docs/simulator.md."""
 
-from rocke.sim.buffers import Buffer
 from rocke.sim.launcher import STEP_LIMIT, launch
-from rocke.sim.parser import parse
-from rocke.sim.program import Program
+from rocke.sim.llvm.parser import parse
+from rocke.sim.llvm.program import Program
+from rocke.sim.memory.global_memory import Buffer
 from rocke.sim.ptx.tensor import TensorMap
 from rocke.sim.report import LineCounts, Report, Traffic
 

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rocke.errors import SimulationError
-from rocke.sim import flow
 from rocke.sim.decoder import Decoder, Gate, Step, Unsupported
-from rocke.sim.program import Instruction
+from rocke.sim.llvm import flow
+from rocke.sim.llvm.program import Instruction
 
 _TERMINATORS = ("br", "switch", "ret", "unreachable")
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rocke.errors import Location
-from rocke.sim.program import Instruction
+from rocke.sim.llvm.program import Instruction
 from rocke.sim.report import LineCounts, Traffic
 from rocke.sim.values import Array
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from rocke.errors import SimulationError
-from rocke.sim import program as ir
-from rocke.sim.buffers import Buffer, address_of
-from rocke.sim.program import Instruction, Operand, Program, Type
+from rocke.sim.llvm import program as ir
+from rocke.sim.llvm.program import Instruction, Operand, Program, Type
+from rocke.sim.memory.global_memory import Buffer, address_of
 from rocke.sim.strand import Strand
 from rocke.sim.values import Array, to_bytes, uniform, whole, worst
 

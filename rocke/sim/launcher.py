@@ -11,14 +11,20 @@ import numpy as np
 
 from rocke.catalog.target import check_grid
 from rocke.errors import InputError, SimulationError
-from rocke.sim.buffers import REGION_BITS, TENSOR_MAP_REGION, Buffer, GlobalMemory, address_of
 from rocke.sim.code import Block, check_shape, decode
 from rocke.sim.counters import Counters
 from rocke.sim.decoder import Decoder, Unsupported
+from rocke.sim.llvm.program import Operand, Program
 from rocke.sim.machines import machine_for
-from rocke.sim.matrix import RecentOperands
-from rocke.sim.private import PrivateMemory
-from rocke.sim.program import Operand, Program
+from rocke.sim.memory.global_memory import (
+    REGION_BITS,
+    TENSOR_MAP_REGION,
+    Buffer,
+    GlobalMemory,
+    address_of,
+)
+from rocke.sim.memory.private import PrivateMemory
+from rocke.sim.ops.matrix import RecentOperands
 from rocke.sim.progress import Progress
 from rocke.sim.ptx.tensor import TensorMap
 from rocke.sim.report import Report

@@ -6,23 +6,20 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
-from rocke.sim import (
-    access,
-    amd_lanes,
-    amd_math,
-    amd_matrix,
-    amd_memory,
-    amd_sync,
-    amd_tensor,
-    arithmetic,
-    intrinsics,
-    vectors,
+from rocke.sim.amd import (
+    lanes as amd_lanes,
+    math as amd_math,
+    matrix as amd_matrix,
+    memory as amd_memory,
+    sync as amd_sync,
+    tensor as amd_tensor,
 )
 from rocke.sim.decoder import Rules
 from rocke.sim.engine import Engine
-from rocke.sim.lds import Lds
-from rocke.sim.ordering import Ordering
-from rocke.sim.program import Program
+from rocke.sim.llvm.program import Program
+from rocke.sim.memory.lds import Lds
+from rocke.sim.memory.ordering import Ordering
+from rocke.sim.ops import arithmetic, intrinsics, memory, vectors
 from rocke.sim.ptx import assembly, lanes, matrix, registers, sync, tensor  # noqa: F401
 from rocke.sim.ptx.engine import PtxEngine
 from rocke.sim.ptx.lds import RESERVED_BYTES, PtxLds
@@ -40,7 +37,7 @@ class Machine(NamedTuple):
 
 
 def _rules(*modules: ModuleType) -> Rules:
-    everything = (arithmetic, vectors, intrinsics, access, *modules)
+    everything = (arithmetic, vectors, intrinsics, memory, *modules)
     tables = [module.RULES.table for module in everything]
     return Rules({name: rule for table in tables for name, rule in table.items()})
 

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rocke.errors import Location, SimulationError
-from rocke.sim.program import Instruction, Program
+from rocke.sim.llvm.program import Instruction, Program
 from rocke.sim.values import Array, Index, both, first_true, pick
 
 if TYPE_CHECKING:
-    from rocke.sim.buffers import GlobalMemory
     from rocke.sim.counters import Counters
-    from rocke.sim.lds import Lds
-    from rocke.sim.matrix import RecentOperands
-    from rocke.sim.ordering import Ordering
-    from rocke.sim.private import PrivateMemory
+    from rocke.sim.memory.global_memory import GlobalMemory
+    from rocke.sim.memory.lds import Lds
+    from rocke.sim.memory.ordering import Ordering
+    from rocke.sim.memory.private import PrivateMemory
+    from rocke.sim.ops.matrix import RecentOperands
     from rocke.sim.ptx.tensor import TensorMap
 
 Locate = Callable[[int], Location | None]

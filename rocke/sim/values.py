@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rocke.sim.program import BFLOAT, Type
+from rocke.sim.llvm.program import BFLOAT, Type
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Index: TypeAlias = tuple[int, ...]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
 
 AMDGPU_TRIPLE = "amdgcn-amd-amdhsa"
-FLAVORS = (20, 22, 23)
+LLVM_VERSIONS = (20, 22, 23)
 
 # LLVM's command-line options for code generation. Short branches get half their reach, which leaves
 # room for the instructions that errata need.
@@ -50,9 +50,11 @@ class Toolchain(ABC):
         return f"<toolchain {self.name}: {self.version}>"
 
     @property
-    def flavor(self) -> int:
+    def llvm_version(self) -> int:
         """The dialect to emit. LLVM upgrades older IR as it reads it, so versions round down."""
-        return max((known for known in FLAVORS if known <= self.llvm_major), default=FLAVORS[0])
+        return max(
+            (known for known in LLVM_VERSIONS if known <= self.llvm_major), default=LLVM_VERSIONS[0]
+        )
 
     @property
     def identity(self) -> str:
@@ -78,7 +80,7 @@ class Toolchain(ABC):
         """Why this toolchain cannot build for `target`; empty if it can."""
         if is_nvidia(target) and self.name != "builtin":
             return "only the builtin toolchain builds for NVIDIA GPUs"
-        needed = max(target.min_llvm, FLAVORS[0])
+        needed = max(target.min_llvm, LLVM_VERSIONS[0])
         if self.source == "llvm" and self.llvm_major < needed:
             return f"rocke's IR for that target needs LLVM {needed} or later"
         return "" if self._knows(target) else "it does not know that processor"

@@ -1,6 +1,6 @@
 """ROCm's compiler library, which is present wherever the HIP runtime is.
 
-It is given the HIP output: its LLVM may be older than any flavor of rocke's IR, and HIP is the
+It is given the HIP output: its LLVM may be older than any dialect of rocke's IR, and HIP is the
 input that every release takes. It runs in a worker, since it aborts as any LLVM does.
 """
 

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from rocke.emitters.contract import Operand, llvm_type, mma_call, usable_selects
+from rocke.emitters.mma_calls import Operand, llvm_type, mma_call, usable_selects
 from system_tools import llvm_tool
 
 from rocke.catalog import ArchTarget
@@ -18,7 +18,7 @@ GFX950_SCALED = "mfma_gfx950_f32_16x16x128_fp8_fp4_scale_e8m0_e8m0_k32"
 FORMATS = {"fp8e4m3": "FP8", "bf8e5m2": "BF8", "fp6e2m3": "FP6", "fp6e3m2": "BF6", "fp4e2m1": "FP4"}
 
 
-def assemble(gfx, flavor, calls):
+def assemble(gfx, llvm_version, calls):
     """The matrix instruction that LLVM selects for each call."""
     lines = list(dict.fromkeys(call.declaration for call in calls))
     for number, call in enumerate(calls):
@@ -33,7 +33,7 @@ def assemble(gfx, flavor, calls):
         result = llvm_type(call.result)
         lines.append(f"define {result} @f{number}({parameters}) {{")
         lines.append(f"%d = call {result} @{call.intrinsic}({args})\nret {result} %d\n}}")
-    command = [llvm_tool("clang", flavor), "--target=amdgcn-amd-amdhsa", f"-mcpu={gfx}"]
+    command = [llvm_tool("clang", llvm_version), "--target=amdgcn-amd-amdhsa", f"-mcpu={gfx}"]
     command += ["-nogpulib", "-O1", "-w", "-S", "-x", "ir", "-", "-o", "-"]
     done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[:2000]
@@ -60,9 +60,9 @@ def decode(line):
     return *formats, *scales, *(int(words.get(f"matrix_{x}_scale", "0")[-1]) for x in "ab")
 
 
-def disagreements(gfx, flavor, cases):
-    calls = [mma_call(op, flavor, a_select=a, b_select=b) for op, a, b in cases]
-    for (op, *selects), line in zip(cases, assemble(gfx, flavor, calls), strict=True):
+def disagreements(gfx, llvm_version, cases):
+    calls = [mma_call(op, llvm_version, a_select=a, b_select=b) for op, a, b in cases]
+    for (op, *selects), line in zip(cases, assemble(gfx, llvm_version, calls), strict=True):
         said = decode(line)
         right = line.split()[0] == op.mnemonic and list(said[4:]) == selects
         if "iu" in op.mnemonic:
@@ -78,19 +78,21 @@ def disagreements(gfx, flavor, cases):
 
 
 @pytest.mark.parametrize(
-    ("gfx", "flavor"),
+    ("gfx", "llvm_version"),
     [
         *product(["gfx908", "gfx90a", "gfx942", "gfx1100", "gfx1201"], [22]),
         *product(["gfx950"], [20, 22, 23]),
         *product(["gfx1250"], [22, 23]),
     ],
 )
-def test_llvm_reads_each_call_as_its_atom(gfx, flavor):
+def test_llvm_reads_each_call_as_its_atom(gfx, llvm_version):
     ops = ArchTarget.from_gfx(gfx).mma.ops
     cases = [(op, 0, 0) for op in ops]
     for op in {op.mnemonic: op for op in ops}.values():
-        cases += [(op, *selects) for selects in product(*map(range, usable_selects(op, flavor)))]
-    assert list(disagreements(gfx, flavor, cases)) == []
+        cases += [
+            (op, *selects) for selects in product(*map(range, usable_selects(op, llvm_version)))
+        ]
+    assert list(disagreements(gfx, llvm_version, cases)) == []
 
 
 def test_a_planted_wrong_format_code_is_caught():
@@ -110,17 +112,17 @@ def test_llvm_20_really_drops_the_byte_select_and_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("op_id", "flavor", "selects", "complaint"),
+    ("op_id", "llvm_version", "selects", "complaint"),
     [
         ("wmma_gfx1250_f32_32x16x128_fp4_fp4_scale_e8m0_e8m0_k32", 22, {"a_select": 1}, "for A"),
         ("wmma_gfx1250_f32_32x16x128_fp4_fp4_scale_e8m0_e8m0_k32", 22, {"b_select": -1}, "for B"),
         ("wmma_gfx1250_f32_16x16x32_f16", 22, {"b_select": 1}, "no select 1"),
-        ("wmma_gfx1250_f32_16x16x32_f16", 19, {}, "no LLVM flavor 19"),
+        ("wmma_gfx1250_f32_16x16x32_f16", 19, {}, "no LLVM version 19"),
     ],
 )
-def test_impossible_calls_are_refused(op_id, flavor, selects, complaint):
+def test_impossible_calls_are_refused(op_id, llvm_version, selects, complaint):
     with pytest.raises(CompileError, match=complaint):
-        mma_call(ArchTarget.from_gfx("gfx1250").mma.require(op_id), flavor, **selects)
+        mma_call(ArchTarget.from_gfx("gfx1250").mma.require(op_id), llvm_version, **selects)
 
 
 def test_a_users_atom_compiles_with_no_python():

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import product
 
 import pytest
-from rocke.emitters.contract import assembly_call, llvm_type, mma_call
+from rocke.emitters.mma_calls import assembly_call, llvm_type, mma_call
 from system_tools import ROOT, llvm_tool, missing
 
 from rocke.catalog import ArchTarget

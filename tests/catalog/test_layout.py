@@ -1,7 +1,7 @@
 import pytest
 
 from rocke.errors import InputError
-from rocke.layout import LaneLayout
+from rocke.layout.lane import LaneLayout
 
 # Lane bit 1 makes a copy, and slot bit 0 must be set.
 SMALL = LaneLayout((2, 2), 16, slot=(None, (1, 1)), lane=((0, 1), (0, 0)), origin=(0, 1))

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import product
 
 import pytest
-from rocke.emitters.contract import Immediate, mma_call
+from rocke.emitters.mma_calls import Immediate, mma_call
 from system_tools import ROOT
 
 from rocke.catalog import ArchTarget, known_arches, loader
@@ -100,9 +100,9 @@ def wrong_calls(gfx, ops):
         record = expected_atoms(gfx)[contract(op)]
         # _Float16 vectors serve for __fp16 ones, and a variadic tail may be left out.
         builtin_type = record["builtin_type"].replace("__fp16", "_Float16").replace(", ...", "")
-        for flavor in record["compiled_with"]:
-            call = mma_call(op, flavor)
-            declaration = record.get(f"llvm{flavor}_decl", record["llvm_decl"])
+        for llvm_version in record["compiled_with"]:
+            call = mma_call(op, llvm_version)
+            declaration = record.get(f"llvm{llvm_version}_decl", record["llvm_decl"])
             actual_type = f"{c_type(call.result)} ({', '.join(map(c_type, call.builtin_args))})"
             if (
                 call.declaration != f"declare {declaration}"

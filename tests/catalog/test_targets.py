@@ -70,7 +70,7 @@ def test_lanes_served_with_lane_0(gfx, width, lanes):
     assert reduce(lambda s, mask: s | {lane ^ mask for lane in s}, masks, {0}) == set(lanes)
 
 
-def compile_kernels(target_id, flavor, kernels):
+def compile_kernels(target_id, llvm_version, kernels):
     """Compile one kernel for each (VGPRs, LDS bytes, lanes)."""
     lines = []
     for i, (vgprs, lds_bytes, lanes) in enumerate(kernels):
@@ -81,7 +81,7 @@ def compile_kernels(target_id, flavor, kernels):
               store volatile i8 0, ptr addrspace(3) @lds{i}
               ret void
             }}""")
-    command = [llvm_tool("clang", flavor), "--target=amdgcn-amd-amdhsa", f"-mcpu={target_id}"]
+    command = [llvm_tool("clang", llvm_version), "--target=amdgcn-amd-amdhsa", f"-mcpu={target_id}"]
     command += ["-nogpulib", "-O1", "-w", "-S", "-x", "ir", "-", "-o", "-"]
     return subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
 

@@ -9,7 +9,7 @@ from compiler.machine_code import disagreement, matrix_instructions
 from system_tools import ROOT, llvm_tool
 
 import rocke as rk
-from rocke.kernels.atom_check import check_atom, exact_inputs
+from rocke.library.atom_check import check_atom, exact_inputs
 from rocke.runtime import simulation
 from rocke.toolchain import hip_to_llvm
 
@@ -27,9 +27,9 @@ def matrix_calls(llvm_ir):
     ]
 
 
-def check_through_both_emitters(monkeypatch, target, op, flavor=None):
-    clang = llvm_tool("clang", flavor or 22)
-    built, result, reference = check_atom(target, op, toolchain=flavor and clang)
+def check_through_both_emitters(monkeypatch, target, op, llvm_version=None):
+    clang = llvm_tool("clang", llvm_version or 22)
+    built, result, reference = check_atom(target, op, toolchain=llvm_version and clang)
     np.testing.assert_array_equal(result.astype(np.float64), reference)
     assert built.atoms == (op,)
     (instruction,) = matrix_instructions(built.hsaco)
@@ -55,18 +55,20 @@ def test_every_atom_works(monkeypatch, target, op):
     assert op.mnemonic in built.isa
 
 
-def opcodes(flavor):
+def opcodes(llvm_version):
     """One atom for each opcode of the targets that this LLVM knows."""
     for target in TARGETS:
-        if target.gfx in TABLED and target.min_llvm <= flavor:
+        if target.gfx in TABLED and target.min_llvm <= llvm_version:
             for mnemonic, op in {op.mnemonic: op for op in target.mma.ops}.items():
-                yield pytest.param(flavor, target, op, id=f"{flavor}-{target.gfx}-{mnemonic}")
+                yield pytest.param(
+                    llvm_version, target, op, id=f"{llvm_version}-{target.gfx}-{mnemonic}"
+                )
 
 
-@pytest.mark.parametrize(("flavor", "target", "op"), [*opcodes(20), *opcodes(23)])
-def test_every_opcode_works_in_other_llvms(monkeypatch, flavor, target, op):
-    built = check_through_both_emitters(monkeypatch, target, op, flavor)
-    assert f"version {flavor}." in built.manifest["toolchain"]["version"]
+@pytest.mark.parametrize(("llvm_version", "target", "op"), [*opcodes(20), *opcodes(23)])
+def test_every_opcode_works_in_other_llvms(monkeypatch, llvm_version, target, op):
+    built = check_through_both_emitters(monkeypatch, target, op, llvm_version)
+    assert f"version {llvm_version}." in built.manifest["toolchain"]["version"]
 
 
 @pytest.mark.parametrize("op_id", ["wmma_f16_16x16x16_f16_high", "wmma_bf16_16x16x16_bf16_high"])

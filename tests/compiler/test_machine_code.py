@@ -69,12 +69,12 @@ def missing_scales(c, x):
 
 @pytest.mark.parametrize("kernel", [constant_scales, uniform_scales, missing_scales])
 @pytest.mark.parametrize(
-    ("target", "flavor"),
+    ("target", "llvm_version"),
     [("gfx950", 20), ("gfx950", 22), ("gfx950", 23), ("gfx1250", 22), ("gfx1250", 23)],
 )
-def test_constant_and_uniform_scales_are_in_vector_registers(kernel, target, flavor):
-    toolchain = "builtin" if flavor == 22 else llvm_tool("clang", flavor)
-    for emitter in ("llvm", "hip")[: 1 + (flavor == 22)]:
+def test_constant_and_uniform_scales_are_in_vector_registers(kernel, target, llvm_version):
+    toolchain = "builtin" if llvm_version == 22 else llvm_tool("clang", llvm_version)
+    for emitter in ("llvm", "hip")[: 1 + (llvm_version == 22)]:
         c = np.zeros((16, 16), np.float32)
         built = kernel[1](c, 256.0, target=target, toolchain=toolchain, emitter=emitter)
         assert (c == 128 * 256 * 512).all()

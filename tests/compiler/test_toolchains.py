@@ -39,16 +39,16 @@ def small(target, **options):
     return gemm.compile(a, a, c, target=target, BM=32, BN=32, BK=32, **options)
 
 
-@pytest.mark.parametrize("flavor", [20, 22, 23])
+@pytest.mark.parametrize("llvm_version", [20, 22, 23])
 @pytest.mark.parametrize("case", KERNELS, ids=lambda case: f"{case.target}-{case.format}")
-def test_each_llvm_compiles_its_flavor_and_the_hip_output(case, flavor):
-    clang = llvm_tool("clang", flavor)
-    if (case.target, flavor) == ("gfx1250", 20):
+def test_each_llvm_compiles_its_dialect_and_the_hip_output(case, llvm_version):
+    clang = llvm_tool("clang", llvm_version)
+    if (case.target, llvm_version) == ("gfx1250", 20):
         with pytest.raises(rk.CompileError, match=r"gfx1250.*needs LLVM 22"):
             check(case, toolchain=clang)
         return
     built = check(case, toolchain=clang)
-    assert f"version {flavor}." in built.manifest["toolchain"]["version"]
+    assert f"version {llvm_version}." in built.manifest["toolchain"]["version"]
     assert {disagreement(line, *built.atoms) for line in matrix_instructions(built.hsaco)} == {None}
 
     a, b, c, expected = arguments(case)
@@ -97,9 +97,11 @@ def test_the_linker_agrees_with_lld(tmp_path, case):
     assert (tmp_path / "rocke").read_bytes() == built.hsaco
 
 
-@pytest.mark.parametrize("flavor", [None, 20, 23])
-def test_a_target_id_reaches_the_code_object(tmp_path, flavor):
-    built = small("gfx950:xnack-:sramecc+", toolchain=flavor and llvm_tool("clang", flavor))
+@pytest.mark.parametrize("llvm_version", [None, 20, 23])
+def test_a_target_id_reaches_the_code_object(tmp_path, llvm_version):
+    built = small(
+        "gfx950:xnack-:sramecc+", toolchain=llvm_version and llvm_tool("clang", llvm_version)
+    )
     built.save(tmp_path / "k.hsaco")
     command = [llvm_tool("llvm-readelf"), "--file-header", "--notes", tmp_path / "k.hsaco"]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -9,8 +9,9 @@ from formats.witnesses import FP4_VALUES, from_hex, spread, write_safetensors
 from ml_dtypes import bfloat16, float8_e4m3fn, float8_e8m0fnu
 from numpy.testing import assert_array_equal
 
+from rocke.checkpoints.checkpoint import load_checkpoint
 from rocke.errors import InputError
-from rocke.formats import BlockFormat, load_checkpoint
+from rocke.formats import BlockFormat
 
 RNG = np.random.default_rng(0)
 CODES = RNG.integers(0, 16, (6, 96), np.uint8)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from formats.witnesses import write_raw_safetensors, write_safetensors
 
+from rocke.checkpoints.checkpoint import load_checkpoint
 from rocke.errors import InputError, RockeError
-from rocke.formats import load_checkpoint
 
 SAMPLE = Path(__file__).with_name("version_1.safetensors")
 

@@ -14,8 +14,10 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
 from system_tools import ROOT
 
+from rocke.checkpoints import convert
+from rocke.checkpoints.checkpoint import load_checkpoint
 from rocke.cli.main import main
-from rocke.formats import FORMAT_NAMES, convert, load_checkpoint, quantize
+from rocke.formats import FORMAT_NAMES, quantize
 
 TENSORS = {
     "up.weight": spread((37, 75)).astype(bfloat16),

@@ -6,7 +6,7 @@ from language.support import TARGETS, TWO_TARGETS, picked, small_integers, sprea
 from numpy.testing import assert_array_equal
 
 import rocke as rk
-from rocke.runtime.build import lower
+from rocke.jit.build import lower
 
 both_targets = pytest.mark.targets(*TWO_TARGETS)
 
@@ -243,9 +243,13 @@ def test_a_loop_of_products_reads_what_its_last_trip_stored():
 def operations(built):
     """After the last pass."""
     ops = []
-    flavor, options = built._toolchain.flavor, built._build.options
+    llvm_version, options = built._toolchain.llvm_version, built._build.options
     lower(
-        built._module, built.target, flavor, options, lambda _, f, __: ops.append([*f.body.walk()])
+        built._module,
+        built.target,
+        llvm_version,
+        options,
+        lambda _, f, __: ops.append([*f.body.walk()]),
     )
     return ops[-1]
 

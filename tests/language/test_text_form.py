@@ -148,8 +148,8 @@ def test_a_retired_op_id_warns_at_its_line_and_builds_its_successor():
 
 @pytest.mark.filterwarnings("ignore")
 def test_only_rockes_errors_come_out_of_damaged_text():
+    from rocke.jit.build import lower
     from rocke.passes.context import Options
-    from rocke.runtime.build import lower
 
     rng, target = random.Random(0), rk.ArchTarget.from_gfx("gfx950")
     sources = [

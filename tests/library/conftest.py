@@ -1,6 +1,6 @@
 import pytest
 
-from rocke.kernels.matmul import forget_plans
+from rocke.library.matmul.api import forget_plans
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from rocke.cli.main import main
-from rocke.kernels.candidate import Candidate
+from rocke.library.matmul.candidate import Candidate
 from rocke.toolchain import read_code_object
 
 GEMM = ["gemm", "-t", "gfx950", "-m", "300", "-n", "72", "-k", "2880"]

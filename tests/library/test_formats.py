@@ -18,7 +18,7 @@ import rocke as rk
 from rocke.formats.block import ELEMENT_DTYPES, SCALE_DTYPES
 from rocke.formats.codec import decode
 from rocke.ir.types import TensorType
-from rocke.kernels.methods import methods
+from rocke.library.matmul.methods import methods
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no matrix instruction")
 

@@ -7,7 +7,7 @@ import pytest
 from library.operands import assert_product, operand, pair
 
 import rocke as rk
-from rocke.kernels.scale_copies import convert_scales
+from rocke.library.convert_scales import convert_scales
 
 SWIZZLES = "gfx1250_k_tiled", "gfx950_shuffled"
 SHAPES = (3, 3), (3, 4), (4, 3), (8, 5), (32, 7), (70, 19)

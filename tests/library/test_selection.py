@@ -10,10 +10,10 @@ import pytest
 from library.operands import assert_product, operand, pair
 
 import rocke as rk
-from rocke.kernels import candidate, ranking, selection
-from rocke.kernels.config import Config
-from rocke.kernels.matmul import Options, make_request
-from rocke.kernels.problem import Operands
+from rocke.library.matmul import candidate, cost_model, selection
+from rocke.library.matmul.api import Options, make_request
+from rocke.library.matmul.config import Config
+from rocke.library.matmul.problem import Operands
 
 ROOT = Path(__file__).parents[2]
 MODELS = runpy.run_path(ROOT / "benchmarks/model_layers.py")
@@ -78,7 +78,7 @@ def test_ranking_follows_the_device_s_size():
     request = make_request(given, Options(target="gfx950"))
 
     def best(compute_units):
-        sized = request._replace(machine=ranking.Machine(request.machine.target, compute_units))
+        sized = request._replace(machine=cost_model.Machine(request.machine.target, compute_units))
         return sized.ranked(sized.methods()[0])[0]
 
     assert best(256).split_k > 1 and best(8).split_k == 1
@@ -147,8 +147,8 @@ def test_the_stated_workspace_is_what_a_call_allocates(split, monkeypatch):
         allocated.append(np.empty(shape, dtype.numpy))
         return allocated[-1]
 
-    for module in ("candidate", "scale_copies"):
-        monkeypatch.setattr(f"rocke.kernels.{module}.empty_like_kind", empty)
+    for module in ("matmul.candidate", "convert_scales"):
+        monkeypatch.setattr(f"rocke.library.{module}.empty_like_kind", empty)
     a, b = pair("mxfp4", "mxfp4", 20, 40, 512)
     name = f"native-32x32x256-w4-s2{split}-b:gfx950_shuffled"
     assert_product(rk.matmul(a, b, kernel=name, target="gfx950"), a, b)

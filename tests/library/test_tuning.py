@@ -11,8 +11,9 @@ from runtime.conftest import install as install
 from system_tools import missing
 
 import rocke as rk
-from rocke.kernels import candidate, samples, tables
-from rocke.runtime import devices
+from rocke.library.matmul import candidate, tables
+from rocke.library.tuning import verify
+from rocke.runtime.gpu import devices
 
 SAMPLE = Path(__file__).with_name("table_1.toml")
 FIRST, SECOND = "native-32x32x256-w4-s2-split2-b:gfx950_shuffled", "native-64x16x128-w2-s3"
@@ -222,7 +223,7 @@ def test_with_a_gpu_its_times_rank_and_its_size_is_tabled(table, install, monkey
     a, b = rk.spec("fp16", (32, 128)), rk.spec("fp16", (128, 32))
     with pytest.raises(rk.CompileError, match="its result is wrong"):
         rk.autotune(a, b, candidates=names)
-    monkeypatch.setattr(samples, "check", lambda found, _, device, __: checked.append(device))
+    monkeypatch.setattr(verify, "check", lambda found, _, device, __: checked.append(device))
     stand_in.launches.clear()
     with ThreadPoolExecutor(1) as executor:
         found = rk.autotune(a, b, candidates=names[::-1], executor=executor)

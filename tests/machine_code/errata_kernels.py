@@ -5,7 +5,7 @@ import warnings
 from system_tools import llvm_tool
 
 import rocke as rk
-from rocke.runtime.build import build
+from rocke.jit.build import build
 from rocke.toolchain.selection import open_toolchain
 
 COMPILERS = ["builtin", "llvm-20", "llvm-22", "llvm-23", "hip-20", "hip-22", "hip-23"]

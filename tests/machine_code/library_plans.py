@@ -10,7 +10,7 @@ import sys
 import warnings
 
 import rocke as rk
-from rocke.kernels.attention import flash_attention, tiling
+from rocke.library.attention import flash_attention, tiling
 
 AMD_TARGETS = tuple(gfx for gfx in rk.known_arches() if gfx.startswith("gfx"))
 PAIRS = [

@@ -12,10 +12,10 @@ from system_tools import llvm_tool, tool
 
 import rocke as rk
 from examples.gemm import gemm
+from rocke.jit import verification
 from rocke.machine_code.findings import Insertion, with_insertions
 from rocke.machine_code.program import read_program
 from rocke.machine_code.verifier import verify
-from rocke.runtime import verification
 from rocke.toolchain import base, elf, listing, patching, select
 from rocke.toolchain.builtin import BuiltinToolchain
 from rocke.toolchain.clang import ClangToolchain

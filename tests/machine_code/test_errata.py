@@ -20,9 +20,10 @@ from examples.gemm import gemm
 from goldens import errata_page
 from rocke.catalog.errata import all_errata
 from rocke.cli.main import build_app
+from rocke.codegen import errata
+from rocke.codegen.backends import amd
+from rocke.jit.verification import VerificationError
 from rocke.machine_code import hazards, vgpr_mode, waits
-from rocke.passes.lower import amd, errata
-from rocke.runtime.verification import VerificationError
 from rocke.toolchain import Toolchain
 
 ROW, ROWS = rk.spec("fp32", (256,)), rk.spec("fp32", (5, 256))

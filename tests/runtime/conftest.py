@@ -2,7 +2,7 @@ import pytest
 from runtime.stand_ins import StandIn, stand_in_library
 from system_tools import python_package
 
-from rocke.runtime import cuda, devices, hip
+from rocke.runtime.gpu import cuda, devices, hip
 
 
 @pytest.fixture

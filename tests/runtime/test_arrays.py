@@ -54,7 +54,7 @@ def test_packed_fp4_counts_bytes(torch):
     scales = torch.tensor([[128]], dtype=torch.uint8).view(torch.float8_e8m0fnu)
     tensor = rk.ScaledTensor(packed, scales, "mxfp4")
     assert describe("w", tensor).shape == (1, 32)
-    assert describe("w", tensor).planes["data"].address == packed.data_ptr()
+    assert describe("w", tensor).memrefs["data"].address == packed.data_ptr()
     assert tensor.dequantize()[0, :4].tolist() == [1, 2, 3, -12]
 
 

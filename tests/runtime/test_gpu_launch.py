@@ -11,7 +11,7 @@ from runtime.stand_ins import DLPackArray, InterfaceArray, compile_c, header_fla
 from system_tools import llvm_tool, missing, tool
 
 import rocke as rk
-from rocke.runtime import cuda, devices, hip
+from rocke.runtime.gpu import cuda, devices, hip
 from rocke.toolchain import discovery, hip_compiler, read_code_object
 
 TARGETS = {"hip": "gfx942:sramecc+:xnack-", "cuda": "sm_90"}

@@ -162,7 +162,7 @@ def test_a_library_that_does_not_load_is_named(python, copy_to, site, broken_roc
 def test_rocm_6_has_every_call_and_names_its_errors(python, site, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(rocm6() / "lib"))  # for its newer libstdc++
     script = """
-        from rocke.runtime.hip import HipDriver
+        from rocke.runtime.gpu.hip import HipDriver
         driver = HipDriver.__new__(HipDriver)
         driver.library, _ = driver._open()
         assert all(driver.function(call) for call in driver.symbols)

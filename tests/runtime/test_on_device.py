@@ -7,7 +7,7 @@ import pytest
 from runtime.samples import fresh_axpy, gemm, integers
 
 import rocke as rk
-from rocke.runtime import devices
+from rocke.runtime.gpu import devices
 
 axpy = fresh_axpy()
 

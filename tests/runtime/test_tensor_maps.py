@@ -8,7 +8,7 @@ from runtime.stand_ins import InterfaceArray, array_at
 import rocke as rk
 from rocke.ir.lane import TensorMap
 from rocke.runtime.arguments import describe
-from rocke.runtime.tensor_maps import geometry
+from rocke.runtime.gpu.tensor_maps import geometry
 
 
 def decoded(launch, built, tensor):
@@ -39,7 +39,7 @@ def test_maps_follow_the_arguments_and_are_encoded_once(install):
     assert stand_in.calls == ["launch on 1 in 0"]
 
 
-def test_an_empty_plane_is_mapped_over_zeros(install):
+def test_an_empty_memref_is_mapped_over_zeros(install):
     stand_in, c = install("cuda"), integers(64, 64)
     built = gemm.compile(*[rk.spec("fp16", (64, 128))] * 2, c, target="sm_90")
     empty = np.empty((64, 0), "f2")

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 import pytest
-from rocke.emitters.contract import assembly_call, llvm_type
+from rocke.emitters.mma_calls import assembly_call, llvm_type
 from sim.harness import load, store
 from sim.ptx_harness import BARRIER, COMMIT, FENCE, HOPPER, PROXY_FENCE, WAIT, edited, fault, run
 from system_tools import ROOT

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rocke as rk
-from rocke.kernels.atom_check import one_atom
+from rocke.library.atom_check import one_atom
 
 # Table 25 of the CDNA2 manual. CDNA3's and CDNA4's say that nothing of 16 bits is flushed.
 FLUSHING = {("gfx90a", "fp16"), ("gfx90a", "bf16")}

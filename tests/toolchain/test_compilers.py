@@ -23,7 +23,7 @@ def generator(request, gfx90a):
     if request.param == "builtin":
         return select("builtin", gfx90a)
     clang = select(llvm_tool("clang", request.param), gfx90a)
-    assert clang.flavor == request.param
+    assert clang.llvm_version == request.param
     return clang
 
 

@@ -56,7 +56,7 @@ def test_a_new_llvm_is_the_default_for_gfx1250_only(bare_machine, gfx90a, source
     path = install(bare_machine.parent / place, 23)
     pretend_clang(bare_machine / "clang-24", 24)  # newer, but lacks the processor
     chosen = select(None, GFX1250)
-    assert (chosen.path, chosen.flavor) == (path, 23)
+    assert (chosen.path, chosen.llvm_version) == (path, 23)
     assert for_hardware(GFX1250) is chosen
     assert select(None, gfx90a).name == "builtin"
     assert read_code_object(chosen.build(sources["reverse"], GFX1250)).target_id == "gfx1250"
@@ -85,7 +85,7 @@ def test_the_newest_working_clang_wins(bare_machine, gfx90a):
     pretend_clang(bare_machine / "clang-format-30", 30)
     pretend_clang(bare_machine / "clang-23", 23).write_text("#!/bin/sh\nexit 1\n")
     assert select("clang", gfx90a).path == str(newest)
-    assert select("clang-20", gfx90a).flavor == 20
+    assert select("clang-20", gfx90a).llvm_version == 20
 
 
 def test_a_clang_later_than_any_tested_is_the_last_resort(bare_machine, gfx90a):
@@ -129,9 +129,9 @@ def test_the_current_directory_is_not_searched(bare_machine, gfx90a, monkeypatch
         select("clang", gfx90a)
 
 
-@pytest.mark.parametrize(("version", "flavor"), [(21, 20), (24, 23)])
-def test_other_versions_get_the_flavor_below(tmp_path, gfx90a, version, flavor):
-    assert select(pretend_clang(tmp_path / "clang", version), gfx90a).flavor == flavor
+@pytest.mark.parametrize(("version", "llvm_version"), [(21, 20), (24, 23)])
+def test_other_versions_get_the_dialect_below(tmp_path, gfx90a, version, llvm_version):
+    assert select(pretend_clang(tmp_path / "clang", version), gfx90a).llvm_version == llvm_version
 
 
 def test_a_path_is_only_a_path(tmp_path, gfx90a, sources):

@@ -145,13 +145,13 @@ def _print_calls(op: MmaOp, calls: dict[str, Any]) -> None:
             for arg in args
         )
 
-    flavors_of: dict[str, list[str]] = {}
-    for flavor, call in calls.items():
+    versions_of: dict[str, list[str]] = {}
+    for llvm_version, call in calls.items():
         text = f"    {call['declaration']}\n    ({arguments(call['args'])})"
         if tuple(call["usable_selects"]) != (op.a_scale_selects, op.b_scale_selects):
             text += "\n    only select 0 is encoded"
-        flavors_of.setdefault(text, []).append(flavor)
-    for text, flavors in flavors_of.items():
+        versions_of.setdefault(text, []).append(llvm_version)
+    for text, flavors in versions_of.items():
         print(f"\n  LLVM {', '.join(flavors)}\n{text}")
     newest = list(calls.values())[-1]
     print(f"\n  clang\n    {op.builtin}\n    ({arguments(newest['builtin_args'])})")

@@ -27,8 +27,8 @@ from rocke.files import write_atomically
 
 if TYPE_CHECKING:
     from rocke.ir.nodes import Function, Value
+    from rocke.jit.built import BuiltKernel
     from rocke.passes.context import Context
-    from rocke.runtime.built import BuiltKernel
 
 
 class Emit(StrEnum):
@@ -141,7 +141,7 @@ def _destination(built: BuiltKernel, emit: Emit, output: str | None, is_only: bo
 def _dump_passes(built: BuiltKernel) -> None:
     from rocke.ir.module import Module
     from rocke.ir.printer import print_module
-    from rocke.runtime.build import lower
+    from rocke.jit.build import lower
 
     def show(step: str, function: Function, context: Context) -> None:
         def layout(value: Value) -> str:
@@ -154,4 +154,4 @@ def _dump_passes(built: BuiltKernel) -> None:
         print(f"// {built.target.target_id}, after {step}\n{text}", file=sys.stderr)
 
     print(f"// {built.target.target_id}, as written\n{built.ir}", file=sys.stderr)
-    lower(built._module, built.target, built._toolchain.flavor, built._build.options, show)
+    lower(built._module, built.target, built._toolchain.llvm_version, built._build.options, show)

@@ -15,7 +15,7 @@ _TEST_KERNELS = {
     "llvm": "define amdgpu_kernel void @nothing() { ret void }",
     "hip": 'extern "C" __attribute__((global)) void nothing() {}',
 }
-_TEXTS = {"llvm": "LLVM IR, flavor {flavor}", "hip": "HIP"}
+_TEXTS = {"llvm": "LLVM IR, in the dialect of LLVM {flavor}", "hip": "HIP"}
 
 
 def register(app: typer.Typer) -> None:
@@ -50,7 +50,8 @@ def _examine(kind: str, path: str, targets: list["ArchTarget"]) -> dict[str, Any
     facts |= dict.fromkeys(("version", "source", "flavor", "problem"))
     try:
         toolchain = open_toolchain(kind, path)
-        facts |= {key: getattr(toolchain, key) for key in ("path", "version", "source", "flavor")}
+        facts |= {key: getattr(toolchain, key) for key in ("path", "version", "source")}
+        facts["flavor"] = toolchain.llvm_version
         supported = [target for target in targets if toolchain.supports(target)]
         if not supported:
             toolchain.require(targets[0])

@@ -37,9 +37,9 @@ def gemm(
     ] = None,
 ) -> None:
     """Choose and build the kernel for a matrix product."""
-    from rocke.kernels import samples
-    from rocke.kernels.matmul import plan_matmul
-    from rocke.kernels.problem import Operands, state_problem
+    from rocke.library.matmul.api import plan_matmul
+    from rocke.library.matmul.problem import Operands, state_problem
+    from rocke.library.tuning import verify
 
     call = options.described(
         (m, n, k), (a, b), (a_layout, b_layout), form, batch, groups, bias, split_k
@@ -50,8 +50,8 @@ def gemm(
     print("\n".join(lines if explain else lines[:2] + lines[3:5]))
     if check:
         given = Operands(call["a"], call["b"], None, call["bias"], offsets=call["offsets"])
-        error = samples.check(candidate, state_problem(given, out_dtype)[1], "sim", tiles=1)
-        small = samples.shrunk(candidate, tiles=1)
+        error = verify.check(candidate, state_problem(given, out_dtype)[1], "sim", tiles=1)
+        small = verify.shrunk(candidate, tiles=1)
         print(
             f"checked    on the simulator at M={small.m} N={small.n} K={small.k}, against float64:"
             f" the worst error is {error:.2g} of the tolerance"

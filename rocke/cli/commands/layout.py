@@ -19,7 +19,7 @@ from rocke.cli.catalog_options import (
 from rocke.cli.layout_drawing import Drawing
 from rocke.errors import AmbiguousAtomError, InputError
 from rocke.files import write_atomically
-from rocke.layout import REGISTER_BITS, LaneLayout, Position
+from rocke.layout.lane import REGISTER_BITS, LaneLayout, Position
 
 
 class Role(StrEnum):

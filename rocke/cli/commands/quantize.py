@@ -39,7 +39,7 @@ def quantize(
     from rich.filesize import decimal
     from rich.progress import DownloadColumn, Progress
 
-    from rocke.formats.convert import Conversion, TensorError
+    from rocke.checkpoints.convert import Conversion, TensorError
 
     conversion = Conversion(source, format, rule, skip or ())
     width = max(len(_printable(name)) for name in ("tensor", *conversion.entries))

@@ -92,7 +92,7 @@ def _is_scaled(tensor: Any) -> bool:
 
 def _check_output(path: Path, tensors: Mapping[str, Any]) -> None:
     """Before the simulation, which may be long."""
-    from rocke.formats.safetensors_file import DTYPE_OF
+    from rocke.checkpoints.safetensors_file import DTYPE_OF
 
     if path.suffix not in (".npy", ".safetensors") or not tensors:
         fact = f"{path} is no .npy or .safetensors file" if tensors else "the kernel writes nothing"
@@ -116,8 +116,8 @@ def _check_output(path: Path, tensors: Mapping[str, Any]) -> None:
 def _save(path: Path, tensors: Mapping[str, Any]) -> None:
     import numpy as np
 
-    from rocke.formats import native
-    from rocke.formats.safetensors_file import Slot, Writer
+    from rocke.checkpoints import native
+    from rocke.checkpoints.safetensors_file import Slot, Writer
 
     if path.suffix == ".npy":
         with atomic_writer(path) as file:

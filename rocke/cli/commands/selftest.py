@@ -12,7 +12,7 @@ from rocke.files import write_atomically
 
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget, MmaOp
-    from rocke.runtime.driver import Gpu
+    from rocke.runtime.gpu.driver import Gpu
 
 FORMAT_VERSION = 1
 _MOST_EXAMPLES = 8
@@ -34,7 +34,7 @@ def selftest(
 ) -> None:
     """Run every atom of the GPU on exact inputs, compare with numpy, and write a JSON report."""
     from rocke.catalog import ArchTarget
-    from rocke.runtime.build import EMITTERS
+    from rocke.jit.build import EMITTERS
     from rocke.toolchain import select
     from rocke.toolchain.base import is_nvidia
     from rocke.toolchain.selection import for_launch, hip_front_end
@@ -79,7 +79,7 @@ def selftest(
 
 
 def _present_gpu() -> "Gpu":
-    from rocke.runtime.devices import GPU_KINDS, open_gpu
+    from rocke.runtime.gpu.devices import GPU_KINDS, open_gpu
 
     reasons = []
     for kind in GPU_KINDS:
@@ -96,7 +96,7 @@ def _present_gpu() -> "Gpu":
 def _examine(target: "ArchTarget", op: "MmaOp", how: dict[str, Any]) -> dict[str, Any]:
     import numpy as np
 
-    from rocke.kernels.atom_check import check_atom
+    from rocke.library.atom_check import check_atom
 
     facts: dict[str, Any] = {"op_id": op.op_id, "mnemonic": op.mnemonic}
     try:

@@ -46,7 +46,7 @@ def tune(
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
-    from rocke.kernels.tuning import autotune
+    from rocke.library.tuning.autotune import autotune
 
     call = options.described(
         (m, n, k), (a, b), (a_layout, b_layout), form, batch, groups, bias, split_k

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from rocke.sim import program as ir
 from rocke.sim.decoder import Decoder, Gate, Rules, Step, Unsupported
-from rocke.sim.metadata import unescape
-from rocke.sim.program import Instruction, Operand
+from rocke.sim.llvm import program as ir
+from rocke.sim.llvm.metadata import unescape
+from rocke.sim.llvm.program import Instruction, Operand
 from rocke.sim.strand import Strand
 from rocke.sim.values import Array
 

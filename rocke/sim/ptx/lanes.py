@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rocke.sim import lanes
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
-from rocke.sim.intrinsics import APPROXIMATED, flushing, in_double
-from rocke.sim.program import FLOAT, Instruction
+from rocke.sim.llvm.program import FLOAT, Instruction
+from rocke.sim.ops import lanes
+from rocke.sim.ops.intrinsics import APPROXIMATED, flushing, in_double
 from rocke.sim.ptx.assembly import Statement, defined, statement
 from rocke.sim.strand import Strand
 from rocke.sim.values import Array, both, reinterpret

@@ -7,8 +7,8 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from rocke.errors import SimulationError
-from rocke.sim.lds import Access, Lds
-from rocke.sim.program import Instruction
+from rocke.sim.llvm.program import Instruction
+from rocke.sim.memory.lds import Access, Lds
 from rocke.sim.ptx.ordering import FENCED, WARPGROUP_WAVES, WGMMA, PtxOrdering
 from rocke.sim.strand import Strand
 from rocke.sim.values import Array, Index, both, first_true, pick

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from rocke.sim import minifloats
-from rocke.sim.access import address_in
 from rocke.sim.decoder import Decoder, Step
-from rocke.sim.matrix import ARRAY_TYPES, gather, lane_map, reader
-from rocke.sim.program import Instruction, Operand
+from rocke.sim.llvm.program import Instruction, Operand
+from rocke.sim.ops import minifloats
+from rocke.sim.ops.matrix import ARRAY_TYPES, gather, lane_map, reader
+from rocke.sim.ops.memory import address_in
 from rocke.sim.ptx import descriptors
 from rocke.sim.ptx.assembly import Statement, set_outputs, statement
 from rocke.sim.ptx.engine import IncompleteWarpgroup
@@ -35,7 +35,7 @@ from rocke.sim.values import (
 
 if TYPE_CHECKING:
     from rocke.catalog import MmaOp
-    from rocke.layout import LaneLayout
+    from rocke.layout.lane import LaneLayout
 
 # Each wave's float64 matrix, and its poison in the same shape.
 _Matrix: TypeAlias = tuple[Array, Array | None]

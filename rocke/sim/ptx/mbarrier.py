@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rocke.errors import SimulationError
-from rocke.sim.program import Instruction
+from rocke.sim.llvm.program import Instruction
 from rocke.sim.ptx.ordering import MAX_MBARRIERS, PROGRESS, PtxOrdering, ordering_of
 from rocke.sim.strand import Strand
 from rocke.sim.values import Array, Index, both, first_true, pick

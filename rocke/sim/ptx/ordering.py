@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from rocke.sim.ordering import Ordering
-from rocke.sim.program import Instruction
+from rocke.sim.llvm.program import Instruction
+from rocke.sim.memory.ordering import Ordering
 from rocke.sim.values import Array, first_true
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ from functools import reduce
 
 import numpy as np
 
-from rocke.sim import flow, program as ir
 from rocke.sim.decoder import Decoder, Rules, Step
-from rocke.sim.program import Instruction, Operand, Program
+from rocke.sim.llvm import flow, program as ir
+from rocke.sim.llvm.program import Instruction, Operand, Program
 from rocke.sim.ptx.assembly import Statement, only_passes_through, statements
 from rocke.sim.ptx.matrix import opcode_shape
 from rocke.sim.ptx.ordering import ordering_of

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from rocke.sim.access import address_in
 from rocke.sim.decoder import Decoder, Gate, Rules, Step, Unsupported
-from rocke.sim.intrinsics import no_effect
-from rocke.sim.program import Instruction
+from rocke.sim.llvm.program import Instruction
+from rocke.sim.ops.intrinsics import no_effect
+from rocke.sim.ops.memory import address_in
 from rocke.sim.ptx.assembly import Statement, defined, statement
 from rocke.sim.ptx.lanes import require_members
 from rocke.sim.ptx.lds import MBARRIER_BYTES, lds_of

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rocke.errors import InputError
-from rocke.sim.access import address_in
-from rocke.sim.buffers import Buffer
 from rocke.sim.decoder import Decoder, Step
-from rocke.sim.program import Instruction
+from rocke.sim.llvm.program import Instruction
+from rocke.sim.memory.global_memory import Buffer
+from rocke.sim.ops.memory import address_in
 from rocke.sim.ptx.assembly import Statement, defined, statement
 from rocke.sim.ptx.descriptors import CHUNK_BYTES, swizzled
 from rocke.sim.ptx.lds import MBARRIER_BYTES, lds_of

@@ -1,0 +1,102 @@
+"""The catalog as JSON-ready data. The C header and the command line are made from the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+from rocke.catalog import ArchTarget, MmaOp
+from rocke.layout.lane import LaneLayout
+
+from ..mma_calls import LLVM_VERSIONS, Immediate, Operand, assembly_call, mma_call, usable_selects
+
+EXPORT_FORMAT = 1
+
+Facts = dict[str, Any]
+
+_ATOM_FIELDS = (
+    *("op_id", "family", "mnemonic", "m", "n", "k", "wave_size"),
+    *("a_dtype", "b_dtype", "c_dtype", "d_dtype"),
+    *("a_scale_dtype", "b_scale_dtype", "scale_block_k", "intrinsic", "builtin"),
+)
+
+
+def layout_facts(layout: LaneLayout) -> Facts:
+    return {field.name: getattr(layout, field.name) for field in fields(layout)}
+
+
+def target_facts(target: ArchTarget) -> Facts:
+    facts = {field.name: getattr(target, field.name) for field in fields(target)}
+    del facts["extra_catalogs"]
+    phases: Mapping[int, tuple[int, ...]] = facts["lds_read_phases"]
+    return facts | {
+        "lds_read_phases": {str(width): masks for width, masks in phases.items()},
+        "features": sorted(target.features),
+    }
+
+
+def atom_facts(
+    op: MmaOp, min_llvm: int, show_layout: Callable[[LaneLayout], object] = layout_facts
+) -> Facts:
+    operands = {
+        fragment.role: {
+            "carrier": fragment.carrier._asdict(),
+            "frag_len": getattr(op, f"{fragment.role}_frag_len"),
+            "layouts": [show_layout(layout) for layout in fragment.layouts],
+        }
+        for fragment in op.fragments
+        if fragment.role not in op.signature.lds_operands
+    }
+    calls = {
+        str(llvm_version): _call_facts(op, llvm_version)
+        for llvm_version in LLVM_VERSIONS
+        if llvm_version >= min_llvm
+    }
+    return {name: getattr(op, name) for name in _ATOM_FIELDS} | {
+        "operands": operands,
+        "lds_operands": op.signature.lds_operands,
+        "optional_lds_operands": op.signature.optional_lds_operands,
+        "calls": calls,
+    }
+
+
+def catalog_facts(targets: Sequence[ArchTarget]) -> Facts:
+    """Everything about some targets. An atom names a layout by its place in `layouts`."""
+    numbers: dict[tuple[LaneLayout, tuple[str, ...], bool], int] = {}
+
+    def number(layout: LaneLayout) -> int:
+        return numbers.setdefault((layout, layout.sources, layout.single_source), len(numbers))
+
+    described = [
+        target_facts(target)
+        | {
+            "atoms": [atom_facts(op, target.min_llvm, number) for op in target.mma.ops],
+            "retired_ids": dict(target.mma.retired_ids),
+        }
+        for target in targets
+    ]
+    return {
+        "format": EXPORT_FORMAT,
+        "sources": {name: text for target in targets for name, text in target.sources.items()},
+        "layouts": [layout_facts(layout) for layout, _, _ in numbers],
+        "targets": described,
+    }
+
+
+def _call_facts(op: MmaOp, llvm_version: int) -> Facts:
+    if op.signature.assembly:
+        return asdict(assembly_call(op))
+    call = mma_call(op, llvm_version)
+    return {
+        "declaration": call.declaration,
+        "args": [_argument_facts(arg) for arg in call.args],
+        "builtin_args": [_argument_facts(arg) for arg in call.builtin_args],
+        "usable_selects": usable_selects(op, llvm_version),
+    }
+
+
+def _argument_facts(arg: Operand | Immediate) -> Facts:
+    if isinstance(arg, Operand):
+        return {"name": arg.role, "type": str(arg.carrier)}
+    return {"name": arg.name, "type": arg.type, "value": arg.value}

@@ -1,0 +1,148 @@
+"""GGUF files: their plain tensors and their MXFP4 blocks."""
+
+import math
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from rocke.checkpoints.safetensors_file import DTYPE_OF, read_array
+from rocke.checkpoints.stored import (
+    MAX_HEADER_BYTES,
+    MAX_RANK,
+    SourceFile,
+    StoredTensor,
+    checked_shape,
+    corrupt,
+    opened,
+    truncated,
+)
+from rocke.errors import InputError
+from rocke.formats.codec import Array, pack
+from rocke.formats.tensor import ScaledTensor
+
+MAGIC = b"GGUF"
+
+# The plain types have the same names as in safetensors. The rest are here for messages.
+_TYPE_NAMES = {0: "F32", 1: "F16", 24: "I8", 25: "I16", 26: "I32", 27: "I64", 28: "F64", 30: "BF16"}
+_TYPE_NAMES |= {39: "MXFP4", 2: "Q4_0", 8: "Q8_0", 12: "Q4_K", 13: "Q5_K", 14: "Q6_K"}
+_BLOCK_ELEMS, _BLOCK_BYTES = 32, 17
+
+_UINT32, _STRING, _ARRAY = 4, 8, 9
+_VALUE_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}
+_MAX_NESTING = 8
+
+
+class _Header:
+    """A cursor that trusts no length before holding it against the file's size."""
+
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self.source, self.position, self._file = SourceFile.of(path, file), 0, file
+
+    def require(self, count: int) -> None:
+        end = self.position + count
+        if end > MAX_HEADER_BYTES:
+            raise corrupt(self.source.path, f"its header would be over {MAX_HEADER_BYTES} bytes")
+        if end > self.source.size:
+            raise truncated(self.source.path, "a field of the header", end, self.source.size)
+
+    def take(self, count: int) -> bytes:
+        self.require(count)
+        self.position += count
+        return self._file.read(count)
+
+    def integer(self, size_bytes: int) -> int:
+        return int.from_bytes(self.take(size_bytes), "little")
+
+    def string(self) -> str:
+        return self.take(self.integer(8)).decode(errors="replace")
+
+    def skip_values(self, type: int, count: int, depth: int = 0) -> None:
+        if type in _VALUE_BYTES:
+            self.take(count * _VALUE_BYTES[type])
+        elif type not in (_STRING, _ARRAY):
+            raise corrupt(self.source.path, f"its metadata has a value of unknown type {type}")
+        elif depth > _MAX_NESTING:
+            raise corrupt(self.source.path, f"its metadata nests over {_MAX_NESTING} arrays deep")
+        else:
+            self.require(8 * count)
+            for _ in range(count):
+                if type == _STRING:
+                    self.take(self.integer(8))
+                else:
+                    self.skip_values(self.integer(4), self.integer(8), depth + 1)
+
+
+def _check_version(path: Path, version: int) -> None:
+    if version and version % 2**24 == 0:
+        raise InputError(f"{path} is a big-endian GGUF file", fix="use the little-endian one")
+    if version not in (2, 3):
+        raise InputError(
+            f"{path} is GGUF version {version}, and rocke reads versions 2 and 3",
+            fix="upgrade rocke" if version > 3 else "convert the model again",
+        )
+
+
+def read_header(path: Path) -> dict[str, StoredTensor]:
+    with opened(path) as file:
+        header = _Header(path, file)
+        if header.take(4) != MAGIC:
+            raise corrupt(path, "it does not start with the letters GGUF")
+        _check_version(path, header.integer(4))
+        tensor_count, key_count = header.integer(8), header.integer(8)
+        header.require(24 * tensor_count + 13 * key_count)
+        alignment = 32
+        for _ in range(key_count):
+            key, type = header.string(), header.integer(4)
+            if key != "general.alignment":
+                header.skip_values(type, 1)
+            elif type != _UINT32 or (alignment := header.integer(4)).bit_count() != 1:
+                raise corrupt(path, "general.alignment is not a 32-bit power of two")
+        entries = [_read_entry(header) for _ in range(tensor_count)]
+    data_start = header.position + -header.position % alignment
+    tensors: dict[str, StoredTensor] = {}
+    end = 0
+    for name, type_name, shape, offset, size in sorted(entries, key=lambda entry: entry[3:]):
+        if name in tensors:
+            raise corrupt(path, f"it has two tensors named {name!r}")
+        if offset < end or offset % alignment:
+            raise corrupt(path, f"tensor {name!r} is misaligned or overlaps the one before it")
+        end = offset + size
+        tensors[name] = StoredTensor(
+            header.source, name, type_name, shape, data_start + offset, size
+        )
+        tensors[name].check_inside_file()
+    return tensors
+
+
+def _read_entry(header: _Header) -> tuple[str, str, tuple[int, ...], int, int]:
+    """Name, type, shape, offset and size. The size of a type that we cannot read is given as 0."""
+    path, name, rank = header.source.path, header.string(), header.integer(4)
+    if rank > MAX_RANK:
+        raise corrupt(path, f"tensor {name!r} has {rank} axes")
+    # GGUF lists the fastest axis first.
+    shape = checked_shape([header.integer(8) for _ in range(rank)][::-1], path, name)
+    number, offset = header.integer(4), header.integer(8)
+    type, size = _TYPE_NAMES.get(number, f"type {number}"), 0
+    if type in DTYPE_OF:
+        size = math.prod(shape) * DTYPE_OF[type].bits // 8
+    elif type == "MXFP4":
+        if not shape or shape[-1] % _BLOCK_ELEMS:
+            raise corrupt(path, f"the rows of MXFP4 tensor {name!r} are not whole blocks")
+        size = math.prod(shape) // _BLOCK_ELEMS * _BLOCK_BYTES
+    return name, type, shape, offset, size
+
+
+def read_tensor(tensor: StoredTensor) -> ScaledTensor | Array:
+    if tensor.type in DTYPE_OF:
+        return read_array(tensor)
+    if tensor.type != "MXFP4":
+        raise InputError(
+            f"rocke cannot read {tensor}",
+            fix="of GGUF's quantised types it reads MXFP4; the gguf package decodes the others",
+        )
+    *outer, count = tensor.shape
+    blocks = tensor.read_bytes().reshape(*outer, count // _BLOCK_ELEMS, _BLOCK_BYTES)
+    # Byte j of a block holds elements j and j + 16.
+    codes = np.concatenate([blocks[..., 1:] & 15, blocks[..., 1:] >> 4], axis=-1)
+    return ScaledTensor(pack(codes.reshape(tensor.shape), 4), blocks[..., 0].copy(), "mxfp4")

@@ -1,0 +1,1 @@
+"""From tile IR to lane IR: runs the passes, lowers and schedules."""

@@ -1,0 +1,265 @@
+"""Addresses and edge masks for the accesses of one tile.
+
+Positions count cells: bytes along a packed axis, and elements otherwise. A position is the
+uniform origin, plus the thread's part, plus a constant for each register.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from rocke.codegen.state import State
+from rocke.codegen.tiles import from_memory, memory_type, to_memory
+from rocke.ir.lane import GLOBAL, I32, I64, VOID, Node
+from rocke.ir.types import MemRefType, Shape
+from rocke.layout.thread import ThreadLayout
+from rocke.passes.analysis import Known
+from rocke.passes.scales.memrefs import LDS_PART
+from rocke.passes.staging.copy_plan import cell_bytes
+
+# A descriptor covers this much, and a masked lane's offset points just past it.
+_DESCRIPTOR_BYTES = 1 << 31
+
+
+class LaneMemRef(NamedTuple):
+    type: MemRefType
+    pointer: Node
+    sizes: Sequence[Node]
+    strides: Sequence[Node]
+
+
+class Position(NamedTuple):
+    threads: Sequence[Node]
+    registers: Sequence[int]
+
+
+class Window:
+    def __init__(
+        self,
+        state: State,
+        memref: LaneMemRef,
+        origin: Sequence[Node] | None = None,
+        known: Sequence[Known] = (),
+        shape: Shape = (),
+    ) -> None:
+        """Without an origin, positions are absolute and every axis is checked in each lane."""
+        self.state, self.b, self.memref, self.type = state, state.b, memref, memref.type
+        rank, self.in_lds = memref.type.rank, memref.type.part == LDS_PART
+        self.lead = rank - len(shape)
+        self.extents = (1,) * self.lead + shape
+        self.unit_axis = rank - 1 if self.in_lds else state.assumptions.unit_axis(self.type)
+        reach, context = None if origin is None else self.extents, state.context
+        self.by_descriptor = not self.in_lds and context.uses_descriptor(self.type, reach)
+        self.tolerates_misalignment = self.by_descriptor and context.tolerates_misalignment(
+            self.type, reach
+        )
+        self.known = list(known) or [Known()] * rank
+        starts = origin or [self.b.bits(0)] * rank
+        # Along a whole axis the tile lies entirely inside the tensor or entirely outside.
+        self.whole = [bool(origin) and self._is_whole(axis, starts[axis]) for axis in range(rank)]
+        self.origin = [self.in_cells(axis, start) for axis, start in enumerate(starts)]
+        self.sizes = [self.in_cells(axis, size) for axis, size in enumerate(memref.sizes)]
+        whole_axes = [axis for axis in range(rank) if self.whole[axis]]
+        self.any_inside = self.b.all([self._fits(axis, starts[axis]) for axis in whole_axes])
+        self.advance: tuple[Node, int, int] | None = None
+        self.bias_bytes, self.thread = 0, state.thread
+
+    def _is_whole(self, axis: int, start: Node) -> bool:
+        extent, size = self.extents[axis], self.memref.sizes[axis].constant
+        if size is not None and start.constant is not None and start.constant + extent <= size:
+            return True
+        return self.known[axis].is_multiple_of(extent) and self.state.assumptions.divisible(
+            self.type, axis, extent
+        )
+
+    def _fits(self, axis: int, start: Node) -> Node:
+        extent, limit = self.extents[axis], self.memref.sizes[axis]
+        if extent.bit_count() > 1:  # A start that has wrapped is no multiple of such an extent.
+            limit = self.b.integer("smax", self.b.add(limit, 1 - extent), 0)
+        return self.b.compare("ult", start, limit)
+
+    def cells(self, axis: int, elements: int) -> int:
+        return elements * self.type.dtype.bits // 8 if axis == self.type.packed_axis else elements
+
+    def in_cells(self, axis: int, elements: Node) -> Node:
+        """Rounded down, and safe from overflow."""
+        if axis != self.type.packed_axis:
+            return elements
+        b, bits = self.b, self.type.dtype.bits
+        if bits == 4:
+            return b.integer("ashr", elements, 1)
+        rest = b.integer("lshr", b.mul(b.integer("and", elements, 7), bits), 3)
+        return b.add(b.mul(b.integer("ashr", elements, 3), bits), rest)
+
+    def spare_bits(self) -> Node:
+        """How many bits of the byte after the last whole one belong to the tensor."""
+        assert self.type.packed_axis is not None
+        size = self.memref.sizes[self.type.packed_axis]
+        return self.b.integer("and", self.b.mul(size, self.type.dtype.bits), 7)
+
+    def include_partial_byte(self) -> None:
+        if (axis := self.type.packed_axis) is not None:
+            whole_bytes = self.in_cells(axis, self.memref.sizes[axis])
+            self.sizes[axis] = self.b.add(whole_bytes, self.b.integer("umin", self.spare_bits(), 1))
+
+    def trim_partial_byte(self, byte: Node, position: Position) -> Node:
+        """Clear the bits of a byte that lie beyond the tensor's last element."""
+        if (axis := self.type.packed_axis) is None:
+            return byte
+        b, whole_bytes = self.b, self.in_cells(axis, self.memref.sizes[axis])
+        mask = b.add(b.integer("shl", 1, self.spare_bits()), -1)
+        is_last = b.compare("eq", self._index(axis, position), whole_bytes)
+        return b.integer("and", byte, b.select(is_last, mask, 0xFF))
+
+    def advance_by(self, trips: Node, step: Sequence[int] | None, zero: Node) -> None:
+        if not all(self.whole):
+            self.thread = self.b.integer("xor", self.thread, zero)
+            strides = [
+                self.b.integer("xor", s, self.b.convert("zext", zero, I64))
+                for s in self.memref.strides
+            ]
+            self.memref = self.memref._replace(strides=strides)
+        for axis, elements in enumerate(step or ()):
+            if elements:
+                self.advance = trips, axis, self.cells(axis, elements)
+
+    def advance_bytes(self, wide: bool = False) -> Node:
+        if self.advance is None:
+            return self.b.bits(0, I64 if wide else I32)
+        trips, axis, cells = self.advance
+        b, stride = self.b, self.stride(axis, wide)
+        return b.mul(b.convert("zext", trips, stride.type), b.mul(stride, cells))
+
+    def stride(self, axis: int, wide: bool = False) -> Node:
+        type = I64 if wide else I32
+        if axis == self.unit_axis:
+            return self.b.bits(cell_bytes(self.type), type)
+        return self.b.convert("trunc", self.memref.strides[axis], type)
+
+    def threads(
+        self, layout: ThreadLayout, in_cells: bool, thread: Node | None = None
+    ) -> list[Node]:
+        """The thread's part of the position along each axis of the memref."""
+        parts = [self.b.bits(0)] * self.lead
+        for axis in range(self.lead, self.type.rank):
+            weights = layout.weights(axis - self.lead)
+            if not in_cells:
+                weights = {bit: self.cells(axis, weight) for bit, weight in weights.items()}
+            parts.append(self.b.spread(thread or self.thread, weights))
+        return parts
+
+    def _index(self, axis: int, position: Position) -> Node:
+        return self.b.add(self.origin[axis], position.threads[axis], position.registers[axis])
+
+    def inside(self, position: Position, span: int = 1) -> Node:
+        """Whether `span` cells along the unit axis are inside. Whole axes are left out."""
+        b, checks = self.b, []
+        for axis in (axis for axis, whole in enumerate(self.whole) if not whole):
+            limit = self.sizes[axis]
+            if axis == self.unit_axis and span > 1:
+                limit = b.integer("smax", b.add(limit, 1 - span), 0)
+            checks.append(b.compare("ult", self._index(axis, position), limit))
+        return b.all(checks)
+
+    def buffer_address(self, position: Position, inside: Node, skip_bytes: int = 0) -> list[Node]:
+        """A descriptor, a lane's offset and a scalar one, which leave out `skip_bytes`.
+
+        Along a whole axis a register's part is the same in every lane, so it costs no vector work.
+        """
+        b, axes = self.b, range(self.type.rank)
+        lanes = b.add(*(b.mul(position.threads[axis], self.stride(axis)) for axis in axes))
+        if self.state.assumptions.small(self.type):
+            corner, advance = b.bits(0, I64), self.advance_bytes()
+            start = b.add(*(b.mul(self.origin[axis], self.stride(axis)) for axis in axes))
+            # LLVM makes an added constant the immediate, and the rest must then not be negative.
+            if start.op != "const" and not all(known.non_negative for known in self.known):
+                start = self.state.amd.sealed(start)
+            lanes = b.add(start, lanes)
+        else:
+            corner, advance = (
+                b.add(self.corner_bytes(self.origin), self.advance_bytes(wide=True)),
+                b.bits(0),
+            )
+        scalar, immediate, has_scalars = b.bits(self.bias_bytes - skip_bytes), 0, False
+        for axis in axes:
+            part = b.mul(self.stride(axis), position.registers[axis])
+            if not self.whole[axis]:
+                lanes = b.add(lanes, part)
+            elif axis == self.unit_axis and not self.bias_bytes:
+                immediate = part.attr
+            else:
+                scalar = b.add(scalar, part)
+                has_scalars |= self.extents[axis] > 1 and axis != self.unit_axis
+        if has_scalars:
+            lanes = b.add(lanes, advance)
+        else:
+            scalar = b.add(scalar, advance)
+        limit = _DESCRIPTOR_BYTES + self.bias_bytes
+        base = self.offset_pointer(b.add(corner, -self.bias_bytes))
+        descriptor = self.state.amd.descriptor(base, b.select(self.any_inside, limit, 0))
+        return [descriptor, b.add(b.select(inside, lanes, limit), immediate), scalar]
+
+    def corner_bytes(self, corner: Sequence[Node]) -> Node:
+        b = self.b
+        return b.add(
+            *(
+                b.mul(b.convert("sext", at, I64), self.stride(axis, True))
+                for axis, at in enumerate(corner)
+            )
+        )
+
+    def offset_pointer(self, offset_bytes: Node) -> Node:
+        if offset_bytes.constant == 0:
+            return self.memref.pointer
+        return self.b.pure("offset_pointer", GLOBAL, [self.memref.pointer, offset_bytes])
+
+    def offset_bytes(self, position: Position) -> Node:
+        b, wide = self.b, not self.in_lds
+        total = self.advance_bytes(wide)
+        for axis in range(self.type.rank):
+            index = b.convert("zext", self._index(axis, position), total.type)
+            total = b.add(b.mul(index, self.stride(axis, wide)), total)
+        return total
+
+    def _guarded(
+        self,
+        position: Position,
+        inside: Node,
+        use: Callable[[Node], Sequence[Node] | None],
+        zero: Node | None = None,
+    ) -> list[Node]:
+        def pointer() -> Node:
+            offset = self.offset_bytes(position)
+            if self.in_lds:
+                return self.state.lds_pointer(self.b.add(self.memref.pointer, offset))
+            return self.offset_pointer(offset)
+
+        otherwise = [zero] if zero else []
+        return self.b.branch(
+            self.b.all([inside, self.any_inside]), lambda: use(pointer()), lambda: otherwise
+        )
+
+    def load(self, position: Position, size_bytes: int, inside: Node) -> Node:
+        b, type = self.b, memory_type(size_bytes)
+        if self.by_descriptor:
+            return from_memory(
+                b, self.state.amd.buffer_load(type, self.buffer_address(position, inside))
+            )
+        zero = from_memory(b, b.bits(0, type))
+        return self._guarded(position, inside, lambda at: [self.state.load(at, size_bytes)], zero)[
+            0
+        ]
+
+    def store(self, position: Position, words: Node, size_bytes: int, inside: Node) -> None:
+        if self.by_descriptor:
+            value = to_memory(self.b, words, size_bytes)
+            self.state.amd.buffer_store(value, self.buffer_address(position, inside))
+        else:
+            self._guarded(position, inside, lambda at: self.state.store(at, words, size_bytes))
+
+    def add(self, position: Position, value: Node, inside: Node) -> None:
+        def add_at(pointer: Node) -> None:
+            self.b.effect("atomic_add", VOID, [value, pointer])
+
+        self._guarded(position, inside, add_at)

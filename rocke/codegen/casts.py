@@ -1,0 +1,230 @@
+"""Conversions between all element types. Every rounding is to nearest, ties to even.
+
+Floats of up to 8 bits saturate, as the host's quantiser does. Floats become integers by
+truncation, and saturate too, with NaN as zero. Integers wrap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rocke.codegen import errata
+from rocke.codegen.state import State
+from rocke.codegen.tiles import WORD_BITS, Element, node_of, register_type
+from rocke.dtypes import DType
+from rocke.formats.minifloats import MINIFLOATS
+from rocke.ir.lane import F32, F64, I1, I16, I32, LaneType, Node
+from rocke.ir.lane_builder import LaneBuilder
+from rocke.ir.types import integer_range
+
+_FRACTION_BITS = 23
+_BIAS = 127
+_MAGNITUDE = 0x7FFFFFFF
+_INFINITY = 0x7F800000
+_QUIET_NAN = 0x7FC00000
+_HALF_TYPES = {DType.FP16: "f16", DType.BF16: "bf16"}
+# The magnitudes of fp4's codes 0 to 7, as 16-bit codes.
+_FP4_AS = {
+    DType.FP16: (0, 0x3800, 0x3C00, 0x3E00, 0x4000, 0x4200, 0x4400, 0x4600),
+    DType.BF16: (0, 0x3F00, 0x3F80, 0x3FC0, 0x4000, 0x4040, 0x4080, 0x40C0),
+}
+_INTERLEAVED = (0x05010400, 0x07030602)  # Byte selectors that zip two words, low half first.
+
+
+def widen(b: LaneBuilder, element: Element, dtype: DType) -> Node:
+    """The value of an element, in its register type; for narrow floats that is f32."""
+    if dtype is DType.BF16 and isinstance(element, tuple):
+        word = b.slice(b.bitcast(element[0], "i32"), element[1] // 2)
+        high = b.integer("and", word, 0xFFFF0000) if element[1] % 2 else b.integer("shl", word, 16)
+        return b.bitcast(high, "f32")
+    code = node_of(b, element, dtype)
+    if dtype.bits >= WORD_BITS or dtype.kind in ("uint", "bool"):
+        return code
+    if dtype.kind == "int":
+        return b.integer(
+            "ashr", b.integer("shl", code, WORD_BITS - dtype.bits), WORD_BITS - dtype.bits
+        )
+    if dtype is DType.FP16:
+        return b.convert("fpext", b.bitcast(b.convert("trunc", code, I16), "f16"), F32)
+    if dtype is DType.BF16:
+        return b.bitcast(b.integer("shl", code, 16), "f32")
+    if dtype is DType.E8M0:
+        # Code 0 is the subnormal 2^-127. Code 255 gives infinity, and that times zero is NaN.
+        power = b.bitcast(b.integer("umax", b.integer("shl", code, _FRACTION_BITS), 1 << 22), "f32")
+        return b.real("fma", power, 0.0, power)
+    return _decode_minifloat(b, code, dtype)
+
+
+def _decode_minifloat(b: LaneBuilder, code: Node, dtype: DType) -> Node:
+    """Placed in an f32's fields, a code is its value times a power of two, subnormals included."""
+    spec = MINIFLOATS[dtype]
+    top = 1 << dtype.bits - spec.signed
+    magnitude = b.integer("and", code, top - 1)
+    bits = b.integer("shl", magnitude, _FRACTION_BITS - spec.mantissa_bits)
+    if dtype is DType.BF8:
+        bits = b.select(b.compare("uge", magnitude, 0x7C), b.integer("or", bits, _INFINITY), bits)
+    elif spec.nan_code is not None:
+        is_nan = b.compare("eq", magnitude if spec.negative_zero else code, spec.nan_code)
+        bits = b.select(is_nan, _QUIET_NAN, bits)
+    if spec.signed:
+        bits = b.integer(
+            "or", bits, b.integer("shl", b.integer("and", code, top), WORD_BITS - dtype.bits)
+        )
+    return b.real("fmul", b.bitcast(bits, "f32"), 2.0 ** (_BIAS - spec.bias))
+
+
+def expand_fp4(state: State, elements: Sequence[Element], dtype: DType) -> list[Element]:
+    """fp4 as fp16 or bf16, by table look-ups on whole words of eight codes."""
+    b, words, expanded = state.b, dict[Node, Node](), list[Element]()
+    for element in elements:
+        source, index = element if isinstance(element, tuple) else (element, 0)
+        word = b.slice(b.bitcast(source, "i32"), index // 8)
+        if word not in words:
+            words[word] = _expand_fp4_word(state, word, _FP4_AS[dtype])
+        expanded.append((words[word], index % 8))
+    return expanded
+
+
+def _expand_fp4_word(state: State, word: Node, table: Sequence[int]) -> Node:
+    b, machine = state.b, state.machine
+
+    def look_up(entries: bytes) -> Sequence[Node]:
+        if not any(entries):
+            return [b.bits(0)] * 2
+        high, low = divmod(int.from_bytes(entries, "little"), 1 << WORD_BITS)
+        return machine.lookup_nibbles(high, low, b.integer("and", word, 0x77777777))
+
+    lows, highs = (look_up(bytes(code >> shift & 0xFF for code in table)) for shift in (0, 8))
+    halves = []
+    for low, high, selectors in zip(lows, highs, _INTERLEAVED, strict=True):
+        signs = machine.permute_bytes(word, b.integer("shl", word, 4), selectors)
+        signed = b.integer("or", high, b.integer("and", signs, 0x80808080))
+        halves += [machine.permute_bytes(signed, low, order) for order in _INTERLEAVED]
+    return b.concat(halves)
+
+
+def _drop_bits(b: LaneBuilder, bits: Node, count: int) -> Node:
+    """Add what makes the low `count` bits carry exactly when they round up."""
+    odd = b.integer("and", b.integer("lshr", bits, count), 1)
+    return b.add(bits, odd, (1 << count - 1) - 1)
+
+
+def _encode_minifloat(b: LaneBuilder, value: Node, dtype: DType) -> Node:
+    spec, bits = MINIFLOATS[dtype], b.bitcast(value, "i32")
+    dropped = _FRACTION_BITS - spec.mantissa_bits
+    magnitude = b.integer("and", bits, _MAGNITUDE) if spec.signed else b.integer("smax", bits, 0)
+    magnitude = b.integer("umin", magnitude, b.term(spec.largest, F32).attr)
+    lowest_normal = _BIAS + 1 - spec.bias << _FRACTION_BITS
+    exponent = b.integer("umax", b.integer("and", magnitude, _INFINITY), lowest_normal)
+    # Adding a power of two whose last place is the target's makes the FPU do the rounding.
+    rounder = b.add(exponent, dropped << _FRACTION_BITS)
+    rounded = b.real("fadd", b.bitcast(magnitude, "f32"), b.bitcast(rounder, "f32"))
+    steps = b.integer("sub", b.bitcast(rounded, "i32"), rounder)
+    code = b.add(steps, b.integer("lshr", b.add(exponent, -lowest_normal), dropped))
+    if spec.signed:
+        sign = b.integer("shl", b.integer("lshr", bits, 31), dtype.bits - 1)
+        signed_code = b.integer("or", code, sign)
+        code = (
+            signed_code
+            if spec.negative_zero
+            else b.select(b.compare("eq", code, 0), 0, signed_code)
+        )
+    return b.select(b.compare("uno", value, value), spec.nan_code or 0, code)
+
+
+def _encode_e8m0(b: LaneBuilder, value: Node) -> Node:
+    bits = b.integer("smax", b.bitcast(value, "i32"), 0)
+    normal = b.integer(
+        "umin", b.integer("lshr", _drop_bits(b, bits, _FRACTION_BITS), _FRACTION_BITS), 254
+    )
+    code = b.select(b.compare("ule", bits, 3 << 21), 0, normal)
+    return b.select(b.compare("uno", value, value), 255, code)
+
+
+def _round_high_bits(b: LaneBuilder, value: Node, dropped: int) -> Node:
+    """An f32's bits, rounded at bit `dropped`; the bits below it are left as they fall."""
+    rounded = _drop_bits(b, b.bitcast(value, "i32"), dropped)
+    return b.select(b.compare("uno", value, value), _QUIET_NAN, rounded)
+
+
+def round_to_tf32(b: LaneBuilder, value: Node) -> Node:
+    return b.bitcast(b.integer("and", _round_high_bits(b, value, 13), -1 << 13), "f32")
+
+
+def narrow(
+    state: State, values: Sequence[Node], dtype: DType, fit_bf16: bool = False
+) -> list[Element]:
+    """The inverse of `widen`, for one value or for two neighbours."""
+    b = state.b
+    if dtype is DType.TF32:
+        return [round_to_tf32(b, value) for value in values]
+    if dtype.bits >= WORD_BITS or dtype is DType.BOOL:
+        return list(values)
+    if dtype.is_integer:
+        return [b.integer("and", value, (1 << dtype.bits) - 1) for value in values]
+    if dtype is DType.BF16 and "bf16_convert" not in state.target.features:
+        return [(value if fit_bf16 else _round_high_bits(b, value, 16), 1) for value in values]
+    if dtype in _HALF_TYPES:
+        values = [errata.before_rounding(state, value) for value in values]
+        halves = b.convert("fptrunc", b.concat(values), LaneType(_HALF_TYPES[dtype], len(values)))
+        if len(values) == 2:
+            return [(halves, 0), (halves, 1)]
+        return [b.convert("zext", b.bitcast(halves, "i16"), I32)]
+    if dtype is DType.E8M0:
+        return [_encode_e8m0(b, value) for value in values]
+    return [_encode_minifloat(b, value, dtype) for value in values]
+
+
+def _to_f32_rounding_to_odd(b: LaneBuilder, value: Node) -> Node:
+    """So that rounding the result again gives what one rounding of `value` would."""
+    near = b.convert("fptrunc", value, F32)
+    back, bits = b.convert("fpext", near, F64), b.bitcast(near, "i32")
+    overshot = b.compare("ogt", b.real("fabs", back), b.real("fabs", value))
+    odd = b.integer("or", b.select(overshot, b.add(bits, -1), bits), 1)
+    return b.bitcast(b.select(b.compare("one", back, value), odd, bits), "f32")
+
+
+def _to_53_bits_rounding_to_odd(b: LaneBuilder, value: Node, is_signed: bool) -> Node:
+    """The same for a 64-bit integer, so that f64 holds it exactly."""
+    sticky = b.integer("or", value, b.add(b.integer("and", value, 0x7FF), 0x7FF))
+    fits = b.compare("ult", b.add(value, is_signed << 53), 1 << 53 + is_signed)
+    return b.select(fits, value, b.integer("and", sticky, -0x800))
+
+
+def _to_integer(b: LaneBuilder, value: Node, dtype: DType) -> Node:
+    bounds, digits = integer_range(dtype), 53 if value.type == F64 else _FRACTION_BITS + 1
+    # The largest integer in range that the float type holds.
+    top = bounds.stop - max(bounds.stop >> digits, 1)
+    number = b.select(b.compare("uno", value, value), 0.0, value)
+    clamped = b.real("minnum", b.real("maxnum", number, float(bounds.start)), float(top))
+    whole = b.convert("fptosi" if dtype.kind == "int" else "fptoui", clamped, register_type(dtype))
+    if top == bounds[-1]:
+        return whole
+    return b.select(b.compare("ogt", value, float(top)), bounds[-1], whole)
+
+
+def convert_value(b: LaneBuilder, value: Node, source: DType, target: DType) -> Node:
+    """A widened value of `source`, as one that `narrow` takes to `target`."""
+    if target is DType.BOOL:
+        return b.compare("une" if source.is_float else "ne", value, 0)
+    if value.type == I1:
+        value = b.convert("zext", value, I32)
+    is_signed = source.kind == "int"
+    if target.is_integer:
+        if source.is_float:
+            return _to_integer(b, value, target)
+        type = register_type(target)
+        return b.convert(
+            "trunc" if type.bits < value.type.bits else "sext" if is_signed else "zext", value, type
+        )
+    rounds_again = target not in (DType.FP32, DType.FP64)
+    if not source.is_float:
+        wide = target is DType.FP64 or (rounds_again and source.bits >= WORD_BITS)
+        if rounds_again and source.bits == 64:
+            value = _to_53_bits_rounding_to_odd(b, value, is_signed)
+        value = b.convert("sitofp" if is_signed else "uitofp", value, F64 if wide else F32)
+    if target is DType.FP64:
+        return b.convert("fpext", value, F64)
+    if value.type == F64 and rounds_again:
+        return _to_f32_rounding_to_odd(b, value)
+    return b.convert("fptrunc", value, F32)

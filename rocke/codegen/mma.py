@@ -1,0 +1,135 @@
+"""One tile product as matrix instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import product
+
+from rocke.codegen import errata
+from rocke.codegen.casts import narrow, widen
+from rocke.codegen.state import State
+from rocke.codegen.tiles import Element, LaneTile, pack
+from rocke.ir.lane import LaneType, MmaUse, Node
+from rocke.ir.types import TileType
+from rocke.passes.mma.tiling import AXES, ROLES, MmaPlan
+
+_Key = tuple[int, ...]
+
+
+class Operand:
+    """The registers of each of an operand's fragments, by its first coordinates."""
+
+    def __init__(self, plan: MmaPlan, role: str, type: TileType) -> None:
+        self.role, self.dtype = role, type.dtype
+        self.carrier = plan.oriented.atom.fragment(plan.oriented.atom_role(role)).carrier
+        bits = plan.bits(role, "slot")
+        used = [at for at, bit in enumerate(bits) if bit]
+        # The place in a group of each slot; None where the instruction ignores the slot.
+        layout = plan.oriented.lane_layout(role)
+        unused = sum(1 << at for at, basis in enumerate(layout.slot) if basis is None)
+        self.slots = [
+            None
+            if slot & unused
+            else sum((slot >> at & 1) << index for index, at in enumerate(used))
+            for slot in (slot ^ layout.origin[1] for slot in range(1 << len(bits)))
+        ]
+        block = 1 << plan.oriented.block_bits(role)
+        self.groups = {
+            tuple(
+                at * block if axis == "k" else at
+                for axis, at in zip(AXES[role], start, strict=True)
+            ): registers
+            for start, registers in plan.layout(role).groups(type.shape, [*filter(None, bits)])
+        }
+
+    def elements(self, tile: LaneTile, key: _Key) -> list[Element | None]:
+        registers = self.groups[key]
+        return [None if slot is None else tile.elements[registers[slot]] for slot in self.slots]
+
+
+class Product:
+    def __init__(
+        self, state: State, plan: MmaPlan, tiles: Sequence[LaneTile], type: TileType
+    ) -> None:
+        self.state, self.b, self.plan, self.type = state, state.b, plan, type
+        self.tiles = dict(zip(ROLES, tiles, strict=False))
+        self.operands = {role: Operand(plan, role, tile.type) for role, tile in self.tiles.items()}
+        self.result = Operand(plan, "d", type)
+        self._made: dict[tuple[str, _Key], tuple[Node, int]] = {}
+
+    def _carried(self, operand: Operand, elements: Sequence[Element | None]) -> Node:
+        return self.b.bitcast(pack(self.b, elements, operand.dtype), operand.carrier.element)
+
+    def _fragment(self, role: str, key: _Key) -> tuple[Node, int]:
+        """An operand's registers, and for scales the select that picks these from them."""
+        if (role, key) not in self._made:
+            operand = self.operands[role]
+            elements = operand.elements(self.tiles[role], key)
+            is_scale = role.endswith("scale")
+            self._made[role, key] = (
+                self._scales(operand, elements)
+                if is_scale
+                else (self._carried(operand, elements), 0)
+            )
+        return self._made[role, key]
+
+    def _scales(self, operand: Operand, elements: list[Element | None]) -> tuple[Node, int]:
+        b, oriented, (first, *others) = self.b, self.plan.oriented, filter(None, elements)
+        word, select = None, 0
+        if isinstance(first, tuple) and not others:
+            # One byte counts. If a select reaches it where it lies, it need not be moved.
+            layouts = oriented.atom.fragment(oriented.atom_role(operand.role)).layouts
+            honoured = self.state.context.llvm_version >= oriented.atom.signature.selects_from_llvm
+            index, slot = divmod(first[1], len(elements))
+            for candidate, layout in enumerate(layouts if honoured else layouts[:1]):
+                if layout.origin == (0, slot) and not (candidate and layout.single_source):
+                    word, select = b.slice(b.bitcast(first[0], "i32"), index), candidate
+        word = word or self._carried(operand, elements)
+        # The hardware reads a constant or uniform scale from other bits, so it must be in a VGPR.
+        return b.pure("in_vector_register", word.type, [word]), select
+
+    def _instruction(self, at: dict[str, int], acc: Node) -> Node:
+        oriented, inputs = self.plan.oriented, {}
+        for role in (role for role in self.operands if role != "c"):
+            inputs[oriented.atom_role(role)] = self._fragment(
+                role, tuple(at[axis] for axis in AXES[role])
+            )
+        scales = [inputs[role] for role in ("a_scale", "b_scale") if role in inputs]
+        args = [inputs["a"][0], inputs["b"][0], acc, *(word for word, _ in scales)]
+        use = MmaUse(oriented.atom, scales[0][1], scales[1][1]) if scales else MmaUse(oriented.atom)
+        result = self.b.effect("mma", LaneType(*self.result.carrier), args, use, "wave")
+        if result.type.bits == acc.type.bits:
+            return result
+        return errata.keep_until_read(self.state, result, acc)
+
+    def _as_accumulator(self, result: Node) -> Node:
+        """For an atom whose result is narrower than its accumulator."""
+        acc, dtype = self.operands["c"], self.type.dtype
+        if acc.dtype is dtype:
+            return result
+        values = [widen(self.b, (result, slot), dtype) for slot in range(len(self.result.slots))]
+        return self._carried(acc, [narrow(self.state, [value], acc.dtype)[0] for value in values])
+
+    def lower(self) -> LaneTile:
+        a, b = self.operands["a"], self.operands["b"]
+        rows, depths = (list(dict.fromkeys(key[axis] for key in a.groups)) for axis in (0, 1))
+        columns = list(dict.fromkeys(key[1] for key in b.groups))
+        places = list(product(rows, columns))
+        # The operand with fewer registers stays live while the other one streams past it.
+        if len(rows) * a.carrier.bits < len(columns) * b.carrier.bits:
+            places.sort(key=lambda place: place[::-1])
+        results: dict[_Key, Node] = {}
+        for k, (m, n) in product(depths, places):
+            acc = (
+                self._as_accumulator(results[m, n])
+                if (m, n) in results
+                else self._fragment("c", (m, n))[0]
+            )
+            results[m, n] = self._instruction({"m": m, "n": n, "k": k}, acc)
+        held: dict[int, Element] = {
+            registers[member]: (results[key], slot)
+            for key, registers in self.result.groups.items()
+            for slot, member in enumerate(self.result.slots)
+            if member is not None
+        }
+        return LaneTile(self.type, self.plan.layout("d"), [held[at] for at in range(len(held))])

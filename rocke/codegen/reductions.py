@@ -1,0 +1,67 @@
+"""Sums, maxima and minima along an axis: in each lane, then across lanes, then across waves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce as fold
+
+from rocke.codegen import views
+from rocke.codegen.arithmetic import apply
+from rocke.codegen.casts import narrow, widen
+from rocke.codegen.lds import convert, exchange
+from rocke.codegen.state import State
+from rocke.codegen.tiles import Element, LaneTile, pack
+from rocke.dtypes import DType
+from rocke.ir.lane import Node
+from rocke.ir.types import TileType
+from rocke.layout.thread import ThreadLayout
+
+_COMBINE = {"sum": "add", "max": "maximum", "min": "minimum"}
+
+
+def reduce(state: State, tile: LaneTile, kind: str, axis: int) -> list[Element]:
+    """Every thread that shared a row ends with the same bits, since each step commutes."""
+    (dtype, shape), lane_bits = tile.type, state.context.lane_bits
+    sharing = list(tile.layout.weights(axis))
+    totals = [_in_lane(state, row, kind, dtype) for row in views.rows_along(tile, axis)]
+    for bit in (bit for bit in sharing if bit < lane_bits):
+        pairs = ([total, exchange(state, total, 1 << bit)] for total in totals)
+        totals = [apply(state, _COMBINE[kind], dtype, pair, {}) for pair in pairs]
+    elements = [narrow(state, [total], dtype)[0] for total in totals]
+    waves = [bit for bit in sharing if bit >= lane_bits]
+    if not waves:
+        return elements
+    # Each wave's totals are one slice of a short axis, of which every thread then takes all.
+    whole = ThreadLayout(tile.layout.mapped(lambda bit: None if bit[0] == axis else bit).threads)
+    by_wave = tuple(
+        (axis, waves.index(at)) if at in waves else bit for at, bit in enumerate(whole.threads)
+    )
+    type = TileType(dtype, (*shape[:axis], 1 << len(waves), *shape[axis + 1 :]))
+    return reduce(
+        state, convert(state, LaneTile(type, ThreadLayout(by_wave), elements), whole), kind, axis
+    )
+
+
+def _in_lane(state: State, row: Sequence[Element], kind: str, dtype: DType) -> Node:
+    b, name = state.b, _COMBINE[kind]
+
+    def combine(x: Node, y: Node) -> Node:
+        return apply(state, name, dtype, [x, y], {})
+
+    def pairs() -> list[Node]:
+        return [pack(b, row[at : at + 2], dtype) for at in range(0, len(row), 2)]
+
+    features = state.target.features
+    paired = dtype is DType.FP32 and "packed_fp32" in features and len(row) % 4 == 0
+    if kind == "sum" and paired:
+        total = fold(combine, pairs())
+        return combine(b.slice(total, 0), b.slice(total, 1))
+    values = [widen(b, element, dtype) for element in row]
+    if kind == "sum" or not dtype.is_float or "nan_maximum" in features or len(values) < 3:
+        return fold(combine, values)
+    # The plain instruction skips NaN. A sum of squares is NaN exactly when one of the values is.
+    extreme = fold(lambda x, y: b.real(f"{kind}num", x, y), values)
+    first, *others = pairs() if paired else values
+    squares = fold(lambda sum, x: b.real("fma", x, x, sum), others, b.real("fmul", first, first))
+    has_nan = b.compare("uno", b.slice(squares, 0), b.slice(squares, squares.type.length - 1))
+    return b.select(has_nan, float("nan"), extreme)

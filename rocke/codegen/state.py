@@ -1,0 +1,118 @@
+"""What the parts of lowering share: the builder, the machine, and the map of LDS."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rocke.catalog.errata import has_erratum
+from rocke.codegen.backends.amd import AmdMachine
+from rocke.codegen.backends.nvidia import NvidiaMachine
+from rocke.codegen.tiles import from_memory, memory_type, to_memory
+from rocke.ir.lane import I32, LDS, VOID, LaneType, Node, TensorMap
+from rocke.ir.lane_builder import LaneBuilder
+from rocke.layout.thread import ThreadLayout
+from rocke.passes.context import VECTOR_BYTES, Context, LdsOverflowError
+
+_SCRATCH_BYTES = 32 << 10
+
+
+class State:
+    def __init__(self, context: Context) -> None:
+        self.context, self.target, self.assumptions = context, context.target, context.assumptions
+        self.b = LaneBuilder()
+        make = NvidiaMachine if self.target.isa == "ptx" else AmdMachine
+        self.machine: AmdMachine | NvidiaMachine = make(self.b, context)
+        self.tensor_maps: dict[TensorMap, Node] = {}
+        self.thread = self.machine.thread
+        # The first thread of this wave: as `thread`, for what only the wave's bits decide.
+        self.first_thread = self.machine.uniform(self.thread)
+        self.lds_bytes = self.loop_depth = 0
+        self._live: dict[int, int] = {}
+
+    @property
+    def amd(self) -> AmdMachine:
+        """The machine, for an instruction that the catalog offers only on its targets."""
+        assert isinstance(self.machine, AmdMachine)
+        return self.machine
+
+    @property
+    def nvidia(self) -> NvidiaMachine:
+        assert isinstance(self.machine, NvidiaMachine)
+        return self.machine
+
+    def has_erratum(self, name: str) -> bool:
+        return has_erratum(self.target.gfx, name)
+
+    def coordinate(self, layout: ThreadLayout, axis: int, thread: Node | None = None) -> Node:
+        """This thread's first coordinate along `axis`."""
+        return self.b.spread(thread or self.thread, layout.weights(axis))
+
+    def is_original(self, layout: ThreadLayout) -> Node:
+        """Whether this thread is the first of those that hold copies of the same elements."""
+        return self.b.compare("eq", self.b.integer("and", self.thread, layout.copies_mask), 0)
+
+    def _top(self) -> int:
+        return max((start + size for start, size in self._live.items()), default=0)
+
+    def scratch_budget(self) -> int:
+        """How much a temporary may take: it should fit, and not cost occupancy if it need not."""
+        room = self.target.lds_bytes - self._top()
+        return min(room, max(self.lds_bytes - self._top(), _SCRATCH_BYTES))
+
+    def allocate(self, size_bytes: int, alignment_bytes: int = VECTOR_BYTES) -> int:
+        """LDS above all that is live. If it was in use before, its readers finish first."""
+        start = -(-self._top() // alignment_bytes) * alignment_bytes
+        if start + size_bytes > self.target.lds_bytes:
+            raise LdsOverflowError(
+                f"this needs {start + size_bytes} bytes of LDS, and {self.target.gfx} has"
+                f" {self.target.lds_bytes}",
+                fix="use smaller tiles or fewer stages",
+            )
+        if start < self.lds_bytes or self.loop_depth:
+            self.machine.barrier("lds")
+        self._live[start] = size_bytes
+        self.lds_bytes = max(self.lds_bytes, start + size_bytes)
+        return start
+
+    def release(self, start: int) -> None:
+        del self._live[start]
+
+    @contextmanager
+    def scratch(self, size_bytes: int, alignment_bytes: int = VECTOR_BYTES) -> Iterator[int]:
+        start = self.allocate(size_bytes, alignment_bytes)
+        yield start
+        self.release(start)
+
+    def by_one_thread(self, action: Callable[[], None], enabled: Node | None = None) -> None:
+        is_first = self.b.compare("eq", self.thread, 0)
+        self.b.branch(self.b.all([is_first, enabled]) if enabled else is_first, action)
+
+    def tensor_map(self, map: TensorMap) -> Node:
+        if map not in self.tensor_maps:
+            name = f"{map.tensor}_{map.part}_map"
+            self.tensor_maps[map] = Node("parameter", LaneType("tensor_map"), attr=name)
+        return self.tensor_maps[map]
+
+    def lds_address(self, offset: Node) -> Node:
+        """As a number, for instructions that take one."""
+        return self.b.add(self.b.pure("lds_base", I32), offset)
+
+    def lds_pointer(self, offset: Node) -> Node:
+        """Made beside its use, so that its constant becomes the instruction's own offset."""
+        base, constant = self.b.split(offset)
+        if constant >= 1 << 31:
+            base, constant = offset, 0
+        far = constant & ~0xFFFF
+        return self.b.effect("lds_pointer", LDS, [self.b.add(base, far)], constant - far, "wave")
+
+    def load(self, pointer: Node, size_bytes: int) -> Node:
+        """An aligned load from LDS or global memory, zero-extended to whole words."""
+        effect = "read" if pointer.type == LDS else "load"
+        return from_memory(
+            self.b, self.b.effect("load", memory_type(size_bytes), [pointer], None, effect)
+        )
+
+    def store(self, pointer: Node, words: Node, size_bytes: int) -> None:
+        assert words.type.element == I32.element
+        self.b.effect("store", VOID, [to_memory(self.b, words, size_bytes), pointer])

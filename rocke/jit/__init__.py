@@ -1,0 +1,1 @@
+"""Kernels, their builds and the cache of them."""

@@ -1,0 +1,304 @@
+"""A compiled kernel."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rocke.catalog import ArchTarget, MmaOp
+from rocke.errors import CompileError, InputError, did_you_mean
+from rocke.files import StrPath, write_atomically
+from rocke.ir.assumptions import written_tensors
+from rocke.ir.module import Module
+from rocke.ir.printer import print_module
+from rocke.jit import manifest
+from rocke.jit.build import EMITTERS, build, emitter, lower
+from rocke.machine_code.findings import with_insertions
+from rocke.runtime.arguments import Argument
+from rocke.runtime.arrays import Memory, signatures
+from rocke.runtime.compiled import Build
+from rocke.runtime.contract import Contract
+from rocke.runtime.gpu.devices import gpu_for, open_gpu
+from rocke.runtime.launch import (
+    Grid,
+    Repeat,
+    check_contents,
+    grid_counter,
+    remember,
+    slot_value,
+    slots_of,
+)
+from rocke.toolchain import Toolchain
+from rocke.toolchain.base import is_nvidia
+from rocke.toolchain.selection import for_launch
+
+if TYPE_CHECKING:
+    from rocke.codegen.compile import Lowered
+    from rocke.runtime.gpu.driver import Gpu
+    from rocke.runtime.gpu.launch import LoadedKernel
+    from rocke.runtime.simulation import Simulation
+    from rocke.sim import Report
+
+
+class BuiltKernel:
+    """A kernel for one target, one set of argument types and one contract."""
+
+    def __init__(
+        self,
+        module: Module,
+        constants: Mapping[str, Any],
+        contract: Contract,
+        target: ArchTarget,
+        toolchain: Toolchain,
+        build: Build,
+    ) -> None:
+        self._module, self._constants, self._contract = module, constants, contract
+        self._target, self._toolchain, self._build = target, toolchain, build
+        self._count = grid_counter(module.function, constants, target, build.resources.max_threads)
+        self._slots = slots_of(module.function)
+        self._written = written_tensors(module.function)
+        self._simulations: dict[tuple[str, bool], Simulation] = {}
+        self._loaded: dict[tuple[Gpu, str], LoadedKernel] = {}
+        self._repeats: dict[Hashable, Repeat] = {}
+        self._has_warned = False
+
+    def __repr__(self) -> str:
+        return f"<built {self._module.function.name} for {self._target.target_id}>"
+
+    @property
+    def target(self) -> ArchTarget:
+        return self._target
+
+    @property
+    def contract(self) -> Contract:
+        return self._contract
+
+    @property
+    def hsaco(self) -> bytes:
+        """The code object."""
+        self._require_amd("code object")
+        return self._build.binary
+
+    @property
+    def atoms(self) -> tuple[MmaOp, ...]:
+        """The matrix instructions that the kernel uses."""
+        return tuple(map(self._target.mma.require, self._build.atom_ids))
+
+    @property
+    def resources(self) -> dict[str, int]:
+        """Registers and scratch per lane, LDS per workgroup, spills, and modelled occupancy.
+
+        For NVIDIA only the LDS is known.
+        """
+        return manifest.resources(self._build, self._target)
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        """JSON-ready data with all that a C host needs to launch the code object."""
+        return manifest.manifest(
+            self._module.function, self._constants, self._build, self._target, self._toolchain
+        )
+
+    @cached_property
+    def _lowered(self) -> Lowered:
+        return self._build.lowered or lower(
+            self._module, self._target, self._toolchain.llvm_version, self._build.options
+        )
+
+    @cached_property
+    def llvm_ir(self) -> str:
+        return emitter("llvm").emit(self._lowered.kernel, self._toolchain.llvm_version)
+
+    @cached_property
+    def hip(self) -> str:
+        self._require_amd("HIP output")
+        return emitter("hip").emit(self._lowered.kernel, self._toolchain.llvm_version)
+
+    @cached_property
+    def isa(self) -> str:
+        """The assembly text; for NVIDIA, PTX."""
+        if is_nvidia(self._target):
+            return self._build.binary.decode(errors="replace")
+        assembly = self._toolchain.assembly(self._text(self._toolchain.source), self._target)
+        return with_insertions(assembly, self._build.insertions)
+
+    @cached_property
+    def ir(self) -> str:
+        """A self-contained `.rk` file that builds the same code object."""
+        return print_module(self._pinned_module())
+
+    def _pinned_module(self) -> Module:
+        """With the options that were chosen, and no more to assume than the contract checks."""
+        chosen = self._build.options
+        options = {**self._module.options, "waves": chosen.waves, "stages": chosen.stages}
+        options |= {"waves_per_eu": chosen.waves_per_eu} if chosen.waves_per_eu else {}
+        options |= {} if chosen.async_copies else {"async_copies": 0}
+        return self._module._replace(options=options, assumed=self._build.assumed)
+
+    def _require_amd(self, what: str) -> None:
+        if is_nvidia(self._target):
+            raise CompileError(
+                f"a kernel for {self._target.gfx} has no {what}: only AMD targets do",
+                fix="its PTX is in .isa, and its LLVM IR in .llvm_ir",
+            )
+
+    def _check_emitter(self, emitter: str) -> None:
+        if emitter not in EMITTERS:
+            raise InputError(
+                f"unknown emitter {emitter!r}", fix=did_you_mean(str(emitter), EMITTERS)
+            )
+        if emitter == "hip":
+            self._require_amd("HIP output")
+
+    def _text(self, emitter: str) -> str:
+        self._check_emitter(emitter)
+        return self.hip if emitter == "hip" else self.llvm_ir
+
+    def save(self, path: StrPath) -> None:
+        """Write the code object or PTX to `path`, and the manifest beside it, ending in `.json`."""
+        beside = self._manifest_path(path)
+        self._warn_unless_ready()
+        write_atomically(path, self._build.binary)
+        write_atomically(beside, json.dumps(self.manifest, indent=2) + "\n")
+
+    def _manifest_path(self, path: StrPath) -> Path:
+        """Refuses a `path` that `save` must not write to."""
+        ending, other = (".ptx", ".hsaco") if is_nvidia(self._target) else (".hsaco", ".ptx")
+        if Path(path).suffix in (".json", ".py", ".rk", other) or not Path(path).name:
+            fact = f"{path} is no name for {self._target.gfx}'s code"
+            raise InputError(fact, fix=f"end it in {ending}")
+        beside = Path(path).with_suffix(".json")
+        manifest.check_replaceable(beside)
+        return beside
+
+    def _warn_unless_ready(self) -> None:
+        if not self._toolchain.hardware_ready(self._target):
+            warnings.warn(
+                "this code object is for reading and simulation, not for hardware:"
+                f" {self._target.gfx} needs LLVM {self._target.min_llvm_for_hardware} or later."
+                " Install such a clang, and compile again",
+                stacklevel=3,
+            )
+
+    def _warn_if_spilled(self) -> None:
+        function, spilled = self._module.function, self._build.resources.scratch_bytes
+        if spilled and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{function.at or function.name}: {function.name} spills {spilled} bytes a lane to"
+                f" scratch memory on {self._target.gfx}, which is slow. Use smaller tiles, more"
+                " waves or fewer stages",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+
+    def _checked(self, args: Sequence[Any]) -> dict[str, Argument]:
+        arguments = self._contract._bind(args)
+        check_contents(arguments)
+        return arguments
+
+    def arguments(self, *args: Any) -> list[Any]:
+        """The arrays and numbers of a call, in kernel-argument order. It checks the contract."""
+        arguments = self._checked(args)
+        values = (slot_value(slot, arguments[slot.parameter]) for slot in self._slots)
+        return [value.array if isinstance(value, Memory) else value for value in values]
+
+    def run(self, grid: Grid, *args: Any, device: str | None = None, emitter: str = "llvm") -> None:
+        """Check the contract, then launch: host arrays on the simulator, GPU arrays on their GPU.
+
+        With `device` "hip" or "cuda", host arrays are copied to the GPU and back.
+        """
+        key = (device, emitter, *signatures(args))
+        try:
+            repeat = self._repeats.get(key)
+        except TypeError:  # an option that is no name, which is refused below
+            repeat = None
+        if repeat:
+            repeat(grid, args)
+        elif repeat := self._launch(
+            grid, args, args, self._contract._places(args), device, emitter
+        ):
+            remember(self._repeats, key, repeat)
+
+    def _launch(
+        self,
+        grid: Grid,
+        args: Sequence[Any],
+        given: Sequence[Any],
+        places: Mapping[str, int],
+        device: str | None = None,
+        emitter: str = "llvm",
+    ) -> Repeat | None:
+        """Returns a quick way to launch on values like `given`, if there is one.
+
+        `places` says where in `given` each of `args` came from.
+        """
+        arguments = self._checked(args)
+        gpu = gpu_for(arguments, device)
+        if gpu is None:
+            self._simulate(grid, arguments, emitter, optimize=False, report=False)
+            return None
+        counts, loaded = self._count(grid), self._load(gpu, emitter)
+        if 0 not in counts:
+            loaded.run(counts, arguments)
+        return loaded.repeat(arguments, given, places, self._count)
+
+    @contextmanager
+    def _bare_launch(
+        self, grid: Grid, args: Sequence[Any], device: str | None
+    ) -> Iterator[Callable[[], None]]:
+        """For timing: a function that only launches. Host arrays go in once, and never back."""
+        arguments = self._checked(args)
+        gpu = gpu_for(arguments, device) or open_gpu("sim")
+        with self._load(gpu, "llvm").prepared(self._count(grid), arguments) as launch:
+            yield launch
+
+    def _load(self, gpu: Gpu, emitter: str) -> LoadedKernel:
+        self._check_emitter(emitter)
+        if (gpu, emitter) not in self._loaded:
+            from rocke.runtime.gpu.launch import LoadedKernel, check_target
+
+            check_target(self._target, gpu)
+            fit = self._for_hardware(emitter)
+            self._loaded[gpu, emitter] = LoadedKernel(gpu, fit, self._slots, self._written)
+        return self._loaded[gpu, emitter]
+
+    def _for_hardware(self, emitter: str) -> Build:
+        """This build; or another, if this is unfit for a GPU or the HIP output was asked for."""
+        toolchain = for_launch(self._toolchain, self._target, emitter)
+        if toolchain is self._toolchain:
+            return self._build
+        return build(self._pinned_module(), self._target, toolchain)
+
+    def simulate(
+        self, grid: Grid, *args: Any, emitter: str = "llvm", optimize: bool = False
+    ) -> Report:
+        """As `run` on the simulator, with a report of traffic, bank conflicts and unwritten output.
+
+        `optimize` runs the IR as LLVM's optimiser leaves it.
+        """
+        return self._simulate(grid, self._checked(args), emitter, optimize, report=True)
+
+    def _simulate(
+        self,
+        grid: Grid,
+        arguments: Mapping[str, Argument],
+        emitter: str,
+        optimize: bool,
+        report: bool,
+    ) -> Report:
+        from rocke.runtime.simulation import Simulation
+
+        counts, text = self._count(grid), self._text(emitter)
+        if (emitter, optimize) not in self._simulations:
+            made = Simulation(
+                self._module.function, self._target, self._toolchain, text, emitter, optimize
+            )
+            self._simulations[emitter, optimize] = made
+        simulation = self._simulations[emitter, optimize]
+        return simulation.run(counts, self._build, arguments, self._written, report)

@@ -1,0 +1,131 @@
+"""All that a host in another language needs to launch a code object, as JSON-ready data."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import rocke
+from rocke.catalog import ArchTarget
+from rocke.catalog.target import grid_limits
+from rocke.errors import InputError
+from rocke.files import read_text
+from rocke.ir.assumptions import written_tensors
+from rocke.ir.nodes import Function
+from rocke.ir.types import TensorType, TileType, Type
+from rocke.runtime.compiled import Build, dynamic_lds_bytes
+from rocke.runtime.launch import slots_of
+from rocke.runtime.specialization import statement
+from rocke.toolchain import Toolchain
+from rocke.toolchain.base import is_nvidia
+from rocke.toolchain.occupancy_model import occupancy
+
+FORMAT_VERSION = 1
+_MAX_FILE_BYTES = 16 << 20
+
+
+def _described(type: Type) -> dict[str, Any]:
+    if not isinstance(type, TensorType):
+        return {"kind": "scalar", "dtype": str(type)}
+    described: dict[str, Any] = {"kind": "tensor", "dtype": str(type.dtype), "rank": type.rank}
+    if type.axis is not None:
+        described |= {"axis": type.axis, "tensor_scale": type.tensor_scale}
+    if block := type.block:
+        described["format"] = block.name
+        described["scales"] = {
+            "dtype": str(block.scale),
+            "block_k": block.block_k,
+            "block_rows": block.block_rows,
+            "layout": str(type.scale_layout),
+        }
+    return described
+
+
+def resources(build: Build, target: ArchTarget) -> dict[str, int]:
+    if is_nvidia(target):  # only the driver knows what PTX takes of registers
+        return {"lds_bytes": build.resources.lds_bytes}
+    names = ("vgprs", "agprs", "sgprs", "lds_bytes", "scratch_bytes", "vgpr_spills", "sgpr_spills")
+    counts = {name: getattr(build.resources, name) for name in names}
+    return counts | {"waves_per_simd": occupancy(build.resources, target)}
+
+
+def manifest(
+    function: Function,
+    constants: Mapping[str, Any],
+    build: Build,
+    target: ArchTarget,
+    toolchain: Toolchain,
+) -> dict[str, Any]:
+    written, kernel = written_tensors(function), build.resources
+    arguments = [
+        {
+            "name": slot.name,
+            "parameter": slot.parameter,
+            "role": slot.role,
+            "part": slot.part,
+            "axis": slot.axis if slot.role in ("size", "stride") else None,
+            "type": str(slot.type) if isinstance(slot.type, TileType) else "pointer",
+            "offset": placed.offset,
+            "size": placed.size,
+        }
+        for slot, placed in zip(slots_of(function), kernel.arguments, strict=False)
+    ]
+    return {
+        "format": FORMAT_VERSION,
+        "rocke": rocke.__version__,
+        "name": function.name,
+        "symbol": kernel.name,
+        "target": target.target_id,
+        "toolchain": {"name": toolchain.name, "version": toolchain.version},
+        "hardware_ready": toolchain.hardware_ready(target),
+        "workgroup_size": [kernel.max_threads, 1, 1],
+        "max_grid": list(grid_limits(target, kernel.max_threads)),
+        "wave_size": target.wave_size,
+        "dynamic_lds_bytes": dynamic_lds_bytes(build, target),
+        "kernarg_bytes": kernel.kernarg_bytes,
+        "arguments": arguments,
+        "tensor_maps": [
+            {name: _plain(value) for name, value in map._asdict().items()}
+            for map in build.tensor_maps
+        ],
+        "parameters": [
+            {"name": p.name, **_described(p.type), "written": p.name in written}
+            for p in function.parameters
+        ],
+        "contract": [{**fact._asdict(), "says": statement(fact)} for fact in build.assumed],
+        "constants": {name: _plain(value) for name, value in constants.items()},
+        "options": {
+            name: getattr(build.options, name) for name in ("waves", "stages", "waves_per_eu")
+        },
+        "atoms": list(build.atom_ids),
+        "resources": resources(build, target),
+    }
+
+
+def check_replaceable(path: Path) -> None:
+    """Nobody named this file: it is only the code object's namesake."""
+    if not os.path.exists(path):
+        return
+    try:
+        old = json.loads(read_text(path, _MAX_FILE_BYTES)) if path.is_file() else None
+    except (InputError, ValueError, RecursionError):
+        old = None
+    if not (isinstance(old, dict) and {"format", "rocke", "symbol"} <= old.keys()):
+        raise InputError(
+            f"the manifest would replace {path}, which is no rocke manifest",
+            fix="give the code object another name, or move that file",
+        )
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    is_json = (
+        value is None
+        or type(value) in (bool, int, str)
+        or (type(value) is float and abs(value) < 1e999)
+    )
+    return value if is_json else str(getattr(value, "__name__", value))

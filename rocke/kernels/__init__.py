@@ -1,1 +1,0 @@
-"""The library: kernels written in the language. Private; `rocke` exports their entry points."""

@@ -1,0 +1,1 @@
+"""Layouts: where the elements of a tile are, in lanes, threads and LDS."""

@@ -1,0 +1,1 @@
+"""Kernels that come with rocke, and the code that chooses among them."""

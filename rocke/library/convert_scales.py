@@ -1,0 +1,173 @@
+"""Copies block scales where they are, on a GPU too: into another layout, or into finer blocks."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, NamedTuple
+
+import rocke as rk
+from rocke.dtypes import DType
+from rocke.errors import ContractError, InputError
+from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
+from rocke.formats.block import ceil_div, compact_scale_shape, positive_integer
+from rocke.formats.codec import encode
+from rocke.formats.swizzle import check_swizzle_applies, padded_shape
+from rocke.ir.types import Shape, TensorType
+from rocke.jit.built import BuiltKernel
+from rocke.jit.kernel import resolve_target
+from rocke.jit.variants import variant
+from rocke.runtime.arguments import Argument, Spec, describe, spec
+from rocke.runtime.arrays import empty_like_kind
+
+_ROWS, _COLUMNS = 32, 8
+
+
+class Side(NamedTuple):
+    layout: ScaleLayout
+    block_k: int
+
+
+def _indices(tensor: Any, row: Any, column: Any, side: Side, transposed: bool) -> Any:
+    """Where a row's scale lies in the last two axes of `tensor`."""
+    if side.layout is ScaleLayout.COMPACT:
+        return (column, row) if transposed else (row, column)
+    rows, columns = tensor.shape[-2:]
+    if side.layout is ScaleLayout.GFX950_SHUFFLED:
+        within = column % 4 * 64 + row % 16 * 4 + column // 4 % 2 * 2 + row // 16 % 2
+        at = (row // 32).astype("i64") * 32 * columns + column // 8 * 256 + within
+    else:
+        run = 128 // side.block_k
+        at = ((column // run).astype("i64") * rows + row) * run + column % run
+    return rk.where((row < rows) & (column < columns), at // columns, -1), at % columns
+
+
+@rk.kernel
+def copy_scales(
+    source: Any,
+    copy: Any,
+    rows: Any,
+    columns: Any,
+    *,
+    old: rk.Const,
+    new: rk.Const,
+    transposed: rk.Const,
+    padding: rk.Const,
+) -> None:
+    """Fill all of `copy`. `rows` and `columns` count its scales that are not padding."""
+    is_turned = transposed and new.layout is ScaleLayout.COMPACT
+    down = rk.cdiv(copy.shape[-1 if is_turned else -2], _ROWS)
+    across = rk.cdiv(copy.shape[-2 if is_turned else -1], _COLUMNS)
+    me = rk.program_id(0)
+    row = me // across % down * _ROWS + rk.arange(_ROWS)[:, None]
+    column = me % across * _COLUMNS + rk.arange(_COLUMNS)[None, :]
+    matrix = me // (across * down)
+    batch: list[Any] = []
+    for size in copy.shape[-3::-1]:
+        matrix, batch = matrix // size, [matrix % size, *batch]
+    found = _indices(source, row, column * new.block_k // old.block_k, old, transposed)
+    scales = rk.where(
+        (row < rows) & (column < columns), rk.gather(source, (*batch, *found)), padding
+    )
+    rk.scatter(copy, (*batch, *_indices(copy, row, column, new, transposed)), scales)
+
+
+class ScaleCopy:
+    """The conversion of one operand, planned from its type and shape."""
+
+    def __init__(
+        self, operand: Any, layout: ScaleLayout, block_k: int, row_multiple: int = 1
+    ) -> None:
+        argument = describe("operand", operand)
+        type, shape = argument.type, tuple(size or 0 for size in argument.shape)
+        assert isinstance(type, TensorType) and type.block and type.axis is not None
+        old = type.block
+        self.format, self.layout = (
+            BlockFormat(old.element, old.scale, block_k, old.block_rows),
+            layout,
+        )
+        self._old = Side(type.scale_layout, old.block_k)
+        self.changes_blocks = block_k != old.block_k
+        self._transposed = type.axis == type.rank - 2
+        self._dtype = DType.U8 if old.scale.bits == 8 else old.scale
+        compact = compact_scale_shape(shape, self.format, type.axis)
+        by_rows = (*compact[:-2], compact[type.row_axis], compact[type.axis])
+        self._counts, self._shape = by_rows[-2:], compact
+        if layout is not ScaleLayout.COMPACT:
+            check_swizzle_applies(layout, self.format, type.rank, type.axis)
+            self._shape = by_rows = padded_shape(by_rows, layout, block_k, row_multiple)
+        tiles = ceil_div(by_rows[-2], _ROWS) * ceil_div(by_rows[-1], _COLUMNS)
+        self._kernel: BuiltKernel | None = None
+        self._grid = prod(by_rows[:-2]) * tiles
+        self.size_bytes = prod(self._shape) * old.scale.bits // 8
+        self.result = self._result_spec(argument, type, shape)
+        """Stands for the converted operand."""
+
+    def __str__(self) -> str:
+        old = f"{self._old.layout}, one for {self._old.block_k}"
+        return f"scales are copied from {old} to {self.layout}, one for {self.format.block_k}"
+
+    def _result_spec(self, argument: Argument, type: TensorType, shape: Shape) -> Spec:
+        assert type.axis is not None
+        made = spec(
+            self.format, shape, None, self.layout, axis=type.axis, tensor_scale=type.tensor_scale
+        )._argument
+        memrefs = {**made.memrefs, "data": argument.memrefs["data"]._replace(array=None)}
+        return Spec(made._replace(memrefs=memrefs))
+
+    def __call__(self, operand: ScaledTensor, target: object, device: str | None) -> ScaledTensor:
+        shape = self._shape
+        # K runs fastest in the copy, as the quantiser leaves it and as the spec says.
+        is_turned = self._transposed and self.layout is ScaleLayout.COMPACT
+        stored = (*shape[:-2], shape[-1], shape[-2]) if is_turned else shape
+        scales = empty_like_kind(operand.data, stored, self._dtype)
+        scales = scales.swapaxes(-1, -2) if is_turned else scales
+        args = operand.scales, scales, *self._counts
+        self._kernel = self._kernel or self._built(args, target)
+        self._kernel.run(self._grid, *args, device=device)
+        return ScaledTensor(
+            operand.data,
+            scales,
+            self.format,
+            shape=operand.shape,
+            axis=operand.axis,
+            tensor_scale=operand.tensor_scale,
+            scale_layout=self.layout,
+        )
+
+    def _built(self, args: tuple[Any, ...], target: object) -> BuiltKernel:
+        one = int(encode(1.0, self.format.scale)) if self._dtype is DType.U8 else 1.0
+        new = Side(self.layout, self.format.block_k)
+        constants = {"old": self._old, "new": new, "transposed": self._transposed, "padding": one}
+        return variant(copy_scales, args, target=target, **constants)
+
+
+def convert_scales(
+    tensors: Any,
+    layout: str,
+    *,
+    row_multiple: int | None = None,
+    target: object = None,
+    device: str | None = None,
+) -> Any:
+    """As `ScaledTensor.with_scale_layout`, but by a kernel, so that it serves tensors on a GPU.
+
+    It takes one tensor, or a list of them in any mix of formats.
+    """
+    if isinstance(tensors, list | tuple):
+        options: dict[str, Any] = {"row_multiple": row_multiple, "target": target, "device": device}
+        return [convert_scales(tensor, layout, **options) for tensor in tensors]
+    wanted, tensor = ScaleLayout(layout), tensors
+    if not isinstance(tensor, ScaledTensor) or not isinstance(tensor.format, BlockFormat):
+        raise ContractError(
+            f"this {type(tensor).__name__} has no block scales to lay out as {wanted}",
+            fix="pass a ScaledTensor of a block format",
+        )
+    multiple = 1 if row_multiple is None else positive_integer(row_multiple, "row_multiple")
+    if wanted is ScaleLayout.COMPACT and row_multiple is not None:
+        raise InputError("compact scales are never padded", fix="leave row_multiple out")
+    if wanted is tensor.scale_layout and (multiple == 1 or tensor.scales.shape[-2] % multiple == 0):
+        return tensor
+    if wanted is not ScaleLayout.COMPACT:
+        check_swizzle_applies(wanted, tensor.format, tensor.ndim, tensor.axis)
+    chosen = resolve_target(target, {"tensor": describe("tensor", tensor)}, device)
+    return ScaleCopy(tensor, wanted, tensor.format.block_k, multiple)(tensor, chosen, device)

@@ -1,0 +1,1 @@
+"""rk.matmul: its kernels, and the planner that picks one."""

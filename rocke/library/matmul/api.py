@@ -1,0 +1,285 @@
+"""`matmul`, `grouped_matmul` and `plan_matmul`: checks a call, finds its plan and runs it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rocke.dtypes import DType
+from rocke.errors import ContractError, InputError
+from rocke.formats import ScaledTensor
+from rocke.ir.types import Shape
+from rocke.jit.kernel import resolve_target
+from rocke.library.matmul import selection, tables
+from rocke.library.matmul.candidate import Candidate
+from rocke.library.matmul.config import Config
+from rocke.library.matmul.cost_model import STREAM, Machine, SplitK
+from rocke.library.matmul.overlap import OverlapCheck
+from rocke.library.matmul.plan import MatmulPlan as MatmulPlan
+from rocke.library.matmul.problem import Operands, factors, scalar, state_problem
+from rocke.runtime.arguments import Argument, Spec, describe
+from rocke.runtime.arrays import device_of, empty_like_kind, memory_of, signature
+from rocke.runtime.gpu.devices import compute_units, gpu_for
+from rocke.toolchain.selection import chosen_in_environment
+
+_MOST_CALLS = 4096
+_MOST_SPLITS = 1024
+
+
+class Options(NamedTuple):
+    out_dtype: Any = None
+    split_k: Any = None
+    native: Any = False
+    kernel: Any = None
+    target: Any = None
+    device: Any = None
+
+
+class _Call(NamedTuple):
+    """What is the same for all calls with one key."""
+
+    candidate: Candidate | None
+    """None if the output is empty."""
+    shape: Shape
+    dtype: DType
+    scalar_dtype: DType
+    check_overlap: OverlapCheck | None
+
+
+_calls: dict[Hashable, _Call] = {}
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    out: Any = None,
+    out_dtype: object = None,
+    bias: Any = None,
+    alpha: float = 1.0,
+    beta: float | None = None,
+    c: Any = None,
+    split_k: int | str | None = None,
+    native: bool = False,
+    kernel: str | MatmulPlan | None = None,
+    target: object = None,
+    device: str | None = None,
+) -> Any:
+    """`alpha * a @ b + beta * c + bias`, for plain and scaled operands shaped as in numpy.matmul.
+
+    `out_dtype` defaults to `out`'s, else to the accumulator's. `beta` is 1 where there is a `c`,
+    which may be `out`. `split_k` is a number of parts, or "stream". `native=True` refuses to widen
+    elements or to multiply scales in. `kernel` is a plan or its name: that runs, or is refused.
+    """
+    options = out_dtype, split_k, native, kernel, target, device
+    if _rank(a) == 1 or _rank(b) == 1:
+        result = _run(_as_matrices(a, b, out, bias, c, alpha, beta), options)
+        rows, columns = (0 if _rank(x) == 1 else slice(None) for x in (a, b))
+        return result[..., rows, columns] if out is None else out
+    return _run((a, b, out, bias, c, alpha, beta, None), options)
+
+
+def grouped_matmul(
+    a: Any,
+    b: Any,
+    offsets: Any,
+    *,
+    out: Any = None,
+    out_dtype: object = None,
+    bias: Any = None,
+    alpha: float = 1.0,
+    beta: float | None = None,
+    c: Any = None,
+    native: bool = False,
+    kernel: str | MatmulPlan | None = None,
+    target: object = None,
+    device: str | None = None,
+) -> Any:
+    """Rows `offsets[g]` to `offsets[g + 1]` of `a` [rows, K], times `b[g]` [K, N], for each group.
+
+    `offsets` rises from 0 to the number of rows, and groups may be empty. `bias` is [groups, N]
+    or [N]. The rest is as in `matmul`.
+    """
+    if offsets is None:
+        raise ContractError(
+            "offsets is None", fix="pass 0 and the running sums of the groups' sizes"
+        )
+    operands = a, b, out, bias, c, alpha, beta, _as_offsets(offsets, a)
+    return _run(operands, (out_dtype, None, native, kernel, target, device))
+
+
+def plan_matmul(
+    a: Any,
+    b: Any,
+    *,
+    out: Any = None,
+    out_dtype: object = None,
+    bias: Any = None,
+    alpha: float = 1.0,
+    beta: float | None = None,
+    c: Any = None,
+    offsets: Any = None,
+    split_k: int | str | None = None,
+    native: bool = False,
+    kernel: str | MatmulPlan | None = None,
+    target: object = None,
+    device: str | None = None,
+) -> MatmulPlan:
+    """What `matmul` would run, or with `offsets` `grouped_matmul`. Any array may be a spec."""
+    operands = Operands(a, b, out, bias, c, alpha, beta, offsets)
+    options = Options(out_dtype, split_k, native, kernel, target, device)
+    return _plan(make_request(operands, options), kernel)
+
+
+def make_request(given: Operands, options: Options) -> selection.Request:
+    if 1 in (_rank(given.a), _rank(given.b)) and given.offsets is None:
+        given = _as_matrices(*given[:-1])
+    alpha, beta, c = factors(given.alpha, given.beta, given.c)
+    given = given._replace(c=c, alpha=alpha, beta=beta, offsets=_as_offsets(given.offsets, given.a))
+    problem, operands = state_problem(given, options.out_dtype)
+    split_k = _checked_split(options.split_k)
+    if problem.groups is not None and split_k not in (None, 1):
+        raise ContractError("a grouped product cannot split K", fix="leave split_k out")
+    arguments = {n: describe(n, x) for n, x in operands._asdict().items() if x is not None}
+    return selection.Request(
+        problem, operands, _machine(arguments, options), split_k, bool(options.native)
+    )
+
+
+def _machine(arguments: dict[str, Argument], options: Options) -> Machine:
+    gpu, named = gpu_for(arguments, options.device), options.kernel
+    planned = named.built.target if isinstance(named, MatmulPlan) and gpu is None else None
+    target = resolve_target(options.target or planned, arguments, options.device)
+    return Machine(target, gpu.compute_units if gpu else compute_units(target))
+
+
+def _checked_split(split_k: Any) -> SplitK:
+    if split_k is None or (isinstance(split_k, str) and split_k == STREAM):
+        return split_k
+    is_count = isinstance(split_k, Integral) and not isinstance(split_k, bool)
+    if is_count and 1 <= split_k <= _MOST_SPLITS:
+        return int(split_k)
+    raise InputError(
+        f"split_k is {split_k!r}", fix=f'give 1 to {_MOST_SPLITS} parts, or "{STREAM}" for Stream-K'
+    )
+
+
+def _plan(request: selection.Request, kernel: object) -> MatmulPlan:
+    if kernel is None:
+        choice = selection.choose(request)
+    elif isinstance(kernel, MatmulPlan):
+        choice = selection.named(request, kernel._candidate.config, kernel._candidate)
+    else:
+        choice = selection.named(request, Config.parse(kernel))
+    return MatmulPlan(choice, request.machine, request.split_k)
+
+
+def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+    """The arguments are in the order of Operands and Options, which would take time to make."""
+    a, b, out, bias, c, alpha, beta, offsets = given
+    alpha, beta, c = factors(alpha, beta, c)
+    key: tuple[Any, ...] = (
+        *map(signature, (a, b, out, bias, c, offsets)),
+        alpha is None,
+        beta is None,
+        options,
+        type(options[1]),
+        _settings(),
+    )
+    try:
+        call = _calls[key]
+    except (KeyError, TypeError):  # An option without a hash is refused next.
+        call = None
+    if call is None:
+        call = _prepare(Operands(a, b, out, bias, c, alpha, beta, offsets), Options(*options))
+        if len(_calls) >= _MOST_CALLS:
+            _calls.clear()
+        _calls[key] = call
+    if offsets is not None and device_of(offsets) is None:
+        _check_offsets(memory_of(offsets).array, call.shape[0])
+    if alpha is not None or beta is not None:
+        alpha, beta = (
+            scalar("alpha", alpha, call.scalar_dtype),
+            scalar("beta", beta, call.scalar_dtype),
+        )
+    if out is None:
+        out = empty_like_kind(a, call.shape, call.dtype)
+    operands = a, b, out, bias, c, alpha, beta, offsets
+    if call.check_overlap:
+        call.check_overlap(operands)
+    if call.candidate:
+        call.candidate.run(operands, options[-1])
+    return out
+
+
+def _settings() -> Hashable:
+    get = os.environ.get
+    return get("ROCKE_TARGET"), chosen_in_environment(), get(tables.VARIABLE)
+
+
+def forget_plans() -> None:
+    _calls.clear()
+
+
+def _prepare(given: Operands, options: Options) -> _Call:
+    require_contents(given)
+    request = make_request(given, options)
+    problem = request.problem
+    is_idle = 0 in problem.out_shape and options.kernel is None
+    return _Call(
+        None if is_idle else _plan(request, options.kernel)._candidate,
+        problem.out_shape,
+        problem.out_dtype,
+        problem.scalar_dtype,
+        None if given.out is None else OverlapCheck(given),
+    )
+
+
+def require_contents(given: Operands) -> None:
+    for name, operand in given._asdict().items():
+        if isinstance(operand, Spec):
+            raise ContractError(
+                f"{name} is a spec, which has no contents", fix="pass an array, or call plan_matmul"
+            )
+
+
+def _rank(operand: Any) -> int | None:
+    return getattr(operand, "ndim", None)
+
+
+def _as_matrices(a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any) -> Operands:
+    """As in numpy, a vector is one row of a or one column of b, and the result lacks that axis."""
+    is_row, is_column = _rank(a) == 1, _rank(b) == 1
+
+    def widened(term: Any) -> Any:
+        if _rank(term) is None or isinstance(term, ScaledTensor):
+            return term
+        term = term[..., None] if is_column else term
+        return term[..., None, :] if is_row else term
+
+    if is_column:
+        b = b[None].mT if isinstance(b, ScaledTensor) else b[:, None]
+    out, bias, c = map(widened, (out, bias, c))
+    return Operands(a[None] if is_row else a, b, out, bias, c, alpha, beta)
+
+
+def _as_offsets(offsets: Any, a: Any) -> Any:
+    if not isinstance(offsets, list | tuple):
+        return offsets
+    if not all(isinstance(n, Integral) and 0 <= int(n) < 2**31 for n in offsets) or device_of(a):
+        raise ContractError(
+            f"offsets is {offsets!r:.100}", fix="pass an array of integers, on the device of a"
+        )
+    return np.array(offsets, np.int32)
+
+
+def _check_offsets(offsets: Any, rows: int) -> None:
+    if offsets[0] != 0 or offsets[-1] != rows or (offsets[1:] < offsets[:-1]).any():
+        raise ContractError(
+            f"offsets must rise from 0 to a's {rows} rows, and are {offsets}",
+            fix="pass 0, followed by the running sums of the groups' sizes",
+        )

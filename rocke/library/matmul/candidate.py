@@ -1,0 +1,186 @@
+"""One configuration, compiled for one problem: its launches and their workspace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from rocke.catalog import ArchTarget
+from rocke.errors import CompileError, ContractError
+from rocke.formats import BlockFormat, ScaleLayout
+from rocke.formats.block import ceil_div
+from rocke.ir.types import Shape, TensorType
+from rocke.jit.built import BuiltKernel
+from rocke.jit.kernel import Kernel
+from rocke.jit.variants import variant
+from rocke.library.convert_scales import ScaleCopy
+from rocke.library.matmul import kernels
+from rocke.library.matmul.config import Config
+from rocke.library.matmul.methods import Method, kernel_block, methods
+from rocke.library.matmul.problem import Operands, Problem
+from rocke.runtime.arguments import spec
+from rocke.runtime.arrays import empty_like_kind
+
+_SUM_ROWS, _SUM_COLUMNS = 16, 64
+
+
+class Launch(NamedTuple):
+    built: BuiltKernel
+    workgroups: int
+
+
+class _Step(NamedTuple):
+    kernel: Kernel
+    workgroups: int
+    keywords: dict[str, Any]
+
+
+def as_read(problem: Problem) -> Problem:
+    """The problem with the block sizes that kernels take."""
+
+    def reblocked(type: TensorType) -> TensorType:
+        old, block_k = type.block, kernel_block(type, problem.k)
+        if old is None or old.block_k == block_k:
+            return type
+        block = BlockFormat(old.element, old.scale, block_k, old.block_rows)
+        return type._replace(block=block, scale_layout=ScaleLayout.COMPACT)
+
+    return problem._replace(a=reblocked(problem.a), b=reblocked(problem.b))
+
+
+def methods_for(problem: Problem, target: ArchTarget) -> tuple[Method, ...]:
+    read = as_read(problem)
+    return methods(read.a, read.b, target)
+
+
+class Candidate:
+    """Raises CompileError or ContractError if the configuration cannot serve the problem.
+
+    Given `builts`, it compiles nothing, and their contracts decide.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        operands: Operands,
+        config: Config,
+        target: ArchTarget,
+        builts: Sequence[BuiltKernel] = (),
+    ) -> None:
+        self.problem, self.config, self.target = problem, config, target
+        self.method = _named_method(problem, config, target)
+        self.copies = _scale_copies(problem, operands, config)
+        self.partials = _partials_shape(problem, config)
+        self.epilogue = kernels.Epilogue(
+            problem.scalar_dtype, problem.bias_repeats, problem.c_repeats
+        )
+        operands = operands._replace(**{name: copy.result for name, copy in self.copies.items()})
+        args = *operands, spec(problem.accumulator, self.partials) if self.partials else None
+        self.launches: list[Launch] = []
+        for index, (kernel, workgroups, keywords) in enumerate(self._steps()):
+            if builts:
+                built = builts[index]
+            else:
+                built = variant(kernel, args, target=target, epilogue=self.epilogue, **keywords)
+            built.contract.check(*args)
+            self.launches.append(Launch(built, workgroups))
+
+    def _steps(self) -> list[_Step]:
+        problem, config = self.problem, self.config
+        tile = {"BM": config.bm, "BN": config.bn, "BK": config.bk}
+        order = kernels.Order(config.band, config.chiplets)
+        main = tile | {"method": self.method, "order": order}
+        main |= {"waves": config.waves, "stages": config.stages}
+        if problem.groups is not None:
+            if self.partials:
+                raise ContractError("a grouped product cannot split K", fix="name another kernel")
+            down = problem.m // config.bm + problem.groups if problem.m else 0
+            return [_Step(kernels.grouped_gemm, down * ceil_div(problem.n, config.bn), main)]
+        tiles = _tiles(problem, config.bm, config.bn)
+        if config.stream_k:
+            if tiles * ceil_div(problem.k, config.bk) >= 2**30:
+                raise ContractError("Stream-K counts steps in i32", fix="name a larger tile")
+            rows = _SUM_ROWS if config.bm % _SUM_ROWS == 0 else config.bm
+            summing = tile | {"rows": rows, "order": order}
+            return [
+                _Step(kernels.stream_k_gemm, config.stream_k if tiles else 0, main),
+                _Step(kernels.stream_k_sum, tiles * config.bm // rows, summing),
+            ]
+        if config.split_k > 1:
+            summing = {"BM": _SUM_ROWS, "BN": _SUM_COLUMNS}
+            return [
+                _Step(kernels.split_k_gemm, tiles * config.split_k, main),
+                _Step(kernels.split_k_sum, _tiles(problem, _SUM_ROWS, _SUM_COLUMNS), summing),
+            ]
+        return [_Step(kernels.gemm, tiles, main)]
+
+    @property
+    def builts(self) -> list[BuiltKernel]:
+        return [launch.built for launch in self.launches]
+
+    @property
+    def spilled_bytes(self) -> int:
+        return max(built.resources.get("scratch_bytes", 0) for built in self.builts)
+
+    @property
+    def partials_bytes(self) -> int:
+        return prod(self.partials) * self.problem.accumulator.bits // 8 if self.partials else 0
+
+    def arguments(self, operands: tuple[Any, ...], device: str | None) -> tuple[Any, ...]:
+        """What the kernels take, with the workspace. `operands` are in the order of Operands."""
+        if self.copies:
+            named = Operands(*operands)._asdict()
+            copied = {n: copy(named[n], self.target, device) for n, copy in self.copies.items()}
+            operands = tuple((named | copied).values())
+        partials = None
+        if self.partials:
+            partials = empty_like_kind(operands[2], self.partials, self.method.accumulator)
+        return *operands, partials
+
+    def run(self, operands: tuple[Any, ...], device: str | None) -> None:
+        args = self.arguments(operands, device)
+        for built, workgroups in self.launches:
+            built.run(workgroups, *args, device=device)
+
+
+def _named_method(problem: Problem, config: Config, target: ArchTarget) -> Method:
+    known = {method.name: method for method in methods_for(problem, target)}
+    if config.method not in known:
+        raise CompileError(
+            f"the method {config.method} is not an exact one for {problem}",
+            fix=f"choose from {', '.join(known)}",
+        )
+    method = known[config.method]
+    multiple = method.run if 0 < method.run < config.bk and not method.piece else method.k_multiple
+    if config.bk % multiple and (method.piece or method.run):
+        raise CompileError(
+            f"a K step of {config.bk} does not hold whole blocks and whole instructions",
+            fix=f"use a multiple of {multiple}",
+        )
+    return method
+
+
+def _scale_copies(problem: Problem, operands: Operands, config: Config) -> dict[str, ScaleCopy]:
+    copies = {}
+    for name, layout in (("a", config.a_layout), ("b", config.b_layout)):
+        type: TensorType = getattr(problem, name)
+        block_k = kernel_block(type, problem.k)
+        if type.block is None and layout is not ScaleLayout.COMPACT:
+            raise ContractError(
+                f"the kernel reads {layout} scales, but {name} has no block scales",
+                fix="name another kernel",
+            )
+        if type.block and (type.scale_layout, type.block.block_k) != (layout, block_k):
+            copies[name] = ScaleCopy(getattr(operands, name), layout, block_k)
+    return copies
+
+
+def _tiles(problem: Problem, bm: int, bn: int) -> int:
+    return problem.matrices * ceil_div(problem.m, bm) * ceil_div(problem.n, bn)
+
+
+def _partials_shape(problem: Problem, config: Config) -> Shape:
+    if config.stream_k:
+        return config.stream_k, 2, config.bm, config.bn
+    return (config.split_k, *problem.out_shape) if config.split_k > 1 else ()

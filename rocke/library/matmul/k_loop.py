@@ -1,0 +1,70 @@
+"""The K loop that every matmul kernel shares. These functions run inside kernels."""
+
+from typing import Any
+
+import rocke as rk
+from rocke.library.matmul.methods import LANES, NATIVE, Feed, Method
+
+
+def product(
+    a: Any, b: Any, a_at: Any, b_at: Any, k_range: Any, tile: tuple[int, ...], method: Method
+) -> Any:
+    """One output tile's sum over `k_range`, with block scales applied and tensor scales left.
+
+    `a_at` is a's batch index and the first row; `b_at` is b's and the first column.
+    """
+    rows, columns, depth = tile
+    acc = rk.zeros((rows, columns), method.accumulator)
+    for k in range(k_range[0], k_range[1], depth):
+        x = rk.load(a, (*a_at, k), (rows, depth))
+        w = rk.load(b, (*b_at[:-1], k, b_at[-1]), (depth, columns))
+        acc = _step(x, w, acc, method)
+    return acc
+
+
+def _step(x: Any, w: Any, acc: Any, method: Method) -> Any:
+    left, right = _fed(x, method.a, method), _fed(w, method.b, method)
+    if not (method.piece or method.run):
+        return _dot(left, right, acc, method)
+    depth = x.shape[1]
+    piece = method.piece or min(depth, method.run)
+    span = max(piece, method.atom_k)
+    for start in rk.static_range(0, depth, piece):
+        first = start - start % span
+        p, q = left[:, first : first + span], right[first : first + span, :]
+        if piece < span:
+            # The instruction is longer than a block, so it runs once for each, on zeros elsewhere.
+            inside = rk.arange(span) // piece == start % span // piece
+            p, q = rk.where(inside[None, :], p, 0), rk.where(inside[:, None], q, 0)
+        partial = _dot(p, q, rk.zeros(acc.shape, method.product), method).astype(acc.dtype)
+        acc = acc + _scaled(partial, x, w, start, method)
+    return acc
+
+
+def _fed(tile: Any, feed: Feed, method: Method) -> Any:
+    if not hasattr(type(tile), "scales"):
+        return tile.astype(feed.dtype)
+    if feed.scales not in ("atom", "operand"):
+        return tile.data.astype(feed.dtype)
+    blocks = tile.without_tensor_scale()
+    return blocks if method.name == NATIVE else blocks.dequantize(feed.dtype)
+
+
+def _dot(left: Any, right: Any, acc: Any, method: Method) -> Any:
+    if method.name == LANES:
+        return acc + rk.sum(left[:, None, :] * right.T[None, :, :], axis=2)
+    return rk.mma(left, right, acc)
+
+
+def _scaled(partial: Any, x: Any, w: Any, start: int, method: Method) -> Any:
+    """The scales meet each other first, so that 2^-127 and 2^127 cancel and do not overflow."""
+    scales = []
+    if method.a.scales == "sum":
+        block = start // method.a.block_k
+        scales += [x.scales[:, block : block + 1].astype(partial.dtype)]
+    if method.b.scales == "sum":
+        block = start // method.b.block_k
+        scales += [w.scales[block : block + 1, :].astype(partial.dtype)]
+    if len(scales) == 2:
+        return partial * (scales[0] * scales[1])
+    return partial * scales[0] if scales else partial

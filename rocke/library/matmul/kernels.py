@@ -1,0 +1,234 @@
+"""The matmul kernels: out = alpha * a @ b + beta * c + bias.
+
+All take the same arguments, of which a call's unused ones are None. Their grids have one axis.
+Those that split K leave sums in `partials`, which a second kernel adds up in a fixed order.
+"""
+
+from typing import Any, NamedTuple
+
+import rocke as rk
+from rocke.dtypes import DType
+from rocke.library.matmul.k_loop import product
+from rocke.library.matmul.methods import Method
+
+
+class Order(NamedTuple):
+    """The order in which workgroups take tiles."""
+
+    band: int
+    """Tiles run down this many rows before they move right, so that neighbours share operands."""
+    chiplets: int
+    """Workgroups are dealt to this many caches in turn. Each is given one run of tiles."""
+
+    def __str__(self) -> str:
+        return f"band={self.band}, chiplets={self.chiplets}"
+
+
+class Epilogue(NamedTuple):
+    dtype: DType
+    bias_repeats: tuple[bool, ...]
+    c_repeats: tuple[bool, ...]
+
+
+def _workgroup(count: Any, order: Order) -> Any:
+    """This workgroup's number, from 0 to `count`, such that each chiplet has consecutive ones."""
+    me, chiplets = rk.program_id(0), order.chiplets
+    if chiplets == 1:
+        return me
+    chiplet = me % chiplets
+    return chiplet * (count // chiplets) + min(chiplet, count % chiplets) + me // chiplets
+
+
+def _place(tile: Any, down: Any, across: Any, order: Order) -> Any:
+    """The row and column of a tile, counted in tiles."""
+    if order.band == 1:
+        return tile // across, tile % across
+    top, within = tile // (order.band * across) * order.band, tile % (order.band * across)
+    height = max(min(down - top, order.band), 1)
+    return top + within % height, within // height
+
+
+def _tiles(out: Any, BM: int, BN: int) -> Any:
+    count = rk.cdiv(out.shape[-2], BM) * rk.cdiv(out.shape[-1], BN)
+    for size in out.shape[:-2]:
+        count = count * size
+    return count
+
+
+def _origin(tile: Any, out: Any, BM: int, BN: int, order: Order) -> Any:
+    """Where the tile of this number starts in the output."""
+    down, across = rk.cdiv(out.shape[-2], BM), rk.cdiv(out.shape[-1], BN)
+    batch: Any = ()
+    if out.ndim > 2:
+        matrix, tile = tile // (down * across), tile % (down * across)
+        for size in out.shape[-3:0:-1]:
+            matrix, batch = matrix // size, (matrix % size, *batch)
+        batch = (matrix, *batch)
+    row, column = _place(tile, down, across, order)
+    return *batch, row * BM, column * BN
+
+
+def _batch_index(tensor: Any, origin: Any) -> Any:
+    """An axis of size 1 is broadcast."""
+    sizes = tensor.shape[:-2]
+    return [origin[axis - len(sizes) - 2] % sizes[axis] for axis in rk.static_range(len(sizes))]
+
+
+def _tile_sum(a: Any, b: Any, origin: Any, k_range: Any, tile: Any, method: Method) -> Any:
+    a_at, b_at = (*_batch_index(a, origin), origin[-2]), (*_batch_index(b, origin), origin[-1])
+    return product(a, b, a_at, b_at, k_range, tile, method)
+
+
+def _term(tensor: Any, origin: Any, shape: Any, repeats: tuple[bool, ...]) -> Any:
+    axes = rk.static_range(-len(repeats), 0)
+    start = [0 if repeats[axis] else origin[axis] for axis in axes]
+    sizes = [1 if repeats[axis] else shape[axis] for axis in axes]
+    return rk.load(tensor, (*_batch_index(tensor, origin), *start), sizes)
+
+
+def _result(acc: Any, args: Any, origin: Any, epilogue: Epilogue, group: Any = None) -> Any:
+    a, b, out, bias, c, alpha, beta = args
+    result, factor = acc.astype(epilogue.dtype), None
+    for number in (a.tensor_scale, b.tensor_scale, alpha):
+        if number is not None:
+            factor = number.astype(epilogue.dtype) if factor is None else factor * number
+    if factor is not None:
+        result = result * factor
+    if c is not None:
+        old = _term(c, origin, acc.shape, epilogue.c_repeats).astype(epilogue.dtype)
+        result = result + (old if beta is None else old * beta)
+    if bias is not None:
+        at, shape = (
+            (origin, acc.shape) if group is None else ((group, origin[1]), (1, acc.shape[1]))
+        )
+        result = result + _term(bias, at, shape, epilogue.bias_repeats).astype(epilogue.dtype)
+    return result.astype(out.dtype)
+
+
+# fmt: off
+@rk.kernel
+def gemm(
+    a: Any, b: Any, out: Any,
+    bias: Any = None, c: Any = None, alpha: Any = None, beta: Any = None,
+    offsets: Any = None, partials: Any = None, *,
+    BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
+) -> None:
+    """One workgroup for each tile."""
+    origin = _origin(_workgroup(_tiles(out, BM, BN), order), out, BM, BN, order)
+    acc = _tile_sum(a, b, origin, (0, a.shape[-1]), (BM, BN, BK), method)
+    rk.store(out, origin, _result(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue))
+
+
+@rk.kernel
+def grouped_gemm(
+    a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any,
+    offsets: Any, partials: Any = None, *,
+    BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
+) -> None:
+    """Rows offsets[g] to offsets[g + 1] of a meet b[g].
+
+    Group g's rows of tiles are numbered from offsets[g] // BM + g. That leaves room for each
+    group's ragged tile, and lets the host size the grid without reading the offsets.
+    """
+    rows, groups = a.shape[0], b.shape[0]
+    down, across = rows // BM + groups, rk.cdiv(out.shape[1], BN)
+    slot, column = _place(_workgroup(down * across, order), down, across, order)
+    group: Any = 0
+    after = groups
+    while after - group > 1:
+        middle = (group + after) // 2
+        is_later = _offset(offsets, middle, rows) // BM + middle > slot
+        group, after = rk.where(is_later, group, middle), rk.where(is_later, middle, after)
+    start, end = _offset(offsets, group, rows), _offset(offsets, group + 1, rows)
+    row, column = start + max(slot - start // BM - group, 0) * BM, column * BN
+    if row < end:
+        acc = product(a, b, (row,), (group, column), (0, a.shape[1]), (BM, BN, BK), method)
+        result = _result(acc, (a, b, out, bias, c, alpha, beta), (row, column), epilogue, group)
+        if end - row >= BM:
+            rk.store(out, (row, column), result)
+        else:
+            own = row + rk.arange(BM)[:, None]
+            rk.scatter(out, (rk.where(own < end, own, -1), column + rk.arange(BN)[None, :]), result)
+
+
+def _offset(offsets: Any, index: Any, rows: Any) -> Any:
+    """Clamped, since offsets on a GPU cannot be checked before the launch."""
+    return max(min(offsets[index], rows).astype("i32"), 0)
+
+
+@rk.kernel
+def split_k_gemm(
+    a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any,
+    offsets: Any, partials: Any, *,
+    BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
+) -> None:
+    """One workgroup for each tile and part of K. `partials` is [parts, *out.shape]."""
+    tiles, parts = _tiles(out, BM, BN), partials.shape[0]
+    me = _workgroup(tiles * parts, order)
+    part, origin = me // tiles, _origin(me % tiles, out, BM, BN, order)
+    start, end = _share(rk.cdiv(a.shape[-1], BK), parts, part)
+    acc = _tile_sum(a, b, origin, (start * BK, end * BK), (BM, BN, BK), method)
+    rk.store(partials, (part, *origin), acc)
+
+
+@rk.kernel
+def split_k_sum(
+    a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any,
+    offsets: Any, partials: Any, *, BM: rk.Const, BN: rk.Const, epilogue: rk.Const,
+) -> None:
+    origin = _origin(rk.program_id(0), out, BM, BN, Order(1, 1))
+    acc = rk.zeros((BM, BN), partials.dtype)
+    for part in range(partials.shape[0]):
+        acc = acc + rk.load(partials, (part, *origin), (BM, BN))
+    rk.store(out, origin, _result(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue))
+
+
+def _share(total: Any, parts: Any, part: Any) -> Any:
+    """The range of one of `parts` shares of `total`, which differ by at most 1."""
+    each, spare = total // parts, total % parts
+    return part * each + min(part, spare), (part + 1) * each + min(part + 1, spare)
+
+
+@rk.kernel
+def stream_k_gemm(
+    a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any,
+    offsets: Any, partials: Any, *,
+    BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
+) -> None:
+    """Each workgroup takes an equal run of all tiles' K steps.
+
+    Only its first and last tile can be unfinished, so `partials` is [workgroups, 2, BM, BN].
+    """
+    steps, workers = max(rk.cdiv(a.shape[-1], BK), 1), partials.shape[0]
+    me, run = _workgroup(workers, order), rk.cdiv(_tiles(out, BM, BN) * steps, workers)
+    start, end = me * run, min((me + 1) * run, _tiles(out, BM, BN) * steps)
+    for tile in range(start // steps, rk.cdiv(end, steps)):
+        first, last = max(start - tile * steps, 0), min(end - tile * steps, steps)
+        origin = _origin(tile, out, BM, BN, order)
+        acc = _tile_sum(a, b, origin, (first * BK, last * BK), (BM, BN, BK), method)
+        if last - first == steps:
+            rk.store(out, origin, _result(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue))
+        else:
+            rk.store(partials, (me, min(tile - start // steps, 1), 0, 0), acc)
+
+
+@rk.kernel
+def stream_k_sum(
+    a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any,
+    offsets: Any, partials: Any, *,
+    BM: rk.Const, BN: rk.Const, BK: rk.Const, rows: rk.Const, order: rk.Const, epilogue: rk.Const,
+) -> None:
+    """One workgroup for each `rows` rows of each tile. It skips the tiles that are finished."""
+    tile, top = rk.program_id(0) // (BM // rows), rk.program_id(0) % (BM // rows) * rows
+    steps = max(rk.cdiv(a.shape[-1], BK), 1)
+    run = rk.cdiv(_tiles(out, BM, BN) * steps, partials.shape[0])
+    first, last = tile * steps // run, (tile * steps + steps - 1) // run
+    if first < last:
+        acc = rk.zeros((rows, BN), partials.dtype)
+        for worker in range(first, last + 1):
+            which = min(tile - worker * run // steps, 1)
+            acc = acc + rk.load(partials, (worker, which, top, 0), (rows, BN))
+        corner = _origin(tile, out, BM, BN, order)
+        origin = (*corner[:-2], corner[-2] + top, corner[-1])
+        rk.store(out, origin, _result(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue))
+# fmt: on

@@ -1,0 +1,176 @@
+"""Chooses a candidate: rank first, then compile in order until one is accepted."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rocke.errors import CompileError, ContractError, RockeError
+from rocke.jit.built import BuiltKernel
+from rocke.library.matmul.candidate import Candidate, as_read, methods_for
+from rocke.library.matmul.config import Config
+from rocke.library.matmul.cost_model import STREAM, Machine, SplitK, ranked
+from rocke.library.matmul.methods import LANES, NATIVE, Method
+from rocke.library.matmul.problem import Operands, Problem
+from rocke.library.matmul.tables import absence, tabled
+from rocke.passes.mma.select_atoms import NoAtomError
+
+_MOST_SPILLING_BUILDS = 6
+_MOST_REFUSALS = 24
+"""For each method; so a fault that no tile cures is reported in seconds."""
+
+
+class Request(NamedTuple):
+    problem: Problem
+    operands: Operands
+    machine: Machine
+    split_k: SplitK = None
+    native: bool = False
+
+    def methods(self) -> tuple[Method, ...]:
+        found = methods_for(self.problem, self.machine.target)
+        return found[:1] if self.native else found
+
+    def allows(self, config: Config) -> bool:
+        split = STREAM if config.stream_k else config.split_k
+        return self.split_k in (None, split) and (config.method == NATIVE or not self.native)
+
+    def ranked(self, method: Method, explore: bool = False) -> list[Config]:
+        order = ranked(as_read(self.problem), method, self.machine, self.split_k, explore)
+        return [config for _, config in order]
+
+    def build(self, config: Config, builts: Sequence[BuiltKernel] = ()) -> Candidate:
+        return Candidate(self.problem, self.operands, config, self.machine.target, builts)
+
+
+class Choice(NamedTuple):
+    candidate: Candidate
+    reason: str
+    losers: dict[str, str]
+    """Why each method or kernel that was tried first lost."""
+
+
+def named(request: Request, config: Config, built_as: Candidate | None = None) -> Choice:
+    if not request.allows(config):
+        raise ContractError(
+            f"{config} goes against split_k={request.split_k!r}, native={request.native}",
+            fix="a named kernel is never replaced: leave those out, or name another",
+        )
+    if built_as and built_as.target != request.machine.target:
+        raise ContractError(
+            f"the kernel was built for {built_as.target.target_id},"
+            f" not for {request.machine.target.target_id}",
+            fix="make a plan for this target, or pass the kernel's name",
+        )
+    try:
+        candidate = request.build(config, built_as.builts if built_as else ())
+        if built_as and built_as.epilogue != candidate.epilogue:
+            raise ContractError(
+                "bias or c is broadcast along other axes than it was built for",
+                fix="make a plan with these arguments",
+            )
+    except (CompileError, ContractError) as error:
+        raise type(error)(f"the kernel {config} is refused: {error.fact}", fix=error.fix) from None
+    return _warned(Choice(candidate, "the caller named it", {}))
+
+
+def choose(request: Request, use_tables: bool = True) -> Choice:
+    search = _Search(request)
+    for entry, path in tabled(request.problem, request.machine) if use_tables else ():
+        if request.allows(entry.kernel) and (found := search.attempt(entry.kernel)):
+            time = entry.microseconds
+            basis = "ranked by the model" if time is None else f"measured at {time} us"
+            return Choice(found, f"it is in the tuning table {path}, {basis}", search.losers)
+    for method in request.methods():
+        if found := search.best_of(method):
+            reason = "the model ranks it first of those that compile without spills"
+            reason = "it spills least" if found.spilled_bytes else reason
+            reason += absence() if use_tables else ""
+            search.losers.pop(str(found.config), None)
+            if method.name == LANES:
+                warnings.warn(
+                    f"{request.machine.target.gfx} has no matrix instruction that is exact for"
+                    f" {request.problem}, so it runs without one, which is slow",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+            return _warned(Choice(found, reason, search.losers))
+    raise search.refusal()
+
+
+def _warned(choice: Choice) -> Choice:
+    if spilled := choice.candidate.spilled_bytes:
+        warnings.warn(
+            f"the matmul kernel {choice.candidate.config} spills {spilled} bytes a lane to scratch"
+            " memory, which is slow. plan_matmul(...).explain() lists the others",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return choice
+
+
+class _Search:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.losers: dict[str, str] = {}
+        self.spilling: list[Candidate] = []
+        self.errors: list[RockeError] = []
+
+    def attempt(self, config: Config) -> Candidate | None:
+        try:
+            candidate = self.request.build(config)
+        except (CompileError, ContractError) as error:
+            self.errors.append(error)
+            lacks_atom = isinstance(error, NoAtomError)
+            self.losers[f"{config.method}-*" if lacks_atom else str(config)] = error.fact
+            return None
+        if not candidate.spilled_bytes:
+            return candidate
+        self.spilling.append(candidate)
+        self.losers[str(config)] = f"it spills {candidate.spilled_bytes} bytes a lane"
+        return None
+
+    def best_of(self, method: Method) -> Candidate | None:
+        self.spilling, most_errors = [], len(self.errors) + _MOST_REFUSALS
+        for config in self._in_order(method):
+            if found := self.attempt(config):
+                return found
+            is_spent = (
+                len(self.spilling) >= _MOST_SPILLING_BUILDS or len(self.errors) >= most_errors
+            )
+            if is_spent or f"{method}-*" in self.losers:
+                break
+        return min(self.spilling, key=lambda candidate: candidate.spilled_bytes, default=None)
+
+    def _in_order(self, method: Method) -> Iterator[Config]:
+        """A spill ranks down all that are at least as large, and a second one all of that tile."""
+        later = []
+        for config in self.request.ranked(method):
+            larger = [
+                spiller.config
+                for spiller in self.spilling
+                if _per_wave(config) >= _per_wave(spiller.config)
+            ]
+            if len(larger) > 1 or any(config.bk >= other.bk for other in larger):
+                later.append(config)
+            else:
+                yield config
+        yield from later
+
+    def refusal(self) -> CompileError:
+        request, last = self.request, self.errors[-1]
+        if request.native:
+            return CompileError(
+                f"native=True, but {last.fact}",
+                fix="leave native out: the elements are then widened, or the scales multiplied in,"
+                " at no loss of accuracy",
+            )
+        return CompileError(
+            f"no kernel serves {request.problem} on {request.machine.target.gfx}: {last.fact}",
+            fix=last.fix,
+        )
+
+
+def _per_wave(config: Config) -> int:
+    return config.bm * config.bn // config.waves

@@ -1,0 +1,226 @@
+"""Tuning tables: TOML files that name the kernel for a range of problems."""
+
+from __future__ import annotations
+
+import json
+import os
+import tomllib
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rocke.catalog import ArchTarget, known_arches
+from rocke.dtypes import normalize_dtype
+from rocke.errors import InputError, did_you_mean
+from rocke.files import StrPath, read_text, write_atomically
+from rocke.formats.block import tensor_format
+from rocke.library.matmul.config import Config
+from rocke.library.matmul.cost_model import Machine
+from rocke.library.matmul.problem import FORMS, Problem, format_label
+
+FORMAT_VERSION = 1
+VARIABLE = "ROCKE_TUNING_TABLE"
+_MAX_FILE_BYTES = 16 << 20
+_SHIPPED = Path(__file__).with_name("tuned")
+_SIZES = ("m", "n", "k", "batch", "groups")
+
+Range = tuple[int, int]
+
+
+class Entry(NamedTuple):
+    """`out`, `form` and `compute_units` may be None, which matches any. Ranges are inclusive."""
+
+    target: str
+    a: str
+    b: str
+    kernel: Config
+    m: Range
+    n: Range
+    k: Range
+    batch: Range = (1, 1)
+    groups: Range = (0, 0)
+    out: str | None = None
+    form: str | None = None
+    compute_units: int | None = None
+    microseconds: float | None = None
+    """Measured on a GPU; None where only the model ranked."""
+
+    @staticmethod
+    def of(problem: Problem, machine: Machine, kernel: Config, seconds: float | None) -> Entry:
+        """It serves each M that rounds up to the same power of two, since token counts vary."""
+        most = 1 << (max(problem.m, 1) - 1).bit_length()
+        n, k, batch, groups = ((size, size) for size in _sizes(problem)[1:])
+        return Entry(
+            machine.target.gfx,
+            format_label(problem.a),
+            format_label(problem.b),
+            kernel,
+            (most // 2 + 1, most),
+            n,
+            k,
+            batch,
+            groups,
+            str(problem.out_dtype),
+            problem.form,
+            machine.compute_units,
+            None if seconds is None else round(seconds * 1e6, 2),
+        )
+
+    def covers(self, problem: Problem, machine: Machine) -> bool:
+        own = Entry.of(problem, machine, self.kernel, None)
+        return all(
+            getattr(self, key) in (None, getattr(own, key))
+            for key in ("target", "a", "b", "out", "form", "compute_units")
+        ) and all(
+            getattr(self, key)[0] <= size <= getattr(self, key)[1]
+            for key, size in zip(_SIZES, _sizes(problem), strict=True)
+        )
+
+
+def _sizes(problem: Problem) -> tuple[int, ...]:
+    return problem.m, problem.n, problem.k, problem.matrices, problem.groups or 0
+
+
+def user_table() -> Path | None:
+    """$ROCKE_TUNING_TABLE, or else a file in the user's data folder. "" means none."""
+    named = os.environ.get(VARIABLE)
+    if named is None:
+        from platformdirs import user_data_path
+
+        return user_data_path("rocke") / "tuning.toml"
+    return Path(named).expanduser() if named else None
+
+
+def absence() -> str:
+    """For a plan's explanation: a table that was asked for by name may be misspelt."""
+    named = os.environ.get(VARIABLE)
+    if named and not os.path.exists(os.path.expanduser(named)):
+        return f"; the tuning table {named} does not exist"
+    return ""
+
+
+def tabled(problem: Problem, machine: Machine) -> Iterator[tuple[Entry, Path]]:
+    """The entries for a problem: the user's, then those shipped, each in its file's order."""
+    for path in (user_table(), _SHIPPED / f"{machine.target.gfx}.toml"):
+        if path is not None:
+            yield from ((e, path) for e in read_table(path) if e.covers(problem, machine))
+
+
+def read_table(path: StrPath) -> tuple[Entry, ...]:
+    """A file that does not exist is an empty table."""
+    if not os.path.exists(path):
+        return ()
+    return _parse(read_text(path, _MAX_FILE_BYTES), os.fspath(path))
+
+
+@lru_cache(maxsize=8)
+def _parse(text: str, name: str) -> tuple[Entry, ...]:
+    try:
+        document = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{name} is no tuning table: {error}", fix="mend or delete it") from None
+    if not document:
+        return ()
+    version, entries = document.get("format"), document.get("matmul", [])
+    if version is not None and type(version) is not int:
+        raise InputError(
+            f"{name}: format must be an integer, not {version!r}",
+            fix=f"write `format = {FORMAT_VERSION}`",
+        )
+    if type(version) is int and version > FORMAT_VERSION:
+        raise InputError(
+            f"{name} is a tuning table of format {version}, and this rocke reads {FORMAT_VERSION}",
+            fix=f"upgrade rocke, or set {VARIABLE} to another file",
+        )
+    if (
+        version != FORMAT_VERSION
+        or set(document) - {"format", "matmul"}
+        or type(entries) is not list
+    ):
+        raise InputError(
+            f"{name} is no tuning table",
+            fix=f"one has `format = {FORMAT_VERSION}` and [[matmul]] entries, and nothing else",
+        )
+    parsed = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            parsed.append(_entry(entry))
+        except InputError as error:
+            raise InputError(f"{name}: entry {number}: {error.fact}", fix=error.fix) from None
+        if (target := parsed[-1].target) not in known_arches():
+            # Another install that shares the table may know it, so it is no mistake for certain.
+            warnings.warn(
+                f"{name}: entry {number} is skipped: unknown target {target!r};"
+                f" {did_you_mean(target, known_arches())}",
+                stacklevel=2,
+            )
+    return tuple(parsed)
+
+
+def _entry(table: Any) -> Entry:
+    if not isinstance(table, dict):
+        raise InputError("it is not a table", fix="start each entry with [[matmul]]")
+    for key in Entry._fields:
+        if key not in table and key not in Entry._field_defaults:
+            raise InputError(f"it has no {key}", fix="add it, or delete the entry")
+    return Entry(**{key: _field(key, value) for key, value in table.items()})
+
+
+def _field(key: str, value: Any) -> Any:
+    if key not in Entry._fields:
+        raise InputError(f"unknown key {key!r}", fix=did_you_mean(key, Entry._fields))
+    if key == "kernel":
+        return Config.parse(value)
+    if key in _SIZES:
+        ends = value if isinstance(value, list) else [value, value]
+        if [type(end) for end in ends] != [int, int] or ends[0] > ends[1]:
+            raise InputError(f"{key} is {value!r}", fix="give a size, or [least, most]")
+        return tuple(ends)
+    kinds = {"compute_units": (int,), "microseconds": (float, int)}.get(key, (str,))
+    if type(value) not in kinds:
+        raise InputError(f"{key} is {value!r}", fix=f"give a {kinds[0].__name__}")
+    return _canonical(key, value) if isinstance(value, str) else value
+
+
+def _canonical(key: str, name: str) -> str:
+    """The spelling that `Entry.of` gives."""
+    lower = name.strip().lower()
+    if key == "target":
+        return ArchTarget.from_gfx(name).gfx if lower.split(":")[0] in known_arches() else name
+    if key == "form":
+        if lower not in FORMS:
+            raise InputError(f"form is {name!r}", fix="give nn, nt, tn or tt")
+        return lower
+    try:
+        return str(normalize_dtype(name))
+    except InputError:
+        if key == "out":
+            raise
+    return str(tensor_format(name))
+
+
+def record(path: StrPath, entry: Entry) -> bool:
+    """Put `entry` first, in place of any for its problems. A model never ousts a measurement."""
+
+    def problems(of: Entry) -> Entry:
+        return of._replace(kernel=entry.kernel, microseconds=None)
+
+    old = read_table(path)
+    same = [other for other in old if problems(other) == problems(entry)]
+    if entry.microseconds is None and any(other.microseconds is not None for other in same):
+        return False
+    entries = [entry, *(other for other in old if other not in same)]
+    write_atomically(path, "\n".join([f"format = {FORMAT_VERSION}\n", *map(_text, entries)]))
+    return True
+
+
+def _text(entry: Entry) -> str:
+    lines = ["[[matmul]]"]
+    for key, value in entry._asdict().items():
+        if key not in entry._field_defaults or value != entry._field_defaults[key]:
+            if key in _SIZES and value[0] == value[1]:
+                value = value[0]
+            lines.append(f"{key} = {json.dumps(str(value) if key == 'kernel' else value)}")
+    return "\n".join(lines) + "\n"

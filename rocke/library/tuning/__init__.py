@@ -1,0 +1,1 @@
+"""Times the matmul kernels on a GPU."""

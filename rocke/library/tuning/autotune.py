@@ -1,0 +1,295 @@
+"""`autotune`: builds a problem's likeliest kernels, checks and times them, and tables the best."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rocke.catalog.target import processor_of, targets_for
+from rocke.errors import CompileError, ContractError, DeviceError, InputError, SimulationError
+from rocke.files import StrPath
+from rocke.formats.block import positive_integer
+from rocke.jit.variants import Portable
+from rocke.library.matmul import tables
+from rocke.library.matmul.api import Options, forget_plans, make_request
+from rocke.library.matmul.candidate import Candidate, as_read
+from rocke.library.matmul.config import Config
+from rocke.library.matmul.cost_model import Estimate, estimate, ranked
+from rocke.library.matmul.problem import Operands
+from rocke.library.matmul.selection import Request, choose
+from rocke.library.tuning import verify
+from rocke.runtime.arguments import Spec, describe
+from rocke.runtime.arrays import empty_like_kind
+from rocke.runtime.gpu.devices import find_gpu, gpu_for, time_launch
+from rocke.runtime.gpu.driver import Gpu
+
+_TILES_ON_GPU, _TILES_ON_SIMULATOR = 4, 1
+_REPEATED_TILE_PENALTY = 1.1
+_REPEATS = 25
+
+
+class Trial(NamedTuple):
+    kernel: str
+    microseconds: float | None
+    """Measured on a GPU, or None."""
+    refusal: str | None
+    """Why the kernel is out, or None."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `autotune` found. `trials` has the best first, and the refused last."""
+
+    trials: tuple[Trial, ...]
+    summary: str
+
+    @property
+    def kernel(self) -> str:
+        """The best kernel's name."""
+        return self.trials[0].kernel
+
+    @property
+    def measured(self) -> bool:
+        return self.trials[0].microseconds is not None
+
+    def __str__(self) -> str:
+        width = max(len(trial.kernel) for trial in self.trials)
+        lines = [
+            f"  {kernel:{width}}  "
+            + (f"out: {refusal}" if refusal else "right" if time is None else f"{time:9.2f} us")
+            for kernel, time, refusal in self.trials
+        ]
+        return "\n".join([self.summary, *lines])
+
+
+def autotune(
+    a: Any,
+    b: Any,
+    *,
+    out: Any = None,
+    out_dtype: object = None,
+    bias: Any = None,
+    alpha: float = 1.0,
+    beta: float | None = None,
+    c: Any = None,
+    offsets: Any = None,
+    split_k: int | str | None = None,
+    native: bool = False,
+    target: object = None,
+    device: str | None = None,
+    candidates: int | Iterable[str] = 24,
+    executor: Executor | None = None,
+    table: StrPath | None = None,
+    progress: bool = True,
+) -> Tuning:
+    """Find the best kernel for `matmul` with these arrays or specs, which it leaves unchanged.
+
+    `candidates` is how many of the model's favourites to try, or a list of names. They compile on
+    `executor`. With a GPU of the target they are checked and timed there; without one, or with
+    device="sim", the simulator checks them and the model ranks. The best goes to `table`, by
+    default the one that `matmul` reads.
+    """
+    given = Operands(a, b, out, bias, c, alpha, beta, offsets)
+    if executor is not None and not isinstance(executor, Executor):
+        raise InputError(
+            f"a {type(executor).__name__} is no concurrent.futures.Executor",
+            fix="for a Dask cluster, pass client.get_executor()",
+        )
+    gpu = _gpu(given, target, device)
+    request = make_request(
+        given, Options(out_dtype, split_k, native, None, target, gpu and gpu.kind)
+    )
+    if 0 in request.problem.out_shape:
+        raise InputError(f"there is nothing to tune in {request.problem}", fix="give real sizes")
+    path = tables.user_table() if table is None else Path(table)
+    if path is not None:
+        tables.read_table(path)  # A bad table is refused before the work, not after it.
+    configs = _configs(request, candidates)
+    with _progress(progress, len(configs) * (2 if gpu else 1)) as advance:
+        built, refused = _build_all(request, configs, executor, gpu is None, advance)
+        trials = _timed(request, built, gpu, advance) if gpu else _modelled(request, built)
+    trials += refused
+    if trials[0].refusal:
+        raise CompileError(
+            f"every candidate is out; for {trials[0].kernel}: {trials[0].refusal}",
+            fix="try more candidates, or others",
+        )
+    return Tuning(tuple(trials), _record(request, trials[0], gpu, path))
+
+
+def _gpu(given: Operands, target: object, device: str | None) -> Gpu | None:
+    arguments = {n: describe(n, x) for n, x in (("a", given.a), ("b", given.b))}
+    if (gpu := gpu_for(arguments, device)) or device == "sim":
+        return gpu
+    gpu = find_gpu()
+    wanted = getattr(target, "target_id", target) or os.environ.get("ROCKE_TARGET")
+    if gpu and wanted and str(wanted).split(":")[0] not in targets_for(processor_of(gpu.target)):
+        return None
+    return gpu
+
+
+def _configs(request: Request, candidates: int | Iterable[str]) -> list[Config]:
+    if isinstance(candidates, Iterable):
+        names = [candidates] if isinstance(candidates, str) else list(candidates)
+        positive_integer(len(names), "the number of candidates")
+        return list(dict.fromkeys(map(Config.parse, names)))
+    count = positive_integer(candidates, "candidates")
+    usual = choose(request, use_tables=False).candidate
+    order = ranked(as_read(request.problem), usual.method, request.machine, request.split_k, True)
+    # The model is least sure between tiles, so each one's later variants make room for others.
+    seen, spread = Counter[tuple[object, ...]](), []
+    for (is_crowded, _, cycles), config in order:
+        tile = config.bm, config.bn, config.waves
+        spread.append((is_crowded, cycles * _REPEATED_TILE_PENALTY ** seen[tile], config))
+        seen[tile] += 1
+    return list(dict.fromkeys([usual.config, *(config for *_, config in sorted(spread))]))[:count]
+
+
+def _without_contents(name: str, operand: Any) -> Any:
+    if operand is None or name in ("alpha", "beta"):
+        return operand
+    argument = describe(name, operand)
+    memrefs = {
+        part: memory._replace(array=None, device=None, stream=None)
+        for part, memory in argument.memrefs.items()
+    }
+    return Spec(argument._replace(memrefs=memrefs, number=None))
+
+
+def _build(request: Request, config: Config, simulate: bool) -> list[Portable] | str:
+    """One job of a sweep, which may run on another machine. Returns the kernels, or why not."""
+    try:
+        if not request.allows(config):
+            return "it goes against split_k or native"
+        candidate = request.build(config)
+        if candidate.spilled_bytes:
+            return f"it spills {candidate.spilled_bytes} bytes a lane"
+        if simulate:
+            verify.check(candidate, request.operands, "sim", _TILES_ON_SIMULATOR)
+    except (CompileError, ContractError, SimulationError) as error:
+        return error.fact
+    return [Portable.of(built) for built in candidate.builts]
+
+
+def _build_all(
+    request: Request,
+    configs: Sequence[Config],
+    executor: Executor | None,
+    simulate: bool,
+    advance: Callable[[], None],
+) -> tuple[list[Candidate], list[Trial]]:
+    specs = Operands(*(_without_contents(*item) for item in request.operands._asdict().items()))
+    job = request._replace(operands=specs)
+    with ExitStack() as stack:
+        # LLVM runs in worker processes, so threads are enough to keep the cores busy with it.
+        pool = executor or stack.enter_context(ThreadPoolExecutor(os.cpu_count()))
+        futures = [pool.submit(_build, job, config, simulate) for config in configs]
+        for future in futures:
+            stack.callback(future.cancel)
+        for future in as_completed(futures):
+            if isinstance(error := future.exception(), BrokenExecutor):
+                raise CompileError(
+                    f"a worker of the sweep ended: {error}",
+                    fix="if memory ran out, use fewer workers",
+                )
+            future.result()
+            advance()
+    built, refused = [], []
+    for config, future in zip(configs, futures, strict=True):
+        if isinstance(outcome := future.result(), str):
+            refused.append(Trial(str(config), None, outcome))
+        else:
+            builts = [portable.restored(request.machine.target) for portable in outcome]
+            built.append(request.build(config, builts))
+    return built, refused
+
+
+def _modelled(request: Request, built: Sequence[Candidate]) -> list[Trial]:
+    def rank(candidate: Candidate) -> tuple[int, Estimate]:
+        problem, method = as_read(request.problem), candidate.method
+        return request.methods().index(method), estimate(
+            problem, method, request.machine, candidate.config
+        )
+
+    return [Trial(str(candidate.config), None, None) for candidate in sorted(built, key=rank)]
+
+
+def _timed(
+    request: Request, built: Sequence[Candidate], gpu: Gpu, advance: Callable[[], None]
+) -> list[Trial]:
+    operands, problem = request.operands, request.problem
+    if any(isinstance(operand, Spec) for operand in operands._replace(out=None)):
+        operands = verify.sample(operands, problem)
+    elif isinstance(operands.out, Spec):
+        operands = operands._replace(
+            out=empty_like_kind(operands.a, problem.out_shape, problem.out_dtype)
+        )
+    else:
+        # The caller's output is left alone. This one is on the host, and is copied in once.
+        only_out = Operands(None, None, operands.out)
+        operands = operands._replace(out=verify.sample(only_out, problem._replace(groups=None)).out)
+    trials = []
+    for candidate in built:
+        try:
+            verify.check(candidate, request.operands, gpu.kind, _TILES_ON_GPU)
+            trials.append(Trial(str(candidate.config), 1e6 * _time(candidate, operands, gpu), None))
+        except ContractError as error:
+            trials.append(Trial(str(candidate.config), None, error.fact))
+        except DeviceError as error:
+            raise DeviceError(
+                f"while trying {candidate.config}: {error.fact}", fix=error.fix
+            ) from None
+        advance()
+    return sorted(trials, key=lambda trial: (trial.refusal is not None, trial.microseconds or 0))
+
+
+def _time(candidate: Candidate, operands: Operands, gpu: Gpu) -> float:
+    args = candidate.arguments(operands, gpu.kind)
+    with ExitStack() as stack:
+        launches = [
+            stack.enter_context(built._bare_launch(workgroups, args, gpu.kind))
+            for built, workgroups in candidate.launches
+        ]
+        return time_launch(lambda: [go() for go in launches], (gpu.kind, gpu.index), _REPEATS)
+
+
+def _record(request: Request, best: Trial, gpu: Gpu | None, path: Path | None) -> str:
+    """Table the best kernel, and say what was done."""
+    basis = f"checked and timed on {gpu}"
+    if gpu is None:
+        basis = "checked on the simulator and ranked by the model: nothing was timed"
+    seconds = None if best.microseconds is None else best.microseconds / 1e6
+    entry = tables.Entry.of(request.problem, request.machine, Config.parse(best.kernel), seconds)
+    if path is None:
+        fate = f"not saved, since {tables.VARIABLE} is empty"
+    elif tables.record(path, entry):
+        fate = f"saved in {path}"
+        forget_plans()
+    else:
+        fate = f"not saved, since {path} has a measured entry for this problem"
+    where = f"{request.problem}, on {request.machine.target.target_id}"
+    return f"{where}\n{basis}\nbest: {best.kernel}, {fate}"
+
+
+@contextmanager
+def _progress(shown: bool, total: int) -> Iterator[Callable[[], None]]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    with Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not (shown and sys.stderr.isatty()),
+    ) as bar:
+        task = bar.add_task("tuning", total=total)
+        yield lambda: bar.advance(task)

@@ -1,0 +1,1 @@
+"""Chooses layouts, in registers and in LDS."""

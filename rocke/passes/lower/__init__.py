@@ -1,1 +1,0 @@
-"""From tile IR with layouts to lane IR."""

@@ -1,0 +1,1 @@
+"""Chooses an instruction for each mma, and tiles the mma over waves."""

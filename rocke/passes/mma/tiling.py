@@ -1,0 +1,271 @@
+"""Tiles one mma over waves and instructions, the same way for every atom.
+
+An instruction does not care which rows, columns or K it is fed, as long as all operands agree. So a
+plan is a choice of which bit of the tile's coordinates each bit of the atom's stands for. That one
+freedom gives wide LDS reads, whole-word scale reads, wide stores, and results that feed the next
+mma in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from rocke.catalog import MmaOp
+from rocke.errors import CompileError
+from rocke.integers import trailing_zeros
+from rocke.ir.nodes import Op
+from rocke.layout.lane import LaneLayout
+from rocke.layout.thread import Bit, ThreadLayout
+from rocke.passes.context import VECTOR_BYTES, Context
+from rocke.passes.mma.lds_operands import shaped
+from rocke.passes.mma.select_atoms import Choice
+
+# The operands of mma in order, and which of m, n and k runs along each of their axes.
+ROLES = ("a", "b", "c", "a_scale", "b_scale")
+AXES = {"a": "mk", "b": "kn", "c": "mn", "d": "mn", "a_scale": "mk", "b_scale": "kn"}
+_ATOM_AXES = {**AXES, "b_scale": "nk"}
+_SWAPPED_ROLE = {"a": "b", "b": "a", "a_scale": "b_scale", "b_scale": "a_scale"}
+_SWAPPED_AXIS = {"m": "n", "n": "m", "k": "k"}
+
+NamedBit = tuple[str, int]
+
+
+class Wishes(NamedTuple):
+    """What the surroundings of an mma would like."""
+
+    layouts: Mapping[str, ThreadLayout]
+    """Of the operands that have one already."""
+    whole_axis: str | None
+    """An axis of the result that is reduced next, and so best kept within a wave."""
+    result_run: int
+    """How many neighbouring columns of the result make one wide access."""
+    scales_in_lane_order: bool
+
+
+class Oriented(NamedTuple):
+    """An atom, perhaps computing the transposed product."""
+
+    atom: MmaOp
+    swapped: bool
+
+    def size(self, axis: str) -> int:
+        size: int = getattr(self.atom, _SWAPPED_AXIS[axis] if self.swapped else axis)
+        return size
+
+    def atom_role(self, role: str) -> str:
+        return _SWAPPED_ROLE.get(role, role) if self.swapped else role
+
+    def lane_layout(self, role: str) -> LaneLayout:
+        return self.atom.layout(self.atom_role(role))
+
+    def bits(self, role: str, of: str) -> list[NamedBit | None]:
+        """The bit of the atom's m, n or k that each "lane" or "slot" bit selects."""
+        found: list[NamedBit | None] = []
+        layout = self.lane_layout(role)
+        has_idle_lanes = role == "d" and None in layout.lane
+        if has_idle_lanes or any(
+            basis and layout.origin[0] >> at & 1 for at, basis in enumerate(layout.lane)
+        ):
+            raise CompileError(
+                f"operand {role} of {self.atom.op_id} leaves lanes idle or starts past lane 0",
+                fix="kernels need atoms whose results fill the wave, starting from lane 0",
+            )
+        for basis in getattr(layout, of):
+            steps = [(at, step) for at, step in enumerate(basis or ()) if step]
+            if sum(step.bit_count() for _, step in steps) > 1:
+                raise CompileError(
+                    f"a layout of {self.atom.op_id} has the basis {list(basis)}",
+                    fix="kernels need atoms whose every basis is one bit of one coordinate",
+                )
+            if not steps:
+                found.append(None)
+                continue
+            axis, bit = _ATOM_AXES[self.atom_role(role)][steps[0][0]], trailing_zeros(steps[0][1])
+            bit += self.block_bits(role) * (axis == "k")
+            found.append((_SWAPPED_AXIS[axis] if self.swapped else axis, bit))
+        return found
+
+    def block_bits(self, role: str) -> int:
+        return trailing_zeros(self.atom.scale_block_k or 1) * role.endswith("scale")
+
+
+class MmaPlan(NamedTuple):
+    oriented: Oriented
+    places: Mapping[NamedBit, int]
+    """For each bit of the atom's m, n and k, the bit of the tile's."""
+    waves: tuple[NamedBit | None, ...]
+
+    def __str__(self) -> str:
+        grid = "x".join(str(1 << sum(bit[0] == a for bit in self.waves if bit)) for a in "mn")
+        return f"{self.oriented.atom.op_id}{' swapped' * self.oriented.swapped} on {grid} waves"
+
+    def _tile_bit(self, role: str, axis: str, bit: int) -> Bit | None:
+        if axis not in AXES[role]:
+            return None
+        return AXES[role].index(axis), bit - self.oriented.block_bits(role) * (axis == "k")
+
+    def bits(self, role: str, of: str) -> list[Bit | None]:
+        named = self.oriented.bits(role, of)
+        return [bit and self._tile_bit(role, bit[0], self.places[bit]) for bit in named]
+
+    def layout(self, role: str) -> ThreadLayout:
+        waves = [bit and self._tile_bit(role, *bit) for bit in self.waves]
+        packed = tuple(filter(None, self.bits(role, "slot")))
+        return ThreadLayout((*self.bits(role, "lane"), *waves), packed)
+
+
+def depth(op: Op) -> int:
+    """An mma's K."""
+    return shaped(op.operands[0]).size // op.result.tile.shape[0]
+
+
+def plan_mma(op: Op, context: Context, wishes: Wishes) -> MmaPlan:
+    choice: Choice = op.attrs["choice"]
+    plans = [
+        _Planner(op, context, wishes, Oriented(choice.atom, swapped)).plan()
+        for swapped in ((True, False) if choice.may_swap else (False,))
+        if _grid_fits(op, Oriented(choice.atom, swapped))
+    ]
+    if not plans:
+        (m, n), atom = op.result.tile.shape, choice.atom
+        raise CompileError(
+            f"a wave grid of {op.attrs['wave_grid']} does not divide {m}x{n}"
+            f" into {atom.m}x{atom.n} atoms",
+            fix="use powers of two that divide the number of atoms along each axis",
+        )
+
+    def agreement(plan: MmaPlan) -> int:
+        return sum(
+            mine == theirs
+            for role, layout in wishes.layouts.items()
+            for mine, theirs in zip(plan.layout(role).threads, layout.threads, strict=True)
+        )
+
+    # Swapped, a lane holds neighbouring columns of the result, which suits rows in memory.
+    return max(plans, key=agreement)
+
+
+def _grid_fits(op: Op, oriented: Oriented) -> bool:
+    grid = op.attrs["wave_grid"] or (1, 1)
+    return all(
+        waves.bit_count() == 1 and size % (waves * oriented.size(axis)) == 0
+        for axis, size, waves in zip("mn", op.result.tile.shape, grid, strict=True)
+    )
+
+
+class _Planner:
+    def __init__(self, op: Op, context: Context, wishes: Wishes, oriented: Oriented) -> None:
+        self.op, self.context, self.wishes, self.oriented = op, context, wishes, oriented
+        (m, n), k = op.result.tile.shape, depth(op)
+        self.sizes = {"m": m, "n": n, "k": k}
+        self.free = {axis: list(range(trailing_zeros(size))) for axis, size in self.sizes.items()}
+        self.spare = {a: trailing_zeros(size // oriented.size(a)) for a, size in self.sizes.items()}
+        self.places: dict[NamedBit, int] = {}
+        self.waves: list[NamedBit | None] = [None] * (
+            trailing_zeros(context.threads) - len(oriented.bits("a", "lane"))
+        )
+
+    def plan(self) -> MmaPlan:
+        atom = self.oriented.atom
+        self._place(("k", bit) for bit in range(trailing_zeros(atom.scale_block_k or 1)))
+        if atom.signature.lds_operands:
+            self._place_in_order()  # What the hardware reads from LDS cannot be rearranged.
+        for role, layout in self.wishes.layouts.items():
+            self._adopt(role, layout)
+        self._place_waves()
+        if not atom.signature.lds_operands:
+            self._widen_accesses()
+        self._place_in_order()
+        return MmaPlan(self.oriented, self.places, tuple(self.waves))
+
+    def _place_in_order(self) -> None:
+        for axis in "mnk":
+            self._place((axis, bit) for bit in range(trailing_zeros(self.oriented.size(axis))))
+
+    def _widen_accesses(self) -> None:
+        atom = self.oriented.atom
+        if self.wishes.scales_in_lane_order:
+            # There a word holds the scales of neighbouring atoms, which one lane must then own.
+            following = trailing_zeros(self.oriented.size("n"))
+            if self.spare["n"] and following in self.free["n"]:
+                self.free["n"].remove(following)
+                self.spare["n"] -= 1
+        elif atom.is_scaled:
+            # A word of scales serves as many instructions as there are selects, or one each.
+            slots = self._of_axis("k", "a_scale", "slot")
+            self._place(slots)
+            self._skip("k", 0 if slots else trailing_zeros(atom.a_scale_selects))
+        else:
+            narrowest = min(atom.a_dtype.bits, atom.b_dtype.bits)
+            self._run("k", "a", 8 * VECTOR_BYTES // narrowest if narrowest != 6 else 1)
+        self._run("n", "d", self.wishes.result_run)
+
+    def _of_axis(self, axis: str, role: str, of: str) -> list[NamedBit]:
+        return [bit for bit in self.oriented.bits(role, of) if bit and bit[0] == axis]
+
+    def _place(self, bits: Iterable[NamedBit]) -> None:
+        for bit in bits:
+            if bit not in self.places:
+                self.places[bit] = self.free[bit[0]].pop(0)
+
+    def _skip(self, axis: str, count: int) -> None:
+        """Leave the next low bits to repeats of the instruction, so that one lane gets them."""
+        count = max(min(count, self.spare[axis]), 0)
+        del self.free[axis][:count]
+        self.spare[axis] -= count
+
+    def _run(self, axis: str, role: str, length: int) -> None:
+        slots = self._of_axis(axis, role, "slot")[: trailing_zeros(length)]
+        self._place(slots)
+        if not any(bit in self.places for bit in self._of_axis(axis, role, "lane")):
+            self._skip(axis, trailing_zeros(length) - len(slots))
+
+    def _adopt(self, role: str, layout: ThreadLayout) -> None:
+        """Follow as much of an operand's present layout as the atom allows."""
+        lanes = self.oriented.bits(role, "lane")
+        for index, held in enumerate(layout.threads):
+            if held is None or role.endswith("scale"):
+                continue
+            axis, bit = AXES[role][held[0]], held[1]
+            if bit not in self.free[axis]:
+                continue
+            if index < len(lanes):
+                own = lanes[index]
+                if own and own[0] == axis and own not in self.places:
+                    self.places[own] = bit
+                    self.free[axis].remove(bit)
+            elif axis != "k" and self.spare[axis] and not self.op.attrs["wave_grid"]:
+                self._give_wave(index - len(lanes), axis, bit)
+
+    def _give_wave(self, index: int, axis: str, bit: int) -> None:
+        if self.waves[index] is None:
+            self.waves[index] = axis, bit
+            self.free[axis].remove(bit)
+            self.spare[axis] -= 1
+
+    def _place_waves(self) -> None:
+        for index in range(len(self.waves)):
+            axes = self._wave_axes(index)
+            if self.waves[index] is None and axes:
+                self._give_wave(index, axes[0], self.free[axes[0]][-1])
+
+    def _wave_axes(self, index: int) -> Sequence[str]:
+        """The axes that the next wave bit may halve, best first."""
+        if grid := self.op.attrs["wave_grid"]:
+            waves = grid[0] * grid[1] * self.context.options.waves >> len(self.waves)
+            if waves > self.context.options.waves:
+                raise CompileError(
+                    f"a wave grid of {grid} needs more than {self.context.options.waves} waves",
+                    fix=f"compile with waves={waves}",
+                )
+            return ("n" * trailing_zeros(grid[1]) + "m" * trailing_zeros(grid[0]))[index:]
+
+        def bytes_read(axis: str) -> int:
+            halvings = sum(bit[0] == axis for bit in self.waves if bit)
+            return (
+                self.sizes[axis] * shaped(self.op.operands["mn".index(axis)]).dtype.bits >> halvings
+            )
+
+        axes = [axis for axis in "mn" if self.spare[axis]]
+        return sorted(axes, key=lambda axis: (axis == self.wishes.whole_axis, -bytes_read(axis)))

@@ -1,0 +1,1 @@
+"""Takes scaled values apart into data and scales."""

@@ -1,0 +1,162 @@
+"""Takes scaled values apart, so that later passes see only plain tiles and strided memrefs.
+
+This is the one place that pairs data with scales. It also flattens the parameters into the
+pointers and numbers of the launch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rocke.dtypes import DType, normalize_dtype
+from rocke.errors import CompileError
+from rocke.ir.abi import slots
+from rocke.ir.builder import IRBuilder, located
+from rocke.ir.nodes import Block, Function, Op, Value
+from rocke.ir.ops import READS, WRITES
+from rocke.ir.types import ScaledType, SharedType, TensorType, TileType
+from rocke.passes.analysis import Integers
+from rocke.passes.context import Context
+from rocke.passes.mma.select_atoms import select_atoms
+from rocke.passes.scales import quantization
+from rocke.passes.scales.memrefs import (
+    MemRefs,
+    Place,
+    Scaled,
+    argument_memrefs,
+    repeat,
+    shared_memrefs,
+)
+
+
+def split_scales(function: Function, context: Context) -> Function:
+    return _Splitter(function, context).run()
+
+
+class _Splitter:
+    def __init__(self, function: Function, context: Context) -> None:
+        self.function, self.assumptions = function, context.assumptions
+        self.choices, self.integers = select_atoms(function, context), Integers(function)
+        self.ir = IRBuilder(at=function.at)
+        self.new: dict[Value, Any] = {}
+
+    def run(self) -> Function:
+        for parameter in self.function.parameters:
+            values = {s: Value(s.type, s.name) for s in slots(parameter.name, parameter.type)}
+            self.ir.block.arguments += values.values()
+            if isinstance(parameter.type, TensorType):
+                self.new[parameter] = argument_memrefs(
+                    self.ir, self.assumptions, parameter.type, values
+                )
+            else:
+                (self.new[parameter],) = values.values()
+        self._block(self.function.body)
+        return Function(self.function.name, self.ir.block, self.function.at)
+
+    def _get(self, value: Value) -> Any:
+        return value if value.constant is not None else self.new[value]
+
+    def _flat(self, values: Sequence[Value]) -> list[Value]:
+        flat: list[Value] = []
+        for item in map(self._get, values):
+            flat += item.parts() if isinstance(item, Scaled) else [item]
+        return flat
+
+    def _bind(self, olds: Sequence[Value], news: Sequence[Value]) -> None:
+        remaining = iter(news)
+        for old in olds:
+            if isinstance(type := old.type, ScaledType):
+                data, scales = next(remaining), next(remaining) if type.block else None
+                self.new[old] = Scaled(data, scales, next(remaining) if type.tensor_scale else None)
+            else:
+                self.new[old] = next(remaining)
+                self.new[old].name = old.name
+
+    def _block(self, block: Block) -> None:
+        for op in block.ops:
+            self.ir.at = op.at
+            with located(op.at):
+                if op.blocks:
+                    self._control(op)
+                elif (result := self._op(op, [self._get(v) for v in op.operands])) is not None:
+                    self.new[op.result] = result
+
+    def _control(self, op: Op) -> None:
+        blocks = []
+        for old in op.blocks:
+            types = [part for value in old.arguments for part in Scaled.part_types(value.type)]
+            with self.ir.inside(Block([Value(type) for type in types])) as block:
+                self._bind(old.arguments, block.arguments)
+                self._block(old)
+                block.yields = self._flat(old.yields)
+            blocks.append(block)
+        self._bind(op.results, self.ir.control(op.name, self._flat(op.operands), blocks))
+
+    def _op(self, op: Op, operands: list[Any]) -> Any:
+        ir = self.ir
+        first: Any = operands[0] if operands else None
+        if op.name in READS or op.name in WRITES:
+            return self._access(op, operands)
+        if op.name == "shared":
+            assert isinstance(op.result.type, SharedType)
+            return shared_memrefs(ir, self.assumptions, op.result.type)
+        if op.name == "mma":
+            return self._mma(op, *operands)
+        if op.name == "size":
+            return first.sizes[op.attrs["axis"]]
+        if op.name in ("data", "scales", "tensor_scale"):
+            return getattr(first, op.name)
+        if op.name == "without_tensor_scale":
+            return first._replace(tensor_scale=None) if first.scales else first.data
+        if op.name == "quantize":
+            return quantization.quantize(ir, first, *operands[1:], **op.attrs)
+        if op.name == "dequantize":
+            return quantization.dequantize(ir, first, op.attrs["dtype"])
+        if isinstance(first, Scaled):
+            return self._scaled_view(op, first)
+        results = ir.effect(op.name, *operands, **op.attrs).results
+        return results[0] if results else None
+
+    def _scaled_view(self, op: Op, source: Scaled) -> Scaled:
+        type, attrs = op.operands[0].type, dict(op.attrs)
+        assert isinstance(type, ScaledType)
+        data = self.ir.op(op.name, source.data, **attrs)
+        if op.name == "slice" and type.block and attrs["axis"] == type.axis:
+            attrs |= {key: attrs[key] // type.block.block_k for key in ("start", "size")}
+        scales = source.scales and self.ir.op(op.name, source.scales, **attrs)
+        return Scaled(data, scales, source.tensor_scale)
+
+    def _access(self, op: Op, operands: list[Any]) -> Any:
+        memrefs: MemRefs = operands[0]
+        first_index = 1 + (op.name in WRITES)
+        place = Place(operands[first_index:], [self.integers[v] for v in op.operands[first_index:]])
+        if op.name in READS:
+            return memrefs.read(op.name, place, op.result.type)
+        memrefs.write(op.name, place, operands[1], op.operands[1].type)
+        return None
+
+    def _mma(self, op: Op, a: Value | Scaled, b: Value | Scaled, acc: Value) -> Value:
+        ir, choice = self.ir, self.choices[op]
+        atom = choice.atom
+        left, right = (x if isinstance(x, Scaled) else Scaled(x, None, None) for x in (a, b))
+        operands = [left.data, right.data, acc]
+        if atom.scale_block_k:
+            for k_axis, operand, dtype in ((1, left, atom.scales[0]), (0, right, atom.scales[1])):
+                shape = list(operand.data.tile.shape)
+                shape[k_axis] //= atom.scale_block_k
+                wanted = TileType(normalize_dtype(dtype), tuple(shape))
+                scales = operand.scales or ir.full(wanted, 1.0)
+                operands.append(repeat(ir, scales, wanted.shape))
+        factors = [operand.tensor_scale for operand in (left, right) if operand.tensor_scale]
+        if factors:
+            if acc.tile.dtype is not DType.FP32 or op.result.type != acc.type:
+                fix = "multiply tile.data, and apply tile.tensor_scale to the result"
+                raise CompileError("a tensor scale needs an fp32 accumulator", fix=fix)
+            operands[2] = ir.full(acc.tile, 0)
+        attrs = {"choice": choice, "wave_grid": op.attrs.get("wave_grid")}
+        product = ir.unchecked("mma", operands, op.result.type, **attrs).result
+        if not factors:
+            return product
+        factor = factors[0] if len(factors) == 1 else ir.op("mul", *factors)
+        return ir.op("add", ir.op("mul", product, ir.expand(factor, acc.tile.shape)), acc)

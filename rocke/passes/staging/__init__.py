@@ -1,0 +1,1 @@
+"""Routes loads through LDS, and prefetches them."""

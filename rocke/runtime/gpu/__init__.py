@@ -1,0 +1,1 @@
+"""Launches on a GPU, through HIP or CUDA."""

@@ -1,0 +1,115 @@
+"""What example arguments show, and whether a later argument still shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from math import gcd, lcm
+
+from rocke.ir.assumptions import (
+    COMMON_DIVISOR,
+    MAX_ALIGNMENT_BYTES,
+    MOST_NEAR_STRIDES,
+    NEAR_SPAN_BYTES,
+    SMALL_EXTENT_BYTES,
+    Assumption,
+)
+from rocke.runtime.arguments import Argument
+from rocke.runtime.arrays import Memory
+
+
+def extent_bytes(memory: Memory) -> int | None:
+    """The largest stride times size; or, where rows overlap, what the axes add up to."""
+    spans, reach = [0], memory.item_bytes
+    for size, stride in zip(memory.shape, memory.strides_bytes, strict=True):
+        if size is None or (size > 1 and stride is None):
+            return None
+        if size > 1 and stride:
+            spans.append(size * abs(stride))
+            reach += (size - 1) * abs(stride)
+    return max(*spans, reach)
+
+
+def _live_strides(memory: Memory) -> dict[int, int | None]:
+    """A stride says nothing along an axis of one element, nor in an empty array."""
+    pairs = enumerate(zip(memory.shape, memory.strides_bytes, strict=True))
+    return {axis: stride for axis, (size, stride) in pairs if size != 1 and 0 not in memory.shape}
+
+
+def _is_small(memory: Memory) -> bool:
+    extent, strides = extent_bytes(memory), _live_strides(memory).values()
+    return (
+        extent is not None and extent < SMALL_EXTENT_BYTES and all((s or 0) >= 0 for s in strides)
+    )
+
+
+def observe(
+    name: str, argument: Argument, tiles: Mapping[tuple[str, int], set[int]]
+) -> Iterator[Assumption]:
+    for axis, size in enumerate(argument.shape):
+        if (size is not None and (name, axis) in tiles) or (
+            size is not None and axis == len(argument.shape) - 1
+        ):
+            divisors = [n for n in (COMMON_DIVISOR, *tiles.get((name, axis), ())) if size % n == 0]
+            if lcm(*divisors) > 1:
+                yield Assumption(name, "data", "divisible", axis, lcm(*divisors))
+    for part, memory in argument.memrefs.items():
+        live, axes = _live_strides(memory), range(len(memory.shape))
+        units = [axis for axis in axes if live.get(axis) == memory.item_bytes]
+        units = units or [axis for axis in axes if axis not in live]
+        if units:
+            yield Assumption(name, part, "unit_stride", units[-1])
+            strides = [memory.strides_bytes[axis] for axis in axes if axis != units[-1]]
+            alignment = gcd(
+                MAX_ALIGNMENT_BYTES, memory.address, *(1 if s is None else s for s in strides)
+            )
+            yield Assumption(name, part, "aligned", units[-1], alignment)
+        if _is_small(memory):
+            yield Assumption(name, part, "small")
+            continue
+        for axis in axes:
+            stride = live.get(axis) or 0
+            if 0 <= stride <= NEAR_SPAN_BYTES // 2:
+                steps = NEAR_SPAN_BYTES >> (max(stride, 1) - 1).bit_length()
+                yield Assumption(name, part, "near", axis, min(steps, MOST_NEAR_STRIDES))
+
+
+def statement(fact: Assumption) -> str:
+    subject = fact.tensor if fact.part == "data" else f"{fact.tensor}.scales"
+    return {
+        "unit_stride": f"{subject} has unit stride along axis {fact.axis}",
+        "aligned": f"the address and row strides of {subject} are aligned to {fact.value} bytes",
+        "divisible": f"the size of {subject} along axis {fact.axis} is divisible by {fact.value}",
+        "small": f"{subject} has no negative stride and an extent under 2 GiB,"
+        " for 32-bit addressing",
+        "near": f"the stride of {subject} along axis {fact.axis} is 0 to"
+        f" {NEAR_SPAN_BYTES // (fact.value or 1)} bytes, for 32-bit addressing within a tile",
+    }[fact.kind]
+
+
+def violation(fact: Assumption, argument: Argument) -> str | None:
+    """How the argument breaks the fact, if it does."""
+    memory = argument.memrefs[fact.part]
+    live = _live_strides(memory)
+    strides = f"its strides are {memory.strides_bytes} bytes"
+    if fact.kind == "divisible":
+        size = argument.shape[fact.axis]
+        return (
+            f"it is {'only named' if size is None else size}"
+            if size is None or size % fact.value
+            else None
+        )
+    if fact.kind == "unit_stride":
+        return None if live.get(fact.axis, memory.item_bytes) == memory.item_bytes else strides
+    if fact.kind == "aligned":
+        if memory.address % fact.value and 0 not in memory.shape:
+            return f"its address is {memory.address:#x}"
+        rows = (stride for axis, stride in live.items() if axis != fact.axis)
+        return strides if any(stride is None or stride % fact.value for stride in rows) else None
+    if fact.kind == "near":
+        return None if 0 <= (live.get(fact.axis) or 0) * fact.value <= NEAR_SPAN_BYTES else strides
+    extent = extent_bytes(memory)
+    return (
+        None
+        if _is_small(memory)
+        else f"its extent is {'unknown' if extent is None else extent} bytes, and {strides}"
+    )

@@ -1,0 +1,200 @@
+"""Runs MFMA and WMMA. The catalog supplies only the lane maps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rocke.dtypes import DType
+from rocke.sim.amd.matrix_forms import Form, Input, read_form
+from rocke.sim.amd.uniformity import is_provably_uniform
+from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
+from rocke.sim.llvm.program import Instruction, Operand
+from rocke.sim.ops.matrix import ARRAY_TYPES, gather, lane_map, reader
+from rocke.sim.strand import Strand
+from rocke.sim.values import Array, narrow, regroup_poison, reinterpret, worst
+
+if TYPE_CHECKING:
+    from rocke.catalog import ArchTarget, MmaOp
+    from rocke.layout.lane import LaneLayout
+
+RULES = Rules()
+
+_C_MODIFIERS: tuple[Callable[[Array], Array], ...] = (
+    lambda c: c,
+    np.negative,
+    np.abs,
+    lambda c: -np.abs(c),
+)
+# Of the inputs and the result of the instructions that some targets flush.
+_SMALLEST_NORMAL = {"fp16": 2.0**-14, "bf16": 2.0**-126, "fp32": 2.0**-126}
+
+
+def _flushed(values: Array, format: str) -> Array:
+    """Subnormals become zeros of their sign."""
+    is_subnormal = np.abs(values) < _SMALLEST_NORMAL[format]
+    return np.where(is_subnormal, np.copysign(0, values), values).astype(values.dtype)
+
+
+@cache
+def _atoms(target: ArchTarget) -> dict[tuple[object, ...], MmaOp]:
+    """An atom for each instruction and pair of formats. Scale formats do not change lane maps."""
+    return {
+        (
+            *(op.family[:4], op.shape, op.a_dtype, op.b_dtype, op.c_dtype, op.d_dtype),
+            *(op.scale_block_k, "f8f6f4" in op.mnemonic),
+        ): op
+        for op in reversed(target.mma.ops)
+    }
+
+
+def _find_atom(decoder: Decoder, call: Instruction, form: Form) -> MmaOp:
+    formats = form.a.format, form.b.format, form.c_format, form.d_format
+    key = (form.unit, form.shape, *formats, form.block, form.has_format_selectors)
+    atom = _atoms(decoder.target).get(key)
+    if atom is None:
+        raise Unsupported(
+            call,
+            f"{decoder.target.gfx} does not have {call.detail}",
+            f"`rocke atoms` lists the matrix instructions of {decoder.target.gfx}",
+        )
+    return atom
+
+
+def _check_width(
+    decoder: Decoder, call: Instruction, role: str, operand: Operand, bits: int, may_be_wider: bool
+) -> None:
+    held = operand.type.stored_bytes * 8
+    if held < bits or (held > bits and not may_be_wider):
+        raise Unsupported(
+            call,
+            f"{decoder.target.gfx} takes {bits} bits per lane as {role} of {call.detail}, "
+            f"not a {operand.type}",
+        )
+
+
+def _check_scales(decoder: Decoder, call: Instruction, form: Form) -> None:
+    if form.unit == "mfma" and all(s.scale and s.scale.term == 0 for s in (form.a, form.b)):
+        form.a.scale = form.b.scale = None  # LLVM selects the unscaled opcode.
+    for role, side in ("A", form.a), ("B", form.b):
+        if side.scale and is_provably_uniform(decoder, side.scale):
+            kind = "the same in every lane" if side.scale.local else "a constant"
+            raise Unsupported(
+                call,
+                f"the scale of {role} is {kind}, so it may stay out of a vector register, "
+                "and the hardware then reads other bits of it",
+                'pass it through `asm "", "=v,0"`',
+            )
+
+
+def _poison_in_use(strand: Strand, slot: int, size: int, layout: LaneLayout) -> Array | None:
+    """Each wave's poison among the slots that the instruction reads."""
+    if strand.poison[slot] is None:
+        return None
+    bits = (lane_map(layout).elements >= 0).repeat(layout.bits, axis=1)
+    used = np.packbits(bits, axis=1) != 0
+    by_byte = regroup_poison(strand.poison[slot], size)[..., : used.shape[1]]
+    return np.asarray((by_byte * used).max(axis=(2, 3), keepdims=True))
+
+
+class _Side:
+    """Turns the registers of A or B, and its scales, into each wave's matrix."""
+
+    def __init__(
+        self, decoder: Decoder, call: Instruction, form: Form, atom: MmaOp, role: str
+    ) -> None:
+        side: Input = getattr(form, role)
+        self.call, self.role, self.block = call, role, form.block or 0
+        layout, bits = atom.layout(role), DType(side.format).bits
+        self.map = lane_map(layout)
+        wanted = self.map.slots * bits
+        _check_width(decoder, call, role.upper(), side.registers, wanted, form.has_format_selectors)
+        self.read = reader(side.format, bits, layout)
+        self.slot = decoder.use(side.registers)
+        self.inputs = [(self.slot, side.registers.type.stored_bytes, layout)]
+        self.scale_slot, self.read_scales = self.slot, None
+        if side.scale:
+            if side.select >= getattr(atom, f"{role}_scale_selects"):
+                raise Unsupported(call, f"{side.select} is not a valid scale select")
+            layout = atom.layout(f"{role}_scale", side.select)
+            _check_width(decoder, call, "a scale", side.scale, 8 * layout.slots, False)
+            name = "fp8e4m3" if side.scale_format == "e4m3" else side.scale_format
+            self.scale_slot, self.read_scales = decoder.use(side.scale), reader(name, 8, layout)
+            self.inputs.append((self.scale_slot, side.scale.type.stored_bytes, layout))
+
+    def matrix(self, strand: Strand) -> Array:
+        registers, scales = strand.values[self.slot], strand.values[self.scale_slot]
+        key = (self.role, self.read, registers, self.read_scales, scales)
+        return strand.batch.operands.get(key, lambda: self._decode(strand, registers, scales))
+
+    def _decode(self, strand: Strand, registers: Array, scales: Array) -> Array:
+        if self.map.last_positions is not None and registers.shape[2] > 1:
+            octets, half = reinterpret(registers, np.uint8), registers.shape[2] // 2
+            if index := strand.first(np.roll(octets, half, axis=2) != octets):
+                raise strand.fault(
+                    self.call,
+                    index,
+                    f"operand {self.role.upper()} differs from lane {index[2] ^ half}'s; "
+                    "both halves of the wave must hold the same values",
+                )
+        matrix = self.read(strand.spread(registers))
+        if self.read_scales is None:
+            return matrix
+        factors = self.read_scales(strand.spread(scales))
+        if self.role == "a":
+            blocks = matrix.reshape(*matrix.shape[:3], -1, self.block) * factors[..., None]
+        else:
+            factors = factors.swapaxes(2, 3)[:, :, :, None]
+            blocks = matrix.reshape(*matrix.shape[:2], -1, self.block, matrix.shape[3]) * factors
+        return np.asarray(blocks.reshape(*blocks.shape[:2], *matrix.shape[2:]))
+
+
+@RULES.add("llvm.amdgcn.mfma", "llvm.amdgcn.wmma")
+def _matrix_multiply(decoder: Decoder, call: Instruction) -> Step:
+    form = read_form(decoder, call)
+    atom = _find_atom(decoder, call, form)
+    _check_scales(decoder, call, form)
+    a, b = (_Side(decoder, call, form, atom, role) for role in "ab")
+    c_layout, elements = atom.c_layout(), lane_map(atom.d_layout()).elements
+    c_type, d_type = ARRAY_TYPES[form.c_format], ARRAY_TYPES[form.d_format]
+    _check_width(decoder, call, "C", form.c, elements.shape[1] * c_type.itemsize * 8, False)
+    c, out = decoder.use(form.c), decoder.result(call)
+    inputs = [*a.inputs, *b.inputs]
+    if "opsel" in form.immediates:
+        elements = np.roll(elements, form.immediates["opsel"] - atom.d_layout().origin[1], axis=1)
+    unused = elements < 0 if (elements < 0).any() else None
+    if form.immediates.get("cmod", 0) >= len(_C_MODIFIERS):
+        raise Unsupported(call, f"{form.immediates['cmod']} is not a valid modifier of C")
+    modify, clamps = _C_MODIFIERS[form.immediates.get("cmod", 0)], form.immediates.get("clamp")
+    if not np.array_equal(lane_map(c_layout).elements, lane_map(atom.d_layout()).elements):
+        raise Unsupported(call, f"the catalog gives C and D of {atom.op_id} different lane maps")
+    flushes = "flushing_mfma" in decoder.target.features and form.a.format in ("fp16", "bf16")
+
+    def step(strand: Strand) -> None:
+        strand.require_whole_waves(call, "a matrix instruction")
+        left, right = a.matrix(strand), b.matrix(strand)
+        start = reinterpret(strand.values[c], c_type)
+        if flushes:
+            left, right = _flushed(left, form.a.format), _flushed(right, form.b.format)
+            start = _flushed(start, form.c_format)
+        product = gather(left @ right, elements)
+        total = product + modify(start.astype(np.float64))
+        if d_type.kind == "i":
+            limits = np.iinfo(np.int32)
+            total = np.clip(total, limits.min, limits.max) if clamps else total
+            result = total.astype(np.int64).astype(np.int32)
+        else:
+            result = narrow(total, d_type)
+        if flushes:
+            result = _flushed(result, form.d_format)
+        poison = strand.poison[c]
+        if unused is not None:
+            result = np.where(unused, start if form.is_tied else d_type.type(np.nan), result)
+            poison = poison if poison is None or form.is_tied else poison * ~unused
+        strand.values[out] = reinterpret(result, call.type.dtype)
+        strand.poison[out] = worst((poison, *(_poison_in_use(strand, *i) for i in inputs)))
+
+    return step

@@ -1,0 +1,1 @@
+"""Parses LLVM IR."""

@@ -1,0 +1,227 @@
+"""Global memory: the caller's arrays, read and written in place through checked addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rocke.errors import InputError, SimulationError
+from rocke.sim.memory.elements import Elements
+from rocke.sim.values import Array, both, first_true, reinterpret
+
+if TYPE_CHECKING:
+    from rocke.sim.llvm.program import Instruction
+    from rocke.sim.strand import Strand
+
+# Each buffer sits in the middle of its own region, and all fit a descriptor's 48-bit base.
+REGION_BITS = 40
+MAX_BUFFERS = 250
+TENSOR_MAP_REGION, LDS_REGION, PRIVATE_REGION = 253, 254, 255
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A pointer argument, which points at the first element of `array`."""
+
+    name: str
+    array: Array
+    writable: bool = True
+
+
+def address_of(number: int, array: Array) -> int:
+    return (2 * number + 3 << REGION_BITS - 1) + int(array.ctypes.data) % 256
+
+
+@cache
+def _chunk(size: int) -> np.dtype[Any]:
+    return np.dtype(f"V{size}")
+
+
+def chunks(octets: Array) -> Array:
+    """Each lane's bytes as one item, which numpy moves in one piece."""
+    return reinterpret(octets, _chunk(octets.shape[-1]))
+
+
+def windows(memory: Array, size: int) -> Array:
+    """A view of flat bytes whose item `n` is the `size` bytes that start at byte `n`."""
+    return np.ndarray((max(memory.size - size + 1, 0),), _chunk(size), memory.data, strides=(1,))
+
+
+class _Mapped:
+    def __init__(self, number: int, buffer: Buffer, track_writes: bool) -> None:
+        array = buffer.array
+        self.buffer, self.elements = buffer, Elements(array)
+        self.writable = buffer.writable and array.flags.writeable
+        if self.elements.extent >= 1 << REGION_BITS - 2:
+            raise InputError(f"{buffer.name} spans 256 GiB or more, which the simulator cannot map")
+        self.start = address_of(number, array) - self.elements.first_offset
+        self.end = self.start + self.elements.extent
+        interface = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (self.elements.extent,),
+            "data": (array.ctypes.data - self.elements.first_offset, not self.writable),
+        }
+        self.octets = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+        tracked = track_writes and self.writable
+        self.written = np.zeros(self.elements.count, bool) if tracked else None
+
+    def describe(self, address: int) -> str:
+        offset, array = address - self.start, self.buffer.array
+        index = f", index {self.elements.index_near(offset)}" if self.elements.count > 1 else ""
+        return (
+            f"byte offset {offset - self.elements.first_offset}{index}; "
+            f"{self.buffer.name} is {array.dtype}{list(array.shape)}"
+            + (f" with byte strides {array.strides}" if not array.flags.c_contiguous else "")
+        )
+
+
+class GlobalMemory:
+    """Addresses are int64 arrays. Lanes outside `mask` read zeros and write nothing."""
+
+    def __init__(self, buffers: Sequence[Buffer], track_writes: bool) -> None:
+        if len(buffers) > MAX_BUFFERS:
+            raise InputError(f"the simulator maps at most {MAX_BUFFERS} buffers")
+        self._regions = {n + 1: _Mapped(n, b, track_writes) for n, b in enumerate(buffers)}
+        self.starts, self.ends = np.zeros((2, 256), np.int64)
+        for region, mapped in self._regions.items():
+            self.starts[region], self.ends[region] = mapped.start, mapped.end
+
+    def unwritten(self) -> dict[str, Array]:
+        return {
+            mapped.buffer.name: mapped.elements.in_shape(~mapped.written)
+            for mapped in self._regions.values()
+            if mapped.written is not None
+        }
+
+    def read(
+        self, strand: Strand, at: Instruction, address: Array, size: int, mask: Array | None
+    ) -> Array:
+        if strand.batch.counters:
+            strand.batch.counters.global_access(strand, at, address, size, mask, is_write=False)
+        if mask is not None:
+            # Lanes that share an address share the result, which keeps it small.
+            shared = tuple(axis for axis in range(3) if address.shape[axis] < mask.shape[axis])
+            mask = np.asarray(mask.any(axis=shared, keepdims=True)) if shared else mask
+        access = _Access(strand, at, "load", address, size, mask, address.shape)
+        loaded = np.zeros(address.size, _chunk(size))
+        for mapped, lanes, offsets in self._resolve(access):
+            loaded[lanes] = windows(mapped.octets, size)[offsets]
+        return loaded.reshape(address.shape).view(np.uint8)
+
+    def write(
+        self, strand: Strand, at: Instruction, address: Array, data: Array, mask: Array | None
+    ) -> None:
+        size = data.shape[3]
+        if strand.batch.counters:
+            strand.batch.counters.global_access(strand, at, address, size, mask, is_write=True)
+        items = chunks(data)
+        shape = np.broadcast_shapes(address.shape, items.shape, () if mask is None else mask.shape)
+        items = np.broadcast_to(items, shape).ravel()
+        access = _Access(strand, at, "store", address, size, mask, shape)
+        for mapped, lanes, offsets in self._resolve(access):
+            windows(mapped.octets, size)[offsets] = items[lanes]
+
+    def update(
+        self,
+        strand: Strand,
+        at: Instruction,
+        address: Array,
+        data: Array,
+        mask: Array | None,
+        combine: Callable[[Array, Array], Array],
+    ) -> Array:
+        """An atomic read-modify-write by each lane in turn. It returns the old bytes."""
+        size, shape = data.shape[3], (*strand.batch.shape, 1)
+        if strand.batch.counters:
+            strand.batch.counters.global_access(strand, at, address, size, mask, is_write=True)
+        items = np.broadcast_to(chunks(data), shape).ravel()
+        old = np.zeros_like(items)
+        access = _Access(strand, at, "atomic", address, size, mask, shape)
+        for mapped, lanes, offsets in self._resolve(access):
+            old[lanes] = update_in_turn(
+                windows(mapped.octets, size), offsets, items[lanes], combine
+            )
+        return old.reshape(shape).view(np.uint8)
+
+    def _resolve(self, access: _Access) -> Iterator[tuple[_Mapped, Array | slice, Array]]:
+        """For each buffer that is touched: the lanes that do so, and their checked offsets."""
+        addresses = access.flat(access.address)
+        lanes: Array | slice = slice(None)
+        if access.mask is not None:
+            lanes = np.flatnonzero(access.flat(access.mask))
+            addresses = addresses[lanes]
+        if not addresses.size:
+            return
+        low, high = int(addresses.min()), int(addresses.max())
+        if low >> REGION_BITS == high >> REGION_BITS:
+            mapped = self._check(access, addresses, low, high)
+            yield mapped, lanes, addresses - mapped.start
+            return
+        numbers = np.arange(addresses.size) if isinstance(lanes, slice) else lanes
+        for region in np.unique(addresses >> REGION_BITS):
+            here = addresses >> REGION_BITS == region
+            part = addresses[here]
+            mapped = self._check(access, part, int(part.min()), int(part.max()))
+            yield mapped, numbers[here], part - mapped.start
+
+    def _check(self, access: _Access, addresses: Array, low: int, high: int) -> _Mapped:
+        mapped = self._regions.get(low >> REGION_BITS)
+        if mapped is None:
+            raise access.fault(low, f"is in no buffer: address {low & (1 << 64) - 1:#x}")
+        name = mapped.buffer.name
+        if low < mapped.start or high + access.size > mapped.end:
+            outside = (addresses < mapped.start) | (addresses + access.size > mapped.end)
+            stray = int(addresses[outside.argmax()])
+            raise access.fault(stray, f"is outside {name}: {mapped.describe(stray)}")
+        if access.verb == "load":
+            return mapped
+        if not mapped.writable:
+            raise access.fault(low, f"writes {name}, which is read-only: {mapped.describe(low)}")
+        if mapped.elements.has_gaps or mapped.written is not None:
+            ranks = mapped.elements.ranks(addresses - mapped.start, access.size)
+            if gap := first_true(ranks < 0):
+                stray = int(addresses[gap[0]])
+                raise access.fault(stray, f"writes the padding of {name}: {mapped.describe(stray)}")
+            if mapped.written is not None:
+                mapped.written[ranks] = True
+        return mapped
+
+
+@dataclass(slots=True)
+class _Access:
+    strand: Strand
+    at: Instruction
+    verb: str
+    address: Array
+    size: int
+    mask: Array | None
+    shape: tuple[int, ...]
+
+    def flat(self, value: Array) -> Array:
+        return (value if value.shape == self.shape else np.broadcast_to(value, self.shape)).ravel()
+
+    def fault(self, address: int, fact: str) -> SimulationError:
+        index = self.strand.first(both(self.mask, self.address == address)) or self.strand.leader()
+        return self.strand.fault(self.at, index, f"the {self.size}-byte {self.verb} {fact}")
+
+
+def update_in_turn(
+    memory: Array, offsets: Array, items: Array, combine: Callable[[Array, Array], Array]
+) -> Array:
+    """Combine `items` into `memory` in order, in rounds that each touch an offset once."""
+    old = np.empty_like(items)
+    order = np.argsort(offsets, kind="stable")
+    ordered = offsets[order]
+    turns = np.arange(order.size) - np.searchsorted(ordered, ordered)
+    by_turn = order[np.argsort(turns, kind="stable")]
+    for lanes in np.split(by_turn, np.cumsum(np.bincount(turns))[:-1]):
+        old[lanes] = before = memory[offsets[lanes]]
+        pair = (part.reshape(1, 1, -1, 1).view(np.uint8) for part in (before, items[lanes]))
+        memory[offsets[lanes]] = chunks(combine(*pair)).ravel()
+    return old

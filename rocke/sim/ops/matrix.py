@@ -1,0 +1,106 @@
+"""Matrix products on register fragments, whichever vendor's instruction asks for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from rocke.sim.llvm.program import BFLOAT
+from rocke.sim.ops import minifloats
+from rocke.sim.values import Array, reinterpret
+
+if TYPE_CHECKING:
+    from rocke.layout.lane import LaneLayout
+
+ARRAY_TYPES: dict[str, np.dtype[Any]] = {
+    "fp64": np.dtype(np.float64),
+    "fp32": np.dtype(np.float32),
+    "fp16": np.dtype(np.float16),
+    "bf16": BFLOAT.dtype,
+    "i32": np.dtype(np.int32),
+    "i8": np.dtype(np.int8),
+    "u8": np.dtype(np.uint8),
+}
+
+
+class LaneMap(NamedTuple):
+    """A layout as index arrays. A position is `lane * slots + slot`."""
+
+    slots: int
+    positions: Array
+    """For each row and column, the first position that holds it."""
+    last_positions: Array | None
+    """The last such position, where the layout holds copies."""
+    elements: Array
+    """For each lane and slot, `row * columns + column`, or -1 if it is unused."""
+
+
+@cache
+def lane_map(layout: LaneLayout) -> LaneMap:
+    rows, columns = layout.shape
+    table = layout.table()
+    elements = np.array([[c[0] * columns + c[1] if c else -1 for c in held] for held in table])
+    used = np.flatnonzero(elements >= 0)
+    order = used[np.argsort(elements.ravel()[used], kind="stable")].reshape(rows, columns, -1)
+    last = order[..., -1].copy() if order.shape[2] > 1 else None
+    return LaneMap(elements.shape[1], order[..., 0].copy(), last, elements)
+
+
+def _unpack(octets: Array, bits: int) -> Array:
+    """One byte for each 4- or 6-bit slot."""
+    if bits == 4:
+        wide = octets.astype(np.uint16)
+        return reinterpret((wide | wide << 4) & 0x0F0F, np.uint8)
+    a, b, c = (octets[..., n::3].astype(np.uint32) for n in range(3))
+    word = a | b << 8 | c << 16
+    spread = word & 63 | word << 2 & 63 << 8 | word << 4 & 63 << 16 | word << 6 & 63 << 24
+    return reinterpret(spread, np.uint8)
+
+
+def gather(held: Array, positions: Array) -> Array:
+    """What each wave holds at `positions`."""
+    return held.reshape(*held.shape[:2], -1).take(positions, axis=2)
+
+
+@cache
+def reader(name: str, bits: int, layout: LaneLayout) -> Callable[[Array], Array]:
+    """The function from registers, with an entry for each lane, to each wave's float64 matrix."""
+    slots, positions, _, _ = lane_map(layout)
+    table = None
+    if name in ("i4", "u4"):
+        table = (np.arange(16.0) + 8) % 16 - 8 if name == "i4" else np.arange(16.0)
+    elif name not in (*ARRAY_TYPES, "tf32"):
+        table = minifloats.code_values(name)
+
+    def read(registers: Array) -> Array:
+        octets = reinterpret(registers, np.uint8)[..., : slots * bits // 8]
+        if table is not None:
+            return table.take(gather(octets if bits == 8 else _unpack(octets, bits), positions))
+        if name == "tf32":
+            held = (octets.view(np.uint32) & 0xFFFFE000).view(np.float32)
+        else:
+            held = octets.view(ARRAY_TYPES[name])
+        return gather(held, positions).astype(np.float64)
+
+    return read
+
+
+class RecentOperands:
+    """Decoded operands by the identity of their registers, as a tile uses each several times."""
+
+    _KEPT = 24
+
+    def __init__(self) -> None:
+        self._entries: dict[tuple[int, ...], tuple[object, Array]] = {}
+
+    def get(self, key: tuple[object, ...], decode: Callable[[], Array]) -> Array:
+        identity = tuple(map(id, key))
+        # An entry holds its key's objects, so that their ids cannot be used again.
+        entry = self._entries.pop(identity, None) or (key, decode())
+        self._entries[identity] = entry
+        if len(self._entries) > self._KEPT:
+            del self._entries[next(iter(self._entries))]
+        return entry[1]

@@ -1,0 +1,307 @@
+"""Pointers and the plain memory instructions, in every address space."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
+from rocke.sim.llvm import program as ir
+from rocke.sim.llvm.program import Instruction, Type
+from rocke.sim.memory.global_memory import LDS_REGION, PRIVATE_REGION, REGION_BITS
+from rocke.sim.ops.arithmetic import Function, rounded
+from rocke.sim.ops.intrinsics import max_number, min_number
+from rocke.sim.strand import Strand
+from rocke.sim.values import (
+    Array,
+    both,
+    choose,
+    choose_poison,
+    from_bytes,
+    pick,
+    regroup_poison,
+    signed,
+    to_bytes,
+    uniform,
+    worst,
+)
+
+RULES = Rules()
+
+_APERTURES = {ir.LDS: LDS_REGION, ir.PRIVATE: PRIVATE_REGION}
+_MAX_STACK_BYTES = 1 << 17
+
+
+def address_in(strand: Strand, at: Instruction, slot: int, align: int = 1) -> Array:
+    """The addresses in a pointer operand, which must not be poison or break their alignment."""
+    strand.refuse_poison(at, strand.poison[slot], "the address")
+    address: Array = strand.values[slot].astype(np.int64)
+    low_bits = address & align - 1
+    if np.count_nonzero(low_bits) and (index := strand.first(low_bits != 0)):
+        raise strand.fault(
+            at,
+            index,
+            f"the address is {pick(low_bits, index)} past the alignment of {align} that it needs",
+        )
+    return address
+
+
+def _by_space(strand: Strand, space: int, address: Array) -> Iterator[tuple[int, Array, Any]]:
+    """The spaces that a pointer reaches, each with its own addresses and the lanes that use it."""
+    if space != ir.FLAT:
+        yield space, address, strand.mask
+        return
+    region = address >> REGION_BITS
+    elsewhere = np.ones((1, 1, 1, 1), bool)
+    for inner, aperture in _APERTURES.items():
+        if (here := both(strand.mask, region == aperture)).any():
+            elsewhere = elsewhere & ~here
+            yield inner, address & 0xFFFFFFFF, here
+    yield ir.GLOBAL, address, strand.mask if elsewhere.all() else both(strand.mask, elsewhere)
+
+
+def _read(
+    strand: Strand, at: Instruction, space: int, address: Array, size: int
+) -> tuple[Array, Array | None]:
+    batch, data, poison = strand.batch, None, None
+    for inner, offsets, mask in _by_space(strand, space, address):
+        if inner in _APERTURES:
+            memory = batch.lds if inner == ir.LDS else batch.private
+            part, part_poison = memory.read(strand, at, offsets, size, mask)
+        else:
+            part, part_poison = batch.memory.read(strand, at, offsets, size, mask), None
+            # A wave-uniform address may become a scalar load, which another counter counts.
+            if offsets.shape[2] > 1:
+                batch.ordering.issue_load(strand, "vmcnt")
+        if data is not None:
+            part, part_poison = choose(mask, part, data), choose_poison(mask, part_poison, poison)
+        data, poison = part, part_poison
+    assert data is not None
+    return data, poison
+
+
+def _write(
+    strand: Strand, at: Instruction, space: int, address: Array, data: Array, poison: Array | None
+) -> None:
+    batch = strand.batch
+    for inner, offsets, mask in _by_space(strand, space, address):
+        if inner in _APERTURES:
+            memory = batch.lds if inner == ir.LDS else batch.private
+            memory.write(strand, at, offsets, data, mask, poison)
+        else:
+            strand.refuse_poison(at, poison, "the stored value", mask)
+            batch.memory.write(strand, at, offsets, data, mask)
+
+
+def _require_plain(instruction: Instruction, type: Type, pointer: Type) -> None:
+    if type.kind in ("struct", "array") or type.space == ir.RESOURCE:
+        raise Unsupported(instruction, f"the simulator cannot {instruction.opcode} a {type}")
+    if pointer.space > ir.PRIVATE:
+        raise Unsupported(instruction, f"the simulator cannot {instruction.opcode} at a {pointer}")
+
+
+@RULES.add("load")
+def _load(decoder: Decoder, load: Instruction) -> Step:
+    type, (pointer,) = load.type, load.operands
+    _require_plain(load, type, pointer.type)
+    slot, out = decoder.use(pointer), decoder.result(load)
+
+    def step(strand: Strand) -> None:
+        address = address_in(strand, load, slot, load.align)
+        data, poison = _read(strand, load, pointer.type.space, address, type.stored_bytes)
+        strand.values[out] = from_bytes(data, type)
+        strand.poison[out] = None if poison is None else regroup_poison(poison, type.length)
+
+    return step
+
+
+@RULES.add("store")
+def _store(decoder: Decoder, store: Instruction) -> Step:
+    type, pointer = (operand.type for operand in store.operands)
+    _require_plain(store, type, pointer)
+    source, slot = decoder.uses(store.operands)
+
+    def step(strand: Strand) -> None:
+        address, poison = address_in(strand, store, slot, store.align), strand.poison[source]
+        poison = None if poison is None else regroup_poison(poison, type.stored_bytes)
+        _write(strand, store, pointer.space, address, to_bytes(strand.values[source], type), poison)
+
+    return step
+
+
+def atomic_operation(at: Instruction, name: str, type: Type) -> Callable[[Array, Array], Array]:
+    """The function from old bytes and operand bytes to new bytes."""
+    operations: dict[str, Function] = {
+        "xchg": lambda old, new: new,
+        "add": np.add,
+        "sub": np.subtract,
+        "and": np.bitwise_and,
+        "nand": lambda old, new: ~(old & new),
+        "or": np.bitwise_or,
+        "xor": np.bitwise_xor,
+        "min": lambda old, new: np.minimum(signed(old, type), signed(new, type)),
+        "max": lambda old, new: np.maximum(signed(old, type), signed(new, type)),
+        "umin": np.minimum,
+        "umax": np.maximum,
+        "uinc_wrap": lambda old, limit: np.where(old >= limit, 0, old + 1),
+        "udec_wrap": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+        "fadd": rounded(np.add, type),
+        "fsub": rounded(np.subtract, type),
+        "fmin": rounded(min_number, type),
+        "fmax": rounded(max_number, type),
+    }
+    if name not in operations:
+        raise Unsupported(at, f"the simulator has no atomic {name}")
+    operation = operations[name]
+    return lambda old, new: to_bytes(operation(from_bytes(old, type), from_bytes(new, type)), type)
+
+
+@RULES.add("atomicrmw")
+def _atomic(decoder: Decoder, atomic: Instruction) -> Step:
+    type, space = atomic.type, atomic.operands[0].type.space
+    _require_plain(atomic, type, atomic.operands[0].type)
+    combine = atomic_operation(atomic, atomic.detail, type)
+    slot, source = decoder.uses(atomic.operands)
+
+    def update(strand: Strand) -> Array:
+        address = address_in(strand, atomic, slot, atomic.align)
+        strand.refuse_poison(atomic, strand.poison[source], "the stored value")
+        data, old = to_bytes(strand.values[source], type), None
+        for inner, offsets, mask in _by_space(strand, space, address):
+            if inner == ir.PRIVATE:
+                raise strand.fault(atomic, strand.leader(), "an atomic cannot act on the stack")
+            memory = strand.batch.lds if inner == ir.LDS else strand.batch.memory
+            part = memory.update(strand, atomic, offsets, data, mask, combine)
+            old = part if old is None else np.where(mask, part, old)
+        assert old is not None
+        return from_bytes(old, type)
+
+    return decoder.computed(atomic, update)
+
+
+@RULES.add("llvm.memset", "llvm.memcpy", "llvm.memmove")
+def _fill_or_copy(decoder: Decoder, call: Instruction) -> Step:
+    destination, source, length = decoder.uses(call.operands[:3])
+    to_space, from_space = (operand.type.space for operand in call.operands[:2])
+    is_fill = call.detail.startswith("llvm.memset")
+    piece = 256
+
+    def move(strand: Strand, size: int) -> None:
+        pieces = [(start, min(piece, size - start)) for start in range(0, size, piece)]
+        if is_fill:
+            byte, poison = strand.values[source], strand.poison[source]
+            loaded = [(byte.repeat(count, axis=3), poison) for _, count in pieces]
+        else:
+            address = address_in(strand, call, source)
+            loaded = [_read(strand, call, from_space, address + at, n) for at, n in pieces]
+        address = address_in(strand, call, destination)
+        for (start, _), (data, poison) in zip(pieces, loaded, strict=True):
+            _write(strand, call, to_space, address + start, data, poison)
+
+    def step(strand: Strand) -> None:
+        strand.refuse_poison(call, strand.poison[length], "the length")
+        sizes = strand.values[length]
+        for size in np.unique(sizes):
+            mask = strand.mask if sizes.size == 1 else both(strand.mask, sizes == size)
+            if size and (mask is None or mask.any()):
+                move(Strand(strand.batch, mask, strand.values, strand.poison), int(size))
+
+    return step
+
+
+@RULES.add("alloca")
+def _alloca(decoder: Decoder, alloca: Instruction) -> Step:
+    count = alloca.operands[0].term if alloca.operands else 1
+    if not isinstance(count, int):
+        raise Unsupported(alloca, "the simulator needs the size of an alloca to be a constant")
+    start = -(-decoder.private_bytes // alloca.align) * alloca.align
+    decoder.private_bytes = start + count * alloca.pointee.pitch_bytes
+    if decoder.private_bytes > _MAX_STACK_BYTES:
+        raise Unsupported(alloca, f"a lane's stack is larger than {_MAX_STACK_BYTES} bytes")
+    address = uniform(start, np.uint32)
+    return decoder.computed(alloca, lambda strand: address)
+
+
+@RULES.add("addrspacecast")
+def _cast_address_space(decoder: Decoder, cast: Instruction) -> Step:
+    source, space = cast.operands[0].type.space, cast.type.space
+    if max(source, space) > ir.PRIVATE:
+        raise Unsupported(cast, f"the simulator cannot cast {cast.operands[0].type} to {cast.type}")
+    aperture = _APERTURES.get(source, 0) << REGION_BITS
+    return decoder.lanewise(
+        cast, lambda p: (p.astype(np.uint64) | aperture).astype(cast.type.dtype)
+    )
+
+
+def _outside_object(strand: Strand, space: int, base: Array, result: Array) -> Array:
+    """Whether either pointer is outside the object that `base` points into; its end is inside."""
+    batch = strand.batch
+    if space in _APERTURES:
+        size = batch.lds.size if space == ir.LDS else batch.private.size
+        return np.asarray(np.maximum(base, result) > size)
+    base, result = base.view(np.int64), result.view(np.int64)
+    region = base >> REGION_BITS & 255
+    start, end = batch.memory.starts[region], batch.memory.ends[region]
+    outside = (np.minimum(base, result) < start) | (np.maximum(base, result) > end)
+    return np.asarray(outside & (region < LDS_REGION) if space == ir.FLAT else outside)
+
+
+@RULES.add("getelementptr")
+def _element_pointer(decoder: Decoder, gep: Instruction) -> Step:
+    pointer, *indices = gep.operands
+    type = pointer.type
+    if type.space > ir.PRIVATE:
+        raise Unsupported(gep, f"the simulator cannot offset a {type}")
+    constant, terms, inside = 0, [], ir.array(0, gep.pointee)
+    for index in indices:
+        if inside.kind == "struct":
+            if not isinstance(index.term, int):
+                raise Unsupported(gep, "the simulator needs a struct's index to be a number")
+            constant += inside.member_offsets[index.term]
+            inside = inside.members[index.term]
+            continue
+        inside = inside.members[0]
+        if isinstance(index.term, int):
+            sign = 1 << index.type.bits - 1
+            constant += ((index.term ^ sign) - sign) * inside.pitch_bytes
+        else:
+            terms.append((decoder.use(index), index.type, inside.pitch_bytes))
+    slot, out = decoder.use(pointer), decoder.result(gep)
+    slots = [slot, *(term[0] for term in terms)]
+    fixed = [uniform(constant % 2**64, np.uint64).view(np.int64)] if constant or not terms else []
+    flags = gep.flags
+    cause = decoder.cause(gep, f"the claim `getelementptr {' '.join(flags)}` is false")
+
+    def step(strand: Strand) -> None:
+        values = strand.values
+        base = values[slot]
+        offsets = [signed(values[s], t).astype(np.int64) * pitch for s, t, pitch in terms] + fixed
+        offset = reduce(np.add, offsets)
+        values[out] = result = base + offset.astype(type.dtype)
+        poison = worst(strand.poison[s] for s in slots)
+        if flags:
+            exact = base.astype(np.int64) + offset
+            bad = exact >> min(type.bits, 63) != 0
+            if "nuw" in flags:
+                bad = reduce(np.logical_or, (part < 0 for part in offsets), bad)
+            if "inbounds" in flags:
+                bad = bad | _outside_object(strand, type.space, base, result)
+            if np.count_nonzero(bad):
+                poison = worst((poison, (bad & (offset != 0)) * cause))
+        strand.poison[out] = poison
+
+    return step
+
+
+@RULES.add("llvm.experimental.noalias.scope.decl")
+def _declare_scope(decoder: Decoder, call: Instruction) -> Step:
+    scopes = decoder.program.metadata.references(str(call.operands[0].term))
+
+    def step(strand: Strand) -> None:
+        for scope in scopes:
+            strand.batch.ordering.start_scope(strand, scope)
+
+    return step
