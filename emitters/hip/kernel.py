@@ -152,7 +152,7 @@ class _Body:
                 self._loop(node)
             elif node.op == "if":
                 self._branch(node)
-            elif node.op != "trip":  # clang cannot be told which buffers a trip keeps apart
+            elif node.op != "alias_scope":  # clang cannot be told which buffers stay apart
                 self._statement(node)
 
     def _statement(self, node: Node) -> None:

@@ -365,11 +365,10 @@ class _Module:
         only = f", !mmra {self._node(amdgpu.only_lds(self.llvm_version))}" if space == "lds" else ""
         return f'fence syncscope("{scope}") {ordering}{only}'
 
-    def _trip(self, node: Node) -> str:
-        """Within one trip, copies and reads use different buffers. LLVM would wait, not knowing."""
-        domain = self._node('!{!"pipelines"}')
-        name = self._fresh("trip")
-        scope = self._node(f'!{{!"{name}", {domain}}}')
+    def _alias_scope(self, node: Node) -> str:
+        """Until the next one, copies and reads use different buffers. LLVM would wait otherwise."""
+        domain = self._node('!{!"rings"}')
+        scope = self._node(f'!{{!"between barriers", {domain}}}')
         self.scope = self._node(f"!{{{scope}}}")
         self.declarations.add("declare void @llvm.experimental.noalias.scope.decl(metadata)")
         return f"call void @llvm.experimental.noalias.scope.decl(metadata {self.scope})"

@@ -162,11 +162,11 @@ entry.0:
 then.150:
   br label %loop.151
 loop.151:
-  %v.152 = phi i32 [0, %then.150], [%v.400, %after.285]
+  %v.152 = phi i32 [0, %then.150], [%v.399, %after.285]
   %v.153 = phi i32 [0, %then.150], [%v.288, %after.285]
   %v.154 = phi i32 [9472, %then.150], [%v.287, %after.285]
-  %v.155 = phi <8 x float> [zeroinitializer, %then.150], [%v.333, %after.285]
-  %v.156 = phi <8 x float> [zeroinitializer, %then.150], [%v.395, %after.285]
+  %v.155 = phi <8 x float> [zeroinitializer, %then.150], [%v.332, %after.285]
+  %v.156 = phi <8 x float> [zeroinitializer, %then.150], [%v.394, %after.285]
   %v.157 = add i32 %v.152, 128, !dbg !12
   %v.158 = ashr i32 %v.157, 5, !dbg !10
   %v.159 = sub i32 %a_size1, %v.152, !dbg !12
@@ -297,183 +297,183 @@ loop.151:
   %v.284 = add i32 %v.282, %v.283, !dbg !10
   br label %loop.285
 loop.285:
-  %v.286 = phi i32 [0, %loop.151], [%v.396, %loop.285]
+  %v.286 = phi i32 [0, %loop.151], [%v.395, %loop.285]
   %v.287 = phi i32 [%v.153, %loop.151], [%v.288, %loop.285]
   %v.288 = phi i32 [%v.154, %loop.151], [%v.287, %loop.285]
-  %v.289 = phi <8 x float> [%v.155, %loop.151], [%v.333, %loop.285]
-  %v.290 = phi <8 x float> [%v.156, %loop.151], [%v.395, %loop.285]
+  %v.289 = phi <8 x float> [%v.155, %loop.151], [%v.332, %loop.285]
+  %v.290 = phi <8 x float> [%v.156, %loop.151], [%v.394, %loop.285]
   call void @llvm.amdgcn.s.wait.tensorcnt(i16 0), !dbg !12
   call void @llvm.amdgcn.s.wait.dscnt(i16 0), !dbg !12
   fence syncscope("workgroup") release, !mmra !13, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !13, !dbg !12
   call void @llvm.experimental.noalias.scope.decl(metadata !16), !dbg !12
-  %v.292 = add i32 %v.284, %v.287, !dbg !10
-  %v.293 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.292, !dbg !10
-  %v.294 = getelementptr i8, ptr addrspace(3) %v.293, i32 4608, !dbg !10
-  %v.295 = load i32, ptr addrspace(3) %v.294, align 4, !noalias !16, !dbg !10
-  %v.296 = add i32 %v.282, %v.287, !dbg !11
-  %v.297 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.296, !dbg !11
-  %v.298 = getelementptr i8, ptr addrspace(3) %v.297, i32 9344, !dbg !11
-  %v.299 = load i32, ptr addrspace(3) %v.298, align 4, !noalias !16, !dbg !11
-  %v.300 = add i32 %v.281, %v.287, !dbg !10
-  %v.301 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.300, !dbg !10
-  %v.302 = getelementptr i8, ptr addrspace(3) %v.301, i32 96, !dbg !10
-  %v.303 = load <4 x i32>, ptr addrspace(3) %v.302, align 16, !noalias !16, !dbg !10
-  %v.304 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.300, !dbg !10
-  %v.305 = getelementptr i8, ptr addrspace(3) %v.304, i32 64, !dbg !10
-  %v.306 = load <4 x i32>, ptr addrspace(3) %v.305, align 16, !noalias !16, !dbg !10
-  %v.307 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.300, !dbg !10
-  %v.308 = getelementptr i8, ptr addrspace(3) %v.307, i32 32, !dbg !10
-  %v.309 = load <4 x i32>, ptr addrspace(3) %v.308, align 16, !noalias !16, !dbg !10
-  %v.310 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.300, !dbg !10
-  %v.311 = load <4 x i32>, ptr addrspace(3) %v.310, align 16, !noalias !16, !dbg !10
-  %v.312 = add i32 %v.277, %v.287, !dbg !11
-  %v.313 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.312, !dbg !11
-  %v.314 = getelementptr i8, ptr addrspace(3) %v.313, i32 4832, !dbg !11
-  %v.315 = load <4 x i32>, ptr addrspace(3) %v.314, align 16, !noalias !16, !dbg !11
-  %v.316 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.312, !dbg !11
-  %v.317 = getelementptr i8, ptr addrspace(3) %v.316, i32 4800, !dbg !11
-  %v.318 = load <4 x i32>, ptr addrspace(3) %v.317, align 16, !noalias !16, !dbg !11
-  %v.319 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.312, !dbg !11
-  %v.320 = getelementptr i8, ptr addrspace(3) %v.319, i32 4768, !dbg !11
-  %v.321 = load <4 x i32>, ptr addrspace(3) %v.320, align 16, !noalias !16, !dbg !11
-  %v.322 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.312, !dbg !11
-  %v.323 = getelementptr i8, ptr addrspace(3) %v.322, i32 4736, !dbg !11
-  %v.324 = load <4 x i32>, ptr addrspace(3) %v.323, align 16, !noalias !16, !dbg !11
+  %v.291 = add i32 %v.284, %v.287, !dbg !10
+  %v.292 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.291, !dbg !10
+  %v.293 = getelementptr i8, ptr addrspace(3) %v.292, i32 4608, !dbg !10
+  %v.294 = load i32, ptr addrspace(3) %v.293, align 4, !noalias !16, !dbg !10
+  %v.295 = add i32 %v.282, %v.287, !dbg !11
+  %v.296 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.295, !dbg !11
+  %v.297 = getelementptr i8, ptr addrspace(3) %v.296, i32 9344, !dbg !11
+  %v.298 = load i32, ptr addrspace(3) %v.297, align 4, !noalias !16, !dbg !11
+  %v.299 = add i32 %v.281, %v.287, !dbg !10
+  %v.300 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.299, !dbg !10
+  %v.301 = getelementptr i8, ptr addrspace(3) %v.300, i32 96, !dbg !10
+  %v.302 = load <4 x i32>, ptr addrspace(3) %v.301, align 16, !noalias !16, !dbg !10
+  %v.303 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.299, !dbg !10
+  %v.304 = getelementptr i8, ptr addrspace(3) %v.303, i32 64, !dbg !10
+  %v.305 = load <4 x i32>, ptr addrspace(3) %v.304, align 16, !noalias !16, !dbg !10
+  %v.306 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.299, !dbg !10
+  %v.307 = getelementptr i8, ptr addrspace(3) %v.306, i32 32, !dbg !10
+  %v.308 = load <4 x i32>, ptr addrspace(3) %v.307, align 16, !noalias !16, !dbg !10
+  %v.309 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.299, !dbg !10
+  %v.310 = load <4 x i32>, ptr addrspace(3) %v.309, align 16, !noalias !16, !dbg !10
+  %v.311 = add i32 %v.277, %v.287, !dbg !11
+  %v.312 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.311, !dbg !11
+  %v.313 = getelementptr i8, ptr addrspace(3) %v.312, i32 4832, !dbg !11
+  %v.314 = load <4 x i32>, ptr addrspace(3) %v.313, align 16, !noalias !16, !dbg !11
+  %v.315 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.311, !dbg !11
+  %v.316 = getelementptr i8, ptr addrspace(3) %v.315, i32 4800, !dbg !11
+  %v.317 = load <4 x i32>, ptr addrspace(3) %v.316, align 16, !noalias !16, !dbg !11
+  %v.318 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.311, !dbg !11
+  %v.319 = getelementptr i8, ptr addrspace(3) %v.318, i32 4768, !dbg !11
+  %v.320 = load <4 x i32>, ptr addrspace(3) %v.319, align 16, !noalias !16, !dbg !11
+  %v.321 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.311, !dbg !11
+  %v.322 = getelementptr i8, ptr addrspace(3) %v.321, i32 4736, !dbg !11
+  %v.323 = load <4 x i32>, ptr addrspace(3) %v.322, align 16, !noalias !16, !dbg !11
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  %v.325 = shufflevector <4 x i32> %v.324, <4 x i32> %v.321, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
-  %v.326 = shufflevector <4 x i32> %v.318, <4 x i32> %v.315, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
-  %v.327 = shufflevector <8 x i32> %v.325, <8 x i32> %v.326, <16 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7, i32 8, i32 9, i32 10, i32 11, i32 12, i32 13, i32 14, i32 15>, !dbg !17
-  %v.328 = shufflevector <4 x i32> %v.311, <4 x i32> %v.309, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
-  %v.329 = shufflevector <4 x i32> %v.306, <4 x i32> %v.303, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
-  %v.330 = shufflevector <8 x i32> %v.328, <8 x i32> %v.329, <16 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7, i32 8, i32 9, i32 10, i32 11, i32 12, i32 13, i32 14, i32 15>, !dbg !17
-  %v.331 = call i32 asm "", "=v,0"(i32 %v.299) nounwind memory(none), !dbg !17
-  %v.332 = call i32 asm "", "=v,0"(i32 %v.295) nounwind memory(none), !dbg !17
-  %v.333 = call <8 x float> @llvm.amdgcn.wmma.scale.f32.16x16x128.f8f6f4.v8f32.v16i32.v16i32(i32 0, <16 x i32> %v.327, i32 0, <16 x i32> %v.330, i16 0, <8 x float> %v.289, i32 0, i32 0, i32 %v.331, i32 0, i32 0, i32 %v.332, i1 false, i1 false), !dbg !17
+  %v.324 = shufflevector <4 x i32> %v.323, <4 x i32> %v.320, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
+  %v.325 = shufflevector <4 x i32> %v.317, <4 x i32> %v.314, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
+  %v.326 = shufflevector <8 x i32> %v.324, <8 x i32> %v.325, <16 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7, i32 8, i32 9, i32 10, i32 11, i32 12, i32 13, i32 14, i32 15>, !dbg !17
+  %v.327 = shufflevector <4 x i32> %v.310, <4 x i32> %v.308, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
+  %v.328 = shufflevector <4 x i32> %v.305, <4 x i32> %v.302, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
+  %v.329 = shufflevector <8 x i32> %v.327, <8 x i32> %v.328, <16 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7, i32 8, i32 9, i32 10, i32 11, i32 12, i32 13, i32 14, i32 15>, !dbg !17
+  %v.330 = call i32 asm "", "=v,0"(i32 %v.298) nounwind memory(none), !dbg !17
+  %v.331 = call i32 asm "", "=v,0"(i32 %v.294) nounwind memory(none), !dbg !17
+  %v.332 = call <8 x float> @llvm.amdgcn.wmma.scale.f32.16x16x128.f8f6f4.v8f32.v16i32.v16i32(i32 0, <16 x i32> %v.326, i32 0, <16 x i32> %v.329, i16 0, <8 x float> %v.289, i32 0, i32 0, i32 %v.330, i32 0, i32 0, i32 %v.331, i1 false, i1 false), !dbg !17
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  %v.334 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.296, !dbg !11
-  %v.335 = getelementptr i8, ptr addrspace(3) %v.334, i32 9408, !dbg !11
-  %v.336 = load i32, ptr addrspace(3) %v.335, align 4, !noalias !16, !dbg !11
-  %v.337 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.312, !dbg !11
-  %v.338 = getelementptr i8, ptr addrspace(3) %v.337, i32 7136, !dbg !11
-  %v.339 = load <4 x i32>, ptr addrspace(3) %v.338, align 16, !noalias !16, !dbg !11
-  %v.340 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.312, !dbg !11
-  %v.341 = getelementptr i8, ptr addrspace(3) %v.340, i32 7104, !dbg !11
-  %v.342 = load <4 x i32>, ptr addrspace(3) %v.341, align 16, !noalias !16, !dbg !11
-  %v.343 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.312, !dbg !11
-  %v.344 = getelementptr i8, ptr addrspace(3) %v.343, i32 7072, !dbg !11
-  %v.345 = load <4 x i32>, ptr addrspace(3) %v.344, align 16, !noalias !16, !dbg !11
-  %v.346 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.312, !dbg !11
-  %v.347 = getelementptr i8, ptr addrspace(3) %v.346, i32 7040, !dbg !11
-  %v.348 = load <4 x i32>, ptr addrspace(3) %v.347, align 16, !noalias !16, !dbg !11
-  %v.349 = add i32 %v.33, %v.288, !dbg !10
-  %v.350 = add i32 %v.34, %v.349, !dbg !10
-  %v.351 = zext i32 %v.286 to i64, !dbg !10
-  %v.352 = shl i64 %v.351, 7, !dbg !10
-  %v.353 = add i64 %v.200, %v.352, !dbg !10
-  %v.354 = bitcast i64 %v.353 to <2 x i32>, !dbg !10
-  %v.355 = extractelement <2 x i32> %v.354, i32 0, !dbg !10
-  %v.356 = extractelement <2 x i32> %v.354, i32 1, !dbg !10
-  %v.357 = insertelement <4 x i32> poison, i32 1, i32 0, !dbg !10
-  %v.358 = insertelement <4 x i32> %v.357, i32 %v.350, i32 1, !dbg !10
-  %v.359 = insertelement <4 x i32> %v.358, i32 %v.355, i32 2, !dbg !10
-  %v.360 = insertelement <4 x i32> %v.359, i32 %v.356, i32 3, !dbg !10
-  call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.360, <8 x i32> %v.210, i32 0), !alias.scope !16, !dbg !10
-  %v.361 = add i32 %v.64, %v.288, !dbg !10
-  %v.362 = add i32 %v.34, %v.361, !dbg !10
-  %v.363 = add i32 %v.362, 4608, !dbg !10
-  %v.364 = shl i64 %v.351, 2, !dbg !10
-  %v.365 = add i64 %v.221, %v.364, !dbg !10
-  %v.366 = bitcast i64 %v.365 to <2 x i32>, !dbg !10
-  %v.367 = extractelement <2 x i32> %v.366, i32 0, !dbg !10
-  %v.368 = extractelement <2 x i32> %v.366, i32 1, !dbg !10
-  %v.369 = insertelement <4 x i32> poison, i32 1, i32 0, !dbg !10
-  %v.370 = insertelement <4 x i32> %v.369, i32 %v.363, i32 1, !dbg !10
-  %v.371 = insertelement <4 x i32> %v.370, i32 %v.367, i32 2, !dbg !10
-  %v.372 = insertelement <4 x i32> %v.371, i32 %v.368, i32 3, !dbg !10
-  call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.372, <8 x i32> %v.231, i32 0), !alias.scope !16, !dbg !10
-  %v.373 = add i32 %v.350, 4736, !dbg !11
-  %v.374 = add i64 %v.241, %v.352, !dbg !11
-  %v.375 = bitcast i64 %v.374 to <2 x i32>, !dbg !11
-  %v.376 = extractelement <2 x i32> %v.375, i32 0, !dbg !11
-  %v.377 = extractelement <2 x i32> %v.375, i32 1, !dbg !11
-  %v.378 = insertelement <4 x i32> poison, i32 1, i32 0, !dbg !11
-  %v.379 = insertelement <4 x i32> %v.378, i32 %v.373, i32 1, !dbg !11
-  %v.380 = insertelement <4 x i32> %v.379, i32 %v.376, i32 2, !dbg !11
-  %v.381 = insertelement <4 x i32> %v.380, i32 %v.377, i32 3, !dbg !11
-  call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.381, <8 x i32> %v.251, i32 0), !alias.scope !16, !dbg !11
-  %v.382 = add i32 %v.362, 9344, !dbg !11
-  %v.383 = add i64 %v.261, %v.364, !dbg !11
-  %v.384 = bitcast i64 %v.383 to <2 x i32>, !dbg !11
-  %v.385 = extractelement <2 x i32> %v.384, i32 0, !dbg !11
-  %v.386 = extractelement <2 x i32> %v.384, i32 1, !dbg !11
-  %v.387 = insertelement <4 x i32> poison, i32 1, i32 0, !dbg !11
-  %v.388 = insertelement <4 x i32> %v.387, i32 %v.382, i32 1, !dbg !11
-  %v.389 = insertelement <4 x i32> %v.388, i32 %v.385, i32 2, !dbg !11
-  %v.390 = insertelement <4 x i32> %v.389, i32 %v.386, i32 3, !dbg !11
-  call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.390, <8 x i32> %v.271, i32 0), !alias.scope !16, !dbg !11
+  %v.333 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.295, !dbg !11
+  %v.334 = getelementptr i8, ptr addrspace(3) %v.333, i32 9408, !dbg !11
+  %v.335 = load i32, ptr addrspace(3) %v.334, align 4, !noalias !16, !dbg !11
+  %v.336 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.311, !dbg !11
+  %v.337 = getelementptr i8, ptr addrspace(3) %v.336, i32 7136, !dbg !11
+  %v.338 = load <4 x i32>, ptr addrspace(3) %v.337, align 16, !noalias !16, !dbg !11
+  %v.339 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.311, !dbg !11
+  %v.340 = getelementptr i8, ptr addrspace(3) %v.339, i32 7104, !dbg !11
+  %v.341 = load <4 x i32>, ptr addrspace(3) %v.340, align 16, !noalias !16, !dbg !11
+  %v.342 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.311, !dbg !11
+  %v.343 = getelementptr i8, ptr addrspace(3) %v.342, i32 7072, !dbg !11
+  %v.344 = load <4 x i32>, ptr addrspace(3) %v.343, align 16, !noalias !16, !dbg !11
+  %v.345 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.311, !dbg !11
+  %v.346 = getelementptr i8, ptr addrspace(3) %v.345, i32 7040, !dbg !11
+  %v.347 = load <4 x i32>, ptr addrspace(3) %v.346, align 16, !noalias !16, !dbg !11
+  %v.348 = add i32 %v.33, %v.288, !dbg !10
+  %v.349 = add i32 %v.34, %v.348, !dbg !10
+  %v.350 = zext i32 %v.286 to i64, !dbg !10
+  %v.351 = shl i64 %v.350, 7, !dbg !10
+  %v.352 = add i64 %v.200, %v.351, !dbg !10
+  %v.353 = bitcast i64 %v.352 to <2 x i32>, !dbg !10
+  %v.354 = extractelement <2 x i32> %v.353, i32 0, !dbg !10
+  %v.355 = extractelement <2 x i32> %v.353, i32 1, !dbg !10
+  %v.356 = insertelement <4 x i32> poison, i32 1, i32 0, !dbg !10
+  %v.357 = insertelement <4 x i32> %v.356, i32 %v.349, i32 1, !dbg !10
+  %v.358 = insertelement <4 x i32> %v.357, i32 %v.354, i32 2, !dbg !10
+  %v.359 = insertelement <4 x i32> %v.358, i32 %v.355, i32 3, !dbg !10
+  call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.359, <8 x i32> %v.210, i32 0), !alias.scope !16, !dbg !10
+  %v.360 = add i32 %v.64, %v.288, !dbg !10
+  %v.361 = add i32 %v.34, %v.360, !dbg !10
+  %v.362 = add i32 %v.361, 4608, !dbg !10
+  %v.363 = shl i64 %v.350, 2, !dbg !10
+  %v.364 = add i64 %v.221, %v.363, !dbg !10
+  %v.365 = bitcast i64 %v.364 to <2 x i32>, !dbg !10
+  %v.366 = extractelement <2 x i32> %v.365, i32 0, !dbg !10
+  %v.367 = extractelement <2 x i32> %v.365, i32 1, !dbg !10
+  %v.368 = insertelement <4 x i32> poison, i32 1, i32 0, !dbg !10
+  %v.369 = insertelement <4 x i32> %v.368, i32 %v.362, i32 1, !dbg !10
+  %v.370 = insertelement <4 x i32> %v.369, i32 %v.366, i32 2, !dbg !10
+  %v.371 = insertelement <4 x i32> %v.370, i32 %v.367, i32 3, !dbg !10
+  call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.371, <8 x i32> %v.231, i32 0), !alias.scope !16, !dbg !10
+  %v.372 = add i32 %v.349, 4736, !dbg !11
+  %v.373 = add i64 %v.241, %v.351, !dbg !11
+  %v.374 = bitcast i64 %v.373 to <2 x i32>, !dbg !11
+  %v.375 = extractelement <2 x i32> %v.374, i32 0, !dbg !11
+  %v.376 = extractelement <2 x i32> %v.374, i32 1, !dbg !11
+  %v.377 = insertelement <4 x i32> poison, i32 1, i32 0, !dbg !11
+  %v.378 = insertelement <4 x i32> %v.377, i32 %v.372, i32 1, !dbg !11
+  %v.379 = insertelement <4 x i32> %v.378, i32 %v.375, i32 2, !dbg !11
+  %v.380 = insertelement <4 x i32> %v.379, i32 %v.376, i32 3, !dbg !11
+  call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.380, <8 x i32> %v.251, i32 0), !alias.scope !16, !dbg !11
+  %v.381 = add i32 %v.361, 9344, !dbg !11
+  %v.382 = add i64 %v.261, %v.363, !dbg !11
+  %v.383 = bitcast i64 %v.382 to <2 x i32>, !dbg !11
+  %v.384 = extractelement <2 x i32> %v.383, i32 0, !dbg !11
+  %v.385 = extractelement <2 x i32> %v.383, i32 1, !dbg !11
+  %v.386 = insertelement <4 x i32> poison, i32 1, i32 0, !dbg !11
+  %v.387 = insertelement <4 x i32> %v.386, i32 %v.381, i32 1, !dbg !11
+  %v.388 = insertelement <4 x i32> %v.387, i32 %v.384, i32 2, !dbg !11
+  %v.389 = insertelement <4 x i32> %v.388, i32 %v.385, i32 3, !dbg !11
+  call void @llvm.amdgcn.tensor.load.to.lds.d2(<4 x i32> %v.389, <8 x i32> %v.271, i32 0), !alias.scope !16, !dbg !11
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  %v.391 = shufflevector <4 x i32> %v.348, <4 x i32> %v.345, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
-  %v.392 = shufflevector <4 x i32> %v.342, <4 x i32> %v.339, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
-  %v.393 = shufflevector <8 x i32> %v.391, <8 x i32> %v.392, <16 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7, i32 8, i32 9, i32 10, i32 11, i32 12, i32 13, i32 14, i32 15>, !dbg !17
-  %v.394 = call i32 asm "", "=v,0"(i32 %v.336) nounwind memory(none), !dbg !17
-  %v.395 = call <8 x float> @llvm.amdgcn.wmma.scale.f32.16x16x128.f8f6f4.v8f32.v16i32.v16i32(i32 0, <16 x i32> %v.393, i32 0, <16 x i32> %v.330, i16 0, <8 x float> %v.290, i32 0, i32 0, i32 %v.394, i32 0, i32 0, i32 %v.332, i1 false, i1 false), !dbg !17
+  %v.390 = shufflevector <4 x i32> %v.347, <4 x i32> %v.344, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
+  %v.391 = shufflevector <4 x i32> %v.341, <4 x i32> %v.338, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
+  %v.392 = shufflevector <8 x i32> %v.390, <8 x i32> %v.391, <16 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7, i32 8, i32 9, i32 10, i32 11, i32 12, i32 13, i32 14, i32 15>, !dbg !17
+  %v.393 = call i32 asm "", "=v,0"(i32 %v.335) nounwind memory(none), !dbg !17
+  %v.394 = call <8 x float> @llvm.amdgcn.wmma.scale.f32.16x16x128.f8f6f4.v8f32.v16i32.v16i32(i32 0, <16 x i32> %v.392, i32 0, <16 x i32> %v.329, i16 0, <8 x float> %v.290, i32 0, i32 0, i32 %v.393, i32 0, i32 0, i32 %v.331, i1 false, i1 false), !dbg !17
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  %v.396 = add i32 %v.286, 1, !dbg !12
-  %v.397 = icmp slt i32 %v.396, %v.189, !dbg !12
-  br i1 %v.397, label %loop.285, label %after.285, !dbg !12
+  %v.395 = add i32 %v.286, 1, !dbg !12
+  %v.396 = icmp slt i32 %v.395, %v.189, !dbg !12
+  br i1 %v.396, label %loop.285, label %after.285, !dbg !12
 after.285:
-  %v.398 = icmp slt i32 %v.189, %v.162, !dbg !12
-  %v.399 = shl i32 %v.189, 7, !dbg !12
-  %v.400 = add i32 %v.152, %v.399, !dbg !12
-  br i1 %v.398, label %loop.151, label %after.151, !dbg !12
+  %v.397 = icmp slt i32 %v.189, %v.162, !dbg !12
+  %v.398 = shl i32 %v.189, 7, !dbg !12
+  %v.399 = add i32 %v.152, %v.398, !dbg !12
+  br i1 %v.397, label %loop.151, label %after.151, !dbg !12
 after.151:
   br label %after.150
 after.150:
-  %v.401 = phi i32 [%v.288, %after.151], [0, %entry.0]
-  %v.402 = phi i32 [%v.287, %after.151], [9472, %entry.0]
-  %v.403 = phi <8 x float> [%v.333, %after.151], [zeroinitializer, %entry.0]
-  %v.404 = phi <8 x float> [%v.395, %after.151], [zeroinitializer, %entry.0]
+  %v.400 = phi i32 [%v.288, %after.151], [0, %entry.0]
+  %v.401 = phi i32 [%v.287, %after.151], [9472, %entry.0]
+  %v.402 = phi <8 x float> [%v.332, %after.151], [zeroinitializer, %entry.0]
+  %v.403 = phi <8 x float> [%v.394, %after.151], [zeroinitializer, %entry.0]
   call void @llvm.amdgcn.s.wait.tensorcnt(i16 0), !dbg !12
-  %v.405 = icmp ult i32 %v.10, %c_size0, !dbg !18
-  %v.406 = icmp ult i32 %v.12, %c_size1, !dbg !18
-  %v.407 = and i1 %v.405, %v.406, !dbg !18
-  %v.408 = and i32 %v.1, 15, !dbg !18
-  %v.409 = lshr i32 %v.1, 5, !dbg !18
-  %v.410 = and i32 %v.409, 1, !dbg !18
-  %v.411 = shl i32 %v.410, 4, !dbg !18
-  %v.412 = add i32 %v.408, %v.411, !dbg !18
-  %v.413 = lshr i32 %v.1, 4, !dbg !18
-  %v.414 = and i32 %v.413, 1, !dbg !18
-  %v.415 = shl i32 %v.414, 3, !dbg !18
-  %v.416 = shufflevector <8 x float> %v.403, <8 x float> poison, <4 x i32> <i32 0, i32 1, i32 2, i32 3>, !dbg !18
-  %v.417 = shufflevector <8 x float> %v.403, <8 x float> poison, <4 x i32> <i32 4, i32 5, i32 6, i32 7>, !dbg !18
-  %v.418 = shufflevector <8 x float> %v.404, <8 x float> poison, <4 x i32> <i32 0, i32 1, i32 2, i32 3>, !dbg !18
-  %v.419 = shufflevector <8 x float> %v.404, <8 x float> poison, <4 x i32> <i32 4, i32 5, i32 6, i32 7>, !dbg !18
-  %v.420 = bitcast <4 x float> %v.416 to <4 x i32>, !dbg !18
-  %v.421 = trunc i64 %c_stride0 to i32, !dbg !18
-  %v.422 = mul i32 %v.412, %v.421, !dbg !18
-  %v.423 = shl i32 %v.415, 2, !dbg !18
-  %v.424 = add i32 %v.422, %v.423, !dbg !18
-  %v.425 = mul i32 %v.10, %v.421, !dbg !18
-  %v.426 = shl i32 %v.12, 2, !dbg !18
-  %v.427 = add i32 %v.425, %v.426, !dbg !18
-  %v.428 = add i32 %v.427, %v.424, !dbg !18
-  %v.429 = select i1 %v.407, i32 -2147483648, i32 0, !dbg !18
-  %v.430 = zext i32 %v.429 to i64, !dbg !18
-  %v.431 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.430, i32 0), !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.420, ptr addrspace(8) %v.431, i32 %v.428, i32 0, i32 0), !dbg !18
-  %v.432 = bitcast <4 x float> %v.417 to <4 x i32>, !dbg !18
-  %v.433 = add i32 %v.428, 16, !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.432, ptr addrspace(8) %v.431, i32 %v.433, i32 0, i32 0), !dbg !18
-  %v.434 = bitcast <4 x float> %v.418 to <4 x i32>, !dbg !18
-  %v.435 = add i32 %v.428, 64, !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.434, ptr addrspace(8) %v.431, i32 %v.435, i32 0, i32 0), !dbg !18
-  %v.436 = bitcast <4 x float> %v.419 to <4 x i32>, !dbg !18
-  %v.437 = add i32 %v.428, 80, !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.436, ptr addrspace(8) %v.431, i32 %v.437, i32 0, i32 0), !dbg !18
+  %v.404 = icmp ult i32 %v.10, %c_size0, !dbg !18
+  %v.405 = icmp ult i32 %v.12, %c_size1, !dbg !18
+  %v.406 = and i1 %v.404, %v.405, !dbg !18
+  %v.407 = and i32 %v.1, 15, !dbg !18
+  %v.408 = lshr i32 %v.1, 5, !dbg !18
+  %v.409 = and i32 %v.408, 1, !dbg !18
+  %v.410 = shl i32 %v.409, 4, !dbg !18
+  %v.411 = add i32 %v.407, %v.410, !dbg !18
+  %v.412 = lshr i32 %v.1, 4, !dbg !18
+  %v.413 = and i32 %v.412, 1, !dbg !18
+  %v.414 = shl i32 %v.413, 3, !dbg !18
+  %v.415 = shufflevector <8 x float> %v.402, <8 x float> poison, <4 x i32> <i32 0, i32 1, i32 2, i32 3>, !dbg !18
+  %v.416 = shufflevector <8 x float> %v.402, <8 x float> poison, <4 x i32> <i32 4, i32 5, i32 6, i32 7>, !dbg !18
+  %v.417 = shufflevector <8 x float> %v.403, <8 x float> poison, <4 x i32> <i32 0, i32 1, i32 2, i32 3>, !dbg !18
+  %v.418 = shufflevector <8 x float> %v.403, <8 x float> poison, <4 x i32> <i32 4, i32 5, i32 6, i32 7>, !dbg !18
+  %v.419 = bitcast <4 x float> %v.415 to <4 x i32>, !dbg !18
+  %v.420 = trunc i64 %c_stride0 to i32, !dbg !18
+  %v.421 = mul i32 %v.411, %v.420, !dbg !18
+  %v.422 = shl i32 %v.414, 2, !dbg !18
+  %v.423 = add i32 %v.421, %v.422, !dbg !18
+  %v.424 = mul i32 %v.10, %v.420, !dbg !18
+  %v.425 = shl i32 %v.12, 2, !dbg !18
+  %v.426 = add i32 %v.424, %v.425, !dbg !18
+  %v.427 = add i32 %v.426, %v.423, !dbg !18
+  %v.428 = select i1 %v.406, i32 -2147483648, i32 0, !dbg !18
+  %v.429 = zext i32 %v.428 to i64, !dbg !18
+  %v.430 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.429, i32 0), !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.419, ptr addrspace(8) %v.430, i32 %v.427, i32 0, i32 0), !dbg !18
+  %v.431 = bitcast <4 x float> %v.416 to <4 x i32>, !dbg !18
+  %v.432 = add i32 %v.427, 16, !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.431, ptr addrspace(8) %v.430, i32 %v.432, i32 0, i32 0), !dbg !18
+  %v.433 = bitcast <4 x float> %v.417 to <4 x i32>, !dbg !18
+  %v.434 = add i32 %v.427, 64, !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.433, ptr addrspace(8) %v.430, i32 %v.434, i32 0, i32 0), !dbg !18
+  %v.435 = bitcast <4 x float> %v.418 to <4 x i32>, !dbg !18
+  %v.436 = add i32 %v.427, 80, !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.435, ptr addrspace(8) %v.430, i32 %v.436, i32 0, i32 0), !dbg !18
   ret void
 }
 
@@ -512,8 +512,8 @@ attributes #0 = { nounwind "amdgpu-flat-work-group-size"="64,64" "uniform-work-g
 !11 = !DILocation(line: 13, column: 13, scope: !4)
 !12 = !DILocation(line: 11, column: 5, scope: !4)
 !13 = !{!"amdgpu-synchronize-as", !"local"}
-!14 = !{!"pipelines"}
-!15 = !{!"trip.291", !14}
+!14 = !{!"rings"}
+!15 = !{!"between barriers", !14}
 !16 = !{!15}
 !17 = !DILocation(line: 14, column: 15, scope: !4)
 !18 = !DILocation(line: 15, column: 5, scope: !4)

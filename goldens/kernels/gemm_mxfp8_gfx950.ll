@@ -107,11 +107,11 @@ entry.0:
 then.93:
   br label %loop.94
 loop.94:
-  %v.95 = phi i32 [0, %then.93], [%v.256, %after.180]
+  %v.95 = phi i32 [0, %then.93], [%v.255, %after.180]
   %v.96 = phi i32 [0, %then.93], [%v.183, %after.180]
   %v.97 = phi i32 [9216, %then.93], [%v.182, %after.180]
-  %v.98 = phi <4 x float> [zeroinitializer, %then.93], [%v.215, %after.180]
-  %v.99 = phi <4 x float> [zeroinitializer, %then.93], [%v.245, %after.180]
+  %v.98 = phi <4 x float> [zeroinitializer, %then.93], [%v.214, %after.180]
+  %v.99 = phi <4 x float> [zeroinitializer, %then.93], [%v.244, %after.180]
   %v.100 = add i32 %v.95, 128, !dbg !12
   %v.101 = ashr i32 %v.100, 5, !dbg !10
   %v.102 = sub i32 %a_size1, %v.95, !dbg !12
@@ -194,133 +194,133 @@ loop.94:
   %v.179 = xor i32 %v.178, 64, !dbg !11
   br label %loop.180
 loop.180:
-  %v.181 = phi i32 [0, %loop.94], [%v.252, %loop.180]
+  %v.181 = phi i32 [0, %loop.94], [%v.251, %loop.180]
   %v.182 = phi i32 [%v.96, %loop.94], [%v.183, %loop.180]
   %v.183 = phi i32 [%v.97, %loop.94], [%v.182, %loop.180]
-  %v.184 = phi <4 x float> [%v.98, %loop.94], [%v.215, %loop.180]
-  %v.185 = phi <4 x float> [%v.99, %loop.94], [%v.245, %loop.180]
+  %v.184 = phi <4 x float> [%v.98, %loop.94], [%v.214, %loop.180]
+  %v.185 = phi <4 x float> [%v.99, %loop.94], [%v.244, %loop.180]
   call void @llvm.amdgcn.s.waitcnt(i32 112), !dbg !12
   fence syncscope("workgroup") release, !mmra !13, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !13, !dbg !12
   call void @llvm.experimental.noalias.scope.decl(metadata !16), !dbg !12
-  %v.187 = add i32 %v.177, %v.182, !dbg !10
-  %v.188 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.187, !dbg !10
-  %v.189 = getelementptr i8, ptr addrspace(3) %v.188, i32 4096, !dbg !10
-  %v.190 = load i8, ptr addrspace(3) %v.189, align 1, !noalias !16, !dbg !10
-  %v.191 = add i32 %v.175, %v.182, !dbg !11
-  %v.192 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.191, !dbg !11
-  %v.193 = getelementptr i8, ptr addrspace(3) %v.192, i32 8704, !dbg !11
-  %v.194 = load i8, ptr addrspace(3) %v.193, align 1, !noalias !16, !dbg !11
-  %v.195 = add i32 %v.173, %v.182, !dbg !10
-  %v.196 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.195, !dbg !10
-  %v.197 = load <4 x i32>, ptr addrspace(3) %v.196, align 16, !noalias !16, !dbg !10
-  %v.198 = add i32 %v.172, %v.182, !dbg !10
-  %v.199 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.198, !dbg !10
-  %v.200 = load <4 x i32>, ptr addrspace(3) %v.199, align 16, !noalias !16, !dbg !10
-  %v.201 = add i32 %v.179, %v.182, !dbg !11
-  %v.202 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.201, !dbg !11
-  %v.203 = getelementptr i8, ptr addrspace(3) %v.202, i32 4608, !dbg !11
-  %v.204 = load <4 x i32>, ptr addrspace(3) %v.203, align 16, !noalias !16, !dbg !11
-  %v.205 = add i32 %v.178, %v.182, !dbg !11
-  %v.206 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.205, !dbg !11
-  %v.207 = getelementptr i8, ptr addrspace(3) %v.206, i32 4608, !dbg !11
-  %v.208 = load <4 x i32>, ptr addrspace(3) %v.207, align 16, !noalias !16, !dbg !11
+  %v.186 = add i32 %v.177, %v.182, !dbg !10
+  %v.187 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.186, !dbg !10
+  %v.188 = getelementptr i8, ptr addrspace(3) %v.187, i32 4096, !dbg !10
+  %v.189 = load i8, ptr addrspace(3) %v.188, align 1, !noalias !16, !dbg !10
+  %v.190 = add i32 %v.175, %v.182, !dbg !11
+  %v.191 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.190, !dbg !11
+  %v.192 = getelementptr i8, ptr addrspace(3) %v.191, i32 8704, !dbg !11
+  %v.193 = load i8, ptr addrspace(3) %v.192, align 1, !noalias !16, !dbg !11
+  %v.194 = add i32 %v.173, %v.182, !dbg !10
+  %v.195 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.194, !dbg !10
+  %v.196 = load <4 x i32>, ptr addrspace(3) %v.195, align 16, !noalias !16, !dbg !10
+  %v.197 = add i32 %v.172, %v.182, !dbg !10
+  %v.198 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.197, !dbg !10
+  %v.199 = load <4 x i32>, ptr addrspace(3) %v.198, align 16, !noalias !16, !dbg !10
+  %v.200 = add i32 %v.179, %v.182, !dbg !11
+  %v.201 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.200, !dbg !11
+  %v.202 = getelementptr i8, ptr addrspace(3) %v.201, i32 4608, !dbg !11
+  %v.203 = load <4 x i32>, ptr addrspace(3) %v.202, align 16, !noalias !16, !dbg !11
+  %v.204 = add i32 %v.178, %v.182, !dbg !11
+  %v.205 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.204, !dbg !11
+  %v.206 = getelementptr i8, ptr addrspace(3) %v.205, i32 4608, !dbg !11
+  %v.207 = load <4 x i32>, ptr addrspace(3) %v.206, align 16, !noalias !16, !dbg !11
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  %v.209 = shufflevector <4 x i32> %v.208, <4 x i32> %v.204, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
-  %v.210 = shufflevector <4 x i32> %v.200, <4 x i32> %v.197, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
-  %v.211 = zext i8 %v.194 to i32, !dbg !11
-  %v.212 = call i32 asm "", "=v,0"(i32 %v.211) nounwind memory(none), !dbg !17
-  %v.213 = zext i8 %v.190 to i32, !dbg !10
-  %v.214 = call i32 asm "", "=v,0"(i32 %v.213) nounwind memory(none), !dbg !17
-  %v.215 = call <4 x float> @llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v8i32.v8i32(<8 x i32> %v.209, <8 x i32> %v.210, <4 x float> %v.184, i32 0, i32 0, i32 0, i32 %v.212, i32 0, i32 %v.214), !dbg !17
+  %v.208 = shufflevector <4 x i32> %v.207, <4 x i32> %v.203, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
+  %v.209 = shufflevector <4 x i32> %v.199, <4 x i32> %v.196, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
+  %v.210 = zext i8 %v.193 to i32, !dbg !11
+  %v.211 = call i32 asm "", "=v,0"(i32 %v.210) nounwind memory(none), !dbg !17
+  %v.212 = zext i8 %v.189 to i32, !dbg !10
+  %v.213 = call i32 asm "", "=v,0"(i32 %v.212) nounwind memory(none), !dbg !17
+  %v.214 = call <4 x float> @llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v8i32.v8i32(<8 x i32> %v.208, <8 x i32> %v.209, <4 x float> %v.184, i32 0, i32 0, i32 0, i32 %v.211, i32 0, i32 %v.213), !dbg !17
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  %v.216 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.191, !dbg !11
-  %v.217 = getelementptr i8, ptr addrspace(3) %v.216, i32 8768, !dbg !11
-  %v.218 = load i8, ptr addrspace(3) %v.217, align 1, !noalias !16, !dbg !11
-  %v.219 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.201, !dbg !11
-  %v.220 = getelementptr i8, ptr addrspace(3) %v.219, i32 6656, !dbg !11
-  %v.221 = load <4 x i32>, ptr addrspace(3) %v.220, align 16, !noalias !16, !dbg !11
-  %v.222 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.205, !dbg !11
-  %v.223 = getelementptr i8, ptr addrspace(3) %v.222, i32 6656, !dbg !11
-  %v.224 = load <4 x i32>, ptr addrspace(3) %v.223, align 16, !noalias !16, !dbg !11
-  %v.225 = shl i32 %v.181, 2, !dbg !10
-  %v.226 = add i32 %v.136, %v.225, !dbg !10
-  %v.227 = call i32 @llvm.amdgcn.raw.ptr.buffer.load.i32(ptr addrspace(8) %v.139, i32 %v.226, i32 0, i32 0), !dbg !10
-  %v.228 = add i32 %v.143, %v.225, !dbg !11
-  %v.229 = call i32 @llvm.amdgcn.raw.ptr.buffer.load.i32(ptr addrspace(8) %v.146, i32 %v.228, i32 0, i32 0), !dbg !11
-  %v.230 = add i32 %v.44, %v.183, !dbg !10
-  %v.231 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.230, !dbg !10
-  %v.232 = shl i32 %v.181, 7, !dbg !10
-  %v.233 = add i32 %v.150, %v.232, !dbg !10
-  %v.234 = add i32 %v.233, 128, !dbg !10
-  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.153, ptr addrspace(3) %v.231, i32 16, i32 %v.234, i32 4096, i32 0, i32 0), !alias.scope !16, !dbg !10
-  %v.235 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.230, !dbg !10
-  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.153, ptr addrspace(3) %v.235, i32 16, i32 %v.234, i32 %v.64, i32 1024, i32 0), !alias.scope !16, !dbg !10
-  %v.236 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.230, !dbg !11
-  %v.237 = getelementptr i8, ptr addrspace(3) %v.236, i32 4608, !dbg !11
-  %v.238 = add i32 %v.157, %v.232, !dbg !11
-  %v.239 = add i32 %v.238, 128, !dbg !11
-  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.160, ptr addrspace(3) %v.237, i32 16, i32 %v.239, i32 4096, i32 0, i32 0), !alias.scope !16, !dbg !11
-  %v.240 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.230, !dbg !11
-  %v.241 = getelementptr i8, ptr addrspace(3) %v.240, i32 4608, !dbg !11
-  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.160, ptr addrspace(3) %v.241, i32 16, i32 %v.239, i32 %v.80, i32 1024, i32 0), !alias.scope !16, !dbg !11
+  %v.215 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.190, !dbg !11
+  %v.216 = getelementptr i8, ptr addrspace(3) %v.215, i32 8768, !dbg !11
+  %v.217 = load i8, ptr addrspace(3) %v.216, align 1, !noalias !16, !dbg !11
+  %v.218 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.200, !dbg !11
+  %v.219 = getelementptr i8, ptr addrspace(3) %v.218, i32 6656, !dbg !11
+  %v.220 = load <4 x i32>, ptr addrspace(3) %v.219, align 16, !noalias !16, !dbg !11
+  %v.221 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.204, !dbg !11
+  %v.222 = getelementptr i8, ptr addrspace(3) %v.221, i32 6656, !dbg !11
+  %v.223 = load <4 x i32>, ptr addrspace(3) %v.222, align 16, !noalias !16, !dbg !11
+  %v.224 = shl i32 %v.181, 2, !dbg !10
+  %v.225 = add i32 %v.136, %v.224, !dbg !10
+  %v.226 = call i32 @llvm.amdgcn.raw.ptr.buffer.load.i32(ptr addrspace(8) %v.139, i32 %v.225, i32 0, i32 0), !dbg !10
+  %v.227 = add i32 %v.143, %v.224, !dbg !11
+  %v.228 = call i32 @llvm.amdgcn.raw.ptr.buffer.load.i32(ptr addrspace(8) %v.146, i32 %v.227, i32 0, i32 0), !dbg !11
+  %v.229 = add i32 %v.44, %v.183, !dbg !10
+  %v.230 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.229, !dbg !10
+  %v.231 = shl i32 %v.181, 7, !dbg !10
+  %v.232 = add i32 %v.150, %v.231, !dbg !10
+  %v.233 = add i32 %v.232, 128, !dbg !10
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.153, ptr addrspace(3) %v.230, i32 16, i32 %v.233, i32 4096, i32 0, i32 0), !alias.scope !16, !dbg !10
+  %v.234 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.229, !dbg !10
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.153, ptr addrspace(3) %v.234, i32 16, i32 %v.233, i32 %v.64, i32 1024, i32 0), !alias.scope !16, !dbg !10
+  %v.235 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.229, !dbg !11
+  %v.236 = getelementptr i8, ptr addrspace(3) %v.235, i32 4608, !dbg !11
+  %v.237 = add i32 %v.157, %v.231, !dbg !11
+  %v.238 = add i32 %v.237, 128, !dbg !11
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.160, ptr addrspace(3) %v.236, i32 16, i32 %v.238, i32 4096, i32 0, i32 0), !alias.scope !16, !dbg !11
+  %v.239 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.229, !dbg !11
+  %v.240 = getelementptr i8, ptr addrspace(3) %v.239, i32 4608, !dbg !11
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.160, ptr addrspace(3) %v.240, i32 16, i32 %v.238, i32 %v.80, i32 1024, i32 0), !alias.scope !16, !dbg !11
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  %v.242 = shufflevector <4 x i32> %v.224, <4 x i32> %v.221, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
-  %v.243 = zext i8 %v.218 to i32, !dbg !11
-  %v.244 = call i32 asm "", "=v,0"(i32 %v.243) nounwind memory(none), !dbg !17
-  %v.245 = call <4 x float> @llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v8i32.v8i32(<8 x i32> %v.242, <8 x i32> %v.210, <4 x float> %v.185, i32 0, i32 0, i32 0, i32 %v.244, i32 0, i32 %v.214), !dbg !17
+  %v.241 = shufflevector <4 x i32> %v.223, <4 x i32> %v.220, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
+  %v.242 = zext i8 %v.217 to i32, !dbg !11
+  %v.243 = call i32 asm "", "=v,0"(i32 %v.242) nounwind memory(none), !dbg !17
+  %v.244 = call <4 x float> @llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v8i32.v8i32(<8 x i32> %v.241, <8 x i32> %v.209, <4 x float> %v.185, i32 0, i32 0, i32 0, i32 %v.243, i32 0, i32 %v.213), !dbg !17
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  %v.246 = add i32 %v.85, %v.183, !dbg !10
-  %v.247 = add i32 %v.86, %v.246, !dbg !10
-  %v.248 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.247, !dbg !10
-  %v.249 = getelementptr i8, ptr addrspace(3) %v.248, i32 4096, !dbg !10
-  store i32 %v.227, ptr addrspace(3) %v.249, align 4, !dbg !10
-  %v.250 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.247, !dbg !11
-  %v.251 = getelementptr i8, ptr addrspace(3) %v.250, i32 8704, !dbg !11
-  store i32 %v.229, ptr addrspace(3) %v.251, align 4, !dbg !11
-  %v.252 = add i32 %v.181, 1, !dbg !12
-  %v.253 = icmp slt i32 %v.252, %v.132, !dbg !12
-  br i1 %v.253, label %loop.180, label %after.180, !dbg !12
+  %v.245 = add i32 %v.85, %v.183, !dbg !10
+  %v.246 = add i32 %v.86, %v.245, !dbg !10
+  %v.247 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.246, !dbg !10
+  %v.248 = getelementptr i8, ptr addrspace(3) %v.247, i32 4096, !dbg !10
+  store i32 %v.226, ptr addrspace(3) %v.248, align 4, !dbg !10
+  %v.249 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.246, !dbg !11
+  %v.250 = getelementptr i8, ptr addrspace(3) %v.249, i32 8704, !dbg !11
+  store i32 %v.228, ptr addrspace(3) %v.250, align 4, !dbg !11
+  %v.251 = add i32 %v.181, 1, !dbg !12
+  %v.252 = icmp slt i32 %v.251, %v.132, !dbg !12
+  br i1 %v.252, label %loop.180, label %after.180, !dbg !12
 after.180:
-  %v.254 = icmp slt i32 %v.132, %v.105, !dbg !12
-  %v.255 = shl i32 %v.132, 7, !dbg !12
-  %v.256 = add i32 %v.95, %v.255, !dbg !12
-  br i1 %v.254, label %loop.94, label %after.94, !dbg !12
+  %v.253 = icmp slt i32 %v.132, %v.105, !dbg !12
+  %v.254 = shl i32 %v.132, 7, !dbg !12
+  %v.255 = add i32 %v.95, %v.254, !dbg !12
+  br i1 %v.253, label %loop.94, label %after.94, !dbg !12
 after.94:
   br label %after.93
 after.93:
-  %v.257 = phi i32 [%v.183, %after.94], [0, %entry.0]
-  %v.258 = phi i32 [%v.182, %after.94], [9216, %entry.0]
-  %v.259 = phi <4 x float> [%v.215, %after.94], [zeroinitializer, %entry.0]
-  %v.260 = phi <4 x float> [%v.245, %after.94], [zeroinitializer, %entry.0]
+  %v.256 = phi i32 [%v.183, %after.94], [0, %entry.0]
+  %v.257 = phi i32 [%v.182, %after.94], [9216, %entry.0]
+  %v.258 = phi <4 x float> [%v.214, %after.94], [zeroinitializer, %entry.0]
+  %v.259 = phi <4 x float> [%v.244, %after.94], [zeroinitializer, %entry.0]
   call void @llvm.amdgcn.s.waitcnt(i32 3952), !dbg !12
-  %v.261 = icmp ult i32 %v.10, %c_size0, !dbg !18
-  %v.262 = icmp ult i32 %v.12, %c_size1, !dbg !18
-  %v.263 = and i1 %v.261, %v.262, !dbg !18
-  %v.264 = and i32 %v.1, 15, !dbg !18
-  %v.265 = lshr i32 %v.1, 6, !dbg !18
-  %v.266 = and i32 %v.265, 1, !dbg !18
-  %v.267 = shl i32 %v.266, 4, !dbg !18
-  %v.268 = add i32 %v.264, %v.267, !dbg !18
-  %v.269 = shl i32 %v.39, 2, !dbg !18
-  %v.270 = bitcast <4 x float> %v.259 to <4 x i32>, !dbg !18
-  %v.271 = trunc i64 %c_stride0 to i32, !dbg !18
-  %v.272 = mul i32 %v.268, %v.271, !dbg !18
-  %v.273 = shl i32 %v.269, 2, !dbg !18
-  %v.274 = add i32 %v.272, %v.273, !dbg !18
-  %v.275 = mul i32 %v.10, %v.271, !dbg !18
-  %v.276 = shl i32 %v.12, 2, !dbg !18
-  %v.277 = add i32 %v.275, %v.276, !dbg !18
-  %v.278 = add i32 %v.277, %v.274, !dbg !18
-  %v.279 = select i1 %v.263, i32 -2147483648, i32 0, !dbg !18
-  %v.280 = zext i32 %v.279 to i64, !dbg !18
-  %v.281 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.280, i32 159744), !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.270, ptr addrspace(8) %v.281, i32 %v.278, i32 0, i32 0), !dbg !18
-  %v.282 = bitcast <4 x float> %v.260 to <4 x i32>, !dbg !18
-  %v.283 = add i32 %v.278, 64, !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.282, ptr addrspace(8) %v.281, i32 %v.283, i32 0, i32 0), !dbg !18
+  %v.260 = icmp ult i32 %v.10, %c_size0, !dbg !18
+  %v.261 = icmp ult i32 %v.12, %c_size1, !dbg !18
+  %v.262 = and i1 %v.260, %v.261, !dbg !18
+  %v.263 = and i32 %v.1, 15, !dbg !18
+  %v.264 = lshr i32 %v.1, 6, !dbg !18
+  %v.265 = and i32 %v.264, 1, !dbg !18
+  %v.266 = shl i32 %v.265, 4, !dbg !18
+  %v.267 = add i32 %v.263, %v.266, !dbg !18
+  %v.268 = shl i32 %v.39, 2, !dbg !18
+  %v.269 = bitcast <4 x float> %v.258 to <4 x i32>, !dbg !18
+  %v.270 = trunc i64 %c_stride0 to i32, !dbg !18
+  %v.271 = mul i32 %v.267, %v.270, !dbg !18
+  %v.272 = shl i32 %v.268, 2, !dbg !18
+  %v.273 = add i32 %v.271, %v.272, !dbg !18
+  %v.274 = mul i32 %v.10, %v.270, !dbg !18
+  %v.275 = shl i32 %v.12, 2, !dbg !18
+  %v.276 = add i32 %v.274, %v.275, !dbg !18
+  %v.277 = add i32 %v.276, %v.273, !dbg !18
+  %v.278 = select i1 %v.262, i32 -2147483648, i32 0, !dbg !18
+  %v.279 = zext i32 %v.278 to i64, !dbg !18
+  %v.280 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.279, i32 159744), !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.269, ptr addrspace(8) %v.280, i32 %v.277, i32 0, i32 0), !dbg !18
+  %v.281 = bitcast <4 x float> %v.259 to <4 x i32>, !dbg !18
+  %v.282 = add i32 %v.277, 64, !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.281, ptr addrspace(8) %v.280, i32 %v.282, i32 0, i32 0), !dbg !18
   ret void
 }
 
@@ -358,8 +358,8 @@ attributes #0 = { nounwind "amdgpu-flat-work-group-size"="128,128" "uniform-work
 !11 = !DILocation(line: 13, column: 13, scope: !4)
 !12 = !DILocation(line: 11, column: 5, scope: !4)
 !13 = !{!"amdgpu-synchronize-as", !"local"}
-!14 = !{!"pipelines"}
-!15 = !{!"trip.186", !14}
+!14 = !{!"rings"}
+!15 = !{!"between barriers", !14}
 !16 = !{!15}
 !17 = !DILocation(line: 14, column: 15, scope: !4)
 !18 = !DILocation(line: 15, column: 5, scope: !4)

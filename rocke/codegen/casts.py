@@ -86,7 +86,7 @@ def expand_fp4(state: State, elements: Sequence[Element], dtype: DType) -> list[
 
 
 def _expand_fp4_word(state: State, word: Node, table: Sequence[int]) -> Node:
-    b, machine = state.b, state.machine
+    b, machine = state.b, state.backend
 
     def look_up(entries: bytes) -> Sequence[Node]:
         if not any(entries):

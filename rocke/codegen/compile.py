@@ -57,7 +57,7 @@ def run_passes(source: Function, context: Context, dump: Dump | None = None) -> 
     schedule(
         body,
         budget if in_agprs else min(budget, context.target.vgprs),
-        state.machine.scheduling_fence,
+        state.backend.scheduling_fence,
     )
     ops = list(function.body.walk())
     atoms = tuple(dict.fromkeys(op.attrs["choice"].atom for op in ops if op.name == "mma"))

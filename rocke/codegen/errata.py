@@ -76,7 +76,7 @@ def keep_until_read(state: State, result: Node, accumulator: Node) -> Node:
     b, words = state.b, state.b.bitcast(result, I32.element)
     # A byte permutation that changes nothing, unknown to LLVM, so that it stays an instruction.
     first = b.slice(words, 0)
-    read = state.machine.permute_bytes(first, first, fenced(b, b.bits(0x03020100)))
+    read = state.backend.permute_bytes(first, first, fenced(b, b.bits(0x03020100)))
     parts = [
         b.pure("keeping_live", I32, [read, accumulator]),
         *(b.slice(words, at) for at in range(1, words.type.length)),

@@ -23,11 +23,12 @@ from rocke.codegen.tiles import (
 from rocke.dtypes import DType
 from rocke.integers import power_of_two_part, trailing_zeros
 from rocke.ir.lane import I32, Node
+from rocke.ir.lds_access import Access
 from rocke.ir.types import Shape, TileType
+from rocke.layout.shared import VECTOR_BYTES, SharedLayout
 from rocke.layout.thread import Coordinates, ThreadLayout
-from rocke.passes.context import VECTOR_BYTES
 from rocke.passes.layouts import shared_layout
-from rocke.passes.layouts.shared_layout import Access, SharedLayout, plain_access
+from rocke.passes.layouts.shared_layout import plain_access
 
 
 def _offsets(
@@ -63,7 +64,7 @@ def read_tile(
     for group in layout.groups(type.shape, access.run):
         if access.transposed:
             pointer = state.lds_pointer(offset(group.start, 0))
-            vectors.append(state.amd.transposed_read(access.transposed, pointer))
+            vectors.append(state.backend.transposed_read(access.transposed, pointer))
             continue
         steps = range(0, (shared.bits << len(access.run)) // 8, access.piece_bytes)
         pointers = (state.lds_pointer(offset(group.start, past)) for past in steps)
@@ -110,7 +111,7 @@ def exchange(state: State, value: Node, mask: int) -> Node:
     if value.type.bits < WORD_BITS:
         return b.compare("ne", exchange(state, b.convert("zext", value, I32), mask), 0)
     words = b.bitcast(value, "i32")
-    others = [state.machine.exchange(b.slice(words, at), mask) for at in range(words.type.length)]
+    others = [state.backend.exchange(b.slice(words, at), mask) for at in range(words.type.length)]
     return b.bitcast(b.concat(others), value.type.element)
 
 
@@ -157,8 +158,8 @@ def in_scratch(state: State, shared: SharedLayout, tile: LaneTile) -> Iterator[N
             state.is_original(tile.layout), lambda: write_tile(state, shared, start, tile)
         )
         if shared.is_canonical:
-            state.nvidia.publish_stores()
-        state.machine.barrier("lds")
+            state.backend.publish_stores()
+        state.backend.barrier("lds")
         yield start
 
 

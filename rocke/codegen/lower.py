@@ -25,12 +25,13 @@ from rocke.dtypes import DType
 from rocke.integers import trailing_zeros
 from rocke.ir.builder import located
 from rocke.ir.lane import GLOBAL, I32, VOID, Node, signed
+from rocke.ir.mma_plan import MmaPlan
 from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import ELEMENTWISE, WRITES
 from rocke.ir.types import TileType
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
-from rocke.passes.mma.tiling import MmaPlan, depth
+from rocke.passes.mma.tiling import depth
 from rocke.passes.staging.copy_plan import Staging
 
 
@@ -115,7 +116,7 @@ class _Lowering:
             b.convert("zext", node, I32) if node.type.bits < WORD_BITS else node, "i32"
         )
         same = b.concat(
-            [self.state.machine.uniform(b.slice(words, at)) for at in range(words.type.length)]
+            [self.state.backend.uniform(b.slice(words, at)) for at in range(words.type.length)]
         )
         is_bool = node.type.bits < WORD_BITS
         self._bind(
@@ -123,7 +124,7 @@ class _Lowering:
         )
 
     def _program_id(self, op: Op) -> None:
-        self._bind(op.result, [self.state.machine.workgroup(op.attrs["axis"])])
+        self._bind(op.result, [self.state.backend.workgroup(op.attrs["axis"])])
 
     def _arange(self, op: Op) -> None:
         layout = self._layout(op.result)
@@ -187,7 +188,7 @@ class _Lowering:
         return None
 
     def _barrier(self, op: Op) -> None:
-        self.state.machine.barrier("all")
+        self.state.backend.barrier("all")
 
     def _memref(self, op: Op) -> LaneMemRef:
         type, (start, *numbers) = op.result.memref, op.operands
@@ -232,8 +233,8 @@ class _Lowering:
         state, start = self.state, self.state.allocate(op.attrs["bytes"], op.attrs["alignment"])
         if signals := self._signals(op, start):
             state.by_one_thread(lambda: state.nvidia.open_signals(signals, op.attrs["arrivals"]))
-            state.nvidia.publish_stores(global_too=self.has_written or state.loop_depth > 0)
-            state.machine.barrier("lds")
+            state.backend.publish_stores(global_too=self.has_written or state.loop_depth > 0)
+            state.backend.barrier("lds")
         return start
 
     def _stage_release(self, op: Op) -> None:
@@ -241,14 +242,14 @@ class _Lowering:
         if op.attrs["drain"]:
             state.amd.wait_for_copies(0)
         if signals := self._signals(op, start):
-            state.machine.barrier("lds")
+            state.backend.barrier("lds")
             state.by_one_thread(lambda: state.nvidia.close_signals(signals))
         state.release(start)
 
     def _stage_barrier(self, op: Op) -> None:
         if op.attrs["fences_stores"]:
-            self.state.nvidia.publish_stores()
-        self.state.machine.barrier("lds", op.attrs["copies"])
+            self.state.backend.publish_stores()
+        self.state.backend.barrier("lds", op.attrs["copies"])
 
     def _stage_await(self, op: Op) -> None:
         signal = self.state.lds_address(self._buffer(op))
@@ -268,7 +269,7 @@ class _Lowering:
         return await_tile(self.state, self._tile(op.operands[0]))
 
     def _stage_trip(self, op: Op) -> None:
-        self.b.effect("trip", VOID, [])
+        self.b.effect("alias_scope", VOID, [])
 
     def _buffer(self, op: Op) -> Node:
         return self.b.add(
@@ -328,7 +329,7 @@ class _Lowering:
 
     def _carried_as(self, value: Value) -> ThreadLayout:
         """Whole words stay in vectors only where instructions need neighbouring registers."""
-        layout, has_tuples = self._layout(value), self.state.machine.has_register_tuples
+        layout, has_tuples = self._layout(value), self.state.backend.has_register_tuples
         return (
             layout
             if has_tuples or value.tile.dtype.bits < WORD_BITS
@@ -349,7 +350,7 @@ class _Lowering:
         body, skipped = op.blocks[0], op.name == "for"
         self._bind_registers(body.arguments[skipped:], carried)
         self.state.loop_depth += 1
-        with self.state.machine.iteration():
+        with self.state.backend.iteration():
             self._block(body)
         self.state.loop_depth -= 1
         self.b.at = op.at

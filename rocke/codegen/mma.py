@@ -10,8 +10,8 @@ from rocke.codegen.casts import narrow, widen
 from rocke.codegen.state import State
 from rocke.codegen.tiles import Element, LaneTile, pack
 from rocke.ir.lane import LaneType, MmaUse, Node
+from rocke.ir.mma_plan import AXES, ROLES, MmaPlan
 from rocke.ir.types import TileType
-from rocke.passes.mma.tiling import AXES, ROLES, MmaPlan
 
 _Key = tuple[int, ...]
 

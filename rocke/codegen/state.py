@@ -11,8 +11,9 @@ from rocke.codegen.backends.nvidia import NvidiaMachine
 from rocke.codegen.tiles import from_memory, memory_type, to_memory
 from rocke.ir.lane import I32, LDS, VOID, LaneType, Node, TensorMap
 from rocke.ir.lane_builder import LaneBuilder
+from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import ThreadLayout
-from rocke.passes.context import VECTOR_BYTES, Context, LdsOverflowError
+from rocke.passes.context import Context, LdsOverflowError
 
 _SCRATCH_BYTES = 32 << 10
 
@@ -22,24 +23,24 @@ class State:
         self.context, self.target, self.assumptions = context, context.target, context.assumptions
         self.b = LaneBuilder()
         make = NvidiaMachine if self.target.isa == "ptx" else AmdMachine
-        self.machine: AmdMachine | NvidiaMachine = make(self.b, context)
+        self.backend: AmdMachine | NvidiaMachine = make(self.b, context)
         self.tensor_maps: dict[TensorMap, Node] = {}
-        self.thread = self.machine.thread
+        self.thread = self.backend.thread
         # The first thread of this wave: as `thread`, for what only the wave's bits decide.
-        self.first_thread = self.machine.uniform(self.thread)
+        self.first_thread = self.backend.uniform(self.thread)
         self.lds_bytes = self.loop_depth = 0
         self._live: dict[int, int] = {}
 
     @property
     def amd(self) -> AmdMachine:
         """The machine, for an instruction that the catalog offers only on its targets."""
-        assert isinstance(self.machine, AmdMachine)
-        return self.machine
+        assert isinstance(self.backend, AmdMachine)
+        return self.backend
 
     @property
     def nvidia(self) -> NvidiaMachine:
-        assert isinstance(self.machine, NvidiaMachine)
-        return self.machine
+        assert isinstance(self.backend, NvidiaMachine)
+        return self.backend
 
     def has_erratum(self, name: str) -> bool:
         return has_erratum(self.target.gfx, name)
@@ -70,7 +71,7 @@ class State:
                 fix="use smaller tiles or fewer stages",
             )
         if start < self.lds_bytes or self.loop_depth:
-            self.machine.barrier("lds")
+            self.backend.barrier("lds")
         self._live[start] = size_bytes
         self.lds_bytes = max(self.lds_bytes, start + size_bytes)
         return start

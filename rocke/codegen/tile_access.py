@@ -11,9 +11,9 @@ from rocke.codegen.tiles import LaneTile, from_groups, join, node_of, pack, piec
 from rocke.integers import power_of_two_part, trailing_zeros
 from rocke.ir.lane import I32, Node
 from rocke.ir.types import TileType
+from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import Bit, Group, ThreadLayout
 from rocke.passes.analysis import Known
-from rocke.passes.context import VECTOR_BYTES
 from rocke.passes.staging.copy_plan import cell_bytes, elements_in
 
 

@@ -40,7 +40,7 @@ def _odd(b: LaneBuilder, x: Node, border: float, near: Sequence[float], far: Nod
 
 
 def _exp2(state: State, x: Node) -> Node:
-    return state.machine.approximate("exp2", x)
+    return state.backend.approximate("exp2", x)
 
 
 def _exp(state: State, x: Node) -> Node:
@@ -50,7 +50,7 @@ def _exp(state: State, x: Node) -> Node:
 def _log2(state: State, x: Node) -> Node:
     b = state.b
     subnormal = b.compare("olt", x, 2.0**-126)
-    logarithm = state.machine.approximate(
+    logarithm = state.backend.approximate(
         "log2", b.real("fmul", x, b.select(subnormal, b.term(2.0**32, x.type), 1.0))
     )
     return b.real("fsub", logarithm, b.select(subnormal, b.term(32.0, x.type), 0.0))
@@ -63,7 +63,7 @@ def _log(state: State, x: Node) -> Node:
 def _tanh(state: State, x: Node) -> Node:
     b = state.b
     growth = _exp2(state, b.real("fmul", b.real("fabs", x), 2 * math.log2(math.e)))
-    far = b.real("fma", state.machine.approximate("rcp", b.real("fadd", growth, 1.0)), -2.0, 1.0)
+    far = b.real("fma", state.backend.approximate("rcp", b.real("fadd", growth, 1.0)), -2.0, 1.0)
     return _odd(b, x, 0.625, _TANH_OVER_X, far)
 
 

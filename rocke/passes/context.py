@@ -13,8 +13,6 @@ from rocke.ir.nodes import Value
 from rocke.ir.types import MemRefType, Shape
 from rocke.layout.thread import ThreadLayout
 
-VECTOR_BYTES = 16
-
 
 class LdsOverflowError(CompileError):
     """The kernel needs more LDS than the target has. Other options may fit."""

@@ -189,6 +189,9 @@ class AmdMachine:
         if self._global_barriers > before and self.context.target.isa == "gfx11":
             self.b.effect("fence", VOID, [], ("release", "workgroup", "all"))
 
+    def publish_stores(self, global_too: bool = False) -> None:
+        """Every unit reaches memory by the same path, so a barrier is enough."""
+
     def scheduling_fence(self) -> list[Node]:
         """An instruction that LLVM moves nothing across. It is not placed."""
         return [Node("call", VOID, [self.b.bits(0)], _amdgcn("sched.barrier"), "ordered")]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
+from rocke.catalog.memory import MemoryOp
 from rocke.ir.lane import F32, I32, VOID, Assembly, Intrinsic, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder, Term
 from rocke.passes.context import Context
@@ -72,6 +73,9 @@ class NvidiaMachine:
 
     def iteration(self) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def transposed_read(self, op: MemoryOp, pointer: Node) -> Node:
+        raise NotImplementedError("the catalog has no such read for NVIDIA's GPUs")
 
     def scheduling_fence(self) -> list[Node]:
         """There is none, since ptxas does the scheduling."""

@@ -13,10 +13,10 @@ from rocke.codegen.state import State
 from rocke.codegen.tiles import Element, LaneTile, node_of, pack
 from rocke.integers import trailing_zeros
 from rocke.ir.lane import I64, LaneType, MmaUse, Node
+from rocke.ir.mma_plan import AXES, MmaPlan
 from rocke.ir.types import TileType
+from rocke.layout.shared import SharedLayout
 from rocke.passes.layouts import shared_layout
-from rocke.passes.layouts.shared_layout import SharedLayout
-from rocke.passes.mma.tiling import AXES, MmaPlan
 
 # A matrix descriptor counts 16 bytes, and finds the matrix as groups of 8 rows (PTX ISA, wgmma).
 _UNIT_SHIFT = 4

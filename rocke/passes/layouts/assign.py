@@ -15,13 +15,15 @@ from rocke.errors import CompileError
 from rocke.integers import trailing_zeros
 from rocke.ir import limits
 from rocke.ir.builder import located
+from rocke.ir.mma_plan import ROLES, MmaPlan
 from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import ELEMENTWISE, READS, VIEWS, WRITES
+from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import ThreadLayout, coalesced, reshaped
 from rocke.passes.analysis import Flow, control_edges
-from rocke.passes.context import VECTOR_BYTES, Context
+from rocke.passes.context import Context
 from rocke.passes.mma.lds_operands import shaped
-from rocke.passes.mma.tiling import ROLES, MmaPlan, Wishes, plan_mma
+from rocke.passes.mma.tiling import Wishes, plan_mma
 from rocke.passes.scales.memrefs import LDS_PART
 
 _LONGEST_REMADE_CHAIN = 32

@@ -1,95 +1,19 @@
-"""Where a tile's elements lie in LDS, and the swizzle or padding that avoids bank conflicts.
-
-The tile is a matrix of rows along its contiguous `axis`. Rows are cut into panels, and each panel
-is stored whole, row after row. Then each high bit of that offset may flip some of its low bits.
-"""
+"""Chooses a tile's layout in LDS: the swizzle or padding that avoids bank conflicts."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
-from typing import NamedTuple
 
 from rocke.catalog import ArchTarget
 from rocke.catalog.memory import MemoryOp
 from rocke.integers import power_of_two_part, trailing_zeros
+from rocke.ir.lds_access import Access
 from rocke.ir.types import Shape
-from rocke.layout.thread import Bit, Coordinates, ThreadLayout
-from rocke.passes.context import VECTOR_BYTES
+from rocke.layout.shared import CACHE_LINE_BYTES, VECTOR_BYTES, SharedLayout
+from rocke.layout.thread import Bit, ThreadLayout
 
 BANK_BYTES = 4
-_CACHE_LINE_BYTES = 128
 _PADDINGS_BYTES = (0, 16, 32, 64, 8, 4)
-
-
-class SharedLayout(NamedTuple):
-    shape: Shape
-    bits: int
-    axis: int
-    panel_bytes: int
-    pad_bytes: int = 0
-    flips: tuple[tuple[int, int], ...] = ()
-    """Pairs of a bit of the offset, and what it is xored with when that bit is set."""
-    is_canonical: bool = False
-    """Whether hardware applies the flips, to whole addresses rather than to offsets."""
-
-    @property
-    def alignment_bytes(self) -> int:
-        return _CACHE_LINE_BYTES << len(self.flips) if self.is_canonical else VECTOR_BYTES
-
-    @property
-    def rows(self) -> int:
-        return prod(self.shape) // self.shape[self.axis]
-
-    @property
-    def row_bytes(self) -> int:
-        return self.shape[self.axis] * self.bits // 8
-
-    @property
-    def pitch_bytes(self) -> int:
-        return self.panel_bytes + self.pad_bytes
-
-    @property
-    def size_bytes(self) -> int:
-        return self.row_bytes // self.panel_bytes * self.rows * self.pitch_bytes
-
-    def place(self, coordinates: Coordinates) -> int:
-        """An element's byte offset before the swizzle. It adds up over disjoint bits."""
-        row = 0
-        for axis, at in enumerate(coordinates):
-            row = row if axis == self.axis else row * self.shape[axis] + at
-        panel, column = divmod(coordinates[self.axis] * self.bits // 8, self.panel_bytes)
-        return (panel * self.rows + row) * self.pitch_bytes + column
-
-    def place_of_bit(self, bit: Bit | None) -> int:
-        axes = range(len(self.shape))
-        return self.place(tuple((axis == bit[0]) << bit[1] for axis in axes)) if bit else 0
-
-    def flip(self, offset: int) -> int:
-        total = 0
-        for bit, mask in self.flips:
-            total ^= mask * (offset >> bit & 1)
-        return total
-
-    def in_bytes(self) -> SharedLayout:
-        """The same memory as a tile of bytes, for elements narrower than one."""
-        shape = tuple(self.row_bytes if at == self.axis else n for at, n in enumerate(self.shape))
-        return self if self.bits >= 8 else self._replace(shape=shape, bits=8)
-
-    def __str__(self) -> str:
-        flips = "".join(f" ^{mask}@{bit}" for bit, mask in self.flips)
-        return f"{list(self.shape)} axis {self.axis} pitch {self.pitch_bytes}{flips}"
-
-
-class Access(NamedTuple):
-    """How threads read or write a tile in LDS."""
-
-    addressed: ThreadLayout
-    """The layout of the addresses; with a transposed read, not that of the result."""
-    run: tuple[Bit, ...]
-    """The bits of the elements that one thread gets from one address."""
-    piece_bytes: int
-    transposed: MemoryOp | None = None
 
 
 def plain_access(shared: SharedLayout, layout: ThreadLayout) -> Access:
@@ -121,16 +45,16 @@ def row_major(shape: Shape, bits: int, axis: int) -> SharedLayout:
 def in_panels(shape: Shape, bits: int, axis: int) -> SharedLayout:
     """Panels a cache line wide, so that a wave's copy covers whole lines."""
     whole = row_major(shape, bits, axis)
-    return whole._replace(panel_bytes=min(power_of_two_part(whole.row_bytes), _CACHE_LINE_BYTES))
+    return whole._replace(panel_bytes=min(power_of_two_part(whole.row_bytes), CACHE_LINE_BYTES))
 
 
 def canonical(
-    shape: Shape, bits: int, axis: int, most_bytes: int = _CACHE_LINE_BYTES
+    shape: Shape, bits: int, axis: int, most_bytes: int = CACHE_LINE_BYTES
 ) -> SharedLayout:
     """The swizzle that NVIDIA's copy engine writes and its matrix instructions read."""
     shared = in_panels(shape, bits, axis)
     panel = min(shared.panel_bytes, most_bytes)
-    first = trailing_zeros(_CACHE_LINE_BYTES)
+    first = trailing_zeros(CACHE_LINE_BYTES)
     flips = tuple(
         (first + bit, VECTOR_BYTES << bit) for bit in range(trailing_zeros(panel // VECTOR_BYTES))
     )

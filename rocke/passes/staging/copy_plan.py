@@ -8,14 +8,15 @@ from typing import NamedTuple
 from rocke.catalog.memory import MemoryOp
 from rocke.dtypes import DType
 from rocke.integers import power_of_two_part, trailing_zeros
+from rocke.ir.lds_access import Access
 from rocke.ir.nodes import Op
 from rocke.ir.types import MemRefType, TileType
+from rocke.layout.shared import VECTOR_BYTES, SharedLayout
 from rocke.layout.thread import Bit, ThreadLayout, from_bits
 from rocke.passes.analysis import Known
-from rocke.passes.context import VECTOR_BYTES, Context
+from rocke.passes.context import Context
 from rocke.passes.layouts import shared_layout
 from rocke.passes.layouts.assign import memory_axis
-from rocke.passes.layouts.shared_layout import Access, SharedLayout
 from rocke.passes.mma.lds_operands import LdsOperand, shaped
 
 # A tensor copy encodes an interval of 8 bytes, and a padding of 4, as zero. With just one of the

@@ -1,0 +1,15 @@
+"""How threads read or write a tile in LDS."""
+
+from typing import NamedTuple
+
+from rocke.catalog.memory import MemoryOp
+from rocke.layout.thread import Bit, ThreadLayout
+
+
+class Access(NamedTuple):
+    addressed: ThreadLayout
+    """The layout of the addresses; with a transposed read, not that of the result."""
+    run: tuple[Bit, ...]
+    """The bits of the elements that one thread gets from one address."""
+    piece_bytes: int
+    transposed: MemoryOp | None = None
