@@ -1,14 +1,18 @@
-"""What describes a scaled operand: block format, scale layout and scale mode. No numpy here."""
+"""Block formats, scale modes, and the rules that they obey. It does not need numpy."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
 from numbers import Integral
-from typing import NoReturn
 
 from rocke.dtypes import DType, dtype_spelling, normalize_dtype
-from rocke.errors import InputError, did_you_mean
+from rocke.errors import ContractError, InputError, did_you_mean
+from rocke.formats.scale_layouts import (
+    ScaleLayout as ScaleLayout,
+    swizzle_tile as swizzle_tile,
+    tile_k_elems,
+)
 
 ELEMENT_DTYPES = (
     DType.FP8,
@@ -24,24 +28,8 @@ ELEMENT_DTYPES = (
     DType.BF16,
 )
 SCALE_DTYPES = (DType.E8M0, DType.FP8, DType.E5M3, DType.FP32, DType.BF16)
+SCALE_RULES = ("floor", "ceil", "even", "rceil")
 _UNBLOCKED_DTYPES = (*ELEMENT_DTYPES, DType.FP32, DType.U8, DType.U4)
-
-
-class ScaleLayout(StrEnum):
-    """The order of block scales in memory."""
-
-    COMPACT = "compact"
-    GFX1250_K_TILED = "gfx1250_k_tiled"
-    GFX950_SHUFFLED = "gfx950_shuffled"
-
-    @classmethod
-    def _missing_(cls, value: object) -> NoReturn:
-        raise InputError(
-            f"unknown scale layout {value!r}", fix=did_you_mean(str(value), map(str, cls))
-        )
-
-    def __repr__(self) -> str:
-        return repr(self.value)
 
 
 class ScaleMode(StrEnum):
@@ -172,6 +160,48 @@ def compact_scale_shape(shape: tuple[int, ...], format: BlockFormat, axis: int) 
     return tuple(map(ceil_div, shape, block_extents(format, len(shape), axis)))
 
 
-def swizzle_tile(layout: ScaleLayout, block_k: int) -> tuple[int, int]:
-    """The multiples to which a swizzled buffer's rows and block columns are padded."""
-    return (32, 8) if layout is ScaleLayout.GFX950_SHUFFLED else (1, 128 // block_k)
+def checked_format(format: object, rule: str) -> BlockFormat | DType:
+    """`format`, if the quantiser can make it by `rule`."""
+    target = tensor_format(format)
+    if element_of(target) not in ELEMENT_DTYPES:
+        raise InputError(
+            f"cannot quantize to {target}", fix=f"choose from {', '.join(ELEMENT_DTYPES)}"
+        )
+    if rule not in SCALE_RULES:
+        raise InputError(f"unknown scale rule {rule!r}", fix=did_you_mean(str(rule), SCALE_RULES))
+    if rule != "floor" and not (isinstance(target, BlockFormat) and target.scale is DType.E8M0):
+        raise InputError(
+            f"the {rule} rule chooses E8M0 scales, which {target} does not have",
+            fix="leave the rule out: other scales are rounded to nearest",
+        )
+    return target
+
+
+def needs_tensor_scale(format: BlockFormat | DType) -> bool:
+    """Whether the format covers too little of fp32's range without a tensor scale."""
+    return not isinstance(format, BlockFormat) or format.name == "nvfp4"
+
+
+def broken_layout_rule(
+    layout: ScaleLayout, format: BlockFormat | None, ndim: int, axis: int | None
+) -> str | None:
+    """The rule that keeps a tensor's scales from having `layout`, or None if they can have it."""
+    if layout is ScaleLayout.COMPACT:
+        return None
+    tile_k = tile_k_elems(layout)
+    if format is None or axis is None:
+        need = "block scales"
+    elif format.scale.bits != 8 or format.block_rows != 1:
+        need = f"8-bit scales, one to a row, which {format} does not have"
+    elif ndim < 2 or axis < ndim - 2:
+        need = f"blocks along one of a matrix's last two axes, not axis {axis} of {ndim}"
+    elif tile_k is not None and tile_k % format.block_k:
+        need = f"a block size that divides {tile_k}, not {format.block_k}"
+    else:
+        return None
+    return f"the {layout} layout needs {need}"
+
+
+def check_swizzle_applies(layout: ScaleLayout, format: BlockFormat, ndim: int, axis: int) -> None:
+    if rule := broken_layout_rule(layout, format, ndim, axis):
+        raise ContractError(f"scales: {rule}", fix="keep them compact")

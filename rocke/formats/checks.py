@@ -12,11 +12,11 @@ from rocke.formats.arrays import as_bytes, byte_strides, is_array
 from rocke.formats.block import (
     BlockFormat,
     ScaleLayout,
+    check_swizzle_applies,
     compact_scale_shape,
     data_shape,
-    swizzle_tile,
 )
-from rocke.formats.swizzle import check_swizzle_applies, padded_shape
+from rocke.formats.scale_layouts import padded_shape, swizzle_tile
 
 Shape = tuple[int, ...]
 

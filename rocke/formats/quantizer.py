@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from rocke.dtypes import DType, normalize_dtype
-from rocke.errors import InputError, did_you_mean
+from rocke.errors import InputError
 from rocke.formats import checks
 from rocke.formats.arrays import host_array
 from rocke.formats.block import (
-    ELEMENT_DTYPES,
     BlockFormat,
     ceil_div,
+    checked_format,
     element_of,
+    needs_tensor_scale,
     stored_count,
-    tensor_format,
 )
 from rocke.formats.codec import (
     Array,
@@ -28,8 +28,6 @@ from rocke.formats.codec import (
 )
 from rocke.formats.minifloats import MINIFLOATS
 from rocke.formats.tensor import ScaledTensor
-
-SCALE_RULES = ("floor", "ceil", "even", "rceil")
 
 # Lower bounds that keep every divisor a normal fp32 number.
 SMALLEST_SCALE = {
@@ -61,23 +59,6 @@ def e8m0_rule(element: DType, rule: str, fraction_bits: int = 23) -> tuple[int, 
         "rceil": one - 1 - int((2 * fraction - 1) * one),
     }
     return carry[rule], exponent - 1
-
-
-def checked_format(format: object, rule: str) -> BlockFormat | DType:
-    """`format`, if the quantiser can make it by `rule`."""
-    target = tensor_format(format)
-    if element_of(target) not in ELEMENT_DTYPES:
-        raise InputError(
-            f"cannot quantize to {target}", fix=f"choose from {', '.join(ELEMENT_DTYPES)}"
-        )
-    if rule not in SCALE_RULES:
-        raise InputError(f"unknown scale rule {rule!r}", fix=did_you_mean(str(rule), SCALE_RULES))
-    if rule != "floor" and not (isinstance(target, BlockFormat) and target.scale is DType.E8M0):
-        raise InputError(
-            f"the {rule} rule chooses E8M0 scales, which {target} does not have",
-            fix="leave the rule out: other scales are rounded to nearest",
-        )
-    return target
 
 
 def quantize(
@@ -127,10 +108,6 @@ def _real_array(x: Any) -> Array:
             f"cannot quantize an array of {values.dtype}", fix="pass real numbers of up to 64 bits"
         ) from None
     return values
-
-
-def needs_tensor_scale(format: BlockFormat | DType) -> bool:
-    return not isinstance(format, BlockFormat) or format.name == "nvfp4"
 
 
 def _given_tensor_scale(given: float, format: BlockFormat | DType) -> float:

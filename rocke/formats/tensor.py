@@ -18,6 +18,7 @@ from rocke.formats.block import (
     ScaleMode,
     block_extents,
     ceil_div,
+    check_swizzle_applies,
     element_of,
     positive_integer,
     stored_count,
@@ -182,7 +183,7 @@ class ScaledTensor:
             )
         scales = self._compact_host_scales(format, "with_scale_layout()")
         if layout is not ScaleLayout.COMPACT:
-            swizzle.check_swizzle_applies(layout, format, self.ndim, self._axis)
+            check_swizzle_applies(layout, format, self.ndim, self._axis)
             scales = swizzle.swizzle(scales.swapaxes(self._axis, -1), layout, format, multiple)
         return self._with(self._data, like(self._scales, scales), scale_layout=layout)
 

@@ -9,9 +9,14 @@ import rocke as rk
 from rocke.dtypes import DType
 from rocke.errors import ContractError, InputError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
-from rocke.formats.block import ceil_div, compact_scale_shape, positive_integer
+from rocke.formats.block import (
+    ceil_div,
+    check_swizzle_applies,
+    compact_scale_shape,
+    positive_integer,
+)
 from rocke.formats.codec import encode
-from rocke.formats.swizzle import check_swizzle_applies, padded_shape
+from rocke.formats.scale_layouts import digits, padded_shape
 from rocke.ir.types import Shape, TensorType
 from rocke.jit.built import BuiltKernel
 from rocke.jit.kernel import resolve_target
@@ -32,13 +37,17 @@ def _indices(tensor: Any, row: Any, column: Any, side: Side, transposed: bool) -
     if side.layout is ScaleLayout.COMPACT:
         return (column, row) if transposed else (row, column)
     rows, columns = tensor.shape[-2:]
-    if side.layout is ScaleLayout.GFX950_SHUFFLED:
-        within = column % 4 * 64 + row % 16 * 4 + column // 4 % 2 * 2 + row // 16 % 2
-        at = (row // 32).astype("i64") * 32 * columns + column // 8 * 256 + within
-    else:
-        run = 128 // side.block_k
-        at = ((column // run).astype("i64") * rows + row) * run + column % run
-    return rk.where((row < rows) & (column < columns), at // columns, -1), at % columns
+    offset: Any = None
+    for digit in digits(side.layout, side.block_k):
+        value = (row if digit.axis == "row" else column) // digit.step
+        if digit.count is not None:
+            value = value % digit.count
+        if offset is None:
+            offset = value.astype("i64")
+        else:
+            offset = offset * digit.radix(rows, columns) + value
+    inside = (row < rows) & (column < columns)
+    return rk.where(inside, offset // columns, -1), offset % columns
 
 
 @rk.kernel
