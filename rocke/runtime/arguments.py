@@ -15,12 +15,13 @@ from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
 from rocke.formats.block import (
     block_extents,
     ceil_div,
+    check_swizzle_applies,
     element_of,
     stored_count,
     swizzle_tile,
     tensor_format,
 )
-from rocke.formats.swizzle import check_swizzle_applies
+from rocke.formats.scale_layouts import stored_shape
 from rocke.ir.types import TensorType, TileType
 from rocke.language.promotion import number_dtype
 from rocke.language.values import is_number
@@ -174,12 +175,8 @@ def _dense(dtype: DType, shape: Sequence[int | None], fastest: int) -> Memory:
 def _as_stored(scales: Memory, type: TensorType) -> Memory:
     """A swizzled [rows, columns] buffer is a matrix with one row for each strip of tiles."""
     assert type.block
-    tile_rows, tile_columns = swizzle_tile(type.scale_layout, type.block.block_k)
     *batch, rows, columns = scales.shape
-    if type.scale_layout is ScaleLayout.GFX950_SHUFFLED:
-        strips, width = rows and rows // tile_rows, columns and columns * tile_rows
-    else:
-        strips, width = columns and columns // tile_columns, rows and rows * tile_columns
+    strips, width = stored_shape(type.scale_layout, type.block.block_k, rows, columns)
     return scales._replace(
         shape=(*batch, strips, width), strides_bytes=(*scales.strides_bytes[:-2], width, 1)
     )
