@@ -19,7 +19,8 @@ from goldens import interface
 SOURCE_FOLDERS = ("rocke", "catalogs", "emitters")
 # Each may import only itself and those before it.
 LAYERS = [
-    *("_checkout", "integers", "errors", "files", "cache", "dtypes", "layout", "catalogs"),
+    *("_checkout", "integers", "errors", "validation", "files", "cache", "dtypes", "layout"),
+    "catalogs",
     *("catalog", "formats", "checkpoints", "ir", "language", "machine_code", "passes", "codegen"),
     *("toolchain", "sim", "runtime", "jit", "library", "torch_ops", "emitters", "cli", "__main__"),
 ]

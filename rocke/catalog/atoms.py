@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from rocke.catalog.entry import Entry, brief, checked_name, one_of
+from rocke.catalog.entry import Entry, checked_name
 from rocke.catalog.expand import Choice, fill
 from rocke.catalog.op import Fragment, MmaOp
 from rocke.catalog.scales import UNSCALED, ScaleContract, normalize_scales
@@ -14,6 +14,7 @@ from rocke.catalog.signature import CARRIER_BITS, Carrier, Signature
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import InputError
 from rocke.layout.lane import LaneLayout
+from rocke.validation import brief, one_of
 
 MAX_SELECTS = 16
 SCALE_BITS = 8

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import TypeVar, cast, get_args
 
-from rocke.catalog.entry import Entry, brief, checked, checked_name, one_of
+from rocke.catalog.entry import Entry, checked_name
 from rocke.catalog.scales import normalize_scale_dtype
 from rocke.catalog.signature import ImmediateRule, ImmediateType, Role, Signature
 from rocke.dtypes import normalize_dtype
 from rocke.errors import InputError
 from rocke.layout.lane import Basis, LaneLayout
+from rocke.validation import brief, checked, one_of
 
 MAX_BASES = 8  # 256 slots or lanes.
 MAX_ARGS = 32

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
-from rocke.catalog.entry import Entry, checked, one_of
+from rocke.catalog.entry import Entry
 from rocke.errors import InputError
+from rocke.validation import checked, one_of
 
 CROSSED_KEYS = ("shape", "a", "b", "c", "d", "a_scale", "b_scale", "block_k")
 ATOM_KEYS = (

@@ -7,20 +7,11 @@ from typing import Any
 
 from rocke.catalog.atoms import AtomBuilder, Scope
 from rocke.catalog.definitions import read_layout, read_signature
-from rocke.catalog.entry import (
-    Entry,
-    brief,
-    checked,
-    checked_name,
-    inherit,
-    located,
-    one_of,
-    packaged_text,
-    parse,
-)
+from rocke.catalog.entry import Entry, checked_name, inherit, packaged_text, parse
 from rocke.catalog.expand import ATOM_KEYS, expand
 from rocke.catalog.op import MmaOp
 from rocke.errors import InputError
+from rocke.validation import brief, checked, located, one_of
 
 MAX_ATOMS = 4096
 

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocke.checkpoints.safetensors_file import read_array
-from rocke.checkpoints.stored import StoredTensor, checked_shape, corrupt, is_count, json_object
+from rocke.checkpoints.stored import FETCH_AGAIN, StoredTensor, checked_shape, json_object
 from rocke.dtypes import DType
-from rocke.errors import InputError, RockeError
+from rocke.errors import InputError
 from rocke.formats.block import BlockFormat, tensor_format
 from rocke.formats.tensor import ScaledTensor
+from rocke.validation import Table, check_version, located
 
 METADATA_KEY = "rocke"
 VERSION = 1
@@ -38,34 +39,33 @@ class Entry(NamedTuple):
 
 
 def describe(entries: dict[str, Entry], rule: str) -> str:
-    tensors = {name: e._asdict() | {"format": str(e.format)} for name, e in entries.items()}
+    """The text of the metadata entry."""
+    tensors = {
+        name: entry._asdict() | {"format": str(entry.format)} for name, entry in entries.items()
+    }
     return json.dumps({"version": VERSION, "rule": rule, "tensors": tensors})
 
 
 def parse(text: str, path: Path, stored: dict[str, StoredTensor]) -> dict[str, Entry]:
-    table = json_object(text, path, "its rocke metadata")
-    version, tensors = table.get("version"), table.get("tensors")
-    if isinstance(version, int) and version > VERSION:
-        raise InputError(
-            f"{path} is in version {version} of rocke's checkpoint format, "
-            f"and this rocke reads up to version {VERSION}",
-            fix="upgrade rocke",
-        )
-    if not is_count(version) or not version or not isinstance(tensors, dict):
-        raise corrupt(path, "its rocke metadata lacks a version or a table of tensors")
+    """Read the metadata entry of the file at `path`, which holds the tensors `stored`."""
+    document = json_object(text, path, "its rocke metadata")
+    with located(f"{path}: its rocke metadata"):
+        check_version(document, "version", VERSION, "a checkpoint")
+    with located(f"{path} is corrupt: its rocke metadata", fix=FETCH_AGAIN):
+        tensors = Table(document).get("tensors", dict)
     return {name: _entry(name, fields, path, stored) for name, fields in tensors.items()}
 
 
 def _entry(name: str, fields: object, path: Path, stored: dict[str, StoredTensor]) -> Entry:
-    # An unknown field might change what the bytes mean, so it is never ignored.
-    if not isinstance(fields, dict) or set(fields) != set(Entry._fields):
-        raise corrupt(path, f"the metadata of {name!r} must have just {', '.join(Entry._fields)}")
-    for part in (name, fields["scales"], fields["tensor_scale"]):
-        if part is not None and not (isinstance(part, str) and part in stored):
-            raise corrupt(path, f"its metadata names the tensor {part!r}, which it does not hold")
-    try:
-        format = tensor_format(fields["format"])
-    except RockeError as error:
-        raise corrupt(path, f"tensor {name!r}: {error.fact}") from None
-    shape = checked_shape(fields["shape"], path, name)
-    return Entry(format, shape, fields["scales"], fields["tensor_scale"])
+    with located(f"{path} is corrupt: the metadata of {name!r}", fix=FETCH_AGAIN):
+        # An unknown field might change what the bytes mean, so it is never ignored.
+        table = Table(fields, Entry._fields)
+        table.require(*Entry._fields)
+        format = tensor_format(table.get("format", str))
+        sizes = table.get("shape", list)
+        scales = table.optional("scales", str)
+        tensor_scale = table.optional("tensor_scale", str)
+        for part in (name, scales, tensor_scale):
+            if part is not None and part not in stored:
+                raise InputError(f"it names the tensor {part!r}, which the file does not hold")
+    return Entry(format, checked_shape(sizes, path, name), scales, tensor_scale)

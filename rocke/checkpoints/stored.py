@@ -18,17 +18,17 @@ from rocke.formats.codec import Array
 MAX_HEADER_BYTES = 100_000_000
 MAX_RANK = 16
 _MAX_ELEMS = 2**48
-_FETCH_AGAIN = "download or write the file again"
+FETCH_AGAIN = "download or write the file again"
 
 
 def corrupt(path: Path, cause: str) -> InputError:
-    return InputError(f"{path} is corrupt: {cause}", fix=_FETCH_AGAIN)
+    return InputError(f"{path} is corrupt: {cause}", fix=FETCH_AGAIN)
 
 
 def truncated(path: Path, what: str, end: int, size: int) -> InputError:
     return InputError(
         f"{path} is truncated: {what} ends at byte {end}, and the file has {size} bytes",
-        fix=_FETCH_AGAIN,
+        fix=FETCH_AGAIN,
     )
 
 
