@@ -3,8 +3,9 @@
 from functools import cache
 from typing import NamedTuple
 
-from rocke.catalog.entry import Entry, checked_name, located, one_of, packaged_text, parse
+from rocke.catalog.entry import Entry, checked_name, packaged_text, parse
 from rocke.catalog.target import ArchTarget, known_arches
+from rocke.validation import located, one_of
 
 EVIDENCE = ("emulated", "compiled", "reported", "documented")
 EVERY_AMD_TARGET = "AMD"

@@ -3,7 +3,8 @@
 from functools import cache
 from typing import NamedTuple
 
-from rocke.catalog.entry import Entry, located, one_of, packaged_text, parse
+from rocke.catalog.entry import Entry, packaged_text, parse
+from rocke.validation import located, one_of
 
 KINDS = ("direct_copy", "tensor_copy", "mapped_copy", "transposed_read")
 

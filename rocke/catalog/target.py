@@ -10,17 +10,11 @@ from functools import cache, cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple, Unpack
 
-from rocke.catalog.entry import (
-    MAX_FILE_BYTES,
-    Entry,
-    inherit,
-    located,
-    packaged_text,
-    parse,
-)
+from rocke.catalog.entry import MAX_FILE_BYTES, Entry, inherit, packaged_text, parse
 from rocke.catalog.loader import Loader
 from rocke.catalog.query import AtomQuery, MmaCatalog
 from rocke.errors import ContractError, InputError, Location, did_you_mean
+from rocke.validation import located
 
 LDS_BANK_BYTES = 4
 LDS_READ_BYTES = (4, 8, 16)
