@@ -28,7 +28,7 @@ from rocke.machine_code.waits import COPY_RULE
 from rocke.passes.context import Context, LdsOverflowError, Options
 from rocke.runtime.compiled import Build
 from rocke.toolchain import Toolchain
-from rocke.toolchain.code_object import Argument, Kernel, read_code_object
+from rocke.toolchain.code_object import ArgumentInfo, KernelInfo, read_code_object
 
 if TYPE_CHECKING:
     from rocke.codegen.compile import Dump, Lowered
@@ -107,7 +107,9 @@ def build(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
 
 def _restored(binary: bytes, summary: list[Any]) -> Build:
     options, assumed, atom_ids, resources, maps, added = _tuples(summary)
-    kernel = Kernel(*resources)._replace(arguments=tuple(Argument(*item) for item in resources[2]))
+    kernel = KernelInfo(*resources)._replace(
+        arguments=tuple(ArgumentInfo(*item) for item in resources[2])
+    )
     facts, tensor_maps = (
         tuple(Assumption(*fact) for fact in assumed),
         tuple(TensorMap(*m) for m in maps),
@@ -137,7 +139,7 @@ def _own_identity() -> str:
     return f"rocke {rocke.__version__} {total}"
 
 
-def _resources(binary: bytes, kernel: LaneKernel) -> Kernel:
+def _resources(binary: bytes, kernel: LaneKernel) -> KernelInfo:
     if kernel.target.isa != "ptx":
         return read_code_object(binary).kernels[0]
     # Only the driver knows what PTX will need in registers, so those counts stay 0.
@@ -146,10 +148,10 @@ def _resources(binary: bytes, kernel: LaneKernel) -> Kernel:
         size = node.type.bits // 8
         offset = end + -end % min(size, _MOST_ARGUMENT_ALIGNMENT_BYTES)
         kind = "global_buffer" if node.type == GLOBAL else "by_value"
-        arguments.append(Argument(node.attr, offset, size, kind))
+        arguments.append(ArgumentInfo(node.attr, offset, size, kind))
         end = offset + size
     name, wave_size = identifier(kernel.name), kernel.target.wave_size
-    return Kernel(
+    return KernelInfo(
         name,
         name,
         tuple(arguments),

@@ -11,7 +11,7 @@ from rocke.ir.lane import TensorMap
 from rocke.machine_code.findings import Insertion
 from rocke.passes.context import Options
 from rocke.toolchain.base import is_nvidia
-from rocke.toolchain.code_object import Kernel
+from rocke.toolchain.code_object import KernelInfo
 
 if TYPE_CHECKING:
     from rocke.codegen.compile import Lowered
@@ -22,7 +22,7 @@ class Build(NamedTuple):
     options: Options
     assumed: tuple[Assumption, ...]
     atom_ids: tuple[str, ...]
-    resources: Kernel
+    resources: KernelInfo
     tensor_maps: tuple[TensorMap, ...] = ()
     insertions: tuple[Insertion, ...] = ()
     lowered: Lowered | None = None

@@ -17,7 +17,7 @@ _XNACK_FIELD, _XNACK_ANY, _XNACK_ON = 0x300, 0x100, 0x300
 _Field = TypeVar("_Field")
 
 
-class Argument(NamedTuple):
+class ArgumentInfo(NamedTuple):
     """`kind` is "global_buffer", "by_value" or, for what the runtime fills in, "hidden_..."."""
 
     name: str
@@ -26,13 +26,13 @@ class Argument(NamedTuple):
     kind: str
 
 
-class Kernel(NamedTuple):
+class KernelInfo(NamedTuple):
     """Registers and scratch are per lane, LDS per workgroup. `vgprs` is the metadata's count:
     on a target with AGPRs it covers those too."""
 
     name: str
     symbol: str
-    arguments: tuple[Argument, ...]
+    arguments: tuple[ArgumentInfo, ...]
     kernarg_bytes: int
     vgprs: int
     agprs: int
@@ -47,7 +47,7 @@ class Kernel(NamedTuple):
 
 class CodeObject(NamedTuple):
     target_id: str
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[KernelInfo, ...]
 
 
 class _Record:
@@ -126,8 +126,8 @@ def _metadata(file: ElfFile) -> _Record:
     )
 
 
-def _kernel(record: _Record) -> Kernel:
-    return Kernel(
+def _kernel(record: _Record) -> KernelInfo:
+    return KernelInfo(
         name=record.get(".name", str),
         symbol=record.get(".symbol", str),
         arguments=tuple(map(_argument, record.records(".args"))),
@@ -144,8 +144,8 @@ def _kernel(record: _Record) -> Kernel:
     )
 
 
-def _argument(record: _Record) -> Argument:
-    return Argument(
+def _argument(record: _Record) -> ArgumentInfo:
+    return ArgumentInfo(
         name=record.get(".name", str, ""),
         offset=record.count(".offset"),
         size=record.count(".size"),

@@ -15,7 +15,7 @@ _COMGR = "libamd_comgr.so"
 _NEWEST_TESTED_LLVM = 23
 
 
-class Candidate(NamedTuple):
+class Installation(NamedTuple):
     """`major` is the LLVM version where the file names give it away."""
 
     kind: str
@@ -50,31 +50,31 @@ def versions_of(library: str, folder: str) -> list[str]:
     return list(distinct.values())
 
 
-def find(kind: str) -> tuple[Candidate, ...]:
+def find(kind: str) -> tuple[Installation, ...]:
     """Every "clang", "hipcc" or "comgr": ROCm's first, then the search path's, best first."""
     variable = "LD_LIBRARY_PATH" if kind == "comgr" else "PATH"
     return _find(kind, rocm_roots(), os.environ.get(variable, ""))
 
 
 @cache
-def _find(kind: str, roots: tuple[str, ...], search_path: str) -> tuple[Candidate, ...]:
+def _find(kind: str, roots: tuple[str, ...], search_path: str) -> tuple[Installation, ...]:
     # A relative entry would let the current directory choose the compiler.
     searched = [folder for folder in search_path.split(os.pathsep) if os.path.isabs(folder)]
     paths = _libraries(roots, searched) if kind == "comgr" else _programs(kind, roots, searched)
-    distinct: dict[str, Candidate] = {}
+    distinct: dict[str, Installation] = {}
     for path in paths:
         real = os.path.realpath(path)
         major = _clang_major(path, real) if kind == "clang" else None
-        distinct.setdefault(real, Candidate(kind, os.path.abspath(path), major))
+        distinct.setdefault(real, Installation(kind, os.path.abspath(path), major))
     in_rocm = tuple(os.path.join(os.path.abspath(root), "") for root in roots)
     own = [each for each in distinct.values() if each.path.startswith(in_rocm)]
     others = [each for each in distinct.values() if each not in own]
     return (*own, *sorted(others, key=_rank))
 
 
-def _rank(candidate: Candidate) -> tuple[int, int]:
+def _rank(installation: Installation) -> tuple[int, int]:
     """The newest that is tested comes first, and those beyond it last."""
-    major = candidate.major or 0
+    major = installation.major or 0
     return max(major - _NEWEST_TESTED_LLVM, 0), -major
 
 

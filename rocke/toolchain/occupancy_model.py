@@ -8,19 +8,19 @@ from rocke.toolchain.elf import align_up
 
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
-    from rocke.toolchain.code_object import Kernel
+    from rocke.toolchain.code_object import KernelInfo
 
 # Later encodings give every wave a full set of scalar registers.
 _SHARED_SGPRS_BY_ISA = {"gfx9": 800}
 _BARRIERS_PER_LDS = 16
 
 
-def occupancy(kernel: Kernel, target: ArchTarget) -> int:
+def occupancy(kernel: KernelInfo, target: ArchTarget) -> int:
     """Waves per SIMD, with workgroups of the kernel's largest size."""
     return min(occupancy_limits(kernel, target).values())
 
 
-def occupancy_limits(kernel: Kernel, target: ArchTarget) -> dict[str, int]:
+def occupancy_limits(kernel: KernelInfo, target: ArchTarget) -> dict[str, int]:
     """The waves per SIMD that each resource would allow if it were the only limit."""
     waves = -(-kernel.max_threads // kernel.wave_size)
 

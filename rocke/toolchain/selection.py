@@ -180,10 +180,10 @@ def _choices(word: str) -> str:
 
 def _installed(kind: str, min_llvm: int) -> Iterator[Toolchain]:
     """The working installations of that version or later. Older ones are not even started."""
-    for candidate in discovery.find(kind):
-        if candidate.major is None or candidate.major >= min_llvm:
+    for installation in discovery.find(kind):
+        if installation.major is None or installation.major >= min_llvm:
             try:
-                toolchain = open_toolchain(kind, candidate.path)
+                toolchain = open_toolchain(kind, installation.path)
             except CompileError:
                 continue  # `rocke doctor` shows why
             if toolchain.llvm_major >= min_llvm:
@@ -194,10 +194,10 @@ def _broken(*kinds: str) -> str:
     """For an error: a line for each of ROCm's own compilers that is there and does not start."""
     roots = tuple(os.path.join(os.path.abspath(root), "") for root in discovery.rocm_roots())
     lines = []
-    for candidate in (each for kind in kinds for each in discovery.find(kind)):
-        if candidate.path.startswith(roots):
+    for installation in (each for kind in kinds for each in discovery.find(kind)):
+        if installation.path.startswith(roots):
             try:
-                open_toolchain(candidate.kind, candidate.path)
+                open_toolchain(installation.kind, installation.path)
             except CompileError as error:
                 lines.append(f"\n  {error.fact}")
     return "".join(lines)
@@ -212,9 +212,9 @@ def _installed_for_hardware(target: ArchTarget) -> Toolchain | None:
 def _best_installed(kind: str, target: ArchTarget) -> Toolchain:
     """The first that is fit for hardware, or else the first that can build at all."""
     fallback, obstacles = None, []
-    for candidate in discovery.find(kind):
+    for installation in discovery.find(kind):
         try:
-            toolchain = open_toolchain(kind, candidate.path)
+            toolchain = open_toolchain(kind, installation.path)
             toolchain.require(target)
         except CompileError as error:
             obstacles.append(error.fact)

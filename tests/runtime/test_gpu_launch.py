@@ -180,7 +180,7 @@ def test_a_rocm_that_refuses_generic_code_is_called_too_old(install):
 def test_a_strict_card_gets_code_from_a_clang_that_knows_it(install, monkeypatch, tmp_path):
     stand_in, x, real = install("hip"), integers(32, 32), llvm_tool("clang", 23)
     stand_in["architecture"] = b"gfx1250-strict"
-    monkeypatch.setattr(discovery, "find", lambda kind: (discovery.Candidate("clang", real),))
+    monkeypatch.setattr(discovery, "find", lambda kind: (discovery.Installation("clang", real),))
     with pytest.raises(rk.CompileError, match=r"(?s)real gfx1250-strict.*DISABLE_GFX12_STRICT=1"):
         axpy[1](x, 1.0, x, device="hip")
     with pytest.raises(rk.ContractError, match=r"built for gfx1250, but .* gfx1250-strict"):
@@ -195,7 +195,9 @@ def test_a_strict_card_gets_code_from_a_clang_that_knows_it(install, monkeypatch
         exec {real} $(echo "$@" | sed s/-strict//)
     """)
     clang.chmod(0o755)
-    monkeypatch.setattr(discovery, "find", lambda kind: (discovery.Candidate("clang", str(clang)),))
+    monkeypatch.setattr(
+        discovery, "find", lambda kind: (discovery.Installation("clang", str(clang)),)
+    )
     built = axpy[1](x, 1.0, x, device="hip")
     assert "-mcpu=gfx1250-strict " in log.read_text()
     assert (built.manifest["target"], built.manifest["hardware_ready"]) == ("gfx1250-strict", True)
@@ -289,7 +291,7 @@ def test_gfx1250_code_that_is_unfit_is_rebuilt_or_refused(install, monkeypatch):
     with pytest.raises(rk.CompileError, match="real gfx1250 needs LLVM 23"):
         built.run(1, x, 1.0, x, device="hip")
     assert not stand_in.launches
-    monkeypatch.setattr(discovery, "find", lambda kind: (discovery.Candidate("clang", clang),))
+    monkeypatch.setattr(discovery, "find", lambda kind: (discovery.Installation("clang", clang),))
     built.run(1, x, 1.0, x, device="hip")
     fit = axpy.compile(x, 1.0, x, target="gfx1250", toolchain=clang)
     assert stand_in.launches[0].image == fit.hsaco != built.hsaco

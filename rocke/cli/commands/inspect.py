@@ -10,7 +10,7 @@ from rocke.errors import InputError
 from rocke.files import read_bytes
 
 if TYPE_CHECKING:
-    from rocke.toolchain import Kernel
+    from rocke.toolchain import KernelInfo
 
 MAX_FILE_BYTES = 1 << 28
 
@@ -37,7 +37,7 @@ def inspect(
         print("\n\n".join(map(_as_text, kernels)) or f"{file} holds no kernel")
 
 
-def _describe(kernel: "Kernel", target_id: str) -> dict[str, Any]:
+def _describe(kernel: "KernelInfo", target_id: str) -> dict[str, Any]:
     from rocke.catalog import ArchTarget
     from rocke.toolchain.occupancy_model import occupancy_limits
 

@@ -18,7 +18,7 @@ from rocke.catalog import ArchTarget, known_arches
 from rocke.errors import DeviceError
 from rocke.runtime.gpu.driver import Driver, Gpu, Launcher
 from rocke.runtime.gpu.tensor_maps import MAP_BYTES, Geometry, aligned_buffer
-from rocke.toolchain import Kernel
+from rocke.toolchain import KernelInfo
 
 # Named as in cuda.h, to which a test holds them.
 CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
@@ -157,7 +157,7 @@ class CudaGpu(Gpu):
             self.driver.function("pop_context")(byref(c_void_p()))
 
     def launcher(
-        self, function: c_void_p, kernel: Kernel, layout: Struct, offsets: Sequence[int]
+        self, function: c_void_p, kernel: KernelInfo, layout: Struct, offsets: Sequence[int]
     ) -> Launcher:
         buffer, config = aligned_buffer(layout.size), aligned_buffer(_CONFIG.size)
         # A pointer to each: where the driver puts a 64-aligned parameter is its own affair.
@@ -179,7 +179,7 @@ class CudaGpu(Gpu):
 
         return launch
 
-    def _load(self, binary: bytes, kernel: Kernel) -> c_void_p:
+    def _load(self, binary: bytes, kernel: KernelInfo) -> c_void_p:
         driver = self.driver
         function = driver.handle("function", self._compile(binary, kernel), kernel.name.encode())
         limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -198,7 +198,7 @@ class CudaGpu(Gpu):
             )
         return function
 
-    def _compile(self, ptx: bytes, kernel: Kernel) -> c_void_p:
+    def _compile(self, ptx: bytes, kernel: KernelInfo) -> c_void_p:
         notes, errors = (ctypes.create_string_buffer(_LOG_BYTES) for _ in range(2))
         options = {
             CU_JIT_INFO_LOG_BUFFER: ctypes.addressof(notes),

@@ -20,7 +20,7 @@ from typing import Any, ClassVar
 
 from rocke.catalog import ArchTarget
 from rocke.errors import DeviceError
-from rocke.toolchain import Kernel
+from rocke.toolchain import KernelInfo
 
 EVENT_DISABLE_TIMING = 2
 _NAME_BYTES = 256
@@ -180,14 +180,14 @@ class Gpu(ABC):
 
     @abstractmethod
     def launcher(
-        self, function: c_void_p, kernel: Kernel, layout: Struct, offsets: Sequence[int]
+        self, function: c_void_p, kernel: KernelInfo, layout: Struct, offsets: Sequence[int]
     ) -> Launcher:
         """`layout` packs the arguments at `offsets`."""
 
     @abstractmethod
-    def _load(self, binary: bytes, kernel: Kernel) -> c_void_p: ...
+    def _load(self, binary: bytes, kernel: KernelInfo) -> c_void_p: ...
 
-    def function(self, binary: bytes, kernel: Kernel) -> c_void_p:
+    def function(self, binary: bytes, kernel: KernelInfo) -> c_void_p:
         """A module stays loaded for good: a captured graph may launch it at any time."""
         key = binary, kernel.name
         if key not in self._functions:

@@ -19,7 +19,7 @@ from rocke.catalog import ArchTarget, known_arches
 from rocke.catalog.target import targets_for
 from rocke.errors import DeviceError
 from rocke.runtime.gpu.driver import Driver, Gpu, Launcher
-from rocke.toolchain import Kernel, discovery, read_code_object
+from rocke.toolchain import KernelInfo, discovery, read_code_object
 
 # Named as in hip_runtime_api.h, to which a test holds them.
 HIP_LAUNCH_PARAM_BUFFER_POINTER = 1
@@ -165,7 +165,7 @@ class HipGpu(Gpu):
             self.driver.function("set_device")(before)
 
     def launcher(
-        self, function: c_void_p, kernel: Kernel, layout: Struct, offsets: Sequence[int]
+        self, function: c_void_p, kernel: KernelInfo, layout: Struct, offsets: Sequence[int]
     ) -> Launcher:
         buffer = ctypes.create_string_buffer(max(layout.size, kernel.kernarg_bytes))
         size = c_size_t(len(buffer))
@@ -190,7 +190,7 @@ class HipGpu(Gpu):
 
         return launch
 
-    def _load(self, binary: bytes, kernel: Kernel) -> c_void_p:
+    def _load(self, binary: bytes, kernel: KernelInfo) -> c_void_p:
         module = c_void_p()
         # The runtime may go on reading these bytes; as a key of `_functions` they stay.
         if status := self.driver.function("load_module")(byref(module), binary):

@@ -26,7 +26,7 @@ from rocke.runtime.gpu.driver import Gpu
 from rocke.runtime.gpu.host_copies import copied_to
 from rocke.runtime.gpu.tensor_maps import MAP_BYTES, geometry
 from rocke.runtime.launch import Counts, Grid, Repeat, scalar, slot_value
-from rocke.toolchain import Kernel
+from rocke.toolchain import KernelInfo
 
 if TYPE_CHECKING:
     from rocke.runtime.gpu.cuda import CudaGpu
@@ -65,7 +65,9 @@ def _code(slot: Slot) -> str:
     return _CODES.get(slot.type.dtype, "i") if isinstance(slot.type, TileType) else "Q"
 
 
-def _layout(slots: Sequence[Slot], kernel: Kernel, maps: int) -> tuple[struct.Struct, list[int]]:
+def _layout(
+    slots: Sequence[Slot], kernel: KernelInfo, maps: int
+) -> tuple[struct.Struct, list[int]]:
     """The arguments where the compiler put them, and each one's offset."""
     codes = [_code(slot) for slot in slots]
     placed = kernel.arguments[: len(slots)]
