@@ -1,11 +1,13 @@
 """Reads what a code object says about its kernels, from its AMDGPU metadata note."""
 
 import struct
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, NamedTuple
 
 from rocke.errors import InputError
 from rocke.toolchain import bundles
 from rocke.toolchain.elf import ElfFile, damaged
+from rocke.validation import Table, located
 
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
@@ -14,7 +16,6 @@ _METADATA_NOTE = (b"AMDGPU", 32)
 _METADATA_MAJOR = 1
 _FLAGS, _FLAGS_OFFSET = struct.Struct("<I"), 48  # e_flags, in the ELF header
 _XNACK_FIELD, _XNACK_ANY, _XNACK_ON = 0x300, 0x100, 0x300
-_Field = TypeVar("_Field")
 
 
 class ArgumentInfo(NamedTuple):
@@ -50,28 +51,8 @@ class CodeObject(NamedTuple):
     kernels: tuple[KernelInfo, ...]
 
 
-class _Record:
-    """One map of the metadata, whose fields are checked as they are read."""
-
-    def __init__(self, fields: object, file: str) -> None:
-        if not isinstance(fields, dict):
-            raise damaged(file, "corrupt: a record of its metadata is not a map")
-        self._fields, self._file = fields, file
-
-    def get(self, key: str, kind: type[_Field], default: _Field | None = None) -> _Field:
-        value = self._fields.get(key, default)
-        if not isinstance(value, kind):
-            raise damaged(self._file, f"corrupt: its metadata has no {kind.__name__} for {key}")
-        return value
-
-    def count(self, key: str, default: int | None = None, least: int = 0) -> int:
-        value = self.get(key, int, default)
-        if value < least:
-            raise damaged(self._file, f"corrupt: its metadata gives {value} for {key}")
-        return value
-
-    def records(self, key: str) -> list["_Record"]:
-        return [_Record(fields, self._file) for fields in self.get(key, list, [])]
+def _checking_metadata(name: str) -> AbstractContextManager[None]:
+    return located(f"{name} is corrupt: its metadata", fix="copy or build the file again")
 
 
 def read_code_object(data: bytes, name: str = "the code object") -> CodeObject:
@@ -79,16 +60,19 @@ def read_code_object(data: bytes, name: str = "the code object") -> CodeObject:
     if b".target sm_" in data[:512]:
         raise InputError(f"{name} is PTX, not an AMD code object", fix="read it as text")
     metadata = _metadata(ElfFile(bundles.single_code_object(data, name), name))
-    version = metadata.get("amdhsa.version", list)
+    with _checking_metadata(name):
+        version = metadata.get("amdhsa.version", list)
     if version[:1] != [_METADATA_MAJOR] or version == [_METADATA_MAJOR, 0]:
         raise InputError(
             f"{name} has metadata of version {version[:2]}; rocke reads 1.1 and later 1.x",
             fix="build it with -mcode-object-version=4, 5 or 6",
         )
-    target_id = bundles.target_id_of(metadata.get("amdhsa.target", str))
+    with _checking_metadata(name):
+        target_id = bundles.target_id_of(metadata.get("amdhsa.target", str))
+        kernels = tuple(map(_kernel, metadata.tables("amdhsa.kernels")))
     if not target_id:
         raise damaged(name, "corrupt: its metadata names no target")
-    return CodeObject(target_id, tuple(map(_kernel, metadata.records("amdhsa.kernels"))))
+    return CodeObject(target_id, kernels)
 
 
 def read_code_objects(data: bytes, name: str) -> list[CodeObject]:
@@ -110,7 +94,7 @@ def without_fixed_xnack(binary: bytes, target: "ArchTarget") -> bytes:
     return bytes(marked)
 
 
-def _metadata(file: ElfFile) -> _Record:
+def _metadata(file: ElfFile) -> Table:
     import msgpack
 
     for owner, kind, content in file.notes():
@@ -119,35 +103,36 @@ def _metadata(file: ElfFile) -> _Record:
                 fields = msgpack.unpackb(content, unicode_errors="replace")
             except (ValueError, msgpack.UnpackException):
                 raise damaged(file.name, "corrupt: its metadata is not MessagePack") from None
-            return _Record(fields, file.name)
+            with _checking_metadata(file.name):
+                return Table(fields)
     raise InputError(
         f"{file.name} has no AMDGPU metadata note",
         fix="give a code object of version 4 or later, built for amdgcn-amd-amdhsa",
     )
 
 
-def _kernel(record: _Record) -> KernelInfo:
+def _kernel(record: Table) -> KernelInfo:
     return KernelInfo(
         name=record.get(".name", str),
         symbol=record.get(".symbol", str),
-        arguments=tuple(map(_argument, record.records(".args"))),
-        kernarg_bytes=record.count(".kernarg_segment_size"),
-        vgprs=record.count(".vgpr_count"),
-        agprs=record.count(".agpr_count", 0),
-        sgprs=record.count(".sgpr_count"),
-        lds_bytes=record.count(".group_segment_fixed_size"),
-        scratch_bytes=record.count(".private_segment_fixed_size"),
-        vgpr_spills=record.count(".vgpr_spill_count", 0),
-        sgpr_spills=record.count(".sgpr_spill_count", 0),
-        wave_size=record.count(".wavefront_size", least=1),
-        max_threads=record.count(".max_flat_workgroup_size", least=1),
+        arguments=tuple(map(_argument, record.tables(".args"))),
+        kernarg_bytes=record.get(".kernarg_segment_size", int),
+        vgprs=record.get(".vgpr_count", int),
+        agprs=record.get(".agpr_count", int, 0),
+        sgprs=record.get(".sgpr_count", int),
+        lds_bytes=record.get(".group_segment_fixed_size", int),
+        scratch_bytes=record.get(".private_segment_fixed_size", int),
+        vgpr_spills=record.get(".vgpr_spill_count", int, 0),
+        sgpr_spills=record.get(".sgpr_spill_count", int, 0),
+        wave_size=record.positive(".wavefront_size"),
+        max_threads=record.positive(".max_flat_workgroup_size"),
     )
 
 
-def _argument(record: _Record) -> ArgumentInfo:
+def _argument(record: Table) -> ArgumentInfo:
     return ArgumentInfo(
         name=record.get(".name", str, ""),
-        offset=record.count(".offset"),
-        size=record.count(".size"),
+        offset=record.get(".offset", int),
+        size=record.get(".size", int),
         kind=record.get(".value_kind", str),
     )

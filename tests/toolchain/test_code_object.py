@@ -101,7 +101,7 @@ def test_bundles(make_bundle):
         (lambda data: data[:18] + b"\x3e" + data[19:], "is an ELF file for another processor"),
         (lambda data: data.replace(b"AMDGPU\0", b"SOMEONE"), "has no AMDGPU metadata"),
         (lambda data: data.replace(b".vgpr_count", b".vgpr_caunt"), "is corrupt.*vgpr_count"),
-        (lambda data: data.replace(b"front_size\x40", b"front_size\0"), "is corrupt.*gives 0"),
+        (lambda data: data.replace(b"front_size\x40", b"front_size\0"), "is corrupt.*size is 0"),
         (lambda data: data.replace(b"version\x92\1", b"version\x92\2"), "has metadata of version"),
     ],
 )
