@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import tomllib
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
@@ -19,6 +18,7 @@ from rocke.formats.block import tensor_format
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.cost_model import Machine
 from rocke.library.matmul.problem import FORMS, Problem, format_label
+from rocke.validation import Table, check_version, checked, located, parse_toml
 
 FORMAT_VERSION = 1
 VARIABLE = "ROCKE_TUNING_TABLE"
@@ -117,38 +117,16 @@ def read_table(path: StrPath) -> tuple[Entry, ...]:
 
 @lru_cache(maxsize=8)
 def _parse(text: str, name: str) -> tuple[Entry, ...]:
-    try:
-        document = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{name} is no tuning table: {error}", fix="mend or delete it") from None
-    if not document:
-        return ()
-    version, entries = document.get("format"), document.get("matmul", [])
-    if version is not None and type(version) is not int:
-        raise InputError(
-            f"{name}: format must be an integer, not {version!r}",
-            fix=f"write `format = {FORMAT_VERSION}`",
-        )
-    if type(version) is int and version > FORMAT_VERSION:
-        raise InputError(
-            f"{name} is a tuning table of format {version}, and this rocke reads {FORMAT_VERSION}",
-            fix=f"upgrade rocke, or set {VARIABLE} to another file",
-        )
-    if (
-        version != FORMAT_VERSION
-        or set(document) - {"format", "matmul"}
-        or type(entries) is not list
-    ):
-        raise InputError(
-            f"{name} is no tuning table",
-            fix=f"one has `format = {FORMAT_VERSION}` and [[matmul]] entries, and nothing else",
-        )
+    with located(name):
+        document = parse_toml(text)
+        if not document:
+            return ()
+        check_version(document, "format", FORMAT_VERSION, "a tuning table")
+        entries = Table(document, ("format", "matmul")).get("matmul", list, [])
     parsed = []
     for number, entry in enumerate(entries, 1):
-        try:
+        with located(f"{name}: entry {number}"):
             parsed.append(_entry(entry))
-        except InputError as error:
-            raise InputError(f"{name}: entry {number}: {error.fact}", fix=error.fix) from None
         if (target := parsed[-1].target) not in known_arches():
             # Another install that shares the table may know it, so it is no mistake for certain.
             warnings.warn(
@@ -160,17 +138,12 @@ def _parse(text: str, name: str) -> tuple[Entry, ...]:
 
 
 def _entry(table: Any) -> Entry:
-    if not isinstance(table, dict):
-        raise InputError("it is not a table", fix="start each entry with [[matmul]]")
-    for key in Entry._fields:
-        if key not in table and key not in Entry._field_defaults:
-            raise InputError(f"it has no {key}", fix="add it, or delete the entry")
+    required = [key for key in Entry._fields if key not in Entry._field_defaults]
+    Table(table, Entry._fields).require(*required)
     return Entry(**{key: _field(key, value) for key, value in table.items()})
 
 
 def _field(key: str, value: Any) -> Any:
-    if key not in Entry._fields:
-        raise InputError(f"unknown key {key!r}", fix=did_you_mean(key, Entry._fields))
     if key == "kernel":
         return Config.parse(value)
     if key in _SIZES:
@@ -178,10 +151,11 @@ def _field(key: str, value: Any) -> Any:
         if [type(end) for end in ends] != [int, int] or ends[0] > ends[1]:
             raise InputError(f"{key} is {value!r}", fix="give a size, or [least, most]")
         return tuple(ends)
-    kinds = {"compute_units": (int,), "microseconds": (float, int)}.get(key, (str,))
-    if type(value) not in kinds:
-        raise InputError(f"{key} is {value!r}", fix=f"give a {kinds[0].__name__}")
-    return _canonical(key, value) if isinstance(value, str) else value
+    if key == "compute_units":
+        return checked(value, int, key)
+    if key == "microseconds":
+        return checked(value, float, key)
+    return _canonical(key, checked(value, str, key))
 
 
 def _canonical(key: str, name: str) -> str:
