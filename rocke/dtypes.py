@@ -1,10 +1,11 @@
-"""Element types and their spellings. numpy loads only when an array type is asked for."""
+"""Element types, their ranges and their spellings. numpy loads only for `DType.numpy`."""
 
 from __future__ import annotations
 
 from enum import StrEnum
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal
+from math import gcd
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from rocke.errors import InputError, did_you_mean
 
@@ -24,7 +25,9 @@ class DType(StrEnum):
     def __new__(cls, name: str, bits: int = 0, kind: Kind = "float", numpy_name: str = "") -> DType:
         member = str.__new__(cls, name)
         member._value_ = name
-        member.bits, member.kind, member.numpy_name = bits, kind, numpy_name
+        member.bits = bits
+        member.kind = kind
+        member.numpy_name = numpy_name
         return member
 
     FP64 = "fp64", 64, "float", "float64"
@@ -65,6 +68,34 @@ class DType(StrEnum):
         return self.kind in ("int", "uint")
 
     @property
+    def mantissa_bits(self) -> int:
+        """The significant bits after the leading one. An integer type has them too: 6 for i8."""
+        if self.is_float:
+            return _FLOAT_RANGES[self].mantissa_bits
+        return integer_range(self)[-1].bit_length() - 1
+
+    @property
+    def exponent_bias(self) -> int:
+        """For a float type only."""
+        return _FLOAT_RANGES[self].bias
+
+    @property
+    def largest(self) -> float:
+        """The largest finite value."""
+        if self.is_float:
+            return _FLOAT_RANGES[self].largest
+        return float(integer_range(self)[-1])
+
+    @property
+    def smallest(self) -> float:
+        """The smallest value above zero, which is subnormal if the type has a mantissa."""
+        if not self.is_float:
+            return 1.0
+        if self is DType.E8M0:
+            return 2.0**-self.exponent_bias
+        return 2.0 ** (1 - self.exponent_bias - self.mantissa_bits)
+
+    @property
     def numpy(self) -> np.dtype[Any]:
         """The array type that holds one element, unpacked."""
         import ml_dtypes
@@ -72,6 +103,41 @@ class DType(StrEnum):
 
         dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.numpy_name, self.numpy_name))
         return dtype
+
+
+class _FloatRange(NamedTuple):
+    mantissa_bits: int
+    bias: int
+    largest: float
+
+
+_FLOAT_RANGES = {
+    DType.FP64: _FloatRange(mantissa_bits=52, bias=1023, largest=(2 - 2.0**-52) * 2.0**1023),
+    DType.FP32: _FloatRange(mantissa_bits=23, bias=127, largest=(2 - 2.0**-23) * 2.0**127),
+    DType.TF32: _FloatRange(mantissa_bits=10, bias=127, largest=(2 - 2.0**-10) * 2.0**127),
+    DType.FP16: _FloatRange(mantissa_bits=10, bias=15, largest=65504.0),
+    DType.BF16: _FloatRange(mantissa_bits=7, bias=127, largest=(2 - 2.0**-7) * 2.0**127),
+    DType.FP8: _FloatRange(mantissa_bits=3, bias=7, largest=448.0),
+    DType.BF8: _FloatRange(mantissa_bits=2, bias=15, largest=57344.0),
+    DType.FP8_FNUZ: _FloatRange(mantissa_bits=3, bias=8, largest=240.0),
+    DType.BF8_FNUZ: _FloatRange(mantissa_bits=2, bias=16, largest=57344.0),
+    DType.FP6: _FloatRange(mantissa_bits=3, bias=1, largest=7.5),
+    DType.BF6: _FloatRange(mantissa_bits=2, bias=3, largest=28.0),
+    DType.FP4: _FloatRange(mantissa_bits=1, bias=1, largest=6.0),
+    DType.E8M0: _FloatRange(mantissa_bits=0, bias=127, largest=2.0**127),
+    DType.E5M3: _FloatRange(mantissa_bits=3, bias=15, largest=114688.0),
+}
+
+
+def integer_range(dtype: DType) -> range:
+    """The values of an integer type."""
+    lowest = -(1 << (dtype.bits - 1)) if dtype.kind == "int" else 0
+    return range(lowest, lowest + (1 << dtype.bits))
+
+
+def elements_per_byte_group(dtype: DType) -> int:
+    """The fewest packed elements that fill whole bytes: 2 of 4 bits, 4 of 6 bits, or else 1."""
+    return 8 // gcd(dtype.bits, 8)
 
 
 _OTHER_SPELLINGS = {
@@ -105,9 +171,12 @@ def _spellings() -> dict[str, DType]:
 
 def dtype_spelling(dtype: object) -> str:
     """The name of a string, numpy, ml_dtypes or torch dtype, without case or punctuation."""
-    name = dtype.__name__ if isinstance(dtype, type) else str(getattr(dtype, "name", dtype))
     if isinstance(dtype, str):
         name = str(dtype)
+    elif isinstance(dtype, type):
+        name = dtype.__name__
+    else:
+        name = str(getattr(dtype, "name", dtype))
     return name.strip().lower().removeprefix("torch.").replace("_", "").replace("-", "")
 
 

@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from rocke.formats.block import FORMAT_NAMES, BlockFormat, ScaleLayout, ScaleMode, block_format
+from rocke.formats.block import FORMAT_NAMES, BlockFormat, ScaleMode, block_format
+from rocke.formats.scale_layouts import ScaleLayout
 
 __all__ = [
     "FORMAT_NAMES",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
-from numbers import Integral
 
 from rocke.dtypes import DType, dtype_spelling, normalize_dtype
 from rocke.errors import ContractError, InputError, did_you_mean
@@ -13,6 +12,8 @@ from rocke.formats.scale_layouts import (
     swizzle_tile as swizzle_tile,
     tile_k_elems,
 )
+from rocke.integers import ceil_div
+from rocke.validation import positive_integer
 
 ELEMENT_DTYPES = (
     DType.FP8,
@@ -70,12 +71,6 @@ class BlockFormat:
         return self.name
 
 
-def positive_integer(value: object, what: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{what} is {value!r}", fix="give an integer of 1 or more")
-    return int(value)
-
-
 def _one_of(dtype: object, allowed: tuple[DType, ...], role: str) -> DType:
     found = normalize_dtype(dtype)
     if found not in allowed:
@@ -103,7 +98,9 @@ def _find_block_format(name: object) -> BlockFormat | None:
     parts = name.strip().lower().split("_")
     sizes = parts[-1].split("x")
     if len(parts) == 3 and len(sizes) <= 2 and all(s.isdecimal() and len(s) < 12 for s in sizes):
-        return BlockFormat(parts[0], parts[1], *map(int, reversed(sizes)))
+        element, scale, _ = parts
+        block_rows = int(sizes[0]) if len(sizes) == 2 else 1
+        return BlockFormat(element, scale, block_k=int(sizes[-1]), block_rows=block_rows)
     return _NAMED.get(dtype_spelling(name))
 
 
@@ -134,16 +131,13 @@ def element_of(format: BlockFormat | DType) -> DType:
     return format.element if isinstance(format, BlockFormat) else format
 
 
-def ceil_div(count: int, unit: int) -> int:
-    return -(-count // unit)
-
-
 def stored_count(count: int, element: DType) -> int:
     """The length of an axis of `count` elements once packed: bytes, or elements if wider."""
     return ceil_div(count * min(element.bits, 8), 8)
 
 
 def data_shape(shape: tuple[int, ...], element: DType, axis: int) -> tuple[int, ...]:
+    """The shape of the array that holds `shape` elements, packed along `axis`."""
     return (*shape[:axis], stored_count(shape[axis], element), *shape[axis + 1 :])
 
 

@@ -4,19 +4,16 @@ from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
 from rocke.dtypes import DType, dtype_spelling, normalize_dtype
 from rocke.errors import ContractError, InputError
 from rocke.formats.arrays import as_bytes, byte_strides, is_array
 from rocke.formats.block import (
     BlockFormat,
-    ScaleLayout,
     check_swizzle_applies,
     compact_scale_shape,
     data_shape,
 )
-from rocke.formats.scale_layouts import padded_shape, swizzle_tile
+from rocke.formats.scale_layouts import ScaleLayout, padded_shape, swizzle_tile
 
 Shape = tuple[int, ...]
 
@@ -27,7 +24,7 @@ def shape_of(array: Any) -> Shape:
 
 def checked_axis(axis: object, ndim: int) -> int:
     if ndim == 0:
-        raise ContractError("a scaled tensor needs at least one axis", fix="reshape it to (1,)")
+        raise ContractError("a scaled tensor needs at smallest one axis", fix="reshape it to (1,)")
     if not isinstance(axis, Integral) or not -ndim <= int(axis) < ndim:
         raise ContractError(
             f"axis {axis!r} is not an axis of a rank-{ndim} tensor",
@@ -49,7 +46,7 @@ def checked_tensor_scale(value: Any) -> float | None:
         return None
     if is_array(value) and all(size == 1 for size in value.shape):
         value = value.item()
-    if not isinstance(value, Real) or not abs(float(value)) <= float(np.finfo(np.float32).max):
+    if not isinstance(value, Real) or not abs(float(value)) <= DType.FP32.largest:
         raise ContractError(
             f"tensor_scale is {value!r}, not one finite fp32 number",
             fix="for a scale per row, use a BlockFormat whose block_k is the row's length",
@@ -107,10 +104,11 @@ def checked_shape(data: Any, shape: Iterable[int] | None, element: DType, axis: 
 
 
 def check_compact_scales(scales: Any, shape: Shape, format: BlockFormat, axis: int) -> None:
-    found, wanted = shape_of(scales), compact_scale_shape(shape, format, axis)
+    found = shape_of(scales)
+    wanted = compact_scale_shape(shape, format, axis)
     if found == wanted:
         return
-    if found == (*wanted[:-2], *wanted[:-3:-1]):
+    if found == (*wanted[:-2], *reversed(wanted[-2:])):
         fix = "the scales look transposed: pass scales.swapaxes(-1, -2), or check axis="
     elif len(found) == len(wanted) and all(f >= w for f, w in zip(found, wanted, strict=True)):
         fix = "slice any padding off compact scales, or name a swizzle with scale_layout="
@@ -130,20 +128,21 @@ def check_swizzled_scales(
     scales: Any, shape: Shape, format: BlockFormat, axis: int, layout: ScaleLayout
 ) -> None:
     check_swizzle_applies(layout, format, len(shape), axis)
-    found, compact = shape_of(scales), compact_scale_shape(shape, format, axis)
+    found = shape_of(scales)
+    compact = compact_scale_shape(shape, format, axis)
     if axis != len(shape) - 1:
         compact = (*compact[:-2], compact[-1], compact[-2])
-    least = padded_shape(compact, layout, format.block_k)
+    smallest = padded_shape(compact, layout, format.block_k)
     if (
-        len(found) != len(least)
-        or found[:-2] != least[:-2]
-        or found[-2] < least[-2]
-        or found[-1] < least[-1]
+        len(found) != len(smallest)
+        or found[:-2] != smallest[:-2]
+        or found[-2] < smallest[-2]
+        or found[-1] < smallest[-1]
         or found != padded_shape(found, layout, format.block_k)
     ):
         row_tile, column_tile = swizzle_tile(layout, format.block_k)
         raise ContractError(
-            f"scales: {format} of shape {shape} needs a {layout} buffer of shape {least}, "
+            f"scales: {format} of shape {shape} needs a {layout} buffer of shape {smallest}, "
             f"or one padded further, not {found}",
             fix=f"give it its padded size: rows in multiples of {row_tile} "
             f"by block columns in multiples of {column_tile}",

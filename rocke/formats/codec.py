@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rocke.dtypes import DType, normalize_dtype
+from rocke.dtypes import DType, integer_range, normalize_dtype
 from rocke.errors import InputError
-from rocke.formats.block import ceil_div
 from rocke.formats.minifloats import MINIFLOATS
+from rocke.integers import ceil_div
 
 Array = NDArray[Any]
 
-_SMALL_INTEGERS = {DType.I8: (-128, 127), DType.I4: (-8, 7), DType.U8: (0, 255), DType.U4: (0, 15)}
+_SMALL_INTEGERS = (DType.I8, DType.I4, DType.U8, DType.U4)
 _CODED = (*MINIFLOATS, *_SMALL_INTEGERS, DType.E8M0, DType.FP32)
 
 
@@ -38,10 +38,6 @@ def exact_float(dtype: np.dtype[Any]) -> type[np.float32] | type[np.float64]:
     return np.float32 if narrow else np.float64
 
 
-def largest_value(dtype: DType) -> float:
-    return MINIFLOATS[dtype].largest if dtype.is_float else float(_SMALL_INTEGERS[dtype][1])
-
-
 def encode(values: ArrayLike, dtype: object) -> Array:
     """The nearest codes, ties to even. Values out of range, infinities too, saturate.
 
@@ -58,17 +54,17 @@ def encode(values: ArrayLike, dtype: object) -> Array:
         elif target is DType.E8M0:
             codes = _encode_e8m0(floats)
         elif target is DType.FP32:
-            limit = np.finfo(np.float32).max
-            codes = np.clip(floats, -limit, limit).astype(np.float32)
+            codes = np.clip(floats, -target.largest, target.largest).astype(np.float32)
         else:
-            rounded = np.rint(np.clip(floats, *_SMALL_INTEGERS[target]))
+            rounded = np.rint(np.clip(floats, integer_range(target).start, target.largest))
             rounded[np.isnan(rounded)] = 0
             codes = (rounded.astype(np.int16) & (2**target.bits - 1)).astype(np.uint8)
     return codes.reshape(given.shape)
 
 
 def _encode_minifloat(values: Array, dtype: DType) -> Array:
-    spec, host = MINIFLOATS[dtype], np.finfo(values.dtype)
+    spec = MINIFLOATS[dtype]
+    host = np.finfo(values.dtype)
     word = np.dtype(f"i{values.itemsize}")
     dropped_bits = host.nmant - spec.mantissa_bits
     lowest_normal = (host.maxexp - spec.bias) << host.nmant
@@ -88,26 +84,30 @@ def _encode_minifloat(values: Array, dtype: DType) -> Array:
     codes: Array = steps.astype(np.uint8 if dtype.bits <= 8 else np.uint16)
     if spec.signed:
         negative = np.signbit(values) if spec.negative_zero else (values < 0) & (codes != 0)
-        codes |= negative * codes.dtype.type(1 << (dtype.bits - 1))
+        codes |= negative.astype(codes.dtype) << (dtype.bits - 1)
     codes[np.isnan(values)] = spec.nan_code or 0
     return codes.view(storage_dtype(dtype))
 
 
 def _encode_e8m0(values: Array) -> Array:
-    fraction, exponent = np.frexp(np.clip(values, 2.0**-127, 2.0**127))
+    fraction, exponent = np.frexp(np.clip(values, DType.E8M0.smallest, DType.E8M0.largest))
     below = exponent + 126
-    codes: Array = below + ((fraction > 0.75) | ((fraction == 0.75) & (below % 2 == 1)))
+    rounds_up = (fraction > 0.75) | ((fraction == 0.75) & (below % 2 == 1))
+    codes: Array = np.where(rounds_up, below + 1, below)
     codes[np.isnan(values)] = 255
     return codes.astype(np.uint8)
 
 
 @cache
 def _value_table(dtype: DType) -> Array:
+    """The value of every code of a type of up to 8 bits."""
     codes = np.arange(2**dtype.bits, dtype=np.uint8)
     if dtype is not DType.E5M3:
         return codes.view(dtype.numpy).astype(np.float32)
-    exponent, mantissa = codes.astype(np.int32) >> 3, codes & 7
-    values = np.ldexp(mantissa + 8.0 * (exponent > 0), np.maximum(exponent, 1) - 18)
+    exponent = codes.astype(np.int32) >> 3
+    mantissa = codes & 7
+    significand = np.where(exponent > 0, mantissa + 8.0, mantissa)
+    values = np.ldexp(significand * dtype.smallest, np.maximum(exponent, 1) - 1)
     return np.where(codes == 255, np.nan, values).astype(np.float32)
 
 
@@ -143,7 +143,7 @@ def _check_width(bits: int) -> None:
 
 
 def _columns(array: Array, group: int, groups: int) -> list[Array]:
-    """The last axis, padded with zeros to whole groups, dealt into `group` arrays."""
+    """Pad the last axis with zeros to whole groups, and deinterleave it into `group` arrays."""
     if missing := groups * group - array.shape[-1]:
         array = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)])
     return [array[..., place::group] for place in range(group)]
@@ -158,7 +158,7 @@ def _interleave(columns: list[Array], count: int) -> Array:
 
 
 def pack(codes: ArrayLike, bits: int, axis: int = -1) -> Array:
-    """A little-endian bit stream along `axis`: the first code is lowest, spare bits are zero."""
+    """Pack codes into bytes along `axis`. The first code is lowest, and spare bits are zero."""
     if bits >= 8:
         return _as_codes(np.asarray(codes), 8) if bits == 8 else np.asarray(codes)
     _check_width(bits)
@@ -166,10 +166,10 @@ def pack(codes: ArrayLike, bits: int, axis: int = -1) -> Array:
     count = rows.shape[-1]
     if bits == 4:
         a, b = _columns(rows, 2, ceil_div(count, 2))
-        columns = [a | b << 4]
+        columns = [a | (b << 4)]
     else:
         a, b, c, d = _columns(rows, 4, ceil_div(count, 4))
-        columns = [a | b << 6, b >> 2 | c << 4, c >> 4 | d << 2]
+        columns = [a | (b << 6), (b >> 2) | (c << 4), (c >> 4) | (d << 2)]
     return np.moveaxis(_interleave(columns, ceil_div(count * bits, 8)), -1, axis)
 
 
@@ -191,5 +191,5 @@ def unpack(packed: ArrayLike, bits: int, count: int, axis: int = -1) -> Array:
         columns = [rows & 15, rows >> 4]
     else:
         a, b, c = _columns(rows, 3, ceil_div(count, 4))
-        columns = [a & 63, a >> 6 | (b & 15) << 2, b >> 4 | (c & 3) << 4, c >> 2]
+        columns = [a & 63, (a >> 6) | ((b & 15) << 2), (b >> 4) | ((c & 3) << 4), c >> 2]
     return np.moveaxis(_interleave(columns, count), -1, axis)

@@ -7,32 +7,31 @@ import numpy as np
 
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import InputError
-from rocke.formats import checks
 from rocke.formats.arrays import host_array
 from rocke.formats.block import (
     BlockFormat,
-    ceil_div,
     checked_format,
     element_of,
     needs_tensor_scale,
     stored_count,
 )
+from rocke.formats.checks import check_row_blocks, checked_axis, checked_tensor_scale
 from rocke.formats.codec import (
     Array,
     decode,
     encode,
     exact_float,
-    largest_value,
     pack,
     storage_dtype,
 )
 from rocke.formats.minifloats import MINIFLOATS
 from rocke.formats.tensor import ScaledTensor
+from rocke.integers import ceil_div
 
 # Lower bounds that keep every divisor a normal fp32 number.
 SMALLEST_SCALE = {
-    DType.FP8: 2.0**-9,
-    DType.E5M3: 2.0**-17,
+    DType.FP8: DType.FP8.smallest,
+    DType.E5M3: DType.E5M3.smallest,
     DType.FP32: 2.0**-126,
     DType.BF16: 2.0**-126,
 }
@@ -44,18 +43,20 @@ _STEP_ELEMS = 1 << 16  # The intermediates of one step stay in the CPU's cache.
 def element_limit(element: DType) -> float:
     """The magnitude to which scaling brings a block's largest element."""
     # 16-bit elements have range to spare, and products at the top of it would overflow fp32.
-    return 1.0 if element.bits == 16 else largest_value(element)
+    return 1.0 if element.bits == 16 else element.largest
 
 
 def e8m0_rule(element: DType, rule: str, fraction_bits: int = 23) -> tuple[int, int]:
-    """(carry, emax), such that the fp32 code is ((bits of amax + carry) >> 23) - emax, clamped."""
+    """The constants (carry, emax) of a scale rule.
+
+    For an fp32 amax, the scale's code is ((bits of amax + carry) >> 23) - emax, clamped.
+    """
     fraction, exponent = math.frexp(element_limit(element))
-    kept_bits = MINIFLOATS[element].mantissa_bits if element.is_float else element.bits - 2
     one = 1 << fraction_bits
     carry = {
         "floor": 0,
         "ceil": one - 1,
-        "even": one >> (kept_bits + 1),
+        "even": one >> (element.mantissa_bits + 1),
         "rceil": one - 1 - int((2 * fraction - 1) * one),
     }
     return carry[rule], exponent - 1
@@ -76,17 +77,18 @@ def quantize(
     """
     target = checked_format(format, rule)
     values = _real_array(x)
-    axis = checks.checked_axis(axis, values.ndim)
+    axis = checked_axis(axis, values.ndim)
     if tensor_scale is not None:
         tensor_scale = _given_tensor_scale(tensor_scale, target)
     elif needs_tensor_scale(target):
         tensor_scale = tensor_scale_for(largest_magnitude(values), target)
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         if isinstance(target, BlockFormat):
-            checks.check_row_blocks(target, values.ndim, axis)
+            check_row_blocks(target, values.ndim, axis)
             data, scales = _quantize_blocks(values.swapaxes(axis, -1), target, rule, tensor_scale)
         else:
-            data, scales = _quantize_whole(values.swapaxes(axis, -1), target, tensor_scale), None
+            data = _quantize_whole(values.swapaxes(axis, -1), target, tensor_scale)
+            scales = None
     return ScaledTensor(
         data.swapaxes(axis, -1),
         None if scales is None else scales.swapaxes(axis, -1),
@@ -116,7 +118,7 @@ def _given_tensor_scale(given: float, format: BlockFormat | DType) -> float:
             f"the {format.scale} scales of {format} cover the range of fp32 by themselves",
             fix="leave tensor_scale out",
         )
-    scale = checks.checked_tensor_scale(given) or 0.0
+    scale = checked_tensor_scale(given) or 0.0
     if scale < SMALLEST_TENSOR_SCALE:
         raise InputError(f"tensor_scale is {scale}", fix="give a number of at least 2**-100")
     return float(np.float32(scale))
@@ -141,11 +143,11 @@ def tensor_scale_for(amax: float, format: BlockFormat | DType) -> float:
     """The fp32 scale that brings a tensor's largest magnitude to the top of the format's range."""
     top = element_limit(element_of(format))
     if isinstance(format, BlockFormat):
-        top *= largest_value(format.scale)
+        top *= format.scale.largest
     return max(float(encode(amax / top, DType.FP32)), SMALLEST_TENSOR_SCALE) if amax else 1.0
 
 
-def _steps(rows: int, count: int, block_rows: int, block_k: int) -> list[tuple[slice, slice]]:
+def _pieces(rows: int, count: int, block_rows: int, block_k: int) -> list[tuple[slice, slice]]:
     """Pieces of a matrix that hold whole blocks and start on whole bytes."""
     unit = math.lcm(block_k, 4)
     width = unit * ceil_div(min(count, _STEP_ELEMS // block_rows) or 1, unit)
@@ -164,16 +166,17 @@ def _store(data: Array, piece: tuple[slice, slice], codes: Array, element: DType
 
 
 def _quantize_whole(values: Array, element: DType, tensor_scale: float | None) -> Array:
+    """The data of a tensor without blocks, packed along the last axis."""
     *outer, count = values.shape
     matrix = values.reshape(math.prod(outer), count)
     data = np.empty((len(matrix), stored_count(count, element)), storage_dtype(element))
     has_nan = element.is_float and MINIFLOATS[element].nan_code is not None
-    for piece in _steps(len(matrix), count, 1, 1):
+    for piece in _pieces(len(matrix), count, 1, 1):
         part: Array = matrix[piece].astype(exact_float(values.dtype))
         finite = np.isfinite(part)
         if not has_nan and not finite.all():
             raise InputError(
-                f"the array holds NaN or infinity, which {element} without blocks cannot show",
+                f"the array holds NaN or infinity, which {element} without blocks cannot represent",
                 fix="replace those values, or use a block format",
             )
         part[~finite] = np.nan
@@ -186,14 +189,16 @@ def _quantize_blocks(
 ) -> tuple[Array, Array]:
     """Data and scales, for blocks along the last axis."""
     *outer, count = values.shape
-    element, block_k, block_rows = format.element, format.block_k, format.block_rows
+    element = format.element
+    block_rows, block_k = format.block_rows, format.block_k
     # Blocks of one row never meet the edge of a matrix, so all the rows can be one matrix.
-    batch, rows = (outer[:-1], outer[-1]) if block_rows > 1 else ([], math.prod(outer))
+    batch = outer[:-1] if block_rows > 1 else []
+    rows = math.prod(outer[len(batch) :])
     matrices = values.reshape(*batch, rows, count)
     data = np.empty((*batch, rows, stored_count(count, element)), storage_dtype(element))
     scale_grid = ceil_div(rows, block_rows), ceil_div(count, block_k)
     scales = np.empty((*batch, *scale_grid), storage_dtype(format.scale))
-    pieces = _steps(rows, count, block_rows, block_k)
+    pieces = _pieces(rows, count, block_rows, block_k)
     for index in np.ndindex(*batch):
         for piece in pieces:
             codes, scale_codes = _quantize_piece(matrices[index][piece], format, rule, tensor_scale)
@@ -209,6 +214,7 @@ def _quantize_blocks(
 def _quantize_piece(
     piece: Array, format: BlockFormat, rule: str, tensor_scale: float | None
 ) -> tuple[Array, Array]:
+    """The unpacked element codes and the scale codes of a matrix."""
     rows, count = piece.shape
     height, width = min(format.block_rows, rows), min(format.block_k, count)
     down, across = ceil_div(rows, height), ceil_div(count, width)

@@ -10,21 +10,30 @@ import numpy as np
 
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import ContractError, InputError
-from rocke.formats import checks, swizzle
 from rocke.formats.arrays import host_array, like
 from rocke.formats.block import (
     BlockFormat,
-    ScaleLayout,
     ScaleMode,
     block_extents,
-    ceil_div,
     check_swizzle_applies,
     element_of,
-    positive_integer,
     stored_count,
     tensor_format,
 )
+from rocke.formats.checks import (
+    check_compact_scales,
+    check_row_blocks,
+    check_swizzled_scales,
+    checked_axis,
+    checked_shape,
+    checked_storage,
+    checked_tensor_scale,
+)
 from rocke.formats.codec import Array, decode, unpack
+from rocke.formats.scale_layouts import ScaleLayout
+from rocke.formats.swizzle import swizzle, unswizzle
+from rocke.integers import ceil_div
+from rocke.validation import positive_integer
 
 _Index = int | slice
 _DEQUANTIZE_STEP_ELEMS = 1 << 18
@@ -52,10 +61,10 @@ class ScaledTensor:
     ) -> None:
         self._format = tensor_format(format)
         self._layout = ScaleLayout(scale_layout)
-        self._tensor_scale = checks.checked_tensor_scale(tensor_scale)
-        self._data = checks.checked_storage(data, element_of(self._format), "data")
-        self._axis = checks.checked_axis(axis, len(data.shape))
-        self._shape = checks.checked_shape(data, shape, element_of(self._format), self._axis)
+        self._tensor_scale = checked_tensor_scale(tensor_scale)
+        self._data = checked_storage(data, element_of(self._format), "data")
+        self._axis = checked_axis(axis, len(data.shape))
+        self._shape = checked_shape(data, shape, element_of(self._format), self._axis)
         self._scales = self._checked_scales(scales)
 
     def _checked_scales(self, scales: Any) -> Any:
@@ -67,12 +76,12 @@ class ScaledTensor:
                     fix="name a block format, or pass scales=None and tensor_scale=",
                 )
             return None
-        scales = checks.checked_storage(scales, format.scale, "scales")
-        checks.check_row_blocks(format, self.ndim, self._axis)
+        scales = checked_storage(scales, format.scale, "scales")
+        check_row_blocks(format, self.ndim, self._axis)
         if self._layout is ScaleLayout.COMPACT:
-            checks.check_compact_scales(scales, self._shape, format, self._axis)
+            check_compact_scales(scales, self._shape, format, self._axis)
         else:
-            checks.check_swizzled_scales(scales, self._shape, format, self._axis, self._layout)
+            check_swizzled_scales(scales, self._shape, format, self._axis, self._layout)
         return scales
 
     @property
@@ -149,19 +158,19 @@ class ScaledTensor:
         """The view with the last two axes swapped."""
         if self.ndim < 2:
             raise ContractError(".mT needs two axes, and this has one", fix="add one with [None]")
-        scales, last = self._scales, self.ndim - 1
+        scales = self._scales
         if scales is not None and self._layout is ScaleLayout.COMPACT:
             scales = scales.swapaxes(-1, -2)
         # What held of this tensor holds of its transpose, and checking it again would take
         # longer than a launch.
         view = object.__new__(ScaledTensor)
-        view._format, view._layout, view._tensor_scale = (
-            self._format,
-            self._layout,
-            self._tensor_scale,
-        )
-        view._data, view._scales = self._data.swapaxes(-1, -2), scales
+        view._format = self._format
+        view._layout = self._layout
+        view._tensor_scale = self._tensor_scale
+        view._data = self._data.swapaxes(-1, -2)
+        view._scales = scales
         view._shape = (*self._shape[:-2], self._shape[-1], self._shape[-2])
+        last = self.ndim - 1
         view._axis = {last: last - 1, last - 1: last}.get(self._axis, self._axis)
         return view
 
@@ -170,7 +179,8 @@ class ScaledTensor:
 
         `row_multiple` pads a swizzled buffer's rows further than its layout requires.
         """
-        layout, format = ScaleLayout(name), self._format
+        layout = ScaleLayout(name)
+        format = self._format
         multiple = 1 if row_multiple is None else positive_integer(row_multiple, "row_multiple")
         if layout is ScaleLayout.COMPACT and row_multiple is not None:
             raise InputError("compact scales are never padded", fix="leave row_multiple out")
@@ -179,12 +189,12 @@ class ScaledTensor:
         if not isinstance(format, BlockFormat):
             raise ContractError(
                 f"scales: this {format} tensor has no block scales to lay out as {layout}",
-                fix="use it as it is",
+                fix="quantize to a block format, or use the tensor without a scale layout",
             )
         scales = self._compact_host_scales(format, "with_scale_layout()")
         if layout is not ScaleLayout.COMPACT:
             check_swizzle_applies(layout, format, self.ndim, self._axis)
-            scales = swizzle.swizzle(scales.swapaxes(self._axis, -1), layout, format, multiple)
+            scales = swizzle(scales.swapaxes(self._axis, -1), layout, format, multiple)
         return self._with(self._data, like(self._scales, scales), scale_layout=layout)
 
     def _compact_host_scales(self, format: BlockFormat, action: str) -> Array:
@@ -193,7 +203,7 @@ class ScaledTensor:
             return scales
         rows = self._shape[-2 if self._axis == self.ndim - 1 else -1]
         columns = ceil_div(self._shape[self._axis], format.block_k)
-        compact = swizzle.unswizzle(scales, self._layout, format.block_k, rows, columns)
+        compact = unswizzle(scales, self._layout, format.block_k, rows, columns)
         return compact.swapaxes(self._axis, -1)
 
     def dequantize(self, dtype: object = np.float32) -> Array:
@@ -201,7 +211,8 @@ class ScaledTensor:
         wanted = normalize_dtype(np.float64 if dtype is float else dtype)
         if wanted not in (DType.FP64, DType.FP32, DType.FP16, DType.BF16):
             raise InputError(f"cannot dequantize to {wanted}", fix="use fp64, fp32, fp16 or bf16")
-        format, element = self._format, element_of(self._format)
+        format = self._format
+        element = element_of(format)
         values = np.empty(self._shape, wanted.numpy)
         data = host_array(self._data, "dequantize()")
         if values.size == 0:
@@ -212,8 +223,8 @@ class ScaledTensor:
 
         count = self._shape[self._axis]
         if self._axis != self.ndim - 1:
-            turned = values.swapaxes(self._axis, -1).shape
-            values = values.reshape(turned).swapaxes(self._axis, -1)
+            transposed_shape = values.swapaxes(self._axis, -1).shape
+            values = values.reshape(transposed_shape).swapaxes(self._axis, -1)
         value_rows, data_rows = as_rows(values), as_rows(data)
         if isinstance(format, BlockFormat):
             scale_rows = as_rows(self._scales_of_each_row(format))
@@ -243,7 +254,8 @@ class ScaledTensor:
     def __getitem__(self, key: object) -> ScaledTensor:
         """A view, by integers, slices, `...` and leading `None`. No slice may split a block."""
         new_axes, indices = _one_index_per_axis(key, self.ndim)
-        format, element = self._format, element_of(self._format)
+        format = self._format
+        element = element_of(format)
         blocked = isinstance(format, BlockFormat)
         extents = (1,) * self.ndim
         if isinstance(format, BlockFormat):
@@ -301,6 +313,7 @@ def _one_index_per_axis(key: object, ndim: int) -> tuple[int, list[_Index]]:
 
 
 def _whole_blocks(chosen: int | range, axis: int, block: int, bits: int) -> tuple[int, int]:
+    """The start and stop of an index, which must start on a block and on a byte."""
     if isinstance(chosen, range) and not chosen:
         return 0, 0
     if isinstance(chosen, int) or chosen.step != 1 or chosen[0] % block or chosen[0] * bits % 8:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from itertools import zip_longest
 
-from rocke.dtypes import DType, normalize_dtype
+from rocke.dtypes import DType, integer_range, normalize_dtype
 from rocke.errors import CompileError
 from rocke.ir.nodes import Number
-from rocke.ir.types import Shape, has_arithmetic, integer_range
+from rocke.ir.types import Shape, has_arithmetic
 
 
 def number_dtype(number: Number) -> DType:

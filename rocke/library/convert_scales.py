@@ -1,4 +1,4 @@
-"""Copies block scales where they are, on a GPU too: into another layout, or into finer blocks."""
+"""A kernel that copies block scales into another layout or into finer blocks, on the device."""
 
 from __future__ import annotations
 
@@ -9,36 +9,36 @@ import rocke as rk
 from rocke.dtypes import DType
 from rocke.errors import ContractError, InputError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
-from rocke.formats.block import (
-    ceil_div,
-    check_swizzle_applies,
-    compact_scale_shape,
-    positive_integer,
-)
+from rocke.formats.block import check_swizzle_applies, compact_scale_shape
 from rocke.formats.codec import encode
 from rocke.formats.scale_layouts import digits, padded_shape
+from rocke.integers import ceil_div
 from rocke.ir.types import Shape, TensorType
 from rocke.jit.built import BuiltKernel
 from rocke.jit.kernel import resolve_target
 from rocke.jit.variants import variant
 from rocke.runtime.arguments import Argument, Spec, describe, spec
 from rocke.runtime.arrays import empty_like_kind
+from rocke.validation import positive_integer
 
+# The tile of scales that one workgroup copies.
 _ROWS, _COLUMNS = 32, 8
 
 
-class Side(NamedTuple):
+class ScaleStorage(NamedTuple):
+    """How the source or the copy holds its scales."""
+
     layout: ScaleLayout
     block_k: int
 
 
-def _indices(tensor: Any, row: Any, column: Any, side: Side, transposed: bool) -> Any:
-    """Where a row's scale lies in the last two axes of `tensor`."""
-    if side.layout is ScaleLayout.COMPACT:
+def _indices(tensor: Any, row: Any, column: Any, storage: ScaleStorage, transposed: bool) -> Any:
+    """The indices, in the last two axes of `tensor`, of the scale at (row, block column)."""
+    if storage.layout is ScaleLayout.COMPACT:
         return (column, row) if transposed else (row, column)
     rows, columns = tensor.shape[-2:]
     offset: Any = None
-    for digit in digits(side.layout, side.block_k):
+    for digit in digits(storage.layout, storage.block_k):
         value = (row if digit.axis == "row" else column) // digit.step
         if digit.count is not None:
             value = value % digit.count
@@ -63,16 +63,17 @@ def copy_scales(
     padding: rk.Const,
 ) -> None:
     """Fill all of `copy`. `rows` and `columns` count its scales that are not padding."""
-    is_turned = transposed and new.layout is ScaleLayout.COMPACT
-    down = rk.cdiv(copy.shape[-1 if is_turned else -2], _ROWS)
-    across = rk.cdiv(copy.shape[-2 if is_turned else -1], _COLUMNS)
-    me = rk.program_id(0)
-    row = me // across % down * _ROWS + rk.arange(_ROWS)[:, None]
-    column = me % across * _COLUMNS + rk.arange(_COLUMNS)[None, :]
-    matrix = me // (across * down)
+    is_transposed = transposed and new.layout is ScaleLayout.COMPACT
+    down = rk.cdiv(copy.shape[-1 if is_transposed else -2], _ROWS)
+    across = rk.cdiv(copy.shape[-2 if is_transposed else -1], _COLUMNS)
+    workgroup = rk.program_id(0)
+    row = workgroup // across % down * _ROWS + rk.arange(_ROWS)[:, None]
+    column = workgroup % across * _COLUMNS + rk.arange(_COLUMNS)[None, :]
+    matrix = workgroup // (across * down)
     batch: list[Any] = []
     for size in copy.shape[-3::-1]:
-        matrix, batch = matrix // size, [matrix % size, *batch]
+        batch = [matrix % size, *batch]
+        matrix = matrix // size
     found = _indices(source, row, column * new.block_k // old.block_k, old, transposed)
     scales = rk.where(
         (row < rows) & (column < columns), rk.gather(source, (*batch, *found)), padding
@@ -87,20 +88,20 @@ class ScaleCopy:
         self, operand: Any, layout: ScaleLayout, block_k: int, row_multiple: int = 1
     ) -> None:
         argument = describe("operand", operand)
-        type, shape = argument.type, tuple(size or 0 for size in argument.shape)
+        type = argument.type
+        shape = tuple(size or 0 for size in argument.shape)
         assert isinstance(type, TensorType) and type.block and type.axis is not None
         old = type.block
-        self.format, self.layout = (
-            BlockFormat(old.element, old.scale, block_k, old.block_rows),
-            layout,
-        )
-        self._old = Side(type.scale_layout, old.block_k)
+        self.format = BlockFormat(old.element, old.scale, block_k, old.block_rows)
+        self.layout = layout
+        self._old = ScaleStorage(type.scale_layout, old.block_k)
         self.changes_blocks = block_k != old.block_k
         self._transposed = type.axis == type.rank - 2
         self._dtype = DType.U8 if old.scale.bits == 8 else old.scale
         compact = compact_scale_shape(shape, self.format, type.axis)
         by_rows = (*compact[:-2], compact[type.row_axis], compact[type.axis])
-        self._counts, self._shape = by_rows[-2:], compact
+        self._counts = by_rows[-2:]
+        self._shape = compact
         if layout is not ScaleLayout.COMPACT:
             check_swizzle_applies(layout, self.format, type.rank, type.axis)
             self._shape = by_rows = padded_shape(by_rows, layout, block_k, row_multiple)
@@ -109,7 +110,7 @@ class ScaleCopy:
         self._grid = prod(by_rows[:-2]) * tiles
         self.size_bytes = prod(self._shape) * old.scale.bits // 8
         self.result = self._result_spec(argument, type, shape)
-        """Stands for the converted operand."""
+        """The spec of the converted operand."""
 
     def __str__(self) -> str:
         old = f"{self._old.layout}, one for {self._old.block_k}"
@@ -126,10 +127,10 @@ class ScaleCopy:
     def __call__(self, operand: ScaledTensor, target: object, device: str | None) -> ScaledTensor:
         shape = self._shape
         # K runs fastest in the copy, as the quantiser leaves it and as the spec says.
-        is_turned = self._transposed and self.layout is ScaleLayout.COMPACT
-        stored = (*shape[:-2], shape[-1], shape[-2]) if is_turned else shape
+        is_transposed = self._transposed and self.layout is ScaleLayout.COMPACT
+        stored = (*shape[:-2], shape[-1], shape[-2]) if is_transposed else shape
         scales = empty_like_kind(operand.data, stored, self._dtype)
-        scales = scales.swapaxes(-1, -2) if is_turned else scales
+        scales = scales.swapaxes(-1, -2) if is_transposed else scales
         args = operand.scales, scales, *self._counts
         self._kernel = self._kernel or self._built(args, target)
         self._kernel.run(self._grid, *args, device=device)
@@ -145,7 +146,7 @@ class ScaleCopy:
 
     def _built(self, args: tuple[Any, ...], target: object) -> BuiltKernel:
         one = int(encode(1.0, self.format.scale)) if self._dtype is DType.U8 else 1.0
-        new = Side(self.layout, self.format.block_k)
+        new = ScaleStorage(self.layout, self.format.block_k)
         constants = {"old": self._old, "new": new, "transposed": self._transposed, "padding": one}
         return variant(copy_scales, args, target=target, **constants)
 
@@ -165,7 +166,8 @@ def convert_scales(
     if isinstance(tensors, list | tuple):
         options: dict[str, Any] = {"row_multiple": row_multiple, "target": target, "device": device}
         return [convert_scales(tensor, layout, **options) for tensor in tensors]
-    wanted, tensor = ScaleLayout(layout), tensors
+    wanted = ScaleLayout(layout)
+    tensor = tensors
     if not isinstance(tensor, ScaledTensor) or not isinstance(tensor.format, BlockFormat):
         raise ContractError(
             f"this {type(tensor).__name__} has no block scales to lay out as {wanted}",

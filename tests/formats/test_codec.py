@@ -1,10 +1,11 @@
 import gfloat
+import ml_dtypes
 import numpy as np
 import pytest
 from formats.witnesses import FLOATS, bit_stream, from_hex, nearest
 from numpy.testing import assert_array_equal
 
-from rocke.dtypes import DType
+from rocke.dtypes import DType, elements_per_byte_group, integer_range
 from rocke.errors import InputError
 from rocke.formats.codec import decode, encode, pack, unpack
 
@@ -96,3 +97,20 @@ def test_packing_is_a_little_endian_bit_stream(bits, count):
 def test_refusals(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", sorted(set(DType) - {DType.BOOL, DType.TF32, DType.E5M3}))
+def test_ranges_agree_with_ml_dtypes(dtype):
+    if dtype.is_integer:
+        info = ml_dtypes.iinfo(dtype.numpy)
+        assert integer_range(dtype) == range(info.min, info.max + 1)
+    else:
+        info = ml_dtypes.finfo(dtype.numpy)
+        assert dtype.mantissa_bits == info.nmant
+        assert dtype.smallest == float(info.smallest_subnormal)
+    assert dtype.largest == float(info.max)
+
+
+def test_elements_that_fill_whole_bytes():
+    found = {dtype.bits: elements_per_byte_group(dtype) for dtype in DType}
+    assert found == {4: 2, 6: 4, 8: 1, 16: 1, 32: 1, 64: 1}

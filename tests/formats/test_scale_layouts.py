@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 
 from rocke.errors import ContractError, RockeError
 from rocke.formats import BlockFormat, ScaledTensor, quantize
+from rocke.formats.scale_layouts import ScaleLayout, stored_shape
 
 K_TILED, SHUFFLED = "gfx1250_k_tiled", "gfx950_shuffled"
 
@@ -66,6 +67,14 @@ def test_fixed_examples():
         scales = np.zeros((64, 8), np.uint8)
         scales[place] = 1
         assert with_scales(scales).with_scale_layout(SHUFFLED).scales.argmax() == offset
+
+
+def test_the_stored_matrix_of_bytes():
+    shuffled, k_tiled = ScaleLayout(SHUFFLED), ScaleLayout(K_TILED)
+    assert stored_shape(shuffled, 32, rows=96, blocks=24) == (3, 768)
+    assert stored_shape(shuffled, 32, rows=None, blocks=24) == (None, 768)
+    assert stored_shape(k_tiled, 16, rows=5, blocks=24) == (3, 40)
+    assert stored_shape(k_tiled, 16, rows=None, blocks=24) == (3, None)
 
 
 def test_a_list_in_mixed_formats_keeps_its_values_through_every_conversion():
