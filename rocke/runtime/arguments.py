@@ -14,7 +14,6 @@ from rocke.errors import ContractError, InputError, RockeError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
 from rocke.formats.block import (
     block_extents,
-    ceil_div,
     check_swizzle_applies,
     element_of,
     stored_count,
@@ -22,6 +21,7 @@ from rocke.formats.block import (
     tensor_format,
 )
 from rocke.formats.scale_layouts import stored_shape
+from rocke.integers import ceil_div
 from rocke.ir.types import TensorType, TileType
 from rocke.language.promotion import number_dtype
 from rocke.language.values import is_number

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rocke.catalog import ArchTarget
 from rocke.errors import CompileError, ContractError
 from rocke.formats import BlockFormat, ScaleLayout
-from rocke.formats.block import ceil_div
+from rocke.integers import ceil_div
 from rocke.ir.types import Shape, TensorType
 from rocke.jit.built import BuiltKernel
 from rocke.jit.kernel import Kernel

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from rocke.catalog import ArchTarget
 from rocke.formats import ScaleLayout
-from rocke.formats.block import ceil_div, swizzle_tile
+from rocke.formats.scale_layouts import swizzle_tile
+from rocke.integers import ceil_div
 from rocke.ir.types import TensorType
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.methods import LANES, NATIVE, Feed, Method

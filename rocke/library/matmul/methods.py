@@ -45,19 +45,15 @@ class _Values(NamedTuple):
         )
 
 
+def _values_of(dtype: DType) -> _Values:
+    magnitude = dtype.largest + 1 if dtype.kind == "int" else dtype.largest
+    return _Values(dtype.mantissa_bits + 1, dtype.smallest, magnitude)
+
+
+_SMALL_INTEGERS = (DType.I8, DType.U8, DType.I4, DType.U4)
 _VALUES = {
-    dtype: _Values(
-        kind.mantissa_bits + 1, 2.0 ** (1 - kind.bias - kind.mantissa_bits), kind.largest
-    )
-    for dtype, kind in MINIFLOATS.items()
-} | {
-    DType.FP64: _Values(53, 2.0**-1074, 1.7976931348623157e308),
-    DType.FP32: _Values(24, 2.0**-149, 3.4028234663852886e38),
-    DType.E8M0: _Values(1, 2.0**-127, 2.0**127),
-    DType.I8: _Values(7, 1, 128),
-    DType.U8: _Values(8, 1, 255),
-    DType.I4: _Values(3, 1, 8),
-    DType.U4: _Values(4, 1, 15),
+    dtype: _values_of(dtype)
+    for dtype in (*MINIFLOATS, DType.FP64, DType.FP32, DType.E8M0, *_SMALL_INTEGERS)
 }
 
 

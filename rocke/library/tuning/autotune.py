@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from rocke.catalog.target import processor_of, targets_for
 from rocke.errors import CompileError, ContractError, DeviceError, InputError, SimulationError
 from rocke.files import StrPath
-from rocke.formats.block import positive_integer
 from rocke.jit.variants import Portable
 from rocke.library.matmul import tables
 from rocke.library.matmul.api import Options, forget_plans, make_request
@@ -29,6 +28,7 @@ from rocke.runtime.arguments import Spec, describe
 from rocke.runtime.arrays import empty_like_kind
 from rocke.runtime.gpu.devices import find_gpu, gpu_for, time_launch
 from rocke.runtime.gpu.driver import Gpu
+from rocke.validation import positive_integer
 
 _TILES_ON_GPU, _TILES_ON_SIMULATOR = 4, 1
 _REPEATED_TILE_PENALTY = 1.1

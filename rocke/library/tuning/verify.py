@@ -10,8 +10,9 @@ import numpy as np
 from rocke.dtypes import DType
 from rocke.errors import ContractError
 from rocke.formats import ScaledTensor
-from rocke.formats.block import ceil_div, compact_scale_shape
-from rocke.formats.codec import Array, encode, largest_value, pack
+from rocke.formats.block import compact_scale_shape
+from rocke.formats.codec import Array, encode, pack
+from rocke.integers import ceil_div
 from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
 from rocke.ir.types import Shape, TensorType
 from rocke.library.matmul.candidate import Candidate
@@ -117,7 +118,7 @@ def check(candidate: Candidate, operands: Operands, device: str, tiles: int) -> 
     expected, magnitude = _reference(given)
     bound = _SUM_TOLERANCE * magnitude + _EPSILON.get(problem.out_dtype, 0) * abs(expected) + 1e-7
     if problem.out_dtype is DType.FP16:
-        bound[abs(expected) > largest_value(DType.FP16)] = np.inf
+        bound[abs(expected) > DType.FP16.largest] = np.inf
     errors = abs(given.out.astype(np.float64) - expected)
     worst = float(np.max(np.where(np.isinf(bound), 0, errors / bound), initial=0))
     if not worst <= 1:

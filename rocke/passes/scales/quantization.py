@@ -94,10 +94,8 @@ def quantize(
 
 def _encode(ir: IRBuilder, values: Value, dtype: DType) -> Value:
     """Round to nearest even and saturate, which a cast does only for floats of up to 8 bits."""
-    from rocke.formats.codec import largest_value
-
     if dtype.is_float and dtype.bits == 16:
-        top = largest_value(dtype)
+        top = dtype.largest
         values = ir.with_number("maximum", ir.with_number("minimum", values, top), -top)
     elif dtype.is_integer:
         values = ir.unchecked("rint", [values], TileType(DType.FP32, values.tile.shape)).result
