@@ -31,15 +31,22 @@ class Location(NamedTuple):
 
 
 class RockeError(Exception):
-    """Base of rocke's errors: the fact, and where known the place and the way out."""
+    """The base of rocke's errors.
+
+    `fact` is the message. Where they are known, `at` is the place and `fix` says what to do.
+    """
 
     def __init__(self, fact: str, *, fix: str = "", at: Location | None = None) -> None:
         super().__init__(fact)
-        self.fact, self.fix, self.at = fact, fix, at
+        self.fact = fact
+        self.fix = fix
+        self.at = at
 
     def __str__(self) -> str:
         lines = [f"{self.at}: {self.fact}", *self.at.excerpt()] if self.at else [self.fact]
-        return "\n".join([*lines, f"  {self.fix}"] if self.fix else lines)
+        if self.fix:
+            lines.append(f"  {self.fix}")
+        return "\n".join(lines)
 
 
 class InputError(RockeError, ValueError):

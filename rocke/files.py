@@ -1,4 +1,4 @@
-"""Reading users' text files, and writing files whole or not at all."""
+"""Reads users' text files, and writes files atomically."""
 
 import os
 import secrets

@@ -1,4 +1,4 @@
-"""The catalog as JSON-ready data. The C header and the command line are made from the same."""
+"""Exports the catalog as data for JSON. The C header and the command line both use it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..mma_calls import LLVM_VERSIONS, Immediate, Operand, assembly_call, mma_ca
 
 EXPORT_FORMAT = 1
 
-Facts = dict[str, Any]
+JsonObject = dict[str, Any]
 
 _ATOM_FIELDS = (
     *("op_id", "family", "mnemonic", "m", "n", "k", "wave_size"),
@@ -22,15 +22,15 @@ _ATOM_FIELDS = (
 )
 
 
-def layout_facts(layout: LaneLayout) -> Facts:
+def layout_facts(layout: LaneLayout) -> JsonObject:
     return {field.name: getattr(layout, field.name) for field in fields(layout)}
 
 
-def target_facts(target: ArchTarget) -> Facts:
-    facts = {field.name: getattr(target, field.name) for field in fields(target)}
-    del facts["extra_catalogs"]
-    phases: Mapping[int, tuple[int, ...]] = facts["lds_read_phases"]
-    return facts | {
+def target_facts(target: ArchTarget) -> JsonObject:
+    values = {field.name: getattr(target, field.name) for field in fields(target)}
+    del values["extra_catalogs"]
+    phases: Mapping[int, tuple[int, ...]] = values["lds_read_phases"]
+    return values | {
         "lds_read_phases": {str(width): masks for width, masks in phases.items()},
         "features": sorted(target.features),
     }
@@ -38,7 +38,7 @@ def target_facts(target: ArchTarget) -> Facts:
 
 def atom_facts(
     op: MmaOp, min_llvm: int, show_layout: Callable[[LaneLayout], object] = layout_facts
-) -> Facts:
+) -> JsonObject:
     operands = {
         fragment.role: {
             "carrier": fragment.carrier._asdict(),
@@ -49,7 +49,7 @@ def atom_facts(
         if fragment.role not in op.signature.lds_operands
     }
     calls = {
-        str(llvm_version): _call_facts(op, llvm_version)
+        str(llvm_version): _export_call(op, llvm_version)
         for llvm_version in LLVM_VERSIONS
         if llvm_version >= min_llvm
     }
@@ -61,7 +61,7 @@ def atom_facts(
     }
 
 
-def catalog_facts(targets: Sequence[ArchTarget]) -> Facts:
+def catalog_facts(targets: Sequence[ArchTarget]) -> JsonObject:
     """Everything about some targets. An atom names a layout by its place in `layouts`."""
     numbers: dict[tuple[LaneLayout, tuple[str, ...], bool], int] = {}
 
@@ -84,19 +84,19 @@ def catalog_facts(targets: Sequence[ArchTarget]) -> Facts:
     }
 
 
-def _call_facts(op: MmaOp, llvm_version: int) -> Facts:
+def _export_call(op: MmaOp, llvm_version: int) -> JsonObject:
     if op.signature.assembly:
         return asdict(assembly_call(op))
     call = mma_call(op, llvm_version)
     return {
         "declaration": call.declaration,
-        "args": [_argument_facts(arg) for arg in call.args],
-        "builtin_args": [_argument_facts(arg) for arg in call.builtin_args],
+        "args": [_export_argument(arg) for arg in call.args],
+        "builtin_args": [_export_argument(arg) for arg in call.builtin_args],
         "usable_selects": usable_selects(op, llvm_version),
     }
 
 
-def _argument_facts(arg: Operand | Immediate) -> Facts:
+def _export_argument(arg: Operand | Immediate) -> JsonObject:
     if isinstance(arg, Operand):
         return {"name": arg.role, "type": str(arg.carrier)}
     return {"name": arg.name, "type": arg.type, "value": arg.value}

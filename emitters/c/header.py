@@ -11,7 +11,7 @@ from rocke.catalog.target import family_spellings
 from rocke.dtypes import DType
 from rocke.layout.lane import Basis
 
-from .export import Facts, catalog_facts
+from .export import JsonObject, catalog_facts
 
 _TARGET_NUMBERS = (
     *("wave_size", "lds_bytes", "lds_banks", "vgprs", "agprs", "registers_per_lane"),
@@ -21,7 +21,7 @@ _TARGET_NUMBERS = (
 
 
 def c_header(targets: Sequence[ArchTarget]) -> str:
-    """No string needs escaping here: the loader lets only plain names into a catalog."""
+    """The header's text. Nothing needs escaping, as a catalog holds only plain names."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -32,16 +32,16 @@ def c_header(targets: Sequence[ArchTarget]) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"bases": _bases, "sorted_ids": _sorted_ids}
-    facts = catalog_facts(targets)
+    catalog = catalog_facts(targets)
     scale_lists = [
         tuple(operand["layouts"])
-        for target in facts["targets"]
+        for target in catalog["targets"]
         for atom in target["atoms"]
         for role, operand in atom["operands"].items()
         if role.endswith("_scale")
     ]
     return environment.get_template("catalog.h.j2").render(
-        **facts,
+        **catalog,
         selects=[list(layouts) for layouts in dict.fromkeys(scale_lists)],
         dtypes=list(DType),
         scale_dtypes=list(MmaScaleDType),
@@ -58,7 +58,7 @@ def _bases(bases: Sequence[Basis]) -> str:
     return "{" + ", ".join(f"{{{row}, {col}}}" for row, col in pairs) + "}"
 
 
-def _sorted_ids(target: Facts) -> list[tuple[str, int]]:
+def _sorted_ids(target: JsonObject) -> list[tuple[str, int]]:
     """Current and retired ids with the place of their atom, in `strcmp` order."""
     places = {atom["op_id"]: place for place, atom in enumerate(target["atoms"])}
     retired = {old: places[new] for old, new in target["retired_ids"].items()}

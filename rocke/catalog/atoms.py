@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from rocke.catalog.entry import Entry, checked_name
-from rocke.catalog.expand import Choice, fill
+from rocke.catalog.expand import CrossedValue, fill
 from rocke.catalog.op import Fragment, MmaOp
-from rocke.catalog.scales import UNSCALED, ScaleContract, normalize_scales
+from rocke.catalog.scales import UNSCALED, ScaleSpec, normalize_scales
 from rocke.catalog.signature import CARRIER_BITS, Carrier, Signature
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import InputError
@@ -17,10 +17,12 @@ from rocke.layout.lane import LaneLayout
 from rocke.validation import brief, one_of
 
 MAX_SELECTS = 16
+MAX_BUILTIN_INPUT_COUNT = 256
 SCALE_BITS = 8
 
 _SHAPE = re.compile(r"([1-9][0-9]{0,3})x([1-9][0-9]{0,3})x([1-9][0-9]{0,3})")
-_SCALE_KEYS = ("a_scale", "b_scale", "block_k", "a_scale_layouts", "b_scale_layouts")
+_SCALE_SPEC_KEYS = ("a_scale", "b_scale", "block_k")
+_SCALE_KEYS = (*_SCALE_SPEC_KEYS, "a_scale_layouts", "b_scale_layouts")
 _OWN_CARRIER = {
     DType.FP64: "f64",
     DType.FP32: "f32",
@@ -50,21 +52,22 @@ class Scope:
 
 
 class AtomBuilder:
-    """Knows the atom's id at once, so that any later complaint can name it."""
+    """Builds one atom. It works out the id first, so that any later error can name it."""
 
-    def __init__(self, entry: Entry, choices: Mapping[str, Choice], scope: Scope) -> None:
-        self._entry, self._scope = entry, scope
+    def __init__(self, entry: Entry, choices: Mapping[str, CrossedValue], scope: Scope) -> None:
+        self._entry = entry
+        self._scope = scope
         for key in ("shape", "a", "c"):
             if key not in choices:
                 raise InputError(f"key {key!r} is missing", fix="give it in the row or [defaults]")
         choices = {"b": choices["a"], "d": choices["c"], **choices}
         self._m, self._n, self._k = _shape(choices["shape"].value)
         self._dtypes = {role: normalize_dtype(choices[role].value) for role in "abcd"}
-        self._scales = _scale_contract(entry, choices, self._k)
+        self._a_scale, self._b_scale, self._block_k = _scale_spec(entry, choices, self._k)
         numbers = {"m": self._m, "n": self._n, "k": self._k}
         numbers |= {f"{role}_bits": dtype.bits for role, dtype in self._dtypes.items()}
-        if self._scales[2]:
-            numbers["blocks"] = self._k // self._scales[2]
+        if self._block_k:
+            numbers["blocks"] = self._k // self._block_k
         self._words = {key: choice.spelling for key, choice in choices.items()}
         self._words |= {key: str(number) for key, number in numbers.items()}
         self.op_id = checked_name(self._text("id"), "id")
@@ -85,11 +88,11 @@ class AtomBuilder:
             b_dtype=self._dtypes["b"],
             c_dtype=self._dtypes["c"],
             d_dtype=self._dtypes["d"],
-            a_scale_dtype=self._scales[0],
-            b_scale_dtype=self._scales[1],
-            scale_block_k=self._scales[2],
+            a_scale_dtype=self._a_scale,
+            b_scale_dtype=self._b_scale,
+            scale_block_k=self._block_k,
             intrinsic=intrinsic,
-            builtin=intrinsic and self._builtin(intrinsic),
+            builtin=self._builtin(intrinsic) if intrinsic else "",
             signature=signature,
             fragments=self._data_fragments(signature) + self._scale_fragments(),
         )
@@ -97,6 +100,7 @@ class AtomBuilder:
         return op
 
     def _text(self, key: str, default: str | None = None) -> str:
+        """The string under a key, with its placeholders filled in."""
         return fill(self._entry.get(key, str, default), self._words)
 
     def _intrinsic(self) -> str:
@@ -134,8 +138,7 @@ class AtomBuilder:
         return tuple(fragments)
 
     def _scale_fragments(self) -> tuple[Fragment, ...]:
-        block_k = self._scales[2]
-        if block_k is None:
+        if self._block_k is None:
             return ()
         fragments = []
         for role, rows in ("a_scale", self._m), ("b_scale", self._n):
@@ -144,7 +147,7 @@ class AtomBuilder:
                 raise InputError(
                     f"{role}_layouts must list 1 to {MAX_SELECTS}, one for each select"
                 )
-            shape = rows, self._k // block_k
+            shape = rows, self._k // self._block_k
             layouts = [self._layout(fill(n, self._words), role, shape, SCALE_BITS) for n in names]
             slots = {layout.slots for layout in layouts}
             if slots not in ({4}, {8}):
@@ -157,12 +160,11 @@ class AtomBuilder:
         """For an operand in LDS: every lane sees the whole matrix, with K varying fastest."""
         if f"{role}_layout" in self._entry:
             raise InputError(f"{role} is read from LDS, so it has no lane layout", fix="remove it")
-        rows, lanes = self._m if role == "a" else self._n, self._lanes()
+        rows = self._m if role == "a" else self._n
         slot = [(0, 1 << bit) for bit in range(self._k.bit_length() - 1)]
         slot += [(1 << bit, 0) for bit in range(rows.bit_length() - 1)]
-        layout = LaneLayout(
-            (rows, self._k), bits, tuple(slot), ((0, 0),) * (lanes.bit_length() - 1)
-        )
+        lane = [(0, 0)] * (self._lanes().bit_length() - 1)
+        layout = LaneLayout(shape=(rows, self._k), bits=bits, slot=tuple(slot), lane=tuple(lane))
         return layout if role == "a" else layout.transposed()
 
     def _lanes(self) -> int:
@@ -191,18 +193,18 @@ def _shape(text: str) -> tuple[int, int, int]:
     return int(match[1]), int(match[2]), int(match[3])
 
 
-def _scale_contract(entry: Entry, choices: Mapping[str, Choice], k: int) -> ScaleContract:
+def _scale_spec(entry: Entry, choices: Mapping[str, CrossedValue], k: int) -> ScaleSpec:
     missing = [key for key in _SCALE_KEYS if key not in entry]
     if len(missing) == len(_SCALE_KEYS):
         return UNSCALED
     if missing:
         raise InputError(
-            f"the scale contract is partial: it lacks {', '.join(missing)}",
+            f"the scale spec is partial: it lacks {', '.join(missing)}",
             fix=f"give all of {', '.join(_SCALE_KEYS)}, or none",
         )
     if choices["block_k"].value > k:
         raise InputError(f"block_k is {choices['block_k'].value}, more than the atom's K of {k}")
-    return normalize_scales([choices[key].value for key in _SCALE_KEYS[:3]]) or UNSCALED
+    return normalize_scales([choices[key].value for key in _SCALE_SPEC_KEYS]) or UNSCALED
 
 
 def _carrier(role: str, element: str, layout: LaneLayout) -> Carrier:
@@ -218,21 +220,27 @@ def _carrier(role: str, element: str, layout: LaneLayout) -> Carrier:
 
 def _check_against_signature(op: MmaOp) -> None:
     """Refuse an atom whose intrinsic would not be told all that the atom claims."""
-    signature, kind = op.signature, "scaled" if op.is_scaled else "unscaled"
+    signature = op.signature
+    kind = "scaled" if op.is_scaled else "unscaled"
     if op.family.endswith("_scaled") != op.is_scaled:
         raise InputError(f"the atom is {kind}, and its family {op.family} is not")
     if ("a_scale" in signature.args) != op.is_scaled:
         raise InputError(f"the atom is {kind}, and its signature is not")
-    if signature.assembly and op.fragment("c")[1:] != op.fragment("d")[1:]:
+    c, d = op.fragment("c"), op.fragment("d")
+    if signature.assembly and (c.carrier != d.carrier or c.layouts != d.layouts):
         raise InputError("assembly keeps C in D's registers, so they need one carrier and layout")
     codes, scale_codes = dict(signature.codes), dict(signature.scale_codes)
-    for role, dtype, scale in ("a", op.a_dtype, op.scales[0]), ("b", op.b_dtype, op.scales[1]):
+    for role, dtype, scale in (
+        ("a", op.a_dtype, op.a_scale_dtype),
+        ("b", op.b_dtype, op.b_scale_dtype),
+    ):
         if signature.encodes(role) and dtype not in codes:
             raise InputError(
                 f"the signature has no code for {dtype}", fix=f"it takes {', '.join(codes)}"
             )
         widest = signature.builtin_input_count
-        if widest is not None and not op.fragment(role).carrier.count <= widest <= 256:
+        count = op.fragment(role).carrier.count
+        if widest is not None and not count <= widest <= MAX_BUILTIN_INPUT_COUNT:
             raise InputError(f"{role} does not fit the signature's builtin_input_count of {widest}")
         if scale is None:
             continue
@@ -243,7 +251,6 @@ def _check_against_signature(op: MmaOp) -> None:
             )
         if len(scale_codes) > 1 and not signature.encodes(f"{role}_scale"):
             raise InputError(f"the signature has no immediate of {role}_scale to name its format")
-        if len(op.fragment(f"{role}_scale").layouts) > 1 and not signature.encodes(
-            f"{role}_select"
-        ):
+        selects = len(op.fragment(f"{role}_scale").layouts)
+        if selects > 1 and not signature.encodes(f"{role}_select"):
             raise InputError(f"the signature has no immediate of {role}_select to pick a layout")

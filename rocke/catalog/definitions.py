@@ -24,14 +24,14 @@ _SIGNATURE_KEYS = (
 )
 _IMMEDIATE_KEYS = ("name", "type", "value", "of", "immarg", "in_builtin", "until_llvm")
 _TRANSPOSES = ("a_transposed", "b_transposed")
-_IMMEDIATE_FACTS = ("a", "b", "a_scale", "b_scale", "a_select", "b_select", *_TRANSPOSES)
+_IMMEDIATE_SOURCES = ("a", "b", "a_scale", "b_scale", "a_select", "b_select", *_TRANSPOSES)
 _IMMEDIATE_LIMITS = {"i1": 1, "i16": 2**15 - 1, "i32": 2**31 - 1}
 
 T = TypeVar("T")
 
 
 def read_layout(table: object, known_sources: Collection[str]) -> LaneLayout:
-    """A layout of 32-bit slots; each atom that uses it gives it its own width."""
+    """Read a layout, with slots of 32 bits. Each atom that uses it sets its own width."""
     entry = Entry(table, _LAYOUT_KEYS)
     cited = entry.items("sources", str, required=True)
     sources = tuple(dict.fromkeys(one_of(name, known_sources, "source") for name in cited))
@@ -67,7 +67,8 @@ def _bases(entry: Entry, key: str) -> tuple[Basis, ...]:
 
 def read_signature(table: object) -> Signature:
     entry = Entry(table, _SIGNATURE_KEYS)
-    listed, overloads = entry.get("args", list), entry.items("overloads", str)
+    listed = entry.get("args", list)
+    overloads = entry.items("overloads", str)
     if max(len(listed), len(overloads)) > MAX_ARGS:
         raise InputError(f"the signature is over the limit of {MAX_ARGS} arguments")
     signature = Signature(
@@ -99,7 +100,7 @@ def _argument(item: object) -> Role | ImmediateRule:
         name=checked_name(entry.get("name", str), "immediate"),
         type=cast(ImmediateType, one_of(entry.get("type", str), _IMMEDIATE_LIMITS, "type")),
         value=entry.get("value", int, 0),
-        of=one_of(entry.get("of", str), _IMMEDIATE_FACTS, "`of`") if "of" in entry else None,
+        of=one_of(entry.get("of", str), _IMMEDIATE_SOURCES, "`of`") if "of" in entry else None,
         immarg=entry.get("immarg", bool, True),
         in_builtin=entry.get("in_builtin", bool, True),
         until_llvm=entry.optional("until_llvm", int),
@@ -115,6 +116,7 @@ def _codes(entry: Entry, key: str, normalize: Callable[[str], T]) -> tuple[tuple
 
 
 def _check_signature(signature: Signature) -> None:
+    """Refuse a signature whose operands are incomplete, or whose immediates cannot be encoded."""
     operands = sorted(arg for arg in signature.args if isinstance(arg, str))
     in_lds = signature.lds_operands + signature.optional_lds_operands
     if in_lds and not signature.assembly:
@@ -130,22 +132,26 @@ def _check_signature(signature: Signature) -> None:
             f"args lists the operands {', '.join(operands)}",
             fix="list a, b and c once each, and both of a_scale and b_scale or neither",
         )
-    for rule in signature.args:
-        if isinstance(rule, str):
-            continue
-        values = [rule.value]
-        if rule.of in ("a", "b"):
-            values = [code for _, code in signature.codes]
-        elif rule.of in _TRANSPOSES:
-            if rule.of[0] not in in_lds:
-                raise InputError(f"immediate {rule.name} transposes an operand that is not in LDS")
-        elif rule.of and "a_scale" not in operands:
-            raise InputError(f"immediate {rule.name} is of {rule.of}, but args has no scales")
-        elif rule.of in ("a_scale", "b_scale"):
-            values = [code for _, code in signature.scale_codes]
-        elif rule.of and rule.type == "i1":
-            raise InputError(f"select {rule.name} is an i1", fix="make it an i16 or an i32")
-        if not values:
-            raise InputError(f"immediate {rule.name} has no codes to take its value from")
-        if max(values) > _IMMEDIATE_LIMITS[rule.type]:
-            raise InputError(f"{max(values)} does not fit {rule.name}, an {rule.type}")
+    for arg in signature.args:
+        if isinstance(arg, ImmediateRule):
+            _check_immediate(arg, signature)
+
+
+def _check_immediate(rule: ImmediateRule, signature: Signature) -> None:
+    in_lds = signature.lds_operands + signature.optional_lds_operands
+    values = [rule.value]
+    if rule.of in ("a", "b"):
+        values = [code for _, code in signature.codes]
+    elif rule.of in _TRANSPOSES:
+        if rule.of.removesuffix("_transposed") not in in_lds:
+            raise InputError(f"immediate {rule.name} transposes an operand that is not in LDS")
+    elif rule.of and "a_scale" not in signature.args:
+        raise InputError(f"immediate {rule.name} is of {rule.of}, but args has no scales")
+    elif rule.of in ("a_scale", "b_scale"):
+        values = [code for _, code in signature.scale_codes]
+    elif rule.of and rule.type == "i1":
+        raise InputError(f"select {rule.name} is an i1", fix="make it an i16 or an i32")
+    if not values:
+        raise InputError(f"immediate {rule.name} has no codes to take its value from")
+    if max(values) > _IMMEDIATE_LIMITS[rule.type]:
+        raise InputError(f"{max(values)} does not fit {rule.name}, an {rule.type}")

@@ -40,7 +40,9 @@ class Entry(Table):
         """The items of a short list, which is empty if the key is absent and not required."""
         values = self.get(key, list, None if required else [])
         if len(values) > MAX_NAMES:
-            raise InputError(f"{key} is over the limit of {MAX_NAMES} items", fix="list fewer")
+            raise InputError(
+                f"{key} is over the limit of {MAX_NAMES} items", fix="shorten the list"
+            )
         return tuple(checked(value, kind, f"each item of {key}") for value in values)
 
 
@@ -56,11 +58,15 @@ def inherit(table: object, parents: Mapping[str, dict[str, Any]]) -> dict[str, A
 def parse(text: str, keys: Collection[str]) -> Entry:
     """The top-level table of a catalog file, which has `format` and some of `keys`."""
     if len(text) > MAX_FILE_BYTES:
-        raise InputError(f"the file is over the limit of {MAX_FILE_BYTES} bytes", fix="split it")
+        raise InputError(
+            f"the file is over the limit of {MAX_FILE_BYTES} bytes",
+            fix="split it into several files",
+        )
     for number, line in enumerate(text.split("\n"), 1):
         if len(line) > MAX_LINE_LENGTH:
             raise InputError(
-                f"line {number} is over the limit of {MAX_LINE_LENGTH} characters", fix="break it"
+                f"line {number} is over the limit of {MAX_LINE_LENGTH} characters",
+                fix="break it into several lines",
             )
     document = parse_toml(text)
     check_version(document, "format", FORMAT_VERSION, "a catalog")

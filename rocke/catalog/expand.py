@@ -19,18 +19,20 @@ ATOM_KEYS = (
     *("input_carrier", "acc_carrier", "lanes"),
 )
 
+MAX_PATTERN_LENGTH = 256
+
 _PLACEHOLDER = re.compile(r"\{(\w*)\}")
 
 
-class Choice(NamedTuple):
+class CrossedValue(NamedTuple):
     """One value of a crossed key, and how it is spelt in names."""
 
     spelling: str
     value: Any
 
 
-def expand(row: object, defaults: Entry) -> Iterator[tuple[Entry, dict[str, Choice]]]:
-    """Each member's keys and its choice for each crossed key, lazily so that a limit can stop it.
+def expand(row: object, defaults: Entry) -> Iterator[tuple[Entry, dict[str, CrossedValue]]]:
+    """Yield each member's keys and its value of each crossed key. A limit may stop it early.
 
     The row overrides the file's defaults, and one table from each list under `vary` overrides the
     row. Then every crossed key that holds several values takes each of them in turn.
@@ -39,7 +41,9 @@ def expand(row: object, defaults: Entry) -> Iterator[tuple[Entry, dict[str, Choi
     common = defaults.table | {key: value for key, value in entry.table.items() if key != "vary"}
     axes = [_variants(tables) for tables in entry.get("vary", dict, {}).values()]
     if len(axes) > len(ATOM_KEYS):
-        raise InputError(f"vary has over {len(ATOM_KEYS)} lists", fix="merge some")
+        raise InputError(
+            f"vary has over {len(ATOM_KEYS)} lists", fix="merge the lists that set the same keys"
+        )
     for overrides in product(*axes):
         merged = common | {key: value for table in overrides for key, value in table.items()}
         member = Entry(merged, ATOM_KEYS)
@@ -55,20 +59,22 @@ def _variants(tables: object) -> list[dict[str, Any]]:
     return variants
 
 
-def _choices(key: str, written: object) -> list[Choice]:
+def _choices(key: str, written: object) -> list[CrossedValue]:
     if isinstance(written, dict):
         pairs = list(written.items())
+    elif isinstance(written, list):
+        pairs = [(value, value) for value in written]
     else:
-        pairs = [(value, value) for value in (written if isinstance(written, list) else [written])]
+        pairs = [(written, written)]
     if not pairs:
-        raise InputError(f"{key} is empty, so the row has no atoms", fix="give it a value")
+        raise InputError(f"{key} is empty, so the row has no atoms", fix="list at least one value")
     for _, value in pairs:
         checked(value, int if key == "block_k" else str, key)
-    return [Choice(str(spelling), value) for spelling, value in pairs]
+    return [CrossedValue(str(spelling), value) for spelling, value in pairs]
 
 
 def fill(template: str, words: Mapping[str, str]) -> str:
     """Replace each `{word}`. Unlike `str.format`, this reaches no attribute and pads nothing."""
-    if len(template) > 256:
-        raise InputError("a name's pattern is over the limit of 256 characters")
+    if len(template) > MAX_PATTERN_LENGTH:
+        raise InputError(f"a name's pattern is over the limit of {MAX_PATTERN_LENGTH} characters")
     return _PLACEHOLDER.sub(lambda match: words[one_of(match[1], words, "placeholder")], template)

@@ -1,4 +1,4 @@
-"""Words for a query, and for why it found nothing."""
+"""Describes a query in error messages, and explains why it found nothing."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import cast
 
 from rocke.catalog.op import MmaOp
-from rocke.catalog.scales import ScaleContract, describe_scales
+from rocke.catalog.scales import ScaleSpec, describe_scales
 from rocke.dtypes import DType
 from rocke.errors import InputError
 
@@ -15,7 +15,7 @@ Filters = dict[str, object]
 _FNUZ_OF: dict[object, object] = {DType.FP8: DType.FP8_FNUZ, DType.BF8: DType.BF8_FNUZ}
 _OCP_OF = {fnuz: ocp for ocp, fnuz in _FNUZ_OF.items()}
 
-# What to let go of in search of a near miss, and how to show what then turns up.
+# Which filters to drop when looking for a near miss, and how to show the atoms that then match.
 _RELAXATIONS: dict[tuple[str, ...], Callable[[MmaOp], str]] = {
     ("m", "n", "k"): lambda op: f"{op.m}x{op.n}x{op.k}",
     ("scales",): lambda op: f"scales={describe_scales(op.scales)}",
@@ -29,7 +29,7 @@ _RELAXATIONS: dict[tuple[str, ...], Callable[[MmaOp], str]] = {
 def describe(filters: Filters) -> str:
     shown = dict(filters)
     if "scales" in shown:
-        shown["scales"] = describe_scales(cast(ScaleContract, shown["scales"]))
+        shown["scales"] = describe_scales(cast(ScaleSpec, shown["scales"]))
     if shown.get("d_dtype") == shown.get("c_dtype"):
         shown.pop("d_dtype", None)
     return " ".join(f"{keyword}={value}" for keyword, value in shown.items()) or "any query"
@@ -40,11 +40,12 @@ def explain_miss(
 ) -> InputError:
     advice = [_other_fp8(gfx, filters, matching) or _near_misses(gfx, filters, matching)]
     if elsewhere:
-        advice.append(f"what you asked for exists on {_some(elsewhere)}")
+        advice.append(f"what you asked for exists on {_first_few(elsewhere)}")
     return InputError(f"{gfx} has no atom for {describe(filters)}", fix="; ".join(advice))
 
 
 def _other_fp8(gfx: str, filters: Filters, matching: Callable[[Filters], list[MmaOp]]) -> str:
+    """Advice for a query that asks for OCP fp8 on a target with FNUZ, or the reverse."""
     for keyword in ("a_dtype", "b_dtype"):
         asked = filters.get(keyword)
         for twins, has, lacks in (_FNUZ_OF, "FNUZ", "OCP"), (_OCP_OF, "OCP", "FNUZ"):
@@ -59,10 +60,10 @@ def _other_fp8(gfx: str, filters: Filters, matching: Callable[[Filters], list[Mm
 def _near_misses(gfx: str, filters: Filters, matching: Callable[[Filters], list[MmaOp]]) -> str:
     for dropped, show in _RELAXATIONS.items():
         if near := matching({key: value for key, value in filters.items() if key not in dropped}):
-            return f"this target offers {_some(map(show, near))}"
+            return f"this target offers {_first_few(map(show, near))}"
     return f"`rocke atoms --target {gfx}` lists what it has"
 
 
-def _some(names: Iterable[str]) -> str:
+def _first_few(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
     return ", ".join(distinct[:12]) + (", ..." if len(distinct) > 12 else "")

@@ -30,13 +30,14 @@ class Loader:
         self._scope = Scope(wave_size, families)
         self._included: set[str] = set()
         self._written: dict[str, dict[str, dict[str, Any]]] = {"layout": {}, "signature": {}}
-        self._homes: dict[tuple[str, str], str] = {}
+        self._defined_in: dict[tuple[str, str], str] = {}
 
     def add_packaged(self, name: str) -> None:
         if name in self._included:
             return
         self._included.add(name)
-        text, file = packaged_text(name), f"catalogs/{name}.toml"
+        text = packaged_text(name)
+        file = f"catalogs/{name}.toml"
         with located(file):
             document = parse(text, (*_SECTIONS, "include"))
         for included in document.items("include", str):
@@ -85,7 +86,7 @@ class Loader:
                     else:
                         self._scope.signatures[name] = read_signature(written[name])
 
-    def _add_row(self, row: object, defaults: Entry, home: str) -> None:
+    def _add_row(self, row: object, defaults: Entry, place: str) -> None:
         for member, choices in expand(row, defaults):
             if len(self.ops) >= MAX_ATOMS:
                 raise InputError(
@@ -97,16 +98,17 @@ class Loader:
                 op = builder.build()
                 if self.ops.get(op.op_id, op) != op:
                     raise InputError(
-                        f"conflicting id: it names another atom in {self._homes['id', op.op_id]}",
+                        f"conflicting id: it names another atom in {self._defined_in['id', op.op_id]}",
                         fix="make the id tell them apart, with a placeholder for each varied key",
                     )
-                self._claim("id", op.op_id, home)
+                self._claim("id", op.op_id, place)
             self.ops[op.op_id] = op
 
-    def _claim(self, kind: str, name: str, home: str) -> None:
-        if (kind, name) in self._homes:
+    def _claim(self, kind: str, name: str, place: str) -> None:
+        """Record where a name is defined, and refuse a second definition."""
+        if (kind, name) in self._defined_in:
             raise InputError(
-                f"duplicate {kind} {name}: it is already in {self._homes[kind, name]}",
+                f"duplicate {kind} {name}: it is already in {self._defined_in[kind, name]}",
                 fix="remove or rename one of them",
             )
-        self._homes[kind, name] = home
+        self._defined_in[kind, name] = place

@@ -1,11 +1,11 @@
-"""One matrix instruction under one contract: an atom."""
+"""An atom: one matrix instruction, with one choice of shape, element types and scales."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
-from rocke.catalog.scales import MmaScaleBlockK, MmaScaleDType, ScaleContract
+from rocke.catalog.scales import MmaScaleBlockK, MmaScaleDType, ScaleSpec
 from rocke.catalog.signature import Carrier, Signature
 from rocke.dtypes import DType
 from rocke.errors import InputError
@@ -59,9 +59,9 @@ class MmaOp:
         return self.scale_block_k is not None
 
     @property
-    def scales(self) -> ScaleContract:
+    def scales(self) -> ScaleSpec:
         """The value of a query's `scales` that matches this atom."""
-        return cast(ScaleContract, (self.a_scale_dtype, self.b_scale_dtype, self.scale_block_k))
+        return cast(ScaleSpec, (self.a_scale_dtype, self.b_scale_dtype, self.scale_block_k))
 
     def fragment(self, role: str) -> Fragment:
         for fragment in self.fragments:

@@ -58,7 +58,10 @@ class MmaCatalog:
         families: Mapping[str, str],
         others: Callable[[], Iterator[MmaCatalog]],
     ) -> None:
-        self._gfx, self._ops, self._families, self._others = gfx, tuple(ops), families, others
+        self._gfx = gfx
+        self._ops = tuple(ops)
+        self._families = families
+        self._others = others
         self._retired = MappingProxyType(dict(retired))
         self._by_id = {op.op_id: op for op in ops}
         self._ks_descending = sorted({op.k for op in ops}, reverse=True)
@@ -74,7 +77,7 @@ class MmaCatalog:
         for number, op in enumerate(ops):
             for keyword in self._validators:
                 key = keyword, getattr(op, keyword)
-                self._index[key] = self._index.get(key, 0) | 1 << number
+                self._index[key] = self._index.get(key, 0) | (1 << number)
 
     def __repr__(self) -> str:
         return f"<MmaCatalog of {self._gfx}: {len(self._ops)} atoms>"
@@ -147,6 +150,7 @@ class MmaCatalog:
         return filters
 
     def _match(self, filters: Filters) -> int:
+        """The atoms that pass every filter, as a set of bits."""
         matches = (1 << len(self._ops)) - 1
         for key in filters.items():
             matches &= self._index.get(key, 0)
@@ -164,7 +168,7 @@ class MmaCatalog:
         return self._listed(self._match(filters))
 
     def _only(self, matches: int, filters: Filters) -> MmaOp | None:
-        if matches & (matches - 1) == 0:
+        if matches.bit_count() <= 1:
             return self._ops[matches.bit_length() - 1] if matches else None
         ops = self._listed(matches)
         differing = [key for key in self._validators if len({getattr(op, key) for op in ops}) > 1]
@@ -184,18 +188,24 @@ class MmaCatalog:
 
     def _require_id(self, op: MmaOp | None, op_id: str, filters: Filters) -> MmaOp:
         if op is None:
-            name = op_id.lower()
-            homes = [o for o in self._others() if name in o._by_id or name in o._retired]
-            fix = did_you_mean(name, self._by_id)
-            if homes:
-                foreign = homes[0]._by_id[homes[0]._retired.get(name, name)]
-                facts = ("a_dtype", "b_dtype", "c_dtype", "d_dtype")
-                alike = self._matching({fact: getattr(foreign, fact) for fact in facts})
-                forms = [own.op_id for own in alike if own.scales == foreign.scales]
-                fix = f"it exists on {', '.join(home._gfx for home in homes)}"
-                fix += f"; {self._gfx} has {', '.join(forms)}" * bool(forms)
+            fix = self._advice_for_id(op_id.lower())
             raise InputError(f"{self._gfx} has no atom {op_id!r}", fix=fix)
         if op not in self._matching(filters):
             actual = describe({keyword: getattr(op, keyword) for keyword in filters})
             raise InputError(f"{op.op_id} is not for {describe(filters)}", fix=f"it has {actual}")
         return op
+
+    def _advice_for_id(self, name: str) -> str:
+        """The targets that have this id and our atoms of the same types, or else similar ids."""
+        owners = [
+            other for other in self._others() if name in other._by_id or name in other._retired
+        ]
+        if not owners:
+            return did_you_mean(name, self._by_id)
+        foreign = owners[0]._by_id[owners[0]._retired.get(name, name)]
+        keywords = ("a_dtype", "b_dtype", "c_dtype", "d_dtype", "scales")
+        alike = self._matching({keyword: getattr(foreign, keyword) for keyword in keywords})
+        advice = f"it exists on {', '.join(owner._gfx for owner in owners)}"
+        if alike:
+            advice += f"; {self._gfx} has {', '.join(op.op_id for op in alike)}"
+        return advice

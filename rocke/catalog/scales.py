@@ -1,4 +1,4 @@
-"""Scale contracts: the format of each operand's scales, and how many K elements share one."""
+"""Scale specs: the format of each operand's scales, and how many K elements share a scale."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class MmaScaleBlockK(IntEnum):
     K32 = 32
 
 
-ScaleContract = tuple[MmaScaleDType, MmaScaleDType, MmaScaleBlockK] | tuple[None, None, None]
+ScaleSpec = tuple[MmaScaleDType, MmaScaleDType, MmaScaleBlockK] | tuple[None, None, None]
 
 ANY_SCALES = "any"
 UNSCALED = (None, None, None)
@@ -61,22 +61,22 @@ def normalize_block_k(block: object) -> MmaScaleBlockK:
     raise InputError(f"{block!r} is not a scale block", fix="use the integer 16 or 32")
 
 
-def normalize_scales(scales: object) -> ScaleContract | None:
-    """The contract that a query's `scales` asks for, or None if it asks for none."""
+def normalize_scales(scales: object) -> ScaleSpec | None:
+    """The scale spec that a query's `scales` asks for, or None if any will do."""
     if scales is None:
         return None
     if isinstance(scales, str) and scales.lower() in (ANY_SCALES, "unscaled"):
         return None if scales.lower() == ANY_SCALES else UNSCALED
     if not isinstance(scales, (tuple, list)) or len(scales) != 3:
-        raise InputError(f"scales={scales!r} is not a scale contract", fix=_FORMS)
+        raise InputError(f"scales={scales!r} is not a scale spec", fix=_FORMS)
     a, b, block = scales
     if a is None and b is None and block is None:
         return UNSCALED
     if a is None or b is None or block is None:
-        raise InputError(f"scales={scales!r} is a partial scale contract", fix=_FORMS)
+        raise InputError(f"scales={scales!r} is a partial scale spec", fix=_FORMS)
     return normalize_scale_dtype(a), normalize_scale_dtype(b), normalize_block_k(block)
 
 
-def describe_scales(scales: ScaleContract) -> str:
+def describe_scales(scales: ScaleSpec) -> str:
     a, b, block = scales
     return "unscaled" if a is None else f"{a},{b},{block}"

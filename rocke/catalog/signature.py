@@ -59,6 +59,6 @@ class Signature:
     optional_lds_operands: tuple[str, ...] = ()
     """Inputs that may come from LDS in place of registers."""
 
-    def encodes(self, fact: str) -> bool:
-        """Whether some immediate is derived from this operand's format, or from this select."""
-        return any(isinstance(arg, ImmediateRule) and arg.of == fact for arg in self.args)
+    def encodes(self, source: str) -> bool:
+        """Whether some immediate is `of` this source: an operand's format, or a select."""
+        return any(isinstance(arg, ImmediateRule) and arg.of == source for arg in self.args)

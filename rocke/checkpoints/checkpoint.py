@@ -13,18 +13,19 @@ from rocke.formats.block import block_format
 from rocke.formats.codec import Array
 from rocke.formats.tensor import ScaledTensor
 
-_Reader = Callable[[], ScaledTensor | Array]
+_TensorLoader = Callable[[], ScaledTensor | Array]
 
 
 class _NoSuchTensorError(InputError, KeyError):
-    """Also a KeyError, so that a checkpoint behaves as any mapping does."""
+    """An unknown name. It is a KeyError too, so that a checkpoint behaves as a mapping."""
 
 
 class Checkpoint(Mapping[str, ScaledTensor | Array]):
     """Tensors by name. Each look-up reads one tensor from disk."""
 
-    def __init__(self, path: Path, readers: dict[str, _Reader]) -> None:
-        self._path, self._readers = path, readers
+    def __init__(self, path: Path, readers: dict[str, _TensorLoader]) -> None:
+        self._path = path
+        self._readers = readers
 
     def __getitem__(self, name: str) -> ScaledTensor | Array:
         if name not in self._readers:
@@ -67,11 +68,12 @@ def load_checkpoint(
         tensors = gguf_file.read_header(place)
         return Checkpoint(place, {n: partial(gguf_file.read_tensor, t) for n, t in tensors.items()})
 
-    stored, _, entries = read_shards(place)
+    shards = read_shards(place)
+    stored, entries = shards.tensors, shards.entries
     if convention == "raw":
         unpaired = conventions.read_unpaired
         return Checkpoint(place, {name: partial(unpaired, t) for name, t in stored.items()})
-    readers: dict[str, _Reader] = {n: partial(e.read, n, stored) for n, e in entries.items()}
+    readers: dict[str, _TensorLoader] = {n: partial(e.read, n, stored) for n, e in entries.items()}
     taken = {part for name, e in entries.items() for part in (name, e.scales, e.tensor_scale)}
     others = {name: tensor for name, tensor in stored.items() if name not in taken}
     has_codes = any(tensor.type in conventions.CODE_TYPES for tensor in others.values())
@@ -105,7 +107,7 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _quantization_config(path: Path) -> dict[str, Any]:
-    """That part of the config.json beside a checkpoint, or nothing."""
+    """The quantization_config of the config.json beside a checkpoint; empty if it has none."""
     file = (path if _is_folder(path) else path.parent) / "config.json"
     config = _read_json(file).get("quantization_config") if file.is_file() else None
     return config if isinstance(config, dict) else {}
@@ -137,11 +139,11 @@ class Shards(NamedTuple):
 
     tensors: dict[str, StoredTensor]
     metadata: dict[str, str]
-    entries: dict[str, native.Entry]
+    entries: dict[str, native.QuantizedEntry]
 
 
 def read_shards(path: Path) -> Shards:
-    merged = Shards({}, {}, {})
+    merged = Shards(tensors={}, metadata={}, entries={})
     for shard in _shard_paths(path):
         tensors, metadata = safetensors_file.read_header(shard)
         if twice := min(tensors.keys() & merged.tensors.keys(), default=None):

@@ -17,6 +17,7 @@ from rocke.errors import InputError
 from rocke.formats.block import BlockFormat
 from rocke.formats.codec import Array
 from rocke.formats.tensor import ScaledTensor
+from rocke.integers import ceil_div
 
 CONVENTIONS = ("quark-mx", "quark-mx-high-first", "raw")
 
@@ -42,7 +43,7 @@ _RAW = 'convention="raw" gives the stored tensors as they are'
 
 @dataclass(frozen=True)
 class Hints:
-    """What is known besides the tensors: the model's quantization_config, and the user's word."""
+    """What is known besides the tensors: the model's quantization_config, and the arguments."""
 
     config: dict[str, Any]
     convention: str | None
@@ -77,16 +78,19 @@ def group_weights(stored: dict[str, StoredTensor]) -> dict[str, Weight]:
         if suffix or data.type in CODE_TYPES:
             parts = {end: stored[name + end] for end in _PART_SUFFIXES if name + end in stored}
             # DeepSeek's own inference code keeps `x.scale` beside `x.weight`.
-            if name.endswith(".weight") and (beside := name[:-6] + "scale") in stored:
+            beside = name.removesuffix("weight") + "scale"
+            if name.endswith(".weight") and beside in stored:
                 parts[".scale"] = stored[beside]
         if suffix and (name in stored or name in weights):
-            name, parts = data.name, {}
+            name = data.name
+            parts = {}
         weights[name] = Weight(name, data, parts)
     taken = {part.name for weight in weights.values() for part in weight.parts.values()}
     return {name: weight for name, weight in weights.items() if weight.data.name not in taken}
 
 
 def read_weight(weight: Weight, hints: Hints) -> ScaledTensor | Array:
+    """Read a weight by the convention that its names and types match."""
     data, parts = weight.data, weight.parts
     if not parts:
         return _without_parts(weight, hints)
@@ -119,7 +123,8 @@ def read_weight(weight: Weight, hints: Hints) -> ScaledTensor | Array:
 
 
 def _without_parts(weight: Weight, hints: Hints) -> ScaledTensor | Array:
-    data, spec = weight.data, quark.weight_spec(hints.config, weight.name)
+    data = weight.data
+    spec = quark.weight_spec(hints.config, weight.name)
     is_weight = weight.name.endswith("weight") and data.type in CODE_TYPES and bool(data.shape)
     if is_weight and data.type == "U8" and (hints.convention or quark.has_inline_scales(spec)):
         return _quark_inline(data, hints.format or quark.format_of(spec), hints.convention)
@@ -132,7 +137,7 @@ def _without_parts(weight: Weight, hints: Hints) -> ScaledTensor | Array:
 
 
 def read_unpaired(data: StoredTensor) -> ScaledTensor | Array:
-    """numpy has no packed FP4, so that alone comes as a ScaledTensor without scales."""
+    """Read a tensor alone. FP4 comes as a ScaledTensor, since numpy has no packed FP4."""
     array = read_array(data)
     return ScaledTensor(array, None, DType.FP4) if data.type == "F4" else array
 
@@ -193,10 +198,15 @@ def _block_format_of(weight: Weight, scale: StoredTensor, hints: Hints) -> Block
         return hints.format
     element = DTYPE_OF[data.type]
     is_e8m0 = scale.type in _E8M0_TYPES
-    scale_dtype = DType.E8M0 if is_e8m0 else DType.BF16 if scale.type == "BF16" else DType.FP32
+    if is_e8m0:
+        scale_dtype = DType.E8M0
+    elif scale.type == "BF16":
+        scale_dtype = DType.BF16
+    else:
+        scale_dtype = DType.FP32
     if hints.format and (hints.format.element, hints.format.scale) == (element, scale_dtype):
         return hints.format
-    if is_e8m0 and scale.shape == (*data.shape[:-1], -(-data.shape[-1] // 32)):
+    if is_e8m0 and scale.shape == (*data.shape[:-1], ceil_div(data.shape[-1], 32)):
         return BlockFormat(element, scale_dtype, 32)
     if data.type == "F4" or not scale.shape:
         return None
@@ -206,6 +216,7 @@ def _block_format_of(weight: Weight, scale: StoredTensor, hints: Hints) -> Block
     if not is_e8m0 and scale.shape == (*data.shape[:-1], 1):
         return BlockFormat(element, scale_dtype, max(data.shape[-1], 1))
     if "_scale_inv" in weight.parts and len(scale.shape) > 1:
+        # DeepSeek's blocks. ScaledTensor refuses the scales if their shape disagrees.
         return BlockFormat(element, scale_dtype, 128, 128)
     return None
 

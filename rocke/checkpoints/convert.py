@@ -1,4 +1,4 @@
-"""Quantising a whole checkpoint, a few megabytes at a time."""
+"""Quantises a whole checkpoint, a few megabytes at a time."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from rocke.checkpoints import native
 from rocke.checkpoints.checkpoint import read_shards
 from rocke.checkpoints.conventions import group_weights
-from rocke.checkpoints.safetensors_file import DTYPE_OF, Slot, Writer
+from rocke.checkpoints.safetensors_file import DTYPE_OF, PlannedTensor, Writer
 from rocke.checkpoints.stored import StoredTensor
 from rocke.dtypes import DType
 from rocke.errors import InputError, RockeError, did_you_mean
@@ -30,8 +30,8 @@ _PIECE_ELEMS = 1 << 19
 _COPY_BYTES = 1 << 22
 
 
-class TensorError(NamedTuple):
-    """What quantising did to one tensor. The figures leave out the `nan_count` NaN results."""
+class QuantizationStats(NamedTuple):
+    """The error of one quantised tensor. The figures leave out the `nan_count` NaN results."""
 
     name: str
     shape: tuple[int, ...]
@@ -44,10 +44,13 @@ class Conversion:
     """A checked plan to quantise the matrices of a checkpoint and copy its other tensors."""
 
     def __init__(self, source: Path, format: object, rule: str, skip: Sequence[str] = ()) -> None:
-        self._format, self._rule = checked_format(format, rule), rule
-        self.tensors, self._metadata, entries = read_shards(source)
+        self._format = checked_format(format, rule)
+        self._rule = rule
+        shards = read_shards(source)
+        self.tensors = shards.tensors
+        self._metadata = shards.metadata
         scaled = [name for name, weight in group_weights(self.tensors).items() if weight.parts]
-        if done := [*entries, *scaled]:
+        if done := [*shards.entries, *scaled]:
             raise InputError(
                 f"{source} is quantised already: {done[0]} has scales",
                 fix="start from the original weights, since errors would add up",
@@ -66,11 +69,11 @@ class Conversion:
         if not self.entries:
             raise InputError(
                 f"{source} has nothing to quantise",
-                fix="only floating-point tensors of 16 bits or more, with two or more axes, are",
+                fix="give a file with float tensors of 16 bits or more, and two or more axes",
             )
         self.total_bytes = sum(tensor.size_bytes for tensor in self.tensors.values())
 
-    def _entry(self, tensor: StoredTensor) -> native.Entry:
+    def _entry(self, tensor: StoredTensor) -> native.QuantizedEntry:
         names = [f"{tensor.name}_scale", f"{tensor.name}_scale_2"]
         scales = names.pop(0) if isinstance(self._format, BlockFormat) else None
         tensor_scale = names.pop(0) if needs_tensor_scale(self._format) else None
@@ -80,29 +83,35 @@ class Conversion:
                     f"the scales of {tensor.name} would replace the tensor {name}",
                     fix=f"skip {tensor.name}",
                 )
-        return native.Entry(self._format, tensor.shape, scales, tensor_scale)
+        return native.QuantizedEntry(self._format, tensor.shape, scales, tensor_scale)
 
-    def _slots(self) -> Iterator[Slot]:
-        format, element = self._format, element_of(self._format)
+    def _planned_tensors(self) -> Iterator[PlannedTensor]:
+        format = self._format
+        element = element_of(format)
         for name, tensor in self.tensors.items():
-            entry, shape, axis = self.entries.get(name), tensor.shape, len(tensor.shape) - 1
+            entry = self.entries.get(name)
+            shape = tensor.shape
+            axis = len(shape) - 1
             if entry is None:
-                yield Slot(name, tensor.type, shape, tensor.size_bytes)
+                yield PlannedTensor(name, tensor.type, shape, tensor.size_bytes)
                 continue
-            yield Slot.for_codes(name, element, data_shape(shape, element, axis))
+            yield PlannedTensor.for_codes(name, element, data_shape(shape, element, axis))
             if entry.scales and isinstance(format, BlockFormat):
                 grid = compact_scale_shape(shape, format, axis)
-                yield Slot.for_codes(entry.scales, format.scale, grid)
+                yield PlannedTensor.for_codes(entry.scales, format.scale, grid)
             if entry.tensor_scale:
-                yield Slot.for_codes(entry.tensor_scale, DType.FP32, ())
+                yield PlannedTensor.for_codes(entry.tensor_scale, DType.FP32, ())
 
     def write(
         self,
         destination: Path,
         advance: Callable[[int], None],
-        report: Callable[[TensorError], None],
+        report: Callable[[QuantizationStats], None],
     ) -> None:
-        """Writes atomically. `advance` gets each count of source bytes that is done."""
+        """Write the new checkpoint, atomically.
+
+        `advance` gets each count of source bytes that is done, and `report` each tensor's error.
+        """
         sources = {tensor.file.path for tensor in self.tensors.values()}
         metadata = self._metadata | {native.METADATA_KEY: native.describe(self.entries, self._rule)}
         with atomic_writer(destination) as file:
@@ -110,21 +119,22 @@ class Conversion:
                 raise InputError(f"{destination} is a folder", fix="name the file to write")
             if destination.exists() and any(map(destination.samefile, sources)):
                 raise InputError(f"{destination} is the input", fix="write to another file")
-            writer = Writer(file, self._slots(), metadata)
+            writer = Writer(file, self._planned_tensors(), metadata)
             for name, tensor in self.tensors.items():
                 if name not in self.entries:
                     _copy(tensor, writer, advance)
                     continue
                 try:
-                    error = self._quantize(tensor, writer, advance)
-                except RockeError as refusal:
-                    raise InputError(f"{name}: {refusal.fact}", fix=refusal.fix) from None
-                report(error)
+                    stats = self._quantize(tensor, writer, advance)
+                except RockeError as error:
+                    raise InputError(f"{name}: {error.fact}", fix=error.fix) from None
+                report(stats)
 
     def _quantize(
         self, tensor: StoredTensor, writer: Writer, advance: Callable[[int], None]
-    ) -> TensorError:
-        entry, format = self.entries[tensor.name], self._format
+    ) -> QuantizationStats:
+        entry = self.entries[tensor.name]
+        format = self._format
         block_rows = format.block_rows if isinstance(format, BlockFormat) else 1
         tensor_scale = None
         if entry.tensor_scale:
@@ -149,7 +159,7 @@ class Conversion:
             nan_count += int(np.count_nonzero(lost))
             advance(piece.nbytes)
         relative_rms = math.sqrt(noise / signal) if signal else 0.0
-        return TensorError(tensor.name, tensor.shape, relative_rms, largest, nan_count)
+        return QuantizationStats(tensor.name, tensor.shape, relative_rms, largest, nan_count)
 
 
 def _is_float_matrix(tensor: StoredTensor) -> bool:
@@ -158,9 +168,11 @@ def _is_float_matrix(tensor: StoredTensor) -> bool:
 
 
 def _pieces(tensor: StoredTensor, block_rows: int) -> Iterator[Array]:
-    """Runs of whole rows, in order. No block of `block_rows` rows is split between two."""
-    dtype, count = DTYPE_OF[tensor.type].numpy, tensor.shape[-1]
-    all_rows, row_bytes = math.prod(tensor.shape[:-1]), count * dtype.itemsize
+    """Read a tensor in pieces of whole rows. No piece splits a block of `block_rows` rows."""
+    dtype = DTYPE_OF[tensor.type].numpy
+    count = tensor.shape[-1]
+    all_rows = math.prod(tensor.shape[:-1])
+    row_bytes = count * dtype.itemsize
     matrix_rows = tensor.shape[-2] if block_rows > 1 else all_rows
     step = block_rows * max(_PIECE_ELEMS // (count * block_rows), 1)
     for first in range(0, all_rows, matrix_rows):

@@ -1,8 +1,11 @@
-"""GGUF files: their plain tensors and their MXFP4 blocks."""
+"""Reads the plain tensors and the MXFP4 blocks of GGUF files.
+
+The gguf package could do it, but it parses all the metadata, and takes seconds for a vocabulary.
+"""
 
 import math
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -20,6 +23,7 @@ from rocke.checkpoints.stored import (
 from rocke.errors import InputError
 from rocke.formats.codec import Array, pack
 from rocke.formats.tensor import ScaledTensor
+from rocke.integers import align_up
 
 MAGIC = b"GGUF"
 
@@ -33,11 +37,23 @@ _VALUE_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12
 _MAX_NESTING = 8
 
 
+class _TensorInfo(NamedTuple):
+    """A tensor as the header lists it. The size is 0 for a type that rocke cannot read."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    offset: int
+    size_bytes: int
+
+
 class _Header:
-    """A cursor that trusts no length before holding it against the file's size."""
+    """A cursor in the header. It checks each length against the file's size before reading."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
-        self.source, self.position, self._file = SourceFile.of(path, file), 0, file
+        self.source = SourceFile.of(path, file)
+        self.position = 0
+        self._file = file
 
     def require(self, count: int) -> None:
         end = self.position + count
@@ -89,48 +105,54 @@ def read_header(path: Path) -> dict[str, StoredTensor]:
         if header.take(4) != MAGIC:
             raise corrupt(path, "it does not start with the letters GGUF")
         _check_version(path, header.integer(4))
-        tensor_count, key_count = header.integer(8), header.integer(8)
+        tensor_count = header.integer(8)
+        key_count = header.integer(8)
         header.require(24 * tensor_count + 13 * key_count)
         alignment = 32
         for _ in range(key_count):
-            key, type = header.string(), header.integer(4)
+            key = header.string()
+            type = header.integer(4)
             if key != "general.alignment":
                 header.skip_values(type, 1)
             elif type != _UINT32 or (alignment := header.integer(4)).bit_count() != 1:
                 raise corrupt(path, "general.alignment is not a 32-bit power of two")
-        entries = [_read_entry(header) for _ in range(tensor_count)]
-    data_start = header.position + -header.position % alignment
+        infos = [_read_tensor_info(header) for _ in range(tensor_count)]
+    data_start = align_up(header.position, alignment)
     tensors: dict[str, StoredTensor] = {}
     end = 0
-    for name, type_name, shape, offset, size in sorted(entries, key=lambda entry: entry[3:]):
+    for info in sorted(infos, key=lambda info: (info.offset, info.size_bytes)):
+        name = info.name
         if name in tensors:
             raise corrupt(path, f"it has two tensors named {name!r}")
-        if offset < end or offset % alignment:
+        if info.offset < end or info.offset % alignment:
             raise corrupt(path, f"tensor {name!r} is misaligned or overlaps the one before it")
-        end = offset + size
+        end = info.offset + info.size_bytes
         tensors[name] = StoredTensor(
-            header.source, name, type_name, shape, data_start + offset, size
+            header.source, name, info.type, info.shape, data_start + info.offset, info.size_bytes
         )
         tensors[name].check_inside_file()
     return tensors
 
 
-def _read_entry(header: _Header) -> tuple[str, str, tuple[int, ...], int, int]:
-    """Name, type, shape, offset and size. The size of a type that we cannot read is given as 0."""
-    path, name, rank = header.source.path, header.string(), header.integer(4)
+def _read_tensor_info(header: _Header) -> _TensorInfo:
+    path = header.source.path
+    name = header.string()
+    rank = header.integer(4)
     if rank > MAX_RANK:
         raise corrupt(path, f"tensor {name!r} has {rank} axes")
     # GGUF lists the fastest axis first.
     shape = checked_shape([header.integer(8) for _ in range(rank)][::-1], path, name)
-    number, offset = header.integer(4), header.integer(8)
-    type, size = _TYPE_NAMES.get(number, f"type {number}"), 0
+    number = header.integer(4)
+    offset = header.integer(8)
+    type = _TYPE_NAMES.get(number, f"type {number}")
+    size = 0
     if type in DTYPE_OF:
         size = math.prod(shape) * DTYPE_OF[type].bits // 8
     elif type == "MXFP4":
         if not shape or shape[-1] % _BLOCK_ELEMS:
             raise corrupt(path, f"the rows of MXFP4 tensor {name!r} are not whole blocks")
         size = math.prod(shape) // _BLOCK_ELEMS * _BLOCK_BYTES
-    return name, type, shape, offset, size
+    return _TensorInfo(name, type, shape, offset, size)
 
 
 def read_tensor(tensor: StoredTensor) -> ScaledTensor | Array:

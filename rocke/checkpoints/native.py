@@ -16,7 +16,7 @@ METADATA_KEY = "rocke"
 VERSION = 1
 
 
-class Entry(NamedTuple):
+class QuantizedEntry(NamedTuple):
     """One quantised tensor. `scales` and `tensor_scale` name the tensors that hold those."""
 
     format: BlockFormat | DType
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
         )
 
 
-def describe(entries: dict[str, Entry], rule: str) -> str:
+def describe(entries: dict[str, QuantizedEntry], rule: str) -> str:
     """The text of the metadata entry."""
     tensors = {
         name: entry._asdict() | {"format": str(entry.format)} for name, entry in entries.items()
@@ -46,7 +46,7 @@ def describe(entries: dict[str, Entry], rule: str) -> str:
     return json.dumps({"version": VERSION, "rule": rule, "tensors": tensors})
 
 
-def parse(text: str, path: Path, stored: dict[str, StoredTensor]) -> dict[str, Entry]:
+def parse(text: str, path: Path, stored: dict[str, StoredTensor]) -> dict[str, QuantizedEntry]:
     """Read the metadata entry of the file at `path`, which holds the tensors `stored`."""
     document = json_object(text, path, "its rocke metadata")
     with located(f"{path}: its rocke metadata"):
@@ -56,11 +56,13 @@ def parse(text: str, path: Path, stored: dict[str, StoredTensor]) -> dict[str, E
     return {name: _entry(name, fields, path, stored) for name, fields in tensors.items()}
 
 
-def _entry(name: str, fields: object, path: Path, stored: dict[str, StoredTensor]) -> Entry:
+def _entry(
+    name: str, fields: object, path: Path, stored: dict[str, StoredTensor]
+) -> QuantizedEntry:
     with located(f"{path} is corrupt: the metadata of {name!r}", fix=FETCH_AGAIN):
         # An unknown field might change what the bytes mean, so it is never ignored.
-        table = Table(fields, Entry._fields)
-        table.require(*Entry._fields)
+        table = Table(fields, QuantizedEntry._fields)
+        table.require(*QuantizedEntry._fields)
         format = tensor_format(table.get("format", str))
         sizes = table.get("shape", list)
         scales = table.optional("scales", str)
@@ -68,4 +70,4 @@ def _entry(name: str, fields: object, path: Path, stored: dict[str, StoredTensor
         for part in (name, scales, tensor_scale):
             if part is not None and part not in stored:
                 raise InputError(f"it names the tensor {part!r}, which the file does not hold")
-    return Entry(format, checked_shape(sizes, path, name), scales, tensor_scale)
+    return QuantizedEntry(format, checked_shape(sizes, path, name), scales, tensor_scale)

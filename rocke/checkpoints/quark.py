@@ -46,7 +46,7 @@ def format_of(spec: dict[str, Any]) -> BlockFormat | None:
 
 
 def from_inline_blocks(stored: Array, format: BlockFormat, high_first: bool) -> ScaledTensor:
-    """Each block is a signed exponent, then 16 bytes of FP4 or 24 of FP6."""
+    """Repack `mx` blocks, each of which is a signed exponent and 16 bytes of FP4 or 24 of FP6."""
     bits = format.element.bits
     block_bytes = 1 + 4 * bits
     if format.element not in _ELEMENTS.values() or (format.scale, format.block_k) != ("e8m0", 32):
@@ -58,14 +58,18 @@ def from_inline_blocks(stored: Array, format: BlockFormat, high_first: bool) -> 
             fix="check format= and convention=",
         )
     blocks = stored.reshape(*outer, row_bytes // block_bytes, block_bytes)
-    exponents, body = blocks[..., 0].view(np.int8).astype(np.int16), blocks[..., 1:]
+    exponents = blocks[..., 0].view(np.int8).astype(np.int16)
+    body = blocks[..., 1:]
     if bits == 4:
-        codes = unpack(body << 4 | body >> 4 if high_first else body, 4, 32)
+        if high_first:
+            body = (body << 4) | (body >> 4)
+        codes = unpack(body, 4, 32)
     else:
         # Four codes to three bytes: all their top two bits, then their low four, first one high.
         tops, first, second = body[..., 0::3], body[..., 1::3], body[..., 2::3]
         lows = first >> 4, first & 15, second >> 4, second & 15
-        quads = [(tops >> 6 - 2 * place & 3) << 4 | low for place, low in enumerate(lows)]
+        highs = [(tops >> shift) & 3 for shift in (6, 4, 2, 0)]
+        quads = [(high << 4) | low for high, low in zip(highs, lows, strict=True)]
         codes = np.stack(quads, axis=-1).reshape(*exponents.shape, 32)
     if (codes[exponents == -128] & (2 ** (bits - 1) - 1)).any():
         raise InputError(

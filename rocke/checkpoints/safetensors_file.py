@@ -25,6 +25,7 @@ from rocke.checkpoints.stored import (
 from rocke.dtypes import DType
 from rocke.errors import InputError
 from rocke.formats.codec import Array
+from rocke.integers import align_up
 
 DTYPE_OF = {
     "BOOL": DType.BOOL,
@@ -52,7 +53,8 @@ _OTHER_FILES = {
 
 def _read_header_bytes(path: Path) -> tuple[SourceFile, bytes]:
     with opened(path) as file:
-        source, start = SourceFile.of(path, file), file.read(8)
+        source = SourceFile.of(path, file)
+        start = file.read(8)
         if len(start) < 8:
             raise truncated(path, "the header's length", 8, source.size)
         length = int.from_bytes(start, "little")
@@ -106,7 +108,8 @@ def _entry(source: SourceFile, name: str, fields: object, data_start: int) -> St
 
 def read_array(tensor: StoredTensor) -> Array:
     """The tensor in its own dtype; FP4 as the bytes that hold it."""
-    dtype, shape = DTYPE_OF.get(tensor.type), tensor.shape
+    dtype = DTYPE_OF.get(tensor.type)
+    shape = tensor.shape
     if dtype is None or (dtype is DType.FP4 and (not shape or shape[-1] % 2)):
         raise InputError(
             f"rocke cannot read {tensor}",
@@ -117,7 +120,7 @@ def read_array(tensor: StoredTensor) -> Array:
     return tensor.read_bytes().view(dtype.numpy).reshape(shape)
 
 
-class Slot(NamedTuple):
+class PlannedTensor(NamedTuple):
     """A tensor that is yet to be written."""
 
     name: str
@@ -126,8 +129,8 @@ class Slot(NamedTuple):
     size_bytes: int
 
     @classmethod
-    def for_codes(cls, name: str, dtype: DType, shape: tuple[int, ...]) -> "Slot":
-        """Packed codes, and codes of a type that safetensors lacks, are stored as U8."""
+    def for_codes(cls, name: str, dtype: DType, shape: tuple[int, ...]) -> "PlannedTensor":
+        """Plan an array of codes. It is U8 if they are packed, or safetensors lacks their type."""
         type = next((key for key, d in DTYPE_OF.items() if d is dtype and d.bits >= 8), "U8")
         return cls(name, type, shape, math.prod(shape) * _BITS[type] // 8)
 
@@ -135,16 +138,24 @@ class Slot(NamedTuple):
 class Writer:
     """Writes the header at once, and then takes each tensor piece by piece."""
 
-    def __init__(self, file: BinaryIO, slots: Iterable[Slot], metadata: dict[str, str]) -> None:
+    def __init__(
+        self, file: BinaryIO, tensors: Iterable[PlannedTensor], metadata: dict[str, str]
+    ) -> None:
         header: dict[str, object] = {"__metadata__": metadata}
-        starts, end = {}, 0
+        starts = {}
+        end = 0
         # The format allows no gaps, so only widest-first keeps every tensor aligned.
-        for slot in sorted(slots, key=lambda slot: -_BITS.get(slot.type, 8)):
-            starts[slot.name], end = end, end + slot.size_bytes
-            span = [starts[slot.name], end]
-            header[slot.name] = {"dtype": slot.type, "shape": slot.shape, "data_offsets": span}
+        for tensor in sorted(tensors, key=lambda tensor: -_BITS.get(tensor.type, 8)):
+            starts[tensor.name] = end
+            end += tensor.size_bytes
+            span = [starts[tensor.name], end]
+            header[tensor.name] = {
+                "dtype": tensor.type,
+                "shape": tensor.shape,
+                "data_offsets": span,
+            }
         text = json.dumps(header, separators=(",", ":")).encode()
-        text += b" " * (-len(text) % 8)
+        text = text.ljust(align_up(len(text), 8))
         file.write(len(text).to_bytes(8, "little") + text)
         self._file = file
         self._positions = {name: 8 + len(text) + start for name, start in starts.items()}

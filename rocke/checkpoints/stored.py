@@ -59,7 +59,7 @@ class SourceFile:
 
 @dataclass(frozen=True)
 class StoredTensor:
-    """`type` is the file's own name for the element type, and `shape` counts elements."""
+    """A tensor in a file. `type` is the file's name for its dtype; `shape` counts elements."""
 
     file: SourceFile
     name: str
@@ -76,7 +76,7 @@ class StoredTensor:
             raise truncated(self.file.path, f"tensor {self.name!r}", end, self.file.size)
 
     def read_bytes(self, start: int = 0, count: int | None = None) -> Array:
-        """A copy, since a mapped file that shrinks would kill the process."""
+        """Read part of the tensor into memory. A mapped file that shrank would kill the process."""
         content = np.empty(self.size_bytes - start if count is None else count, np.uint8)
         path = self.file.path
         with opened(path) as file:
@@ -103,6 +103,8 @@ def checked_shape(sizes: object, path: Path, name: str) -> tuple[int, ...]:
 
 
 def json_object(text: bytes | str, path: Path, what: str) -> dict[str, Any]:
+    """Parse a JSON object, and refuse repeated keys. `what` names the text in errors."""
+
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:

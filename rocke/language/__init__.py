@@ -1,1 +1,1 @@
-"""The kernel language: values, functions, and the reader of Python source. Private."""
+"""The kernel language: values, functions, and the front end for Python source. Private."""

@@ -1,4 +1,4 @@
-"""Run-time loops and branches over named variables, for the Python reader and the builder."""
+"""Run-time loops and branches over named variables, for the front end and rk.Builder."""
 
 from __future__ import annotations
 
@@ -13,12 +13,15 @@ from rocke.ir.nodes import Block, Value
 from rocke.ir.types import BOOL, I32, TileType, Type
 from rocke.language.promotion import with_number
 from rocke.language.trace import current
-from rocke.language.values import Symbol, Tensor, Tile, index_value, is_number, value_of, wrap
+from rocke.language.values import Tensor, Tile, TracedValue, index_value, is_number, value_of, wrap
 
 Variables = dict[str, Any]
 
+_MISSING = object()
+
 
 def _leaves(name: str, thing: Any) -> Iterator[tuple[str, Any]]:
+    """The items of nested tuples and lists, under names such as "acc[0][1]"."""
     if isinstance(thing, tuple | list):
         for index, item in enumerate(thing):
             yield from _leaves(f"{name}[{index}]", item)
@@ -31,6 +34,7 @@ def _flatten(variables: Mapping[str, Any]) -> Variables:
 
 
 def _rebuild(name: str, like: Any, leaves: Mapping[str, Any], copy: bool = False) -> Any:
+    """`like` with the given leaves replaced: the inverse of `_leaves`."""
     if not isinstance(like, tuple | list):
         return leaves.get(name, like)
     items = [_rebuild(f"{name}[{index}]", item, leaves, copy) for index, item in enumerate(like)]
@@ -47,12 +51,12 @@ def _replaced(variables: Variables, names: Sequence[str], values: Sequence[Value
 
 
 def fresh_copy(variables: Variables) -> Variables:
-    """Lists are copied, so that assigning into one on one path leaves the others alone."""
+    """Copy the variables' lists, so that assigning into one on one path leaves the others alone."""
     return {name: _rebuild(name, thing, {}, copy=True) for name, thing in variables.items()}
 
 
 def _is_value(thing: Any) -> bool:
-    return isinstance(thing, Symbol) or is_number(thing) or getattr(thing, "shape", None) == ()
+    return isinstance(thing, TracedValue) or is_number(thing) or getattr(thing, "shape", None) == ()
 
 
 def _as_type(thing: Any, type: Type) -> Value:
@@ -81,7 +85,8 @@ class _Carried:
     """The variables that a loop may change, as block arguments."""
 
     def __init__(self, variables: Variables) -> None:
-        self.variables, self.leaves = variables, _flatten(variables)
+        self.variables = variables
+        self.leaves = _flatten(variables)
         self.names = [name for name, thing in self.leaves.items() if _is_value(thing)]
         self.starts = [value_of(self.leaves[name]) for name in self.names]
         self.arguments = [Value(start.type) for start in self.starts]
@@ -92,7 +97,7 @@ class _Carried:
     def next_values(self, changed: Variables) -> list[Value]:
         leaves = _flatten({name: changed[name] for name in self.variables})
         for name in {**self.leaves, **leaves}:
-            before, after = self.leaves.get(name, self), leaves.get(name, self)
+            before, after = self.leaves.get(name, _MISSING), leaves.get(name, _MISSING)
             if not (before is after or (_is_value(before) and _is_value(after))):
                 raise CompileError(
                     f"{name} changes in a run-time loop, but is not a tile or a number throughout",
@@ -102,15 +107,16 @@ class _Carried:
         for name, start, value in zip(self.names, self.starts, values, strict=True):
             if start.type != value.type:
                 raise CompileError(
-                    f"{name} enters the loop as {start.type} and leaves a trip as {value.type}",
+                    f"{name} enters the loop as {start.type} and ends an iteration as {value.type}",
                     fix="keep one type: start it with rk.zeros(shape, dtype), or use .astype",
                 )
         return values
 
 
 def _bound(thing: Any) -> Value:
-    """Counters are i32, so a wider bound saturates."""
-    trace, value = current(), value_of(thing)
+    """A bound of `range` as i32, the type of counters. A wider bound saturates."""
+    trace = current()
+    value = value_of(thing)
     dtype = getattr(value.type, "dtype", None)
     if value.constant is not None and dtype and dtype.is_integer:
         return constant(value.constant)
@@ -124,6 +130,7 @@ def _bound(thing: Any) -> Value:
 def run_for(
     bounds: Sequence[Any], variables: Variables, body: Callable[[Tile, Variables], Variables]
 ) -> Variables:
+    """Trace a loop over `range(*bounds)`, and return the variables as they are after it."""
     trace = current()
     given = [_bound(bound) for bound in bounds]
     if not 1 <= len(given) <= 3 or any(bound.type != I32 for bound in given):
@@ -132,10 +139,15 @@ def run_for(
             f"range takes one to three integer scalars, not ({types})",
             fix="divide with // or rk.cdiv",
         )
-    start, stop, step = [*[constant(0)] * (len(given) == 1), *given, constant(1)][:3]
+    if len(given) == 1:
+        given.insert(0, constant(0))
+    if len(given) == 2:
+        given.append(constant(1))
+    start, stop, step = given
     if step.constant == 0:
-        raise CompileError("the step of range is zero", fix="give another")
-    carried, counter = _Carried(variables), Value(I32)
+        raise CompileError("the step of range is zero", fix="use a step above or below zero")
+    carried = _Carried(variables)
+    counter = Value(I32)
     with trace.inside(Block([counter, *carried.arguments])) as block:
         at = trace.at
         changed = body(Tile(counter), carried.named(carried.arguments))
@@ -147,8 +159,9 @@ def run_for(
 def run_while(
     test: Callable[[Variables], Any], variables: Variables, body: Callable[[Variables], Variables]
 ) -> Variables:
-    """The IR's loop tests at its end, so a first test goes in front of it."""
-    trace, carried = current(), _Carried(variables)
+    """Trace a while loop. The IR's loop tests at its end, so a first test goes in front of it."""
+    trace = current()
+    carried = _Carried(variables)
     first = condition_value(test(fresh_copy(variables)))
     with trace.inside(Block()) as entered:
         with trace.inside(Block(carried.arguments)) as block:
@@ -157,7 +170,7 @@ def run_while(
             trace.at = at
             values = carried.next_values(changed)
             goes_on = test(carried.named(values))
-            if not isinstance(goes_on, Symbol) and goes_on:
+            if not isinstance(goes_on, TracedValue) and goes_on:
                 raise CompileError("this loop never ends", fix="give while a run-time condition")
             block.yields = [condition_value(goes_on), *values]
         entered.yields = trace.control("loop", carried.starts, [block])
@@ -167,10 +180,12 @@ def run_while(
 def run_if(
     condition: Any, when_true: Callable[[], Variables], when_false: Callable[[], Variables]
 ) -> Variables:
-    """The variables that both paths define."""
-    trace, test = current(), condition_value(condition)
+    """Trace a branch, and return the variables that both paths define."""
+    trace = current()
+    test = condition_value(condition)
     assert test.type == BOOL
-    blocks, outcomes = [Block(), Block()], []
+    blocks = [Block(), Block()]
+    outcomes = []
     for block, path in zip(blocks, (when_true, when_false), strict=True):
         with trace.inside(block):
             outcomes.append(path())
@@ -181,9 +196,11 @@ def run_if(
         pair = first.get(name), second.get(name)
         if not all(map(_is_value, pair)):
             raise CompileError(
-                f"{name} differs between the paths of a run-time branch, but is no tile or number",
+                f"{name} differs between the paths of a run-time branch,"
+                " but is not a tile or a number",
                 fix="branch on an rk.Const instead",
             )
+        # A number takes the type of a traced value, and an int that of a float.
         model = max(pair, key=lambda thing: (not is_number(thing), isinstance(thing, float)))
         for block, thing in zip(blocks, pair, strict=True):
             with trace.inside(block):

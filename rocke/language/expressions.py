@@ -19,7 +19,7 @@ from rocke.language import control
 from rocke.language.functions import where
 from rocke.language.source import Source
 from rocke.language.trace import Trace
-from rocke.language.values import Symbol, Tile, is_number
+from rocke.language.values import Tile, TracedValue, is_number
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -73,8 +73,12 @@ _WRITTEN_AS = {
 
 
 class Expressions(ABC):
+    """Has a method `_Name` for each kind of expression node `ast.Name` that a kernel may hold."""
+
     def __init__(self, source: Source, trace: Trace, variables: control.Variables) -> None:
-        self.source, self.trace, self.variables = source, trace, variables
+        self.source = source
+        self.trace = trace
+        self.variables = variables
         self.expired: dict[str, str] = {}  # Why a name that was assigned is not defined here.
 
     @abstractmethod
@@ -94,7 +98,8 @@ class Expressions(ABC):
 
     def visit(self, node: ast.stmt | ast.expr, reads_elements: bool = True) -> Any:
         """Run a node's handler. Whatever goes wrong is reported at that node."""
-        outer, at = self.trace.at, self.source.location(node)
+        outer = self.trace.at
+        at = self.source.location(node)
         self.trace.at = at
         self.trace.steps += 1
         try:
@@ -116,13 +121,15 @@ class Expressions(ABC):
         except RockeError as error:
             if error.at and isinstance(error, CompileError):
                 raise
-            raise CompileError(error.fact, fix=error.fix, at=at) from None
+            raise CompileError(error.message, fix=error.fix, at=at) from None
         except RecursionError:
-            raise CompileError("this nests too deeply", fix="split it up", at=at) from None
-        except Exception as error:
-            fact = f"{type(error).__name__}: {error}"
             raise CompileError(
-                fact, fix="mend it as you would in Python, which runs it at compile time", at=at
+                "this nests too deeply", fix="assign its parts to variables first", at=at
+            ) from None
+        except Exception as error:
+            message = f"{type(error).__name__}: {error}"
+            raise CompileError(
+                message, fix="fix it as you would in Python, which runs it at compile time", at=at
             ) from error
         finally:
             self.trace.at = outer
@@ -164,7 +171,7 @@ class Expressions(ABC):
             label = owner.__name__ if isinstance(owner, ModuleType) else repr(owner)
             names = [name for name in dir(owner) if not name.startswith("_")]
             fix = did_you_mean(node.attr, names)
-            if node.attr in _WRITTEN_AS and (isinstance(owner, Symbol) or label == "rocke"):
+            if node.attr in _WRITTEN_AS and (isinstance(owner, TracedValue) or label == "rocke"):
                 fix = f"use {_WRITTEN_AS[node.attr]}"
             elif node.attr in _ABSENT and label == "rocke":
                 fix = "the language has nothing like it; docs/language.md lists what there is"
@@ -210,7 +217,7 @@ class Expressions(ABC):
         operand = self.visit(node.operand)
         if not isinstance(node.op, ast.Not):
             return OPERATORS[type(node.op)](operand)
-        return ~_truth(operand) if isinstance(operand, Symbol) else not operand
+        return ~_truth(operand) if isinstance(operand, TracedValue) else not operand
 
     def _Compare(self, node: ast.Compare) -> Any:
         left = self.visit(node.left)
@@ -218,29 +225,35 @@ class Expressions(ABC):
         for relation, other in zip(node.ops, node.comparators, strict=True):
             right = self.visit(other)
             holds = OPERATORS[type(relation)](left, right)
-            if not isinstance(holds, Symbol) and not holds:
+            if not isinstance(holds, TracedValue) and not holds:
                 return False
-            left, result = right, holds if result is True else result & holds
+            result = holds if result is True else result & holds
+            left = right
         return result
 
     def _BoolOp(self, node: ast.BoolOp) -> Any:
-        is_and, result = isinstance(node.op, ast.And), self.visit(node.values[0])
+        is_and = isinstance(node.op, ast.And)
+        result = self.visit(node.values[0])
         for other in node.values[1:]:
-            if isinstance(result, Symbol):
-                holds, second = _truth(result), self._without_effects(other)
+            if isinstance(result, TracedValue):
+                holds = _truth(result)
+                second = self._without_effects(other)
                 if not (is_number(second) or (isinstance(second, Tile) and not second.shape)):
                     second = _truth(second)
                 if isinstance(result, Tile) and result.dtype is DType.BOOL and _is_bool(second):
                     result = result & second if is_and else result | second
+                elif is_and:
+                    result = where(holds, second, result)
                 else:
-                    result = where(holds, *((second, result) if is_and else (result, second)))
+                    result = where(holds, result, second)
             elif bool(result) == is_and:
                 result = self.visit(other)
         return result
 
     def _without_effects(self, node: ast.expr) -> Any:
         """The second operand of a run-time `and` or `or`, which is evaluated either way."""
-        first, value = len(self.trace.block.ops), self.visit(node)
+        first = len(self.trace.block.ops)
+        value = self.visit(node)
         added = Block(ops=self.trace.block.ops[first:])
         if any(op.name in WRITES or op.name in ("barrier", "loop") for op in added.walk()):
             raise CompileError(
@@ -252,7 +265,7 @@ class Expressions(ABC):
 
     def _IfExp(self, node: ast.IfExp) -> Any:
         test = self.visit(node.test)
-        if not isinstance(test, Symbol):
+        if not isinstance(test, TracedValue):
             return self.visit(node.body if test else node.orelse)
         return control.run_if(
             test,
@@ -270,7 +283,8 @@ class Expressions(ABC):
                 if all(self.visit(test) for test in clauses[0].ifs):
                     yield from expand(clauses[1:])
 
-        outer, self.variables = self.variables, dict(self.variables)
+        outer = self.variables
+        self.variables = dict(outer)
         try:
             return self.unrolled(expand(node.generators))
         finally:
@@ -279,7 +293,8 @@ class Expressions(ABC):
     _GeneratorExp = _ListComp
 
     def _Call(self, node: ast.Call) -> Any:
-        function, args = self.visit(node.func), self._items(node.args)
+        function = self.visit(node.func)
+        args = self._items(node.args)
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.visit(keyword.value)
@@ -294,7 +309,7 @@ def _is_bool(thing: Any) -> bool:
 def _truth(thing: Any) -> Any:
     if isinstance(thing, Tile) and not thing.shape:
         return thing.astype("bool")
-    if isinstance(thing, Symbol):
+    if isinstance(thing, TracedValue):
         raise CompileError(
             "and, or and not take scalars, not tiles",
             fix="use &, | and ~, with parentheses around each comparison",

@@ -30,7 +30,7 @@ def _layout(atom: str | MmaOp, role: str) -> LaneLayout:
     if not hasattr(found, "a_layout"):
         ids = [op.op_id for op in target.mma.ops] if target else []
         fix = did_you_mean(str(atom), ids) if ids else "pass an MmaOp from the catalog"
-        raise CompileError(f"{atom!r} is no atom of this target", fix=fix)
+        raise CompileError(f"{atom!r} is not an atom of this target", fix=fix)
     layout: LaneLayout = getattr(found, f"{role}_layout")()
     return layout
 
@@ -58,7 +58,9 @@ def to_fragment(tile: Any, atom: str | MmaOp, role: str) -> Tile:
     position, element = _index_bits(layout)
     order = [element.index(basis) for basis in position if basis in element]
     bits = tile.reshape([2] * len(element)).transpose(order)
-    bits = full([2] * len(position), bits.reshape([1 + (basis in element) for basis in position]))
+    # A position bit that selects no element holds copies, or is unused and holds zeros.
+    bits = bits.reshape([2 if basis in element else 1 for basis in position])
+    bits = full([2] * len(position), bits)
     for axis, basis in enumerate(position):
         if basis is None:
             unused = Tile(current().op("arange", size=2)) == 1

@@ -15,21 +15,21 @@ from rocke.ir import limits
 from rocke.ir.nodes import Function, Value
 from rocke.ir.types import Type
 from rocke.ir.verify import verify
-from rocke.language import control, memory  # noqa: F401 - so that no compile pays for its import
-from rocke.language.containers import (
-    Attributes,
-    Elements,
-    Snapshot,
-    Watched,
-    arrays_in,
-    mutable_parts,
-)
+from rocke.language import control, memory  # noqa: F401 - rk.load must not import mid-compile
 from rocke.language.control import Variables
 from rocke.language.expressions import OPERATORS, Expressions
 from rocke.language.functions import BUILTINS
 from rocke.language.source import Source, source_of
+from rocke.language.staleness import (
+    Watched,
+    WatchedArray,
+    WatchedAttributes,
+    WatchedContainers,
+    arrays_in,
+    mutable_parts,
+)
 from rocke.language.trace import Trace, tracing
-from rocke.language.values import Symbol, value_of, wrap
+from rocke.language.values import TracedValue, value_of, wrap
 
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
@@ -48,12 +48,14 @@ def trace_kernel(
     constants: Mapping[str, Any],
     target: ArchTarget | None,
 ) -> tuple[Function, Captures]:
-    trace, captures = Trace(target), Captures()
+    """The kernel's verified IR for these parameter types and constants, and what it read."""
+    trace = Trace(target)
+    captures = Captures()
     at = source.location(source.tree)
     trace.block.arguments = [Value(type, name) for name, type in parameters.items()]
     variables = {value.name: wrap(value) for value in trace.block.arguments} | dict(constants)
     with tracing(trace):
-        if _Reader(source, trace, variables, captures, {}, depth=0).run() is not None:
+        if _Interpreter(source, trace, variables, captures, {}, depth=0).run() is not None:
             fix = "write results to a tensor argument with rk.store"
             raise CompileError("a kernel cannot return a value", fix=fix, at=at)
     function = Function(source.function.__name__, trace.block, at)
@@ -83,11 +85,13 @@ def _counters(loop: ast.stmt) -> list[str]:
     return _assigned([node.target for node in ast.walk(loop) if isinstance(node, ast.For)])
 
 
-def _home(function: Any) -> str:
+def _module_of(function: Any) -> str:
     return str(getattr(function, "__module__", None) or type(function).__module__)
 
 
-def _bound(name: str, signature: Signature, args: list[Any], keywords: Variables) -> Variables:
+def _bind_arguments(
+    name: str, signature: Signature, args: list[Any], keywords: Variables
+) -> Variables:
     try:
         bound = signature.bind(*args, **keywords)
     except TypeError as error:
@@ -100,14 +104,12 @@ def _bound(name: str, signature: Signature, args: list[Any], keywords: Variables
     return bound.arguments
 
 
-def _holds_symbol(thing: Any) -> bool:
+def _holds_traced(thing: Any) -> bool:
     if isinstance(thing, dict):
         thing = list(thing.values())
-    return (
-        any(map(_holds_symbol, thing))
-        if isinstance(thing, tuple | list)
-        else isinstance(thing, Symbol)
-    )
+    if isinstance(thing, tuple | list):
+        return any(map(_holds_traced, thing))
+    return isinstance(thing, TracedValue)
 
 
 def _refuse_change(name: str) -> NoReturn:
@@ -120,14 +122,16 @@ def _refuse_change(name: str) -> NoReturn:
 
 @contextmanager
 def _unchanged(variables: Variables) -> Iterator[None]:
-    """A run-time loop or branch is read once, so a change in place would happen just once."""
-    before = Snapshot(variables)
+    """Refuse changes in place inside a run-time loop or branch, whose body is traced only once."""
+    before = WatchedContainers(variables)
     yield
     if name := before.changed():
         _refuse_change(name)
 
 
-class _Reader(Expressions):
+class _Interpreter(Expressions):
+    """Runs the statements of one call of a function: the kernel, or one that is inlined."""
+
     def __init__(
         self,
         source: Source,
@@ -138,10 +142,12 @@ class _Reader(Expressions):
         depth: int,
     ) -> None:
         super().__init__(source, trace, variables)
-        self.captures, self.depth = captures, depth
+        self.captures = captures
+        self.depth = depth
         self.unread = unread  # Arrays from outside, by id, whose elements were not yet used.
         self.following: Sequence[ast.stmt] | None = ()  # None inside a loop.
-        self.borrowed = list(mutable_parts(tuple(variables.values())))  # Others see these too.
+        # The containers that the caller, or code outside the kernel, can see too.
+        self.borrowed = list(mutable_parts(tuple(variables.values())))
 
     def run(self) -> Any:
         tree = self.source.tree
@@ -154,7 +160,7 @@ class _Reader(Expressions):
     def execute(
         self, statements: Sequence[ast.stmt], following: Sequence[ast.stmt] | None
     ) -> _Returned | None:
-        """`following` is the rest of the function, which a branch that returns must know."""
+        """Run statements. `following` is the rest of the function, for a branch that returns."""
         for index, statement in enumerate(statements):
             if isinstance(statement, ast.If):
                 rest = statements[index + 1 :]
@@ -169,23 +175,25 @@ class _Reader(Expressions):
 
     def attribute(self, owner: Any, name: str) -> Any:
         value = getattr(owner, name)
-        if isinstance(owner, Symbol) or callable(value):
+        if isinstance(owner, TracedValue) or callable(value):
             return value
         stored = getattr_static(owner, name, self)
         if isinstance(stored, MemberDescriptorType):  # a slot
             stored = getattr(owner, name)
-        return self._capture(Attributes(owner), name) if stored is value else value
+        return self._capture(WatchedAttributes(owner), name) if stored is value else value
 
     def watch(self, value: Any) -> None:
         if id(value) in self.unread:
-            self.captures[Elements(self.unread.pop(id(value))), ""] = True
+            self.captures[WatchedArray(self.unread.pop(id(value))), ""] = True
 
     def _capture(self, watched: Watched, name: str) -> Any:
-        is_new, value = (watched, name) not in self.captures, watched.outer_value(name)
+        """Read a value from outside the kernel, and record that the build depends on it."""
+        is_new = (watched, name) not in self.captures
+        value = watched.outer_value(name)
         self.captures[watched, name] = value
         if is_new:
             self.unread |= {id(array): array for array in arrays_in(value)}
-        if is_new and (contents := Snapshot({name: value})):
+        if is_new and (contents := WatchedContainers({name: value})):
             self.captures[contents, name] = None
             self.borrowed += mutable_parts(value)
         return value
@@ -194,21 +202,22 @@ class _Reader(Expressions):
         source = getattr(function, "_source", None)
         if isinstance(source, Source):
             return self._inline(source, args, keywords)
-        name, home = getattr(function, "__name__", ""), _home(function)
-        if home.startswith("rocke.language"):
+        name = getattr(function, "__name__", "")
+        module = _module_of(function)
+        if module.startswith("rocke.language"):
             try:
                 return function(*args, **keywords)
             except TypeError:
-                _bound(name, signature(function), args, keywords)
+                _bind_arguments(name, signature(function), args, keywords)
                 raise
-        if not _holds_symbol([args, keywords]):
+        if not _holds_traced([args, keywords]):
             return function(*args, **keywords)
         if function is print:
             fix = "store it to a tensor argument, and look at that"
             raise CompileError("print cannot show a run-time value", fix=fix)
-        if home.partition(".")[0] in ("numpy", "math", "torch"):
-            fact = f"{name} works on host values, and this one is known only at run time"
-            raise CompileError(fact, fix="use the kernel language's functions, such as rk.exp")
+        if module.partition(".")[0] in ("numpy", "math", "torch"):
+            message = f"{name} works on host values, and this one is known only at run time"
+            raise CompileError(message, fix="use the kernel language's functions, such as rk.exp")
         if isinstance(function, FunctionType):
             return self._inline(source_of(function), args, keywords)
         return BUILTINS.get(function, function)(*args, **keywords)
@@ -219,27 +228,29 @@ class _Reader(Expressions):
                 f"calls nest deeper than the limit of {limits.MAX_NESTING}",
                 fix="calls are inlined, so recursion must end on an rk.Const",
             )
-        variables = _bound(source.function.__name__, source.signature, args, keywords)
-        return _Reader(
+        variables = _bind_arguments(source.function.__name__, source.signature, args, keywords)
+        return _Interpreter(
             source, self.trace, variables, self.captures, self.unread, self.depth + 1
         ).run()
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
             self.variables[target.id] = value
-            if isinstance(value, Symbol) and not value_of(value).name:
+            if isinstance(value, TracedValue) and not value_of(value).name:
                 value_of(value).name = target.id
         elif isinstance(target, ast.Subscript):
             owner = self.visit(target.value)
-            if not (isinstance(owner, Symbol) or set(_assigned([target])) & set(self.variables)):
+            if not (
+                isinstance(owner, TracedValue) or set(_assigned([target])) & set(self.variables)
+            ):
                 fix = "pass arrays as arguments, and write them with rk.store"
                 raise CompileError("a kernel cannot change what is defined outside it", fix=fix)
             owner[self.visit(target.slice)] = value
         elif isinstance(target, ast.Tuple | ast.List):
             items = self.unrolled(value)
             if len(items) != len(target.elts):
-                fact = f"{len(items)} values do not unpack into {len(target.elts)} names"
-                raise CompileError(fact, fix="check the rank of the tensor or tile")
+                message = f"{len(items)} values do not unpack into {len(target.elts)} names"
+                raise CompileError(message, fix="check the rank of the tensor or tile")
             for element, item in zip(target.elts, items, strict=True):
                 self.assign(element, item)
         else:
@@ -247,7 +258,7 @@ class _Reader(Expressions):
 
     def _Expr(self, node: ast.Expr) -> None:
         value = self.visit(node.value)
-        if isinstance(value, Symbol) and getattr(value_of(value).op, "name", "") == "mma":
+        if isinstance(value, TracedValue) and getattr(value_of(value).op, "name", "") == "mma":
             raise CompileError(
                 "the result of rk.mma is dropped; it does not change its accumulator",
                 fix="write acc = rk.mma(a, b, acc)",
@@ -271,12 +282,12 @@ class _Reader(Expressions):
 
     def _Assert(self, node: ast.Assert) -> None:
         holds = self.visit(node.test)
-        if isinstance(holds, Symbol):
+        if isinstance(holds, TracedValue):
             fix = "check run-time values on the host, before the launch"
             raise CompileError("assert works only on compile-time values", fix=fix)
         if not holds:
-            fact = str(self.visit(node.msg)) if node.msg else "this assertion fails"
-            raise CompileError(fact, fix="change the constants or the arguments' types")
+            message = str(self.visit(node.msg)) if node.msg else "this assertion fails"
+            raise CompileError(message, fix="change the constants or the arguments' types")
 
     def _Return(self, node: ast.Return) -> _Returned:
         return _Returned(self.visit(node.value) if node.value else None)
@@ -290,8 +301,9 @@ class _Reader(Expressions):
     _Continue = _Break
 
     def _If(self, node: ast.If) -> _Returned | None:
-        following, test = self.following, self.visit(node.test)
-        if not isinstance(test, Symbol):
+        following = self.following
+        test = self.visit(node.test)
+        if not isinstance(test, TracedValue):
             return self.execute(node.body if test else node.orelse, following)
         outer = self.variables
         returns = any(isinstance(inner, ast.Return) for inner in ast.walk(node))
@@ -323,12 +335,13 @@ class _Reader(Expressions):
         )
 
     def _leave(self, node: ast.stmt, variables: Variables, place: str) -> None:
+        """Continue after a loop or branch, and note why the names that it dropped are undefined."""
         self.variables = variables
         for name in _assigned([node]):
             if name not in variables:
                 self.expired[name] = f"{place} on line {node.lineno}"
 
-    def _trip(self, body: list[ast.stmt], variables: Variables) -> Variables:
+    def _iteration(self, body: list[ast.stmt], variables: Variables) -> Variables:
         self.variables = variables
         if self.execute(body, None):
             self._refuse_return()
@@ -355,21 +368,22 @@ class _Reader(Expressions):
         return {name: value for name, value in self.variables.items() if name not in counters}
 
     def _For(self, node: ast.For) -> None:
-        steps = node.iter
-        if not (isinstance(steps, ast.Call) and self.visit(steps.func) is range):
+        iterable = node.iter
+        if not (isinstance(iterable, ast.Call) and self.visit(iterable.func) is range):
             self._carried(node, {})
-            for item in self.unrolled(self.visit(steps)):
+            for item in self.unrolled(self.visit(iterable)):
                 self.assign(node.target, item)
-                self._trip(node.body, self.variables)
+                self._iteration(node.body, self.variables)
             return
-        if steps.keywords:
+        if iterable.keywords:
             raise CompileError("range takes no keywords", fix="write range(start, stop, step)")
-        bounds, outer = self._items(steps.args), self._without_counters(node)
+        bounds = self._items(iterable.args)
+        outer = self._without_counters(node)
 
         def body(counter: Any, carried: Variables) -> Variables:
             self.variables = outer | carried
             self.assign(node.target, counter)
-            return self._trip(node.body, self.variables)
+            return self._iteration(node.body, self.variables)
 
         with _unchanged(outer):
             after = control.run_for(bounds, self._carried(node, outer), body)
@@ -383,7 +397,7 @@ class _Reader(Expressions):
             return self.visit(node.test)
 
         def body(carried: Variables) -> Variables:
-            return self._trip(node.body, outer | carried)
+            return self._iteration(node.body, outer | carried)
 
         with _unchanged(outer):
             after = control.run_while(test, self._carried(node, outer), body)

@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 from rocke.dtypes import DType
 from rocke.errors import CompileError
 from rocke.formats.block import block_format
+from rocke.integers import ceil_div
 from rocke.ir import limits
 from rocke.ir.ops import plain
 from rocke.language.promotion import broadcast_shapes
 from rocke.language.trace import current, current_op_id
 from rocke.language.values import (
     ScaledTile,
-    Symbol,
     Tile,
+    TracedValue,
     element_dtype,
     elementwise,
+    from_start,
     static_integers,
     unify,
     value_of,
@@ -38,7 +40,9 @@ def program_id(axis: int) -> Tile:
 
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up, in a kernel or on the host."""
-    return -(-a // b) if isinstance(b, Symbol) or b < 0 else (a + (b - 1)) // b
+    if isinstance(b, TracedValue) or b < 0:
+        return ceil_div(a, b)
+    return (a + (b - 1)) // b
 
 
 def static_range(*bounds: int) -> Sequence[int]:
@@ -54,7 +58,8 @@ def static_range(*bounds: int) -> Sequence[int]:
 
 def full(shape: Sequence[int] | int, value: Any, dtype: object = None) -> Tile:
     """A tile of `shape` filled with a number or a scalar, or a tile broadcast to it."""
-    trace, wanted = current(), None if dtype is None else element_dtype(dtype)
+    trace = current()
+    wanted = None if dtype is None else element_dtype(dtype)
     filler = value_of(value, wanted)
     if wanted:
         filler = trace.op("cast", filler, dtype=wanted)
@@ -76,7 +81,8 @@ def arange(start: Any, stop: int | None = None) -> Tile:
 
 def where(condition: Any, a: Any, b: Any) -> Tile:
     """`a` where `condition` holds, else `b`."""
-    trace, mask = current(), value_of(condition)
+    trace = current()
+    mask = value_of(condition)
     choices = unify("where", (a, b), plain(mask.type, "where").shape)
     shape = broadcast_shapes([mask.tile.shape, choices[0].tile.shape])
     return Tile(trace.op("where", trace.expand(mask, shape), *choices))
@@ -143,10 +149,13 @@ def erf(x: Any) -> Tile:
 
 
 def _reduce(kind: str, x: Any, axis: int | None, keepdims: bool) -> Tile:
-    trace, value = current(), value_of(x)
-    dtype, shape = plain(value.type, kind)
+    trace = current()
+    value = value_of(x)
+    type = plain(value.type, kind)
+    dtype, shape = type.dtype, type.shape
     given = range(len(shape)) if axis is None else static_integers(axis, "an axis")
-    axes = {index + len(shape) * (-len(shape) <= index < 0) for index in given}
+    # An axis that is out of range stays as it was written, for the error message.
+    axes = {from_start(index, len(shape)) if index >= -len(shape) else index for index in given}
     narrow = dtype.bits < 32 and (kind == "sum" or dtype.bits == 16 or not dtype.is_float)
     if narrow:
         value = trace.op("cast", value, dtype=DType.FP32 if dtype.is_float else DType.I32)
@@ -186,7 +195,8 @@ def mma(
     `atom` pins the instruction, by op id or as (m, n, k). `wave_grid` pins how many waves share
     the rows and the columns. Without `acc`, the sum starts at zero.
     """
-    trace, attrs = current(), dict[str, Any]()
+    trace = current()
+    attrs: dict[str, Any] = {}
     left, right = value_of(a), value_of(b)
     if isinstance(atom, tuple | list):
         attrs["atom"] = static_integers(atom, "an atom's shape")
@@ -194,7 +204,8 @@ def mma(
         attrs["atom"] = getattr(atom, "op_id", atom)
     if wave_grid is not None:
         attrs["wave_grid"] = static_integers(wave_grid, "a wave grid")
-    named, pinned = attrs.get("atom"), None
+    named = attrs.get("atom")
+    pinned = None
     if trace.target and isinstance(named, str):
         pinned = trace.target.mma.by_op_id(current_op_id(named, trace.target, trace.at))
     if pinned:
@@ -222,29 +233,36 @@ def quantize(
     Blocks run along `axis`, and `rule` chooses E8M0 scales. On the host, nvfp4 and plain element
     types get a tensor scale from the largest magnitude, unless `tensor_scale` gives one.
     """
-    if not isinstance(x, Symbol):
+    if not isinstance(x, TracedValue):
         from rocke.formats.quantizer import quantize as on_host
 
         return on_host(x, format, axis=axis, rule=rule, tensor_scale=tensor_scale)
-    trace, value = current(), value_of(x)
-    dtype, shape = plain(value.type, "quantize")
-    if dtype.bits <= 16:
+    trace = current()
+    value = value_of(x)
+    type = plain(value.type, "quantize")
+    if type.dtype.bits <= 16:
         value = trace.op("cast", value, dtype=DType.FP32)
-    whole = [] if tensor_scale is None else [value_of(tensor_scale, DType.FP32)]
+    scale_operands = [] if tensor_scale is None else [value_of(tensor_scale, DType.FP32)]
     (axis,) = static_integers(axis, "an axis")
-    attrs = {"format": block_format(format), "axis": axis + len(shape) * (axis < 0), "rule": rule}
-    return ScaledTile(trace.op("quantize", value, *whole, **attrs))
+    attrs = {
+        "format": block_format(format),
+        "axis": from_start(axis, len(type.shape)),
+        "rule": rule,
+    }
+    return ScaledTile(trace.op("quantize", value, *scale_operands, **attrs))
 
 
 def _extreme(name: str, python: Any) -> Any:
+    """Python's `min` or `max`, extended to run-time values by the operation `name`."""
+
     def choose(*items: Any, **options: Any) -> Any:
-        if len(items) == 1 and isinstance(items[0], Symbol):
+        if len(items) == 1 and isinstance(items[0], TracedValue):
             raise CompileError(
                 f"Python's {python.__name__} cannot reduce a tile",
                 fix=f"use rk.{python.__name__}(tile, axis)",
             )
         values = list(items[0] if len(items) == 1 else items)
-        if not any(isinstance(value, Symbol) for value in values):
+        if not any(isinstance(value, TracedValue) for value in values):
             return python(values, **options)
         for value in values[1:]:
             values[0] = elementwise(name, values[0], value)

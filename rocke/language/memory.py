@@ -8,14 +8,13 @@ from typing import Any
 from rocke.dtypes import DType
 from rocke.errors import CompileError
 from rocke.ir.nodes import Value
-from rocke.ir.types import Shape
 from rocke.language.functions import arange, where
-from rocke.language.promotion import broadcast_shapes
 from rocke.language.trace import current
 from rocke.language.values import (
     ScaledTile,
     Tensor,
     Tile,
+    broadcast_indices,
     element_dtype,
     index_value,
     is_number,
@@ -34,6 +33,7 @@ def _origin(origin: Any) -> list[Value]:
 
 
 def _filled(tile: Any, tensor: Tensor, indices: Sequence[Any], fill: Any) -> Tile:
+    """`tile` with `fill` wherever its indices are outside the tensor."""
     if isinstance(tile, ScaledTile):
         raise CompileError("a scaled load has no fill value", fix="dequantize, then use rk.where")
     inside: Any = True
@@ -45,7 +45,8 @@ def _filled(tile: Any, tensor: Tensor, indices: Sequence[Any], fill: Any) -> Til
 
 def load(tensor: Any, origin: Any, shape: Sequence[int] | int = (), *, fill: Any = None) -> Any:
     """The tile of `shape` at `origin`, in the tensor's last axes. Outside it: `fill`, or zero."""
-    sizes, start = static_integers(shape, "a tile's shape"), _origin(origin)
+    sizes = static_integers(shape, "a tile's shape")
+    start = _origin(origin)
     tile = wrap(current().op("load", value_of(tensor), *start, shape=sizes))
     if fill is None:
         return tile
@@ -62,28 +63,23 @@ def _written(tensor: Any, value: Any) -> Value:
 def store(tensor: Any, origin: Any, tile: Any) -> None:
     """Write a tile at `origin`. What falls outside the tensor is dropped."""
     if isinstance(tile, tuple):
-        raise CompileError("a tuple is no tile", fix="the order is rk.store(tensor, origin, tile)")
+        raise CompileError(
+            "a tuple is not a tile", fix="the order is rk.store(tensor, origin, tile)"
+        )
     current().effect("store", value_of(tensor), _written(tensor, tile), *_origin(origin))
-
-
-def _indices(indices: Any, shape: Shape = ()) -> list[Value]:
-    values = _origin(indices)
-    shape = broadcast_shapes([shape, *(getattr(value.type, "shape", ()) for value in values)])
-    return [
-        current().expand(value, shape) if hasattr(value.type, "size") else value for value in values
-    ]
 
 
 def gather(tensor: Any, indices: Any, *, fill: Any = None) -> Tile:
     """`tensor[indices]`, with one tile or scalar for each axis. Outside it: `fill`, or zero."""
-    values = _indices(indices)
+    values = broadcast_indices(_listed(indices))
     tile = Tile(current().op("gather", value_of(tensor), *values))
     return tile if fill is None else _filled(tile, tensor, [Tile(v) for v in values], fill)
 
 
 def _scatter(name: str, tensor: Any, indices: Any, tile: Any) -> None:
-    trace, value = current(), _written(tensor, tile)
-    values = _indices(indices, getattr(value.type, "shape", ()))
+    trace = current()
+    value = _written(tensor, tile)
+    values = broadcast_indices(_listed(indices), getattr(value.type, "shape", ()))
     if values and values[0].is_tile and (is_number(tile) or isinstance(tile, Tile)):
         value = trace.expand(value, values[0].tile.shape)
     trace.effect(name, value_of(tensor), value, *values)

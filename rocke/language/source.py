@@ -16,10 +16,11 @@ from rocke.ir import limits
 
 
 class Source:
-    """Takes the text at once, since the file may change, and parses it when first needed."""
+    """A function's source. It is read at once, since the file may change, and parsed on demand."""
 
     def __init__(self, function: FunctionType) -> None:
-        self.function, self.file = function, function.__code__.co_filename
+        self.function = function
+        self.file = function.__code__.co_filename
         self.signature = inspect.signature(function, follow_wrapped=False)
         self._tree: ast.FunctionDef | ast.Lambda | None = None
         try:
@@ -37,10 +38,11 @@ class Source:
         code = self.function.__code__
         at = Location(self.file, code.co_firstlineno)
         nodes: list[ast.AST] = []
-        for text in ["".join(self._lines)] if code.co_name == "<lambda>" else self._blocks():
+        candidates = ["".join(self._lines)] if code.co_name == "<lambda>" else self._blocks()
+        for text in candidates:
             if len(text) > limits.MAX_SOURCE_BYTES:
-                fact = f"the source is over the limit of {limits.MAX_SOURCE_BYTES} bytes"
-                raise CompileError(fact, fix="split it into functions", at=at)
+                message = f"the source is over the limit of {limits.MAX_SOURCE_BYTES} bytes"
+                raise CompileError(message, fix="split it into functions", at=at)
             with suppress(SyntaxError, RecursionError, MemoryError):
                 nodes = list(ast.walk(ast.parse(text)))
                 break
@@ -60,14 +62,18 @@ class Source:
 
         inspect.getblock would do, but starting its tokenizer takes longer than a cached compile.
         """
-        code, lines = self.function.__code__, self._lines
+        code = self.function.__code__
+        lines = self._lines
         first = code.co_firstlineno - 1
         if first >= len(lines):
             return
         margin = _indentation(lines[first])
         # Blank lines keep the line numbers, and a dummy block keeps the columns.
-        opening = "\n" * (first - 1) + ("if 1:\n" if margin else "\n") * bool(first)
-        for end in range(max(first + 1, *(line or 0 for *_, line in code.co_lines())), len(lines)):
+        opening = "\n" * first
+        if margin and first:
+            opening = "\n" * (first - 1) + "if 1:\n"
+        last_code_line = max(first + 1, *(line or 0 for *_, line in code.co_lines()))
+        for end in range(last_code_line, len(lines)):
             if lines[end].strip()[:1] not in ("", "#") and _indentation(lines[end]) <= margin:
                 yield opening + "".join(lines[first:end])
         yield opening + "".join(lines[first:])
@@ -97,7 +103,7 @@ def _indentation(line: str) -> int:
 
 
 def source_of(function: FunctionType) -> Source:
-    """For a plain function that kernels call. Reloading may give it new code."""
+    """The source of a plain function. The cache is keyed on its code, which a reload replaces."""
     return _cached_source(function, function.__code__)
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Trace(IRBuilder):
+    """The IR builder of the kernel that is being traced."""
+
     def __init__(self, target: ArchTarget | None) -> None:
         super().__init__()
         self.target = target

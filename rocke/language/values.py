@@ -19,18 +19,18 @@ from rocke.language.promotion import broadcast_shapes, number_dtype, promote, wi
 from rocke.language.trace import current
 
 
-def _binary(name: str, reflected: bool = False) -> Callable[[Symbol, Any], Any]:
-    def method(self: Symbol, other: Any) -> Tile:
+def _binary(name: str, reflected: bool = False) -> Callable[[TracedValue, Any], Any]:
+    def method(self: TracedValue, other: Any) -> Tile:
         return elementwise(name, other, self) if reflected else elementwise(name, self, other)
 
     return method
 
 
-def _unary(name: str) -> Callable[[Symbol], Tile]:
+def _unary(name: str) -> Callable[[TracedValue], Tile]:
     return lambda self: elementwise(name, self)
 
 
-class Symbol:
+class TracedValue:
     """A run-time value. Operators are here so that each misuse gets the typing rule's advice."""
 
     __slots__ = ("_value",)
@@ -57,25 +57,25 @@ class Symbol:
             fix="write a tensor with rk.store(tensor, origin, tile); change a tile with rk.where",
         )
 
-    __add__, __radd__ = _binary("add"), _binary("add", True)
-    __sub__, __rsub__ = _binary("sub"), _binary("sub", True)
-    __mul__, __rmul__ = _binary("mul"), _binary("mul", True)
-    __truediv__, __rtruediv__ = _binary("div"), _binary("div", True)
-    __floordiv__, __rfloordiv__ = _binary("floordiv"), _binary("floordiv", True)
-    __mod__, __rmod__ = _binary("mod"), _binary("mod", True)
-    __and__, __rand__ = _binary("and"), _binary("and", True)
-    __or__, __ror__ = _binary("or"), _binary("or", True)
-    __xor__, __rxor__ = _binary("xor"), _binary("xor", True)
-    __lshift__, __rlshift__ = _binary("shl"), _binary("shl", True)
-    __rshift__, __rrshift__ = _binary("shr"), _binary("shr", True)
+    __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
+    __sub__, __rsub__ = _binary("sub"), _binary("sub", reflected=True)
+    __mul__, __rmul__ = _binary("mul"), _binary("mul", reflected=True)
+    __truediv__, __rtruediv__ = _binary("div"), _binary("div", reflected=True)
+    __floordiv__, __rfloordiv__ = _binary("floordiv"), _binary("floordiv", reflected=True)
+    __mod__, __rmod__ = _binary("mod"), _binary("mod", reflected=True)
+    __and__, __rand__ = _binary("and"), _binary("and", reflected=True)
+    __or__, __ror__ = _binary("or"), _binary("or", reflected=True)
+    __xor__, __rxor__ = _binary("xor"), _binary("xor", reflected=True)
+    __lshift__, __rlshift__ = _binary("shl"), _binary("shl", reflected=True)
+    __rshift__, __rrshift__ = _binary("shr"), _binary("shr", reflected=True)
     __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
     __eq__, __ne__ = _binary("eq"), _binary("ne")
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("not")
 
-    def __pos__(self) -> Symbol:
+    def __pos__(self) -> TracedValue:
         return self
 
-    def __pow__(self, exponent: object) -> Symbol:
+    def __pow__(self, exponent: object) -> TracedValue:
         if type(exponent) is not int or not 1 <= exponent <= 16:
             raise CompileError(
                 f"** takes a constant integer from 1 to 16, not {exponent!r}",
@@ -90,7 +90,7 @@ class Symbol:
         raise CompileError("@ has no accumulator", fix="use rk.mma(a, b, acc)")
 
 
-class _Shaped(Symbol):
+class _Shaped(TracedValue):
     __slots__ = ()
 
     @property
@@ -116,7 +116,7 @@ class _Shaped(Symbol):
 
     def transpose(self, *axes: Any) -> Any:
         given = static_integers(_unpacked(axes), "axes") or range(self.ndim - 1, -1, -1)
-        order = tuple(axis + self.ndim * (axis < 0) for axis in given)
+        order = tuple(from_start(axis, self.ndim) for axis in given)
         return wrap(current().op("transpose", self._value, order=order))
 
     def reshape(self, *shape: Any) -> Tile:
@@ -136,9 +136,14 @@ class _Shaped(Symbol):
         dots = next((at for at, item in enumerate(items) if item is Ellipsis), len(items))
         taken = sum(item is not None and item is not Ellipsis for item in items)
         if taken > self.ndim:
-            raise CompileError(f"{taken} indices are too many for a {self._type}", fix="drop some")
+            raise CompileError(
+                f"{taken} indices are too many for a {self._type}",
+                fix="give at most one for each axis",
+            )
         items[dots : dots + 1] = [slice(None)] * (self.ndim - taken)
-        value, shape, axis = self._value, [], 0
+        value = self._value
+        shape = []
+        axis = 0
         for item in items:
             if item is None:
                 shape.append(1)
@@ -146,16 +151,24 @@ class _Shaped(Symbol):
             part = _part(item, self.shape[axis])
             if len(part) != self.shape[axis]:
                 value = current().op("slice", value, axis=axis, start=part.start, size=len(part))
-            shape += [len(part)] * isinstance(item, slice)
+            if isinstance(item, slice):
+                shape.append(len(part))
             axis += 1
         result = wrap(value)
         return result if result.shape == tuple(shape) else result.reshape(shape)
 
 
+def from_start(index: int, size: int) -> int:
+    """An index or an axis counted from the start, if it is negative and so counts from the end."""
+    return index + size if index < 0 else index
+
+
 def _part(item: object, size: int) -> range:
+    """The positions that a constant integer or slice selects along an axis of `size`."""
     if not isinstance(item, slice):
         (at,) = static_integers((item,), "a tile's index")
-        return range(at + size * (at < 0), at + size * (at < 0) + 1)
+        start = from_start(at, size)
+        return range(start, start + 1)
     static_integers([end for end in (item.start, item.stop) if end is not None], "a slice")
     if item.step is not None and static_integers([item.step], "a slice") != (1,):
         raise CompileError("a tile's slice has no step", fix="reshape it, then index the new axis")
@@ -206,7 +219,7 @@ class ScaledTile(_Shaped):
         return Tile(current().op("dequantize", self._value, dtype=element_dtype(dtype)))
 
 
-class Tensor(Symbol):
+class Tensor(TracedValue):
     """A tensor argument, or an array in LDS."""
 
     __slots__ = ()
@@ -240,12 +253,12 @@ class Tensor(Symbol):
 
     def __getitem__(self, index: Any) -> Any:
         """One element, or with tiles for indices a gather."""
-        from rocke.language.memory import gather, load
-
         indices = index if isinstance(index, tuple) else (index,)
         if any(isinstance(item, slice) for item in indices):
             raise CompileError("a tensor has no slices", fix="use rk.load(tensor, origin, shape)")
-        return gather(self, indices) if indices else load(self, ())
+        if not indices:
+            return wrap(current().op("load", self._value, shape=()))
+        return Tile(current().op("gather", self._value, *broadcast_indices(indices)))
 
     @property
     def T(self) -> NoReturn:
@@ -261,6 +274,7 @@ def _tensor_scale(value: Value) -> Tile | None:
 
 
 def wrap(value: Value) -> Any:
+    """The Tile, ScaledTile or Tensor that stands for an IR value."""
     if isinstance(value.type, TileType):
         return Tile(value)
     return ScaledTile(value) if isinstance(value.type, ScaledType) else Tensor(value)
@@ -268,7 +282,7 @@ def wrap(value: Value) -> Any:
 
 def element_dtype(dtype: object) -> DType:
     if isinstance(dtype, int):
-        raise CompileError(f"{dtype} is no dtype", fix="put a shape in parentheses of its own")
+        raise CompileError(f"{dtype} is not a dtype", fix="put a shape in parentheses of its own")
     if isinstance(dtype, BlockFormat) or str(dtype).lower().startswith(("mx", "nvfp")):
         raise CompileError(
             f"{dtype} is a block format, not an element type", fix="use rk.quantize(tile, format)"
@@ -281,9 +295,10 @@ def _unpacked(items: tuple[Any, ...]) -> Any:
 
 
 def static_integers(items: object, what: str) -> tuple[int, ...]:
+    """One integer or a sequence of them, all known at compile time. `what` is for errors."""
     found = items if isinstance(items, tuple | list) else (items,)
     for item in found:
-        if isinstance(item, Symbol):
+        if isinstance(item, TracedValue):
             raise CompileError(
                 f"{what} must be known at compile time, but holds a run-time {item._value.type}",
                 fix="use numbers, or parameters marked rk.Const; edges are handled for you",
@@ -299,17 +314,18 @@ def is_number(thing: object) -> bool:
 
 def value_of(thing: Any, dtype: DType | None = None) -> Value:
     """The IR value of a symbol or a number. A Python number takes `dtype` if that is given."""
-    if isinstance(thing, Symbol):
+    if isinstance(thing, TracedValue):
         return thing._value
     if is_number(thing):
         return constant(thing, dtype or number_dtype(thing))
     if getattr(thing, "shape", None) == () and hasattr(thing, "item"):
         return constant(thing.item(), normalize_dtype(thing.dtype))
-    fix = "pass arrays as arguments of the kernel, and read them with rk.load"
-    raise CompileError(
-        f"{'None' if thing is None else f'a {type(thing).__name__}'} is no tile and no number",
-        fix=fix if hasattr(thing, "shape") else "give a tile, a scalar or a number",
-    )
+    what = "None" if thing is None else f"a {type(thing).__name__}"
+    if hasattr(thing, "shape"):
+        fix = "pass arrays as arguments of the kernel, and read them with rk.load"
+    else:
+        fix = "give a tile, a scalar or a number"
+    raise CompileError(f"{what} is not a tile or a number", fix=fix)
 
 
 def unify(use: str, things: Sequence[Any], shape: Shape = (), floats: bool = False) -> list[Value]:
@@ -320,7 +336,8 @@ def unify(use: str, things: Sequence[Any], shape: Shape = (), floats: bool = Fal
     dtype = reduce(with_number, numbers, reduce(promote, dtypes))
     if floats and not dtype.is_float:
         dtype = DType.FP32
-    shape = broadcast_shapes([type.shape for type in types] + [shape] * bool(shape))
+    shapes = [type.shape for type in types]
+    shape = broadcast_shapes([*shapes, shape] if shape else shapes)
     trace = current()
     return [trace.expand(trace.op("cast", value_of(x, dtype), dtype=dtype), shape) for x in things]
 
@@ -342,3 +359,13 @@ def index_value(thing: Any) -> Value:
     fits = trace.op("eq", trace.op("cast", narrow, dtype=value.tile.dtype), value)
     # Unlike the largest integer, the lowest is a multiple of every block size.
     return trace.op("where", fits, narrow, trace.full(narrow.tile, -(2**31)))
+
+
+def broadcast_indices(indices: Sequence[Any], shape: Shape = ()) -> list[Value]:
+    """The indices of a gather or scatter as i32, broadcast with each other and with `shape`."""
+    values = [index_value(index) for index in indices]
+    shape = broadcast_shapes([shape, *(getattr(value.type, "shape", ()) for value in values)])
+    # Anything but a tile is left for the operation's typing rule to refuse.
+    return [
+        current().expand(value, shape) if hasattr(value.type, "size") else value for value in values
+    ]

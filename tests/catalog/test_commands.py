@@ -69,7 +69,7 @@ def test_layout_answers_both_ways(rocke):
     [
         ("atoms -t gfx942 --a fp8", 1, "FNUZ"),
         ("atoms --k 3", 1, "no atom matches"),
-        ("atoms --scales e8m0,e8m0", 1, "not a scale contract"),
+        ("atoms --scales e8m0,e8m0", 1, "not a scale spec"),
         ("atoms --scales e8m0,e8m0,32.5", 1, "16 or 32"),
         ("atoms -t gfx1100 --catalog missing.toml", 1, "cannot read missing.toml"),
         (f"atoms --catalog {SAMPLE}", 2, "name the target"),

@@ -88,8 +88,8 @@ def test_no_entry_point_drops_the_scale_filter(name):
     [
         ({"scales": ("e8m0", None, 32)}, "partial"),
         ({"scales": (None, None, 32)}, "partial"),
-        ({"scales": ("e8m0", "e8m0")}, "not a scale contract"),
-        ({"scales": "abc"}, "not a scale contract"),
+        ({"scales": ("e8m0", "e8m0")}, "not a scale spec"),
+        ({"scales": "abc"}, "not a scale spec"),
         *(({"scales": ("e8m0", "e8m0", k)}, "16 or 32") for k in (True, 32.5, 32.0, "32", 0, 64)),
         ({"scales": ("bf8e5m2", "e8m0", 32)}, "not a scale dtype"),
         ({"d_dtype": "bf61"}, "did you mean bf16"),

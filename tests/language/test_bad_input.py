@@ -189,6 +189,6 @@ def test_limits_are_refused_under_a_cap_on_memory_and_time():
         [sys.executable, "-c", UNDER_A_CAP], cwd=ROOT, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-2000:]
-    facts = done.stdout.splitlines()
-    assert len(facts) == 18
-    assert [fact for fact in facts if "limit of" not in fact and "too deeply" not in fact] == []
+    messages = done.stdout.splitlines()
+    assert len(messages) == 18
+    assert [text for text in messages if "limit of" not in text and "too deeply" not in text] == []

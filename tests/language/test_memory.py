@@ -226,7 +226,7 @@ def test_a_product_feeds_the_next(target, device):
     assert_array_equal(out, a.astype(float) @ b.T @ c)
 
 
-def test_a_loop_of_products_reads_what_its_last_trip_stored():
+def test_a_loop_of_products_reads_what_its_last_iteration_stored():
     @rk.kernel
     def powers(x, m):
         for k in range(0, x.shape[1] - 32, 32):

@@ -1,4 +1,4 @@
-"""What a newcomer gets wrong. Each answer has the file, the line, a caret, the fact and the fix."""
+"""What a newcomer gets wrong. Each answer has the file, the line, a caret, the message and the fix."""
 
 import math
 import re
@@ -23,7 +23,7 @@ def mistaken(a, c, w, n, BK=64):
 """
 OUTSIDE = {"rk": rk, "np": np, "math": math, "table": np.arange(4), "total": 0, "sizes": [1]}
 
-# The mistake with «» around what the caret must mark, then parts of the fact and of the fix.
+# The mistake with «» around what the caret must mark, then parts of the message and of the fix.
 MISTAKES = [
     # Shapes and types
     ("«rk.mma(x, x, acc)»", "result of rk.mma is dropped", "acc = rk.mma"),
@@ -34,14 +34,14 @@ MISTAKES = [
     ("acc += «x @ x»", "no accumulator", "rk.mma"),
     ("y = «x + x[:3]»", "[64, 64] and [3, 64] do not broadcast", "None"),
     ("«rk.store(a, (0, 0), acc)»", "holds fp16[64, 64], but the value is fp32", "astype"),
-    ("«rk.store(c, acc, (0, 0))»", "tuple is no tile", "the order is"),
+    ("«rk.store(c, acc, (0, 0))»", "tuple is not a tile", "the order is"),
     ("y = «rk.load(a, 0, (8, 8))»", "1 coordinates, but the tensor has rank 2", "each axis"),
     ("y = «rk.load(a, (n / 2, 0), (8, 8))»", "not fp32", "//"),
     ("y = «rk.load(a, (rk.arange(8), 0), 8)»", "i32 scalars", "rk.gather"),
     ("y = «rk.load(a, (0, 0), (8, BK))»", "known at compile time", "rk.Const"),
     ("y = «rk.zeros(a.shape)»", "known at compile time", "edges are handled"),
     ("y = «rk.zeros((64 / 2, 8))»", "holds 32.0", "//"),
-    ("y = «rk.zeros(64, 64)»", "64 is no dtype", "parentheses"),
+    ("y = «rk.zeros(64, 64)»", "64 is not a dtype", "parentheses"),
     ("y = «rk.zeros((0, 8))»", "not the shape of a tile", "1 or more"),
     ('y = «x.astype("fp61")»', "unknown dtype", "did you mean"),
     ("y = «x.reshape(5, -1)»", "4096 elements", "keep their number"),
@@ -66,7 +66,7 @@ MISTAKES = [
     ("y = «a.T»", "cannot be transposed", "rk.load(...).T"),
     ("«c[0, 0] = 1.0»", "cannot be assigned into", "rk.store"),
     ("y = «x[n]»", "known at compile time", "rk.Const"),
-    ("y = «x[0, :4] + table»", "ndarray is no tile", "arguments of the kernel"),
+    ("y = «x[0, :4] + table»", "ndarray is not a tile", "arguments of the kernel"),
     ("«table[0] = 1»", "defined outside it", "rk.store"),
     ("«print(x)»", "run-time value", "store it"),
     ("«assert n > 0»", "compile-time values", "on the host"),
@@ -79,7 +79,7 @@ MISTAKES = [
     ("s = 0\n«for k in range(n):»\n    s += x", "enters the loop as i32", "rk.zeros"),
     (
         "«for k in range(n):»\n    x = x * acc",
-        "as fp16[64, 64] and leaves a trip as fp32",
+        "as fp16[64, 64] and ends an iteration as fp32",
         "astype",
     ),
     ("for k in range(n):\n    y = x\nz = «y»", "only inside the loop", "before"),
@@ -130,7 +130,7 @@ MISTAKES = [
 
 @pytest.mark.parametrize("case", MISTAKES, ids=lambda case: re.search("«(.*)»", case[0])[1])
 def test_a_mistake_is_explained(case):
-    body, fact, fix, target = (*case, "gfx950")[:4]
+    body, message, fix, target = (*case, "gfx950")[:4]
     marked = PRELUDE + textwrap.indent(body, "    ") + "\n"
     number, line = next(item for item in enumerate(marked.split("\n"), 1) if "«" in item[1])
     kernel = rk.kernel(define(re.sub("[«»]", "", marked), OUTSIDE, "newcomer.py")["mistaken"])
@@ -140,7 +140,7 @@ def test_a_mistake_is_explained(case):
     assert heading.startswith(f"newcomer.py:{number}:{line.index('«') + 1}: ")
     assert code.strip() == re.sub("[«»]", "", line).strip()
     assert code[caret.index("^") : len(caret)] == re.search("«(.*)»", line)[1]
-    assert fact in heading
+    assert message in heading
     assert advice and fix in "\n".join(advice)
 
 

@@ -94,7 +94,7 @@ MMA = "%next = tile.mma(%x, %wt, %acc)"
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "fact"),
+    ("old", "new", "message"),
     [
         (MMA, "tile.mma(%x, %wt, %acc)", "1 result(s), but 0 are named"),
         (MMA, "%next, %more = tile.mma(%x, %wt, %acc)", "1 result(s), but 2 are named"),
@@ -121,13 +121,13 @@ MMA = "%next = tile.mma(%x, %wt, %acc)"
         ("rocke 1", "rocke 2", "format 2, and this rocke reads format 1"),
     ],
 )
-def test_malformed_text_is_a_located_error(old, new, fact):
+def test_malformed_text_is_a_located_error(old, new, message):
     text = BY_HAND.read_text()
     line = text[: text.index(old)].count("\n") + 1
     with pytest.raises(rk.CompileError) as caught:
         rk.parse_kernel(text.replace(old, new), "bad.rk").compile(target="gfx950")
     assert re.match(
-        rf"bad\.rk:{line}:\d+: .*{re.escape(fact)}.*\n.*\n *\^+\n  \S", str(caught.value)
+        rf"bad\.rk:{line}:\d+: .*{re.escape(message)}.*\n.*\n *\^+\n  \S", str(caught.value)
     )
 
 

@@ -1,4 +1,8 @@
-"""Notices when Python's mutable values change, which the IR would otherwise not show."""
+"""Tracks the Python values that a kernel read, so that a launch can tell if its build is stale.
+
+Each read is recorded as a watcher, a name and the value that `outer_value(name)` then gave. The
+build is stale once the same call gives another.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ import numpy as np
 
 from rocke.errors import CompileError
 
-_DEEPEST = 8
+_MAX_DEPTH = 8
 _MAX_WATCHED_BYTES = 64 << 10  # Each launch compares them.
 
 
@@ -17,7 +21,7 @@ class Watched(Protocol):
     """What a kernel read at compile time, which may have changed by the next launch."""
 
     def outer_value(self, name: str) -> Any:
-        """Raises KeyError if it is gone."""
+        """The current value under `name`. Raises KeyError if it is gone."""
 
 
 def _items(thing: Any) -> list[Any]:
@@ -30,8 +34,9 @@ def mutable_parts(thing: Any, depth: int = 0) -> Iterator[Any]:
     """The lists, dicts and sets in `thing`, itself included."""
     if isinstance(thing, list | dict | set):
         yield thing
-    for item in _items(thing) if depth < _DEEPEST else ():
-        yield from mutable_parts(item, depth + 1)
+    if depth < _MAX_DEPTH:
+        for item in _items(thing):
+            yield from mutable_parts(item, depth + 1)
 
 
 def is_array(thing: Any) -> bool:
@@ -39,14 +44,16 @@ def is_array(thing: Any) -> bool:
 
 
 def arrays_in(thing: Any, depth: int = 0) -> Iterator[Any]:
+    """The arrays in `thing`, itself included."""
     if is_array(thing):
         yield thing
-    for item in _items(thing) if depth < _DEEPEST else ():
-        yield from arrays_in(item, depth + 1)
+    if depth < _MAX_DEPTH:
+        for item in _items(thing):
+            yield from arrays_in(item, depth + 1)
 
 
-class Elements:
-    """What an array holds now."""
+class WatchedArray:
+    """Compares an array with the elements that it has now."""
 
     def __init__(self, array: Any) -> None:
         if not isinstance(array, np.ndarray) or array.nbytes > _MAX_WATCHED_BYTES:
@@ -65,8 +72,8 @@ class Elements:
         return self._contents() == self._held
 
 
-class Snapshot:
-    """What the lists, dicts and sets in some variables hold now."""
+class WatchedContainers:
+    """Compares the lists, dicts and sets in some variables with the items that they have now."""
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
         self._held = [
@@ -89,7 +96,9 @@ class Snapshot:
         return self.changed()
 
 
-class Attributes:
+class WatchedAttributes:
+    """Reads the attributes of one object, which is told from others by identity."""
+
     def __init__(self, owner: object) -> None:
         self._owner = owner
 
@@ -97,7 +106,7 @@ class Attributes:
         return id(self._owner)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Attributes) and other._owner is self._owner
+        return isinstance(other, WatchedAttributes) and other._owner is self._owner
 
     def outer_value(self, name: str) -> Any:
         try:
