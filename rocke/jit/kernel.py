@@ -26,8 +26,8 @@ from rocke.jit.build import build
 from rocke.jit.built import BuiltKernel
 from rocke.jit.definitions import Call, Definition, IRDefinition, PythonDefinition
 from rocke.jit.forks import protect_children
-from rocke.language.containers import is_array
 from rocke.language.frontend import Captures
+from rocke.language.staleness import is_array
 from rocke.runtime.arguments import Argument, describe
 from rocke.runtime.arrays import signature, signatures
 from rocke.runtime.contract import Contract, check_memory, check_type

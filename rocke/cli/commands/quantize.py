@@ -39,11 +39,11 @@ def quantize(
     from rich.filesize import decimal
     from rich.progress import DownloadColumn, Progress
 
-    from rocke.checkpoints.convert import Conversion, TensorError
+    from rocke.checkpoints.convert import Conversion, QuantizationStats
 
     conversion = Conversion(source, format, rule, skip or ())
     width = max(len(_printable(name)) for name in ("tensor", *conversion.entries))
-    errors: list[TensorError] = []
+    errors: list[QuantizationStats] = []
     console = Console(stderr=True)
     progress = Progress(
         *Progress.get_default_columns(),
@@ -55,7 +55,7 @@ def quantize(
         redirect_stdout=Console().is_terminal,
     )
 
-    def report(error: TensorError) -> None:
+    def report(error: QuantizationStats) -> None:
         if not errors:
             _say(f"{'tensor':<{width}}  {'shape':>14}  {'relative rms':>12}  {'max abs':>9}")
         errors.append(error)

@@ -117,7 +117,7 @@ def _save(path: Path, tensors: Mapping[str, Any]) -> None:
     import numpy as np
 
     from rocke.checkpoints import native
-    from rocke.checkpoints.safetensors_file import Slot, Writer
+    from rocke.checkpoints.safetensors_file import PlannedTensor, Writer
 
     if path.suffix == ".npy":
         with atomic_writer(path) as file:
@@ -135,9 +135,11 @@ def _save(path: Path, tensors: Mapping[str, Any]) -> None:
             arrays |= {n: part for n, part in zip(names, parts.values(), strict=True) if n}
             arrays[name], entries[name] = (
                 tensor.data,
-                native.Entry(tensor.format, tensor.shape, *names),
+                native.QuantizedEntry(tensor.format, tensor.shape, *names),
             )
-    slots = [Slot.for_codes(n, normalize_dtype(a.dtype), a.shape) for n, a in arrays.items()]
+    slots = [
+        PlannedTensor.for_codes(n, normalize_dtype(a.dtype), a.shape) for n, a in arrays.items()
+    ]
     metadata = {native.METADATA_KEY: native.describe(entries, "unknown")} if entries else {}
     with atomic_writer(path) as file:
         writer = Writer(file, slots, metadata)
