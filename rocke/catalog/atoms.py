@@ -9,7 +9,13 @@ from dataclasses import dataclass, field, replace
 from rocke.catalog.entry import Entry, checked_name
 from rocke.catalog.expand import CrossedValue, fill
 from rocke.catalog.op import Fragment, MmaOp
-from rocke.catalog.scales import UNSCALED, ScaleSpec, normalize_scales
+from rocke.catalog.scales import (
+    UNSCALED,
+    MmaScaleBlockK,
+    MmaScaleDType,
+    ScaleSpec,
+    normalize_scales,
+)
 from rocke.catalog.signature import CARRIER_BITS, Carrier, Signature
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import InputError
@@ -53,6 +59,10 @@ class Scope:
 
 class AtomBuilder:
     """Builds one atom. It works out the id first, so that any later error can name it."""
+
+    _a_scale: MmaScaleDType | None
+    _b_scale: MmaScaleDType | None
+    _block_k: MmaScaleBlockK | None
 
     def __init__(self, entry: Entry, choices: Mapping[str, CrossedValue], scope: Scope) -> None:
         self._entry = entry

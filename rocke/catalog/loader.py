@@ -97,8 +97,9 @@ class Loader:
             with located(builder.op_id):
                 op = builder.build()
                 if self.ops.get(op.op_id, op) != op:
+                    first = self._defined_in["id", op.op_id]
                     raise InputError(
-                        f"conflicting id: it names another atom in {self._defined_in['id', op.op_id]}",
+                        f"conflicting id: it names another atom in {first}",
                         fix="make the id tell them apart, with a placeholder for each varied key",
                     )
                 self._claim("id", op.op_id, place)

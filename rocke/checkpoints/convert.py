@@ -16,12 +16,17 @@ from rocke.checkpoints.stored import StoredTensor
 from rocke.dtypes import DType
 from rocke.errors import InputError, RockeError, did_you_mean
 from rocke.files import atomic_writer
-from rocke.formats.block import BlockFormat, compact_scale_shape, data_shape, element_of
+from rocke.formats.block import (
+    BlockFormat,
+    checked_format,
+    compact_scale_shape,
+    data_shape,
+    element_of,
+    needs_tensor_scale,
+)
 from rocke.formats.codec import Array
 from rocke.formats.quantizer import (
-    checked_format,
     largest_magnitude,
-    needs_tensor_scale,
     quantize,
     tensor_scale_for,
 )

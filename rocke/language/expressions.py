@@ -121,7 +121,7 @@ class Expressions(ABC):
         except RockeError as error:
             if error.at and isinstance(error, CompileError):
                 raise
-            raise CompileError(error.message, fix=error.fix, at=at) from None
+            raise CompileError(error.fact, fix=error.fix, at=at) from None
         except RecursionError:
             raise CompileError(
                 "this nests too deeply", fix="assign its parts to variables first", at=at

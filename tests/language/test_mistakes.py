@@ -1,4 +1,4 @@
-"""What a newcomer gets wrong. Each answer has the file, the line, a caret, the message and the fix."""
+"""What a newcomer gets wrong. Each answer has the file, the line, a caret, a message and a fix."""
 
 import math
 import re
