@@ -188,6 +188,10 @@ def known_arches() -> tuple[str, ...]:
     return tuple(_index().targets)
 
 
+def is_nvidia(target: ArchTarget) -> bool:
+    return target.isa == "ptx"
+
+
 def processor_of(target: ArchTarget) -> str:
     """The name that a compiler and the runtime use: the target's own, or its stepping's."""
     return target.target_id.partition(":")[0]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rocke.catalog import ArchTarget, MmaOp
+from rocke.catalog.target import is_nvidia
 from rocke.errors import CompileError, InputError, did_you_mean
 from rocke.files import StrPath, write_atomically
 from rocke.ir.assumptions import written_tensors
@@ -34,7 +35,6 @@ from rocke.runtime.launch import (
     slots_of,
 )
 from rocke.toolchain import Toolchain
-from rocke.toolchain.base import is_nvidia
 from rocke.toolchain.selection import for_launch
 
 if TYPE_CHECKING:

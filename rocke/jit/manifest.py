@@ -10,7 +10,7 @@ from typing import Any
 
 import rocke
 from rocke.catalog import ArchTarget
-from rocke.catalog.target import grid_limits
+from rocke.catalog.target import grid_limits, is_nvidia
 from rocke.errors import InputError
 from rocke.files import read_text
 from rocke.ir.assumptions import written_tensors
@@ -20,7 +20,6 @@ from rocke.runtime.compiled import Build, dynamic_lds_bytes
 from rocke.runtime.launch import slots_of
 from rocke.runtime.specialization import statement
 from rocke.toolchain import Toolchain
-from rocke.toolchain.base import is_nvidia
 from rocke.toolchain.occupancy_model import occupancy
 
 FORMAT_VERSION = 1

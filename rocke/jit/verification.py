@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from rocke.catalog.target import is_nvidia
 from rocke.errors import CompileError
 from rocke.ir.lane import LaneKernel
 from rocke.machine_code.findings import Finding, Insertion
 from rocke.machine_code.program import read_program
 from rocke.machine_code.verifier import verify
 from rocke.toolchain import Toolchain, elf, listing
-from rocke.toolchain.base import is_nvidia
 from rocke.toolchain.linker import finish
 from rocke.toolchain.patching import insert_instructions
 

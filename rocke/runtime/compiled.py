@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from rocke.catalog import ArchTarget
+from rocke.catalog.target import is_nvidia
 from rocke.ir.assumptions import Assumption
 from rocke.ir.lane import TensorMap
 from rocke.machine_code.findings import Insertion
 from rocke.passes.context import Options
-from rocke.toolchain.base import is_nvidia
 from rocke.toolchain.code_object import KernelInfo
 
 if TYPE_CHECKING:

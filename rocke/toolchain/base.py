@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Literal
 
 from rocke.catalog.errata import Erratum, errata_of
+from rocke.catalog.target import is_nvidia
 from rocke.errors import CompileError
 
 if TYPE_CHECKING:
@@ -143,10 +144,6 @@ class Toolchain(ABC):
 
     def _record_seconds(self, seconds: float) -> None:
         self._this_thread.seconds = seconds
-
-
-def is_nvidia(target: ArchTarget) -> bool:
-    return target.isa == "ptx"
 
 
 def target_features(target_id: str) -> list[str]:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from rocke.catalog.target import is_nvidia
 from rocke.errors import CompileError
 from rocke.toolchain import base
 
@@ -71,13 +72,13 @@ class BuiltinToolchain(base.Toolchain):
         return next(iter(self._pools.values()))
 
     def prepare(self, target: ArchTarget | None = None) -> None:
-        if target is None or base.is_nvidia(target) or not self.supports(target):
+        if target is None or is_nvidia(target) or not self.supports(target):
             self.pool.prepare()
         else:
             self.pool.prepare(output="object", text=_WARM_UP, **self._machine(target, "object"))
 
     def generate(self, text: str, target: ArchTarget) -> bytes:
-        return self._run_for("assembly" if base.is_nvidia(target) else "object", text, target)
+        return self._run_for("assembly" if is_nvidia(target) else "object", text, target)
 
     def assembly(self, text: str, target: ArchTarget) -> str:
         return self._run_for("assembly", text, target).decode(errors="replace")
@@ -104,7 +105,7 @@ class BuiltinToolchain(base.Toolchain):
         return self.run(output, text, **self._machine(target, output))
 
     def _machine(self, target: ArchTarget, output: str) -> dict[str, str]:
-        if base.is_nvidia(target):
+        if is_nvidia(target):
             # The "a" admits instructions that later GPUs dropped, such as wgmma.
             return {"triple": _NVPTX_TRIPLE, "cpu": f"{target.gfx}a", "features": _PTX_VERSION}
         features = [*base.target_features(target.target_id), f"+wavefrontsize{target.wave_size}"]

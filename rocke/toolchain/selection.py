@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
-from rocke.catalog.target import processor_of, stepping_of
+from rocke.catalog.target import is_nvidia, processor_of, stepping_of
 from rocke.errors import CompileError, did_you_mean
 from rocke.toolchain import discovery
-from rocke.toolchain.base import Toolchain, is_nvidia
+from rocke.toolchain.base import Toolchain
 
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget

@@ -126,8 +126,8 @@ def _text(built: BuiltKernel, emit: Emit) -> str | None:
 
 
 def _destination(built: BuiltKernel, emit: Emit, output: str | None, is_only: bool) -> Path:
+    from rocke.catalog.target import is_nvidia
     from rocke.ir.names import identifier
-    from rocke.toolchain.base import is_nvidia
 
     label, suffix = built.target.target_id.replace(":", "_"), _SUFFIXES.get(emit, emit)
     if is_nvidia(built.target) and emit in (Emit.HSACO, Emit.ISA):

@@ -34,9 +34,9 @@ def selftest(
 ) -> None:
     """Run every atom of the GPU on exact inputs, compare with numpy, and write a JSON report."""
     from rocke.catalog import ArchTarget
+    from rocke.catalog.target import is_nvidia
     from rocke.jit.build import EMITTERS
     from rocke.toolchain import select
-    from rocke.toolchain.base import is_nvidia
     from rocke.toolchain.selection import for_launch, hip_front_end
 
     if emitter not in EMITTERS:
