@@ -26,6 +26,10 @@ LDS_BANK_BYTES = 4
 LDS_READ_BYTES = (4, 8, 16)
 
 
+# Keys that are no attributes of ArchTarget, with their types. Functions below read them.
+_OPTIONAL_KEYS = {"llvm_processor": str, "simd_sgprs": int, "barriers_per_cu": int}
+
+
 class Stepping(NamedTuple):
     """A revision of a target's chip that goes by another processor's name."""
 
@@ -201,6 +205,23 @@ def stepping_of(target: ArchTarget) -> Stepping | None:
     return _index().steppings.get(processor_of(target))
 
 
+def llvm_target_id(target: ArchTarget) -> str:
+    """The target id that compilers are given: the target's own, unless it has `llvm_processor`."""
+    processor = processor_of(target)
+    known_as: str = _index().targets.get(processor, {}).get("llvm_processor", processor)
+    return known_as + target.target_id.removeprefix(processor)
+
+
+def simd_sgprs(target: ArchTarget) -> int | None:
+    """The scalar registers that a SIMD shares among its waves; None if each has a full set."""
+    return _index().targets[target.gfx].get("simd_sgprs")
+
+
+def barriers_per_cu(target: ArchTarget) -> int | None:
+    """How many workgroups of several waves a compute unit has barriers for; None for no limit."""
+    return _index().targets[target.gfx].get("barriers_per_cu")
+
+
 def targets_for(processor: str) -> list[str]:
     """The names of the targets whose code runs on a processor. Its own comes first."""
     index = _index()
@@ -291,7 +312,9 @@ def _read_target(target_id: str) -> ArchTarget:
     with located(f"catalogs/targets.toml: target {gfx}"):
         table = _index().targets[gfx]
         defaults = {"min_llvm_for_hardware": table.get("min_llvm")}
-        entry = Entry(defaults | table, (*keys, "files", "runs_on"))
+        entry = Entry(defaults | table, (*keys, "files", "runs_on", *_OPTIONAL_KEYS))
+        for key, expected in _OPTIONAL_KEYS.items():
+            entry.optional(key, expected)
         facts: dict[str, Any] = {key: entry.get(key, kind) for key, kind in keys.items() if kind}
         facts["id_features"] = entry.items("id_features", str)
         facts["max_grid"] = entry.items("max_grid", int)
