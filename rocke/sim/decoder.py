@@ -54,15 +54,15 @@ class Rules:
 
     table: dict[str, Rule] = field(default_factory=dict)
 
-    def add(self, *names: str, isas: Sequence[str] = ()) -> Callable[[Rule], Rule]:
-        """Register a rule. `isas` lists the ISA families or targets that have the intrinsic."""
+    def add(self, *names: str, generations: Sequence[str] = ()) -> Callable[[Rule], Rule]:
+        """Register a rule. `generations` lists those that have the intrinsic, if not all do."""
 
         def register(rule: Rule) -> Rule:
             def checked(decoder: Decoder, instruction: Instruction) -> Step | Gate | None:
-                decoder.require_target(instruction, isas)
+                decoder.require_generation(instruction, generations)
                 return rule(decoder, instruction)
 
-            self.table.update(dict.fromkeys(names, checked if isas else rule))
+            self.table.update(dict.fromkeys(names, checked if generations else rule))
             return rule
 
         return register
@@ -112,12 +112,17 @@ class Decoder:
             vectors |= fed & {found.result for found in inserts}
         return {name for name in vectors if uses[name] == 1}
 
-    def require_target(self, instruction: Instruction, isas: Sequence[str]) -> None:
-        if self.target.isa not in isas and self.target.gfx not in isas:
+    def require_generation(self, instruction: Instruction, generations: Sequence[str]) -> None:
+        """Refuse an instruction that the target lacks.
+
+        A generation is a target's `isa` or its `architecture`. The simulator never tests a
+        target's name, so that a new target which is `like` another needs nothing here.
+        """
+        if self.target.isa not in generations and self.target.architecture not in generations:
             raise Unsupported(
                 instruction,
                 f"{self.target.gfx} does not have {instruction.detail}",
-                f"it exists on {', '.join(isas)}",
+                f"it exists on {', '.join(generations)}",
             )
 
     def cause(self, instruction: Instruction, why: str) -> np.int32:

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Literal
 
 from rocke.catalog.errata import Erratum, errata_of
-from rocke.catalog.target import is_nvidia
+from rocke.catalog.target import is_nvidia, llvm_target_id
 from rocke.errors import CompileError
 
 if TYPE_CHECKING:
@@ -144,6 +144,11 @@ class Toolchain(ABC):
 
     def _record_seconds(self, seconds: float) -> None:
         self._this_thread.seconds = seconds
+
+
+def llvm_processor(target: ArchTarget) -> str:
+    """The processor that a compiler must know to build for `target`."""
+    return llvm_target_id(target).partition(":")[0]
 
 
 def target_features(target_id: str) -> list[str]:

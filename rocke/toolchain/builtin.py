@@ -10,12 +10,11 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from rocke.catalog.target import is_nvidia
+from rocke.catalog.target import ArchTarget, is_nvidia
 from rocke.errors import CompileError
 from rocke.toolchain import base
 
 if TYPE_CHECKING:
-    from rocke.catalog import ArchTarget
     from rocke.toolchain.workers import WorkerPool
 
 _LLVMLITE_SERIES = "0.50."
@@ -105,16 +104,18 @@ class BuiltinToolchain(base.Toolchain):
         return self.run(output, text, **self._machine(target, output))
 
     def _machine(self, target: ArchTarget, output: str) -> dict[str, str]:
+        # This LLVM knows no steppings, so their code is that of the plain target.
+        cpu = base.llvm_processor(ArchTarget.from_gfx(target.gfx))
         if is_nvidia(target):
             # The "a" admits instructions that later GPUs dropped, such as wgmma.
-            return {"triple": _NVPTX_TRIPLE, "cpu": f"{target.gfx}a", "features": _PTX_VERSION}
+            return {"triple": _NVPTX_TRIPLE, "cpu": f"{cpu}a", "features": _PTX_VERSION}
         features = [*base.target_features(target.target_id), f"+wavefrontsize{target.wave_size}"]
         features += [f"-{feature}" for feature in self.features_off(target)]
         if output == "object":
             features.append(base.LISTING_FEATURE)
         return {
             "triple": base.AMDGPU_TRIPLE,
-            "cpu": target.gfx,
+            "cpu": cpu,
             "features": ",".join(features),
             "options_off": ",".join(self.options_off(target)),
         }

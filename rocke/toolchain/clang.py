@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
 from rocke.cache import DiskCache
-from rocke.catalog.target import processor_of
+from rocke.catalog.target import llvm_target_id
 from rocke.toolchain import base
 from rocke.toolchain.programs import clang_version, run_program
 
@@ -61,18 +61,18 @@ class ClangToolchain(base.Toolchain):
         return self._compile_hip(stage, hip, target).decode(errors="replace")
 
     def optimize(self, text: str, target: ArchTarget) -> str:
-        flags = [*_DEVICE, f"-mcpu={target.target_id}", "-x", "ir", "-O3", "-S", "-emit-llvm"]
+        flags = [*_DEVICE, f"-mcpu={llvm_target_id(target)}", "-x", "ir", "-O3", "-S", "-emit-llvm"]
         return self._run(flags, text, target).decode(errors="replace")
 
     def _compile_hip(self, stage: list[str], hip: str, target: ArchTarget) -> bytes:
         self.require(target)
         flags = ["-x", "hip", "--offload-device-only", "--no-gpu-bundle-output"]
-        flags += [f"--offload-arch={target.target_id}", *base.HIP_FLAGS, *stage]
+        flags += [f"--offload-arch={llvm_target_id(target)}", *base.HIP_FLAGS, *stage]
         return self._run(flags, hip, target)
 
     def _generate(self, stage: list[str], text: str, target: ArchTarget) -> bytes:
         self.require(target)
-        flags = [*_DEVICE, f"-mcpu={target.target_id}", "-x", "ir", *stage]
+        flags = [*_DEVICE, f"-mcpu={llvm_target_id(target)}", "-x", "ir", *stage]
         flags += ["-O3", "-Xclang", "-disable-llvm-passes"]  # code generation alone, as llc does
         flags += ["-fverify-intermediate-code", *self.errata_flags(target)]
         return self._run(flags, text, target)
@@ -87,7 +87,7 @@ class ClangToolchain(base.Toolchain):
         return result.output
 
     def _knows(self, target: ArchTarget) -> bool:
-        return processor_of(target) in self._processors
+        return base.llvm_processor(target) in self._processors
 
 
 class ClangHipToolchain(ClangToolchain):

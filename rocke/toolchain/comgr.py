@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from rocke.catalog.target import processor_of
+from rocke.catalog.target import llvm_target_id
 from rocke.toolchain import base
 from rocke.toolchain.bundles import target_id_of
 from rocke.toolchain.programs import clang_version, scratch_folder
@@ -50,7 +50,7 @@ class ComgrToolchain(base.Toolchain):
         self.require(target)
         what = f"comgr failed for {target.gfx}"
         options = [*base.wave_flags(target), *self.errata_flags(target), *flags]
-        return self._call(what, output, text, target.target_id, options)
+        return self._call(what, output, text, llvm_target_id(target), options)
 
     def _call(self, what: str, output: str, text: str, target_id: str, flags: list[str]) -> bytes:
         with scratch_folder(what) as folder:
@@ -66,4 +66,4 @@ class ComgrToolchain(base.Toolchain):
         return reply.output
 
     def _knows(self, target: ArchTarget) -> bool:
-        return processor_of(target) in self._processors
+        return base.llvm_processor(target) in self._processors

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rocke.catalog.target import processor_of
+from rocke.catalog.target import llvm_target_id
 from rocke.errors import CompileError
 from rocke.toolchain import base
 from rocke.toolchain.bundles import single_code_object
@@ -48,7 +48,7 @@ class HipccToolchain(base.Toolchain):
 
     def _compile(self, stage: list[str], text: str, target: ArchTarget) -> bytes:
         # hipcc hands its arguments to a shell, so they hold fixed names only, and no folder.
-        command = [self.path, *stage, f"--offload-arch={target.target_id}", *base.HIP_FLAGS]
+        command = [self.path, *stage, f"--offload-arch={llvm_target_id(target)}", *base.HIP_FLAGS]
         command += self.errata_flags(target)
         command += [*base.wave_flags(target), "-fno-crash-diagnostics", "kernel.hip", "-o", "out"]
         what = f"{self.path} failed for {target.gfx}"
@@ -61,7 +61,7 @@ class HipccToolchain(base.Toolchain):
 
     def _knows(self, target: ArchTarget) -> bool:
         # ROCm's LLVM gains processors out of step with upstream, so its version cannot tell.
-        processor = processor_of(target)
+        processor = base.llvm_processor(target)
         if processor not in self._known:
             command = [self.path, f"--offload-arch={processor}", *base.HIP_FLAGS]
             command += ["--cuda-device-only", "-fsyntax-only", "-x", "hip", os.devnull]

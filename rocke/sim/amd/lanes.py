@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from rocke.catalog import ArchTarget
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.ops.lanes import from_lanes, group_id, shuffle, thread_id
@@ -22,7 +23,7 @@ def _lanes(decoder: Decoder) -> Array:
     return np.arange(decoder.target.wave_size).reshape(1, 1, -1, 1)
 
 
-@RULES.add("llvm.amdgcn.wave.id", isas=("gfx12", "gfx1250"))
+@RULES.add("llvm.amdgcn.wave.id", generations=("gfx12", "gfx1250"))
 def _wave_id(decoder: Decoder, call: Instruction) -> Step:
     return decoder.computed(
         call, lambda strand: np.arange(strand.batch.shape[1], dtype=np.uint32).reshape(1, -1, 1, 1)
@@ -82,7 +83,7 @@ def _swizzle(decoder: Decoder, call: Instruction) -> Step:
     return shuffle(decoder, call, 0, [], lambda: lanes)
 
 
-@RULES.add("llvm.amdgcn.permlane16", "llvm.amdgcn.permlanex16", isas=_WAVE32)
+@RULES.add("llvm.amdgcn.permlane16", "llvm.amdgcn.permlanex16", generations=_WAVE32)
 def _permute_rows(decoder: Decoder, call: Instruction) -> Step:
     lane = _lanes(decoder)
     row = lane & 16 ^ 16 * ("permlanex16" in call.detail)
@@ -97,7 +98,7 @@ def _permute_rows(decoder: Decoder, call: Instruction) -> Step:
 def _swap_rows(decoder: Decoder, call: Instruction) -> Step:
     """The upper rows of the first operand change places with the lower rows of the second."""
     span = 16 if "permlane16" in call.detail else 32
-    decoder.require_target(call, ("gfx950", "gfx1250") if span == 16 else ("gfx950",))
+    decoder.require_generation(call, ("CDNA4", "gfx1250") if span == 16 else ("CDNA4",))
     lane = _lanes(decoder)
     partner, is_upper = lane ^ span, lane & span != 0
     slots, out = decoder.uses(call.operands[:2]), decoder.result(call)
@@ -119,7 +120,7 @@ def _swap_rows(decoder: Decoder, call: Instruction) -> Step:
     return step
 
 
-def _dpp_lanes(control: int, lane: Array, gfx: str, isa: str) -> Array | None:
+def _dpp_lanes(control: int, lane: Array, target: ArchTarget) -> Array | None:
     """The lane that each lane reads, with -1 for none; None if the target lacks the control."""
     row, column, amount, kind = lane & ~15, lane & 15, control & 15, control & ~15
     if control < 0x100:
@@ -132,7 +133,7 @@ def _dpp_lanes(control: int, lane: Array, gfx: str, isa: str) -> Array | None:
     }
     if amount and kind in by_amount:
         return by_amount[kind]
-    if isa == "gfx9":
+    if target.isa == "gfx9":
         choices |= {
             0x130: np.where(lane < 63, lane + 1, -1),
             0x134: lane + 1 & 63,
@@ -143,14 +144,16 @@ def _dpp_lanes(control: int, lane: Array, gfx: str, isa: str) -> Array | None:
         }
     elif kind == 0x160:
         return lane ^ amount
-    return row | amount if kind == 0x150 and gfx != "gfx908" else choices.get(control)
+    if kind == 0x150 and target.architecture != "CDNA1":
+        return row | amount
+    return choices.get(control)
 
 
 @RULES.add("llvm.amdgcn.update.dpp", "llvm.amdgcn.mov.dpp")
 def _data_parallel_move(decoder: Decoder, call: Instruction) -> Step:
     control, rows, banks, zero_fill = (decoder.immediate(call, n) for n in range(-4, 0))
     lane, target = _lanes(decoder), decoder.target
-    lanes = _dpp_lanes(control, lane, target.gfx, target.isa)
+    lanes = _dpp_lanes(control, lane, target)
     if lanes is None:
         raise Unsupported(call, f"{target.gfx} does not have the DPP control {control:#x}")
     enabled = rows >> (lane >> 4) & banks >> (lane >> 2 & 3) & 1 != 0

@@ -15,7 +15,7 @@ from rocke.sim.values import Array, concatenate, reinterpret
 
 RULES = Rules()
 
-_WITH_FP8 = ("gfx942", "gfx950", "gfx12", "gfx1250")
+_WITH_FP8 = ("CDNA3", "CDNA4", "gfx12", "gfx1250")
 
 
 @RULES.add(*(f"llvm.amdgcn.{name}" for name in APPROXIMATED))
@@ -53,12 +53,13 @@ def _permute_bytes(decoder: Decoder, call: Instruction) -> Step:
 def _fp8_format(decoder: Decoder, call: Instruction) -> str:
     if call.detail.endswith("e5m3"):
         raise Unsupported(call, f"the simulator cannot call {call.detail}")
-    return minifloats.fp8_format("bf8" if "bf8" in call.detail else "fp8", decoder.target.gfx)
+    spelling = "bf8" if "bf8" in call.detail else "fp8"
+    return minifloats.fp8_format(spelling, decoder.target.architecture)
 
 
 @RULES.add(
     *(f"llvm.amdgcn.cvt.{pk}f32.{f8}" for pk in ("", "pk.") for f8 in ("fp8", "bf8")),
-    isas=_WITH_FP8,
+    generations=_WITH_FP8,
 )
 def _from_fp8(decoder: Decoder, call: Instruction) -> Step:
     values = minifloats.code_values(_fp8_format(decoder, call)).astype(np.float32)
@@ -73,7 +74,7 @@ def _from_fp8(decoder: Decoder, call: Instruction) -> Step:
     )
 
 
-@RULES.add("llvm.amdgcn.cvt.pk.fp8.f32", "llvm.amdgcn.cvt.pk.bf8.f32", isas=_WITH_FP8)
+@RULES.add("llvm.amdgcn.cvt.pk.fp8.f32", "llvm.amdgcn.cvt.pk.bf8.f32", generations=_WITH_FP8)
 def _to_fp8(decoder: Decoder, call: Instruction) -> Step:
     name, shift = _fp8_format(decoder, call), 16 * decoder.immediate(call, 3)
 

@@ -92,7 +92,7 @@ def read_form(decoder: Decoder, call: Instruction) -> Form:
         elif spelling.startswith("iu"):
             format = "ui"[immediates[f"{side}_signed"]] + spelling[2:]
         elif spelling in ("fp8", "bf8"):
-            format = fp8_format(spelling, target.gfx)
+            format = fp8_format(spelling, target.architecture)
         else:
             format = _PLAIN.get(spelling, spelling)
         scale_format = selected(f"{side}_scale_format", _SCALES_BY_SELECTOR)

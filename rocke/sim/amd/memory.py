@@ -172,11 +172,11 @@ def _signed_immediate(decoder: Decoder, call: Instruction, position: int) -> int
     "llvm.amdgcn.raw.ptr.buffer.load.lds",
     "llvm.amdgcn.global.load.lds",
     "llvm.amdgcn.load.to.lds",
-    isas=_GFX9,
+    generations=_GFX9,
 )
 def _load_to_lds(decoder: Decoder, call: Instruction) -> Step:
     size, offset = decoder.immediate(call, 2), _signed_immediate(decoder, call, -2)
-    sizes = (1, 2, 4, 12, 16) if decoder.target.gfx == "gfx950" else (1, 2, 4)
+    sizes = (1, 2, 4, 12, 16) if decoder.target.architecture == "CDNA4" else (1, 2, 4)
     if size not in sizes:
         raise Unsupported(
             call,
@@ -208,7 +208,7 @@ def _load_to_lds(decoder: Decoder, call: Instruction) -> Step:
 _ASYNC = "llvm.amdgcn.global.load.async.to.lds.b"
 
 
-@RULES.add(*(f"{_ASYNC}{bits}" for bits in (8, 32, 64, 128)), isas=("gfx1250",))
+@RULES.add(*(f"{_ASYNC}{bits}" for bits in (8, 32, 64, 128)), generations=("gfx1250",))
 def _load_async_to_lds(decoder: Decoder, call: Instruction) -> Step:
     size, offset = int(call.detail.removeprefix(_ASYNC)) // 8, _signed_immediate(decoder, call, 2)
     source, pointer = decoder.uses(call.operands[:2])
@@ -227,15 +227,15 @@ def _load_async_to_lds(decoder: Decoder, call: Instruction) -> Step:
 class _Transpose(NamedTuple):
     """Element `e` of lane `l` is element `l % elements` of what lane `source(l, e)` addresses."""
 
-    gfx: str
+    generation: str
     element_bytes: int
     elements: int
     source: Callable[[Array, Array], Array]
 
 
 _TRANSPOSES = {
-    "ds.read.tr16.b64": _Transpose("gfx950", 2, 4, lambda n, e: n & 48 | e << 2 | n >> 2 & 3),
-    "ds.read.tr8.b64": _Transpose("gfx950", 1, 8, lambda n, e: n & 48 | e << 1 | n >> 3 & 1),
+    "ds.read.tr16.b64": _Transpose("CDNA4", 2, 4, lambda n, e: n & 48 | e << 2 | n >> 2 & 3),
+    "ds.read.tr8.b64": _Transpose("CDNA4", 1, 8, lambda n, e: n & 48 | e << 1 | n >> 3 & 1),
     "ds.load.tr16.b128": _Transpose("gfx1250", 2, 8, lambda n, e: n & 24 | e),
     "ds.load.tr8.b64": _Transpose(
         "gfx1250", 1, 8, lambda n, e: n & 16 | (e & 4) << 1 | (n & 8) >> 1 | e & 3
@@ -245,8 +245,8 @@ _TRANSPOSES = {
 
 @RULES.add(*(f"llvm.amdgcn.{name}" for name in _TRANSPOSES))
 def _transposed_read(decoder: Decoder, call: Instruction) -> Step:
-    gfx, element_bytes, count, source = _TRANSPOSES[".".join(call.detail.split(".")[2:6])]
-    decoder.require_target(call, (gfx,))
+    generation, element_bytes, count, source = _TRANSPOSES[".".join(call.detail.split(".")[2:6])]
+    decoder.require_generation(call, (generation,))
     lane, element = np.indices((decoder.target.wave_size, count))
     order = source(lane, element) * count + lane % count
     pointer, out, size = decoder.use(call.operands[0]), decoder.result(call), element_bytes * count

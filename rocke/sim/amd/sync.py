@@ -15,7 +15,9 @@ _HINTS = ("sched.barrier", "sched.group.barrier", "iglp.opt", "s.setprio", "wave
 
 RULES.add(*(f"llvm.amdgcn.{name}" for name in (*_HINTS, "s.nop", "s.sleep")))(no_effect)
 # Loads into registers finish at once here, as the compiler itself waits before their use.
-RULES.add("llvm.amdgcn.s.wait.loadcnt", "llvm.amdgcn.s.wait.storecnt", isas=_GFX12_UP)(no_effect)
+RULES.add("llvm.amdgcn.s.wait.loadcnt", "llvm.amdgcn.s.wait.storecnt", generations=_GFX12_UP)(
+    no_effect
+)
 
 
 @RULES.add("fence")
@@ -39,7 +41,7 @@ def _fence(decoder: Decoder, fence: Instruction) -> Step:
     return step
 
 
-@RULES.add("llvm.amdgcn.s.waitcnt", isas=("gfx9", "gfx11"))
+@RULES.add("llvm.amdgcn.s.waitcnt", generations=("gfx9", "gfx11"))
 def _wait_counts(decoder: Decoder, call: Instruction) -> Step:
     word = decoder.immediate(call, 0)
     if decoder.target.isa == "gfx9":
@@ -56,7 +58,7 @@ def _wait_counts(decoder: Decoder, call: Instruction) -> Step:
     return step
 
 
-@RULES.add("llvm.amdgcn.s.wait.dscnt", isas=_GFX12_UP)
+@RULES.add("llvm.amdgcn.s.wait.dscnt", generations=_GFX12_UP)
 def _wait_for_lds(decoder: Decoder, call: Instruction) -> Step | None:
     # The compiler merges and splits LDS accesses, so only a count of zero promises anything.
     if decoder.immediate(call, 0) & 63:
@@ -64,7 +66,7 @@ def _wait_for_lds(decoder: Decoder, call: Instruction) -> Step | None:
     return lambda strand: strand.batch.ordering.wait_for_lds(strand)
 
 
-@RULES.add("llvm.amdgcn.s.wait.asynccnt", "llvm.amdgcn.s.wait.tensorcnt", isas=("gfx1250",))
+@RULES.add("llvm.amdgcn.s.wait.asynccnt", "llvm.amdgcn.s.wait.tensorcnt", generations=("gfx1250",))
 def _wait_for_copies(decoder: Decoder, call: Instruction) -> Step:
     counter, allowed = call.detail.rpartition(".")[2], decoder.immediate(call, 0) & 63
     return lambda strand: strand.batch.ordering.wait_for_copies(strand, counter, allowed)
@@ -81,7 +83,7 @@ def _barrier(decoder: Decoder, call: Instruction) -> Gate:
     return Gate(lambda strand: strand.batch.ordering.signal(strand, call), _passing)
 
 
-@RULES.add("llvm.amdgcn.s.barrier.signal", "llvm.amdgcn.s.barrier.wait", isas=_GFX12_UP)
+@RULES.add("llvm.amdgcn.s.barrier.signal", "llvm.amdgcn.s.barrier.wait", generations=_GFX12_UP)
 def _split_barrier(decoder: Decoder, call: Instruction) -> Step | Gate:
     half = call.detail.removeprefix("llvm.amdgcn.s.barrier.")
     all_ones = (1 << call.operands[0].type.bits) - 1

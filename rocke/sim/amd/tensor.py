@@ -56,7 +56,7 @@ def _field(words: Array, start: int, width: int) -> Array:
     return np.asarray(joined >> start % 32 & (1 << width) - 1).astype(np.int64)
 
 
-@RULES.add("llvm.amdgcn.tensor.load.to.lds", isas=("gfx1250",))
+@RULES.add("llvm.amdgcn.tensor.load.to.lds", generations=("gfx1250",))
 def _tensor_load(decoder: Decoder, call: Instruction) -> Step:
     if [operand.type.length for operand in call.operands[:2]] != [4, 8]:
         raise Unsupported(call, "a tensor descriptor starts with groups of 4 and 8 words")

@@ -29,9 +29,10 @@ FORMATS = {
 }
 
 
-def fp8_format(spelling: str, gfx: str) -> str:
-    """What "fp8" or "bf8" means in the name of one of a target's instructions."""
-    return {"fp8": "fp8e4m3", "bf8": "bf8e5m2"}[spelling] + ("fnuz" if gfx == "gfx942" else "")
+def fp8_format(spelling: str, architecture: str) -> str:
+    """What "fp8" or "bf8" means in the name of one of an architecture's instructions."""
+    name = {"fp8": "fp8e4m3", "bf8": "bf8e5m2"}[spelling]
+    return f"{name}fnuz" if architecture == "CDNA3" else name
 
 
 @cache
