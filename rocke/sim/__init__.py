@@ -4,7 +4,7 @@ from rocke.sim.launcher import STEP_LIMIT, launch
 from rocke.sim.llvm.parser import parse
 from rocke.sim.llvm.program import Program
 from rocke.sim.memory.global_memory import Buffer
-from rocke.sim.ptx.tensor import TensorMap
+from rocke.sim.memory.tensor_map import TensorMap
 from rocke.sim.report import LineCounts, Report, Traffic
 
 __all__ = [

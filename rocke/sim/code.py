@@ -16,7 +16,7 @@ _TERMINATORS = ("br", "switch", "ret", "unreachable")
 
 
 class Edge(NamedTuple):
-    """A way into a block, with the phi moves on it. Strands run in the order of `rank`."""
+    """A way into a block, with the phi moves on it. Contexts run in the order of `rank`."""
 
     target: int
     rank: tuple[int, int]

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rocke.catalog import ArchTarget
 from rocke.errors import Location
+from rocke.sim.active_lanes import ActiveLanes
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.report import LineCounts, Traffic
+from rocke.sim.sources import Sources
 from rocke.sim.values import Array
-
-if TYPE_CHECKING:
-    from rocke.catalog import ArchTarget
-    from rocke.sim.strand import Sources, Strand
 
 BANK_BYTES = 4
 TRANSACTION_BYTES = 128
@@ -44,9 +42,9 @@ def _distinct(units: Array) -> tuple[Array, Array]:
     return ordered, np.diff(ordered, axis=-1, prepend=-1) != 0
 
 
-def _copies(strand: Strand, units: Array) -> int:
+def _copies(active: ActiveLanes, units: Array) -> int:
     """How many waves each row of `units` stands for."""
-    groups, waves, _ = strand.batch.shape
+    groups, waves, _ = active.batch.shape
     return int(groups * waves // (units.shape[0] * units.shape[1]))
 
 
@@ -57,7 +55,7 @@ class Counters:
 
     def global_access(
         self,
-        strand: Strand,
+        active: ActiveLanes,
         at: Instruction,
         address: Array,
         size: int,
@@ -66,7 +64,7 @@ class Counters:
     ) -> None:
         units = _units(address, size, mask, TRANSACTION_BYTES)
         per_wave = _distinct(units.reshape(*units.shape[:2], -1))[1].sum(axis=-1)
-        copies = _copies(strand, units)
+        copies = _copies(active, units)
         self._totals[at, is_write] += Traffic(
             global_accesses=int(np.count_nonzero(per_wave)) * copies,
             global_transactions=int(per_wave.sum()) * copies,
@@ -74,7 +72,7 @@ class Counters:
 
     def lds_access(
         self,
-        strand: Strand,
+        active: ActiveLanes,
         at: Instruction,
         address: Array,
         size: int,
@@ -92,14 +90,14 @@ class Counters:
             basis = tuple(self.target.lds_read_phases.get(served, basis))
         phases = _phases(basis, wave_size)
         for start in range(0, size, width):
-            words = strand.spread(
+            words = active.spread(
                 _units(address + start, min(width, size - start), mask, BANK_BYTES)
             )
             grouped = words[:, :, phases].reshape(-1, phases.shape[1] * words.shape[3])
             ordered, is_new = _distinct(grouped)
             slots = np.arange(len(grouped))[:, None] * banks + ordered % banks
             load = np.bincount(slots[is_new], minlength=len(grouped) * banks).reshape(-1, banks)
-            copies = _copies(strand, words)
+            copies = _copies(active, words)
             self._totals[at, is_write] += Traffic(
                 lds_accesses=int((words.max(axis=(2, 3)) >= 0).sum()) * copies,
                 lds_conflict_cycles=int(np.maximum(load.max(axis=1) - 1, 0).sum()) * copies,

@@ -6,31 +6,29 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from rocke.catalog import ArchTarget
 from rocke.errors import SimulationError
+from rocke.sim.context import ExecutionContext
 from rocke.sim.llvm import program as ir
 from rocke.sim.llvm.program import Instruction, Operand, Program, Type
 from rocke.sim.memory.global_memory import Buffer, address_of
-from rocke.sim.strand import Strand
 from rocke.sim.values import Array, to_bytes, uniform, whole, worst
 
-if TYPE_CHECKING:
-    from rocke.catalog import ArchTarget
-
-Step: TypeAlias = Callable[[Strand], None]
+Step: TypeAlias = Callable[[ExecutionContext], None]
 
 
 class Gate(NamedTuple):
     """An instruction at which waves block. `passing` lets through those that may go on now.
 
-    It returns their mask, or None for the whole strand.
+    It returns their mask, or None for the whole context.
     """
 
     arrive: Step
-    passing: Callable[[Strand], Array | None]
+    passing: Callable[[ExecutionContext], Array | None]
 
 
 Rule: TypeAlias = Callable[["Decoder", Instruction], Step | Gate | None]
@@ -78,7 +76,7 @@ class Rules:
 
 
 class Decoder:
-    """Gives each value of one program a slot in a strand's registers."""
+    """Gives each value of one program a slot in a context's registers."""
 
     def __init__(self, program: Program, target: ArchTarget, rules: Rules) -> None:
         self.program, self.target, self.rules = program, target, rules
@@ -245,8 +243,8 @@ class Decoder:
         if len(sources) == 2 and not violation and not mixes_elements:
             a, b = sources
 
-            def binary(strand: Strand) -> None:
-                values, poison = strand.values, strand.poison
+            def binary(context: ExecutionContext) -> None:
+                values, poison = context.values, context.poison
                 values[out] = compute(values[a], values[b])
                 poison[out] = poison[b] if poison[a] is None else worst((poison[a], poison[b]))
 
@@ -254,24 +252,26 @@ class Decoder:
         violated = violation[0] if violation else None
         cause = self.cause(instruction, violation[1]) if violation else 0
 
-        def step(strand: Strand) -> None:
-            values = strand.values
+        def step(context: ExecutionContext) -> None:
+            values = context.values
             operands = [values[slot] for slot in sources]
             values[out] = result = compute(*operands)
-            poisons = [strand.poison[slot] for slot in sources]
+            poisons = [context.poison[slot] for slot in sources]
             poison = worst(map(whole, poisons) if mixes_elements else poisons)
             if violated is not None and np.count_nonzero(bad := violated(*operands, result)):
                 poison = bad * cause if poison is None else np.where(poison, poison, bad * cause)
-            strand.poison[out] = poison
+            context.poison[out] = poison
 
         return step
 
-    def computed(self, instruction: Instruction, compute: Callable[[Strand], Array]) -> Step:
+    def computed(
+        self, instruction: Instruction, compute: Callable[[ExecutionContext], Array]
+    ) -> Step:
         """The step for a result that is never poison."""
         out = self.result(instruction)
 
-        def step(strand: Strand) -> None:
-            strand.values[out], strand.poison[out] = compute(strand), None
+        def step(context: ExecutionContext) -> None:
+            context.values[out], context.poison[out] = compute(context), None
 
         return step
 

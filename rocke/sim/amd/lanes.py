@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from rocke.catalog import ArchTarget
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.ops.lanes import from_lanes, group_id, shuffle, thread_id
-from rocke.sim.strand import Strand
 from rocke.sim.values import Array, both, uniform, unless_clean, worst
 
 RULES = Rules()
@@ -26,7 +26,8 @@ def _lanes(decoder: Decoder) -> Array:
 @RULES.add("llvm.amdgcn.wave.id", generations=("gfx12", "gfx1250"))
 def _wave_id(decoder: Decoder, call: Instruction) -> Step:
     return decoder.computed(
-        call, lambda strand: np.arange(strand.batch.shape[1], dtype=np.uint32).reshape(1, -1, 1, 1)
+        call,
+        lambda context: np.arange(context.batch.shape.waves, dtype=np.uint32).reshape(1, -1, 1, 1),
     )
 
 
@@ -41,9 +42,9 @@ def _count_lower_lanes(decoder: Decoder, call: Instruction) -> Step:
 def _ballot(decoder: Decoder, call: Instruction) -> Step:
     source, weights = decoder.use(call.operands[0]), np.uint64(1) << _lanes(decoder).astype("u8")
 
-    def vote(strand: Strand) -> Array:
-        strand.refuse_poison(call, strand.poison[source], "the vote")
-        votes = both(strand.mask, strand.values[source]) * weights
+    def vote(context: ExecutionContext) -> Array:
+        context.refuse_poison(call, context.poison[source], "the vote")
+        votes = both(context.mask, context.values[source]) * weights
         return np.asarray(votes.sum(axis=2, keepdims=True), call.type.dtype)
 
     return decoder.computed(call, vote)
@@ -53,10 +54,10 @@ def _ballot(decoder: Decoder, call: Instruction) -> Step:
 def _read_first_lane(decoder: Decoder, call: Instruction) -> Step:
     source, out = decoder.use(call.operands[0]), decoder.result(call)
 
-    def step(strand: Strand) -> None:
-        poison = strand.poison[source]
-        strand.values[out] = strand.first_lane(strand.values[source])
-        strand.poison[out] = None if poison is None else strand.first_lane(poison)
+    def step(context: ExecutionContext) -> None:
+        poison = context.poison[source]
+        context.values[out] = context.first_lane(context.values[source])
+        context.poison[out] = None if poison is None else context.first_lane(poison)
 
     return step
 
@@ -109,13 +110,13 @@ def _swap_rows(decoder: Decoder, call: Instruction) -> Step:
             np.where(is_upper, second, from_lanes(first, partner)),
         )
 
-    def step(strand: Strand) -> None:
-        strand.require_whole_waves(call, "a swap between rows")
-        strand.values[out] = swap(*(strand.values[slot] for slot in slots))
-        poisons, clean = [strand.poison[slot] for slot in slots], uniform(0, np.int32)
+    def step(context: ExecutionContext) -> None:
+        context.require_whole_waves(call, "a swap between rows")
+        context.values[out] = swap(*(context.values[slot] for slot in slots))
+        poisons, clean = [context.poison[slot] for slot in slots], uniform(0, np.int32)
         if worst(poisons) is not None:
             poisons = list(swap(*(clean if p is None else p for p in poisons)))
-        strand.poison[out] = tuple(poisons)
+        context.poison[out] = tuple(poisons)
 
     return step
 
@@ -164,15 +165,15 @@ def _data_parallel_move(decoder: Decoder, call: Instruction) -> Step:
         missing = np.zeros((), kept.dtype) if zero_fill else kept
         return np.where(enabled, np.where(found, from_lanes(moved, lanes), missing), kept)
 
-    def step(strand: Strand) -> None:
+    def step(context: ExecutionContext) -> None:
         found = has_source
-        if strand.mask is not None and strand.mask.shape[2] > 1:
-            found = found & from_lanes(strand.mask, lanes)
-        strand.values[out] = move(strand.values[old], strand.values[source], found)
-        poisons, clean = (strand.poison[old], strand.poison[source]), uniform(0, np.int32)
-        strand.poison[out] = None
+        if context.mask is not None and context.mask.shape[2] > 1:
+            found = found & from_lanes(context.mask, lanes)
+        context.values[out] = move(context.values[old], context.values[source], found)
+        poisons, clean = (context.poison[old], context.poison[source]), uniform(0, np.int32)
+        context.poison[out] = None
         if worst(poisons) is not None:
             kept, moved = (clean if poison is None else poison for poison in poisons)
-            strand.poison[out] = unless_clean(move(kept, moved, found))
+            context.poison[out] = unless_clean(move(kept, moved, found))
 
     return step

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rocke.catalog import ArchTarget, MmaOp
 from rocke.dtypes import DType
+from rocke.layout.lane import LaneLayout
 from rocke.sim.amd.matrix_forms import Form, Input, read_form
 from rocke.sim.amd.uniformity import is_provably_uniform
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
 from rocke.sim.llvm.program import Instruction, Operand
 from rocke.sim.ops.matrix import ARRAY_TYPES, gather, lane_map, reader
-from rocke.sim.strand import Strand
 from rocke.sim.values import Array, narrow, regroup_poison, reinterpret, worst
-
-if TYPE_CHECKING:
-    from rocke.catalog import ArchTarget, MmaOp
-    from rocke.layout.lane import LaneLayout
 
 RULES = Rules()
 
@@ -90,13 +87,15 @@ def _check_scales(decoder: Decoder, call: Instruction, form: Form) -> None:
             )
 
 
-def _poison_in_use(strand: Strand, slot: int, size: int, layout: LaneLayout) -> Array | None:
+def _poison_in_use(
+    context: ExecutionContext, slot: int, size: int, layout: LaneLayout
+) -> Array | None:
     """Each wave's poison among the slots that the instruction reads."""
-    if strand.poison[slot] is None:
+    if context.poison[slot] is None:
         return None
     bits = (lane_map(layout).elements >= 0).repeat(layout.bits, axis=1)
     used = np.packbits(bits, axis=1) != 0
-    by_byte = regroup_poison(strand.poison[slot], size)[..., : used.shape[1]]
+    by_byte = regroup_poison(context.poison[slot], size)[..., : used.shape[1]]
     return np.asarray((by_byte * used).max(axis=(2, 3), keepdims=True))
 
 
@@ -125,25 +124,25 @@ class _Side:
             self.scale_slot, self.read_scales = decoder.use(side.scale), reader(name, 8, layout)
             self.inputs.append((self.scale_slot, side.scale.type.stored_bytes, layout))
 
-    def matrix(self, strand: Strand) -> Array:
-        registers, scales = strand.values[self.slot], strand.values[self.scale_slot]
+    def matrix(self, context: ExecutionContext) -> Array:
+        registers, scales = context.values[self.slot], context.values[self.scale_slot]
         key = (self.role, self.read, registers, self.read_scales, scales)
-        return strand.batch.operands.get(key, lambda: self._decode(strand, registers, scales))
+        return context.state.operands.get(key, lambda: self._decode(context, registers, scales))
 
-    def _decode(self, strand: Strand, registers: Array, scales: Array) -> Array:
+    def _decode(self, context: ExecutionContext, registers: Array, scales: Array) -> Array:
         if self.map.last_positions is not None and registers.shape[2] > 1:
             octets, half = reinterpret(registers, np.uint8), registers.shape[2] // 2
-            if index := strand.first(np.roll(octets, half, axis=2) != octets):
-                raise strand.fault(
+            if index := context.first(np.roll(octets, half, axis=2) != octets):
+                raise context.fault(
                     self.call,
                     index,
                     f"operand {self.role.upper()} differs from lane {index[2] ^ half}'s; "
                     "both halves of the wave must hold the same values",
                 )
-        matrix = self.read(strand.spread(registers))
+        matrix = self.read(context.spread(registers))
         if self.read_scales is None:
             return matrix
-        factors = self.read_scales(strand.spread(scales))
+        factors = self.read_scales(context.spread(scales))
         if self.role == "a":
             blocks = matrix.reshape(*matrix.shape[:3], -1, self.block) * factors[..., None]
         else:
@@ -173,10 +172,10 @@ def _matrix_multiply(decoder: Decoder, call: Instruction) -> Step:
         raise Unsupported(call, f"the catalog gives C and D of {atom.op_id} different lane maps")
     flushes = "flushing_mfma" in decoder.target.features and form.a.format in ("fp16", "bf16")
 
-    def step(strand: Strand) -> None:
-        strand.require_whole_waves(call, "a matrix instruction")
-        left, right = a.matrix(strand), b.matrix(strand)
-        start = reinterpret(strand.values[c], c_type)
+    def step(context: ExecutionContext) -> None:
+        context.require_whole_waves(call, "a matrix instruction")
+        left, right = a.matrix(context), b.matrix(context)
+        start = reinterpret(context.values[c], c_type)
         if flushes:
             left, right = _flushed(left, form.a.format), _flushed(right, form.b.format)
             start = _flushed(start, form.c_format)
@@ -190,11 +189,11 @@ def _matrix_multiply(decoder: Decoder, call: Instruction) -> Step:
             result = narrow(total, d_type)
         if flushes:
             result = _flushed(result, form.d_format)
-        poison = strand.poison[c]
+        poison = context.poison[c]
         if unused is not None:
             result = np.where(unused, start if form.is_tied else d_type.type(np.nan), result)
             poison = poison if poison is None or form.is_tied else poison * ~unused
-        strand.values[out] = reinterpret(result, call.type.dtype)
-        strand.poison[out] = worst((poison, *(_poison_in_use(strand, *i) for i in inputs)))
+        context.values[out] = reinterpret(result, call.type.dtype)
+        context.poison[out] = worst((poison, *(_poison_in_use(context, *i) for i in inputs)))
 
     return step

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.ops.matrix import gather
 from rocke.sim.ops.memory import address_in, atomic_operation
-from rocke.sim.strand import Strand
 from rocke.sim.values import (
     Array,
     both,
@@ -66,7 +66,7 @@ class _Piece(NamedTuple):
 
 def _buffer_pieces(
     decoder: Decoder, call: Instruction, positions: tuple[int, int, int], size: int, extra: int = 0
-) -> Callable[[Strand], list[_Piece]]:
+) -> Callable[[ExecutionContext], list[_Piece]]:
     """Decode the descriptor, voffset and soffset at `positions`. `extra` is an immediate offset."""
     if size > 4 and size % 4:
         raise Unsupported(call, f"no buffer instruction moves {size} bytes")
@@ -77,30 +77,30 @@ def _buffer_pieces(
     slots = decoder.uses([call.operands[n] for n in positions])
     unit, is_gfx9 = min(size, 4), decoder.target.isa == "gfx9"
 
-    def pieces(strand: Strand) -> list[_Piece]:
-        strand.refuse_poison(call, worst(strand.poison[slot] for slot in slots), "the address")
-        descriptor, voffset, soffset = (strand.values[slot].astype(np.int64) for slot in slots)
+    def pieces(context: ExecutionContext) -> list[_Piece]:
+        context.refuse_poison(call, worst(context.poison[slot] for slot in slots), "the address")
+        descriptor, voffset, soffset = (context.values[slot].astype(np.int64) for slot in slots)
         address = descriptor[..., :1] + (soffset + extra) + voffset
         # gfx9 tests where a dword starts and ignores soffset; later targets test where it ends.
         limit = descriptor[..., 1:] - extra - (1 if is_gfx9 else soffset + unit)
         inside = voffset <= limit - (size - unit)
         if inside.all():
-            return [_Piece(0, size, address, strand.mask)]
+            return [_Piece(0, size, address, context.mask)]
         if inside.shape != address.shape:
             address = address + np.zeros(inside.shape, np.int64)
         if (inside == (voffset <= limit)).all():
-            return [_Piece(0, size, address, both(strand.mask, inside))]
+            return [_Piece(0, size, address, both(context.mask, inside))]
         return [
-            _Piece(start, unit, address + start, both(strand.mask, voffset + start <= limit))
+            _Piece(start, unit, address + start, both(context.mask, voffset + start <= limit))
             for start in range(0, size, unit)
         ]
 
     return pieces
 
 
-def _read_pieces(strand: Strand, call: Instruction, pieces: list[_Piece]) -> Array:
-    read = strand.batch.memory.read
-    parts = [read(strand, call, piece.address, piece.size, piece.mask) for piece in pieces]
+def _read_pieces(context: ExecutionContext, call: Instruction, pieces: list[_Piece]) -> Array:
+    read = context.state.global_memory.read
+    parts = [read(context, call, piece.address, piece.size, piece.mask) for piece in pieces]
     return parts[0] if len(parts) == 1 else concatenate(parts)
 
 
@@ -114,9 +114,9 @@ def _buffer_load(decoder: Decoder, call: Instruction) -> Step:
     _refuse_variants(call)
     pieces = _buffer_pieces(decoder, call, (0, 1, 2), call.type.stored_bytes)
 
-    def load(strand: Strand) -> Array:
-        strand.batch.ordering.issue_load(strand, "vmcnt")
-        return from_bytes(_read_pieces(strand, call, pieces(strand)), call.type)
+    def load(context: ExecutionContext) -> Array:
+        context.state.ordering.issue_load(context, "vmcnt")
+        return from_bytes(_read_pieces(context, call, pieces(context)), call.type)
 
     return decoder.computed(call, load)
 
@@ -127,15 +127,15 @@ def _buffer_store(decoder: Decoder, call: Instruction) -> Step:
     source, type = decoder.use(call.operands[0]), call.operands[0].type
     pieces = _buffer_pieces(decoder, call, (1, 2, 3), type.stored_bytes)
 
-    def step(strand: Strand) -> None:
-        data, poison = to_bytes(strand.values[source], type), strand.poison[source]
+    def step(context: ExecutionContext) -> None:
+        data, poison = to_bytes(context.values[source], type), context.poison[source]
         if poison is not None:
             poison = regroup_poison(poison, data.shape[3]) + np.zeros(data.shape[3], np.int32)
-        for start, size, address, mask in pieces(strand):
+        for start, size, address, mask in pieces(context):
             part = np.s_[..., start : start + size]
             if poison is not None:
-                strand.refuse_poison(call, poison[part], "the stored value", mask)
-            strand.batch.memory.write(strand, call, address, data[part], mask)
+                context.refuse_poison(call, poison[part], "the stored value", mask)
+            context.state.global_memory.write(context, call, address, data[part], mask)
 
     return step
 
@@ -150,15 +150,15 @@ def _buffer_atomic(decoder: Decoder, call: Instruction) -> Step:
     source, size = decoder.use(call.operands[0]), type.stored_bytes
     pieces = _buffer_pieces(decoder, call, (1, 2, 3), size)
 
-    def update(strand: Strand) -> Array:
+    def update(context: ExecutionContext) -> Array:
         # An atomic is in range whole or not at all, so its last piece decides.
-        start, _, address, mask = pieces(strand)[-1]
+        start, _, address, mask = pieces(context)[-1]
         address = address - start
-        if index := strand.first(both(mask, address % size != 0)):
-            raise strand.fault(call, index, f"the atomic is not aligned to its {size} bytes")
-        strand.refuse_poison(call, strand.poison[source], "the stored value", mask)
-        data = to_bytes(strand.values[source], type)
-        old = strand.batch.memory.update(strand, call, address, data, mask, combine)
+        if index := context.first(both(mask, address % size != 0)):
+            raise context.fault(call, index, f"the atomic is not aligned to its {size} bytes")
+        context.refuse_poison(call, context.poison[source], "the stored value", mask)
+        data = to_bytes(context.values[source], type)
+        old = context.state.global_memory.update(context, call, address, data, mask, combine)
         return from_bytes(old, type)
 
     return decoder.computed(call, update)
@@ -191,16 +191,16 @@ def _load_to_lds(decoder: Decoder, call: Instruction) -> Step:
     else:
         source = decoder.use(call.operands[0])
 
-        def pieces(strand: Strand) -> list[_Piece]:
-            return [_Piece(0, size, address_in(strand, call, source) + offset, strand.mask)]
+        def pieces(context: ExecutionContext) -> list[_Piece]:
+            return [_Piece(0, size, address_in(context, call, source) + offset, context.mask)]
 
-    def step(strand: Strand) -> None:
-        data = _read_pieces(strand, call, pieces(strand))
+    def step(context: ExecutionContext) -> None:
+        data = _read_pieces(context, call, pieces(context))
         if size < 4:
             data = reinterpret(reinterpret(data, f"u{size}").astype(np.uint32), np.uint8)
-        base = address_in(strand, call, pointer)
-        address = strand.require_wave_uniform(call, base, "the LDS pointer") + spacing & 0xFFFFFFFF
-        strand.batch.lds.write(strand, call, address, data, strand.mask, counter="vmcnt")
+        base = address_in(context, call, pointer)
+        address = context.require_wave_uniform(call, base, "the LDS pointer") + spacing & 0xFFFFFFFF
+        context.state.lds.write(context, call, address, data, context.mask, counter="vmcnt")
 
     return step
 
@@ -213,13 +213,13 @@ def _load_async_to_lds(decoder: Decoder, call: Instruction) -> Step:
     size, offset = int(call.detail.removeprefix(_ASYNC)) // 8, _signed_immediate(decoder, call, 2)
     source, pointer = decoder.uses(call.operands[:2])
 
-    def step(strand: Strand) -> None:
-        batch, mask = strand.batch, strand.mask
-        data = batch.memory.read(
-            strand, call, address_in(strand, call, source) + offset, size, mask
+    def step(context: ExecutionContext) -> None:
+        state, mask = context.state, context.mask
+        data = state.global_memory.read(
+            context, call, address_in(context, call, source) + offset, size, mask
         )
-        address = address_in(strand, call, pointer) + offset & 0xFFFFFFFF
-        batch.lds.write(strand, call, address, data, mask, counter="asynccnt")
+        address = address_in(context, call, pointer) + offset & 0xFFFFFFFF
+        state.lds.write(context, call, address, data, mask, counter="asynccnt")
 
     return step
 
@@ -256,13 +256,13 @@ def _transposed_read(decoder: Decoder, call: Instruction) -> Step:
     def transpose(elements: Array) -> Array:
         return gather(elements, order)
 
-    def step(strand: Strand) -> None:
-        strand.require_whole_waves(call, "a transposed read")
-        address = strand.spread(address_in(strand, call, pointer, 8))
-        data, poison = strand.batch.lds.read(strand, call, address, size, strand.mask)
-        strand.values[out] = transpose(data.view(f"u{element_bytes}")).view(call.type.dtype)
+    def step(context: ExecutionContext) -> None:
+        context.require_whole_waves(call, "a transposed read")
+        address = context.spread(address_in(context, call, pointer, 8))
+        data, poison = context.state.lds.read(context, call, address, size, context.mask)
+        context.values[out] = transpose(data.view(f"u{element_bytes}")).view(call.type.dtype)
         if poison is not None:
             poison = regroup_poison(transpose(regroup_poison(poison, count)), call.type.length)
-        strand.poison[out] = poison
+        context.poison[out] = poison
 
     return step

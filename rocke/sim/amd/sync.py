@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Gate, Rules, Step, Unsupported
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.ops.intrinsics import no_effect
-from rocke.sim.strand import Strand
 from rocke.sim.values import Array
 
 RULES = Rules()
@@ -31,12 +31,12 @@ def _fence(decoder: Decoder, fence: Instruction) -> Step:
         and spaces != {"global"}
     )
 
-    def step(strand: Strand) -> None:
-        ordering = strand.batch.ordering
-        ordering.fence(strand)
+    def step(context: ExecutionContext) -> None:
+        ordering = context.state.ordering
+        ordering.fence(context)
         if completes:
-            ordering.wait_for_lds(strand)
-            ordering.wait_for_copies(strand, "vmcnt", 0)
+            ordering.wait_for_lds(context)
+            ordering.wait_for_copies(context, "vmcnt", 0)
 
     return step
 
@@ -49,11 +49,11 @@ def _wait_counts(decoder: Decoder, call: Instruction) -> Step:
     else:
         vmcnt, lgkmcnt = word >> 10 & 63, word >> 4 & 63
 
-    def step(strand: Strand) -> None:
+    def step(context: ExecutionContext) -> None:
         if vmcnt < 63:
-            strand.batch.ordering.wait_for_copies(strand, "vmcnt", vmcnt)
+            context.state.ordering.wait_for_copies(context, "vmcnt", vmcnt)
         if lgkmcnt == 0:
-            strand.batch.ordering.wait_for_lds(strand)
+            context.state.ordering.wait_for_lds(context)
 
     return step
 
@@ -63,24 +63,24 @@ def _wait_for_lds(decoder: Decoder, call: Instruction) -> Step | None:
     # The compiler merges and splits LDS accesses, so only a count of zero promises anything.
     if decoder.immediate(call, 0) & 63:
         return None
-    return lambda strand: strand.batch.ordering.wait_for_lds(strand)
+    return lambda context: context.state.ordering.wait_for_lds(context)
 
 
 @RULES.add("llvm.amdgcn.s.wait.asynccnt", "llvm.amdgcn.s.wait.tensorcnt", generations=("gfx1250",))
 def _wait_for_copies(decoder: Decoder, call: Instruction) -> Step:
     counter, allowed = call.detail.rpartition(".")[2], decoder.immediate(call, 0) & 63
-    return lambda strand: strand.batch.ordering.wait_for_copies(strand, counter, allowed)
+    return lambda context: context.state.ordering.wait_for_copies(context, counter, allowed)
 
 
-def _passing(strand: Strand) -> Array | None:
-    return strand.batch.ordering.pass_barrier(strand)
+def _passing(context: ExecutionContext) -> Array | None:
+    return context.state.ordering.pass_barrier(context)
 
 
 @RULES.add("llvm.amdgcn.s.barrier")
 def _barrier(decoder: Decoder, call: Instruction) -> Gate:
     if call.detail != "llvm.amdgcn.s.barrier":
         raise Unsupported(call, f"the simulator cannot call {call.detail}")
-    return Gate(lambda strand: strand.batch.ordering.signal(strand, call), _passing)
+    return Gate(lambda context: context.state.ordering.signal(context, call), _passing)
 
 
 @RULES.add("llvm.amdgcn.s.barrier.signal", "llvm.amdgcn.s.barrier.wait", generations=_GFX12_UP)
@@ -90,5 +90,5 @@ def _split_barrier(decoder: Decoder, call: Instruction) -> Step | Gate:
     if half not in ("signal", "wait") or decoder.immediate(call, 0) != all_ones:
         raise Unsupported(call, "the simulator has only the workgroup's barrier, number -1")
     if half == "signal":
-        return lambda strand: strand.batch.ordering.signal(strand, call)
-    return Gate(lambda strand: None, _passing)
+        return lambda context: context.state.ordering.signal(context, call)
+    return Gate(lambda context: None, _passing)

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
 from rocke.sim.llvm.program import Instruction
-from rocke.sim.strand import Strand
 from rocke.sim.values import Array, both, concatenate, first_true, pick
 
 RULES = Rules()
@@ -62,17 +62,17 @@ def _tensor_load(decoder: Decoder, call: Instruction) -> Step:
         raise Unsupported(call, "a tensor descriptor starts with groups of 4 and 8 words")
     slots = decoder.uses(call.operands[:-1])
 
-    def step(strand: Strand) -> None:
+    def step(context: ExecutionContext) -> None:
         for slot in slots[:2]:
-            strand.refuse_poison(call, strand.poison[slot], "the tensor descriptor")
+            context.refuse_poison(call, context.poison[slot], "the tensor descriptor")
         groups = [
-            strand.require_wave_uniform(call, strand.values[slot], "the tensor descriptor")
+            context.require_wave_uniform(call, context.values[slot], "the tensor descriptor")
             for slot in slots
         ]
         fields = {name: _field(groups[g], at, width) for name, (g, at, width) in _FIELDS.items()}
-        waves = strand.waves()
+        waves = context.waves()
         if index := first_true(both(waves, fields["count"] > 1)):
-            raise strand.fault(call, index[:2], "the tensor descriptor's count must be 0 or 1")
+            raise context.fault(call, index[:2], "the tensor descriptor's count must be 0 or 1")
         valid = both(waves, fields["count"] == 1)
         checks = [(f"{name} must be {n}", fields[name] != n) for name, n in _REQUIRED.items()]
         checks.append(("tile must have rows", fields["tile_rows"] == 0))
@@ -87,24 +87,26 @@ def _tensor_load(decoder: Decoder, call: Instruction) -> Step:
         for rule, broken in checks:
             if index := first_true(valid & broken):
                 fact = f"the tensor descriptor's {rule}"
-                raise strand.fault(call, index[:2], fact, "only plain 2-D tiles are simulated")
-        engine = replace(strand, mask=waves, has_lanes=False)
+                raise context.fault(call, index[:2], fact, "only plain 2-D tiles are simulated")
+        engine = replace(context, mask=waves, has_lanes=False)
         _copy(engine, call, fields, valid & (row_bytes > 0))
 
     return step
 
 
-def _copy(strand: Strand, call: Instruction, fields: dict[str, Array], valid: Array) -> None:
+def _copy(
+    context: ExecutionContext, call: Instruction, fields: dict[str, Array], valid: Array
+) -> None:
     """Move each wave's tile as equal pieces, which take the place of lanes."""
-    batch, log2_bytes = strand.batch, fields["log2_element_bytes"]
+    state, log2_bytes = context.state, fields["log2_element_bytes"]
     if not valid.any():
-        batch.ordering.issue_load(strand, "tensorcnt")
+        state.ordering.issue_load(context, "tensorcnt")
         return
     row_bytes = np.where(valid, fields["tile_columns"] << log2_bytes, 16)
     tile_bytes = valid * row_bytes * fields["tile_rows"]
-    if index := first_true(tile_bytes > batch.lds.size):
+    if index := first_true(tile_bytes > state.lds.size):
         fact = f"a tile of {pick(tile_bytes, index)} bytes is larger than the kernel's LDS"
-        raise strand.fault(call, index[:2], fact)
+        raise context.fault(call, index[:2], fact)
     filled_bytes = np.minimum(fields["tensor_columns"] << log2_bytes, row_bytes)
     interval = 8 << fields["pad_interval"]
     padding = fields["pad_enable"] * 4 * (fields["pad_amount"] + 1)
@@ -121,9 +123,9 @@ def _copy(strand: Strand, call: Instruction, fields: dict[str, Array], valid: Ar
     inside = (pieces(piece) < tile_bytes) & (row < fields["tensor_rows"]) & (column < filled_bytes)
     source = fields["global_address"] + (row * fields["row_stride"] << log2_bytes) + column
     source = source + np.zeros(inside.shape, np.int64)
-    data = batch.memory.read(strand, call, source, piece, inside)
+    data = state.global_memory.read(context, call, source, piece, inside)
 
     position = pieces(lds_piece)
     address = fields["lds_address"] + position + position // interval * padding
     data = data.reshape(*data.shape[:2], -1, lds_piece)
-    batch.lds.write(strand, call, address, data, position < tile_bytes, counter="tensorcnt")
+    state.lds.write(context, call, address, data, position < tile_bytes, counter="tensorcnt")

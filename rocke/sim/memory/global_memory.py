@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rocke.errors import InputError, SimulationError
+from rocke.sim.active_lanes import ActiveLanes
+from rocke.sim.counters import Counters
+from rocke.sim.llvm.program import Instruction
 from rocke.sim.memory.elements import Elements
 from rocke.sim.values import Array, both, first_true, reinterpret
-
-if TYPE_CHECKING:
-    from rocke.sim.llvm.program import Instruction
-    from rocke.sim.strand import Strand
 
 # Each buffer sits in the middle of its own region, and all fit a descriptor's 48-bit base.
 REGION_BITS = 40
@@ -84,7 +83,10 @@ class _Mapped:
 class GlobalMemory:
     """Addresses are int64 arrays. Lanes outside `mask` read zeros and write nothing."""
 
-    def __init__(self, buffers: Sequence[Buffer], track_writes: bool) -> None:
+    def __init__(
+        self, buffers: Sequence[Buffer], track_writes: bool, counters: Counters | None
+    ) -> None:
+        self._counters = counters
         if len(buffers) > MAX_BUFFERS:
             raise InputError(f"the simulator maps at most {MAX_BUFFERS} buffers")
         self._regions = {n + 1: _Mapped(n, b, track_writes) for n, b in enumerate(buffers)}
@@ -100,36 +102,36 @@ class GlobalMemory:
         }
 
     def read(
-        self, strand: Strand, at: Instruction, address: Array, size: int, mask: Array | None
+        self, active: ActiveLanes, at: Instruction, address: Array, size: int, mask: Array | None
     ) -> Array:
-        if strand.batch.counters:
-            strand.batch.counters.global_access(strand, at, address, size, mask, is_write=False)
+        if self._counters:
+            self._counters.global_access(active, at, address, size, mask, is_write=False)
         if mask is not None:
             # Lanes that share an address share the result, which keeps it small.
             shared = tuple(axis for axis in range(3) if address.shape[axis] < mask.shape[axis])
             mask = np.asarray(mask.any(axis=shared, keepdims=True)) if shared else mask
-        access = _Access(strand, at, "load", address, size, mask, address.shape)
+        access = _Access(active, at, "load", address, size, mask, address.shape)
         loaded = np.zeros(address.size, _chunk(size))
         for mapped, lanes, offsets in self._resolve(access):
             loaded[lanes] = windows(mapped.octets, size)[offsets]
         return loaded.reshape(address.shape).view(np.uint8)
 
     def write(
-        self, strand: Strand, at: Instruction, address: Array, data: Array, mask: Array | None
+        self, active: ActiveLanes, at: Instruction, address: Array, data: Array, mask: Array | None
     ) -> None:
         size = data.shape[3]
-        if strand.batch.counters:
-            strand.batch.counters.global_access(strand, at, address, size, mask, is_write=True)
+        if self._counters:
+            self._counters.global_access(active, at, address, size, mask, is_write=True)
         items = chunks(data)
         shape = np.broadcast_shapes(address.shape, items.shape, () if mask is None else mask.shape)
         items = np.broadcast_to(items, shape).ravel()
-        access = _Access(strand, at, "store", address, size, mask, shape)
+        access = _Access(active, at, "store", address, size, mask, shape)
         for mapped, lanes, offsets in self._resolve(access):
             windows(mapped.octets, size)[offsets] = items[lanes]
 
     def update(
         self,
-        strand: Strand,
+        active: ActiveLanes,
         at: Instruction,
         address: Array,
         data: Array,
@@ -137,12 +139,12 @@ class GlobalMemory:
         combine: Callable[[Array, Array], Array],
     ) -> Array:
         """An atomic read-modify-write by each lane in turn. It returns the old bytes."""
-        size, shape = data.shape[3], (*strand.batch.shape, 1)
-        if strand.batch.counters:
-            strand.batch.counters.global_access(strand, at, address, size, mask, is_write=True)
+        size, shape = data.shape[3], (*active.batch.shape, 1)
+        if self._counters:
+            self._counters.global_access(active, at, address, size, mask, is_write=True)
         items = np.broadcast_to(chunks(data), shape).ravel()
         old = np.zeros_like(items)
-        access = _Access(strand, at, "atomic", address, size, mask, shape)
+        access = _Access(active, at, "atomic", address, size, mask, shape)
         for mapped, lanes, offsets in self._resolve(access):
             old[lanes] = update_in_turn(
                 windows(mapped.octets, size), offsets, items[lanes], combine
@@ -195,7 +197,7 @@ class GlobalMemory:
 
 @dataclass(slots=True)
 class _Access:
-    strand: Strand
+    active: ActiveLanes
     at: Instruction
     verb: str
     address: Array
@@ -207,8 +209,8 @@ class _Access:
         return (value if value.shape == self.shape else np.broadcast_to(value, self.shape)).ravel()
 
     def fault(self, address: int, fact: str) -> SimulationError:
-        index = self.strand.first(both(self.mask, self.address == address)) or self.strand.leader()
-        return self.strand.fault(self.at, index, f"the {self.size}-byte {self.verb} {fact}")
+        index = self.active.first(both(self.mask, self.address == address)) or self.active.leader()
+        return self.active.fault(self.at, index, f"the {self.size}-byte {self.verb} {fact}")
 
 
 def update_in_turn(

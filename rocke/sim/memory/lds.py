@@ -9,19 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rocke.errors import SimulationError
+from rocke.sim.active_lanes import ActiveLanes
+from rocke.sim.counters import Counters
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.memory.global_memory import chunks, update_in_turn, windows
 from rocke.sim.memory.ordering import Ordering
 from rocke.sim.memory.scratch import Scratch
 from rocke.sim.values import Array, Index, both, first_true, pick
-
-if TYPE_CHECKING:
-    from rocke.sim.strand import Strand
 
 _AGENT_BITS = 8
 _LARGEST_CELL = 16
@@ -32,7 +30,7 @@ _BARRIER_FIX = "put a barrier between the two, with a workgroup release fence be
 
 @dataclass(slots=True)
 class Access:
-    strand: Strand
+    active: ActiveLanes
     at: Instruction
     verb: str
     address: Array
@@ -46,14 +44,14 @@ class Access:
 
     def fault(self, index: Index, fact: str, fix: str = "") -> SimulationError:
         byte = int(pick(self.address, index)) + index[3] * self.cell_bytes
-        return self.strand.fault(self.at, index, f"this {self.verb} of LDS byte {byte} {fact}", fix)
+        return self.active.fault(self.at, index, f"this {self.verb} of LDS byte {byte} {fact}", fix)
 
 
 class Lds:
     """Addresses are int64 arrays. Lanes outside `mask` read rubbish and write nothing."""
 
-    def __init__(self, ordering: Ordering, size: int) -> None:
-        self.ordering, self.size = ordering, size
+    def __init__(self, ordering: Ordering, size: int, counters: Counters | None) -> None:
+        self.ordering, self.size, self._counters = ordering, size, counters
         self._spare = -(-size // _LARGEST_CELL) * _LARGEST_CELL
         self._pitch = self._spare + _SPARE_BYTES
         self._scratch = Scratch(ordering.groups * self._pitch)
@@ -65,18 +63,18 @@ class Lds:
         self._read = np.zeros((self._written.size, ordering.waves), np.int32)
 
     def read(
-        self, strand: Strand, at: Instruction, address: Array, size: int, mask: Array | None
+        self, active: ActiveLanes, at: Instruction, address: Array, size: int, mask: Array | None
     ) -> tuple[Array, Array | None]:
-        access = self._prepare(strand, at, "read", address, size, mask)
+        access = self._prepare(active, at, "read", address, size, mask)
         self._check_writes(access, self._known(), is_read=True)
         self._mark_read(access)
-        if strand.batch.counters:
-            strand.batch.counters.lds_access(strand, at, address, size, mask, is_write=False)
+        if self._counters:
+            self._counters.lds_access(active, at, address, size, mask, is_write=False)
         return self._scratch.read(access.offsets, size)
 
     def write(
         self,
-        strand: Strand,
+        active: ActiveLanes,
         at: Instruction,
         address: Array,
         data: Array,
@@ -86,7 +84,7 @@ class Lds:
     ) -> None:
         """A store, or with `counter` a copy that is in flight until a wait on that counter."""
         size = data.shape[3]
-        access = self._prepare(strand, at, "refill" if counter else "write", address, size, mask)
+        access = self._prepare(active, at, "refill" if counter else "write", address, size, mask)
         cells, overlapping = self._mark_written(access, counter)
         shape = np.broadcast_shapes(access.offsets.shape, (*data.shape[:3], 1))
         offsets = np.broadcast_to(access.offsets, shape)
@@ -98,13 +96,13 @@ class Lds:
                     (*index[:3], 0), "races with another lane, which writes another value there"
                 )
         if counter:
-            self.ordering.issue_copy(strand, counter)
-        elif strand.batch.counters:
-            strand.batch.counters.lds_access(strand, at, address, size, mask, is_write=True)
+            self.ordering.issue_copy(active, counter)
+        elif self._counters:
+            self._counters.lds_access(active, at, address, size, mask, is_write=True)
 
     def update(
         self,
-        strand: Strand,
+        active: ActiveLanes,
         at: Instruction,
         address: Array,
         data: Array,
@@ -112,21 +110,27 @@ class Lds:
         combine: Callable[[Array, Array], Array],
     ) -> Array:
         """An atomic read-modify-write by each lane in turn. It returns the old bytes."""
-        size, shape = data.shape[3], (*strand.batch.shape, 1)
-        access = self._prepare(strand, at, "atomic update", address, size, mask)
+        size, shape = data.shape[3], (*active.batch.shape, 1)
+        access = self._prepare(active, at, "atomic update", address, size, mask)
         self._check_writes(access, self._known(), is_read=True)
         self._mark_written(access, "")
-        if strand.batch.counters:
-            strand.batch.counters.lds_access(strand, at, address, size, mask, is_write=True)
-        active = np.broadcast_to(True if mask is None else mask, shape)
-        offsets, items = (np.broadcast_to(v, shape)[active] for v in (access.offsets, chunks(data)))
+        if self._counters:
+            self._counters.lds_access(active, at, address, size, mask, is_write=True)
+        enabled = np.broadcast_to(True if mask is None else mask, shape)
+        offsets, items = (
+            np.broadcast_to(v, shape)[enabled] for v in (access.offsets, chunks(data))
+        )
         old = np.zeros(shape, items.dtype)
-        old[active] = update_in_turn(windows(self._scratch.octets, size), offsets, items, combine)
+        old[enabled] = update_in_turn(windows(self._scratch.octets, size), offsets, items, combine)
         return old.view(np.uint8)
+
+    def finish(self, active: ActiveLanes) -> None:
+        """Check that nothing is in flight after the batch's last wave has ended."""
+        self.ordering.finish(active)
 
     def _prepare(
         self,
-        strand: Strand,
+        active: ActiveLanes,
         at: Instruction,
         verb: str,
         address: Array,
@@ -136,14 +140,14 @@ class Lds:
         """Check the range, and refine the shadow until the access covers whole cells."""
         past_end = address > self.size - size
         if np.count_nonzero(past_end) and (index := first_true(both(mask, past_end))):
-            raise strand.fault(
+            raise active.fault(
                 at,
                 index,
                 f"the {size}-byte {verb} at LDS byte {pick(address, index)} is out of range: "
                 f"the kernel has {self.size} bytes",
             )
         if size > _SPARE_BYTES:
-            raise strand.fault(at, strand.leader(), f"an LDS access of {size} bytes is too wide")
+            raise active.fault(at, active.leader(), f"an LDS access of {size} bytes is too wide")
         if mask is not None:
             address = np.where(mask, address, self._spare)
         bits = int(np.bitwise_or.reduce(address, axis=None)) | size | self._cell_bytes
@@ -158,7 +162,7 @@ class Lds:
         cells = offsets[: self._shadows] >> self._cell_bytes.bit_length() - 1
         if size > self._cell_bytes:
             cells = cells + np.arange(size // self._cell_bytes)
-        return Access(strand, at, verb, address, mask, offsets, cells, self._cell_bytes)
+        return Access(active, at, verb, address, mask, offsets, cells, self._cell_bytes)
 
     def _known(self) -> Array:
         return self.ordering.known[: self._shadows]
@@ -192,7 +196,7 @@ class Lds:
     ) -> SimulationError:
         ordering = self.ordering
         channel, wave = divmod(int(agent), ordering.waves)
-        where = access.strand.batch.sources.cite(ordering.events[time])
+        where = access.active.batch.sources.cite(ordering.events[time])
         if not channel:
             fix = _BARRIER_FIX if wave != index[1] else "wait for the write before the copy starts"
             return access.fault(index, f"races with the write by wave {wave}{where}", fix)
@@ -223,7 +227,7 @@ class Lds:
             index := access.first(np.asarray(unordered.any(axis=4)))
         ):
             wave = int(pick(unordered, index).argmax())
-            where = access.strand.batch.sources.cite(ordering.events[pick(reads, index)[wave]])
+            where = access.active.batch.sources.cite(ordering.events[pick(reads, index)[wave]])
             raise access.fault(
                 index,
                 f"races with the read by wave {wave}{where}, which may still be outstanding",
@@ -247,7 +251,7 @@ class Lds:
 
     def _check_scopes(self, access: Access, times: Array) -> None:
         """Check alias claims against the same wave's earlier accesses, which were at `times`."""
-        sources = access.strand.batch.sources
+        sources = access.active.batch.sources
         for time in np.unique(times):
             earlier = self.ordering.events[time]
             scopes = sources.program.metadata.disjoint_by(

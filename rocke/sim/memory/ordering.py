@@ -7,15 +7,11 @@ one time for each agent.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from rocke.sim.active_lanes import ActiveLanes
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.values import Array, first_true
-
-if TYPE_CHECKING:
-    from rocke.sim.strand import Strand
 
 MAX_COUNTERS = 3
 _FOREVER = np.iinfo(np.int32).max
@@ -58,8 +54,8 @@ class Ordering:
         self.events.append(access)
         return self.clock
 
-    def _active(self, strand: Strand) -> Array:
-        waves = strand.waves()
+    def _active_waves(self, active: ActiveLanes) -> Array:
+        waves = active.waves()
         if waves is None:
             return np.ones((1, 1), bool)
         self.same_in_all_groups &= waves.shape[0] == 1
@@ -73,23 +69,23 @@ class Ordering:
     def counter_name(self, channel: int) -> str:
         return list(self.counters)[channel - 1]
 
-    def issue_load(self, strand: Strand, name: str) -> None:
+    def issue_load(self, active: ActiveLanes, name: str) -> None:
         """Count an operation that does not write LDS. It matters only behind a copy."""
         counter = self.counters.get(name)
         if counter and counter.in_flight:
-            counter.issued += self._active(strand)
+            counter.issued += self._active_waves(active)
 
-    def issue_copy(self, strand: Strand, name: str) -> None:
+    def issue_copy(self, active: ActiveLanes, name: str) -> None:
         """Count the copy that was recorded last."""
-        counter, active = self.counter(name), self._active(strand)
-        counter.issued += active
-        counter.in_flight.append((self.clock, counter.issued * active))
+        counter, waves_here = self.counter(name), self._active_waves(active)
+        counter.issued += waves_here
+        counter.in_flight.append((self.clock, counter.issued * waves_here))
 
-    def wait_for_copies(self, strand: Strand, name: str, allowed: int) -> None:
+    def wait_for_copies(self, active: ActiveLanes, name: str, allowed: int) -> None:
         counter = self.counters.get(name)
         if not (counter and counter.in_flight):
             return
-        finished = (counter.issued - allowed) * self._active(strand)
+        finished = (counter.issued - allowed) * self._active_waves(active)
         agents = counter.channel * self.waves + self.own
         known = self.known[:, self.own, agents]
         remaining = []
@@ -100,61 +96,61 @@ class Ordering:
                 remaining.append((time, left))
         self.known[:, self.own, agents], counter.in_flight = known, remaining
 
-    def wait_for_lds(self, strand: Strand) -> None:
-        np.copyto(self.waited, self.clock, where=self._active(strand))
+    def wait_for_lds(self, active: ActiveLanes) -> None:
+        np.copyto(self.waited, self.clock, where=self._active_waves(active))
 
-    def fence(self, strand: Strand) -> None:
+    def fence(self, active: ActiveLanes) -> None:
         """Keep the compiler from moving the accesses so far past a later barrier."""
-        np.copyto(self.fenced, self.clock, where=self._active(strand))
+        np.copyto(self.fenced, self.clock, where=self._active_waves(active))
 
-    def start_scope(self, strand: Strand, scope: str) -> None:
+    def start_scope(self, active: ActiveLanes, scope: str) -> None:
         starts = self.scope_starts.setdefault(scope, np.zeros_like(self.waited))
-        np.copyto(starts, self.clock, where=self._active(strand))
+        np.copyto(starts, self.clock, where=self._active_waves(active))
 
-    def _require_converged(self, strand: Strand, at: Instruction) -> None:
-        if strand.mask is not None and strand.mask.shape[2] > 1:
-            lanes = np.arange(self.waves * strand.batch.shape[2]).reshape(1, self.waves, -1, 1)
-            present = strand.mask.any(axis=2, keepdims=True) & (lanes < strand.batch.threads)
-            if index := first_true(present & ~strand.mask):
-                raise strand.fault(
+    def _require_converged(self, active: ActiveLanes, at: Instruction) -> None:
+        if active.mask is not None and active.mask.shape[2] > 1:
+            lanes = np.arange(self.waves * active.batch.shape.lanes).reshape(1, self.waves, -1, 1)
+            present = active.mask.any(axis=2, keepdims=True) & (lanes < active.batch.threads)
+            if index := first_true(present & ~active.mask):
+                raise active.fault(
                     at,
                     index,
                     "divergent barrier: other lanes of the wave reach it without this one",
                     "move the barrier out of the control flow that depends on the lane",
                 )
 
-    def signal(self, strand: Strand, at: Instruction) -> None:
+    def signal(self, active: ActiveLanes, at: Instruction) -> None:
         """Arrive at the workgroup's barrier, and offer the other waves what has finished."""
-        self._require_converged(strand, at)
-        active = self._active(strand)
-        if index := first_true(active & (self._arrived | self._may_pass)):
-            raise strand.fault(at, index, "the barrier is signalled twice with no wait between")
+        self._require_converged(active, at)
+        waves_here = self._active_waves(active)
+        if index := first_true(waves_here & (self._arrived | self._may_pass)):
+            raise active.fault(at, index, "the barrier is signalled twice with no wait between")
         finished = self.known.reshape(self.groups, self.waves, -1, self.waves).diagonal(0, 1, 3)
-        np.copyto(self._offered, finished, where=active[:, None])
-        np.copyto(self._offered[:, 0], np.minimum(self.waited, self.fenced), where=active)
-        self._arrived |= active
+        np.copyto(self._offered, finished, where=waves_here[:, None])
+        np.copyto(self._offered[:, 0], np.minimum(self.waited, self.fenced), where=waves_here)
+        self._arrived |= waves_here
         complete = self._arrived.all(axis=1)
         self._published[complete] = self._offered[complete]
         self._arrived[complete], self._may_pass[complete] = False, True
 
-    def pass_barrier(self, strand: Strand) -> Array | None:
-        """Let through the strand's waves whose workgroup has all arrived."""
-        active = self._active(strand)
-        passing = self._may_pass & active
+    def pass_barrier(self, active: ActiveLanes) -> Array | None:
+        """Let through the active waves whose workgroup has all arrived."""
+        waves_here = self._active_waves(active)
+        passing = self._may_pass & waves_here
         published = self._published.reshape(self.groups, 1, -1)
         np.maximum(self.known, published, out=self.known, where=passing[:, :, None])
         self._may_pass &= ~passing
-        return None if (passing == active).all() else passing[:, :, None, None]
+        return None if (passing == waves_here).all() else passing[:, :, None, None]
 
     def absent_wave(self, group: int) -> int:
         return int(self._arrived[group].argmin())
 
-    def finish(self, strand: Strand) -> None:
+    def finish(self, active: ActiveLanes) -> None:
         """Check the batch after its last wave has ended."""
         for name, counter in self.counters.items():
             for time, place in counter.in_flight:
                 if index := first_true(place > 0):
-                    raise strand.fault(
+                    raise active.fault(
                         self.events[time],
                         index,
                         "this copy to LDS is still in flight when the wave ends",

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rocke.sim.active_lanes import ActiveLanes
+from rocke.sim.llvm.program import Instruction
 from rocke.sim.memory.scratch import Scratch
 from rocke.sim.values import Array, both, first_true, pick
-
-if TYPE_CHECKING:
-    from rocke.sim.llvm.program import Instruction
-    from rocke.sim.strand import Strand
 
 
 class PrivateMemory:
@@ -28,10 +25,10 @@ class PrivateMemory:
         return scratch
 
     def _offsets(
-        self, strand: Strand, at: Instruction, address: Array, size: int, mask: Array | None
+        self, active: ActiveLanes, at: Instruction, address: Array, size: int, mask: Array | None
     ) -> Array:
         if index := first_true(both(mask, address + size > self.size)):
-            raise strand.fault(
+            raise active.fault(
                 at,
                 index,
                 f"the {size}-byte access at stack offset {pick(address, index)} is outside "
@@ -42,17 +39,17 @@ class PrivateMemory:
         return offsets if mask is None else np.where(mask, offsets, lanes * self.size)
 
     def read(
-        self, strand: Strand, at: Instruction, address: Array, size: int, mask: Array | None
+        self, active: ActiveLanes, at: Instruction, address: Array, size: int, mask: Array | None
     ) -> tuple[Array, Array | None]:
-        return self._scratch.read(self._offsets(strand, at, address, size, mask), size)
+        return self._scratch.read(self._offsets(active, at, address, size, mask), size)
 
     def write(
         self,
-        strand: Strand,
+        active: ActiveLanes,
         at: Instruction,
         address: Array,
         data: Array,
         mask: Array | None,
         poison: Array | None,
     ) -> None:
-        self._scratch.write(self._offsets(strand, at, address, data.shape[3], mask), data, poison)
+        self._scratch.write(self._offsets(active, at, address, data.shape[3], mask), data, poison)

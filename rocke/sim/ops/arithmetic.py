@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported, Violation
 from rocke.sim.llvm import program as ir
 from rocke.sim.llvm.program import Instruction, Type
-from rocke.sim.strand import Strand
 from rocke.sim.values import (
     Array,
     choose,
@@ -167,16 +167,16 @@ def _divide(decoder: Decoder, instruction: Instruction) -> Step:
     inexact = _claims(instruction, {"exact": lambda a, b, r: wrapping("mul", type)(r, b) != a})
     compute = decoder.lanewise(instruction, divide, inexact)
 
-    def step(strand: Strand) -> None:
-        a, b = strand.values[dividend], strand.values[divisor]
-        strand.refuse_poison(instruction, strand.poison[divisor], "the divisor")
-        if index := strand.first(b == 0):
-            raise strand.fault(instruction, index, "integer division by zero")
+    def step(context: ExecutionContext) -> None:
+        a, b = context.values[dividend], context.values[divisor]
+        context.refuse_poison(instruction, context.poison[divisor], "the divisor")
+        if index := context.first(b == 0):
+            raise context.fault(instruction, index, "integer division by zero")
         if is_signed and (
-            index := strand.first((signed(b, type) == -1) & (a == 1 << type.bits - 1))
+            index := context.first((signed(b, type) == -1) & (a == 1 << type.bits - 1))
         ):
-            raise strand.fault(instruction, index, "signed division overflows")
-        compute(strand)
+            raise context.fault(instruction, index, "signed division overflows")
+        compute(context)
 
     return step
 
@@ -246,8 +246,8 @@ def _select(decoder: Decoder, instruction: Instruction) -> Step:
     condition, yes, no = decoder.uses(instruction.operands)
     out = decoder.result(instruction)
 
-    def step(strand: Strand) -> None:
-        values, poison = strand.values, strand.poison
+    def step(context: ExecutionContext) -> None:
+        values, poison = context.values, context.poison
         mask = values[condition]
         if mask.size == 1:
             chosen = yes if mask.item() else no
@@ -275,9 +275,9 @@ def _cleared(poison: Any) -> Any:
 def _freeze(decoder: Decoder, instruction: Instruction) -> Step:
     source, out = decoder.use(instruction.operands[0]), decoder.result(instruction)
 
-    def step(strand: Strand) -> None:
-        strand.values[out] = strand.values[source]
-        strand.poison[out] = _cleared(strand.poison[source])
+    def step(context: ExecutionContext) -> None:
+        context.values[out] = context.values[source]
+        context.poison[out] = _cleared(context.poison[source])
 
     return step
 
@@ -353,12 +353,12 @@ def _bitcast(decoder: Decoder, instruction: Instruction) -> Step:
     slot, out = decoder.use(instruction.operands[0]), decoder.result(instruction)
     native = is_native(source) and is_native(type)
 
-    def step(strand: Strand) -> None:
-        value, poison = strand.values[slot], strand.poison[slot]
+    def step(context: ExecutionContext) -> None:
+        value, poison = context.values[slot], context.poison[slot]
         if native:
-            strand.values[out] = reinterpret(value, type.dtype)
+            context.values[out] = reinterpret(value, type.dtype)
         else:
-            strand.values[out] = from_bytes(to_bytes(value, source), type)
-        strand.poison[out] = None if poison is None else regroup_poison(poison, type.length)
+            context.values[out] = from_bytes(to_bytes(value, source), type)
+        context.poison[out] = None if poison is None else regroup_poison(poison, type.length)
 
     return step

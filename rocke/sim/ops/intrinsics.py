@@ -8,11 +8,11 @@ from functools import reduce
 
 import numpy as np
 
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rule, Rules, Step, Unsupported, Violation
 from rocke.sim.llvm import program as ir
 from rocke.sim.llvm.program import Instruction, Type
 from rocke.sim.ops.arithmetic import Function, overflow, rounded, wrapping
-from rocke.sim.strand import Strand
 from rocke.sim.values import (
     Array,
     from_bytes,
@@ -230,11 +230,11 @@ def _with_overflow(decoder: Decoder, call: Instruction) -> Step:
     compute, wrapped = wrapping(name[1:], type), overflow(name[1:], type, name[0] == "s")
     slots, out = decoder.uses(call.operands), decoder.result(call)
 
-    def step(strand: Strand) -> None:
-        a, b = (strand.values[slot] for slot in slots)
+    def step(context: ExecutionContext) -> None:
+        a, b = (context.values[slot] for slot in slots)
         result = compute(a, b)
-        strand.values[out] = result, np.broadcast_to(wrapped(a, b, result), result.shape)
-        strand.poison[out] = (worst(strand.poison[slot] for slot in slots),) * 2
+        context.values[out] = result, np.broadcast_to(wrapped(a, b, result), result.shape)
+        context.poison[out] = (worst(context.poison[slot] for slot in slots),) * 2
 
     return step
 
@@ -289,18 +289,18 @@ def _expect(decoder: Decoder, call: Instruction) -> Step:
 def _assume(decoder: Decoder, call: Instruction) -> Step:
     claim = decoder.use(call.operands[0])
 
-    def step(strand: Strand) -> None:
-        strand.refuse_poison(call, strand.poison[claim], "the assumption")
-        if index := strand.first(~strand.values[claim]):
-            raise strand.fault(call, index, "an assumption given to LLVM is false")
+    def step(context: ExecutionContext) -> None:
+        context.refuse_poison(call, context.poison[claim], "the assumption")
+        if index := context.first(~context.values[claim]):
+            raise context.fault(call, index, "an assumption given to LLVM is false")
 
     return step
 
 
 @RULES.add("llvm.trap")
 def _trap(decoder: Decoder, call: Instruction) -> Step:
-    def step(strand: Strand) -> None:
-        raise strand.fault(call, strand.leader(), "the kernel trapped")
+    def step(context: ExecutionContext) -> None:
+        raise context.fault(call, context.leader(), "the kernel trapped")
 
     return step
 

@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Step
 from rocke.sim.llvm.program import Instruction
-from rocke.sim.strand import Strand
 from rocke.sim.values import Array, uniform, unless_clean, worst
 
 
 def thread_id(decoder: Decoder, call: Instruction) -> Step:
-    def ids(strand: Strand) -> Array:
-        _, waves, lanes = strand.batch.shape
+    def ids(context: ExecutionContext) -> Array:
+        _, waves, lanes = context.batch.shape
         if not call.detail.endswith("x"):
             return uniform(0, np.uint32)
         return np.arange(waves * lanes, dtype=np.uint32).reshape(1, waves, lanes, 1)
@@ -23,8 +23,8 @@ def thread_id(decoder: Decoder, call: Instruction) -> Step:
 
 
 def group_id(decoder: Decoder, call: Instruction) -> Step:
-    def ids(strand: Strand) -> Array:
-        column = strand.batch.group_ids[:, "xyz".index(call.detail[-1])].astype(np.uint32)
+    def ids(context: ExecutionContext) -> Array:
+        column = context.batch.group_ids[:, "xyz".index(call.detail[-1])].astype(np.uint32)
         return (column[:1] if (column == column[0]).all() else column).reshape(-1, 1, 1, 1)
 
     return decoder.computed(call, ids)
@@ -51,13 +51,13 @@ def shuffle(
     cause = decoder.cause(call, "it is read from an inactive lane")
     last_lane = decoder.target.wave_size - 1
 
-    def step(strand: Strand) -> None:
-        lanes = source_lanes(*(strand.values[slot].astype(np.int64) for slot in slots)) & last_lane
-        poison = strand.poison[source]
-        if strand.mask is not None and strand.mask.shape[2] > 1:
-            poison = worst((poison, ~strand.mask * cause))
-        strand.values[out] = from_lanes(strand.values[source], lanes)
+    def step(context: ExecutionContext) -> None:
+        lanes = source_lanes(*(context.values[slot].astype(np.int64) for slot in slots)) & last_lane
+        poison = context.poison[source]
+        if context.mask is not None and context.mask.shape[2] > 1:
+            poison = worst((poison, ~context.mask * cause))
+        context.values[out] = from_lanes(context.values[source], lanes)
         poison = None if poison is None else unless_clean(from_lanes(poison, lanes))
-        strand.poison[out] = worst((poison, *(strand.poison[slot] for slot in slots)))
+        context.poison[out] = worst((poison, *(context.poison[slot] for slot in slots)))
 
     return step

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rocke.layout.lane import LaneLayout
 from rocke.sim.llvm.program import BFLOAT
 from rocke.sim.ops import minifloats
 from rocke.sim.values import Array, reinterpret
-
-if TYPE_CHECKING:
-    from rocke.layout.lane import LaneLayout
 
 ARRAY_TYPES: dict[str, np.dtype[Any]] = {
     "fp64": np.dtype(np.float64),
@@ -86,21 +84,3 @@ def reader(name: str, bits: int, layout: LaneLayout) -> Callable[[Array], Array]
         return gather(held, positions).astype(np.float64)
 
     return read
-
-
-class RecentOperands:
-    """Decoded operands by the identity of their registers, as a tile uses each several times."""
-
-    _KEPT = 24
-
-    def __init__(self) -> None:
-        self._entries: dict[tuple[int, ...], tuple[object, Array]] = {}
-
-    def get(self, key: tuple[object, ...], decode: Callable[[], Array]) -> Array:
-        identity = tuple(map(id, key))
-        # An entry holds its key's objects, so that their ids cannot be used again.
-        entry = self._entries.pop(identity, None) or (key, decode())
-        self._entries[identity] = entry
-        if len(self._entries) > self._KEPT:
-            del self._entries[next(iter(self._entries))]
-        return entry[1]

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
 from rocke.sim.llvm import program as ir
 from rocke.sim.llvm.program import Instruction, Type
 from rocke.sim.memory.global_memory import LDS_REGION, PRIVATE_REGION, REGION_BITS
 from rocke.sim.ops.arithmetic import Function, rounded
 from rocke.sim.ops.intrinsics import max_number, min_number
-from rocke.sim.strand import Strand
 from rocke.sim.values import (
     Array,
     both,
@@ -35,13 +36,13 @@ _APERTURES = {ir.LDS: LDS_REGION, ir.PRIVATE: PRIVATE_REGION}
 _MAX_STACK_BYTES = 1 << 17
 
 
-def address_in(strand: Strand, at: Instruction, slot: int, align: int = 1) -> Array:
+def address_in(context: ExecutionContext, at: Instruction, slot: int, align: int = 1) -> Array:
     """The addresses in a pointer operand, which must not be poison or break their alignment."""
-    strand.refuse_poison(at, strand.poison[slot], "the address")
-    address: Array = strand.values[slot].astype(np.int64)
+    context.refuse_poison(at, context.poison[slot], "the address")
+    address: Array = context.values[slot].astype(np.int64)
     low_bits = address & align - 1
-    if np.count_nonzero(low_bits) and (index := strand.first(low_bits != 0)):
-        raise strand.fault(
+    if np.count_nonzero(low_bits) and (index := context.first(low_bits != 0)):
+        raise context.fault(
             at,
             index,
             f"the address is {pick(low_bits, index)} past the alignment of {align} that it needs",
@@ -49,33 +50,35 @@ def address_in(strand: Strand, at: Instruction, slot: int, align: int = 1) -> Ar
     return address
 
 
-def _by_space(strand: Strand, space: int, address: Array) -> Iterator[tuple[int, Array, Any]]:
+def _by_space(
+    context: ExecutionContext, space: int, address: Array
+) -> Iterator[tuple[int, Array, Any]]:
     """The spaces that a pointer reaches, each with its own addresses and the lanes that use it."""
     if space != ir.FLAT:
-        yield space, address, strand.mask
+        yield space, address, context.mask
         return
     region = address >> REGION_BITS
     elsewhere = np.ones((1, 1, 1, 1), bool)
     for inner, aperture in _APERTURES.items():
-        if (here := both(strand.mask, region == aperture)).any():
+        if (here := both(context.mask, region == aperture)).any():
             elsewhere = elsewhere & ~here
             yield inner, address & 0xFFFFFFFF, here
-    yield ir.GLOBAL, address, strand.mask if elsewhere.all() else both(strand.mask, elsewhere)
+    yield ir.GLOBAL, address, context.mask if elsewhere.all() else both(context.mask, elsewhere)
 
 
 def _read(
-    strand: Strand, at: Instruction, space: int, address: Array, size: int
+    context: ExecutionContext, at: Instruction, space: int, address: Array, size: int
 ) -> tuple[Array, Array | None]:
-    batch, data, poison = strand.batch, None, None
-    for inner, offsets, mask in _by_space(strand, space, address):
+    state, data, poison = context.state, None, None
+    for inner, offsets, mask in _by_space(context, space, address):
         if inner in _APERTURES:
-            memory = batch.lds if inner == ir.LDS else batch.private
-            part, part_poison = memory.read(strand, at, offsets, size, mask)
+            memory = state.lds if inner == ir.LDS else state.private
+            part, part_poison = memory.read(context, at, offsets, size, mask)
         else:
-            part, part_poison = batch.memory.read(strand, at, offsets, size, mask), None
+            part, part_poison = state.global_memory.read(context, at, offsets, size, mask), None
             # A wave-uniform address may become a scalar load, which another counter counts.
             if offsets.shape[2] > 1:
-                batch.ordering.issue_load(strand, "vmcnt")
+                state.ordering.issue_load(context, "vmcnt")
         if data is not None:
             part, part_poison = choose(mask, part, data), choose_poison(mask, part_poison, poison)
         data, poison = part, part_poison
@@ -84,16 +87,21 @@ def _read(
 
 
 def _write(
-    strand: Strand, at: Instruction, space: int, address: Array, data: Array, poison: Array | None
+    context: ExecutionContext,
+    at: Instruction,
+    space: int,
+    address: Array,
+    data: Array,
+    poison: Array | None,
 ) -> None:
-    batch = strand.batch
-    for inner, offsets, mask in _by_space(strand, space, address):
+    state = context.state
+    for inner, offsets, mask in _by_space(context, space, address):
         if inner in _APERTURES:
-            memory = batch.lds if inner == ir.LDS else batch.private
-            memory.write(strand, at, offsets, data, mask, poison)
+            memory = state.lds if inner == ir.LDS else state.private
+            memory.write(context, at, offsets, data, mask, poison)
         else:
-            strand.refuse_poison(at, poison, "the stored value", mask)
-            batch.memory.write(strand, at, offsets, data, mask)
+            context.refuse_poison(at, poison, "the stored value", mask)
+            state.global_memory.write(context, at, offsets, data, mask)
 
 
 def _require_plain(instruction: Instruction, type: Type, pointer: Type) -> None:
@@ -109,11 +117,11 @@ def _load(decoder: Decoder, load: Instruction) -> Step:
     _require_plain(load, type, pointer.type)
     slot, out = decoder.use(pointer), decoder.result(load)
 
-    def step(strand: Strand) -> None:
-        address = address_in(strand, load, slot, load.align)
-        data, poison = _read(strand, load, pointer.type.space, address, type.stored_bytes)
-        strand.values[out] = from_bytes(data, type)
-        strand.poison[out] = None if poison is None else regroup_poison(poison, type.length)
+    def step(context: ExecutionContext) -> None:
+        address = address_in(context, load, slot, load.align)
+        data, poison = _read(context, load, pointer.type.space, address, type.stored_bytes)
+        context.values[out] = from_bytes(data, type)
+        context.poison[out] = None if poison is None else regroup_poison(poison, type.length)
 
     return step
 
@@ -124,10 +132,12 @@ def _store(decoder: Decoder, store: Instruction) -> Step:
     _require_plain(store, type, pointer)
     source, slot = decoder.uses(store.operands)
 
-    def step(strand: Strand) -> None:
-        address, poison = address_in(strand, store, slot, store.align), strand.poison[source]
+    def step(context: ExecutionContext) -> None:
+        address, poison = address_in(context, store, slot, store.align), context.poison[source]
         poison = None if poison is None else regroup_poison(poison, type.stored_bytes)
-        _write(strand, store, pointer.space, address, to_bytes(strand.values[source], type), poison)
+        _write(
+            context, store, pointer.space, address, to_bytes(context.values[source], type), poison
+        )
 
     return step
 
@@ -166,15 +176,15 @@ def _atomic(decoder: Decoder, atomic: Instruction) -> Step:
     combine = atomic_operation(atomic, atomic.detail, type)
     slot, source = decoder.uses(atomic.operands)
 
-    def update(strand: Strand) -> Array:
-        address = address_in(strand, atomic, slot, atomic.align)
-        strand.refuse_poison(atomic, strand.poison[source], "the stored value")
-        data, old = to_bytes(strand.values[source], type), None
-        for inner, offsets, mask in _by_space(strand, space, address):
+    def update(context: ExecutionContext) -> Array:
+        address = address_in(context, atomic, slot, atomic.align)
+        context.refuse_poison(atomic, context.poison[source], "the stored value")
+        data, old = to_bytes(context.values[source], type), None
+        for inner, offsets, mask in _by_space(context, space, address):
             if inner == ir.PRIVATE:
-                raise strand.fault(atomic, strand.leader(), "an atomic cannot act on the stack")
-            memory = strand.batch.lds if inner == ir.LDS else strand.batch.memory
-            part = memory.update(strand, atomic, offsets, data, mask, combine)
+                raise context.fault(atomic, context.leader(), "an atomic cannot act on the stack")
+            memory = context.state.lds if inner == ir.LDS else context.state.global_memory
+            part = memory.update(context, atomic, offsets, data, mask, combine)
             old = part if old is None else np.where(mask, part, old)
         assert old is not None
         return from_bytes(old, type)
@@ -189,25 +199,25 @@ def _fill_or_copy(decoder: Decoder, call: Instruction) -> Step:
     is_fill = call.detail.startswith("llvm.memset")
     piece = 256
 
-    def move(strand: Strand, size: int) -> None:
+    def move(context: ExecutionContext, size: int) -> None:
         pieces = [(start, min(piece, size - start)) for start in range(0, size, piece)]
         if is_fill:
-            byte, poison = strand.values[source], strand.poison[source]
+            byte, poison = context.values[source], context.poison[source]
             loaded = [(byte.repeat(count, axis=3), poison) for _, count in pieces]
         else:
-            address = address_in(strand, call, source)
-            loaded = [_read(strand, call, from_space, address + at, n) for at, n in pieces]
-        address = address_in(strand, call, destination)
+            address = address_in(context, call, source)
+            loaded = [_read(context, call, from_space, address + at, n) for at, n in pieces]
+        address = address_in(context, call, destination)
         for (start, _), (data, poison) in zip(pieces, loaded, strict=True):
-            _write(strand, call, to_space, address + start, data, poison)
+            _write(context, call, to_space, address + start, data, poison)
 
-    def step(strand: Strand) -> None:
-        strand.refuse_poison(call, strand.poison[length], "the length")
-        sizes = strand.values[length]
+    def step(context: ExecutionContext) -> None:
+        context.refuse_poison(call, context.poison[length], "the length")
+        sizes = context.values[length]
         for size in np.unique(sizes):
-            mask = strand.mask if sizes.size == 1 else both(strand.mask, sizes == size)
+            mask = context.mask if sizes.size == 1 else both(context.mask, sizes == size)
             if size and (mask is None or mask.any()):
-                move(Strand(strand.batch, mask, strand.values, strand.poison), int(size))
+                move(replace(context, mask=mask), int(size))
 
     return step
 
@@ -222,7 +232,7 @@ def _alloca(decoder: Decoder, alloca: Instruction) -> Step:
     if decoder.private_bytes > _MAX_STACK_BYTES:
         raise Unsupported(alloca, f"a lane's stack is larger than {_MAX_STACK_BYTES} bytes")
     address = uniform(start, np.uint32)
-    return decoder.computed(alloca, lambda strand: address)
+    return decoder.computed(alloca, lambda context: address)
 
 
 @RULES.add("addrspacecast")
@@ -236,15 +246,15 @@ def _cast_address_space(decoder: Decoder, cast: Instruction) -> Step:
     )
 
 
-def _outside_object(strand: Strand, space: int, base: Array, result: Array) -> Array:
+def _outside_object(context: ExecutionContext, space: int, base: Array, result: Array) -> Array:
     """Whether either pointer is outside the object that `base` points into; its end is inside."""
-    batch = strand.batch
+    state = context.state
     if space in _APERTURES:
-        size = batch.lds.size if space == ir.LDS else batch.private.size
+        size = state.lds.size if space == ir.LDS else state.private.size
         return np.asarray(np.maximum(base, result) > size)
     base, result = base.view(np.int64), result.view(np.int64)
     region = base >> REGION_BITS & 255
-    start, end = batch.memory.starts[region], batch.memory.ends[region]
+    start, end = state.global_memory.starts[region], state.global_memory.ends[region]
     outside = (np.minimum(base, result) < start) | (np.maximum(base, result) > end)
     return np.asarray(outside & (region < LDS_REGION) if space == ir.FLAT else outside)
 
@@ -275,23 +285,23 @@ def _element_pointer(decoder: Decoder, gep: Instruction) -> Step:
     flags = gep.flags
     cause = decoder.cause(gep, f"the claim `getelementptr {' '.join(flags)}` is false")
 
-    def step(strand: Strand) -> None:
-        values = strand.values
+    def step(context: ExecutionContext) -> None:
+        values = context.values
         base = values[slot]
         offsets = [signed(values[s], t).astype(np.int64) * pitch for s, t, pitch in terms] + fixed
         offset = reduce(np.add, offsets)
         values[out] = result = base + offset.astype(type.dtype)
-        poison = worst(strand.poison[s] for s in slots)
+        poison = worst(context.poison[s] for s in slots)
         if flags:
             exact = base.astype(np.int64) + offset
             bad = exact >> min(type.bits, 63) != 0
             if "nuw" in flags:
                 bad = reduce(np.logical_or, (part < 0 for part in offsets), bad)
             if "inbounds" in flags:
-                bad = bad | _outside_object(strand, type.space, base, result)
+                bad = bad | _outside_object(context, type.space, base, result)
             if np.count_nonzero(bad):
                 poison = worst((poison, (bad & (offset != 0)) * cause))
-        strand.poison[out] = poison
+        context.poison[out] = poison
 
     return step
 
@@ -300,8 +310,8 @@ def _element_pointer(decoder: Decoder, gep: Instruction) -> Step:
 def _declare_scope(decoder: Decoder, call: Instruction) -> Step:
     scopes = decoder.program.metadata.references(str(call.operands[0].term))
 
-    def step(strand: Strand) -> None:
+    def step(context: ExecutionContext) -> None:
         for scope in scopes:
-            strand.batch.ordering.start_scope(strand, scope)
+            context.state.ordering.start_scope(context, scope)
 
     return step

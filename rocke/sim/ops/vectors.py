@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step
 from rocke.sim.llvm.program import Instruction, Operand
-from rocke.sim.strand import Strand
 from rocke.sim.values import Array, concatenate, uniform, unless_clean, worst
 
 RULES = Rules()
@@ -39,8 +39,8 @@ def _rearrange(
         joined = parts[0] if len(parts) == 1 else concatenate(parts)
         return joined[run] if is_run else joined.take(positions, axis=3)
 
-    def step(strand: Strand) -> None:
-        values, poison = strand.values, strand.poison
+    def step(context: ExecutionContext) -> None:
+        values, poison = context.values, context.poison
         values[out], poison[out] = gather([values[slot] for slot in slots]), None
         for slot in slots:
             if poison[slot] is not None:
@@ -80,12 +80,12 @@ def _extract_element(decoder: Decoder, instruction: Instruction) -> Step:
     source, out = decoder.use(vector), decoder.result(instruction)
     element = np.s_[..., position.term : position.term + 1]
 
-    def step(strand: Strand) -> None:
-        poison = strand.poison[source]
-        strand.values[out] = strand.values[source][element]
+    def step(context: ExecutionContext) -> None:
+        poison = context.poison[source]
+        context.values[out] = context.values[source][element]
         if poison is not None:
             poison = unless_clean(_per_element(poison, length)[element])
-        strand.poison[out] = poison
+        context.poison[out] = poison
 
     return step
 
@@ -119,15 +119,15 @@ def _at_run_time_index(decoder: Decoder, instruction: Instruction) -> Step:
             return np.where(elements == position, element, vector)
         return np.take_along_axis(vector, np.minimum(position, length - 1).astype(np.intp), axis=3)
 
-    def step(strand: Strand) -> None:
-        *operands, position = (strand.values[slot] for slot in slots)
+    def step(context: ExecutionContext) -> None:
+        *operands, position = (context.values[slot] for slot in slots)
         poisons = [
-            _per_element(strand.poison[slot], operand.shape[3])
+            _per_element(context.poison[slot], operand.shape[3])
             for slot, operand in zip(slots, operands, strict=False)
         ]
-        strand.values[out] = apply(position, *operands)
+        context.values[out] = apply(position, *operands)
         poison = np.maximum(apply(position, *poisons), (position >= length) * cause)
-        strand.poison[out] = worst((unless_clean(poison), strand.poison[slots[-1]]))
+        context.poison[out] = worst((unless_clean(poison), context.poison[slots[-1]]))
 
     return step
 
@@ -136,8 +136,8 @@ def _at_run_time_index(decoder: Decoder, instruction: Instruction) -> Step:
 def _extract_value(decoder: Decoder, instruction: Instruction) -> Step:
     source, out = decoder.use(instruction.operands[0]), decoder.result(instruction)
 
-    def step(strand: Strand) -> None:
-        for registers in (strand.values, strand.poison):
+    def step(context: ExecutionContext) -> None:
+        for registers in (context.values, context.poison):
             member = registers[source]
             for index in instruction.indices:
                 member = member[index]
@@ -157,8 +157,8 @@ def _replaced(aggregate: Any, path: tuple[int, ...], member: Any) -> Any:
 def _insert_value(decoder: Decoder, instruction: Instruction) -> Step:
     (aggregate, member), out = decoder.uses(instruction.operands), decoder.result(instruction)
 
-    def step(strand: Strand) -> None:
-        for registers in (strand.values, strand.poison):
+    def step(context: ExecutionContext) -> None:
+        for registers in (context.values, context.poison):
             registers[out] = _replaced(registers[aggregate], instruction.indices, registers[member])
 
     return step

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Gate, Rules, Step, Unsupported
 from rocke.sim.llvm import program as ir
 from rocke.sim.llvm.metadata import unescape
 from rocke.sim.llvm.program import Instruction, Operand
-from rocke.sim.strand import Strand
 from rocke.sim.values import Array
 
 RULES = Rules()
@@ -120,17 +120,19 @@ def only_passes_through(found: list[Statement]) -> bool:
     return not any(s.arguments and set(s.arguments[0]) & set(s.outputs) for s in found)
 
 
-def set_outputs(strand: Strand, call: Instruction, slot: int, values: Any, poison: Any) -> None:
+def set_outputs(
+    context: ExecutionContext, call: Instruction, slot: int, values: Any, poison: Any
+) -> None:
     """Store one array, and one poison, for each output register."""
     is_struct = call.type.kind == "struct"
-    strand.values[slot] = tuple(values) if is_struct else values[0]
-    strand.poison[slot] = tuple(poison) if is_struct else poison[0]
+    context.values[slot] = tuple(values) if is_struct else values[0]
+    context.poison[slot] = tuple(poison) if is_struct else poison[0]
 
 
-def defined(strand: Strand, call: Instruction, slot: int, role: str) -> Array:
+def defined(context: ExecutionContext, call: Instruction, slot: int, role: str) -> Array:
     """An integer operand that must not be poison, as int64."""
-    strand.refuse_poison(call, strand.poison[slot], role)
-    value: Array = strand.values[slot].astype("int64")
+    context.refuse_poison(call, context.poison[slot], role)
+    value: Array = context.values[slot].astype("int64")
     return value
 
 
@@ -159,9 +161,9 @@ def _pass_through(decoder: Decoder, call: Instruction) -> Step:
         raise Unsupported(call, "the assembly has an output that is neither written nor tied")
     slots, out = decoder.uses([inputs[name] for name in outputs]), decoder.result(call)
 
-    def step(strand: Strand) -> None:
-        values, poison = ([held[s] for s in slots] for held in (strand.values, strand.poison))
-        set_outputs(strand, call, out, values, poison)
+    def step(context: ExecutionContext) -> None:
+        values, poison = ([held[s] for s in slots] for held in (context.values, context.poison))
+        set_outputs(context, call, out, values, poison)
 
     return step
 
@@ -178,8 +180,8 @@ def _inline_assembly(decoder: Decoder, call: Instruction) -> Step | Gate | None:
     if len(steps) < len(decoded) or sum(not only_passes_through([s]) for s in found) > 1:
         raise Unsupported(call, "the simulator needs these PTX statements in separate calls")
 
-    def in_turn(strand: Strand) -> None:
+    def in_turn(context: ExecutionContext) -> None:
         for step in steps:
-            step(strand)
+            step(context)
 
     return in_turn

@@ -1,4 +1,4 @@
-"""Runs strands where a wait may be ended by any later instruction of another wave."""
+"""Runs contexts where a wait may be ended by any later instruction of another wave."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from rocke.errors import SimulationError
 from rocke.sim.code import Block
+from rocke.sim.context import ExecutionContext
 from rocke.sim.engine import Engine
-from rocke.sim.ptx.ordering import WARPGROUP_WAVES, ordering_of
-from rocke.sim.strand import Strand
+from rocke.sim.ptx.ordering import WARPGROUP_WAVES
+from rocke.sim.ptx.state import lds_of, ordering_of
 from rocke.sim.values import Array, both, tidy
 
 
@@ -20,7 +21,7 @@ class PtxEngine(Engine):
 
     _phases_seen = 0
 
-    def _next(self) -> tuple[Block, Strand] | None:
+    def _next(self) -> tuple[Block, ExecutionContext] | None:
         if not self.blocked:
             return super()._next()
         ordering = ordering_of(self.blocked[0][1])
@@ -35,21 +36,21 @@ class PtxEngine(Engine):
         stalled = warpgroups[:, ordering.own // WARPGROUP_WAVES]
         return self._next_outside(stalled) or self._next_outside(np.asarray(waves))
 
-    def _next_outside(self, stalled: Array) -> tuple[Block, Strand] | None:
+    def _next_outside(self, stalled: Array) -> tuple[Block, ExecutionContext] | None:
         for key in sorted(self.ready):
-            strand = self.ready[key]
-            free, held = both(strand.mask, ~stalled), both(strand.mask, stalled)
+            context = self.ready[key]
+            free, held = both(context.mask, ~stalled), both(context.mask, stalled)
             if not free.any():
                 continue
             del self.ready[key]
             if held.any():
-                self.ready[key], strand.mask = strand.fork(tidy(held)), tidy(free)
-            return self.blocks[key[1]], strand
+                self.ready[key], context.mask = context.fork(tidy(held)), tidy(free)
+            return self.blocks[key[1]], context
         return None
 
-    def _run_block(self, block: Block, strand: Strand) -> None:
+    def _run_block(self, block: Block, context: ExecutionContext) -> None:
         try:
-            super()._run_block(block, strand)
+            super()._run_block(block, context)
         except IncompleteWarpgroup as error:
             # The missing waves were left behind only because nothing else could run.
             raise self._endless_wait() or error from None
@@ -58,11 +59,11 @@ class PtxEngine(Engine):
         return self._endless_wait() or super()._deadlock()
 
     def _endless_wait(self) -> SimulationError | None:
-        for block, strand in self.blocked:
-            ordering = ordering_of(strand)
-            if index := strand.first(ordering.awaited >= 0):
-                mbarrier = ordering.mbarriers[int(ordering.awaited[index]) >> 1]
-                return mbarrier.never_ends(strand, block.exit, index)
+        for block, context in self.blocked:
+            ordering = ordering_of(context)
+            if index := context.first(ordering.awaited >= 0):
+                mbarrier = lds_of(context).mbarriers[int(ordering.awaited[index]) >> 1]
+                return mbarrier.never_ends(context, block.exit, index)
         return None
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
 from rocke.sim.llvm.program import FLOAT, Instruction
 from rocke.sim.ops import lanes
 from rocke.sim.ops.intrinsics import APPROXIMATED, flushing, in_double
 from rocke.sim.ptx.assembly import Statement, defined, statement
-from rocke.sim.strand import Strand
 from rocke.sim.values import Array, both, reinterpret
 
 RULES = Rules()
@@ -23,13 +23,13 @@ _LANE = np.arange(32).reshape(1, 1, -1, 1)
 _FUNCTIONS = {"ex2": "exp2", "lg2": "log", "rcp": "rcp", "rsqrt": "rsq", "sqrt": "sqrt"}
 
 
-def require_members(strand: Strand, call: Instruction, slot: int) -> None:
+def require_members(context: ExecutionContext, call: Instruction, slot: int) -> None:
     """Check the mask of the lanes that a `.sync` instruction waits for."""
-    members = defined(strand, call, slot, "the member mask")
-    active = both(strand.mask, _LANE >= 0)
+    members = defined(context, call, slot, "the member mask")
+    active = both(context.mask, _LANE >= 0)
     absent = members & ~(active << _LANE).sum(axis=2, keepdims=True) != 0
-    if index := strand.first(absent | (members >> _LANE & 1 == 0)):
-        raise strand.fault(
+    if index := context.first(absent | (members >> _LANE & 1 == 0)):
+        raise context.fault(
             call,
             index,
             "the member mask leaves out this lane, or names one that is inactive",
@@ -50,9 +50,9 @@ def _shuffle(decoder: Decoder, call: Instruction) -> Step:
     members = decoder.use(call.operands[0])
     move = lanes.shuffle(decoder, call, 1, [2, 3], source_lanes)
 
-    def step(strand: Strand) -> None:
-        require_members(strand, call, members)
-        move(strand)
+    def step(context: ExecutionContext) -> None:
+        require_members(context, call, members)
+        move(context)
 
     return step
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, cast
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from rocke.errors import SimulationError
+from rocke.sim.active_lanes import ActiveLanes
+from rocke.sim.counters import Counters
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.memory.lds import Access, Lds
-from rocke.sim.ptx.ordering import FENCED, WARPGROUP_WAVES, WGMMA, PtxOrdering
-from rocke.sim.strand import Strand
+from rocke.sim.ptx.mbarrier import Mbarrier
+from rocke.sim.ptx.ordering import FENCED, MAX_MBARRIERS, WARPGROUP_WAVES, WGMMA, PtxOrdering
 from rocke.sim.values import Array, Index, both, first_true, pick
 
 RESERVED_BYTES = 1024
@@ -43,15 +46,16 @@ class _Actor(NamedTuple):
 class PtxLds(Lds):
     ordering: PtxOrdering
 
-    def __init__(self, ordering: PtxOrdering, size: int) -> None:
-        super().__init__(ordering, size)
+    def __init__(self, ordering: PtxOrdering, size: int, counters: Counters | None) -> None:
+        super().__init__(ordering, size, counters)
+        self.mbarriers: dict[int, Mbarrier] = {}
         self._read = np.zeros((self._written.size, (WGMMA + 1) * ordering.waves), np.int32)
 
     def read_for_wgmma(
-        self, strand: Strand, at: Instruction, address: Array
+        self, active: ActiveLanes, at: Instruction, address: Array
     ) -> tuple[Array, Array | None]:
         """16 bytes at each address, for each warpgroup. They are in use until the wave waits."""
-        access = self._prepare(strand, at, _WGMMA_READ, address, 16, strand.mask)
+        access = self._prepare(active, at, _WGMMA_READ, address, 16, active.mask)
         self._check_against_writes(access, self._actor(access), is_read=True)
         agents = WGMMA * self.ordering.waves + self._waves
         self._read[access.cells, agents] = self.ordering.clock << _LANE_BITS | _NO_LANE
@@ -59,7 +63,7 @@ class PtxLds(Lds):
 
     def refill(
         self,
-        strand: Strand,
+        active: ActiveLanes,
         at: Instruction,
         address: Array,
         data: Array,
@@ -68,30 +72,55 @@ class PtxLds(Lds):
         agent: int,
     ) -> None:
         """The copy that was recorded last, by a `wave` that knows `known`, on mbarrier `agent`."""
-        access = self._prepare(strand, at, _REFILL, address, data.shape[3], strand.mask)
+        access = self._prepare(active, at, _REFILL, address, data.shape[3], active.mask)
         actor = _Actor(np.full((1, 1, 1, 1), wave), None, known[: self._shadows, None])
         self._check_against_writes(access, actor, is_read=False)
         self._check_against_reads(access, actor)
         self._written[access.cells] = self.ordering.clock << _TIME_SHIFT | agent
         self._scratch.write(access.offsets, data, None)
 
-    def use_mbarrier(self, strand: Strand, at: Instruction, address: Array) -> None:
+    def use_mbarrier(self, active: ActiveLanes, at: Instruction, address: Array) -> None:
         """Arriving, waiting and copying need the initialisation, and do not race each other."""
-        access = self._prepare(strand, at, _MBARRIER_USE, address, MBARRIER_BYTES, strand.mask)
+        access = self._prepare(active, at, _MBARRIER_USE, address, MBARRIER_BYTES, active.mask)
         if index := access.first(self._written.take(access.cells) & _HOLDS_MBARRIER == 0):
             raise access.fault(index, "finds no mbarrier there", "run mbarrier.init first")
         self._check_writes(access, self._known(), is_read=True)
         self._mark_read(access)
 
-    def set_mbarrier(self, strand: Strand, at: Instruction, address: Array, is_live: bool) -> None:
+    def set_mbarrier(
+        self, active: ActiveLanes, at: Instruction, address: Array, is_live: bool
+    ) -> None:
         verb = "mbarrier.init" if is_live else _MBARRIER_USE
-        access = self._prepare(strand, at, verb, address, MBARRIER_BYTES, strand.mask)
+        access = self._prepare(active, at, verb, address, MBARRIER_BYTES, active.mask)
         cells, _ = self._mark_written(access, "")
         self._written[cells] |= _HOLDS_MBARRIER * is_live
 
+    def mbarriers_at(
+        self, active: ActiveLanes, at: Instruction, address: Array
+    ) -> Iterator[tuple[Mbarrier, Array]]:
+        """Each mbarrier that the active lanes address, with the mask of the lanes that do."""
+        shape = (*active.batch.shape, 1)
+        mask = np.broadcast_to(both(active.mask, address >= 0), shape)
+        address = np.broadcast_to(address, shape)
+        for place in np.unique(address[mask]).tolist():
+            if place not in self.mbarriers:
+                if len(self.mbarriers) == MAX_MBARRIERS:
+                    message = f"the simulator keeps track of at most {MAX_MBARRIERS} mbarriers"
+                    raise active.fault(at, active.leader(), message)
+                self.mbarriers[place] = Mbarrier(self.ordering, place, len(self.mbarriers))
+            lanes = mask & (address == place)
+            self.ordering.same_in_all_groups &= bool((lanes == lanes[:1]).all())
+            yield self.mbarriers[place], lanes
+
+    def finish(self, active: ActiveLanes) -> None:
+        super().finish(active)
+        known = self.ordering.known.max(axis=1)
+        for mbarrier in self.mbarriers.values():
+            mbarrier.require_copies_seen(active, known, "the workgroup ends")
+
     def _prepare(
         self,
-        strand: Strand,
+        active: ActiveLanes,
         at: Instruction,
         verb: str,
         address: Array,
@@ -99,23 +128,23 @@ class PtxLds(Lds):
         mask: Array | None,
     ) -> Access:
         if index := first_true(both(mask, address < RESERVED_BYTES)):
-            raise strand.fault(
+            raise active.fault(
                 at,
                 index,
                 f"the {verb} at LDS byte {pick(address, index)} is in the driver's first KiB",
                 "add the address of the shared variable, which is not 0",
             )
-        address = strand.spread(address) if strand.has_lanes else address
-        return super()._prepare(strand, at, verb, address, size, mask)
+        address = active.spread(address) if active.has_lanes else address
+        return super()._prepare(active, at, verb, address, size, mask)
 
     def _actor(self, access: Access) -> _Actor:
-        return _Actor(self._waves, _LANES if access.strand.has_lanes else None, self._known())
+        return _Actor(self._waves, _LANES if access.active.has_lanes else None, self._known())
 
     def _check_writes(self, access: Access, known: Array, is_read: bool) -> None:
         self._check_against_writes(access, self._actor(access), is_read)
 
     def _mark_read(self, access: Access) -> None:
-        lanes = _LANES if access.strand.has_lanes else _NO_LANE
+        lanes = _LANES if access.active.has_lanes else _NO_LANE
         self._read[access.cells, self._waves] = (
             self.ordering.record(access.at) << _LANE_BITS | lanes
         )
@@ -181,7 +210,7 @@ class PtxLds(Lds):
         raise actor.fault(access, index, fact, fix)
 
     def _cite(self, access: Access, time: int) -> str:
-        return access.strand.batch.sources.cite(self.ordering.events[time])
+        return access.active.batch.sources.cite(self.ordering.events[time])
 
     def _race(
         self, access: Access, actor: _Actor, index: Index, time: int, agent: int
@@ -196,7 +225,3 @@ class PtxLds(Lds):
             )
         fix = _LANE_FIX if agent == pick(actor.waves, index) else _BARRIER_FIX
         return actor.fault(access, index, f"races with the write by wave {agent}{where}", fix)
-
-
-def lds_of(strand: Strand) -> PtxLds:
-    return cast(PtxLds, strand.batch.lds)

@@ -6,10 +6,13 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from rocke.catalog import MmaOp
+from rocke.layout.lane import LaneLayout
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Step
 from rocke.sim.llvm.program import Instruction, Operand
 from rocke.sim.ops import minifloats
@@ -18,9 +21,8 @@ from rocke.sim.ops.memory import address_in
 from rocke.sim.ptx import descriptors
 from rocke.sim.ptx.assembly import Statement, set_outputs, statement
 from rocke.sim.ptx.engine import IncompleteWarpgroup
-from rocke.sim.ptx.lds import lds_of
-from rocke.sim.ptx.ordering import WARPGROUP_WAVES, ordering_of
-from rocke.sim.strand import Strand
+from rocke.sim.ptx.ordering import WARPGROUP_WAVES
+from rocke.sim.ptx.state import lds_of, ordering_of
 from rocke.sim.values import (
     Array,
     both,
@@ -33,13 +35,9 @@ from rocke.sim.values import (
     worst,
 )
 
-if TYPE_CHECKING:
-    from rocke.catalog import MmaOp
-    from rocke.layout.lane import LaneLayout
-
 # Each wave's float64 matrix, and its poison in the same shape.
 _Matrix: TypeAlias = tuple[Array, Array | None]
-_Source: TypeAlias = Callable[[Strand], _Matrix]
+_Source: TypeAlias = Callable[[ExecutionContext], _Matrix]
 
 _FORMATS = {"f64": "fp64", "f32": "fp32", "tf32": "tf32", "f16": "fp16", "bf16": "bf16"}
 _FORMATS |= {"e4m3": "fp8e4m3", "e5m2": "bf8e5m2", "s32": "i32", "s8": "i8", "u8": "u8"}
@@ -73,8 +71,8 @@ def _of_one_wave(layout: LaneLayout) -> LaneLayout:
     return replace(layout, shape=(_WAVE_ROWS, layout.shape[1]), lane=layout.lane[:5])
 
 
-def _joined_poison(strand: Strand, slots: list[int]) -> Array | None:
-    poisons = [strand.poison[slot] for slot in slots]
+def _joined_poison(context: ExecutionContext, slots: list[int]) -> Array | None:
+    poisons = [context.poison[slot] for slot in slots]
     if all(poison is None for poison in poisons):
         return None
     clean = np.zeros((1, 1, 1, 1), np.int32)
@@ -97,13 +95,13 @@ def _from_registers(
     layout, dtype = _of_one_wave(atom.layout(role)), getattr(atom, f"{role}_dtype")
     read = reader(dtype, dtype.bits, layout)
 
-    def matrix(strand: Strand) -> _Matrix:
-        octets = concatenate([reinterpret(strand.values[slot], np.uint8) for slot in slots])
-        poison = _joined_poison(strand, slots)
+    def matrix(context: ExecutionContext) -> _Matrix:
+        octets = concatenate([reinterpret(context.values[slot], np.uint8) for slot in slots])
+        poison = _joined_poison(context, slots)
         if poison is not None:
             poison = poison.repeat(layout.slots // poison.shape[3] or 1, axis=3)
-            poison = gather(strand.spread(poison), lane_map(layout).positions)
-        return read(strand.spread(octets)), poison
+            poison = gather(context.spread(poison), lane_map(layout).positions)
+        return read(context.spread(octets)), poison
 
     return matrix
 
@@ -129,19 +127,19 @@ def _from_lds(
         quarters = by_row.reshape(*by_row.shape[:2], WARPGROUP_WAVES, _WAVE_ROWS, atom.k)
         return quarters[:, warpgroup, wave % WARPGROUP_WAVES]
 
-    def matrix(strand: Strand) -> _Matrix:
-        descriptor = _warpgroup_uniform(strand, call, slot, what)
-        reading = replace(strand, mask=strand.waves(), has_lanes=False)
+    def matrix(context: ExecutionContext) -> _Matrix:
+        descriptor = _warpgroup_uniform(context, call, slot, what)
+        reading = replace(context, mask=context.waves(), has_lanes=False)
         for rule, broken in descriptors.broken_rules(descriptor).items():
             if index := reading.first(broken):
                 raise reading.fault(call, index, f"{what} {rule}")
         address = descriptors.chunk_addresses(descriptor, rows, is_transposed)
-        octets, poison = lds_of(strand).read_for_wgmma(reading, call, address)
+        octets, poison = lds_of(context).read_for_wgmma(reading, call, address)
         if dtype in ARRAY_TYPES:
             values = octets.view(ARRAY_TYPES[dtype]).astype(np.float64)
         else:
             values = minifloats.code_values(dtype).take(octets)
-        waves = strand.batch.shape[1]
+        waves = context.batch.shape.waves
         if poison is not None:
             poison = for_each_wave(regroup_poison(poison, values.shape[3]), waves)
         return for_each_wave(values, waves), poison
@@ -149,25 +147,25 @@ def _from_lds(
     return matrix
 
 
-def _warpgroup_uniform(strand: Strand, call: Instruction, slot: int, what: str) -> Array:
-    strand.refuse_poison(call, strand.poison[slot], what)
-    value = strand.values[slot]
+def _warpgroup_uniform(context: ExecutionContext, call: Instruction, slot: int, what: str) -> Array:
+    context.refuse_poison(call, context.poison[slot], what)
+    value = context.values[slot]
     leaders = np.arange(value.shape[1]) // WARPGROUP_WAVES * WARPGROUP_WAVES
-    if index := strand.first(value != value[:, leaders, :1]):
-        raise strand.fault(call, index, f"{what} differs between the lanes of a warpgroup")
+    if index := context.first(value != value[:, leaders, :1]):
+        raise context.fault(call, index, f"{what} differs between the lanes of a warpgroup")
     first: Array = value[:, :, :1]
     return first[:, :1] if (first == first[:, :1]).all() else first
 
 
-def _require_whole_warpgroups(strand: Strand, call: Instruction) -> None:
-    strand.require_whole_waves(call, "a wgmma instruction")
-    active = ordering_of(strand).active(strand)
+def _require_whole_warpgroups(context: ExecutionContext, call: Instruction) -> None:
+    context.require_whole_waves(call, "a wgmma instruction")
+    active = ordering_of(context).active_waves(context)
     if active.all() and active.shape[1] % WARPGROUP_WAVES == 0:
         return
     padded = np.pad(active, ((0, 0), (0, -active.shape[1] % WARPGROUP_WAVES)))
     quads = padded.reshape(len(padded), -1, WARPGROUP_WAVES)
     if index := first_true((quads & ~quads.all(axis=2, keepdims=True)).reshape(padded.shape)):
-        fault = strand.fault(call, index, "the other waves of its warpgroup do not run this wgmma")
+        fault = context.fault(call, index, "the other waves of its warpgroup do not run this wgmma")
         fix = "a warpgroup is four waves that start at a multiple of four"
         raise IncompleteWarpgroup(fault.fact, fix=fix, at=fault.at)
 
@@ -187,28 +185,28 @@ def _multiply_add(
     elements = lane_map(_of_one_wave(atom.d_layout())).elements
     held_as = call.type.members[0].dtype
 
-    def step(strand: Strand) -> None:
-        (a, a_poison), (b, b_poison) = (source(strand) for source in sources)
+    def step(context: ExecutionContext) -> None:
+        (a, a_poison), (b, b_poison) = (source(context) for source in sources)
         total = gather(a @ b if sign > 0 else -(a @ b), elements)
         if slots:
-            total = total + concatenate([strand.values[slot].view(dtype) for slot in slots])
+            total = total + concatenate([context.values[slot].view(dtype) for slot in slots])
         result = total.astype(np.int64).astype(dtype) if dtype.kind == "i" else narrow(total, dtype)
-        poisons = [_joined_poison(strand, slots)]
+        poisons = [_joined_poison(context, slots)]
         if a_poison is not None:
             poisons.append(a_poison.max(axis=3).take(elements // atom.n, axis=2))
         if b_poison is not None:
             poisons.append(b_poison.max(axis=2).take(elements % atom.n, axis=2))
-        _set_registers(strand, call, out, result.view(held_as), worst(poisons))
+        _set_registers(context, call, out, result.view(held_as), worst(poisons))
 
     return step
 
 
 def _set_registers(
-    strand: Strand, call: Instruction, out: int, result: Array, poison: Array | None
+    context: ExecutionContext, call: Instruction, out: int, result: Array, poison: Array | None
 ) -> None:
     each = [np.s_[..., n : n + 1] for n in range(result.shape[3])]
     poisons = [None if poison is None else unless_clean(poison[register]) for register in each]
-    set_outputs(strand, call, out, [result[register] for register in each], poisons)
+    set_outputs(context, call, out, [result[register] for register in each], poisons)
 
 
 @statement(f"mma.sync.aligned.{_SHAPE}.row.col(.{_TYPE}){{4}}")
@@ -218,9 +216,9 @@ def _mma_sync(decoder: Decoder, found: Statement) -> Step:
     a, b = (_from_registers(decoder, found, n, atom, role) for n, role in ((1, "a"), (2, "b")))
     multiply = _multiply_add(decoder, found, atom, (a, b), found.operands(3))
 
-    def step(strand: Strand) -> None:
-        strand.require_whole_waves(found.call, "a matrix instruction")
-        multiply(strand)
+    def step(context: ExecutionContext) -> None:
+        context.require_whole_waves(found.call, "a matrix instruction")
+        multiply(context)
 
     return step
 
@@ -245,12 +243,12 @@ def _wgmma(decoder: Decoder, found: Statement) -> Step:
     sign = flags.get("scale_a", 1) * flags.get("scale_b", 1)
     multiply = _multiply_add(decoder, found, atom, (a, b), start, sign)
 
-    def step(strand: Strand) -> None:
-        _require_whole_warpgroups(strand, found.call)
-        ordering = ordering_of(strand)
-        ordering.last_wgmma[ordering.active(strand)] = time = ordering.record(found.call)
+    def step(context: ExecutionContext) -> None:
+        _require_whole_warpgroups(context, found.call)
+        ordering = ordering_of(context)
+        ordering.last_wgmma[ordering.active_waves(context)] = time = ordering.record(found.call)
         ordering.wgmma_shapes[time] = atom.shape
-        multiply(strand)
+        multiply(context)
 
     return step
 
@@ -261,16 +259,16 @@ def _wgmma_control(decoder: Decoder, found: Statement) -> Step:
     found.require_arguments(*[1] * (kind == "wait_group"))
     allowed = found.literal(0) if kind == "wait_group" else 0
 
-    def step(strand: Strand) -> None:
-        _require_whole_warpgroups(strand, call)
-        ordering = ordering_of(strand)
+    def step(context: ExecutionContext) -> None:
+        _require_whole_warpgroups(context, call)
+        ordering = ordering_of(context)
         time = ordering.record(call)
         if kind == "fence":
-            ordering.last_wgmma_fence[ordering.active(strand)] = time
+            ordering.last_wgmma_fence[ordering.active_waves(context)] = time
         elif kind == "commit_group":
-            ordering.issue_copy(strand, "wgmma")
+            ordering.issue_copy(context, "wgmma")
         else:
-            ordering.wait_for_copies(strand, "wgmma", allowed)
+            ordering.wait_for_copies(context, "wgmma", allowed)
 
     return step
 
@@ -289,15 +287,15 @@ def _load_matrices(decoder: Decoder, found: Statement) -> Step:
         row, column = column, row
     positions = ((8 * register + row) * 8 + column).reshape(32, -1)
 
-    def step(strand: Strand) -> None:
-        strand.require_whole_waves(call, "ldmatrix")
-        mask = strand.mask if count == 4 else both(strand.mask, 8 * count > _LANE)
-        address = strand.spread(address_in(replace(strand, mask=mask), call, slot, 16))
-        rows = replace(strand, mask=mask, has_lanes=False)
-        octets, poison = strand.batch.lds.read(rows, call, address, 16, mask)
+    def step(context: ExecutionContext) -> None:
+        context.require_whole_waves(call, "ldmatrix")
+        mask = context.mask if count == 4 else both(context.mask, 8 * count > _LANE)
+        address = context.spread(address_in(replace(context, mask=mask), call, slot, 16))
+        rows = replace(context, mask=mask, has_lanes=False)
+        octets, poison = context.state.lds.read(rows, call, address, 16, mask)
         if poison is not None:
             poison = regroup_poison(gather(regroup_poison(poison, 8), positions), count)
         words = gather(octets.view(np.uint16), positions).view(np.uint32)
-        _set_registers(strand, call, out, words.view(held_as), poison)
+        _set_registers(context, call, out, words.view(held_as), poison)
 
     return step

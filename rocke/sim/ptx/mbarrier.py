@@ -6,15 +6,13 @@ nothing depends on that: whoever uses a phase must know that the one before it i
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from rocke.errors import SimulationError
+from rocke.sim.active_lanes import ActiveLanes
 from rocke.sim.llvm.program import Instruction
-from rocke.sim.ptx.ordering import MAX_MBARRIERS, PROGRESS, PtxOrdering, ordering_of
-from rocke.sim.strand import Strand
-from rocke.sim.values import Array, Index, both, first_true, pick
+from rocke.sim.ptx.ordering import PROGRESS, PtxOrdering
+from rocke.sim.values import Array, Index, first_true, pick
 
 _MAX_COUNT = 2**20 - 1
 
@@ -30,10 +28,10 @@ def _waves(lanes: Array) -> Array:
 class Mbarrier:
     """Arrays have the workgroup as their first axis. `lanes` is a mask with all four axes."""
 
-    def __init__(self, ordering: PtxOrdering, address: int) -> None:
+    def __init__(self, ordering: PtxOrdering, address: int, number: int) -> None:
         groups, waves, agents = ordering.known.shape
         self.ordering, self.address = ordering, address
-        self.agent = ordering.first_mbarrier_agent + len(ordering.mbarriers)
+        self.agent = ordering.first_mbarrier_agent + number
         self.name = f"the mbarrier at LDS byte {address}"
         self._counts = np.zeros((7, groups), np.int64)
         self._arrivals, self._pending, self._phase = self._counts[:3]
@@ -48,10 +46,10 @@ class Mbarrier:
         self._last_waits = np.zeros((groups, waves), np.int32)
         self._unfenced_init = np.zeros((groups, waves), bool)
 
-    def init(self, strand: Strand, at: Instruction, lanes: Array, arrivals: Array) -> None:
+    def init(self, active: ActiveLanes, at: Instruction, lanes: Array, arrivals: Array) -> None:
         if index := first_true(lanes & ((arrivals < 1) | (arrivals > _MAX_COUNT))):
             fact = f"an mbarrier counts 1 to {_MAX_COUNT} arrivals, not {pick(arrivals, index)}"
-            raise strand.fault(at, index, fact)
+            raise active.fault(at, index, fact)
         groups = _groups(lanes)
         self._counts[:, groups] = self._clocks[:, groups] = self._last_waits[groups] = 0
         count = (arrivals * lanes).max(axis=(1, 2, 3))[groups]
@@ -61,43 +59,45 @@ class Mbarrier:
     def fence_init(self, waves: Array) -> None:
         self._unfenced_init &= ~waves
 
-    def invalidate(self, strand: Strand, lanes: Array) -> None:
+    def invalidate(self, active: ActiveLanes, lanes: Array) -> None:
         waves = _waves(lanes)
         known = (self.ordering.known * waves[:, :, None]).max(axis=1)
         known[~_groups(lanes)] = self.ordering.clock
-        self.require_copies_seen(strand, known, "its mbarrier is invalidated")
+        self.require_copies_seen(active, known, "its mbarrier is invalidated")
 
-    def arrive(self, strand: Strand, at: Instruction, lanes: Array, expect_bytes: Array) -> None:
+    def arrive(
+        self, active: ActiveLanes, at: Instruction, lanes: Array, expect_bytes: Array
+    ) -> None:
         self._join(
-            strand, at, lanes, "arrival", "a wave may arrive only once the last phase is over"
+            active, at, lanes, "arrival", "a wave may arrive only once the last phase is over"
         )
         self._pending -= lanes.sum(axis=(1, 2, 3))
         self._expected_bytes += (expect_bytes * lanes).sum(axis=(1, 2, 3))
         if index := self._first(lanes, self._pending < 0):
             fact = f"{self.name} gets more than its {self._arrivals[index[0]]} arrivals in a phase"
-            raise strand.fault(at, index, fact, "count threads, not waves, in mbarrier.init")
+            raise active.fault(at, index, fact, "count threads, not waves, in mbarrier.init")
         if index := self._first(lanes, self._expected_bytes > _MAX_COUNT):
-            raise strand.fault(at, index, f"{self.name} cannot expect over {_MAX_COUNT} bytes")
-        self._advance(strand, at, lanes)
+            raise active.fault(at, index, f"{self.name} cannot expect over {_MAX_COUNT} bytes")
+        self._advance(active, at, lanes)
 
-    def complete_copy(self, strand: Strand, at: Instruction, lanes: Array, size: int) -> None:
+    def complete_copy(self, active: ActiveLanes, at: Instruction, lanes: Array, size: int) -> None:
         """Count the copy that was recorded last, which one lane of each workgroup issued."""
         if index := self._first(lanes, np.asarray(self._unfenced_init.any(axis=1))):
-            raise strand.fault(
+            raise active.fault(
                 at,
                 index,
                 f"the copy engine may not see the initialisation of {self.name}",
                 "follow mbarrier.init with fence.mbarrier_init or fence.proxy.async",
             )
-        self._join(strand, at, lanes, "copy", "expect_tx must count the bytes of all its copies")
+        self._join(active, at, lanes, "copy", "expect_tx must count the bytes of all its copies")
         groups = _groups(lanes)
         self._copied_bytes[groups] += size
         self._copy_time[groups] = self.ordering.clock
         self._copy_wave[groups] = _waves(lanes).argmax(axis=1)[groups]
         self._gathered[groups, self.agent] = self._ends[0, groups, self.agent] = self.ordering.clock
-        self._advance(strand, at, lanes)
+        self._advance(active, at, lanes)
 
-    def try_wait(self, strand: Strand, at: Instruction, lanes: Array, parity: Array) -> Array:
+    def try_wait(self, active: ActiveLanes, at: Instruction, lanes: Array, parity: Array) -> Array:
         """Let through the lanes that wait for the parity of the phase that completed last."""
         ordering = self.ordering
         passing: Array = lanes & (parity != (self._phase & 1).reshape(-1, 1, 1, 1))
@@ -105,7 +105,7 @@ class Mbarrier:
         if not waves.any():
             return passing
         if index := first_true(waves & self._lacks(ordering.known, self._ends[2])):
-            raise strand.fault(
+            raise active.fault(
                 at,
                 index,
                 f"this wait for phase {self._phase[index[0]] - 1} of {self.name} could end two "
@@ -117,10 +117,10 @@ class Mbarrier:
         self._last_waits[waves] = ordering.record(at)
         return passing
 
-    def never_ends(self, strand: Strand, at: Instruction, index: Index) -> SimulationError:
+    def never_ends(self, active: ActiveLanes, at: Instruction, index: Index) -> SimulationError:
         group = index[0]
         phase, pending = self._phase[group], self._pending[group]
-        return strand.fault(
+        return active.fault(
             at,
             index,
             f"this wait can never end: phase {phase} of {self.name} lacks {pending} of its "
@@ -129,9 +129,9 @@ class Mbarrier:
             "check the parity, the count of arrivals and the bytes of expect_tx",
         )
 
-    def require_copies_seen(self, strand: Strand, known: Array, when: str) -> None:
+    def require_copies_seen(self, active: ActiveLanes, known: Array, when: str) -> None:
         if index := first_true(self._copy_time > known[:, self.agent]):
-            raise strand.fault(
+            raise active.fault(
                 self.ordering.events[self._copy_time[index]],
                 (*index, self._copy_wave[index]),
                 f"this copy to LDS may still be in flight when {when}",
@@ -146,11 +146,13 @@ class Mbarrier:
     def _lacks(known: Array, needed: Array) -> Array:
         return np.asarray((known < needed[:, None]).any(axis=2))
 
-    def _join(self, strand: Strand, at: Instruction, lanes: Array, what: str, fix: str) -> None:
+    def _join(
+        self, active: ActiveLanes, at: Instruction, lanes: Array, what: str, fix: str
+    ) -> None:
         """Add what the lanes know to the current phase."""
         waves, released = _waves(lanes), self.ordering.released(lanes)
         if index := first_true(waves & self._lacks(released, self._ends[1])):
-            raise strand.fault(
+            raise active.fault(
                 at,
                 index,
                 f"this {what} could count toward phase {self._phase[index[0]] - 1} of {self.name}, "
@@ -161,10 +163,10 @@ class Mbarrier:
         groups, numbers = np.nonzero(waves)
         self._ends[0, groups, self.ordering.agents(PROGRESS)[numbers]] = self.ordering.clock
 
-    def _advance(self, strand: Strand, at: Instruction, lanes: Array) -> None:
+    def _advance(self, active: ActiveLanes, at: Instruction, lanes: Array) -> None:
         arrived = (self._pending == 0) & _groups(lanes)
         if index := self._first(lanes, arrived & (self._copied_bytes > self._expected_bytes)):
-            raise strand.fault(
+            raise active.fault(
                 at,
                 index,
                 f"copies bring {self._copied_bytes[index[0]]} bytes to {self.name}, "
@@ -176,8 +178,8 @@ class Mbarrier:
             return
         behind = self._last_waits > self._gathered[:, self.ordering.agents(PROGRESS)]
         if late := first_true(behind & done[:, None]):
-            where = strand.batch.sources.cite(self.ordering.events[self._last_waits[late]])
-            raise strand.fault(
+            where = active.batch.sources.cite(self.ordering.events[self._last_waits[late]])
+            raise active.fault(
                 at,
                 (late[0], int(lanes[late[0]].any(axis=(1, 2)).argmax())),
                 f"phase {self._phase[late[0]]} of {self.name} could complete before wave {late[1]} "
@@ -191,19 +193,3 @@ class Mbarrier:
         self._pending[done] = self._arrivals[done]
         self._phase[done] += 1
         self.ordering.phases_completed += 1
-
-
-def addressed(strand: Strand, at: Instruction, address: Array) -> Iterator[tuple[Mbarrier, Array]]:
-    """Each mbarrier that the strand names, with the mask of the lanes that name it."""
-    ordering, shape = ordering_of(strand), (*strand.batch.shape, 1)
-    active = np.broadcast_to(both(strand.mask, address >= 0), shape)
-    address = np.broadcast_to(address, shape)
-    for place in np.unique(address[active]).tolist():
-        if place not in ordering.mbarriers:
-            if len(ordering.mbarriers) == MAX_MBARRIERS:
-                fact = f"the simulator keeps track of at most {MAX_MBARRIERS} mbarriers"
-                raise strand.fault(at, strand.leader(), fact)
-            ordering.mbarriers[place] = Mbarrier(ordering, place)
-        lanes = active & (address == place)
-        ordering.same_in_all_groups &= bool((lanes == lanes[:1]).all())
-        yield ordering.mbarriers[place], lanes

@@ -5,17 +5,12 @@ Each wave is four agents, and each mbarrier is one, for the copies that complete
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
-
 import numpy as np
 
+from rocke.sim.active_lanes import ActiveLanes
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.memory.ordering import Ordering
 from rocke.sim.values import Array, first_true
-
-if TYPE_CHECKING:
-    from rocke.sim.ptx.mbarrier import Mbarrier
-    from rocke.sim.strand import Strand
 
 # A wave's loads and stores; its wgmmas; the stores that it has proxy-fenced; how far it has run.
 ORDINARY, WGMMA, FENCED, PROGRESS = range(4)
@@ -32,7 +27,6 @@ class PtxOrdering(Ordering):
         self.first_mbarrier_agent = (PROGRESS + 1) * waves
         self.known = np.zeros((groups, waves, self.first_mbarrier_agent + MAX_MBARRIERS), np.int32)
         self.counter("wgmma")  # The first counter has the channel WGMMA.
-        self.mbarriers: dict[int, Mbarrier] = {}
         self.phases_completed = 0
         self.last_wgmma, self.last_wgmma_fence = np.zeros((2, groups, waves), np.int32)
         self.wgmma_shapes: dict[int, tuple[int, int, int]] = {}
@@ -45,8 +39,8 @@ class PtxOrdering(Ordering):
     def agents(self, channel: int) -> Array:
         return channel * self.waves + self.own
 
-    def active(self, strand: Strand) -> Array:
-        return np.broadcast_to(self._active(strand), (self.groups, self.waves))
+    def active_waves(self, active: ActiveLanes) -> Array:
+        return np.broadcast_to(self._active_waves(active), (self.groups, self.waves))
 
     def finished_wgmma(self) -> Array:
         return self.known[:, self.own, self.agents(WGMMA)]
@@ -64,50 +58,48 @@ class PtxOrdering(Ordering):
         known[:, self.own, self.agents(PROGRESS)] = self.clock
         return known
 
-    def fence_proxy(self, strand: Strand) -> None:
-        active, agents = self._active(strand), self.agents(FENCED)
-        np.copyto(self._unfenced, _NEVER, where=True if strand.mask is None else strand.mask)
+    def fence_proxy(self, active: ActiveLanes) -> None:
+        waves_here, agents = self._active_waves(active), self.agents(FENCED)
+        np.copyto(self._unfenced, _NEVER, where=True if active.mask is None else active.mask)
         fenced = np.minimum(self._unfenced.min(axis=(2, 3)) - 1, self.clock)
-        self.known[:, self.own, agents] = np.where(active, fenced, self.known[:, self.own, agents])
+        self.known[:, self.own, agents] = np.where(
+            waves_here, fenced, self.known[:, self.own, agents]
+        )
 
-    def sync_waves(self, strand: Strand) -> None:
-        """Order the lanes within each of the strand's waves."""
-        active = self.active(strand)
-        self.known[active] = self.released(np.ones((1, 1, 1, 1), bool))[active]
-        self._unsynced[active] = _NEVER
+    def sync_waves(self, active: ActiveLanes) -> None:
+        """Order the lanes within each of the active waves."""
+        waves_here = self.active_waves(active)
+        self.known[waves_here] = self.released(np.ones((1, 1, 1, 1), bool))[waves_here]
+        self._unsynced[waves_here] = _NEVER
 
-    def arrive(self, strand: Strand, at: Instruction, barrier: int, expected_waves: int) -> None:
-        self._require_converged(strand, at)
-        self.sync_waves(strand)
-        active = self.active(strand)
-        self._barrier_of[active], self._arrived[active] = barrier, True
+    def arrive(
+        self, active: ActiveLanes, at: Instruction, barrier: int, expected_waves: int
+    ) -> None:
+        self._require_converged(active, at)
+        self.sync_waves(active)
+        waves_here = self.active_waves(active)
+        self._barrier_of[waves_here], self._arrived[waves_here] = barrier, True
         here = self._barrier_of == barrier
         count = here.sum(axis=1, keepdims=True)
         if index := first_true(here & (count > expected_waves)):
             fact = f"more than the {expected_waves} waves that it expects reach barrier {barrier}"
-            raise strand.fault(at, index, fact)
+            raise active.fault(at, index, fact)
         leaving = here & (count == expected_waves)
         joined = (self.known * leaving[:, :, None]).max(axis=1, keepdims=True)
         np.copyto(self.known, joined, where=leaving[:, :, None])
         self._barrier_of[leaving], self._arrived[leaving], self._may_pass[leaving] = -1, False, True
 
-    def pass_barrier(self, strand: Strand) -> Array | None:
-        active = self._active(strand)
-        passing = self._may_pass & active
+    def pass_barrier(self, active: ActiveLanes) -> Array | None:
+        waves_here = self._active_waves(active)
+        passing = self._may_pass & waves_here
         self._may_pass &= ~passing
-        return None if (passing == active).all() else passing[:, :, None, None]
+        return None if (passing == waves_here).all() else passing[:, :, None, None]
 
-    def finish(self, strand: Strand) -> None:
+    def finish(self, active: ActiveLanes) -> None:
         if index := first_true(self.last_wgmma > self.finished_wgmma()):
-            raise strand.fault(
+            raise active.fault(
                 self.events[self.last_wgmma[index]],
                 index,
                 "this wgmma is still in flight when the wave ends",
                 "run wgmma.commit_group and then wgmma.wait_group 0",
             )
-        for mbarrier in self.mbarriers.values():
-            mbarrier.require_copies_seen(strand, self.known.max(axis=1), "the workgroup ends")
-
-
-def ordering_of(strand: Strand) -> PtxOrdering:
-    return cast(PtxOrdering, strand.batch.ordering)

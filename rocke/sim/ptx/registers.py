@@ -14,13 +14,13 @@ from functools import reduce
 
 import numpy as np
 
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step
 from rocke.sim.llvm import flow, program as ir
 from rocke.sim.llvm.program import Instruction, Operand, Program
 from rocke.sim.ptx.assembly import Statement, only_passes_through, statements
 from rocke.sim.ptx.matrix import opcode_shape
-from rocke.sim.ptx.ordering import ordering_of
-from rocke.sim.strand import Strand
+from rocke.sim.ptx.state import ordering_of
 from rocke.sim.values import Array, pick, uniform
 
 RULES = Rules()
@@ -151,8 +151,8 @@ def with_register_checks(program: Program) -> Program:
     return replace(program, blocks=blocks)
 
 
-def _latest(strand: Strand, slots: list[int]) -> Array:
-    return reduce(np.maximum, (strand.values[slot] for slot in slots), uniform([0, 0], np.uint32))
+def _latest(context: ExecutionContext, slots: list[int]) -> Array:
+    return reduce(np.maximum, (context.values[slot] for slot in slots), uniform([0, 0], np.uint32))
 
 
 @RULES.add("age.written")
@@ -162,8 +162,8 @@ def _written(decoder: Decoder, at: Instruction) -> Step:
 
 @RULES.add("age.issued")
 def _issued(decoder: Decoder, at: Instruction) -> Step:
-    def age(strand: Strand) -> Array:
-        return uniform([0, ordering_of(strand).last_wgmma.max()], np.uint32)
+    def age(context: ExecutionContext) -> Array:
+        return uniform([0, ordering_of(context).last_wgmma.max()], np.uint32)
 
     return decoder.computed(at, age)
 
@@ -171,18 +171,18 @@ def _issued(decoder: Decoder, at: Instruction) -> Step:
 @RULES.add("age.joined")
 def _joined(decoder: Decoder, at: Instruction) -> Step:
     slots = decoder.uses(at.operands)
-    return decoder.computed(at, lambda strand: _latest(strand, slots))
+    return decoder.computed(at, lambda context: _latest(context, slots))
 
 
 @RULES.add("age.fenced")
 def _fenced(decoder: Decoder, at: Instruction) -> Step:
     slots = decoder.uses(at.operands)
 
-    def step(strand: Strand) -> None:
-        ordering, written = ordering_of(strand), _latest(strand, slots)[..., :1]
-        if index := strand.first(written >= ordering.last_wgmma_fence[:, :, None, None]):
-            place = strand.batch.sources.place(ordering.events[pick(written, index)])
-            raise strand.fault(
+    def step(context: ExecutionContext) -> None:
+        ordering, written = ordering_of(context), _latest(context, slots)[..., :1]
+        if index := context.first(written >= ordering.last_wgmma_fence[:, :, None, None]):
+            place = context.batch.sources.place(ordering.events[pick(written, index)])
+            raise context.fault(
                 at,
                 index[:2],
                 "this wgmma has no wgmma.fence since its registers were written"
@@ -199,15 +199,15 @@ def _settled(decoder: Decoder, at: Instruction) -> Step:
     slots = decoder.uses(at.operands)
     shape = opcode_shape(at.detail) if at.detail else None
 
-    def step(strand: Strand) -> None:
-        ordering, issued = ordering_of(strand), _latest(strand, slots)[..., 1:]
+    def step(context: ExecutionContext) -> None:
+        ordering, issued = ordering_of(context), _latest(context, slots)[..., 1:]
         in_flight = issued > ordering.finished_wgmma()[:, :, None, None]
         for time in np.unique(issued).tolist() if in_flight.any() else ():
             if ordering.wgmma_shapes.get(time) == shape:
                 continue
-            if index := strand.first(in_flight & (issued == time)):
-                where = strand.batch.sources.cite(ordering.events[time])
-                raise strand.fault(
+            if index := context.first(in_flight & (issued == time)):
+                where = context.batch.sources.cite(ordering.events[time])
+                raise context.fault(
                     at,
                     index[:2],
                     f"this uses the result of the wgmma{where}, which may still be in flight",

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Gate, Rules, Step, Unsupported
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.ops.intrinsics import no_effect
 from rocke.sim.ops.memory import address_in
 from rocke.sim.ptx.assembly import Statement, defined, statement
 from rocke.sim.ptx.lanes import require_members
-from rocke.sim.ptx.lds import MBARRIER_BYTES, lds_of
-from rocke.sim.ptx.mbarrier import addressed
-from rocke.sim.ptx.ordering import ordering_of
-from rocke.sim.strand import Strand
+from rocke.sim.ptx.lds import MBARRIER_BYTES
+from rocke.sim.ptx.state import lds_of, ordering_of
 from rocke.sim.values import Array, both
 
 RULES = Rules()
@@ -31,11 +30,11 @@ def _barrier(decoder: Decoder, call: Instruction) -> Gate:
     if number > 15 or threads % 32:
         raise Unsupported(call, "a barrier has a number from 0 to 15, and counts whole waves")
 
-    def arrive(strand: Strand) -> None:
-        ordering = ordering_of(strand)
-        ordering.arrive(strand, call, number, threads // 32 or ordering.waves)
+    def arrive(context: ExecutionContext) -> None:
+        ordering = ordering_of(context)
+        ordering.arrive(context, call, number, threads // 32 or ordering.waves)
 
-    return Gate(arrive, lambda strand: ordering_of(strand).pass_barrier(strand))
+    return Gate(arrive, lambda context: ordering_of(context).pass_barrier(context))
 
 
 @RULES.add("llvm.nvvm.bar.warp.sync")
@@ -44,9 +43,9 @@ def _wave_barrier(decoder: Decoder, call: Instruction) -> Step:
         raise Unsupported(call, "the simulator has bar.warp.sync only for whole waves")
     members = decoder.use(call.operands[0])
 
-    def step(strand: Strand) -> None:
-        require_members(strand, call, members)
-        ordering_of(strand).sync_waves(strand)
+    def step(context: ExecutionContext) -> None:
+        require_members(context, call, members)
+        ordering_of(context).sync_waves(context)
 
     return step
 
@@ -55,20 +54,20 @@ def _wave_barrier(decoder: Decoder, call: Instruction) -> Step:
 def _fence(decoder: Decoder, found: Statement) -> Step:
     found.require_arguments()
 
-    def step(strand: Strand) -> None:
-        ordering = ordering_of(strand)
-        for mbarrier in ordering.mbarriers.values():
-            mbarrier.fence_init(ordering.active(strand))
+    def step(context: ExecutionContext) -> None:
+        ordering = ordering_of(context)
+        for mbarrier in lds_of(context).mbarriers.values():
+            mbarrier.fence_init(ordering.active_waves(context))
         if "proxy" in found.opcode:
-            ordering.fence_proxy(strand)
+            ordering.fence_proxy(context)
 
     return step
 
 
-def _setting(strand: Strand, call: Instruction, slot: int, role: str) -> Array:
+def _setting(context: ExecutionContext, call: Instruction, slot: int, role: str) -> Array:
     """An operand that decides what an mbarrier does, and so what the waves come to know."""
-    value = defined(strand, call, slot, role)
-    ordering_of(strand).same_in_all_groups &= len(value) == 1
+    value = defined(context, call, slot, role)
+    ordering_of(context).same_in_all_groups &= len(value) == 1
     return value
 
 
@@ -77,11 +76,11 @@ def _init(decoder: Decoder, found: Statement) -> Step:
     found.require_arguments(1, 1)
     call, (place, count) = found.call, decoder.uses(found.operands(0) + found.operands(1))
 
-    def step(strand: Strand) -> None:
-        address = address_in(strand, call, place, MBARRIER_BYTES)
-        lds_of(strand).set_mbarrier(strand, call, address, is_live=True)
-        for mbarrier, lanes in addressed(strand, call, address):
-            mbarrier.init(strand, call, lanes, _setting(strand, call, count, "the count"))
+    def step(context: ExecutionContext) -> None:
+        address = address_in(context, call, place, MBARRIER_BYTES)
+        lds_of(context).set_mbarrier(context, call, address, is_live=True)
+        for mbarrier, lanes in lds_of(context).mbarriers_at(context, call, address):
+            mbarrier.init(context, call, lanes, _setting(context, call, count, "the count"))
 
     return step
 
@@ -91,12 +90,12 @@ def _invalidate(decoder: Decoder, found: Statement) -> Step:
     found.require_arguments(1)
     call, (place,) = found.call, decoder.uses(found.operands(0))
 
-    def step(strand: Strand) -> None:
-        address = address_in(strand, call, place, MBARRIER_BYTES)
-        lds_of(strand).use_mbarrier(strand, call, address)
-        for mbarrier, lanes in addressed(strand, call, address):
-            mbarrier.invalidate(strand, lanes)
-        lds_of(strand).set_mbarrier(strand, call, address, is_live=False)
+    def step(context: ExecutionContext) -> None:
+        address = address_in(context, call, place, MBARRIER_BYTES)
+        lds_of(context).use_mbarrier(context, call, address)
+        for mbarrier, lanes in lds_of(context).mbarriers_at(context, call, address):
+            mbarrier.invalidate(context, lanes)
+        lds_of(context).set_mbarrier(context, call, address, is_live=False)
 
     return step
 
@@ -110,12 +109,12 @@ def _arrive(decoder: Decoder, found: Statement) -> Step:
     call, (place,) = found.call, decoder.uses(found.operands(1))
     size = decoder.uses(found.operands(2))[0] if expects else None
 
-    def step(strand: Strand) -> None:
-        address = address_in(strand, call, place, MBARRIER_BYTES)
-        expected = np.zeros(1, int) if size is None else _setting(strand, call, size, "the size")
-        lds_of(strand).use_mbarrier(strand, call, address)
-        for mbarrier, lanes in addressed(strand, call, address):
-            mbarrier.arrive(strand, call, lanes, expected)
+    def step(context: ExecutionContext) -> None:
+        address = address_in(context, call, place, MBARRIER_BYTES)
+        expected = np.zeros(1, int) if size is None else _setting(context, call, size, "the size")
+        lds_of(context).use_mbarrier(context, call, address)
+        for mbarrier, lanes in lds_of(context).mbarriers_at(context, call, address):
+            mbarrier.arrive(context, call, lanes, expected)
 
     return step
 
@@ -125,19 +124,19 @@ def _wait(decoder: Decoder, found: Statement) -> Gate:
     found.require_arguments(1, 1, 1)
     call, (place, phase) = found.call, decoder.uses(found.operands(1) + found.operands(2))
 
-    def arrive(strand: Strand) -> None:
-        address = address_in(strand, call, place, MBARRIER_BYTES)
-        parity = _setting(strand, call, phase, "the parity")
-        if index := strand.first(parity > 1):
-            raise strand.fault(call, index, "the parity of a phase must be 0 or 1")
-        lds_of(strand).use_mbarrier(strand, call, address)
-        where = True if strand.mask is None else strand.mask
-        np.copyto(ordering_of(strand).awaited, 2 * address + parity, where=where)
+    def arrive(context: ExecutionContext) -> None:
+        address = address_in(context, call, place, MBARRIER_BYTES)
+        parity = _setting(context, call, phase, "the parity")
+        if index := context.first(parity > 1):
+            raise context.fault(call, index, "the parity of a phase must be 0 or 1")
+        lds_of(context).use_mbarrier(context, call, address)
+        where = True if context.mask is None else context.mask
+        np.copyto(ordering_of(context).awaited, 2 * address + parity, where=where)
 
-    def passing(strand: Strand) -> Array | None:
-        awaited = ordering_of(strand).awaited
-        for mbarrier, lanes in addressed(strand, call, awaited >> 1):
-            awaited[mbarrier.try_wait(strand, call, lanes, awaited & 1)] = -1
-        return awaited < 0 if both(strand.mask, awaited >= 0).any() else None
+    def passing(context: ExecutionContext) -> Array | None:
+        awaited = ordering_of(context).awaited
+        for mbarrier, lanes in lds_of(context).mbarriers_at(context, call, awaited >> 1):
+            awaited[mbarrier.try_wait(context, call, lanes, awaited & 1)] = -1
+        return awaited < 0 if both(context.mask, awaited >= 0).any() else None
 
     return Gate(arrive, passing)

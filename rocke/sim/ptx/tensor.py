@@ -1,76 +1,23 @@
-"""Tensor maps, and the bulk copies from global to shared memory that use them."""
+"""TMA loads: bulk copies from global to shared memory, through a tensor map."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from rocke.errors import InputError
+from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Step
 from rocke.sim.llvm.program import Instruction
-from rocke.sim.memory.global_memory import Buffer
+from rocke.sim.memory.tensor_map import TensorMap
 from rocke.sim.ops.memory import address_in
 from rocke.sim.ptx.assembly import Statement, defined, statement
 from rocke.sim.ptx.descriptors import CHUNK_BYTES, swizzled
-from rocke.sim.ptx.lds import MBARRIER_BYTES, lds_of
-from rocke.sim.ptx.mbarrier import addressed
-from rocke.sim.ptx.ordering import ordering_of
-from rocke.sim.strand import Strand
+from rocke.sim.ptx.lds import MBARRIER_BYTES
+from rocke.sim.ptx.state import lds_of, ordering_of
 from rocke.sim.values import Array, both, first_true, pick, tidy
 
-_MAX_BOX = 256
 _DESTINATION_ALIGNMENT = 128
-
-
-@dataclass(frozen=True, eq=False)
-class TensorMap:
-    """The argument for a `CUtensorMap` parameter, held to the rules of the driver's encoder.
-
-    Dimensions go from the innermost out, and the innermost has no stride. Unlike the driver's,
-    a dimension may be 0. `swizzle_bytes` is 0 for none.
-    """
-
-    buffer: Buffer
-    element_bytes: int
-    dims: tuple[int, ...]
-    strides_bytes: tuple[int, ...]
-    box: tuple[int, ...]
-    swizzle_bytes: int = 0
-
-    def __post_init__(self) -> None:
-        if rule := self._broken_rule():
-            raise InputError(
-                f"the tensor map of {self.buffer.name} breaks a rule: {rule}",
-                fix=f"it has {self.element_bytes}-byte elements, dims {self.dims}, strides "
-                f"{self.strides_bytes}, box {self.box} and swizzle {self.swizzle_bytes}",
-            )
-
-    def _broken_rule(self) -> str | None:
-        rank = len(self.dims)
-        if not (1 <= rank <= 5 and len(self.box) == len(self.strides_bytes) + 1 == rank):
-            return "it needs 1 to 5 dims, a box size for each, and one stride fewer"
-        row_bytes = self.box[0] * self.element_bytes
-        is_aligned = self.buffer.array.ctypes.data % CHUNK_BYTES == 0 or 0 in self.dims
-        rules = {
-            "elements have 1, 2, 4 or 8 bytes": self.element_bytes in (1, 2, 4, 8),
-            "the base is 16-byte aligned": is_aligned,
-            "dims are at most 2**32": all(0 <= dim <= 2**32 for dim in self.dims),
-            "strides are multiples of 16 bytes below 2**40": all(
-                stride in range(0, 2**40, CHUNK_BYTES) for stride in map(int, self.strides_bytes)
-            ),
-            f"box sizes are 1 to {_MAX_BOX}": all(1 <= size <= _MAX_BOX for size in self.box),
-            "the inner box is a multiple of 16 bytes": row_bytes % CHUNK_BYTES == 0,
-            "the swizzle is 0, 32, 64 or 128 bytes": self.swizzle_bytes in (0, 32, 64, 128),
-            # The driver also takes a narrower box, but the manual does not say where it lands.
-            "the inner box is as wide as the swizzle": self.swizzle_bytes in (0, row_bytes),
-        }
-        return next((rule for rule, holds in rules.items() if not holds), None)
-
-    @property
-    def box_bytes(self) -> int:
-        return math.prod(self.box) * self.element_bytes
 
 
 @statement(
@@ -84,27 +31,29 @@ def _bulk_tensor_copy(decoder: Decoder, found: Statement) -> Step:
         raise found.refusal("its coordinates must be i32")
     destination, handle, *starts, barrier = decoder.uses(operands)
 
-    def step(strand: Strand) -> None:
-        handles = defined(strand, call, handle, "the tensor map")
-        place = address_in(strand, call, destination, _DESTINATION_ALIGNMENT)
-        corner = [defined(strand, call, slot, "a coordinate").astype(np.int32) for slot in starts]
-        mbarrier = address_in(strand, call, barrier, MBARRIER_BYTES)
-        lds_of(strand).use_mbarrier(strand, call, mbarrier)
-        threads = np.arange(strand.batch.shape[1] * 32).reshape(1, -1, 32, 1)
+    def step(context: ExecutionContext) -> None:
+        handles = defined(context, call, handle, "the tensor map")
+        place = address_in(context, call, destination, _DESTINATION_ALIGNMENT)
+        corner = [defined(context, call, slot, "a coordinate").astype(np.int32) for slot in starts]
+        mbarrier = address_in(context, call, barrier, MBARRIER_BYTES)
+        lds_of(context).use_mbarrier(context, call, mbarrier)
+        threads = np.arange(context.batch.shape.waves * 32).reshape(1, -1, 32, 1)
         for value in np.unique(handles).tolist():
-            issuing = both(strand.mask, (handles == value) & (threads >= 0))
+            issuing = both(context.mask, (handles == value) & (threads >= 0))
             for thread in np.flatnonzero(issuing.any(axis=0)).tolist():
-                issuer = replace(strand, mask=tidy(issuing & (threads == thread)))
+                issuer = replace(context, mask=tidy(issuing & (threads == thread)))
                 base, tensor = _look_up(issuer, call, value, rank)
                 _copy(issuer, call, base, tensor, corner, place, mbarrier)
 
     return step
 
 
-def _look_up(issuer: Strand, call: Instruction, handle: int, rank: int) -> tuple[int, TensorMap]:
-    if handle not in issuer.batch.tensor_maps:
+def _look_up(
+    issuer: ExecutionContext, call: Instruction, handle: int, rank: int
+) -> tuple[int, TensorMap]:
+    if handle not in issuer.state.tensor_maps:
         raise issuer.fault(call, issuer.leader(), "the copy's pointer is not to a tensor map")
-    base, tensor = issuer.batch.tensor_maps[handle]
+    base, tensor = issuer.state.tensor_maps[handle]
     if len(tensor.dims) != rank:
         fact = f"a {rank}-D copy uses the {len(tensor.dims)}-D map of {tensor.buffer.name}"
         raise issuer.fault(call, issuer.leader(), fact)
@@ -112,7 +61,7 @@ def _look_up(issuer: Strand, call: Instruction, handle: int, rank: int) -> tuple
 
 
 def _copy(
-    issuer: Strand,
+    issuer: ExecutionContext,
     call: Instruction,
     base: int,
     tensor: TensorMap,
@@ -128,7 +77,7 @@ def _copy(
     if index := issuer.first(corner[0] * tensor.element_bytes % CHUNK_BYTES != 0):
         fact = f"the inner coordinate {pick(corner[0], index)} is not at a multiple of 16 bytes"
         raise issuer.fault(call, index, fact)
-    if tensor.box_bytes > issuer.batch.lds.size:
+    if tensor.box_bytes > issuer.state.lds.size:
         fact = f"a box of {tensor.box_bytes} bytes is larger than the kernel's LDS"
         raise issuer.fault(call, issuer.leader(), fact)
     _, wave, lane, _ = issuer.leader()
@@ -141,7 +90,7 @@ def _copy(
     chunks = np.arange(0, tensor.box_bytes, CHUNK_BYTES).reshape(1, 1, -1, 1)
     address = swizzled(own(place) + chunks, tensor.swizzle_bytes)
     engine = replace(issuer, has_lanes=False, mask=None)
-    for barrier, lanes in addressed(issuer, call, mbarrier):
+    for barrier, lanes in lds_of(issuer).mbarriers_at(issuer, call, mbarrier):
         engine.mask = tidy(own(lanes) != 0)
         data = _read_box(engine, call, base, tensor, [own(start) for start in corner])
         ordering.record(call)
@@ -151,7 +100,7 @@ def _copy(
 
 
 def _read_box(
-    engine: Strand, call: Instruction, base: int, tensor: TensorMap, corner: list[Array]
+    engine: ExecutionContext, call: Instruction, base: int, tensor: TensorMap, corner: list[Array]
 ) -> Array:
     """The box as 16-byte chunks, innermost first, with zeros outside the tensor."""
     shape = (*tensor.box[:0:-1], tensor.box[0] * tensor.element_bytes // CHUNK_BYTES)
@@ -164,7 +113,7 @@ def _read_box(
         address = address + (start + step) * stride
     address = np.broadcast_to(address, inside.shape)
     whole, tail = divmod(tensor.dims[0] * tensor.element_bytes, CHUNK_BYTES)
-    read = engine.batch.memory.read
+    read = engine.state.global_memory.read
     data = read(engine, call, address, CHUNK_BYTES, inside & (column < whole * CHUNK_BYTES))
     if tail and first_true(partial := inside & (column == whole * CHUNK_BYTES)):
         data[..., :tail] |= read(engine, call, address, tail, partial)

@@ -1,4 +1,4 @@
-"""What differs between the vendors: the rules, the memory model and the order of strands."""
+"""What differs between the vendors: the rules, the memory model and the engine."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
+from rocke.catalog.target import ArchTarget, is_nvidia
+from rocke.sim.active_lanes import BatchShape
 from rocke.sim.amd import (
     lanes as amd_lanes,
     math as amd_math,
@@ -14,6 +16,7 @@ from rocke.sim.amd import (
     sync as amd_sync,
     tensor as amd_tensor,
 )
+from rocke.sim.counters import Counters
 from rocke.sim.decoder import Rules
 from rocke.sim.engine import Engine
 from rocke.sim.llvm.program import Program
@@ -26,12 +29,12 @@ from rocke.sim.ptx.lds import RESERVED_BYTES, PtxLds
 from rocke.sim.ptx.ordering import PtxOrdering
 
 
-class Machine(NamedTuple):
+class Vendor(NamedTuple):
     convention: str
     rules: Rules
     prepare: Callable[[Program], Program]
-    lds: Callable[[int, int, int], Lds]
-    """Makes the LDS, with its ordering, for some workgroups, waves and bytes."""
+    lds: Callable[[BatchShape, int, Counters | None], Lds]
+    """Makes the LDS, with its ordering, for a batch and a size in bytes."""
     reserved_lds_bytes: int
     engine: type[Engine]
 
@@ -42,24 +45,26 @@ def _rules(*modules: ModuleType) -> Rules:
     return Rules({name: rule for table in tables for name, rule in table.items()})
 
 
-_AMD = Machine(
+_AMD = Vendor(
     convention="amdgpu_kernel",
     rules=_rules(amd_lanes, amd_math, amd_matrix, amd_memory, amd_sync, amd_tensor),
     prepare=lambda program: program,
-    lds=lambda groups, waves, size: Lds(Ordering(groups, waves), size),
+    lds=lambda shape, size, counters: Lds(Ordering(shape.groups, shape.waves), size, counters),
     reserved_lds_bytes=0,
     engine=Engine,
 )
 # Importing `matrix` and `tensor` registers their statements with `assembly`.
-_NVIDIA = Machine(
+_NVIDIA = Vendor(
     convention="ptx_kernel",
     rules=_rules(assembly, lanes, registers, sync),
     prepare=registers.with_register_checks,
-    lds=lambda groups, waves, size: PtxLds(PtxOrdering(groups, waves), size),
+    lds=lambda shape, size, counters: PtxLds(
+        PtxOrdering(shape.groups, shape.waves), size, counters
+    ),
     reserved_lds_bytes=RESERVED_BYTES,
     engine=PtxEngine,
 )
 
 
-def machine_for(isa: str) -> Machine:
-    return _NVIDIA if isa == "ptx" else _AMD
+def vendor_of(target: ArchTarget) -> Vendor:
+    return _NVIDIA if is_nvidia(target) else _AMD

@@ -1,47 +1,20 @@
-"""The state of a running kernel: a batch of workgroups, and the strands that its lanes form."""
+"""A batch of workgroups, and a set of its lanes: who makes an access, and who is at fault."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from rocke.errors import Location, SimulationError
-from rocke.sim.llvm.program import Instruction, Program
+from rocke.errors import SimulationError
+from rocke.sim.llvm.program import Instruction
+from rocke.sim.sources import Sources
 from rocke.sim.values import Array, Index, both, first_true, pick
 
-if TYPE_CHECKING:
-    from rocke.sim.counters import Counters
-    from rocke.sim.memory.global_memory import GlobalMemory
-    from rocke.sim.memory.lds import Lds
-    from rocke.sim.memory.ordering import Ordering
-    from rocke.sim.memory.private import PrivateMemory
-    from rocke.sim.ops.matrix import RecentOperands
-    from rocke.sim.ptx.tensor import TensorMap
 
-Locate = Callable[[int], Location | None]
-
-
-@dataclass(frozen=True)
-class Sources:
-    """Turns instructions and causes of poison into places and words."""
-
-    program: Program
-    causes: Sequence[tuple[Instruction, str]]
-    locate: Locate | None
-
-    def place(self, instruction: Instruction) -> Location | None:
-        found = self.program.metadata.location(instruction.attachments)
-        return self.locate(found.line) if found and self.locate else found
-
-    def cite(self, instruction: Instruction) -> str:
-        """Words that place a second instruction in a message, with a space before them."""
-        place = self.place(instruction)
-        if place:
-            return f" at {place}"
-        return f" at {instruction.result}" if instruction.result else ""
+class BatchShape(NamedTuple):
+    groups: int
+    waves: int
+    lanes: int
 
 
 @dataclass(frozen=True)
@@ -51,34 +24,17 @@ class Batch:
     sources: Sources
     group_ids: Array
     threads: int
-    shape: tuple[int, int, int]
-    memory: GlobalMemory
-    ordering: Ordering
-    lds: Lds
-    private: PrivateMemory
-    operands: RecentOperands
-    counters: Counters | None
-    tensor_maps: Mapping[int, tuple[int, TensorMap]]
-    """For the value of each such parameter: the address of its tensor, and the map."""
+    shape: BatchShape
 
 
 @dataclass(slots=True, eq=False)
-class Strand:
-    """The lanes of a batch that are at the same instruction, with their registers.
-
-    `mask` is None for all lanes. Registers hold rubbish for the lanes outside it.
-    """
+class ActiveLanes:
+    """The lanes of a batch that run an instruction. `mask` is None for all lanes."""
 
     batch: Batch
     mask: Array | None
-    values: list[Any]
-    poison: list[Any]
-    steps: int = 0
-    has_lanes: bool = True
+    has_lanes: bool = field(default=True, kw_only=True)
     """False for a wave's copy engine, whose pieces take the place of lanes."""
-
-    def fork(self, mask: Array | None) -> Strand:
-        return Strand(self.batch, mask, self.values.copy(), self.poison.copy(), self.steps)
 
     def first(self, bad: Array) -> Index | None:
         """The first active lane for which `bad` holds."""
@@ -95,7 +51,7 @@ class Strand:
     def spread(self, value: Array) -> Array:
         """A value with an entry for each lane of a wave."""
         groups, waves, lanes, length = value.shape
-        size = self.batch.shape[2]
+        size = self.batch.shape.lanes
         return value if lanes == size else np.broadcast_to(value, (groups, waves, size, length))
 
     def first_lane(self, value: Array) -> Array:
