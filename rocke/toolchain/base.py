@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Literal
 
 from rocke.catalog.errata import Erratum, errata_of
+from rocke.catalog.target import is_nvidia, llvm_target_id
 from rocke.errors import CompileError
 
 if TYPE_CHECKING:
@@ -145,8 +146,9 @@ class Toolchain(ABC):
         self._this_thread.seconds = seconds
 
 
-def is_nvidia(target: ArchTarget) -> bool:
-    return target.isa == "ptx"
+def llvm_processor(target: ArchTarget) -> str:
+    """The processor that a compiler must know to build for `target`."""
+    return llvm_target_id(target).partition(":")[0]
 
 
 def target_features(target_id: str) -> list[str]:
