@@ -1,27 +1,27 @@
 """A disk store of named byte strings, shared between processes with no locks.
 
 An entry is one file, which appears whole or not at all: a magic number with the format's version,
-a SHA-256 of the key and the body, then each part's name and content behind their lengths.
+a SHA-256 of the key and the body, then the body, which is a MessagePack map of the parts.
 Anything that does not check out is a miss. A file's modification time is its last use.
 """
 
 import os
-import struct
-import sys
 import time
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+import msgpack
+
 from rocke.errors import InputError
 
 DEFAULT_LIMIT_BYTES = 1 << 30
 
-_MAGIC = b"rocke cache 1\n"
+_MAGIC = b"rocke cache 2\n"
 _DIGEST_BYTES = 32
-_LENGTHS = struct.Struct("<IQ")
-_ENTRY, _PARTIAL = ".rocke-entry", ".rocke-partial"
+_ENTRY = ".rocke-entry"
+_PARTIAL = ".rocke-partial"
 _ABANDONED_SECONDS = 3600
 _UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 # Counting the files at every write would slow a compile down as the cache fills. A write counts
@@ -43,7 +43,7 @@ class _File(NamedTuple):
 
 
 class DiskCache:
-    """With no folder the cache is off: it stores nothing, and every `get` is a miss."""
+    """Entries in a folder. With no folder it stores nothing, and every `get` is a miss."""
 
     def __init__(
         self, folder: str | os.PathLike[str] | None, limit_bytes: int = DEFAULT_LIMIT_BYTES
@@ -53,11 +53,16 @@ class DiskCache:
 
     @classmethod
     def default(cls) -> "DiskCache":
-        """As $ROCKE_CACHE_DIR and $ROCKE_CACHE_BYTES say; "" or a limit of 0 turns it off."""
-        folder, limit_bytes = os.environ.get("ROCKE_CACHE_DIR"), _limit_from_environment()
+        """Open the cache of $ROCKE_CACHE_DIR and $ROCKE_CACHE_BYTES. "" or 0 turns it off."""
+        folder = os.environ.get("ROCKE_CACHE_DIR")
+        limit_bytes = _limit_from_environment()
         if folder == "" or not limit_bytes:
             return cls(None, limit_bytes)
-        return cls(_user_folder() if folder is None else os.path.expanduser(folder), limit_bytes)
+        if folder is None:
+            from platformdirs import user_cache_dir
+
+            return cls(user_cache_dir("rocke"), limit_bytes)
+        return cls(os.path.expanduser(folder), limit_bytes)
 
     def get(self, key: str) -> dict[str, bytes] | None:
         if self.folder is None:
@@ -111,13 +116,13 @@ class DiskCache:
 
     def _evict(self) -> None:
         long_ago = time.time() - _ABANDONED_SECONDS
-        doomed = [file for file in self._files(_PARTIAL) if file.last_use < long_ago]
+        evicted = [file for file in self._files(_PARTIAL) if file.last_use < long_ago]
         total_bytes = 0
         for file in sorted(self._files(_ENTRY), reverse=True):
             total_bytes += file.size
             if total_bytes > self.limit_bytes:
-                doomed.append(file)
-        for file in doomed:
+                evicted.append(file)
+        for file in evicted:
             with suppress(OSError):  # another process may be evicting too
                 os.unlink(file.path)
 
@@ -157,16 +162,6 @@ def _limit_from_environment() -> int:
     return int(digits) * unit
 
 
-def _user_folder() -> str:
-    if sys.platform != "linux":
-        import platformdirs
-
-        return platformdirs.user_cache_dir("rocke")
-    # What platformdirs answers here, without an import that costs ten times as much as a hit.
-    base = os.environ.get("XDG_CACHE_HOME", "").strip()
-    return os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "rocke")
-
-
 def _digest(key: str, body: bytes = b"") -> bytes:
     from hashlib import sha256
 
@@ -178,10 +173,7 @@ def _path(folder: str, key: str) -> str:
 
 
 def _encode(key: str, parts: Mapping[str, bytes]) -> bytes:
-    pieces = []
-    for name, content in parts.items():
-        pieces += [_LENGTHS.pack(len(name.encode()), len(content)), name.encode(), content]
-    body = b"".join(pieces)
+    body: bytes = msgpack.packb(dict(parts))
     return _MAGIC + _digest(key, body) + body
 
 
@@ -189,17 +181,15 @@ def _decode(key: str, entry: bytes) -> dict[str, bytes] | None:
     body = entry[len(_MAGIC) + _DIGEST_BYTES :]
     if not entry.startswith(_MAGIC + _digest(key, body)):
         return None
-    parts, position = {}, 0
-    while position + _LENGTHS.size <= len(body):
-        name_bytes, size = _LENGTHS.unpack_from(body, position)
-        start = position + _LENGTHS.size + name_bytes
-        name = body[start - name_bytes : start].decode(errors="replace")
-        parts[name], position = body[start : start + size], start + size
-    return parts if position == len(body) else None
+    try:
+        parts = msgpack.unpackb(body)
+    except ValueError:
+        return None
+    return parts if isinstance(parts, dict) else None
 
 
 def _replace(path: str, content: bytes) -> None:
-    """Unlike `files.atomic_writer`, leaves a name that eviction knows if the process is killed."""
+    """Write a file atomically. If the process is killed, eviction recognises what it leaves."""
     partial = f"{path}.{os.urandom(8).hex()}{_PARTIAL}"
     try:
         with open(partial, "xb") as file:

@@ -48,15 +48,15 @@ def test_any_key_is_stored_inside_the_folder(tmp_path):
 
 
 def test_the_stored_format(cache):
-    body = b"\x01\0\0\0" + b"\x02\0\0\0\0\0\0\0" + b"a" + b"bc"
+    body = b"\x81" + b"\xa1a" + b"\xc4\x02bc"  # MessagePack: a map of one, a string, two bytes
     checksum = sha256(sha256(b"key").digest() + body).digest()
-    assert file_of(cache, "key", {"a": b"bc"}).read_bytes() == b"rocke cache 1\n" + checksum + body
+    assert file_of(cache, "key", {"a": b"bc"}).read_bytes() == b"rocke cache 2\n" + checksum + body
 
 
 def test_a_damaged_entry_is_a_miss_and_can_be_replaced(cache):
     file, other = file_of(cache, "key"), file_of(cache, "other")
     good = file.read_bytes()
-    damaged = [good + b"\0", other.read_bytes(), good.replace(b"cache 1", b"cache 2")]
+    damaged = [good + b"\0", other.read_bytes(), good.replace(b"cache 2", b"cache 1")]
     for place in range(len(good)):
         damaged += [good[:place], good[:place] + bytes([good[place] ^ 1]) + good[place + 1 :]]
     for content in damaged:
