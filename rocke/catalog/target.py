@@ -1,4 +1,4 @@
-"""A GPU target: its hardware facts and its atoms."""
+"""A GPU target: its hardware limits and its atoms."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from fnmatch import fnmatchcase
-from functools import cache, cached_property
+from functools import cache
 from types import MappingProxyType
 from typing import Any, NamedTuple, Unpack
 
@@ -21,6 +21,7 @@ from rocke.catalog.entry import (
 from rocke.catalog.loader import Loader
 from rocke.catalog.query import AtomQuery, MmaCatalog
 from rocke.errors import ContractError, InputError, Location, did_you_mean
+from rocke.properties import cached_property
 
 LDS_BANK_BYTES = 4
 LDS_READ_BYTES = (4, 8, 16)
@@ -37,6 +38,20 @@ class Stepping(NamedTuple):
 
     def has(self, mnemonic: str) -> bool:
         return not any(fnmatchcase(mnemonic, pattern) for pattern in self.lacks)
+
+
+class Card(NamedTuple):
+    """A typical card of a target, for models of speed. targets.toml describes each figure."""
+
+    compute_units: int
+    chiplets: int
+    cache_line_bytes: int
+    multiplies_per_cycle: int
+    vector_operations_per_cycle: int
+    cache_bytes_per_cycle: int
+    memory_bytes_per_cycle: int
+    memory_latency_cycles: int
+    launch_cycles: int
 
 
 class _Contents(NamedTuple):
@@ -87,7 +102,9 @@ class ArchTarget:
     def from_gfx(target_id: str) -> ArchTarget:
         """The target for a name such as "gfx950" or "gfx950:sramecc+:xnack-", in any case."""
         if not isinstance(target_id, str):
-            raise InputError(f"{target_id!r} is not a target id", fix='give one such as "gfx950"')
+            raise InputError(
+                f"{target_id!r} is not a target id", fix='pass a name such as "gfx950"'
+            )
         if target_id not in _TARGETS:
             target = _read_target(target_id)
             # Threads that race here all get the first one stored.
@@ -118,7 +135,7 @@ class ArchTarget:
 
     @cached_property
     def catalog_digest(self) -> str:
-        """A hash of every catalog file behind this target, for cache keys."""
+        """A hash of targets.toml and of the files that define this target's atoms."""
         from hashlib import sha256
 
         return sha256(ascii((_index().text, *self._contents().texts)).encode()).hexdigest()
@@ -197,6 +214,14 @@ def stepping_of(target: ArchTarget) -> Stepping | None:
     return _index().steppings.get(processor_of(target))
 
 
+@cache
+def typical_card(gfx: str) -> Card:
+    index = _index()
+    with located(f"catalogs/targets.toml: the card of target {gfx}"):
+        entry = Entry(index.default_card | index.targets[gfx].get("card", {}), Card._fields)
+        return Card(**{key: entry.get(key, int) for key in Card._fields})
+
+
 def targets_for(processor: str) -> list[str]:
     """The names of the targets whose code runs on a processor. Its own comes first."""
     index = _index()
@@ -208,8 +233,8 @@ def targets_for(processor: str) -> list[str]:
 def grid_limits(target: ArchTarget, threads: int) -> tuple[int, int, int]:
     """The most workgroups of this many threads that a launch can have along each axis."""
     x, y, z = target.max_grid
-    most_threads = (1 << target.grid_thread_bits) - 1
-    return min(x, most_threads // threads), y, z
+    max_threads = (1 << target.grid_thread_bits) - 1
+    return min(x, max_threads // threads), y, z
 
 
 def check_grid(
@@ -217,16 +242,16 @@ def check_grid(
 ) -> None:
     """Refuses a launch of the kernel `name` that the target would cut short or misnumber."""
     limits = grid_limits(target, threads)
-    for axis, (count, most) in enumerate(zip(grid, limits, strict=True)):
-        if count <= most:
+    for axis, (count, limit) in enumerate(zip(grid, limits, strict=True)):
+        if count <= limit:
             continue
         fix = "split the launch"
-        if most < limits[0]:
+        if limit < limits[0]:
             fix = f"move that count to axis 0, which takes {limits[0]}, or {fix}"
         elif axis == 0:
             fix = f"spread it over the other axes, or {fix}"
         raise ContractError(
-            f"the grid {tuple(grid)} of {name} is too large: {target.gfx} launches at most {most}"
+            f"the grid {tuple(grid)} of {name} is too large: {target.gfx} launches at most {limit}"
             f" workgroups of {threads} threads along axis {axis}",
             fix=fix,
             at=at,
@@ -248,13 +273,15 @@ class _Index(NamedTuple):
     families: Mapping[str, str]
     targets: Mapping[str, dict[str, Any]]
     steppings: Mapping[str, Stepping]
+    default_card: dict[str, Any]
 
 
 @cache
 def _index() -> _Index:
     text = packaged_text("targets")
     with located("catalogs/targets.toml"):
-        document = parse(text, ("families", "family_spellings", "target", "stepping"))
+        keys = ("families", "family_spellings", "default_card", "target", "stepping")
+        document = parse(text, keys)
         families = {name: name for name in document.items("families", str)}
         families |= document.get("family_spellings", dict)
         written = document.get("target", dict)
@@ -267,7 +294,8 @@ def _index() -> _Index:
         steppings = {
             name: _read_stepping(table) for name, table in document.get("stepping", dict).items()
         }
-        return _Index(text, MappingProxyType(families), targets, steppings)
+        default_card = document.get("default_card", dict)
+        return _Index(text, MappingProxyType(families), targets, steppings, default_card)
 
 
 def _read_stepping(table: object) -> Stepping:
@@ -287,13 +315,13 @@ def _read_target(target_id: str) -> ArchTarget:
     with located(f"catalogs/targets.toml: target {gfx}"):
         table = _index().targets[gfx]
         defaults = {"min_llvm_for_hardware": table.get("min_llvm")}
-        entry = Entry(defaults | table, (*keys, "files", "runs_on"))
-        facts: dict[str, Any] = {key: entry.get(key, kind) for key, kind in keys.items() if kind}
-        facts["id_features"] = entry.items("id_features", str)
-        facts["max_grid"] = entry.items("max_grid", int)
-        facts["features"] = frozenset(entry.items("features", str))
-        facts["lds_read_phases"] = _lds_read_phases(entry)
-    return ArchTarget(gfx, _canonical_id(processor, switches, facts["id_features"]), **facts)
+        entry = Entry(defaults | table, (*keys, "files", "runs_on", "card"))
+        values: dict[str, Any] = {key: entry.get(key, kind) for key, kind in keys.items() if kind}
+        values["id_features"] = entry.items("id_features", str)
+        values["max_grid"] = entry.items("max_grid", int)
+        values["features"] = frozenset(entry.items("features", str))
+        values["lds_read_phases"] = _lds_read_phases(entry)
+    return ArchTarget(gfx, _canonical_id(processor, switches, values["id_features"]), **values)
 
 
 def _lds_read_phases(entry: Entry) -> Mapping[int, tuple[int, ...]]:
@@ -314,5 +342,5 @@ def _canonical_id(gfx: str, switches: list[str], features: tuple[str, ...]) -> s
             fix = f"choose from {', '.join(legal)}" if legal else f"write plain {gfx}"
             raise InputError(f"{gfx} has no target feature {switch!r}", fix=fix)
     if len({switch[:-1] for switch in switches}) < len(switches):
-        raise InputError(f"{':'.join([gfx, *switches])} sets a feature twice", fix="keep one")
+        raise InputError(f"{':'.join([gfx, *switches])} sets a feature twice", fix="set it once")
     return ":".join([gfx, *sorted(switches, key=legal.index)])
