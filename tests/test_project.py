@@ -19,7 +19,7 @@ from goldens import interface
 SOURCE_FOLDERS = ("rocke", "catalogs", "emitters")
 # Each may import only itself and those before it.
 LAYERS = [
-    *("_checkout", "integers", "errors", "files", "cache", "dtypes", "layout", "catalogs"),
+    *("properties", "integers", "errors", "files", "cache", "dtypes", "layout", "catalogs"),
     *("catalog", "formats", "checkpoints", "ir", "language", "machine_code", "passes", "codegen"),
     *("toolchain", "sim", "runtime", "jit", "library", "torch_ops", "emitters", "cli", "__main__"),
 ]
@@ -92,7 +92,7 @@ def test_what_is_new_in_the_public_interface_is_pinned():
 
 
 def test_type_checkers_see_every_public_name():
-    text = (ROOT / "rocke" / "__init__.py").read_text()
+    text = (ROOT / "rocke" / "__init__.pyi").read_text()
     assert set(re.findall(r"\b(\w+) as \1\b", text)) == set(rk.__all__)
 
 

@@ -124,7 +124,7 @@ def _tuples(value: Any) -> Any:
 def _own_identity() -> str:
     """rocke's version, and the size and age of its code and catalogs, which a checkout changes."""
     roots = [
-        *rocke.__path__,
+        os.path.dirname(rocke.__file__),
         *(import_module(f"rocke.{n}").__path__[0] for n in ("catalogs", "emitters")),
     ]
     total = 0

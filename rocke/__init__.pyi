@@ -1,0 +1,86 @@
+# The public interface. Type checkers read this file, and so does __init__.py.
+
+from rocke.catalog import (
+    ANY_SCALES as ANY_SCALES,
+    UNSCALED as UNSCALED,
+    ArchTarget as ArchTarget,
+    MmaOp as MmaOp,
+    MmaScaleBlockK as MmaScaleBlockK,
+    MmaScaleDType as MmaScaleDType,
+    known_arches as known_arches,
+)
+from rocke.checkpoints.checkpoint import load_checkpoint as load_checkpoint
+from rocke.dtypes import normalize_dtype as normalize_dtype
+from rocke.errors import (
+    AmbiguousAtomError as AmbiguousAtomError,
+    CompileError as CompileError,
+    ContractError as ContractError,
+    DeviceError as DeviceError,
+    InputError as InputError,
+    RockeError as RockeError,
+    SimulationError as SimulationError,
+)
+from rocke.formats import (
+    BlockFormat as BlockFormat,
+    ScaledTensor as ScaledTensor,
+    ScaleLayout as ScaleLayout,
+    ScaleMode as ScaleMode,
+)
+from rocke.jit.builder import Builder as Builder
+from rocke.jit.built import BuiltKernel as BuiltKernel
+from rocke.jit.kernel import (
+    Kernel as Kernel,
+    kernel as kernel,
+    load_kernel as load_kernel,
+    parse_kernel as parse_kernel,
+)
+from rocke.language.fragments import from_fragment as from_fragment, to_fragment as to_fragment
+from rocke.language.functions import (
+    Const as Const,
+    abs as abs,
+    arange as arange,
+    cdiv as cdiv,
+    erf as erf,
+    exp as exp,
+    exp2 as exp2,
+    floor as floor,
+    full as full,
+    log as log,
+    log2 as log2,
+    max as max,
+    maximum as maximum,
+    min as min,
+    minimum as minimum,
+    mma as mma,
+    program_id as program_id,
+    quantize as quantize,
+    rsqrt as rsqrt,
+    sqrt as sqrt,
+    static_range as static_range,
+    sum as sum,
+    tanh as tanh,
+    where as where,
+    zeros as zeros,
+)
+from rocke.language.memory import (
+    atomic_add as atomic_add,
+    barrier as barrier,
+    gather as gather,
+    load as load,
+    scatter as scatter,
+    shared as shared,
+    store as store,
+)
+from rocke.library.attention import attention as attention
+from rocke.library.convert_scales import convert_scales as convert_scales
+from rocke.library.matmul.api import (
+    MatmulPlan as MatmulPlan,
+    grouped_matmul as grouped_matmul,
+    matmul as matmul,
+    plan_matmul as plan_matmul,
+)
+from rocke.library.tuning.autotune import autotune as autotune
+from rocke.runtime.arguments import spec as spec
+from rocke.torch_ops.matmul import torch_matmul as torch_matmul
+
+__version__: str

@@ -1,0 +1,1 @@
+"""`matmul` as a torch operator, which `torch.compile` can put in a graph."""
