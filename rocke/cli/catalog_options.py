@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Protocol, cast
@@ -45,6 +46,18 @@ def chosen_targets(ids: list[str] | None, catalogs: list[Path] | None) -> list[A
     for path in catalogs or ():
         targets = {gfx: target.with_catalog(path) for gfx, target in targets.items()}
     return list(targets.values())
+
+
+@contextmanager
+def target_option_advice() -> Iterator[None]:
+    """Answer a missing target with the command line's way to name one."""
+    from rocke.jit.target import NoTargetError
+
+    try:
+        yield
+    except NoTargetError as error:
+        error.fix = f"pass --target, one of {', '.join(known_arches())}"
+        raise
 
 
 def atoms_named(op_id: str, targets: Sequence[ArchTarget]) -> dict[MmaOp, list[ArchTarget]]:

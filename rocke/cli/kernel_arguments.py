@@ -16,6 +16,7 @@ from rocke.errors import InputError, RockeError, did_you_mean
 from rocke.formats import quantize
 from rocke.formats.block import BlockFormat, tensor_format
 from rocke.formats.codec import encode
+from rocke.jit.internal import definition_of
 from rocke.jit.kernel import Kernel
 from rocke.runtime.arguments import spec
 
@@ -25,7 +26,8 @@ _SPEC_OPTIONS = ("strides", "scale_layout", "axis", "T")
 
 def read_values(kernel: Kernel, words: Sequence[str], allocate: bool) -> dict[str, Any]:
     """With `allocate`, a spec becomes an array of zeros."""
-    definition, values = kernel._definition, dict[str, Any]()
+    definition = definition_of(kernel)
+    values: dict[str, Any] = {}
     for word in words:
         name, equals, text = word.partition("=")
         if not equals or name in values:
@@ -38,16 +40,14 @@ def read_values(kernel: Kernel, words: Sequence[str], allocate: bool) -> dict[st
             is_constant = name in definition.constant_names
             values[name] = _literal(text) if is_constant else _argument(name, text, allocate)
             if is_constant and isinstance(values[name], str):
-                _check_takes_text(kernel, name, text)
+                _check_takes_text(definition.constant_defaults.get(name), text)
         except RockeError as error:
             raise InputError(f"argument {name}: {error.fact}", fix=error.fix) from None
     return values
 
 
-def _check_takes_text(kernel: Kernel, name: str, text: str) -> None:
-    """As text, "no" would be true."""
-    assert kernel._source
-    default = kernel._source.signature.parameters[name].default
+def _check_takes_text(default: object, text: str) -> None:
+    """Refuse text for a constant whose default is a number or a boolean: "no" would be true."""
     if isinstance(default, int | float):
         wanted = "true or false" if isinstance(default, bool) else "a number"
         raise InputError(f"{text!r} is text, but the default is {default}", fix=f"give {wanted}")

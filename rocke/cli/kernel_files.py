@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rocke.catalog import ArchTarget
-from rocke.cli.catalog_options import chosen_targets
+from rocke.cli.catalog_options import chosen_targets, target_option_advice
 from rocke.errors import InputError, Location, RockeError, did_you_mean
 from rocke.files import read_bytes
 
@@ -86,14 +86,13 @@ def targets_of(ids: list[str] | None, catalogs: list[Path] | None) -> list[ArchT
 
 
 def compile_kernel(kernel: Kernel, values: Mapping[str, Any], **options: Any) -> BuiltKernel:
+    from rocke.jit.internal import definition_of
+
     given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() & set(kernel._definition.names):
+    for name in given.keys() & set(definition_of(kernel).names):
         raise InputError(
             f"the kernel's own parameter {name} hides the option of that name",
             fix="set ROCKE_TARGET instead" if name == "target" else "rename the parameter",
         )
-    try:
+    with target_option_advice():
         return kernel.compile(**values, **given)
-    except RockeError as error:
-        error.fix = error.fix.replace("pass target=", "pass --target")
-        raise

@@ -69,11 +69,11 @@ def described(
 
 
 def _row_major(format: str, layout: str, shape: tuple[int, ...], k_axis: int) -> Any:
-    from rocke.runtime.arguments import spec
+    from rocke.runtime.arguments import describe, spec
 
     usual = spec(format, shape, None, layout, axis=k_axis)
     strides, stride = list[int](), 1
-    for size in reversed(usual._argument.memrefs["data"].shape):
+    for size in reversed(describe("matrix", usual).memrefs["data"].shape):
         strides.insert(0, stride)
         stride *= max(size or 1, 1)
     return spec(format, shape, strides, layout, axis=k_axis)

@@ -1,6 +1,10 @@
-"""The little that formats need from an array, be it numpy's or another library's."""
+"""Recognises the arrays of numpy, torch and other libraries, and reads those on the host.
+
+`rocke.runtime.arrays` builds on this to describe the memory of an array on any device.
+"""
 
 import sys
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -9,35 +13,60 @@ from rocke.dtypes import normalize_dtype
 from rocke.errors import InputError
 from rocke.formats.codec import Array
 
-_DLPACK_CPU_DEVICES = (1, 3)  # Ordinary and page-locked host memory.
+_PROTOCOLS = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
+
+
+class DLDeviceType(IntEnum):
+    """The kinds of memory that rocke knows, numbered as in dlpack.h."""
+
+    CPU = 1
+    CUDA = 2
+    CUDA_HOST = 3
+    ROCM = 10
+    ROCM_HOST = 11
+    CUDA_MANAGED = 13
+
+
+HOST_DEVICE_TYPES = (DLDeviceType.CPU, DLDeviceType.CUDA_HOST, DLDeviceType.ROCM_HOST)
+"""Ordinary host memory, and the page-locked kinds."""
+GPU_KIND_OF: dict[int, str] = {
+    DLDeviceType.CUDA: "cuda",
+    DLDeviceType.CUDA_MANAGED: "cuda",
+    DLDeviceType.ROCM: "hip",
+}
+
+
+def exports_memory(value: object) -> bool:
+    """Whether a value offers its memory by one of the array protocols."""
+    return not isinstance(value, type) and any(hasattr(value, name) for name in _PROTOCOLS)
 
 
 def is_array(value: object) -> bool:
-    protocols = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
-    return hasattr(value, "dtype") and any(hasattr(value, name) for name in protocols)
+    """Whether a value exports its memory and has a `dtype`. numpy's scalars do both."""
+    return hasattr(value, "dtype") and exports_memory(value)
 
 
-def _torch_of(array: Any) -> Any:
-    """torch, if it made this array; so it is loaded already."""
+def is_torch(value: object) -> bool:
+    """Whether a value is a torch tensor. If it is, torch is in `sys.modules` already."""
     torch = sys.modules.get("torch")
-    return torch if torch is not None and isinstance(array, torch.Tensor) else None
+    return torch is not None and isinstance(value, torch.Tensor)
 
 
 def as_bytes(array: Any) -> Any:
     """A uint8 view of an array of one-byte items."""
-    torch = _torch_of(array)
-    return array.view(torch.uint8 if torch else np.uint8)
+    return array.view(sys.modules["torch"].uint8 if is_torch(array) else np.uint8)
 
 
 def byte_strides(array: Any) -> tuple[int, ...] | None:
     """The strides of an array of one-byte items, if it tells them."""
-    strides = array.stride() if _torch_of(array) else getattr(array, "strides", None)
+    strides = array.stride() if is_torch(array) else getattr(array, "strides", None)
     return None if strides is None else tuple(strides)
 
 
 def _is_on_device(array: Any) -> bool:
     if hasattr(array, "__dlpack_device__"):
-        return int(array.__dlpack_device__()[0]) not in _DLPACK_CPU_DEVICES
+        device_type, _index = array.__dlpack_device__()
+        return int(device_type) not in HOST_DEVICE_TYPES
     return hasattr(array, "__cuda_array_interface__")
 
 
@@ -50,19 +79,20 @@ def host_array(array: Any, action: str) -> Array:
             f"{action} runs on the host, and this array is on a GPU",
             fix="copy it to the host first, in torch with .cpu()",
         )
-    if torch := _torch_of(array):
+    if is_torch(array):
         # numpy() knows neither bf16 nor fp8, so the bits cross as integers.
-        carrier = getattr(torch, f"int{8 * array.element_size()}")
+        carrier = getattr(sys.modules["torch"], f"int{8 * array.element_size()}")
         bits: Array = array.detach().view(carrier).numpy()
         return bits.view(normalize_dtype(array.dtype).numpy)
     try:
         dlpack_only = hasattr(array, "__dlpack__") and not hasattr(array, "__array__")
         return np.from_dlpack(array) if dlpack_only else np.asarray(array)
     except (ValueError, BufferError) as error:
-        raise InputError(f"{action} cannot read this array: {error}", fix="pass numpy's") from None
+        raise InputError(
+            f"{action} cannot read this array: {error}", fix="pass a numpy array"
+        ) from None
 
 
 def like(model: Any, array: Array) -> Any:
     """`array`, a byte array, as a torch tensor if `model` is one."""
-    torch = _torch_of(model)
-    return torch.from_numpy(array) if torch else array
+    return sys.modules["torch"].from_numpy(array) if is_torch(model) else array

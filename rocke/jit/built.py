@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,20 +18,23 @@ from rocke.ir.printer import print_module
 from rocke.jit import manifest
 from rocke.jit.build import EMITTERS, build, emitter, lower
 from rocke.machine_code.findings import with_insertions
+from rocke.properties import cached_property
 from rocke.runtime.arguments import Argument
-from rocke.runtime.arrays import Memory, signatures
+from rocke.runtime.arrays import Memory
 from rocke.runtime.compiled import Build
 from rocke.runtime.contract import Contract
-from rocke.runtime.gpu.devices import gpu_for, open_gpu
+from rocke.runtime.gpu.devices import open_gpu
 from rocke.runtime.launch import (
     Grid,
     Repeat,
     check_contents,
     grid_counter,
-    remember,
     slot_value,
     slots_of,
 )
+from rocke.runtime.launch_cache import CacheEntry, LaunchCache
+from rocke.runtime.placement import gpu_for
+from rocke.runtime.signatures import signatures
 from rocke.toolchain import Toolchain
 from rocke.toolchain.base import is_nvidia
 from rocke.toolchain.selection import for_launch
@@ -64,7 +66,7 @@ class BuiltKernel:
         self._written = written_tensors(module.function)
         self._simulations: dict[tuple[str, bool], Simulation] = {}
         self._loaded: dict[tuple[Gpu, str], LoadedKernel] = {}
-        self._repeats: dict[Hashable, Repeat] = {}
+        self._repeats = LaunchCache[Repeat]()
         self._has_warned = False
 
     def __repr__(self) -> str:
@@ -133,11 +135,13 @@ class BuiltKernel:
         return print_module(self._pinned_module())
 
     def _pinned_module(self) -> Module:
-        """With the options that were chosen, and no more to assume than the contract checks."""
+        """The module with the options that were chosen, and only the assumptions that were used."""
         chosen = self._build.options
         options = {**self._module.options, "waves": chosen.waves, "stages": chosen.stages}
-        options |= {"waves_per_eu": chosen.waves_per_eu} if chosen.waves_per_eu else {}
-        options |= {} if chosen.async_copies else {"async_copies": 0}
+        if chosen.waves_per_eu:
+            options["waves_per_eu"] = chosen.waves_per_eu
+        if not chosen.async_copies:
+            options["async_copies"] = 0
         return self._module._replace(options=options, assumed=self._build.assumed)
 
     def _require_amd(self, what: str) -> None:
@@ -167,11 +171,11 @@ class BuiltKernel:
         write_atomically(beside, json.dumps(self.manifest, indent=2) + "\n")
 
     def _manifest_path(self, path: StrPath) -> Path:
-        """Refuses a `path` that `save` must not write to."""
+        """Where the manifest goes. Raises InputError for a `path` that `save` must not write to."""
         ending, other = (".ptx", ".hsaco") if is_nvidia(self._target) else (".hsaco", ".ptx")
         if Path(path).suffix in (".json", ".py", ".rk", other) or not Path(path).name:
-            fact = f"{path} is no name for {self._target.gfx}'s code"
-            raise InputError(fact, fix=f"end it in {ending}")
+            message = f"{path} is not a valid name for {self._target.gfx}'s code"
+            raise InputError(message, fix=f"end it in {ending}")
         beside = Path(path).with_suffix(".json")
         manifest.check_replaceable(beside)
         return beside
@@ -213,30 +217,29 @@ class BuiltKernel:
 
         With `device` "hip" or "cuda", host arrays are copied to the GPU and back.
         """
-        key = (device, emitter, *signatures(args))
+        entry: CacheEntry[Repeat]
         try:
-            repeat = self._repeats.get(key)
-        except TypeError:  # an option that is no name, which is refused below
-            repeat = None
-        if repeat:
+            entry = self._repeats.entry(device, emitter, *signatures(args))
+        except TypeError:  # an option without a hash, which is refused below
+            entry = CacheEntry()
+        if repeat := entry.value:
             repeat(grid, args)
-        elif repeat := self._launch(
-            grid, args, args, self._contract._places(args), device, emitter
-        ):
-            remember(self._repeats, key, repeat)
+        else:
+            positions = self._contract._positions(args)
+            entry.value = self._launch(grid, args, args, positions, device, emitter)
 
     def _launch(
         self,
         grid: Grid,
         args: Sequence[Any],
         given: Sequence[Any],
-        places: Mapping[str, int],
+        positions: Mapping[str, int],
         device: str | None = None,
         emitter: str = "llvm",
     ) -> Repeat | None:
-        """Returns a quick way to launch on values like `given`, if there is one.
+        """Check and launch. Returns a quick way to launch on values like `given`, if there is one.
 
-        `places` says where in `given` each of `args` came from.
+        `positions` says where in `given` each of `args` came from.
         """
         arguments = self._checked(args)
         gpu = gpu_for(arguments, device)
@@ -246,13 +249,13 @@ class BuiltKernel:
         counts, loaded = self._count(grid), self._load(gpu, emitter)
         if 0 not in counts:
             loaded.run(counts, arguments)
-        return loaded.repeat(arguments, given, places, self._count)
+        return loaded.repeat(arguments, given, positions, self._count)
 
     @contextmanager
     def _bare_launch(
         self, grid: Grid, args: Sequence[Any], device: str | None
     ) -> Iterator[Callable[[], None]]:
-        """For timing: a function that only launches. Host arrays go in once, and never back."""
+        """Yield a function that only launches. Host arrays go in once, and never back."""
         arguments = self._checked(args)
         gpu = gpu_for(arguments, device) or open_gpu("sim")
         with self._load(gpu, "llvm").prepared(self._count(grid), arguments) as launch:
@@ -264,8 +267,8 @@ class BuiltKernel:
             from rocke.runtime.gpu.launch import LoadedKernel, check_target
 
             check_target(self._target, gpu)
-            fit = self._for_hardware(emitter)
-            self._loaded[gpu, emitter] = LoadedKernel(gpu, fit, self._slots, self._written)
+            runnable = self._for_hardware(emitter)
+            self._loaded[gpu, emitter] = LoadedKernel(gpu, runnable, self._slots, self._written)
         return self._loaded[gpu, emitter]
 
     def _for_hardware(self, emitter: str) -> Build:

@@ -18,7 +18,7 @@ from rocke.language.source import Source
 from rocke.language.trace import current_op_id
 
 
-class Call(NamedTuple):
+class BoundCall(NamedTuple):
     arguments: dict[str, Any]
     """The run-time parameters, in order. Those given as None are constants as well."""
     constants: dict[str, Any]
@@ -36,9 +36,12 @@ class Definition(Protocol):
 
     @property
     def defaults(self) -> Mapping[str, Any]:
-        """Of the run-time parameters."""
+        """The defaults of the run-time parameters."""
 
-    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call: ...
+    @property
+    def constant_defaults(self) -> Mapping[str, Any]: ...
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> BoundCall: ...
 
     def module(
         self, types: Mapping[str, Type], constants: Mapping[str, Any], target: ArchTarget
@@ -46,7 +49,7 @@ class Definition(Protocol):
 
 
 def _is_const(annotation: object) -> bool:
-    # With `from __future__ import annotations` it is only text.
+    # Under `from __future__ import annotations` it is only text.
     return annotation is Const or (
         isinstance(annotation, str) and annotation.split(".")[-1] == "Const"
     )
@@ -59,25 +62,25 @@ def _bind(
     args: Sequence[Any],
     keywords: Mapping[str, Any],
 ) -> dict[str, Any]:
+    """Map each parameter's name to its value in a call."""
     given = dict(zip(names, args, strict=False))
     usage = f"it takes ({', '.join(names)})"
     if len(args) > len(names):
         raise CompileError(f"{name} got {len(args)} arguments", fix=usage)
     for key in keywords:
-        if key not in names or key in given:
-            options = [*names, "target", "waves", "stages", "waves_per_eu", "toolchain"]
-            fact = f"got {key} twice" if key in given else f"has no parameter or option {key}"
+        if key in given:
+            raise CompileError(f"{name} got {key} twice", fix=usage)
+        if key not in names:
+            known = [*names, "target", "waves", "stages", "waves_per_eu", "toolchain"]
+            # Triton's num_warps and num_stages are waves and stages here.
+            translated = key.replace("num_", "").replace("warps", "waves")
             raise CompileError(
-                f"{name} {fact}",
-                fix=usage
-                if key in given
-                else did_you_mean(key.replace("num_", "").replace("warps", "waves"), options),
+                f"{name} has no parameter or option {key}", fix=did_you_mean(translated, known)
             )
     given = {**defaults, **given, **keywords}
     if len(given) < len(names):
-        raise CompileError(
-            f"{name} got no {', '.join(n for n in names if n not in given)}", fix=usage
-        )
+        missing = ", ".join(parameter for parameter in names if parameter not in given)
+        raise CompileError(f"{name} got no {missing}", fix=usage)
     return given
 
 
@@ -92,11 +95,15 @@ class PythonDefinition:
         self.constant_names = [p.name for p in parameters if _is_const(p.annotation)]
         self._run_time_names = [name for name in self.names if name not in self.constant_names]
         self._all_defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        self.defaults = {
-            n: v for n, v in self._all_defaults.items() if n not in self.constant_names
-        }
+        self.defaults: dict[str, Any] = {}
+        self.constant_defaults: dict[str, Any] = {}
+        for name, default in self._all_defaults.items():
+            if name in self.constant_names:
+                self.constant_defaults[name] = default
+            else:
+                self.defaults[name] = default
 
-    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> BoundCall:
         given = _bind(self.name, self.names, self._all_defaults, args, keywords)
         constants = {name: given[name] for name in self.constant_names}
         for name, value in constants.items():
@@ -106,7 +113,7 @@ class PythonDefinition:
                 and not isinstance(value, type)
             ):
                 constants[name] = value.item()
-        return Call({name: given[name] for name in self._run_time_names}, constants)
+        return BoundCall({name: given[name] for name in self._run_time_names}, constants)
 
     def module(
         self, types: Mapping[str, Type], constants: Mapping[str, Any], target: ArchTarget
@@ -121,12 +128,13 @@ class IRDefinition:
         self.stored, self.name = module, module.function.name
         self.names = [parameter.name for parameter in module.function.parameters]
         self.constant_names: Sequence[str] = ()
+        self.constant_defaults: dict[str, Any] = {}
         self.defaults: dict[str, Any] = {}
 
-    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
-        """With no arguments at all, the stored assumptions stand in for examples."""
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> BoundCall:
+        """Bind a call. With no arguments at all, the stored assumptions stand in for examples."""
         given = _bind(self.name, self.names, {}, args, keywords) if args or keywords else {}
-        return Call({name: given[name] for name in self.names if given}, {})
+        return BoundCall({name: given[name] for name in self.names if given}, {})
 
     def module(
         self, types: Mapping[str, Type], constants: Mapping[str, Any], target: ArchTarget

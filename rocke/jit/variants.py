@@ -1,37 +1,168 @@
-"""Builds a library kernel once for all the calls whose arguments show the same facts."""
+"""Traces and builds the variants of one kernel, and keeps those that were used last.
 
-from collections.abc import Mapping, Sequence
+A kernel is traced once for each set of argument types, constants, options and target. Each trace
+is built once for each specialisation: the assumptions that a call's arguments satisfy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
+from rocke.ir.assumptions import Assumption, tile_extents, written_tensors
 from rocke.ir.module import Module
+from rocke.ir.types import Type
+from rocke.jit.build import build
 from rocke.jit.built import BuiltKernel
-from rocke.jit.kernel import Kernel
-from rocke.runtime.compiled import Build
-from rocke.runtime.contract import Contract
-from rocke.toolchain import select
+from rocke.jit.definitions import BoundCall, Definition, IRDefinition
+from rocke.jit.keys import constant_key
+from rocke.jit.target import resolve_target
+from rocke.language.frontend import Captures
+from rocke.runtime.arguments import Argument, describe
+from rocke.runtime.contract import Contract, check_memory, check_type
+from rocke.runtime.launch_cache import LaunchCache
+from rocke.runtime.specialization import observe
+from rocke.toolchain import Toolchain, select
+
+MAX_TRACES = 1024
+MAX_BUILDS_PER_TRACE = 256
+_BUILD_OPTIONS = ("waves", "stages", "waves_per_eu")
 
 
-def variant(kernel: Kernel, args: Sequence[Any], **keywords: Any) -> BuiltKernel:
-    """It does not warn of spills, since most candidates that spill are dropped."""
-    return kernel._variant(kernel._request(args, keywords, None))
+class CompileRequest(NamedTuple):
+    """A call, with its arguments described and its target and toolchain settled."""
+
+    call: BoundCall
+    arguments: dict[str, Argument]
+    target: ArchTarget
+    toolchain: Toolchain
+    options: dict[str, Any]
 
 
-class Portable(NamedTuple):
-    """A built kernel on its way from another process."""
-
+class TracedKernel(NamedTuple):
     module: Module
-    constants: Mapping[str, Any]
-    contract: Contract
-    build: Build
+    captures: Captures
+    tile_extents: dict[tuple[str, int], set[int]]
+    builds: LaunchCache[BuiltKernel]
 
-    @staticmethod
-    def of(built: BuiltKernel) -> "Portable":
-        build = built._build._replace(lowered=None)
-        return Portable(built._module, built._constants, built.contract, build)
+    def is_current(self) -> bool:
+        """Whether every outside value that the trace read is still the same."""
+        try:
+            for (source, name), seen in self.captures.items():
+                if source.outer_value(name) is not seen:
+                    return False
+        except KeyError:
+            return False
+        return True
 
-    def restored(self, target: ArchTarget) -> BuiltKernel:
-        toolchain = select(None, target)
+
+class Variants:
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        self._traces = LaunchCache[TracedKernel](MAX_TRACES)
+
+    def clear(self) -> None:
+        self._traces.clear()
+
+    def pop_options(self, keywords: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+        """Remove these options from `keywords`, and return those that are not None.
+
+        A kernel's own parameter outranks an option of the same name.
+        """
+        options = {}
+        for name in names:
+            if name in keywords and name not in self._definition.names:
+                value = keywords.pop(name)
+                if value is not None:
+                    options[name] = value
+        return options
+
+    def request(
+        self, args: Sequence[Any], keywords: dict[str, Any], device: str | None = None
+    ) -> CompileRequest:
+        """Bind a call. The options are removed from `keywords`."""
+        tools = self.pop_options(keywords, ("target", "toolchain"))
+        options = self.pop_options(keywords, _BUILD_OPTIONS)
+        call = self._definition.bind(args, keywords)
+        arguments = {
+            name: describe(name, given)
+            for name, given in call.arguments.items()
+            if given is not None
+        }
+        target = self._target(tools.get("target"), arguments, device)
+        toolchain = select(tools.get("toolchain"), target)
+        return CompileRequest(call, arguments, target, toolchain, options)
+
+    def _target(
+        self, given: object, arguments: dict[str, Argument], device: str | None
+    ) -> ArchTarget:
+        """Resolve the target. Stored IR brings a default one, and catalogs to add to it."""
+        definition = self._definition
+        if not isinstance(definition, IRDefinition):
+            return resolve_target(given, arguments, device)
+        target = resolve_target(given or definition.stored.target, arguments, device)
+        for number, text in enumerate(definition.stored.catalogs, 1):
+            if text not in target.extra_catalogs:
+                target = target.with_catalog_text(text, f"catalog {number} of {definition.name}")
+        return target
+
+    def new_build(self, request: CompileRequest) -> BuiltKernel:
+        """Trace and build, and keep neither result."""
+        traced = self._trace(request)
+        return self._build(request, traced, _specialization(request, traced))
+
+    def cached_trace(self, request: CompileRequest) -> TracedKernel:
+        types = tuple((name, argument.type) for name, argument in request.arguments.items())
+        given = [*request.options.items(), *request.call.constants.items()]
+        settings = tuple((name, constant_key(value, name)) for name, value in given)
+        entry = self._traces.entry(types, settings, request.target, request.toolchain)
+        traced = entry.value
+        if traced is None or not traced.is_current():
+            traced = self._trace(request)
+            entry.value = traced
+        return traced
+
+    def cached_build(self, request: CompileRequest, traced: TracedKernel) -> BuiltKernel:
+        assumptions = _specialization(request, traced)
+        entry = traced.builds.entry(assumptions)
+        if entry.value is None:
+            built = self._build(request, traced, assumptions)
+            entry.value = entry.value or built  # another thread may have finished first
+        return entry.value
+
+    def _trace(self, request: CompileRequest) -> TracedKernel:
+        types = {name: argument.type for name, argument in request.arguments.items()}
+        module, captures = self._definition.module(types, request.call.constants, request.target)
+        builds = LaunchCache[BuiltKernel](MAX_BUILDS_PER_TRACE)
+        return TracedKernel(module, captures, tile_extents(module.function), builds)
+
+    def _build(
+        self, request: CompileRequest, traced: TracedKernel, assumptions: tuple[Assumption, ...]
+    ) -> BuiltKernel:
+        function = traced.module.function
+        target = request.target
+        types: dict[str, Type | None] = dict.fromkeys(request.call.arguments)
+        types |= {parameter.name: parameter.type for parameter in function.parameters}
+        written = written_tensors(function)
+        for name, argument in request.arguments.items():
+            check_type(name, types[name] or argument.type, argument)
+            check_memory(name, argument, name in written)
+        options = {**traced.module.options, **request.options}
+        module = Module(function, target.target_id, target.extra_catalogs, options, assumptions)
+        result = build(module, target, request.toolchain)
+        contract = Contract(types, self._definition.defaults, result.assumed, written)
         return BuiltKernel(
-            self.module, self.constants, self.contract, target, toolchain, self.build
+            module, request.call.constants, contract, target, request.toolchain, result
         )
+
+
+def _specialization(request: CompileRequest, traced: TracedKernel) -> tuple[Assumption, ...]:
+    """What the arguments allow a build to assume; with no arguments, what the stored IR does."""
+    if not request.call.arguments:
+        return traced.module.assumed
+    return tuple(
+        assumption
+        for name, argument in request.arguments.items()
+        for assumption in observe(name, argument, traced.tile_extents)
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from functools import cache
 from numbers import Real
 from typing import Any, NamedTuple
@@ -13,15 +12,17 @@ from rocke.catalog.target import grid_limits
 from rocke.dtypes import DType
 from rocke.errors import ContractError
 from rocke.ir.types import TensorType
-from rocke.jit.kernel import kernel, resolve_target
+from rocke.jit.kernel import kernel
+from rocke.jit.target import default_target_name, resolve_target
 from rocke.language import functions as rk, memory
 from rocke.runtime.arguments import Argument, describe
-from rocke.runtime.arrays import empty_like_kind, signature
+from rocke.runtime.arrays import empty_like_kind
+from rocke.runtime.launch_cache import LaunchCache
+from rocke.runtime.signatures import signature
 
 _LARGEST_HEAD = 256
 _HEAD_UNIT = 32
 _SMALLEST_SCALE = 1e-30  # As good as zero, but a masked score times it is still -inf.
-_MOST_PLANS = 4096
 
 
 class _Plan(NamedTuple):
@@ -32,7 +33,7 @@ class _Plan(NamedTuple):
     options: dict[str, Any]
 
 
-_PLANS: dict[Any, _Plan] = {}
+_plans = LaunchCache[_Plan]()
 
 
 @kernel
@@ -88,12 +89,12 @@ def attention(
     k and v may have fewer heads, which groups of q's heads share. `scale` defaults to
     1 / sqrt(head size). The causal mask is aligned bottom-right; rows that see no key are zero.
     """
-    key = signature(q), signature(k), signature(v), target or os.environ.get("ROCKE_TARGET"), device
-    if key not in _PLANS:
-        if len(_PLANS) > _MOST_PLANS:
-            _PLANS.clear()
-        _PLANS[key] = _plan(q, k, v, target, device)
-    shape, workgroups_per_item, items_per_launch, options = _PLANS[key]
+    entry = _plans.entry(
+        signature(q), signature(k), signature(v), target or default_target_name(), device
+    )
+    if entry.value is None:
+        entry.value = _plan(q, k, v, target, device)
+    shape, workgroups_per_item, items_per_launch, options = entry.value
     if scale is None:
         scale = 1 / math.sqrt(q.shape[3] or 1)
     if isinstance(scale, bool) or not isinstance(scale, Real) or not math.isfinite(scale):

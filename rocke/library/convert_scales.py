@@ -14,8 +14,8 @@ from rocke.formats.codec import encode
 from rocke.formats.swizzle import check_swizzle_applies, padded_shape
 from rocke.ir.types import Shape, TensorType
 from rocke.jit.built import BuiltKernel
-from rocke.jit.kernel import resolve_target
-from rocke.jit.variants import variant
+from rocke.jit.internal import variant
+from rocke.jit.target import resolve_target
 from rocke.runtime.arguments import Argument, Spec, describe, spec
 from rocke.runtime.arrays import empty_like_kind
 

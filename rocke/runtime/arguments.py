@@ -12,6 +12,7 @@ import numpy as np
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import ContractError, InputError, RockeError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
+from rocke.formats.arrays import exports_memory
 from rocke.formats.block import (
     block_extents,
     ceil_div,
@@ -24,7 +25,7 @@ from rocke.formats.swizzle import check_swizzle_applies
 from rocke.ir.types import TensorType, TileType
 from rocke.language.promotion import number_dtype
 from rocke.language.values import is_number
-from rocke.runtime.arrays import Memory, is_shareable, memory_of
+from rocke.runtime.arrays import Memory, memory_of
 
 Sizes = tuple[int | None, ...]
 
@@ -48,11 +49,6 @@ class Spec:
         return f"<spec {self._argument.type} {list(self._argument.shape)}>"
 
     @property
-    def _signature(self) -> tuple[Any, ...]:
-        type, shape, memrefs, _ = self._argument
-        return Spec, type, shape, *memrefs.values()
-
-    @property
     def T(self) -> Spec:
         """The transposed view of a matrix."""
         return self.mT
@@ -62,7 +58,9 @@ class Spec:
         """The view with the last two axes exchanged."""
         type, shape, memrefs, number = self._argument
         if not isinstance(type, TensorType) or type.rank < 2:
-            raise InputError(f"{self} has no two axes to exchange", fix="give a matrix")
+            raise InputError(
+                f"{self} has no two axes to exchange", fix="describe a tensor of rank 2 or more"
+            )
 
         def swapped(items: Sizes) -> Sizes:
             return (*items[:-2], items[-1], items[-2])
@@ -105,7 +103,10 @@ def spec(
     has_scale = str(format) == "nvfp4" if tensor_scale is None else tensor_scale
     is_scaled = bool(block) or has_scale
     if is_scaled and not (isinstance(axis, int) and -rank <= axis < rank):
-        raise InputError(f"axis {axis} is outside a rank of {rank}", fix="name one of the axes")
+        raise InputError(
+            f"axis {axis} is outside a rank of {rank}",
+            fix=f"use an axis from {-rank} to {rank - 1}",
+        )
     axis = axis % rank if is_scaled else rank - 1
     if layout is not ScaleLayout.COMPACT:
         if block is None:
@@ -121,7 +122,8 @@ def spec(
         given = _sizes(strides, "strides", signed=True)
         if len(given) != rank:
             raise InputError(
-                f"{len(given)} strides do not fit a rank of {rank}", fix="give one each"
+                f"{len(given)} strides do not fit a rank of {rank}",
+                fix="give one stride for each axis",
             )
         item = memrefs["data"].item_bytes
         memrefs["data"] = memrefs["data"]._replace(
@@ -211,9 +213,9 @@ def _describe(given: Any) -> Argument:
             scales = memory_of(given.scales)
             memrefs["scales"] = _as_stored(scales, type) if type.is_swizzled else scales
         return Argument(type, given.shape, memrefs, given.tensor_scale)
-    if not is_shareable(given):
+    if not exports_memory(given):
         raise ContractError(
-            f"a {given.__class__.__name__} is no array, ScaledTensor, spec or number",
+            f"a {given.__class__.__name__} is not an array, ScaledTensor, spec or number",
             fix="pass one of those, or mark the parameter rk.Const",
         )
     memory = memory_of(given)

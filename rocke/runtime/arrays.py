@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cache
 from math import prod
@@ -13,18 +13,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rocke.dtypes import DType, dtype_spelling, normalize_dtype
-from rocke.errors import ContractError, InputError, RockeError
+from rocke.errors import ContractError, InputError
 from rocke.formats import ScaledTensor
-from rocke.formats.arrays import host_array
+from rocke.formats.arrays import (
+    GPU_KIND_OF,
+    HOST_DEVICE_TYPES,
+    exports_memory,
+    host_array,
+    is_torch,
+)
 from rocke.formats.codec import Array
-from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
+from rocke.runtime import dlpack
+from rocke.runtime.gpu.devices import Device, owner_of, torch_stream_reader
 
-Device = tuple[str, int]
-"""The kind of a GPU, "hip" or "cuda", and its number."""
-
-_PROTOCOLS = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
-_LOW_BITS = MAX_ALIGNMENT_BYTES - 1
 _LEGACY_STREAM = 1
+"""How the CUDA array interface names the default stream."""
+
+
+class ByteSpan(NamedTuple):
+    """The bytes that a strided array reaches, as offsets from its address."""
+
+    start: int
+    """That of its lowest element. It is negative if a stride is."""
+    end: int
+    """Just past its highest element."""
+
+    @property
+    def size_bytes(self) -> int:
+        return self.end - self.start
 
 
 class Memory(NamedTuple):
@@ -45,26 +61,23 @@ class Memory(NamedTuple):
     def item_bytes(self) -> int:
         return max(self.dtype.bits // 8, 1)
 
-
-def is_torch(array: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(array, torch.Tensor)
-
-
-def is_shareable(array: object) -> bool:
-    """Whether it offers its memory by one of the array protocols."""
-    return not isinstance(array, type) and any(hasattr(array, name) for name in _PROTOCOLS)
-
-
-def torch_stream_reader() -> Callable[[int], int]:
-    """A function from a GPU's number to the handle of torch's current stream there."""
-    torch = sys.modules["torch"]
-    # The public way makes a Stream object, which takes longer than all the rest of a launch.
-    raw: Callable[[int], int] | None = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-    return raw or (lambda index: int(torch.cuda.current_stream(index).cuda_stream))
+    @property
+    def span(self) -> ByteSpan:
+        """The bytes from the lowest element to the highest. Unknown sizes and strides add none."""
+        if 0 in self.shape:
+            return ByteSpan(0, 0)
+        start = 0
+        end = self.item_bytes
+        for size, stride in zip(self.shape, self.strides_bytes, strict=True):
+            if size is not None and stride is not None:
+                last = (size - 1) * stride
+                start += min(last, 0)
+                end += max(last, 0)
+        return ByteSpan(start, end)
 
 
 def memory_of(array: Any) -> Memory:
+    """Describe the memory of any library's array, without copying it."""
     if isinstance(array, np.ndarray):
         return _host_memory(array)
     if is_torch(array):
@@ -94,26 +107,34 @@ def _host_memory(array: Any) -> Memory:
         raise ContractError("a kernel would ignore its mask", fix="pass its .filled()")
     address, read_only = host.__array_interface__["data"]
     return Memory(
-        normalize_dtype(host.dtype), host.shape, host.strides, address, not read_only, host
+        normalize_dtype(host.dtype),
+        host.shape,
+        host.strides,
+        address,
+        writable=not read_only,
+        array=host,
     )
 
 
 def _torch_memory(tensor: Any) -> Memory:
-    dtype, device = normalize_dtype(tensor.dtype), device_of(tensor)
+    dtype = normalize_dtype(tensor.dtype)
+    device = device_of(tensor)
     if dtype_spelling(tensor.dtype).endswith("x2"):
-        from rocke.runtime.dlpack import packed_error
-
-        raise packed_error(dtype)
+        raise dlpack.packed_error(dtype)
     if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
         raise ContractError("it is sparse or nested", fix="pass a dense tensor")
     if tensor.is_neg():
         raise ContractError("its memory holds its negation", fix="pass its .resolve_neg()")
     if device is None:
         return _host_memory(tensor)
-    strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
-    stream = torch_stream_reader()(device[1])
     return Memory(
-        dtype, tuple(tensor.shape), strides, tensor.data_ptr(), True, tensor, device, stream
+        dtype,
+        shape=tuple(tensor.shape),
+        strides_bytes=tuple(stride * tensor.element_size() for stride in tensor.stride()),
+        address=tensor.data_ptr(),
+        array=tensor,
+        device=device,
+        stream=torch_stream_reader()(device.ordinal),
     )
 
 
@@ -136,22 +157,36 @@ def _interface_memory(array: Any, interface: dict[str, Any], device: Device) -> 
     dtype = normalize_dtype(
         array.dtype if hasattr(array, "dtype") else np.dtype(interface["typestr"])
     )
-    shape, (address, read_only) = tuple(map(int, interface["shape"])), interface["data"]
+    shape = tuple(map(int, interface["shape"]))
+    address, read_only = interface["data"]
     strides = interface.get("strides") or [n * dtype.numpy.itemsize for n in _row_major(shape)]
     stream = interface.get("stream", None if interface.get("version", 0) >= 3 else 0)
-    stream = 0 if stream == _LEGACY_STREAM else stream
     return Memory(
-        dtype, shape, tuple(map(int, strides)), address or 0, not read_only, array, device, stream
+        dtype,
+        shape,
+        strides_bytes=tuple(map(int, strides)),
+        address=address or 0,
+        writable=not read_only,
+        array=array,
+        device=device,
+        stream=0 if stream == _LEGACY_STREAM else stream,
     )
 
 
 def _dlpack_memory(array: Any, device: Device | None) -> Memory:
-    from rocke.runtime import dlpack
-
-    dtype, shape, steps, address, writable = dlpack.read(array)
-    strides = tuple(n * dtype.numpy.itemsize for n in steps or _row_major(shape))
-    memory = Memory(dtype, shape, strides, address, writable, array, device, 0)
-    return memory if device else memory._replace(array=host_view(memory), stream=None)
+    exported = dlpack.read(array)
+    strides_elems = exported.strides_elems or _row_major(exported.shape)
+    memory = Memory(
+        exported.dtype,
+        exported.shape,
+        strides_bytes=tuple(n * exported.dtype.numpy.itemsize for n in strides_elems),
+        address=exported.address,
+        writable=exported.writable,
+        array=array,
+    )
+    if device is None:
+        return memory._replace(array=host_view(memory))
+    return memory._replace(device=device, stream=0)
 
 
 def host_view(memory: Memory) -> Array:
@@ -170,7 +205,7 @@ def host_view(memory: Memory) -> Array:
 
 
 def address_of(array: Any) -> int:
-    """That of its first element."""
+    """The address of an array's first element."""
     return int(array.data_ptr()) if is_torch(array) else memory_of(array).address
 
 
@@ -182,21 +217,18 @@ def device_of(array: Any) -> Device | None:
         return None
     if is_torch(array):
         if array.is_cuda:
-            return "hip" if sys.modules["torch"].version.hip else "cuda", array.get_device()
+            return Device("hip" if sys.modules["torch"].version.hip else "cuda", array.get_device())
         if not array.is_cpu:
             raise _foreign_device(array.device)
     elif hasattr(array, "__dlpack_device__"):
-        from rocke.runtime.dlpack import GPU_KINDS, HOST_KINDS
-
-        kind, index = map(int, array.__dlpack_device__())
-        if kind in GPU_KINDS:
-            return GPU_KINDS[kind], index
-        if kind not in HOST_KINDS:
-            raise _foreign_device(f"DLPack device type {kind}")
+        device_type, ordinal = map(int, array.__dlpack_device__())
+        if device_type in GPU_KIND_OF:
+            return Device(GPU_KIND_OF[device_type], ordinal)
+        if device_type not in HOST_DEVICE_TYPES:
+            raise _foreign_device(f"DLPack device type {device_type}")
     elif interface := _cuda_interface(array):
-        from rocke.runtime.gpu.devices import owner_of
-
-        return owner_of(interface["data"][0] or 0)
+        address, _read_only = interface["data"]
+        return owner_of(address or 0)
     return None
 
 
@@ -210,14 +242,15 @@ def empty_like_kind(model: Any, shape: Sequence[int], dtype: object) -> Any:
     """An uninitialised dense array of the library and on the device of `model`."""
     if isinstance(model, ScaledTensor):
         model = model.data
-    element, shape = normalize_dtype(dtype), tuple(shape)
+    element = normalize_dtype(dtype)
+    shape = tuple(shape)
     if is_torch(model):
         return model.new_empty(shape, dtype=torch_dtype(element))
-    if isinstance(model, np.ndarray) or not is_shareable(model):
+    if isinstance(model, np.ndarray) or not exports_memory(model):
         return np.empty(shape, element.numpy)
     place = getattr(model, "device", None)
-    is_entered = hasattr(place, "__enter__")  # as in CuPy, whose `empty` takes no device
-    if hasattr(model, "__array_namespace__") and not is_entered:
+    is_context_manager = hasattr(place, "__enter__")  # as in CuPy, whose `empty` takes no device
+    if hasattr(model, "__array_namespace__") and not is_context_manager:
         library = model.__array_namespace__()
         own = getattr(library, element.numpy_name, element.numpy)
         return library.empty(shape, dtype=own, device=place)
@@ -226,7 +259,7 @@ def empty_like_kind(model: Any, shape: Sequence[int], dtype: object) -> Any:
     library = sys.modules.get(type(model).__module__.partition(".")[0])
     if library is None or not hasattr(library, "empty"):
         raise InputError(f"cannot make another {type(model).__name__}", fix="pass out=")
-    with model.device if is_entered else nullcontext():
+    with model.device if is_context_manager else nullcontext():
         return library.empty(shape, dtype=element.numpy)
 
 
@@ -236,76 +269,3 @@ def torch_dtype(dtype: DType) -> Any:
     if found is None or dtype.bits < 8:
         raise InputError(f"torch has no tensors of {dtype}", fix="choose another type, or numpy")
     return found
-
-
-def signature(x: Any) -> Any:
-    """All that a contract can ask of an array, ScaledTensor, spec, number or None, as a key.
-
-    Of two arguments with one signature, a kernel accepts both or neither.
-    """
-    signer = _SIGNERS.get(type(x))
-    return (signer(x),) if signer else tuple(signatures((x,)))
-
-
-def signatures(items: Iterable[Any]) -> list[Any]:
-    """Those of several, in one flat list: calls and nesting would be most of the time."""
-    parts: list[Any] = []
-    for x in items:
-        if type(x) in _TORCH_TYPES:
-            try:
-                parts += (
-                    x.dtype,
-                    x.shape,
-                    x.stride(),
-                    x.data_ptr() & _LOW_BITS,
-                    x.device,
-                    x.is_neg(),
-                )
-            except RuntimeError:  # it has no strides or no memory, and will be refused
-                parts.append(object())
-        elif signer := _SIGNERS.get(type(x)):
-            parts.append(signer(x))
-        else:
-            _learn_type(x)
-            parts += signatures((x,))
-    return parts
-
-
-def _learn_type(x: Any) -> None:
-    if is_torch(x):
-        _TORCH_TYPES.add(type(x))
-    elif isinstance(x, ScaledTensor):
-        _SIGNERS[type(x)] = _scaled_signature
-    elif isinstance(x, np.integer):
-        _SIGNERS[type(x)] = lambda n: (type(n), signature(int(n)))
-    else:
-        _SIGNERS[type(x)] = type if isinstance(x, np.generic) else _other_signature
-
-
-def _scaled_signature(x: ScaledTensor) -> object:
-    arrays = signatures((x.data, x.scales))
-    return x.format, x.shape, x.axis, x.scale_layout, x.tensor_scale is None, *arrays
-
-
-def _numpy_signature(x: Array) -> Hashable:
-    return x.dtype, x.shape, x.strides, x.ctypes.data & _LOW_BITS, x.flags.writeable
-
-
-def _other_signature(x: Any) -> object:
-    if not is_shareable(x):
-        return getattr(x, "_signature", None) or object()  # a spec's, or one equal to nothing
-    try:
-        memory = memory_of(x)
-    except RockeError:
-        return object()
-    return type(x), *memory[:3], memory.address & _LOW_BITS, memory.writable, memory.device
-
-
-_TORCH_TYPES: set[type] = set()
-_SIGNERS: dict[type, Callable[[Any], Any]] = {
-    type(None): type,
-    bool: type,
-    float: type,
-    int: lambda n: n.bit_length() if n >= 0 else ~(~n).bit_length(),
-    np.ndarray: _numpy_signature,
-}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from rocke.dtypes import DType
 from rocke.errors import ContractError
@@ -12,7 +12,8 @@ from rocke.ir.types import TensorType, TileType, Type, integer_range
 from rocke.runtime.arguments import Argument, describe
 from rocke.runtime.specialization import statement, violation
 
-_LARGEST_SIZE = 2**31 - 1
+_MAX_SIZE = 2**31 - 1
+_REBUILD = "compile it with these arguments, or launch with kernel[grid](...), which does so"
 
 
 class Contract:
@@ -22,22 +23,22 @@ class Contract:
         self,
         parameters: Mapping[str, Type | None],
         defaults: Mapping[str, Any],
-        facts: Sequence[Assumption],
+        assumptions: Sequence[Assumption],
         written: Collection[str],
     ) -> None:
         """A parameter's type is None if the kernel was built with None for it."""
         self._parameters, self._defaults = parameters, defaults
-        self._facts, self._written = tuple(facts), written
+        self._assumptions, self._written = tuple(assumptions), written
 
     def __str__(self) -> str:
         types = [f"{name} is {type}" for name, type in self._parameters.items()]
-        return "\n".join([*types, *map(statement, self._facts)])
+        return "\n".join([*types, *map(statement, self._assumptions)])
 
     def check(self, *args: Any) -> None:
         """Raise ContractError unless the kernel is right for these arrays, numbers or specs."""
         self._bind(args)
 
-    def _places(self, args: Sequence[Any]) -> dict[str, int]:
+    def _positions(self, args: Sequence[Any]) -> dict[str, int]:
         return dict(zip(self._parameters, range(len(args)), strict=False))
 
     def _bind(self, args: Sequence[Any]) -> dict[str, Argument]:
@@ -56,17 +57,14 @@ class Contract:
                 check_memory(name, arguments[name], name in self._written)
             elif given[name] is not None:
                 raise ContractError(f"argument {name}: the kernel was built for None", fix=_REBUILD)
-        for fact in self._facts:
-            if broken := violation(fact, arguments[fact.tensor]):
+        for assumption in self._assumptions:
+            if broken := violation(assumption, arguments[assumption.tensor]):
                 raise ContractError(
-                    f"argument {fact.tensor}: the kernel assumes that {statement(fact)},"
-                    f" but {broken}",
+                    f"argument {assumption.tensor}: the kernel assumes that"
+                    f" {statement(assumption)}, but {broken}",
                     fix=_REBUILD,
                 )
         return arguments
-
-
-_REBUILD = "compile it with these arguments, or launch with kernel[grid](...), which does so"
 
 
 def check_type(name: str, wanted: Type, argument: Argument) -> None:
@@ -78,7 +76,7 @@ def check_type(name: str, wanted: Type, argument: Argument) -> None:
             and number in (range(2) if dtype is DType.BOOL else integer_range(dtype))
         ):
             return
-        raise ContractError(f"argument {name}: {number} is no {dtype}", fix=_REBUILD)
+        raise ContractError(f"argument {name}: {number} does not fit in {dtype}", fix=_REBUILD)
     if type(found) is type(wanted) and found == wanted:
         return
     what, fix = "type", _REBUILD
@@ -87,10 +85,8 @@ def check_type(name: str, wanted: Type, argument: Argument) -> None:
         if wanted.dtype is DType.TF32 and found == wanted._replace(dtype=DType.FP32):
             return
         if found._replace(scale_layout=wanted.scale_layout) == wanted:
-            what, fix = (
-                "scale layout",
-                f"convert it with .with_scale_layout({wanted.scale_layout!r})",
-            )
+            what = "scale layout"
+            fix = f"convert it with .with_scale_layout({wanted.scale_layout!r})"
         elif (found.block, found.dtype) != (wanted.block, wanted.dtype):
             what = "format" if found.block or wanted.block else "dtype"
     raise ContractError(
@@ -99,26 +95,24 @@ def check_type(name: str, wanted: Type, argument: Argument) -> None:
 
 
 def check_memory(name: str, argument: Argument, is_written: bool) -> None:
-    """What every kernel needs, whatever it was built for."""
+    """Check what every kernel needs of an argument's memory, whatever it was built for."""
+
+    def refuse(message: str, fix: str) -> NoReturn:
+        raise ContractError(f"argument {name}: {message}", fix=fix)
+
     for memory in argument.memrefs.values():
-        live = [
-            (n, s)
-            for n, s in zip(memory.shape, memory.strides_bytes, strict=True)
-            if n != 1 and s is not None
+        if any((size or 0) > _MAX_SIZE for size in (*argument.shape, *memory.shape)):
+            refuse(f"a size of {argument.shape} is beyond i32", "reshape it, or split the call")
+        if 0 in memory.shape:
+            continue
+        strides = [
+            stride
+            for size, stride in zip(memory.shape, memory.strides_bytes, strict=True)
+            if size != 1 and stride is not None
         ]
-        if any((size or 0) > _LARGEST_SIZE for size in (*argument.shape, *memory.shape)):
-            fact, fix = f"a size of {argument.shape} is beyond i32", "reshape it, or split the call"
-        elif 0 in memory.shape:
-            continue
-        elif any(n % memory.item_bytes for n in (memory.address, *(stride for _, stride in live))):
-            fact, fix = (
-                f"its elements are not aligned to their {memory.item_bytes} bytes",
-                "copy it",
-            )
-        elif is_written and not memory.writable:
-            fact, fix = "the kernel writes it, but it is read-only", "pass a writable array"
-        elif is_written and any(stride == 0 for _, stride in live):
-            fact, fix = "the kernel writes it, but it is broadcast", "pass an array of its own"
-        else:
-            continue
-        raise ContractError(f"argument {name}: {fact}", fix=fix)
+        if any(offset % memory.item_bytes for offset in (memory.address, *strides)):
+            refuse(f"its elements are not aligned to their {memory.item_bytes} bytes", "copy it")
+        if is_written and not memory.writable:
+            refuse("the kernel writes it, but it is read-only", "pass a writable array")
+        if is_written and 0 in strides:
+            refuse("the kernel writes it, but it is broadcast", "pass an array of its own")

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 from rocke.dtypes import DType
 from rocke.errors import ContractError
 
-# DLDeviceType: CUDA, managed CUDA and ROCm memory; then ordinary and page-locked host memory.
-GPU_KINDS = {2: "cuda", 13: "cuda", 10: "hip"}
-HOST_KINDS = (1, 3, 11)
-
-_READ_ONLY, _IS_COPIED, _SUB_BYTE_PADDED = 1, 2, 4
+# The flags of a versioned tensor.
+_READ_ONLY = 1
+_IS_COPIED = 2
+_SUB_BYTE_PADDED = 4
 # By DLDataTypeCode and bits.
 _DTYPES = {
     **{(0, bits): f"i{bits}" for bits in (4, 8, 16, 32, 64)},
@@ -32,7 +31,7 @@ _DTYPES = {
 }
 
 
-class _Tensor(ctypes.Structure):
+class _DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", c_void_p),
         ("device_type", c_int32),
@@ -47,14 +46,14 @@ class _Tensor(ctypes.Structure):
     )
 
 
-class _Versioned(ctypes.Structure):
+class _DLManagedTensorVersioned(ctypes.Structure):
     _fields_ = (
         ("major", c_int32),
         ("minor", c_int32),
         ("manager", c_void_p),
         ("deleter", c_void_p),
         ("flags", c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", _DLTensor),
     )
 
 
@@ -82,7 +81,10 @@ def packed_error(dtype: DType) -> ContractError:
 
 
 def read(array: Any) -> Exported:
-    """The array is then ready on the default stream. It, not the capsule, keeps the memory."""
+    """Describe an array by its DLPack capsule.
+
+    The array is then ready on the default stream. It, not the capsule, keeps the memory alive.
+    """
     try:
         try:
             capsule = array.__dlpack__(max_version=(1, 1), copy=False)
@@ -93,17 +95,19 @@ def read(array: Any) -> Exported:
             f"it cannot be shared by DLPack: {error}", fix="pass a plain strided array"
         ) from None
     name = _capsule_name(capsule)
-    pointer, flags = _capsule_pointer(capsule, name), 0
+    pointer = _capsule_pointer(capsule, name)
     if name == b"dltensor_versioned":
-        versioned = _Versioned.from_address(pointer)
+        versioned = _DLManagedTensorVersioned.from_address(pointer)
         if versioned.major != 1 or versioned.flags & _IS_COPIED:
             raise ContractError(
                 f"it is exported as a copy, or by DLPack {versioned.major} rather than 1",
                 fix="pass it through another library's from_dlpack",
             )
-        tensor, flags = versioned.tensor, versioned.flags
+        tensor = versioned.tensor
+        flags = versioned.flags
     else:
-        tensor = _Tensor.from_address(pointer)
+        tensor = _DLTensor.from_address(pointer)
+        flags = 0
     spelling = _DTYPES.get((tensor.code, tensor.bits))
     if spelling and tensor.bits < 8 and not flags & _SUB_BYTE_PADDED:
         raise packed_error(DType(spelling))
@@ -113,9 +117,9 @@ def read(array: Any) -> Exported:
             fix="convert it to a real or integer type",
         )
     return Exported(
-        DType(spelling),
-        tuple(tensor.shape[: tensor.ndim]),
-        tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
-        (tensor.data or 0) + tensor.byte_offset,
-        not flags & _READ_ONLY,
+        dtype=DType(spelling),
+        shape=tuple(tensor.shape[: tensor.ndim]),
+        strides_elems=tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
+        address=(tensor.data or 0) + tensor.byte_offset,
+        writable=not flags & _READ_ONLY,
     )

@@ -24,8 +24,8 @@ Counts = tuple[int, int, int]
 Repeat = Callable[[Grid, Sequence[Any]], None]
 """Launches again with nothing left to check, for arguments of the same signatures as before."""
 
-_MOST_REPEATS = 4096
 _ONES = (1, 1)
+"""Pads a grid to three axes."""
 
 
 class _Constants(dict[str, Any]):
@@ -44,19 +44,19 @@ def grid_counter(
     function: Function, constants: Mapping[str, Any], target: ArchTarget, threads: int
 ) -> Callable[[Grid], Counts]:
     """A function from a grid, in any form, to three counts that the target can launch."""
-    most_x, most_y, most_z = grid_limits(target, threads)
+    max_x, max_y, max_z = grid_limits(target, threads)
     known = _Constants(constants)
 
     def count(grid: Any) -> Counts:
-        if type(grid) is int and 0 <= grid <= most_x:
+        if type(grid) is int and 0 <= grid <= max_x:
             return grid, 1, 1
-        given = _call(grid, known) if callable(grid) else grid
+        given = _call_grid_function(grid, known) if callable(grid) else grid
         if type(given) is not tuple or not 0 < len(given) < 4:
             given = (given,) if type(given) is int else _plain_counts(given)
         x, y, z = (given + _ONES)[:3]
         if not (type(x) is type(y) is type(z) is int and x | y | z >= 0):
             x, y, z = (_plain_counts(given) + _ONES)[:3]
-        if x > most_x or y > most_y or z > most_z:
+        if x > max_x or y > max_y or z > max_z:
             check_grid(function.name, (x, y, z), target, threads, function.at)
         return x, y, z
 
@@ -76,15 +76,8 @@ def _plain_counts(given: object) -> tuple[int, ...]:
     return tuple(map(int, counts))
 
 
-def remember(repeats: dict[Any, Any], key: object, value: object) -> None:
-    """Keeps a table of launches from growing without end when every call has new shapes."""
-    if len(repeats) >= _MOST_REPEATS:
-        repeats.clear()
-    repeats[key] = value
-
-
-def _call(function: Callable[..., Any], constants: _Constants) -> Any:
-    """A function whose parameters are all constants gets those; any other gets the mapping."""
+def _call_grid_function(function: Callable[..., Any], constants: _Constants) -> Any:
+    """Call it with the constants that it names, or with the mapping if it names anything else."""
     code = getattr(function, "__code__", None)
     if code is None:
         return function(constants)
@@ -121,7 +114,7 @@ def slot_value(slot: Slot, argument: Argument) -> Memory | np.generic:
 
 
 def scalar(number: Any, dtype: DType) -> np.generic:
-    """Types narrower than 32 bits travel as their bits in an i32."""
+    """Convert a number to a kernel argument. Types under 32 bits travel as their bits in an i32."""
     if dtype.is_float and dtype.bits < 16:
         return np.int32(encode(number, dtype))
     if dtype.bits < 32 and not dtype.is_float:

@@ -1,4 +1,4 @@
-"""What example arguments show, and whether a later argument still shows it."""
+"""Finds the assumptions that example arguments satisfy, and checks later arguments against them."""
 
 from __future__ import annotations
 
@@ -18,19 +18,18 @@ from rocke.runtime.arrays import Memory
 
 
 def extent_bytes(memory: Memory) -> int | None:
-    """The largest stride times size; or, where rows overlap, what the axes add up to."""
-    spans, reach = [0], memory.item_bytes
+    """The largest stride times size, or the array's span if that is more. None if unknown."""
+    extent = memory.span.size_bytes
     for size, stride in zip(memory.shape, memory.strides_bytes, strict=True):
         if size is None or (size > 1 and stride is None):
             return None
         if size > 1 and stride:
-            spans.append(size * abs(stride))
-            reach += (size - 1) * abs(stride)
-    return max(*spans, reach)
+            extent = max(extent, size * abs(stride))
+    return extent
 
 
 def _live_strides(memory: Memory) -> dict[int, int | None]:
-    """A stride says nothing along an axis of one element, nor in an empty array."""
+    """The strides that matter, by axis: none in an empty array, or along an axis of size 1."""
     pairs = enumerate(zip(memory.shape, memory.strides_bytes, strict=True))
     return {axis: stride for axis, (size, stride) in pairs if size != 1 and 0 not in memory.shape}
 
@@ -45,10 +44,10 @@ def _is_small(memory: Memory) -> bool:
 def observe(
     name: str, argument: Argument, tiles: Mapping[tuple[str, int], set[int]]
 ) -> Iterator[Assumption]:
+    """Yield every assumption that an argument satisfies. `tiles` has the tile sizes by axis."""
+    last_axis = len(argument.shape) - 1
     for axis, size in enumerate(argument.shape):
-        if (size is not None and (name, axis) in tiles) or (
-            size is not None and axis == len(argument.shape) - 1
-        ):
+        if size is not None and ((name, axis) in tiles or axis == last_axis):
             divisors = [n for n in (COMMON_DIVISOR, *tiles.get((name, axis), ())) if size % n == 0]
             if lcm(*divisors) > 1:
                 yield Assumption(name, "data", "divisible", axis, lcm(*divisors))
@@ -73,43 +72,50 @@ def observe(
                 yield Assumption(name, part, "near", axis, min(steps, MOST_NEAR_STRIDES))
 
 
-def statement(fact: Assumption) -> str:
-    subject = fact.tensor if fact.part == "data" else f"{fact.tensor}.scales"
+def statement(assumption: Assumption) -> str:
+    """Say an assumption in words."""
+    subject = assumption.tensor if assumption.part == "data" else f"{assumption.tensor}.scales"
+    axis = assumption.axis
+    value = assumption.value
     return {
-        "unit_stride": f"{subject} has unit stride along axis {fact.axis}",
-        "aligned": f"the address and row strides of {subject} are aligned to {fact.value} bytes",
-        "divisible": f"the size of {subject} along axis {fact.axis} is divisible by {fact.value}",
+        "unit_stride": f"{subject} has unit stride along axis {axis}",
+        "aligned": f"the address and row strides of {subject} are aligned to {value} bytes",
+        "divisible": f"the size of {subject} along axis {axis} is divisible by {value}",
         "small": f"{subject} has no negative stride and an extent under 2 GiB,"
         " for 32-bit addressing",
-        "near": f"the stride of {subject} along axis {fact.axis} is 0 to"
-        f" {NEAR_SPAN_BYTES // (fact.value or 1)} bytes, for 32-bit addressing within a tile",
-    }[fact.kind]
+        "near": f"the stride of {subject} along axis {axis} is 0 to"
+        f" {NEAR_SPAN_BYTES // (value or 1)} bytes, for 32-bit addressing within a tile",
+    }[assumption.kind]
 
 
-def violation(fact: Assumption, argument: Argument) -> str | None:
-    """How the argument breaks the fact, if it does."""
-    memory = argument.memrefs[fact.part]
+def violation(assumption: Assumption, argument: Argument) -> str | None:
+    """How the argument breaks the assumption, if it does."""
+    memory = argument.memrefs[assumption.part]
     live = _live_strides(memory)
     strides = f"its strides are {memory.strides_bytes} bytes"
-    if fact.kind == "divisible":
-        size = argument.shape[fact.axis]
+    if assumption.kind == "divisible":
+        size = argument.shape[assumption.axis]
+        if size is None:
+            return "it is only named"
+        return f"it is {size}" if size % assumption.value else None
+    if assumption.kind == "unit_stride":
         return (
-            f"it is {'only named' if size is None else size}"
-            if size is None or size % fact.value
-            else None
+            None if live.get(assumption.axis, memory.item_bytes) == memory.item_bytes else strides
         )
-    if fact.kind == "unit_stride":
-        return None if live.get(fact.axis, memory.item_bytes) == memory.item_bytes else strides
-    if fact.kind == "aligned":
-        if memory.address % fact.value and 0 not in memory.shape:
+    if assumption.kind == "aligned":
+        if memory.address % assumption.value and 0 not in memory.shape:
             return f"its address is {memory.address:#x}"
-        rows = (stride for axis, stride in live.items() if axis != fact.axis)
-        return strides if any(stride is None or stride % fact.value for stride in rows) else None
-    if fact.kind == "near":
-        return None if 0 <= (live.get(fact.axis) or 0) * fact.value <= NEAR_SPAN_BYTES else strides
+        rows = (stride for axis, stride in live.items() if axis != assumption.axis)
+        return (
+            strides if any(stride is None or stride % assumption.value for stride in rows) else None
+        )
+    if assumption.kind == "near":
+        return (
+            None
+            if 0 <= (live.get(assumption.axis) or 0) * assumption.value <= NEAR_SPAN_BYTES
+            else strides
+        )
+    if _is_small(memory):
+        return None
     extent = extent_bytes(memory)
-    return (
-        None
-        if _is_small(memory)
-        else f"its extent is {'unknown' if extent is None else extent} bytes, and {strides}"
-    )
+    return f"its extent is {'unknown' if extent is None else extent} bytes, and {strides}"

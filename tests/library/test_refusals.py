@@ -25,7 +25,7 @@ def no_launch(monkeypatch):
         ((MX.T, MX.T), {}, r"a: its blocks run along M, not along K\n.*axis=-1"),
         ((rk.quantize(np.ones((2, 8, 32)), "mxfp4", axis=0), B), {}, "along a batch axis"),
         ((np.stack([A] * 2), np.stack([B] * 3)), {}, "batches .* do not broadcast"),
-        ((A.tolist(), B), {}, "argument a: a list is no array"),
+        ((A.tolist(), B), {}, "argument a: a list is not an array"),
         ((A, 2.0), {}, "b is a number"),
         ((A, None), {}, "argument b"),
         ((np.ones((), np.float16), B), {}, r"a has shape \[\]"),

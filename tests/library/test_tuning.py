@@ -79,14 +79,6 @@ def test_a_tabled_kernel_that_declines_gives_way(table):
     assert plan.kernel == SECOND and "LDS" in plan.explain()
 
 
-def test_the_user_s_table_outranks_a_shipped_one(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_SHIPPED", tmp_path)
-    shutil.copy(SAMPLE, tmp_path / "gfx950.toml")
-    assert chosen() == FIRST
-    table.write_text(SAMPLE.read_text().replace(FIRST, SMALL[0]))
-    assert chosen() == SMALL[0]
-
-
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -10,7 +10,8 @@ from runtime.stand_ins import DLPackArray, InterfaceArray, gpu_tensor
 
 import rocke as rk
 from rocke.runtime.arguments import describe
-from rocke.runtime.arrays import address_of, device_of, empty_like_kind, memory_of, signature
+from rocke.runtime.arrays import address_of, device_of, empty_like_kind, memory_of
+from rocke.runtime.signatures import signature
 
 axpy = fresh_axpy()
 TORCH_TYPES = {
@@ -70,7 +71,7 @@ def test_arrays_whose_memory_is_not_their_value_are_refused(torch):
         (DLPackArray(x, (8, 0)), "device type 8"),
         (np.ma.ones((4, 4)), "mask"),
         (np.ones((4, 4), ">f4"), "other order"),
-        ([1.0], "a list is no array"),
+        ([1.0], "a list is not an array"),
     ]:
         with pytest.raises(rk.ContractError, match=f"argument x: .*{words}"):
             axpy[1](array, 1.0, x, target="gfx950")
@@ -120,3 +121,29 @@ def test_signatures_differ_in_all_that_a_contract_can_ask(torch):
 
     first, second = (list(map(signature, different())) for _ in range(2))
     assert first == second and len(set(first)) == len(first)
+
+
+@pytest.mark.parametrize("device_type", [3, 11], ids=["kDLCUDAHost", "kDLROCMHost"])
+def test_page_locked_arrays_are_host_arrays_everywhere(device_type):
+    def locked(array):
+        result = DLPackArray(array, (device_type, 0))
+        result.dtype, result.shape, result.ndim = array.dtype, array.shape, array.ndim
+        return result
+
+    x, y = integers(32, 32), integers(32, 32, seed=1)
+    expected = 2 * x + y + 3
+    assert device_of(locked(x)) is None
+    axpy[1](locked(x), 2.0, locked(y), target="gfx950")
+    assert np.array_equal(y, expected)
+    assert np.array_equal(rk.quantize(locked(x), "mxfp8").dequantize(), x)
+    with pytest.raises(rk.InputError, match="on a GPU"):
+        rk.quantize(DLPackArray(x, (10, 0)), "mxfp8")
+
+
+def test_the_span_is_what_numpy_finds():
+    x = integers(6, 10)
+    for view in (x, x.T, x[1:, 2::3], x[::-1], x[::-2, ::-3], np.broadcast_to(x[0], (3, 10))):
+        memory = memory_of(view)
+        found = memory.address + memory.span.start, memory.address + memory.span.end
+        assert found == np.lib.array_utils.byte_bounds(view)
+    assert memory_of(x[:0]).span.size_bytes == 0

@@ -119,8 +119,8 @@ def test_outputs_numbers_and_counts():
     for args, words in [
         ((x, 1.0, frozen), "y: the kernel writes it, but it is read-only"),
         ((x, 1.0, np.lib.stride_tricks.as_strided(x, x.shape, (0, 4))), "it is broadcast"),
-        ((x, 1.0, x, 2**31), "step: 2147483648 is no i32"),
-        ((x, 1.0, x, 1.5), "step: 1.5 is no i32"),
+        ((x, 1.0, x, 2**31), "step: 2147483648 does not fit in i32"),
+        ((x, 1.0, x, 1.5), "step: 1.5 does not fit in i32"),
         ((x, None, x), "factor: a NoneType"),
         ((x, 1.0), "takes 4 arguments"),
         ((x, 1.0, x, 3, 32), "constants were fixed by compile"),

@@ -17,7 +17,7 @@ LAUNCH = """
 import ctypes, sys
 import numpy as np
 from runtime.samples import fresh_axpy
-from rocke.runtime import devices
+from rocke.runtime.gpu import devices
 from rocke.toolchain import discovery
 
 discovery.DEFAULT_ROCM = "/no/rocm"
@@ -146,7 +146,7 @@ def broken_rocm(tmp_path):
 )
 def test_a_library_that_does_not_load_is_named(python, copy_to, site, broken_rocm, setup, outcome):
     script = f"""
-        from rocke.runtime import hip
+        from rocke.runtime.gpu import hip
         hip._SUFFIXES, hip._mapped_libraries = (), list
         {setup}
         launch()

@@ -1,11 +1,14 @@
 """Repeated launches on torch tensors, and the torch operator."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from runtime.samples import AXPY_CODES, fresh_axpy, gemm, integers, play_axpy
 from runtime.stand_ins import gpu_tensor
+from system_tools import ROOT
 
 import rocke as rk
 from rocke.runtime.contract import Contract
@@ -179,3 +182,16 @@ def test_the_operators_gradients(torch):
     assert all(torch.equal(x.grad.double(), y.grad) for x, y in zip(mine, exact, strict=True))
     with pytest.raises(rk.ContractError, match="is not torch's"):
         rk.torch_matmul(mine[0], np.ones((32, 2)))
+
+
+def test_a_compiled_function_may_be_the_first_to_use_the_operator(torch):
+    script = """
+from rocke import torch_matmul
+import torch
+
+assert not hasattr(torch.ops.rocke, "matmul")
+layer = torch.compile(lambda x: torch_matmul(x, x.T), fullgraph=True, backend="eager")
+assert layer(torch.empty(16, 64, dtype=torch.half, device="meta")).shape == (16, 16)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]

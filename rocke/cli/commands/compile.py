@@ -89,6 +89,7 @@ def compile_command(
 ) -> None:
     """Compile a kernel. A code object gets its manifest beside it, ending in .json."""
     from rocke.cli.kernel_arguments import read_values
+    from rocke.jit.internal import manifest_path
 
     kernel, targets = find_kernel(source), targets_of(target, catalog)
     values = read_values(kernel, arguments or (), allocate=False)
@@ -109,7 +110,7 @@ def compile_command(
         if path.exists() and path.samefile(own):
             raise InputError(f"{path} is the kernel's own source", fix="choose another with -o")
         if emit is Emit.HSACO:
-            built._manifest_path(path)
+            manifest_path(built, path)
     for built, text, path in zip(builds, texts, paths, strict=True):
         if text is None:
             built.save(path)
@@ -127,13 +128,14 @@ def _text(built: BuiltKernel, emit: Emit) -> str | None:
 
 def _destination(built: BuiltKernel, emit: Emit, output: str | None, is_only: bool) -> Path:
     from rocke.ir.names import identifier
+    from rocke.jit.internal import module_of
     from rocke.toolchain.base import is_nvidia
 
     label, suffix = built.target.target_id.replace(":", "_"), _SUFFIXES.get(emit, emit)
     if is_nvidia(built.target) and emit in (Emit.HSACO, Emit.ISA):
         suffix = "ptx"
     if not output or output.endswith(("/", os.sep)) or os.path.isdir(output):
-        return Path(output or "", f"{identifier(built._module.function.name)}.{label}.{suffix}")
+        return Path(output or "", f"{identifier(module_of(built).function.name)}.{label}.{suffix}")
     path = Path(output)
     return path if is_only else path.with_name(f"{path.stem}.{label}{path.suffix or f'.{suffix}'}")
 

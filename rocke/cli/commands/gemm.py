@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from rocke.cli import matmul_options as options
+from rocke.cli.catalog_options import target_option_advice
 
 
 def register(app: typer.Typer) -> None:
@@ -38,19 +39,21 @@ def gemm(
 ) -> None:
     """Choose and build the kernel for a matrix product."""
     from rocke.library.matmul.api import plan_matmul
+    from rocke.library.matmul.plan import candidate_of, summary
     from rocke.library.matmul.problem import Operands, state_problem
     from rocke.library.tuning import verify
 
     call = options.described(
         (m, n, k), (a, b), (a_layout, b_layout), form, batch, groups, bias, split_k
     )
-    plan = plan_matmul(**call, out_dtype=out_dtype, native=native, kernel=kernel, target=target)
-    candidate = plan._candidate
-    lines = plan.explain().splitlines()
-    print("\n".join(lines if explain else lines[:2] + lines[3:5]))
+    with target_option_advice():
+        plan = plan_matmul(**call, out_dtype=out_dtype, native=native, kernel=kernel, target=target)
+    candidate = candidate_of(plan)
+    print(plan.explain() if explain else summary(plan))
     if check:
         given = Operands(call["a"], call["b"], None, call["bias"], offsets=call["offsets"])
-        error = verify.check(candidate, state_problem(given, out_dtype)[1], "sim", tiles=1)
+        _problem, operands = state_problem(given, out_dtype)
+        error = verify.check(candidate, operands, "sim", tiles=1)
         small = verify.shrunk(candidate, tiles=1)
         print(
             f"checked    on the simulator at M={small.m} N={small.n} K={small.k}, against float64:"

@@ -65,15 +65,17 @@ def run(
 ) -> None:
     """Simulate a kernel, and report its faults, traffic, bank conflicts and unwritten output."""
     from rocke.cli.kernel_arguments import read_values
+    from rocke.jit.internal import definition_of, written_parameters
 
     if not re.fullmatch(r"[0-9]{1,10}(, ?[0-9]{1,10}){0,2}", grid):
         raise typer.BadParameter("give one to three counts, such as 4,2", param_hint="--grid")
-    kernel, (chosen,) = find_kernel(source), targets_of([target] if target else None, catalog)
-    values, definition = read_values(kernel, arguments or (), allocate=True), kernel._definition
+    kernel = find_kernel(source)
+    (chosen,) = targets_of([target] if target else None, catalog)
+    values = read_values(kernel, arguments or (), allocate=True)
     options = {"waves": waves, "stages": stages, "waves_per_eu": waves_per_eu}
     built = compile_kernel(kernel, values, target=chosen, **options)
-    given = definition.bind((), values).arguments
-    written = {name: value for name, value in given.items() if name in built._written}
+    given = definition_of(kernel).bind((), values).arguments
+    written = {name: value for name, value in given.items() if name in written_parameters(built)}
     if output:
         _check_output(output, written)
     counts = tuple(map(int, grid.split(",")))

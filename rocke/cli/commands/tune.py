@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from rocke.cli import matmul_options as options
+from rocke.cli.catalog_options import target_option_advice
 
 
 def register(app: typer.Typer) -> None:
@@ -53,5 +54,5 @@ def tune(
     )
     call |= {"out_dtype": out_dtype, "native": native, "target": target, "device": device}
     # A forked child would inherit a GPU driver that it cannot use.
-    with ProcessPoolExecutor(jobs, get_context("spawn")) as executor:
+    with target_option_advice(), ProcessPoolExecutor(jobs, get_context("spawn")) as executor:
         print(autotune(**call, candidates=kernel or candidates, executor=executor, table=table))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -13,20 +12,22 @@ from rocke.dtypes import DType
 from rocke.errors import ContractError, InputError
 from rocke.formats import ScaledTensor
 from rocke.ir.types import Shape
-from rocke.jit.kernel import resolve_target
+from rocke.jit.target import default_target_name, resolve_target
 from rocke.library.matmul import selection, tables
 from rocke.library.matmul.candidate import Candidate
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.cost_model import STREAM, Machine, SplitK
 from rocke.library.matmul.overlap import OverlapCheck
-from rocke.library.matmul.plan import MatmulPlan as MatmulPlan
+from rocke.library.matmul.plan import MatmulPlan as MatmulPlan, candidate_of
 from rocke.library.matmul.problem import Operands, factors, scalar, state_problem
 from rocke.runtime.arguments import Argument, Spec, describe
-from rocke.runtime.arrays import device_of, empty_like_kind, memory_of, signature
-from rocke.runtime.gpu.devices import compute_units, gpu_for
+from rocke.runtime.arrays import device_of, empty_like_kind, memory_of
+from rocke.runtime.gpu.devices import compute_units
+from rocke.runtime.launch_cache import CacheEntry, LaunchCache
+from rocke.runtime.placement import gpu_for
+from rocke.runtime.signatures import signature
 from rocke.toolchain.selection import chosen_in_environment
 
-_MOST_CALLS = 4096
 _MOST_SPLITS = 1024
 
 
@@ -50,7 +51,7 @@ class _Call(NamedTuple):
     check_overlap: OverlapCheck | None
 
 
-_calls: dict[Hashable, _Call] = {}
+_calls = LaunchCache[_Call]()
 
 
 def matmul(
@@ -172,53 +173,50 @@ def _plan(request: selection.Request, kernel: object) -> MatmulPlan:
     if kernel is None:
         choice = selection.choose(request)
     elif isinstance(kernel, MatmulPlan):
-        choice = selection.named(request, kernel._candidate.config, kernel._candidate)
+        planned = candidate_of(kernel)
+        choice = selection.named(request, planned.config, planned)
     else:
         choice = selection.named(request, Config.parse(kernel))
     return MatmulPlan(choice, request.machine, request.split_k)
 
 
 def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
-    """The arguments are in the order of Operands and Options, which would take time to make."""
+    """Run a call. The tuples are in the order of Operands and Options, which are slow to make."""
     a, b, out, bias, c, alpha, beta, offsets = given
+    _out_dtype, split_k, _native, _kernel, _target, device = options
     alpha, beta, c = factors(alpha, beta, c)
-    key: tuple[Any, ...] = (
-        *map(signature, (a, b, out, bias, c, offsets)),
-        alpha is None,
-        beta is None,
-        options,
-        type(options[1]),
-        _settings(),
-    )
+    entry: CacheEntry[_Call]
     try:
-        call = _calls[key]
-    except (KeyError, TypeError):  # An option without a hash is refused next.
-        call = None
+        entry = _calls.entry(
+            *map(signature, (a, b, out, bias, c, offsets)),
+            alpha is None,
+            beta is None,
+            options,
+            type(split_k),  # True and 1.0 equal 1, but are refused
+            default_target_name(),
+            chosen_in_environment(),
+            os.environ.get(tables.VARIABLE),
+        )
+    except TypeError:  # an option without a hash, which is refused below
+        entry = CacheEntry()
+    call = entry.value
     if call is None:
         call = _prepare(Operands(a, b, out, bias, c, alpha, beta, offsets), Options(*options))
-        if len(_calls) >= _MOST_CALLS:
-            _calls.clear()
-        _calls[key] = call
+        entry.value = call
     if offsets is not None and device_of(offsets) is None:
         _check_offsets(memory_of(offsets).array, call.shape[0])
-    if alpha is not None or beta is not None:
-        alpha, beta = (
-            scalar("alpha", alpha, call.scalar_dtype),
-            scalar("beta", beta, call.scalar_dtype),
-        )
+    if alpha is not None:
+        alpha = scalar("alpha", alpha, call.scalar_dtype)
+    if beta is not None:
+        beta = scalar("beta", beta, call.scalar_dtype)
     if out is None:
         out = empty_like_kind(a, call.shape, call.dtype)
     operands = a, b, out, bias, c, alpha, beta, offsets
     if call.check_overlap:
         call.check_overlap(operands)
     if call.candidate:
-        call.candidate.run(operands, options[-1])
+        call.candidate.run(operands, device)
     return out
-
-
-def _settings() -> Hashable:
-    get = os.environ.get
-    return get("ROCKE_TARGET"), chosen_in_environment(), get(tables.VARIABLE)
 
 
 def forget_plans() -> None:
@@ -231,7 +229,7 @@ def _prepare(given: Operands, options: Options) -> _Call:
     problem = request.problem
     is_idle = 0 in problem.out_shape and options.kernel is None
     return _Call(
-        None if is_idle else _plan(request, options.kernel)._candidate,
+        None if is_idle else candidate_of(_plan(request, options.kernel)),
         problem.out_shape,
         problem.out_dtype,
         problem.scalar_dtype,

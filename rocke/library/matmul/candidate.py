@@ -12,8 +12,8 @@ from rocke.formats import BlockFormat, ScaleLayout
 from rocke.formats.block import ceil_div
 from rocke.ir.types import Shape, TensorType
 from rocke.jit.built import BuiltKernel
+from rocke.jit.internal import variant
 from rocke.jit.kernel import Kernel
-from rocke.jit.variants import variant
 from rocke.library.convert_scales import ScaleCopy
 from rocke.library.matmul import kernels
 from rocke.library.matmul.config import Config

@@ -10,6 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from rocke.catalog import ArchTarget
+from rocke.catalog.target import LDS_BANK_BYTES, typical_card
 from rocke.formats import ScaleLayout
 from rocke.formats.block import ceil_div, swizzle_tile
 from rocke.ir.types import TensorType
@@ -46,19 +47,10 @@ _DEPTHS = (16, 32, 64, 128, 256, 512)
 _STAGES = (2, 3, 4)
 _SPLITS = (2, 4, 8, 16)
 _BAND = 8
-_CHIPLETS = {"CDNA3": 8, "CDNA4": 8, "CDNA5": 8}
 _LARGE_TILE = 128
 _LONG_ROWS = 2048
-_LINE_BYTES = 128
 
-# For one compute unit, in cycles or per cycle.
-_MULTIPLIES = 2048
-_VECTOR_OPERATIONS = 128
-_CACHE_BYTES = 40
-_MEMORY_BYTES = 12
-_MEMORY_LATENCY = 1000
-_STEP_OVERHEAD = 50
-_LAUNCH = 6000
+_STEP_OVERHEAD_CYCLES = 50
 _WIDENING_OPERATIONS = 4
 _SPARE_REGISTERS = 40
 _MOST_UNROLLED_SUMS = 8
@@ -109,7 +101,7 @@ def _configs(
         band = _BAND if is_large and problem.m > bm and problem.n > bn else 1
         # Groups are uneven, so a chiplet with one run of them could be left idle.
         deals = is_large and problem.groups is None
-        chiplets = _CHIPLETS.get(machine.target.architecture, 1) if deals else 1
+        chiplets = typical_card(machine.target.gfx).chiplets if deals else 1
         for bk in depths:
             steps = max(ceil_div(problem.k, bk), 1)
             for parts, workers in _splits(problem, machine, tiles, steps, split_k, explore):
@@ -158,6 +150,7 @@ def _wave_tile(config: Config) -> tuple[int, int]:
 
 def _step_cycles(problem: Problem, method: Method, target: ArchTarget, config: Config) -> float:
     """How long one K step of one workgroup keeps a compute unit busy."""
+    card = typical_card(target.gfx)
     bm, bn, bk = config.bm, config.bn, config.bk
     sides: list[tuple[TensorType, Feed, int, int]] = list(
         zip((problem.a, problem.b), (method.a, method.b), (bm, bn), _wave_tile(config), strict=True)
@@ -166,15 +159,22 @@ def _step_cycles(problem: Problem, method: Method, target: ArchTarget, config: C
     for type, feed, rows, wave_rows in sides:
         # Caches move whole lines, and the rest of one may be gone by the next step.
         row_bytes = _row_bytes(type, bk)
-        loaded += rows * (max(row_bytes, (row_bytes + _LINE_BYTES) / 2) + 16)
+        loaded += rows * (max(row_bytes, (row_bytes + card.cache_line_bytes) / 2) + 16)
         read += config.waves * wave_rows * row_bytes
         if feed.dtype is not type.dtype:
             operations += config.waves * wave_rows * bk * _WIDENING_OPERATIONS
     if method.piece:
         operations += bm * bn * bk / method.piece * sum(f.scales == "sum" for _, f, _, _ in sides)
-    computing = bm * bn * bk * method.matrix_work / _MULTIPLIES + operations / _VECTOR_OPERATIONS
-    times = computing, loaded / _CACHE_BYTES, read / (4 * target.lds_banks)
-    return max(times) + sum(times) / 8 + _STEP_OVERHEAD
+    computing = (
+        bm * bn * bk * method.matrix_work / card.multiplies_per_cycle
+        + operations / card.vector_operations_per_cycle
+    )
+    times = (
+        computing,
+        loaded / card.cache_bytes_per_cycle,
+        read / (LDS_BANK_BYTES * target.lds_banks),
+    )
+    return max(times) + sum(times) / 8 + _STEP_OVERHEAD_CYCLES
 
 
 def _registers(method: Method, target: ArchTarget, config: Config) -> float:
@@ -187,6 +187,7 @@ def _registers(method: Method, target: ArchTarget, config: Config) -> float:
 
 def estimate(problem: Problem, method: Method, machine: Machine, config: Config) -> Estimate:
     (target, units), (bm, bn, bk) = machine, (config.bm, config.bn, config.bk)
+    card = typical_card(target.gfx)
     lds = config.stages * (bm * _row_bytes(problem.a, bk) + bn * _row_bytes(problem.b, bk))
     registers = _registers(method, target, config)
     waves_per_simd = min(target.simd_registers // registers, target.max_waves_per_simd)
@@ -209,21 +210,25 @@ def estimate(problem: Problem, method: Method, machine: Machine, config: Config)
         problem.b, config.b_layout, bn, bk
     )
     # A step's loads have as many steps to arrive as there are other stages.
-    arrival = _MEMORY_LATENCY + lds / config.stages / _CACHE_BYTES
+    arrival = card.memory_latency_cycles + lds / config.stages / card.cache_bytes_per_cycle
     waiting = arrival / max(config.stages - 1 - method.holds_stage, 0.5) / resident
-    step = max(step, waiting) + waiting / 8 + gathers * _MEMORY_LATENCY / resident
-    ends = _MEMORY_LATENCY / resident + 20 * config.stages + bm * bn * 4 / _CACHE_BYTES
+    step = max(step, waiting) + waiting / 8 + gathers * card.memory_latency_cycles / resident
+    ends = (
+        card.memory_latency_cycles / resident
+        + 20 * config.stages
+        + bm * bn * 4 / card.cache_bytes_per_cycle
+    )
     cycles = queued * (steps * step + ends)
 
     weights = problem.n * (min(problem.groups or 1, problem.m))
     moved = problem.m * _row_bytes(problem.a, problem.k) + weights * _row_bytes(
         problem.b, problem.k
     )
-    streaming = problem.matrices * moved / (units * _MEMORY_BYTES)
+    streaming = problem.matrices * moved / (units * card.memory_bytes_per_cycle)
     cycles = max(cycles, streaming) + min(cycles, streaming) / 4
     if config.stream_k or config.split_k > 1:
         sums = 2 * config.stream_k * bm * bn or config.split_k * prod(problem.out_shape)
-        cycles += _LAUNCH + 8 * sums / (units * _MEMORY_BYTES)
+        cycles += card.launch_cycles + 8 * sums / (units * card.memory_bytes_per_cycle)
 
     # The model underrates reuse in the caches, on which long outputs depend.
     is_long = problem.m >= _LONG_ROWS and problem.m >= _LARGE_TILE * (problem.groups or 1)

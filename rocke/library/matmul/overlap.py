@@ -3,51 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rocke.errors import ContractError
 from rocke.formats import ScaledTensor
 from rocke.library.matmul.problem import Operands
-from rocke.runtime.arrays import Memory, address_of, host_view, memory_of
+from rocke.runtime.arrays import ByteSpan, Memory, address_of, host_view, memory_of
 
 _OUT = Operands._fields.index("out")
 _MOST_WORK: Any = 1 << 20  # numpy's stubs know only its two special values.
 
 
-def _span(memory: Memory) -> tuple[int, int]:
-    """The bytes from an array's address to its lowest element, and to the end of its highest."""
-    if 0 in memory.shape:
-        return 0, 0
-    pairs = zip(memory.shape, memory.strides_bytes, strict=True)
-    reaches = [((size or 1) - 1) * (stride or 0) for size, stride in pairs]
-    return sum(min(n, 0) for n in reaches), sum(max(n, 0) for n in reaches) + memory.item_bytes
+class _Input(NamedTuple):
+    position: int
+    """In Operands."""
+    part: str
+    """Of a ScaledTensor, "data" or "scales"; empty for a plain array."""
+    span: ByteSpan
 
 
 class OverlapCheck:
-    """Made once for arrays of some shapes and strides, so that a call only compares addresses."""
+    """Checks calls whose arrays have the shapes and strides of `operands`, by addresses alone."""
 
     def __init__(self, operands: Sequence[Any]) -> None:
-        self._out = _span(memory_of(operands[_OUT]))
-        self._inputs: list[tuple[int, str, int, int]] = []
-        for index, (name, given) in enumerate(zip(Operands._fields, operands, strict=True)):
-            if name not in ("out", "alpha", "beta"):
-                for part in ("data", "scales") if isinstance(given, ScaledTensor) else ("",):
-                    if (array := getattr(given, part) if part else given) is not None:
-                        self._inputs.append((index, part, *_span(memory_of(array))))
+        self._out_span = memory_of(operands[_OUT]).span
+        self._inputs: list[_Input] = []
+        for position, (name, given) in enumerate(zip(Operands._fields, operands, strict=True)):
+            if name in ("out", "alpha", "beta"):
+                continue
+            arrays = {"": given}
+            if isinstance(given, ScaledTensor):
+                arrays = {"data": given.data, "scales": given.scales}
+            for part, array in arrays.items():
+                if array is not None:
+                    self._inputs.append(_Input(position, part, memory_of(array).span))
 
     def __call__(self, operands: Sequence[Any]) -> None:
         out = operands[_OUT]
-        base = address_of(out)
-        start, end = base + self._out[0], base + self._out[1]
-        for index, part, low, high in self._inputs:
-            array = getattr(operands[index], part) if part else operands[index]
-            if array is out and Operands._fields[index] == "c":
+        out_address = address_of(out)
+        out_start = out_address + self._out_span.start
+        out_end = out_address + self._out_span.end
+        for position, part, span in self._inputs:
+            array = getattr(operands[position], part) if part else operands[position]
+            if array is out and Operands._fields[position] == "c":
                 continue
             address = address_of(array)
-            if address + low < end and start < address + high:
-                _refuse_if_shared(Operands._fields[index], memory_of(array), memory_of(out))
+            if address + span.start < out_end and out_start < address + span.end:
+                _refuse_if_shared(Operands._fields[position], memory_of(array), memory_of(out))
 
 
 def _refuse_if_shared(name: str, given: Memory, out: Memory) -> None:

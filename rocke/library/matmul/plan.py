@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rocke.jit.built import BuiltKernel
-from rocke.library.matmul.candidate import as_read, methods_for
+from rocke.library.matmul.candidate import Candidate, as_read, methods_for
 from rocke.library.matmul.cost_model import Estimate, Machine, SplitK, estimate, ranked
 from rocke.library.matmul.selection import Choice
+
+_RESOURCES = ("vgprs", "agprs", "lds_bytes", "scratch_bytes")
 
 
 class MatmulPlan:
@@ -48,20 +50,17 @@ class MatmulPlan:
 
     def explain(self) -> str:
         """The choice, and why each other candidate lost."""
-        candidate, (target, units) = self._candidate, self._machine
+        candidate = self._candidate
         counts = self.built.resources
-        facts = [
-            ("problem", f"{candidate.problem}, on {target.target_id} with {units} compute units"),
-            ("kernel", self.kernel),
-            ("chosen", f"because {self._choice.reason}"),
-            ("method", candidate.method.description()),
-            ("atoms", ", ".join(atom.op_id for atom in self.built.atoms) or "none"),
-            *(("", note) for note in self._notes()),
-            ("grid", f"{self.grid[0]} workgroups of {candidate.config.waves} waves"),
-            ("resources", ", ".join(f"{counts[key]} {key}" for key in _RESOURCES if key in counts)),
-            ("workspace", f"{self.workspace_bytes} bytes"),
+        resources = ", ".join(f"{counts[key]} {key}" for key in _RESOURCES if key in counts)
+        rows = _main_rows(self)
+        lines = [_line(label, text) for label, text in rows.items()]
+        lines += [_line("", note) for note in self._notes()]
+        lines += [
+            _line("grid", f"{self.grid[0]} workgroups of {candidate.config.waves} waves"),
+            _line("resources", resources),
+            _line("workspace", f"{self.workspace_bytes} bytes"),
         ]
-        lines = [f"{label:10} {text}" for label, text in facts]
         if losers := list(self._losers()):
             width = max(len(name) for name, _ in losers)
             lines += ["others, each tile at its best options:"]
@@ -84,21 +83,51 @@ class MatmulPlan:
             )
 
     def _losers(self) -> Iterator[tuple[str, str]]:
-        candidate, tried = self._candidate, self._choice.losers
-        problem, chosen = as_read(candidate.problem), candidate.config
-        yield from ((name, f"refused: {fact}") for name, fact in tried.items())
+        """Yield the name of each other kernel or method, and why it lost."""
+        candidate = self._candidate
+        refused = self._choice.losers
+        problem = as_read(candidate.problem)
+        chosen = candidate.config
+        yield from ((name, f"refused: {message}") for name, message in refused.items())
         own = estimate(problem, candidate.method, self._machine, chosen)
-        seen = {chosen[1:3]}
+        seen_tiles = {(chosen.bm, chosen.bn)}
         for other, config in ranked(problem, candidate.method, self._machine, self._split_k):
-            if config[1:3] not in seen and str(config) not in tried:
-                seen.add(config[1:3])
-                yield str(config), _comparison(other, own, has_lost_already=bool(tried))
+            tile = config.bm, config.bn
+            if tile not in seen_tiles and str(config) not in refused:
+                seen_tiles.add(tile)
+                yield str(config), _comparison(other, own, has_lost_already=bool(refused))
         order = methods_for(candidate.problem, candidate.target)
         for method in order[order.index(candidate.method) + 1 :]:
             yield f"{method}-*", f"a later resort than {candidate.method}"
 
 
-_RESOURCES = ("vgprs", "agprs", "lds_bytes", "scratch_bytes")
+def candidate_of(plan: MatmulPlan) -> Candidate:
+    """A plan's kernels and workspace, for rocke's own use."""
+    return plan._candidate
+
+
+def summary(plan: MatmulPlan) -> str:
+    """The lines of `explain` that say what runs, without the reasons."""
+    rows = _main_rows(plan)
+    labels = ("problem", "kernel", "method", "atoms")
+    return "\n".join(_line(label, rows[label]) for label in labels)
+
+
+def _main_rows(plan: MatmulPlan) -> dict[str, str]:
+    candidate = plan._candidate
+    machine = plan._machine
+    place = f"{machine.target.target_id} with {machine.compute_units} compute units"
+    return {
+        "problem": f"{candidate.problem}, on {place}",
+        "kernel": plan.kernel,
+        "chosen": f"because {plan._choice.reason}",
+        "method": candidate.method.description(),
+        "atoms": ", ".join(atom.op_id for atom in plan.built.atoms) or "none",
+    }
+
+
+def _line(label: str, text: str) -> str:
+    return f"{label:10} {text}"
 
 
 def _comparison(other: Estimate, own: Estimate, has_lost_already: bool) -> str:

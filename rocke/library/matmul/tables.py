@@ -23,7 +23,6 @@ from rocke.library.matmul.problem import FORMS, Problem, format_label
 FORMAT_VERSION = 1
 VARIABLE = "ROCKE_TUNING_TABLE"
 _MAX_FILE_BYTES = 16 << 20
-_SHIPPED = Path(__file__).with_name("tuned")
 _SIZES = ("m", "n", "k", "batch", "groups")
 
 Range = tuple[int, int]
@@ -102,10 +101,10 @@ def absence() -> str:
 
 
 def tabled(problem: Problem, machine: Machine) -> Iterator[tuple[Entry, Path]]:
-    """The entries for a problem: the user's, then those shipped, each in its file's order."""
-    for path in (user_table(), _SHIPPED / f"{machine.target.gfx}.toml"):
-        if path is not None:
-            yield from ((e, path) for e in read_table(path) if e.covers(problem, machine))
+    """The entries for a problem, in the order of the user's table."""
+    path = user_table()
+    if path is not None:
+        yield from ((entry, path) for entry in read_table(path) if entry.covers(problem, machine))
 
 
 def read_table(path: StrPath) -> tuple[Entry, ...]:

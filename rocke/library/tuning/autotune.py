@@ -16,7 +16,8 @@ from rocke.catalog.target import processor_of, targets_for
 from rocke.errors import CompileError, ContractError, DeviceError, InputError, SimulationError
 from rocke.files import StrPath
 from rocke.formats.block import positive_integer
-from rocke.jit.variants import Portable
+from rocke.jit.internal import PortableKernel, prepared_launch
+from rocke.jit.target import default_target_name
 from rocke.library.matmul import tables
 from rocke.library.matmul.api import Options, forget_plans, make_request
 from rocke.library.matmul.candidate import Candidate, as_read
@@ -27,8 +28,9 @@ from rocke.library.matmul.selection import Request, choose
 from rocke.library.tuning import verify
 from rocke.runtime.arguments import Spec, describe
 from rocke.runtime.arrays import empty_like_kind
-from rocke.runtime.gpu.devices import find_gpu, gpu_for, time_launch
+from rocke.runtime.gpu.devices import Device, find_gpu, time_launch
 from rocke.runtime.gpu.driver import Gpu
+from rocke.runtime.placement import gpu_for
 
 _TILES_ON_GPU, _TILES_ON_SIMULATOR = 4, 1
 _REPEATED_TILE_PENALTY = 1.1
@@ -129,7 +131,7 @@ def _gpu(given: Operands, target: object, device: str | None) -> Gpu | None:
     if (gpu := gpu_for(arguments, device)) or device == "sim":
         return gpu
     gpu = find_gpu()
-    wanted = getattr(target, "target_id", target) or os.environ.get("ROCKE_TARGET")
+    wanted = getattr(target, "target_id", target) or default_target_name()
     if gpu and wanted and str(wanted).split(":")[0] not in targets_for(processor_of(gpu.target)):
         return None
     return gpu
@@ -163,7 +165,7 @@ def _without_contents(name: str, operand: Any) -> Any:
     return Spec(argument._replace(memrefs=memrefs, number=None))
 
 
-def _build(request: Request, config: Config, simulate: bool) -> list[Portable] | str:
+def _build(request: Request, config: Config, simulate: bool) -> list[PortableKernel] | str:
     """One job of a sweep, which may run on another machine. Returns the kernels, or why not."""
     try:
         if not request.allows(config):
@@ -175,7 +177,7 @@ def _build(request: Request, config: Config, simulate: bool) -> list[Portable] |
             verify.check(candidate, request.operands, "sim", _TILES_ON_SIMULATOR)
     except (CompileError, ContractError, SimulationError) as error:
         return error.fact
-    return [Portable.of(built) for built in candidate.builts]
+    return [PortableKernel.of(built) for built in candidate.builts]
 
 
 def _build_all(
@@ -254,10 +256,11 @@ def _time(candidate: Candidate, operands: Operands, gpu: Gpu) -> float:
     args = candidate.arguments(operands, gpu.kind)
     with ExitStack() as stack:
         launches = [
-            stack.enter_context(built._bare_launch(workgroups, args, gpu.kind))
+            stack.enter_context(prepared_launch(built, workgroups, args, gpu.kind))
             for built, workgroups in candidate.launches
         ]
-        return time_launch(lambda: [go() for go in launches], (gpu.kind, gpu.index), _REPEATS)
+        device = Device(gpu.kind, gpu.index)
+        return time_launch(lambda: [launch() for launch in launches], device, _REPEATS)
 
 
 def _record(request: Request, best: Trial, gpu: Gpu | None, path: Path | None) -> str:

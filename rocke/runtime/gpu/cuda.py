@@ -7,17 +7,18 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_uint32, c_uint64, c_void_p
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from struct import Struct
 from textwrap import indent
 from threading import Lock, local
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget, known_arches
 from rocke.errors import DeviceError
+from rocke.properties import cached_property
 from rocke.runtime.gpu.driver import Driver, Gpu, Launcher
-from rocke.runtime.gpu.tensor_maps import MAP_BYTES, Geometry, aligned_buffer
+from rocke.runtime.gpu.geometry import MAP_BYTES, Geometry
 from rocke.toolchain import Kernel
 
 # Named as in cuda.h, to which a test holds them.
@@ -61,14 +62,28 @@ _SWIZZLES = {
 # CUlaunchConfig: grid, block, shared bytes, stream; then no attributes.
 _CONFIG = Struct("<7I4xQ16x")
 _LOG_BYTES = 1 << 14
-_MOST_CACHED_MAPS = 4096
+_MAX_CACHED_MAPS = 4096
 _SPARE_BYTES = 256
+
+
+def _aligned_buffer(size_bytes: int) -> Any:
+    """A zeroed ctypes array at an address where a tensor map may start."""
+    room = ctypes.create_string_buffer(size_bytes + MAP_BYTES)
+    return (ctypes.c_char * size_bytes).from_buffer(room, -ctypes.addressof(room) % MAP_BYTES)
+
+
+class SpareAddresses(NamedTuple):
+    """What the tensor maps of empty tensors point to."""
+
+    zeros: int
+    writable: int
 
 
 class CudaDriver(Driver):
     kind = "cuda"
     title = "the CUDA driver"
     install = "install NVIDIA's driver, release 550 or later"
+    device_ordinal_attribute = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     symbols = MappingProxyType(
         {
             "init": "cuInit",
@@ -130,9 +145,11 @@ class CudaGpu(Gpu):
         super().__init__(driver, index)
         self.compute_units = self._attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
         self._context = driver.handle("retain_context", self.handle)
-        self.encode_map = lru_cache(_MOST_CACHED_MAPS)(self._encode_map)
-        ask, thread, own = driver.function("current_context"), _ThreadContext(), self._context.value
-        self.is_current = lambda: not ask(thread.place) and thread.found.value == own
+        self.encode_map = lru_cache(_MAX_CACHED_MAPS)(self._encode_map)
+        get_current = driver.function("current_context")
+        thread = _ThreadContext()
+        own = self._context.value
+        self.is_current = lambda: not get_current(thread.place) and thread.found.value == own
 
     def _attribute(self, attribute: int) -> int:
         return self.driver.number("device_attribute", attribute, self.handle)
@@ -159,7 +176,7 @@ class CudaGpu(Gpu):
     def launcher(
         self, function: c_void_p, kernel: Kernel, layout: Struct, offsets: Sequence[int]
     ) -> Launcher:
-        buffer, config = aligned_buffer(layout.size), aligned_buffer(_CONFIG.size)
+        buffer, config = _aligned_buffer(layout.size), _aligned_buffer(_CONFIG.size)
         # A pointer to each: where the driver puts a 64-aligned parameter is its own affair.
         start = ctypes.addressof(buffer)
         pointers = (c_void_p * len(offsets))(*(start + offset for offset in offsets))
@@ -225,15 +242,15 @@ class CudaGpu(Gpu):
         return module
 
     @cached_property
-    def spare_addresses(self) -> tuple[int, int]:
-        """For the maps of empty tensors: zeros to read, and a place to write."""
-        address, zeros = self.allocate(2 * _SPARE_BYTES), ctypes.create_string_buffer(_SPARE_BYTES)
+    def spare_addresses(self) -> SpareAddresses:
+        address = self.allocate(2 * _SPARE_BYTES)
+        zeros = ctypes.create_string_buffer(_SPARE_BYTES)
         self.copy_in(address, ctypes.addressof(zeros), _SPARE_BYTES)
         self.synchronize(0)
-        return address, address + _SPARE_BYTES
+        return SpareAddresses(zeros=address, writable=address + _SPARE_BYTES)
 
     def _encode_map(self, geometry: Geometry, address: int) -> bytes:
-        rank, encoded = len(geometry.dims), aligned_buffer(MAP_BYTES)
+        rank, encoded = len(geometry.dims), _aligned_buffer(MAP_BYTES)
         args = (
             encoded,
             _ELEMENT_TYPES[geometry.element_bytes],

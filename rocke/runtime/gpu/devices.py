@@ -1,41 +1,40 @@
-"""Finds the GPU that a call means, and says what it is and how long a launch takes on it."""
+"""Finds and opens the machine's GPUs. No driver is loaded until one is asked for."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rocke.catalog import ArchTarget
-from rocke.errors import ContractError, DeviceError, InputError, did_you_mean
-from rocke.runtime.arrays import Device, torch_stream_reader
+from rocke.catalog.target import typical_card
+from rocke.errors import DeviceError, InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from rocke.runtime.arguments import Argument
     from rocke.runtime.gpu.driver import Driver, Gpu
 
 GPU_KINDS = ("cuda", "hip")
 DEVICES = ("sim", *GPU_KINDS)
 
-# As the runtime counts them on the MI100, one die of the MI250X, the MI300X, the MI355X, the
-# RX 7900 XTX, the RX 9070 XT and the H100 SXM. On RDNA it counts workgroup processors.
-_TYPICAL_COMPUTE_UNITS = {
-    "gfx908": 120,
-    "gfx90a": 110,
-    "gfx942": 304,
-    "gfx950": 256,
-    "gfx1100": 48,
-    "gfx1201": 32,
-    "sm_90": 132,
-}
-_ASSUMED_COMPUTE_UNITS = 256
+
+class Device(NamedTuple):
+    """Names a GPU."""
+
+    kind: str
+    """Either "hip" or "cuda"."""
+    ordinal: int
+
+    def __str__(self) -> str:
+        return f"{self.kind} device {self.ordinal}"
+
 
 _drivers: dict[str, Driver] = {}
 
 
 def driver(kind: str) -> Driver:
+    """The loaded library for "hip" or "cuda"."""
     known = _drivers.get(kind)
     if known is None or known.is_superseded():
         from rocke.runtime.gpu.cuda import CudaDriver
@@ -60,9 +59,10 @@ def _torch_uses(kind: str) -> bool:
 
 
 def open_gpu(device: str | Device) -> Gpu:
-    """A kind alone means the current device of that kind."""
+    """Open a GPU. A kind alone means the current device of that kind."""
     if isinstance(device, tuple):
-        return driver(device[0]).gpu(device[1])
+        kind, ordinal = device
+        return driver(kind).gpu(ordinal)
     if device not in GPU_KINDS:
         raise DeviceError(f"device={device!r} is not a GPU", fix='use "hip" or "cuda"')
     # torch tells the driver of a change of device only when it next needs to.
@@ -80,58 +80,32 @@ def find_gpu() -> Gpu | None:
 
 def owner_of(address: int) -> Device:
     """The GPU that holds an address, for arrays that do not say."""
-    from ctypes import c_void_p
-
-    from rocke.runtime.gpu.cuda import CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    from rocke.runtime.gpu.hip import HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-
-    if (gpu := find_gpu()) is None:
+    gpu = find_gpu()
+    if gpu is None:
         raise DeviceError(
             "the array is on a GPU, but neither the CUDA driver nor the HIP runtime finds one",
             fix="`rocke selftest` says why",
         )
-    if not address:
-        return gpu.kind, gpu.index
-    is_cuda = gpu.kind == "cuda"
-    ordinal = (
-        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL if is_cuda else HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    )
-    return gpu.kind, gpu.driver.number("pointer_attribute", ordinal, c_void_p(address))
+    return Device(gpu.kind, gpu.driver.owner_index(address) if address else gpu.index)
 
 
-def gpu_for(arguments: Mapping[str, Argument], device: str | None) -> Gpu | None:
-    """Where a call with these arguments runs; None is the simulator."""
-    check_device(device)
-    places = {
-        memory.device: name if part == "data" else f"{name}.{part}"
-        for name, argument in arguments.items()
-        for part, memory in argument.memrefs.items()
-        if memory.array is not None
-    }
-    gpus = [place for place in places if place]
-    if device == "sim" or not gpus:
-        return None if device in (None, "sim") else open_gpu(str(device))
-    if len(gpus) > 1 or (device is None and None in places) or device not in (None, gpus[0][0]):
-        where = ", ".join(
-            f"{name} is on {f'{place[0]} device {place[1]}' if place else 'the host'}"
-            for place, name in places.items()
-        )
-        raise ContractError(
-            f"a launch runs in one place, but {where}" + f", and device={device!r}" * bool(device),
-            fix=f"move them to one device; with device={gpus[0][0]!r}, host arrays are copied",
-        )
-    return open_gpu(gpus[0])
+def torch_stream_reader() -> Callable[[int], int]:
+    """A function from a GPU's number to the handle of torch's current stream there."""
+    torch = sys.modules["torch"]
+    # The public way makes a Stream object, which takes longer than all the rest of a launch.
+    raw: Callable[[int], int] | None = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return raw or (lambda index: int(torch.cuda.current_stream(index).cuda_stream))
 
 
 def current_stream(gpu: Gpu) -> int:
-    """For calls whose arrays name no stream."""
+    """The stream for a call whose arrays name none: torch's current one, or else the default."""
     return torch_stream_reader()(gpu.index) if _torch_uses(gpu.kind) else 0
 
 
 def compute_units(target: ArchTarget, device: str | Device | None = None) -> int:
-    """The count on a GPU. For None or "sim", that of a typical card of the target."""
+    """Count a GPU's compute units; for None or "sim", those of the target's typical card."""
     if device is None or device == "sim":
-        return _TYPICAL_COMPUTE_UNITS.get(target.gfx, _ASSUMED_COMPUTE_UNITS)
+        return typical_card(target.gfx).compute_units
     return open_gpu(device).compute_units
 
 

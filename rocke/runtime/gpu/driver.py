@@ -14,12 +14,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p
-from functools import cached_property
 from struct import Struct
 from typing import Any, ClassVar
 
 from rocke.catalog import ArchTarget
 from rocke.errors import DeviceError
+from rocke.properties import cached_property
 from rocke.toolchain import Kernel
 
 EVENT_DISABLE_TIMING = 2
@@ -35,17 +35,21 @@ class Driver(ABC):
     install: ClassVar[str]
     symbols: ClassVar[Mapping[str, str]]
     """The library's name for each call."""
+    device_ordinal_attribute: ClassVar[int]
+    """The pointer attribute that says which device holds an address."""
 
     def __init__(self) -> None:
-        self.library, self._passed_over = self._open()
+        self.library, self._broken_copies = self._open()
         self._gpus: dict[int, Gpu] = {}
         if status := self.function("init")(0):
             raise self._no_gpu(self.error_name(status))
         self.count = self.number("device_count")
         if not self.count:
             raise self._no_gpu("it counts none")
-        if self._passed_over:
-            warnings.warn(f"using {self.title} {self._instead()}", RuntimeWarning, stacklevel=2)
+        if self._broken_copies:
+            warnings.warn(
+                f"using {self.title} {self._fallback_note()}", RuntimeWarning, stacklevel=2
+            )
 
     def _open(self) -> tuple[ctypes.CDLL, list[str]]:
         """The first library that loads, and what is wrong with each that is there before it."""
@@ -70,16 +74,16 @@ class Driver(ABC):
             fix=f'{self.install}, or use device="sim"',
         )
 
-    def _instead(self) -> str:
+    def _fallback_note(self) -> str:
         heading = f"{self.library._name}, since these cannot be loaded:"
-        return "\n    ".join([heading, *self._passed_over])
+        return "\n    ".join([heading, *self._broken_copies])
 
     def _no_gpu(self, cause: str) -> DeviceError:
-        fact = f"{self.title} finds no usable GPU ({cause})"
-        if self._passed_over:
-            return DeviceError(f"{fact}; it is {self._instead()}", fix=_REPAIR)
+        message = f"{self.title} finds no usable GPU ({cause})"
+        if self._broken_copies:
+            return DeviceError(f"{message}; it is {self._fallback_note()}", fix=_REPAIR)
         return DeviceError(
-            fact,
+            message,
             fix=f"check the kernel driver, the rights to its device files and"
             f' {self.kind.upper()}_VISIBLE_DEVICES; or use device="sim". A process that forks after'
             " using a GPU leaves its child none",
@@ -102,13 +106,13 @@ class Driver(ABC):
             raise self.failure(call, status)
 
     def number(self, call: str, *args: object) -> int:
-        """For a call that gives an `int` through its first argument."""
+        """Make a call that returns an `int` through its first argument."""
         result = c_int()
         self.call(call, byref(result), *args)
         return result.value
 
     def handle(self, call: str, *args: object) -> c_void_p:
-        """For a call that gives a handle or an address through its first argument."""
+        """Make a call that returns a handle or an address through its first argument."""
         result = c_void_p()
         self.call(call, byref(result), *args)
         return result
@@ -120,8 +124,12 @@ class Driver(ABC):
             ' kernel on host arrays with device="sim"',
         )
 
+    def owner_index(self, address: int) -> int:
+        """The number of the device that holds an address."""
+        return self.number("pointer_attribute", self.device_ordinal_attribute, c_void_p(address))
+
     def gpu(self, index: int | None = None) -> Gpu:
-        """By number, or else this thread's current one."""
+        """Open the device of this number, or else this thread's current one."""
         index = self.current_index() if index is None else index
         if index not in self._gpus:
             if not 0 <= index < self.count:
@@ -156,7 +164,9 @@ class Gpu(ABC):
     """Whether this thread's calls go to this device already."""
 
     def __init__(self, driver: Driver, index: int) -> None:
-        self.driver, self.kind, self.index = driver, driver.kind, index
+        self.driver = driver
+        self.kind = driver.kind
+        self.index = index
         self.handle = driver.number("device", index)
         self._functions: dict[tuple[bytes, str], c_void_p] = {}
 
@@ -172,7 +182,7 @@ class Gpu(ABC):
     @property
     @abstractmethod
     def target(self) -> ArchTarget:
-        """With every feature that the device reports."""
+        """The device's target, with every feature that it reports."""
 
     @abstractmethod
     def current(self) -> AbstractContextManager[None]:
@@ -182,13 +192,13 @@ class Gpu(ABC):
     def launcher(
         self, function: c_void_p, kernel: Kernel, layout: Struct, offsets: Sequence[int]
     ) -> Launcher:
-        """`layout` packs the arguments at `offsets`."""
+        """Make a function that launches a kernel. `layout` packs its arguments at `offsets`."""
 
     @abstractmethod
     def _load(self, binary: bytes, kernel: Kernel) -> c_void_p: ...
 
     def function(self, binary: bytes, kernel: Kernel) -> c_void_p:
-        """A module stays loaded for good: a captured graph may launch it at any time."""
+        """Load a kernel. It is never unloaded: a captured graph may launch it at any time."""
         key = binary, kernel.name
         if key not in self._functions:
             self._functions.setdefault(key, self._load(binary, kernel))
@@ -202,7 +212,7 @@ class Gpu(ABC):
         self.driver.function("free")(c_void_p(address))
 
     def copy_in(self, address: int, host_address: int, size_bytes: int) -> None:
-        """Other streams see the bytes only after `synchronize(0)`."""
+        """Copy to the device. Other streams see the bytes only after `synchronize(0)`."""
         self.driver.call("copy_in", c_void_p(address), c_void_p(host_address), c_size_t(size_bytes))
 
     def copy_out(self, host_address: int, address: int, size_bytes: int) -> None:

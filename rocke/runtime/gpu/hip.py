@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
-from functools import cache, cached_property
+from functools import cache
 from struct import Struct
 from threading import Lock, local
 from types import MappingProxyType
@@ -18,6 +18,7 @@ from typing import Any
 from rocke.catalog import ArchTarget, known_arches
 from rocke.catalog.target import targets_for
 from rocke.errors import DeviceError
+from rocke.properties import cached_property
 from rocke.runtime.gpu.driver import Driver, Gpu, Launcher
 from rocke.toolchain import Kernel, discovery, read_code_object
 
@@ -66,6 +67,7 @@ class HipDriver(Driver):
     kind = "hip"
     title = "the HIP runtime"
     install = "install the ROCm release for the GPU, and set ROCM_PATH unless it is in /opt/rocm"
+    device_ordinal_attribute = HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     symbols = MappingProxyType(
         {
             "init": "hipInit",
@@ -96,7 +98,7 @@ class HipDriver(Driver):
     )
 
     def library_paths(self) -> Sequence[str]:
-        """Streams and arrays belong to one copy of the runtime, so a copy in use comes first."""
+        """List the copies to try. One in use comes first, since streams and arrays belong to it."""
         paths = [*filter(None, [_torch_library()]), *_mapped_libraries()]
         roots = list(discovery.rocm_roots())
         # A torch that is not imported yet would load its own copy later. Only ROCM_PATH goes first.
@@ -107,8 +109,10 @@ class HipDriver(Driver):
         return paths + [_LIBRARY + suffix for suffix in _SUFFIXES]
 
     def is_superseded(self) -> bool:
-        torchs = _torch_library()
-        return torchs is not None and _entry_point(torchs) != _address(self.function("init"))
+        torch_library = _torch_library()
+        return torch_library is not None and _entry_point(torch_library) != _address(
+            self.function("init")
+        )
 
     def error_name(self, status: int) -> str:
         function = self.function("error_name")
@@ -134,8 +138,8 @@ class HipGpu(Gpu):
         self.compute_units = driver.number(
             "device_attribute", hipDeviceAttributeMultiprocessorCount, index
         )
-        ask, thread = driver.function("current_device"), _ThreadDevice()
-        self.is_current = lambda: not ask(thread.place) and thread.found.value == index
+        get_current, thread = driver.function("current_device"), _ThreadDevice()
+        self.is_current = lambda: not get_current(thread.place) and thread.found.value == index
 
     @cached_property
     def target(self) -> ArchTarget:

@@ -17,7 +17,7 @@ _ALLOCATION_ALIGNMENT_BYTES = 256
 
 
 @dataclass
-class _Block:
+class _HostRange:
     """Host bytes that hold one array, or several that overlap."""
 
     start: int
@@ -27,20 +27,19 @@ class _Block:
 
 
 def _bounds(memory: Memory) -> tuple[int, int]:
-    pairs = zip(memory.shape, memory.strides_bytes, strict=True)
-    reaches = [((size or 1) - 1) * (stride or 0) for size, stride in pairs]
-    start = memory.address + sum(reach for reach in reaches if reach < 0)
-    return start, start + sum(map(abs, reaches)) + memory.item_bytes
+    """The address of the lowest element, and that just past the highest."""
+    span = memory.span
+    return memory.address + span.start, memory.address + span.end
 
 
-def _blocks(memrefs: Collection[Memory]) -> list[_Block]:
-    blocks: list[_Block] = []
+def _merged_ranges(memrefs: Collection[Memory]) -> list[_HostRange]:
+    ranges: list[_HostRange] = []
     for start, end in sorted(map(_bounds, memrefs)):
-        if blocks and start < blocks[-1].end:
-            blocks[-1].end = max(blocks[-1].end, end)
+        if ranges and start < ranges[-1].end:
+            ranges[-1].end = max(ranges[-1].end, end)
         else:
-            blocks.append(_Block(start, end))
-    return blocks
+            ranges.append(_HostRange(start, end))
+    return ranges
 
 
 def _is_copied(memory: Memory) -> bool:
@@ -61,13 +60,17 @@ def copied_to(
         for memory in argument.memrefs.values()
         if _is_copied(memory)
     ]
-    blocks = _blocks([memory for _, memory in memrefs])
-    if not blocks:
+    ranges = _merged_ranges([memory for _, memory in memrefs])
+    if not ranges:
         yield arguments
         return
 
     def shift(memory: Memory) -> int:
-        return next(block.shift for block in blocks if block.start <= memory.address < block.end)
+        return next(
+            host_range.shift
+            for host_range in ranges
+            if host_range.start <= memory.address < host_range.end
+        )
 
     def moved(argument: Argument) -> Argument:
         copies = {
@@ -79,12 +82,15 @@ def copied_to(
 
     with ExitStack() as allocations:
         gpu.synchronize(stream)  # earlier work may still be filling page-locked arrays
-        for block in blocks:
-            lead, size = block.start % _ALLOCATION_ALIGNMENT_BYTES, block.end - block.start
-            address = gpu.allocate(lead + size)
+        for host_range in ranges:
+            misalignment, size = (
+                host_range.start % _ALLOCATION_ALIGNMENT_BYTES,
+                host_range.end - host_range.start,
+            )
+            address = gpu.allocate(misalignment + size)
             allocations.callback(gpu.free, address)
-            block.shift = address + lead - block.start
-            gpu.copy_in(address + lead, block.start, size)
+            host_range.shift = address + misalignment - host_range.start
+            gpu.copy_in(address + misalignment, host_range.start, size)
         gpu.synchronize(0)
         yield {name: moved(argument) for name, argument in arguments.items()}
         gpu.synchronize(stream)
@@ -94,7 +100,7 @@ def copied_to(
 
 
 def _bring_back(gpu: Gpu, memory: Memory, shift: int) -> None:
-    """Only its elements: what lies between them may be another thread's."""
+    """Copy an array's elements back. What lies between them may be another thread's."""
     start, end = _bounds(memory)
     fetched = np.empty(end - start, np.uint8)
     gpu.copy_out(fetched.ctypes.data, start + shift, fetched.size)

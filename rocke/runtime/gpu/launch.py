@@ -15,16 +15,19 @@ from rocke.catalog.target import targets_for
 from rocke.dtypes import DType
 from rocke.errors import CompileError, ContractError
 from rocke.formats import ScaledTensor
+from rocke.formats.arrays import is_torch
+from rocke.integers import align_up
 from rocke.ir.abi import Slot
 from rocke.ir.lane import TensorMap
 from rocke.ir.types import TileType
 from rocke.runtime.arguments import Argument
-from rocke.runtime.arrays import Memory, is_torch, torch_stream_reader
+from rocke.runtime.arrays import Memory
 from rocke.runtime.compiled import Build
-from rocke.runtime.gpu.devices import current_stream
+from rocke.runtime.gpu.devices import current_stream, torch_stream_reader
 from rocke.runtime.gpu.driver import Gpu
+from rocke.runtime.gpu.geometry import MAP_BYTES
 from rocke.runtime.gpu.host_copies import copied_to
-from rocke.runtime.gpu.tensor_maps import MAP_BYTES, geometry
+from rocke.runtime.gpu.tensor_maps import geometry
 from rocke.runtime.launch import Counts, Grid, Repeat, scalar, slot_value
 from rocke.toolchain import Kernel
 
@@ -33,7 +36,7 @@ if TYPE_CHECKING:
 
 _Reader = Callable[[Any], Any]
 # Narrower numbers travel as their bits in an i32.
-_CODES = {
+_STRUCT_CODES = {
     DType.I64: "q",
     DType.U64: "Q",
     DType.U32: "I",
@@ -42,11 +45,11 @@ _CODES = {
     DType.FP64: "d",
 }
 _SURELY_FINITE_IN_FP32 = 3e38
-_MOST_ADDRESSES = 256
+_MAX_CACHED_ADDRESSES = 256
 
 
 def _can_run(gpu: Gpu, target: ArchTarget) -> bool:
-    """Code that leaves a feature unnamed runs with it on or off."""
+    """Whether a GPU runs a target's code. A feature left unnamed may be on or off."""
     processor, *switches = target.target_id.split(":")
     own_processor, *own_switches = gpu.target.target_id.split(":")
     return processor in targets_for(own_processor) and set(switches) <= set(own_switches)
@@ -61,26 +64,30 @@ def check_target(target: ArchTarget, gpu: Gpu) -> None:
         )
 
 
-def _code(slot: Slot) -> str:
-    return _CODES.get(slot.type.dtype, "i") if isinstance(slot.type, TileType) else "Q"
+def _struct_code(slot: Slot) -> str:
+    return _STRUCT_CODES.get(slot.type.dtype, "i") if isinstance(slot.type, TileType) else "Q"
 
 
 def _layout(slots: Sequence[Slot], kernel: Kernel, maps: int) -> tuple[struct.Struct, list[int]]:
     """The arguments where the compiler put them, and each one's offset."""
-    codes = [_code(slot) for slot in slots]
+    codes = [_struct_code(slot) for slot in slots]
     placed = kernel.arguments[: len(slots)]
     if [each.size for each in placed] != [struct.calcsize(f"<{code}") for code in codes]:
         raise CompileError(
             f"the compiler gave {kernel.name} other arguments than rocke passes",
             fix='use toolchain="builtin", and please report this',
         )
-    offsets, text, end = [each.offset for each in placed], "<", 0
+    offsets = [each.offset for each in placed]
+    text = "<"
+    end = 0
     for each, code in zip(placed, codes, strict=True):
-        text, end = f"{text}{each.offset - end}x{code}", each.offset + each.size
-    if maps:
-        padding = -end % MAP_BYTES
-        offsets += range(end + padding, end + padding + maps * MAP_BYTES, MAP_BYTES)
-        text += f"{padding}x" + f"{MAP_BYTES}s" * maps
+        text += f"{each.offset - end}x{code}"
+        end = each.offset + each.size
+    for _ in range(maps):
+        offset = align_up(end, MAP_BYTES)
+        offsets.append(offset)
+        text += f"{offset - end}x{MAP_BYTES}s"
+        end = offset + MAP_BYTES
     return struct.Struct(text), offsets
 
 
@@ -94,16 +101,17 @@ class LoadedKernel:
         self._maps, kernel = build.tensor_maps, build.resources
         with gpu.current():
             function = gpu.function(build.binary, kernel)
-            self._spare = cast("CudaGpu", gpu).spare_addresses if self._maps else (0, 0)
+            if self._maps:
+                self._spare = cast("CudaGpu", gpu).spare_addresses
         self._name = kernel.name
-        self._try = gpu.launcher(function, kernel, *_layout(slots, kernel, len(self._maps)))
+        self._launcher = gpu.launcher(function, kernel, *_layout(slots, kernel, len(self._maps)))
 
     def _launch(self, counts: Counts, values: Sequence[Any], stream: int) -> None:
-        if status := self._try(counts, values, stream):
+        if status := self._launcher(counts, values, stream):
             raise self._gpu.driver.failure("launch", status, f" for {self._name} on {self._gpu}")
 
     def run(self, counts: Counts, arguments: Mapping[str, Argument]) -> None:
-        """On the first stream that an array names, and in order with any other that one does."""
+        """Launch on the first stream that an array names, in order with the other arrays'."""
         gpu = self._gpu
         stream, *others = _streams(arguments) or [current_stream(gpu)]
         with gpu.current(), copied_to(gpu, arguments, self._written, stream) as on_gpu:
@@ -118,7 +126,7 @@ class LoadedKernel:
     def prepared(
         self, counts: Counts, arguments: Mapping[str, Argument]
     ) -> Iterator[Callable[[], None]]:
-        """The launch alone, on the stream that `time_launch` watches."""
+        """Yield a function that only launches, on the stream that `time_launch` watches."""
         gpu, stream = self._gpu, current_stream(self._gpu)
         with gpu.current(), copied_to(gpu, arguments, (), stream) as on_gpu:
             for other in _streams(arguments):
@@ -136,34 +144,35 @@ class LoadedKernel:
         return values
 
     def _encoder(self, map: TensorMap, argument: Argument) -> Callable[[int], bytes]:
-        """From a memref's address to its map."""
+        """Make a function from a memref's address to its encoded tensor map."""
         shape, encode = geometry(map, argument), cast("CudaGpu", self._gpu).encode_map
         if 0 not in shape.dims:
             return partial(encode, shape)
-        empty = encode(shape.of_one_element(), self._spare[map.tensor in self._written])
+        address = self._spare.writable if map.tensor in self._written else self._spare.zeros
+        empty = encode(shape.of_one_element(), address)
         return lambda _: empty
 
     def repeat(
         self,
         arguments: Mapping[str, Argument],
         given: Sequence[Any],
-        places: Mapping[str, int],
+        positions: Mapping[str, int],
         count: Callable[[Grid], Counts],
     ) -> Repeat | None:
-        """A launch for anything with the signatures of `given`, if its arrays are torch's.
+        """Make a quick launch for values with the signatures of `given`, if its arrays are torch's.
 
-        `places` says where each parameter is in `given`. A number that has none stays as it is.
+        `positions` says where each parameter is in `given`. A number that has none stays as it is.
         """
         if not any(argument.memrefs for argument in arguments.values()) or not all(
-            name in places and memory.device and is_torch(memory.array)
+            name in positions and memory.device and is_torch(memory.array)
             for name, argument in arguments.items()
             for memory in argument.memrefs.values()
         ):
             return None
         readers: list[tuple[int, int, _Reader]] = []
         for position, slot in enumerate(self._slots):
-            if slot.parameter in places and slot.role not in ("size", "stride"):
-                place = places[slot.parameter]
+            if slot.parameter in positions and slot.role not in ("size", "stride"):
+                place = positions[slot.parameter]
                 readers.append((position, place, _reader(slot, given[place])))
         pointers = {
             (s.parameter, s.part): at for at, s in enumerate(self._slots) if s.role == "pointer"
@@ -171,11 +180,11 @@ class LoadedKernel:
         encoders = []
         for position, map in enumerate(self._maps, len(self._slots)):
             # By address alone, which spares hashing the geometry.
-            encode = lru_cache(_MOST_ADDRESSES)(self._encoder(map, arguments[map.tensor]))
+            encode = lru_cache(_MAX_CACHED_ADDRESSES)(self._encoder(map, arguments[map.tensor]))
             encoders.append((position, pointers[map.tensor, map.part], encode))
-        template, attempt, gpu = self._values(arguments), self._try, self._gpu
+        template, launcher, gpu = self._values(arguments), self._launcher, self._gpu
         # With one GPU a launch cannot stray to another; a thread with no context gets an error.
-        is_alone = gpu.driver.count == 1
+        is_only_gpu = gpu.driver.count == 1
         stream_of, index, is_current = torch_stream_reader(), gpu.index, gpu.is_current
 
         def again(grid: Grid, given: Sequence[Any]) -> None:
@@ -187,7 +196,7 @@ class LoadedKernel:
             for position, pointer, encode in encoders:
                 values[position] = encode(values[pointer])
             stream = stream_of(index)
-            if not (is_alone or is_current()) or attempt(counts, values, stream):
+            if not (is_only_gpu or is_current()) or launcher(counts, values, stream):
                 with gpu.current():
                     self._launch(counts, values, stream)
 

@@ -1,0 +1,80 @@
+"""The compile interface for rocke's own library and commands.
+
+Every plain member of `Kernel` and `BuiltKernel` is public for good. What only rocke needs of them
+is offered here instead, so that no code outside `jit/` touches their private members.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rocke.catalog import ArchTarget
+from rocke.files import StrPath
+from rocke.ir.module import Module
+from rocke.jit.built import BuiltKernel
+from rocke.jit.definitions import Definition
+from rocke.jit.kernel import Kernel
+from rocke.runtime.compiled import Build
+from rocke.runtime.contract import Contract
+from rocke.runtime.launch import Grid
+from rocke.toolchain import select
+
+
+def definition_of(kernel: Kernel) -> Definition:
+    """A kernel's name, parameters and defaults."""
+    return kernel._definition
+
+
+def variant(kernel: Kernel, args: Sequence[Any], **keywords: Any) -> BuiltKernel:
+    """Compile a kernel, or return the build that it keeps for such arguments.
+
+    It gives no warnings about speed, since the library drops most candidates that earn one.
+    """
+    variants = kernel._traced
+    request = variants.request(args, keywords)
+    return variants.cached_build(request, variants.cached_trace(request))
+
+
+def module_of(built: BuiltKernel) -> Module:
+    """The tile IR that was built, with the caller's options."""
+    return built._module
+
+
+def written_parameters(built: BuiltKernel) -> Collection[str]:
+    """The names of the tensors that a kernel writes."""
+    return built._written
+
+
+def manifest_path(built: BuiltKernel, path: StrPath) -> Path:
+    """Where `built.save(path)` would put the manifest. Raises InputError if it would refuse."""
+    return built._manifest_path(path)
+
+
+def prepared_launch(
+    built: BuiltKernel, grid: Grid, args: Sequence[Any], device: str | None
+) -> AbstractContextManager[Callable[[], None]]:
+    """Yield a function that only launches, for timing. Host arrays go in once, and never back."""
+    return built._bare_launch(grid, args, device)
+
+
+class PortableKernel(NamedTuple):
+    """A built kernel in a form that can be pickled and sent to another process."""
+
+    module: Module
+    constants: Mapping[str, Any]
+    contract: Contract
+    build: Build
+
+    @staticmethod
+    def of(built: BuiltKernel) -> PortableKernel:
+        build = built._build._replace(lowered=None)
+        return PortableKernel(built._module, built._constants, built.contract, build)
+
+    def restored(self, target: ArchTarget) -> BuiltKernel:
+        toolchain = select(None, target)
+        return BuiltKernel(
+            self.module, self.constants, self.contract, target, toolchain, self.build
+        )

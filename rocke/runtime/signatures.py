@@ -1,0 +1,114 @@
+"""Reduces an argument to all that a contract can ask of it, as a key for the launch cache.
+
+Of two arguments with one signature, a kernel accepts both or neither. This runs at every launch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from rocke.errors import RockeError
+from rocke.formats import ScaledTensor
+from rocke.formats.arrays import exports_memory, is_torch
+from rocke.formats.codec import Array
+from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
+from rocke.runtime.arguments import Spec, describe
+from rocke.runtime.arrays import memory_of
+
+_ALIGNMENT_MASK = MAX_ALIGNMENT_BYTES - 1
+
+
+def signature(x: Any) -> Any:
+    """The signature of an array, a ScaledTensor, a spec, a number or None."""
+    signer = _SIGNERS.get(type(x))
+    return (signer(x),) if signer else tuple(signatures((x,)))
+
+
+def signatures(items: Iterable[Any]) -> list[Any]:
+    """The signatures of several arguments in one flat list, which is quicker to build and hash."""
+    parts: list[Any] = []
+    for x in items:
+        if type(x) in _TORCH_TYPES:
+            try:
+                parts += (
+                    x.dtype,
+                    x.shape,
+                    x.stride(),
+                    x.data_ptr() & _ALIGNMENT_MASK,
+                    x.device,
+                    x.is_neg(),
+                )
+            except RuntimeError:  # it has no strides or no memory, and will be refused
+                parts.append(object())
+        elif signer := _SIGNERS.get(type(x)):
+            parts.append(signer(x))
+        else:
+            _learn_type(x)
+            parts += signatures((x,))
+    return parts
+
+
+def _learn_type(x: Any) -> None:
+    """Record how to sign values of this type, so that later ones need one lookup."""
+    if is_torch(x):
+        _TORCH_TYPES.add(type(x))
+    elif isinstance(x, ScaledTensor):
+        _SIGNERS[type(x)] = _scaled_signature
+    elif isinstance(x, np.integer):
+        _SIGNERS[type(x)] = lambda n: (type(n), signature(int(n)))
+    elif isinstance(x, np.generic):
+        _SIGNERS[type(x)] = type
+    else:
+        _SIGNERS[type(x)] = _other_signature
+
+
+def _integer_signature(n: int) -> int:
+    """The bits that it needs, which decide the types that hold it; negative if it is."""
+    return n.bit_length() if n >= 0 else ~(~n).bit_length()
+
+
+def _scaled_signature(x: ScaledTensor) -> object:
+    arrays = signatures((x.data, x.scales))
+    return x.format, x.shape, x.axis, x.scale_layout, x.tensor_scale is None, *arrays
+
+
+def _numpy_signature(x: Array) -> object:
+    return x.dtype, x.shape, x.strides, x.ctypes.data & _ALIGNMENT_MASK, x.flags.writeable
+
+
+def _spec_signature(x: Spec) -> object:
+    argument = describe("spec", x)
+    return Spec, argument.type, argument.shape, *argument.memrefs.values()
+
+
+def _other_signature(x: Any) -> object:
+    """Sign another library's array. What will be refused gets a signature equal to no other."""
+    if not exports_memory(x):
+        return object()
+    try:
+        memory = memory_of(x)
+    except RockeError:
+        return object()
+    return (
+        type(x),
+        memory.dtype,
+        memory.shape,
+        memory.strides_bytes,
+        memory.address & _ALIGNMENT_MASK,
+        memory.writable,
+        memory.device,
+    )
+
+
+_TORCH_TYPES: set[type] = set()
+_SIGNERS: dict[type, Callable[[Any], Any]] = {
+    type(None): type,
+    bool: type,
+    float: type,
+    int: _integer_signature,
+    np.ndarray: _numpy_signature,
+    Spec: _spec_signature,
+}
