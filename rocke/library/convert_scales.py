@@ -15,8 +15,8 @@ from rocke.formats.scale_layouts import digits, padded_shape
 from rocke.integers import ceil_div
 from rocke.ir.types import Shape, TensorType
 from rocke.jit.built import BuiltKernel
-from rocke.jit.kernel import resolve_target
-from rocke.jit.variants import variant
+from rocke.jit.internal import variant
+from rocke.jit.target import resolve_target
 from rocke.runtime.arguments import Argument, Spec, describe, spec
 from rocke.runtime.arrays import empty_like_kind
 from rocke.validation import positive_integer
