@@ -8,7 +8,7 @@ import numpy as np
 from rocke.errors import SimulationError
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.sources import Sources
-from rocke.sim.values import Array, Index, both, first_true, pick
+from rocke.sim.values import Array, Index, entry_at, first_true, intersect
 
 
 class BatchShape(NamedTuple):
@@ -38,7 +38,7 @@ class ActiveLanes:
 
     def first(self, bad: Array) -> Index | None:
         """The first active lane for which `bad` holds."""
-        return first_true(both(self.mask, bad))
+        return first_true(intersect(self.mask, bad))
 
     def leader(self) -> Index:
         """The first active lane."""
@@ -60,20 +60,20 @@ class ActiveLanes:
             return value[:, :, :1]
         return np.take_along_axis(value, self.mask.argmax(axis=2, keepdims=True), axis=2)
 
-    def fault(self, at: Instruction, index: Index, fact: str, fix: str = "") -> SimulationError:
+    def fault(self, at: Instruction, index: Index, message: str, fix: str = "") -> SimulationError:
         """An error about a lane, or about a wave if `index` has only two entries."""
         who = f"workgroup {tuple(self.batch.group_ids[index[0]].tolist())}, wave {index[1]}"
         if len(index) > 2 and self.has_lanes:
             who += f", lane {index[2]}"
-        return SimulationError(f"{who}: {fact}", fix=fix, at=self.batch.sources.place(at))
+        return SimulationError(f"{who}: {message}", fix=fix, at=self.batch.sources.place(at))
 
     def refuse_poison(
         self, at: Instruction, poison: Array | None, role: str, mask: Array | None = None
     ) -> None:
         """Raise if an active lane, of those in `mask`, uses poison as `role`."""
-        if poison is None or (index := self.first(both(mask, poison != 0))) is None:
+        if poison is None or (index := self.first(intersect(mask, poison != 0))) is None:
             return
-        origin, why = self.batch.sources.causes[pick(poison, index)]
+        origin, why = self.batch.sources.causes[entry_at(poison, index)]
         raise self.fault(
             at,
             index,

@@ -25,8 +25,8 @@ class Edge(NamedTuple):
 
 
 @dataclass(eq=False)
-class Block:
-    """Steps, each with the slots that die in it, and then a gate or a terminator."""
+class DecodedBlock:
+    """Steps, each with the vregs that die in it, and then a gate or a terminator."""
 
     exit: Instruction
     steps: list[tuple[Step, list[int]]] = field(default_factory=list)
@@ -38,15 +38,15 @@ class Block:
 
     @cached_property
     def live(self) -> list[int]:
-        """The slots that matter on entry."""
+        """The vregs that are live on entry."""
         return flow.members(self.live_bits)
 
 
-def decode(decoder: Decoder) -> list[Block]:
+def decode(decoder: Decoder) -> list[DecodedBlock]:
     """The blocks in running order, with the entry first. `check_shape` must have passed."""
     source = decoder.program.blocks
     order, loop_ends = flow.structured_order({n: block[-1].labels for n, block in source.items()})
-    blocks: list[Block] = []
+    blocks: list[DecodedBlock] = []
     writes: list[list[int]] = []
     first: dict[str, int] = {}
     last: dict[str, int] = {}
@@ -60,19 +60,29 @@ def decode(decoder: Decoder) -> list[Block]:
         for label in block.exit.labels:
             # Lanes on a back edge wait until the rest of the loop body has run.
             backwards = first[label] <= first[name] and label in loop_ends
-            rank = (last[loop_ends[label]] + 1, -first[label]) if backwards else (first[label], 0)
+            rank = (first[label], 0)
+            if backwards:
+                rank = (last[loop_ends[label]] + 1, -first[label])
             phis = [found for found in source[label] if found.opcode == "phi"]
             for phi in phis:
                 if name not in phi.labels:
                     raise Unsupported(phi, f"the phi {phi.result} has no value for {name}")
             decoder.reads = []
             sources = [decoder.use(phi.operands[phi.labels.index(name)]) for phi in phis]
-            block.edges.append(Edge(first[label], rank, sources, list(map(decoder.result, phis))))
+            block.edges.append(
+                Edge(
+                    target=first[label],
+                    rank=rank,
+                    sources=sources,
+                    destinations=[decoder.result(phi) for phi in phis],
+                )
+            )
     _free_dead_values(decoder, blocks, writes)
     return blocks
 
 
 def check_shape(source: Mapping[str, list[Instruction]]) -> None:
+    """Refuse a kernel whose blocks do not end in a terminator, or branch to no block."""
     if not source:
         raise SimulationError("the kernel has no body")
     for name, block in source.items():
@@ -84,11 +94,11 @@ def check_shape(source: Mapping[str, list[Instruction]]) -> None:
 
 
 def _decode_block(
-    decoder: Decoder, source: list[Instruction], blocks: list[Block], writes: list[list[int]]
+    decoder: Decoder, source: list[Instruction], blocks: list[DecodedBlock], writes: list[list[int]]
 ) -> None:
-    """Append one LLVM block, cut at each gate. A step's list starts as the slots that it reads."""
+    """Append one LLVM block, cut at each gate. A step's list starts as the vregs that it reads."""
     terminator = source[-1]
-    blocks.append(Block(terminator))
+    blocks.append(DecodedBlock(terminator))
     writes.append([])
     for instruction in source[:-1]:
         if instruction.opcode == "phi":
@@ -101,9 +111,12 @@ def _decode_block(
         blocks[-1].steps.append((step, decoder.reads))
         writes[-1].append(decoder.result(instruction) if instruction.result else -1)
         if isinstance(decoded, Gate):
-            blocks[-1].exit, blocks[-1].gate = instruction, decoded
-            blocks[-1].edges.append(Edge(len(blocks), (len(blocks), 0), [], []))
-            blocks.append(Block(terminator))
+            blocks[-1].exit = instruction
+            blocks[-1].gate = decoded
+            blocks[-1].edges.append(
+                Edge(target=len(blocks), rank=(len(blocks), 0), sources=[], destinations=[])
+            )
+            blocks.append(DecodedBlock(terminator))
             writes.append([])
     if terminator.operands:
         decoder.reads = []
@@ -112,19 +125,21 @@ def _decode_block(
         blocks[-1].cases = [decoder.immediate(terminator, n) for n in positions]
 
 
-def _free_dead_values(decoder: Decoder, blocks: list[Block], writes: list[list[int]]) -> None:
-    """Turn each step's reads into the slots that nothing needs after it."""
-    names = {slot: key for key, slot in decoder.slots.items() if isinstance(key, str)}
+def _free_dead_values(
+    decoder: Decoder, blocks: list[DecodedBlock], writes: list[list[int]]
+) -> None:
+    """Turn each step's reads into the vregs that nothing needs after it."""
+    names = {vreg: key for key, vreg in decoder.vregs.items() if isinstance(key, str)}
 
-    def bit_set(slots: set[int] | list[int]) -> int:
-        return sum(1 << slot for slot in set(slots) if slot in names)
+    def bit_set(vregs: set[int] | list[int]) -> int:
+        return sum(1 << vreg for vreg in set(vregs) if vreg in names)
 
     exposed = []
     for block, written in zip(blocks, writes, strict=True):
         reads = set() if block.condition is None else {block.condition}
-        for (_, slots), result in zip(reversed(block.steps), reversed(written), strict=True):
+        for (_, vregs), result in zip(reversed(block.steps), reversed(written), strict=True):
             reads.discard(result)
-            reads.update(slots)
+            reads.update(vregs)
         exposed.append(bit_set(reads))
     edges = [
         [(e.target, bit_set(e.sources), bit_set(e.destinations)) for e in block.edges]
@@ -133,13 +148,15 @@ def _free_dead_values(decoder: Decoder, blocks: list[Block], writes: list[list[i
     at_start, at_end = flow.liveness(exposed, list(map(bit_set, writes)), edges)
 
     parameters = {parameter.term for parameter in decoder.program.parameters}
-    for slot in flow.members(at_start[0]):
-        if names[slot] not in parameters:
-            raise SimulationError(f"{names[slot]} is used where it has not been defined")
+    for vreg in flow.members(at_start[0]):
+        if names[vreg] not in parameters:
+            raise SimulationError(f"{names[vreg]} is used where it has not been defined")
     for n, block in enumerate(blocks):
         block.live_bits = at_start[n]
         needed = {block.condition}
-        for (_, slots), result in zip(reversed(block.steps), reversed(writes[n]), strict=True):
-            last_seen = {*slots, result} - needed
+        for (_, vregs), result in zip(reversed(block.steps), reversed(writes[n]), strict=True):
+            last_seen = {*vregs, result} - needed
             needed |= last_seen
-            slots[:] = [s for s in last_seen if s is not None and s >= 0 and not at_end[n] >> s & 1]
+            vregs[:] = [
+                s for s in last_seen if s is not None and s >= 0 and not ((at_end[n] >> s) & 1)
+            ]

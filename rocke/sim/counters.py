@@ -17,7 +17,7 @@ from rocke.sim.values import Array
 
 BANK_BYTES = 4
 TRANSACTION_BYTES = 128
-_WIDEST_ACCESS = 16
+_MAX_ACCESS_BYTES = 16
 
 
 @cache
@@ -48,7 +48,9 @@ def _copies(active: ActiveLanes, units: Array) -> int:
     return int(groups * waves // (units.shape[0] * units.shape[1]))
 
 
-class Counters:
+class TrafficCounters:
+    """Sums the traffic of each instruction over a launch."""
+
     def __init__(self, target: ArchTarget) -> None:
         self.target = target
         self._totals: dict[tuple[Instruction, bool], Traffic] = defaultdict(Traffic)
@@ -63,7 +65,8 @@ class Counters:
         is_write: bool,
     ) -> None:
         units = _units(address, size, mask, TRANSACTION_BYTES)
-        per_wave = _distinct(units.reshape(*units.shape[:2], -1))[1].sum(axis=-1)
+        _, is_new = _distinct(units.reshape(*units.shape[:2], -1))
+        per_wave = is_new.sum(axis=-1)
         copies = _copies(active, units)
         self._totals[at, is_write] += Traffic(
             global_accesses=int(np.count_nonzero(per_wave)) * copies,
@@ -81,9 +84,10 @@ class Counters:
     ) -> None:
         # LLVM splits an access that is wider than an instruction or than its alignment.
         is_plain = at.opcode in ("load", "store")
-        width = min(size, _WIDEST_ACCESS, at.align if is_plain else size)
+        width = min(size, _MAX_ACCESS_BYTES, at.align if is_plain else size)
         served = max(1 << (width - 1).bit_length(), BANK_BYTES)
-        banks, wave_size = self.target.lds_banks, self.target.wave_size
+        banks = self.target.lds_banks
+        wave_size = self.target.wave_size
         adjacent = min(banks * BANK_BYTES // served, wave_size)
         basis = tuple(1 << bit for bit in range(adjacent.bit_length() - 1))
         if not is_write:
@@ -95,8 +99,8 @@ class Counters:
             )
             grouped = words[:, :, phases].reshape(-1, phases.shape[1] * words.shape[3])
             ordered, is_new = _distinct(grouped)
-            slots = np.arange(len(grouped))[:, None] * banks + ordered % banks
-            load = np.bincount(slots[is_new], minlength=len(grouped) * banks).reshape(-1, banks)
+            bank_ids = np.arange(len(grouped))[:, None] * banks + ordered % banks
+            load = np.bincount(bank_ids[is_new], minlength=len(grouped) * banks).reshape(-1, banks)
             copies = _copies(active, words)
             self._totals[at, is_write] += Traffic(
                 lds_accesses=int((words.max(axis=(2, 3)) >= 0).sum()) * copies,
@@ -104,9 +108,13 @@ class Counters:
             )
 
     def by_line(self, sources: Sources) -> tuple[LineCounts, ...]:
-        lines: dict[Location | None, list[Traffic]] = defaultdict(lambda: [Traffic(), Traffic()])
+        """The totals of each source line, in the order of the source."""
+        reads: dict[Location | None, Traffic] = defaultdict(Traffic)
+        writes: dict[Location | None, Traffic] = defaultdict(Traffic)
         for (instruction, is_write), traffic in self._totals.items():
             place = sources.place(instruction)
-            lines[place._replace(column=0, width=1) if place else None][is_write] += traffic
-        ordered = sorted(lines, key=lambda place: (place is None, place))
-        return tuple(LineCounts(place, *lines[place]) for place in ordered)
+            line = place._replace(column=0, width=1) if place else None
+            totals = writes if is_write else reads
+            totals[line] += traffic
+        lines = sorted({*reads, *writes}, key=lambda line: (line is None, line))
+        return tuple(LineCounts(at=line, reads=reads[line], writes=writes[line]) for line in lines)

@@ -1,4 +1,4 @@
-"""What a rule needs to turn one instruction into a closure: slots, constants and poison."""
+"""What a rule needs to turn one instruction into a closure: registers, constants and poison."""
 
 from __future__ import annotations
 
@@ -12,11 +12,19 @@ import numpy as np
 
 from rocke.catalog import ArchTarget
 from rocke.errors import SimulationError
+from rocke.integers import align_up
 from rocke.sim.context import ExecutionContext
 from rocke.sim.llvm import program as ir
 from rocke.sim.llvm.program import Instruction, Operand, Program, Type
 from rocke.sim.memory.global_memory import Buffer, address_of
-from rocke.sim.values import Array, to_bytes, uniform, whole, worst
+from rocke.sim.values import (
+    Array,
+    merge_poison,
+    poison_of_any_element,
+    poison_where,
+    to_bytes,
+    uniform,
+)
 
 Step: TypeAlias = Callable[[ExecutionContext], None]
 
@@ -32,17 +40,24 @@ class Gate(NamedTuple):
 
 
 Rule: TypeAlias = Callable[["Decoder", Instruction], Step | Gate | None]
-Violation: TypeAlias = tuple[Callable[..., Array], str]
+
+
+class Violation(NamedTuple):
+    """When an operation makes poison. `test` takes the operands and then the result."""
+
+    test: Callable[..., Array]
+    why: str
+
 
 # What `undef` and the payload of poison hold: nothing that a kernel could pass a test with.
-_RUBBISH = int.from_bytes(b"\xcd" * 128, "little")
+_GARBAGE = int.from_bytes(b"\xcd" * 128, "little")
 
 
 class Unsupported(SimulationError):
     """IR that the simulator refuses to run. The launch adds the instruction's place."""
 
-    def __init__(self, instruction: Instruction, fact: str, fix: str = "") -> None:
-        super().__init__(fact, fix=fix)
+    def __init__(self, instruction: Instruction, message: str, fix: str = "") -> None:
+        super().__init__(message, fix=fix)
         self.instruction = instruction
 
 
@@ -76,17 +91,19 @@ class Rules:
 
 
 class Decoder:
-    """Gives each value of one program a slot in a context's registers."""
+    """Gives each value of one program a virtual register (vreg): an index in a context."""
 
     def __init__(self, program: Program, target: ArchTarget, rules: Rules) -> None:
-        self.program, self.target, self.rules = program, target, rules
+        self.program = program
+        self.target = target
+        self.rules = rules
         self.values: list[Any] = []
         self.poison: list[Any] = []
         self.causes: list[tuple[Instruction, str]] = [(Instruction("none"), "")]
         self.prologue: list[Step] = []
         self.tables: list[Buffer] = []
         self.lds_bytes = self.private_bytes = 0
-        self.slots: dict[object, int] = {}
+        self.vregs: dict[object, int] = {}
         self.reads: list[int] = []
         self.pending_inserts: dict[str, tuple[Operand, dict[int, Operand]]] = {}
         self._addresses: dict[str, int] = {}
@@ -128,32 +145,33 @@ class Decoder:
         self.causes.append((instruction, why))
         return np.int32(len(self.causes) - 1)
 
-    def slot(self, key: object) -> int:
-        found = self.slots.get(key)
+    def vreg(self, key: object) -> int:
+        """The vreg of a name, a constant or an unnamed result, which is made on first use."""
+        found = self.vregs.get(key)
         if found is None:
-            found = self.slots[key] = len(self.values)
+            found = self.vregs[key] = len(self.values)
             self.values.append(None)
             self.poison.append(None)
         return found
 
     def result(self, instruction: Instruction) -> int:
-        return self.slot(instruction.result or instruction)
+        return self.vreg(instruction.result or instruction)
 
     def use(self, operand: Operand) -> int:
-        """The slot of an operand. Liveness learns of a read only through this call."""
+        """The vreg of an operand. Liveness learns of a read only through this call."""
         term = operand.term
         if isinstance(term, str) and term[0] == "%":
-            self.reads.append(self.slot(term))
+            self.reads.append(self.vreg(term))
             return self.reads[-1]
         if isinstance(term, Instruction):
             step = self.rules.find(term)(self, term)
             assert callable(step)
             self.prologue.append(step)
             return self.result(term)
-        if operand not in self.slots:
-            slot = self.slot(operand)
-            self.values[slot], self.poison[slot] = self.constant(operand)
-        return self.slots[operand]
+        if operand not in self.vregs:
+            vreg = self.vreg(operand)
+            self.values[vreg], self.poison[vreg] = self.constant(operand)
+        return self.vregs[operand]
 
     def uses(self, operands: Sequence[Operand]) -> list[int]:
         return [self.use(operand) for operand in operands]
@@ -171,22 +189,25 @@ class Decoder:
         type, term = operand
         if type.kind in ("struct", "array"):
             pairs = [self.constant(member) for member in _members(operand)]
-            return tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
+            return tuple(value for value, _ in pairs), tuple(poison for _, poison in pairs)
         if type.space == ir.RESOURCE:
-            value, terms = uniform([0, 0], np.uint64), [term]
+            value = uniform([0, 0], np.uint64)
+            terms = [term]
         else:
             terms = [e.term for e in term] if isinstance(term, tuple) else [term] * type.length
             value = uniform([self._bits(t, type) for t in terms], ir.integer(type.bits).dtype)
             value = value.view(type.dtype) if type.kind == "float" else value
         if "poison" not in terms:
             return value, None
-        return value, uniform([t == "poison" for t in terms], np.int32) * self._constant_poison
+        return value, poison_where(
+            uniform([t == "poison" for t in terms], bool), self._constant_poison
+        )
 
     def _bits(self, term: ir.Term, type: Type) -> int:
         if isinstance(term, int):
             return term
         if term in ("undef", "poison"):
-            return _RUBBISH & (1 << type.bits) - 1
+            return _GARBAGE & ((1 << type.bits) - 1)
         if term in ("zeroinitializer", "null"):
             return 0
         if isinstance(term, str) and term in self.program.globals:
@@ -196,13 +217,14 @@ class Decoder:
         raise SimulationError(f"the simulator cannot evaluate the {type} constant {term!r}")
 
     def _place(self, name: str, variable: ir.Global) -> int:
+        """Give a global variable its memory, and return its address."""
         if variable.space == ir.LDS:
             if not variable.type.stored_bytes:
                 # Dynamic LDS starts where all the rest ends.
                 for other, sized in self.program.globals.items():
                     if sized.space == ir.LDS and sized.type.stored_bytes:
                         self._bits(other, ir.pointer(ir.LDS))
-            start = -(-self.lds_bytes // variable.align) * variable.align
+            start = align_up(self.lds_bytes, variable.align)
             self.lds_bytes = start + variable.type.stored_bytes
             return start
         if variable.initializer is None:
@@ -215,11 +237,13 @@ class Decoder:
         return address_of(len(self.tables) - 1, table)
 
     def _image(self, operand: Operand) -> Array:
+        """The bytes of a constant, as it lies in memory."""
         type = operand.type
         if isinstance(operand.term, bytes):
             return np.frombuffer(operand.term, np.uint8)
         if type.kind not in ("struct", "array"):
-            return to_bytes(self.constant(operand)[0], type).ravel()
+            value, _ = self.constant(operand)
+            return to_bytes(value, type).ravel()
         image = np.zeros(type.stored_bytes, np.uint8)
         for n, member in enumerate(_members(operand)):
             start = type.member_offsets[n] if type.kind == "struct" else n * member.type.pitch_bytes
@@ -235,31 +259,35 @@ class Decoder:
         arity: int | None = None,
         mixes_elements: bool = False,
     ) -> Step:
-        """The step for a pure operation on each lane's own operands, through which poison flows.
-
-        A violation is a test of the operands and the result, and why that makes poison.
-        """
-        sources, out = self.uses(instruction.operands[:arity]), self.result(instruction)
+        """The step for a pure operation on each lane's own operands, through which poison flows."""
+        sources = self.uses(instruction.operands[:arity])
+        out = self.result(instruction)
         if len(sources) == 2 and not violation and not mixes_elements:
             a, b = sources
 
             def binary(context: ExecutionContext) -> None:
-                values, poison = context.values, context.poison
+                values = context.values
+                poison = context.poison
                 values[out] = compute(values[a], values[b])
-                poison[out] = poison[b] if poison[a] is None else worst((poison[a], poison[b]))
+                poison[out] = (
+                    poison[b] if poison[a] is None else merge_poison((poison[a], poison[b]))
+                )
 
             return binary
-        violated = violation[0] if violation else None
-        cause = self.cause(instruction, violation[1]) if violation else 0
+        violated = violation.test if violation else None
+        cause = self.cause(instruction, violation.why) if violation else np.int32(0)
 
         def step(context: ExecutionContext) -> None:
             values = context.values
-            operands = [values[slot] for slot in sources]
+            operands = [values[vreg] for vreg in sources]
             values[out] = result = compute(*operands)
-            poisons = [context.poison[slot] for slot in sources]
-            poison = worst(map(whole, poisons) if mixes_elements else poisons)
+            poisons = [context.poison[vreg] for vreg in sources]
+            poison = merge_poison(
+                map(poison_of_any_element, poisons) if mixes_elements else poisons
+            )
             if violated is not None and np.count_nonzero(bad := violated(*operands, result)):
-                poison = bad * cause if poison is None else np.where(poison, poison, bad * cause)
+                fresh = poison_where(bad, cause)
+                poison = fresh if poison is None else np.where(poison, poison, fresh)
             context.poison[out] = poison
 
         return step
@@ -271,7 +299,8 @@ class Decoder:
         out = self.result(instruction)
 
         def step(context: ExecutionContext) -> None:
-            context.values[out], context.poison[out] = compute(context), None
+            context.values[out] = compute(context)
+            context.poison[out] = None
 
         return step
 

@@ -13,9 +13,9 @@ from rocke.catalog.target import check_grid
 from rocke.errors import InputError, SimulationError
 from rocke.integers import ceil_div
 from rocke.sim.active_lanes import Batch, BatchShape
-from rocke.sim.code import Block, check_shape, decode
+from rocke.sim.code import DecodedBlock, check_shape, decode
 from rocke.sim.context import BatchState, ExecutionContext
-from rocke.sim.counters import Counters
+from rocke.sim.counters import TrafficCounters
 from rocke.sim.decoder import Decoder, Unsupported
 from rocke.sim.llvm.program import Program
 from rocke.sim.memory.global_memory import (
@@ -31,7 +31,7 @@ from rocke.sim.operand_cache import RecentOperands
 from rocke.sim.progress import Progress
 from rocke.sim.report import Report
 from rocke.sim.sources import Locate, Sources
-from rocke.sim.values import Array, narrow, tidy, uniform
+from rocke.sim.values import Array, compact_mask, narrow, uniform
 from rocke.sim.vendors import vendor_of
 
 STEP_LIMIT = 5_000_000
@@ -43,7 +43,8 @@ _TENSOR_MAP_BYTES = 128
 
 def _decoded(
     program: Program, target: ArchTarget, locate: Locate | None
-) -> tuple[Decoder, list[Block]]:
+) -> tuple[Decoder, list[DecodedBlock]]:
+    """The program's blocks for a target, decoded on its first launch there."""
     if target not in program.decoded:
         vendor = vendor_of(target)
         if program.convention != vendor.convention:
@@ -57,7 +58,7 @@ def _decoded(
             place = Sources(program, (), locate).place(refusal.instruction)
             raise SimulationError(refusal.fact, fix=refusal.fix, at=place) from None
         program.decoded[target] = decoder, blocks
-    found: tuple[Decoder, list[Block]] = program.decoded[target]
+    found: tuple[Decoder, list[DecodedBlock]] = program.decoded[target]
     return found
 
 
@@ -145,17 +146,16 @@ def launch(
     if dynamic_lds_bytes < 0:
         raise InputError(f"dynamic_lds_bytes cannot be {dynamic_lds_bytes}")
     decoder, blocks = _decoded(program, target, locate)
-    vendor, lds_bytes = vendor_of(target), decoder.lds_bytes + dynamic_lds_bytes
+    vendor = vendor_of(target)
+    lds_bytes = decoder.lds_bytes + dynamic_lds_bytes
     if (needed := lds_bytes - vendor.reserved_lds_bytes) > target.lds_bytes:
         raise SimulationError(
             f"{program.name} needs {needed} bytes of LDS, and {target.gfx} has {target.lds_bytes}"
         )
-    sources, counters = (
-        Sources(program, decoder.causes, locate),
-        Counters(target) if count else None,
-    )
+    sources = Sources(program, decoder.causes, locate)
+    counters = TrafficCounters(target) if count else None
     waves = ceil_div(threads, target.wave_size)
-    present = tidy(np.arange(waves * target.wave_size).reshape(1, waves, -1, 1) < threads)
+    present = compact_mask(np.arange(waves * target.wave_size).reshape(1, waves, -1, 1) < threads)
     scratch_bytes = max(lds_bytes + threads * decoder.private_bytes, 1)
     batch_size = max(min(_BATCH_LANES // threads, _BATCH_SCRATCH_BYTES // scratch_bytes), 1)
     progress = Progress(program.name, math.prod(grid))
@@ -165,8 +165,8 @@ def launch(
         arguments = _Arguments(program, decoder.tables)
         for position, parameter in enumerate(program.parameters):
             value = arguments.bind(position, args[position])
-            if parameter.term in decoder.slots:
-                values[decoder.slots[parameter.term]] = value
+            if parameter.term in decoder.vregs:
+                values[decoder.vregs[parameter.term]] = value
         memory = GlobalMemory(arguments.buffers, track_writes, counters)
         try:
             for first in range(0, progress.total, batch_size):

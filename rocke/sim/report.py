@@ -35,7 +35,7 @@ class LineCounts:
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """`lines` is filled by `count=True`, and `unwritten` by `track_writes=True`."""
+    """What a launch counted: `lines` with `count=True`, `unwritten` with `track_writes=True`."""
 
     lines: tuple[LineCounts, ...] = ()
     unwritten: Mapping[str, Array] = field(default_factory=dict)
@@ -59,15 +59,24 @@ class Report:
         if not self.lines:
             return []
         rows = [["line", "", "LDS accesses", "conflict cycles", "global accesses", "transactions"]]
+        has_assumed = False
         named = [(str(line.at or "unknown"), line.reads, line.writes) for line in self.lines]
         for name, reads, writes in [*named, ("total", self.reads, self.writes)]:
             for kind, traffic in ("read", reads), ("write", writes):
                 if traffic == Traffic():
                     continue
-                cells = [f"{count:,}" for count in vars(traffic).values()]
                 assumed = traffic.lds_accesses and (kind == "write" or self.read_phases_assumed)
-                cells[1] += "*" if assumed else " "
-                rows.append([name, kind, *cells])
+                has_assumed = has_assumed or bool(assumed)
+                rows.append(
+                    [
+                        name,
+                        kind,
+                        f"{traffic.lds_accesses:,}",
+                        f"{traffic.lds_conflict_cycles:,}{'*' if assumed else ' '}",
+                        f"{traffic.global_accesses:,}",
+                        f"{traffic.global_transactions:,}",
+                    ]
+                )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join(
@@ -75,7 +84,7 @@ class Report:
             )
             for row in rows
         ]
-        if any(row[3].endswith("*") for row in rows):
+        if has_assumed:
             lines.append("* with assumed lane groups")
         return lines
 

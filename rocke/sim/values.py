@@ -22,26 +22,28 @@ _SIGNED = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64}
 
 
 def uniform(elements: Any, dtype: Any) -> Array:
+    """A value that is the same in every lane of every wave and workgroup."""
     return np.array(elements, dtype).reshape(1, 1, 1, -1)
 
 
-def pick(value: Array, index: Index) -> Any:
+def entry_at(value: Array, index: Index) -> Any:
     """One entry of an array that may be shorter than `index` assumes along uniform axes."""
     return value[tuple(i if n > 1 else 0 for i, n in zip(index, value.shape, strict=False))]
 
 
 def first_true(mask: Array) -> Index | None:
+    """The index of the first true entry, or None."""
     if not mask.any():
         return None
     return tuple(int(i) for i in np.unravel_index(int(mask.argmax()), mask.shape))
 
 
-def both(mask: Array | None, other: Array) -> Array:
+def intersect(mask: Array | None, other: Array) -> Array:
     """The intersection of two masks, where None is every lane."""
     return other if mask is None else mask & other
 
 
-def tidy(mask: Array) -> Array | None:
+def compact_mask(mask: Array) -> Array | None:
     """The same mask without the axes along which it is constant; None if it is every lane."""
     if mask.all():
         return None
@@ -51,7 +53,12 @@ def tidy(mask: Array) -> Array | None:
     return mask
 
 
-def worst(poisons: Iterable[Array | None]) -> Array | None:
+def poison_where(condition: Array, cause: np.int32) -> Array:
+    """Poison of one cause, for the elements where `condition` holds."""
+    return np.where(condition, cause, np.int32(0))
+
+
+def merge_poison(poisons: Iterable[Array | None]) -> Array | None:
     """The union of several poisons."""
     union = None
     for poison in poisons:
@@ -60,12 +67,12 @@ def worst(poisons: Iterable[Array | None]) -> Array | None:
     return union
 
 
-def whole(poison: Array | None) -> Array | None:
+def poison_of_any_element(poison: Array | None) -> Array | None:
     """Poison for a result that depends on all the elements of a value."""
     return None if poison is None else poison.max(axis=-1, keepdims=True)
 
 
-def unless_clean(poison: Array) -> Array | None:
+def poison_or_none(poison: Array) -> Array | None:
     return poison if poison.any() else None
 
 
@@ -75,10 +82,11 @@ def is_native(type: Type) -> bool:
 
 
 def signed(value: Array, type: Type) -> Array:
+    """Integers, which are held unsigned, as their two's complement values."""
     if is_native(type):
         return value.view(_SIGNED[value.itemsize])
     wide = value if type.bits > 64 else value.astype(np.int64)
-    sign = 1 << type.bits - 1
+    sign = 1 << (type.bits - 1)
     extended: Array = (wide ^ sign) - sign
     return extended
 
@@ -88,7 +96,7 @@ def wrap(value: Array, type: Type) -> Array:
     if is_native(type) and value.dtype != object:
         return value.astype(type.dtype, copy=False)
     if type.bits > 64 or value.dtype == object:
-        low: Array = value.astype(object) & (1 << type.bits) - 1
+        low: Array = value.astype(object) & ((1 << type.bits) - 1)
     else:
         low = value.astype(np.uint64) & np.uint64((1 << type.bits) - 1)
     return low.astype(type.dtype)
@@ -105,22 +113,23 @@ def to_bytes(value: Array, type: Type) -> Array:
         return reinterpret(value, np.uint8)
     if type.bits > 64:
         shifts = np.arange(0, type.bits, 8).astype(object)
-        octets = (value[..., None] >> shifts & 255).astype(np.uint8)
+        raw_bytes = ((value[..., None] >> shifts) & 255).astype(np.uint8)
     else:
-        octets = reinterpret(value[..., None], np.uint8)
-    bits = np.unpackbits(octets, axis=-1, count=type.bits, bitorder="little")
+        raw_bytes = reinterpret(value[..., None], np.uint8)
+    bits = np.unpackbits(raw_bytes, axis=-1, count=type.bits, bitorder="little")
     packed: Array = np.packbits(bits.reshape(*value.shape[:3], -1), axis=-1, bitorder="little")
     return packed
 
 
-def from_bytes(octets: Array, type: Type) -> Array:
+def from_bytes(raw_bytes: Array, type: Type) -> Array:
+    """The inverse of `to_bytes`."""
     if is_native(type):
-        return reinterpret(octets, type.dtype)
-    bits = np.unpackbits(octets, axis=-1, count=type.bits * type.length, bitorder="little")
-    bits = bits.reshape(*octets.shape[:3], type.length, type.bits)
-    octets = np.packbits(bits, axis=-1, bitorder="little")
+        return reinterpret(raw_bytes, type.dtype)
+    bits = np.unpackbits(raw_bytes, axis=-1, count=type.bits * type.length, bitorder="little")
+    bits = bits.reshape(*raw_bytes.shape[:3], type.length, type.bits)
+    raw_bytes = np.packbits(bits, axis=-1, bitorder="little")
     wide = object if type.bits > 64 else np.uint64
-    shifted = octets.astype(wide) << np.arange(0, type.bits, 8).astype(wide)
+    shifted = raw_bytes.astype(wide) << np.arange(0, type.bits, 8).astype(wide)
     value: Array = shifted.sum(axis=-1).astype(type.dtype)
     return value
 
@@ -147,9 +156,9 @@ def concatenate(parts: list[Array]) -> Array:
 def _to_odd(rounded: Array, error: Array) -> Array:
     """Move each inexact result to its odd neighbour, so that a second rounding is harmless."""
     bits = rounded.view(_SIGNED[rounded.itemsize])
-    move = (error != 0) & (bits & 1 == 0) & np.isfinite(rounded)
+    move = (error != 0) & ((bits & 1) == 0) & np.isfinite(rounded)
     step = np.where(np.signbit(rounded) == (error < 0), 1, -1).astype(bits.dtype)
-    odd: Array = (bits + step * move).view(rounded.dtype)
+    odd: Array = np.where(move, bits + step, bits).view(rounded.dtype)
     return odd
 
 
@@ -186,11 +195,12 @@ def choose(mask: Array, chosen: Any, other: Any) -> Any:
 
 
 def choose_poison(mask: Array, chosen: Any, other: Any) -> Any:
+    """The poison of the result of `choose`."""
     if chosen is None and other is None:
         return None
     if isinstance(chosen, tuple):
         return tuple(choose_poison(mask, a, b) for a, b in zip(chosen, other, strict=True))
     clean = np.int32(0)
-    return unless_clean(
+    return poison_or_none(
         np.where(mask, clean if chosen is None else chosen, clean if other is None else other)
     )

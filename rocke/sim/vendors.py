@@ -16,7 +16,7 @@ from rocke.sim.amd import (
     sync as amd_sync,
     tensor as amd_tensor,
 )
-from rocke.sim.counters import Counters
+from rocke.sim.counters import TrafficCounters
 from rocke.sim.decoder import Rules
 from rocke.sim.engine import Engine
 from rocke.sim.llvm.program import Program
@@ -33,7 +33,7 @@ class Vendor(NamedTuple):
     convention: str
     rules: Rules
     prepare: Callable[[Program], Program]
-    lds: Callable[[BatchShape, int, Counters | None], Lds]
+    lds: Callable[[BatchShape, int, TrafficCounters | None], Lds]
     """Makes the LDS, with its ordering, for a batch and a size in bytes."""
     reserved_lds_bytes: int
     engine: type[Engine]

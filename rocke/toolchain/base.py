@@ -30,7 +30,7 @@ HIP_FLAGS = ("-O3", "-std=c++17", "-ffp-contract=off", "-nogpuinc", "-nogpulib",
 LISTING_FEATURE = "+dumpcode"
 LISTING_FLAGS = ("-Xclang", "-target-feature", "-Xclang", LISTING_FEATURE)
 
-_MESSAGE_LINES = 20
+_MAX_MESSAGE_LINES = 20
 # What clang prints around a crash: a plea, its arguments, and stack frames.
 _CRASH_NOISE = r"\s*$|PLEASE |Stack dump|0\.\s+Program arguments|\s*#?\d+ .*0x[0-9a-f]{8}"
 
@@ -59,7 +59,7 @@ class Toolchain(ABC):
 
     @property
     def identity(self) -> str:
-        """Changes whenever the same text could give other bytes."""
+        """A cache key, which changes whenever the same text could give other bytes."""
         options = (*LLVM_OPTIONS, *HIP_FLAGS) if self.source == "hip" else LLVM_OPTIONS
         return " ".join([self.name, self.version, *self._installation(), *options])
 
@@ -72,6 +72,7 @@ class Toolchain(ABC):
         return not self.obstacle(target)
 
     def hardware_ready(self, target: ArchTarget) -> bool:
+        """Whether its code for `target` is fit for a real GPU, and not only for simulation."""
         # `min_llvm` concerns rocke's IR, so alone it does not count against a compiler of HIP.
         has_erratum = target.min_llvm_for_hardware > target.min_llvm
         too_old = has_erratum and self.llvm_major < target.min_llvm_for_hardware
@@ -95,7 +96,7 @@ class Toolchain(ABC):
         return [erratum.feature for erratum in self._open_errata(target) if erratum.feature]
 
     def errata_flags(self, target: ArchTarget) -> list[str]:
-        """Both of those and LLVM_OPTIONS, as clang takes them."""
+        """clang's flags for `LLVM_OPTIONS`, `options_off` and `features_off`."""
         flags = []
         for option in (*LLVM_OPTIONS, *(f"-{name}=0" for name in self.options_off(target))):
             flags += ["-mllvm", option]
@@ -107,6 +108,7 @@ class Toolchain(ABC):
         return [erratum for erratum in errata_of(target.gfx) if erratum.is_open(self.llvm_major)]
 
     def require(self, target: ArchTarget) -> None:
+        """Raise `CompileError` unless this toolchain can build for `target`."""
         if obstacle := self.obstacle(target):
             raise CompileError(
                 f"{self.name} ({self.version}) cannot build for {target.target_id}: {obstacle}",
@@ -153,11 +155,12 @@ def llvm_processor(target: ArchTarget) -> str:
 
 def target_features(target_id: str) -> list[str]:
     """LLVM's spelling of a target id's features: "gfx950:xnack-" gives ["-xnack"]."""
-    return [feature[-1] + feature[:-1] for feature in target_id.split(":")[1:]]
+    _, *switches = target_id.split(":")
+    return [switch[-1] + switch[:-1] for switch in switches]
 
 
 def wave_flags(target: ArchTarget) -> list[str]:
-    """clang's default is the narrowest wave that a processor has."""
+    """The flags that give clang the target's wave size. Its default is the narrowest."""
     return ["-mwavefrontsize64"] if target.wave_size == 64 else []
 
 
@@ -172,8 +175,8 @@ def describe_exit(status: int) -> str:
 def compiler_failure(what: str, log: str) -> CompileError:
     """An error with a compiler's own words, less its stack dump and any flood of detail."""
     lines = [f"    {line[:300]}" for line in log.splitlines() if not re.match(_CRASH_NOISE, line)]
-    if len(lines) > _MESSAGE_LINES:
-        lines[_MESSAGE_LINES:] = [f"    ... and {len(lines) - _MESSAGE_LINES} more lines"]
+    if len(lines) > _MAX_MESSAGE_LINES:
+        lines[_MAX_MESSAGE_LINES:] = [f"    ... and {len(lines) - _MAX_MESSAGE_LINES} more lines"]
     return CompileError(
         "\n".join([f"{what}:" if lines else what, *lines]),
         fix="try another toolchain (`rocke doctor` lists them); if rocke emitted this code,"

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 import warnings
-from contextlib import suppress
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from rocke.catalog.target import ArchTarget, is_nvidia
@@ -62,7 +59,7 @@ class BuiltinToolchain(base.Toolchain):
 
     @property
     def pool(self) -> WorkerPool:
-        """Made late, since a build that is in the disk cache needs no process."""
+        """The worker pool. It is made late, since a build from the disk cache needs no process."""
         if not self._pools:
             from rocke.toolchain.workers import WorkerPool
 
@@ -86,7 +83,7 @@ class BuiltinToolchain(base.Toolchain):
         return self._run_for("optimized", text, target).decode(errors="replace")
 
     def run(self, output: str, text: str, *, cpu: str, **machine: str) -> bytes:
-        """Any of LLVM's targets. `output` is "object", "assembly" or "optimized"."""
+        """Compile for any LLVM target. `output` is "object", "assembly" or "optimized"."""
         what = f"LLVM {self.llvm_major} (builtin) failed for {cpu}"
         content = text.encode(errors="replace")
         reply = self.pool.call(what, output=output, text=content, cpu=cpu, **machine)
@@ -124,18 +121,13 @@ class BuiltinToolchain(base.Toolchain):
         return True  # an upstream release: the catalog's `min_llvm` has the last word
 
     def _installation(self) -> list[str]:
-        return []  # the same on every machine, so that a cache can be shared
+        return []  # llvmlite's version already tells its builds apart
 
 
 def _find_llvmlite() -> tuple[str, str]:
-    """Its folder and version; without importing it, where it was installed from a release."""
-    spec = find_spec("llvmlite")
-    if spec is None or spec.origin is None:
-        raise CompileError("the builtin toolchain needs llvmlite", fix=_INSTALL)
-    folder = os.path.dirname(spec.origin)
-    with suppress(OSError), open(os.path.join(folder, "_version.py"), "rb") as file:
-        if found := re.search(rb"\nversion_version = '(\d[\w.+]*)'", file.read()):
-            return folder, found[1].decode()
-    import llvmlite
-
-    return folder, llvmlite.__version__
+    """llvmlite's folder and version. Importing the package itself does not load its LLVM."""
+    try:
+        import llvmlite
+    except ImportError:
+        raise CompileError("the builtin toolchain needs llvmlite", fix=_INSTALL) from None
+    return os.path.dirname(llvmlite.__file__), llvmlite.__version__

@@ -38,7 +38,8 @@ def unpack_bundle(data: bytes, name: str) -> dict[str, bytes]:
     (count,) = _COUNT.unpack(take(_COUNT.size))
     if count > MAX_ENTRIES:
         raise damaged(name, f"corrupt: it claims {count} entries, and the limit is {MAX_ENTRIES}")
-    entries, total_bytes = {}, 0
+    entries = {}
+    total_bytes = 0
     for _ in range(count):
         offset, size, label_bytes = _ENTRY.unpack(take(_ENTRY.size))
         if target_id := target_id_of(take(label_bytes).decode(errors="replace")):

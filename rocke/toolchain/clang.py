@@ -20,8 +20,9 @@ _PIPED = ("-fno-crash-diagnostics", "-o", "-", "-")  # a crash must leave no rep
 
 
 def _description(path: str) -> str:
-    """Its version and processors. Kept on disk, since asking takes longer than a cache hit."""
-    disk, key = DiskCache(None), ""
+    """A clang's version and processors, kept on disk since asking is slower than a cache hit."""
+    disk = DiskCache(None)
+    key = ""
     with suppress(OSError), open(path, "rb") as file:
         if file.read(4) == b"\x7fELF":  # a script could start another clang at any time
             status = os.fstat(file.fileno())

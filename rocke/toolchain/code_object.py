@@ -12,13 +12,17 @@ if TYPE_CHECKING:
 
 _METADATA_NOTE = (b"AMDGPU", 32)
 _METADATA_MAJOR = 1
-_FLAGS, _FLAGS_OFFSET = struct.Struct("<I"), 48  # e_flags, in the ELF header
+_FLAGS = struct.Struct("<I")  # e_flags, in the ELF header
+_FLAGS_OFFSET = 48
 _XNACK_FIELD, _XNACK_ANY, _XNACK_ON = 0x300, 0x100, 0x300
 _Field = TypeVar("_Field")
 
 
 class ArgumentInfo(NamedTuple):
-    """`kind` is "global_buffer", "by_value" or, for what the runtime fills in, "hidden_..."."""
+    """One kernel argument.
+
+    `kind` is "global_buffer", "by_value" or, for what the runtime fills in, "hidden_...".
+    """
 
     name: str
     offset: int
@@ -27,8 +31,11 @@ class ArgumentInfo(NamedTuple):
 
 
 class KernelInfo(NamedTuple):
-    """Registers and scratch are per lane, LDS per workgroup. `vgprs` is the metadata's count:
-    on a target with AGPRs it covers those too."""
+    """What one kernel takes and uses.
+
+    Registers and scratch are per lane, LDS per workgroup. `vgprs` is the metadata's count: on a
+    target with AGPRs it covers those too.
+    """
 
     name: str
     symbol: str
@@ -56,7 +63,8 @@ class _Record:
     def __init__(self, fields: object, file: str) -> None:
         if not isinstance(fields, dict):
             raise damaged(file, "corrupt: a record of its metadata is not a map")
-        self._fields, self._file = fields, file
+        self._fields = fields
+        self._file = file
 
     def get(self, key: str, kind: type[_Field], default: _Field | None = None) -> _Field:
         value = self._fields.get(key, default)
@@ -64,9 +72,9 @@ class _Record:
             raise damaged(self._file, f"corrupt: its metadata has no {kind.__name__} for {key}")
         return value
 
-    def count(self, key: str, default: int | None = None, least: int = 0) -> int:
+    def count(self, key: str, default: int | None = None, minimum: int = 0) -> int:
         value = self.get(key, int, default)
-        if value < least:
+        if value < minimum:
             raise damaged(self._file, f"corrupt: its metadata gives {value} for {key}")
         return value
 
@@ -75,7 +83,7 @@ class _Record:
 
 
 def read_code_object(data: bytes, name: str = "the code object") -> CodeObject:
-    """`data` is a code object of version 4 or later, or a bundle of one. `name` is for errors."""
+    """Read a code object of version 4 or later, or a bundle of one. `name` is for errors."""
     if b".target sm_" in data[:512]:
         raise InputError(f"{name} is PTX, not an AMD code object", fix="read it as text")
     metadata = _metadata(ElfFile(bundles.single_code_object(data, name), name))
@@ -139,8 +147,8 @@ def _kernel(record: _Record) -> KernelInfo:
         scratch_bytes=record.count(".private_segment_fixed_size"),
         vgpr_spills=record.count(".vgpr_spill_count", 0),
         sgpr_spills=record.count(".sgpr_spill_count", 0),
-        wave_size=record.count(".wavefront_size", least=1),
-        max_threads=record.count(".max_flat_workgroup_size", least=1),
+        wave_size=record.count(".wavefront_size", minimum=1),
+        max_threads=record.count(".max_flat_workgroup_size", minimum=1),
     )
 
 

@@ -22,7 +22,8 @@ _RECIPES = {
 class Service:
     def __init__(self, library: str, options: tuple[str, ...]) -> None:
         self._library = ctypes.CDLL(library)
-        major, minor = c_size_t(), c_size_t()
+        major = c_size_t()
+        minor = c_size_t()
         self._library.amd_comgr_get_version(byref(major), byref(minor))
         self._version = f"{major.value}.{minor.value}"
         if major.value not in _NUMBERS:
@@ -32,7 +33,7 @@ class Service:
     def handle(
         self, output: str, text: bytes = b"", isa: str = "", flags: str = "", folder: str = ""
     ) -> bytes:
-        """`output` is a key of `_RECIPES`, or "description": the version, then every ISA."""
+        """Compile `text` by one of `_RECIPES`; or for "description", list the version and ISAs."""
         if output == "description":
             return b" ".join([self._version.encode(), *self._isa_names()])
         os.environ["TMPDIR"] = folder  # comgr works through files
@@ -74,7 +75,9 @@ class Service:
         return content.raw
 
     def _isa_names(self) -> list[bytes]:
-        count, name, names = c_size_t(), c_char_p(), []
+        count = c_size_t()
+        name = c_char_p()
+        names = []
         self._call("get_isa_count", byref(count))
         for index in range(count.value):
             self._call("get_isa_name", c_size_t(index), byref(name))

@@ -12,11 +12,11 @@ _PIP_PACKAGE = "_rocm_sdk_core"
 _COMGR = "libamd_comgr.so"
 # rocke is tested up to this LLVM. A later one on the search path may be a snapshot of its main
 # branch, whose code objects no released ROCm need accept.
-_NEWEST_TESTED_LLVM = 23
+_MAX_TESTED_LLVM = 23
 
 
 class Installation(NamedTuple):
-    """`major` is the LLVM version where the file names give it away."""
+    """A compiler on this machine. `major` is its LLVM version, if the file names show it."""
 
     kind: str
     path: str
@@ -39,7 +39,7 @@ def package_folder(name: str) -> str | None:
 
 
 def versions_of(library: str, folder: str) -> list[str]:
-    """Such as libx.so.7, libx.so.6 and libx.so, in that order, each file once."""
+    """The versions of a library in a folder, each file once: libx.so.7, libx.so.6, libx.so."""
     majors = [entry.removeprefix(f"{library}.") for entry in _entries(folder)]
     newest_first = sorted(filter(str.isdecimal, majors), key=int, reverse=True)
     names = [*(f"{library}.{major}" for major in newest_first), library]
@@ -73,9 +73,9 @@ def _find(kind: str, roots: tuple[str, ...], search_path: str) -> tuple[Installa
 
 
 def _rank(installation: Installation) -> tuple[int, int]:
-    """The newest that is tested comes first, and those beyond it last."""
+    """A sort key that puts the newest tested version first, and those beyond it last."""
     major = installation.major or 0
-    return max(major - _NEWEST_TESTED_LLVM, 0), -major
+    return max(major - _MAX_TESTED_LLVM, 0), -major
 
 
 def _programs(name: str, roots: tuple[str, ...], searched: list[str]) -> list[str]:
@@ -100,7 +100,7 @@ def _libraries(roots: tuple[str, ...], searched: list[str]) -> list[str]:
 
 
 def _clang_major(path: str, real: str) -> int | None:
-    """From a name such as clang-22, or else from the only resource folder, lib/clang/22."""
+    """A clang's version, from a name such as clang-22 or from its only folder lib/clang/22."""
     for name in (real, path):
         suffix = os.path.basename(name).removeprefix("clang-")
         if suffix.isdecimal():

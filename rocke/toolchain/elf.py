@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from rocke.errors import InputError
+from rocke.integers import align_up
 
 MAGIC = b"\x7fELF"
 EM_AMDGPU = 224
@@ -12,7 +13,7 @@ ET_REL, ET_DYN = 1, 3
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_HASH = 1, 2, 3, 4, 5
 SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM, SHT_GNU_HASH = 6, 7, 8, 11, 0x6FFFFFF6
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
-SHN_UNDEF, SHN_ABS = 0, 0xFFF1
+SHN_ABS = 0xFFF1
 
 HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 SECTION = struct.Struct("<IIQQQQIIQQ")
@@ -52,7 +53,7 @@ class Section(NamedTuple):
     entry_bytes: int
 
 
-class Symbol(NamedTuple):
+class SymbolEntry(NamedTuple):
     name: bytes
     info: int
     other: int
@@ -60,9 +61,17 @@ class Symbol(NamedTuple):
     value: int
     size: int
 
+    @property
+    def type(self) -> int:
+        return self.info & 15
 
-def align_up(value: int, alignment: int) -> int:
-    return value + -value % max(alignment, 1)
+    @property
+    def is_local(self) -> bool:
+        return (self.info >> 4) == 0
+
+    @property
+    def visibility(self) -> int:
+        return self.other & 3
 
 
 def damaged(name: str, cause: str) -> InputError:
@@ -78,10 +87,11 @@ def bytes_at(data: bytes, offset: int, size: int, name: str, what: str) -> bytes
 
 
 class ElfFile:
-    """Every section is checked to lie inside the file. `name` is for error messages."""
+    """A parsed ELF file, whose sections all lie inside it. `name` is for error messages."""
 
     def __init__(self, data: bytes, name: str) -> None:
-        self.data, self.name = data, name
+        self.data = data
+        self.name = name
         if not data:
             raise damaged(name, "empty")
         if not MAGIC.startswith(data[:4]):
@@ -109,7 +119,7 @@ class ElfFile:
         return self.data[section.offset : section.offset + section.size]
 
     def section_index(self, name: bytes) -> int:
-        """0, the null section, if there is none of this name."""
+        """The index of a section; 0, the null section, if there is none of this name."""
         names = self.content(self.sections[self.header.names_section])
         for index, section in enumerate(self.sections):
             if names.startswith(name + b"\0", section.name_offset):
@@ -125,12 +135,12 @@ class ElfFile:
             data += content
         return ElfFile(bytes(data), self.name)
 
-    def symbols(self) -> list[Symbol]:
+    def symbols(self) -> list[SymbolEntry]:
         """The symbol table of an object that a compiler has just made."""
         table = next(section for section in self.sections if section.type == SHT_SYMTAB)
         names = self.content(self.sections[table.link])
         return [
-            Symbol(names[start : names.index(0, start)], *fields)
+            SymbolEntry(names[start : names.index(0, start)], *fields)
             for start, *fields in SYMBOL.iter_unpack(self.content(table))
         ]
 

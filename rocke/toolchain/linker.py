@@ -7,12 +7,13 @@ are not loaded, such as debug information, are dropped.
 
 import struct
 from itertools import groupby
+from typing import NamedTuple
 
 from rocke.catalog import ArchTarget
 from rocke.errors import CompileError
+from rocke.integers import align_up
 from rocke.toolchain import elf, symbol_tables as tables
 from rocke.toolchain.code_object import without_fixed_xnack
-from rocke.toolchain.elf import align_up
 from rocke.toolchain.listing import without_listing
 
 _PAGE_BYTES = 0x1000
@@ -28,23 +29,56 @@ _STV_DEFAULT, _STV_PROTECTED = 0, 3
 # R_AMDGPU_REL32, REL64, REL32_LO and REL32_HI: the field's bytes, and the distance's first bit.
 _RELATIVE_RELOCATIONS = {4: (4, 0), 5: (8, 0), 10: (4, 0), 11: (4, 32)}
 
-_A, _W, _X = elf.SHF_ALLOC, elf.SHF_WRITE, elf.SHF_EXECINSTR
-# In file order. name: (segment, type, flags, alignment, bytes of an entry, linked section)
+
+class _SectionKind(NamedTuple):
+    segment: str
+    """Empty for a section that is not loaded."""
+    type: int
+    flags: int
+    alignment: int = 1
+    entry_bytes: int = 0
+    link: str = ""
+
+
+_READ_ONLY = elf.SHF_ALLOC
+_WRITABLE = elf.SHF_ALLOC | elf.SHF_WRITE
+_EXECUTABLE = elf.SHF_ALLOC | elf.SHF_EXECINSTR
+# In file order.
 _SECTIONS = {
-    ".note": ("constants", elf.SHT_NOTE, _A, 1, 0, ""),
-    ".dynsym": ("constants", elf.SHT_DYNSYM, _A, 8, elf.SYMBOL.size, ".dynstr"),
-    ".gnu.hash": ("constants", elf.SHT_GNU_HASH, _A, 8, 0, ".dynsym"),
-    ".hash": ("constants", elf.SHT_HASH, _A, 4, 4, ".dynsym"),
-    ".dynstr": ("constants", elf.SHT_STRTAB, _A, 1, 0, ""),
-    ".rodata": ("constants", elf.SHT_PROGBITS, _A, 1, 0, ""),
-    ".text": ("code", elf.SHT_PROGBITS, _A | _X, 1, 0, ""),
-    ".dynamic": ("relro", elf.SHT_DYNAMIC, _A | _W, 8, _DYNAMIC_ENTRY.size, ".dynstr"),
-    ".relro_padding": ("relro", elf.SHT_NOBITS, _A | _W, 1, 0, ""),
-    ".data": ("variables", elf.SHT_PROGBITS, _A | _W, 1, 0, ""),
-    ".bss": ("variables", elf.SHT_NOBITS, _A | _W, 1, 0, ""),
-    ".symtab": ("", elf.SHT_SYMTAB, 0, 8, elf.SYMBOL.size, ".strtab"),
-    ".shstrtab": ("", elf.SHT_STRTAB, 0, 1, 0, ""),
-    ".strtab": ("", elf.SHT_STRTAB, 0, 1, 0, ""),
+    ".note": _SectionKind("constants", elf.SHT_NOTE, _READ_ONLY),
+    ".dynsym": _SectionKind(
+        "constants",
+        elf.SHT_DYNSYM,
+        _READ_ONLY,
+        alignment=8,
+        entry_bytes=elf.SYMBOL.size,
+        link=".dynstr",
+    ),
+    ".gnu.hash": _SectionKind(
+        "constants", elf.SHT_GNU_HASH, _READ_ONLY, alignment=8, link=".dynsym"
+    ),
+    ".hash": _SectionKind(
+        "constants", elf.SHT_HASH, _READ_ONLY, alignment=4, entry_bytes=4, link=".dynsym"
+    ),
+    ".dynstr": _SectionKind("constants", elf.SHT_STRTAB, _READ_ONLY),
+    ".rodata": _SectionKind("constants", elf.SHT_PROGBITS, _READ_ONLY),
+    ".text": _SectionKind("code", elf.SHT_PROGBITS, _EXECUTABLE),
+    ".dynamic": _SectionKind(
+        "relro",
+        elf.SHT_DYNAMIC,
+        _WRITABLE,
+        alignment=8,
+        entry_bytes=_DYNAMIC_ENTRY.size,
+        link=".dynstr",
+    ),
+    ".relro_padding": _SectionKind("relro", elf.SHT_NOBITS, _WRITABLE),
+    ".data": _SectionKind("variables", elf.SHT_PROGBITS, _WRITABLE),
+    ".bss": _SectionKind("variables", elf.SHT_NOBITS, _WRITABLE),
+    ".symtab": _SectionKind(
+        "", elf.SHT_SYMTAB, flags=0, alignment=8, entry_bytes=elf.SYMBOL.size, link=".strtab"
+    ),
+    ".shstrtab": _SectionKind("", elf.SHT_STRTAB, flags=0),
+    ".strtab": _SectionKind("", elf.SHT_STRTAB, flags=0),
 }
 _FROM_INPUT = (".note", ".rodata", ".text", ".data", ".bss")
 
@@ -54,8 +88,13 @@ class _Output:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.segment, self.type, self.flags, self.alignment = _SECTIONS[name][:4]
-        self.entry_bytes, self.link = _SECTIONS[name][4:]
+        kind = _SECTIONS[name]
+        self.segment = kind.segment
+        self.type = kind.type
+        self.flags = kind.flags
+        self.alignment = kind.alignment
+        self.entry_bytes = kind.entry_bytes
+        self.link = kind.link
         self.content = bytearray()
         self.index = self.address = self.offset = self.info = 0
 
@@ -65,7 +104,7 @@ class _Output:
 
     def append(self, content: bytes, alignment: int) -> int:
         self.alignment = max(self.alignment, alignment)
-        start = align_up(len(self.content), alignment)
+        start = align_up(len(self.content), max(alignment, 1))  # ELF writes 0 for no alignment.
         self.content += bytes(start - len(self.content)) + content
         return start
 
@@ -78,27 +117,27 @@ def finish(output: bytes, target: ArchTarget, *, is_patched: bool = False) -> by
 
 
 def link(relocatable: bytes) -> bytes:
-    """It also takes a linked file whose code has grown, and refers to nothing outside itself."""
+    """Link one object; or link again a file whose code has grown and refers to nothing outside."""
     return _Linker(elf.ElfFile(relocatable, "the compiler's object")).link()
 
 
 def _output_name(section: elf.Section) -> str:
     if section.type == elf.SHT_NOTE:
         return ".note"
-    if section.flags & _W:
+    if section.flags & elf.SHF_WRITE:
         return ".bss" if section.type == elf.SHT_NOBITS else ".data"
-    return ".text" if section.flags & _X else ".rodata"
+    return ".text" if section.flags & elf.SHF_EXECINSTR else ".rodata"
 
 
 def _is_input(source: elf.ElfFile, index: int) -> bool:
     """Whether a section is loaded. In a file that was linked before, the tables are made anew."""
     if source.header.type != elf.ET_REL:
         return index > 0 and index in (source.section_index(name.encode()) for name in _FROM_INPUT)
-    return bool(source.sections[index].flags & _A)
+    return bool(source.sections[index].flags & elf.SHF_ALLOC)
 
 
-def _is_exported(symbol: elf.Symbol) -> bool:
-    return symbol.info >> 4 != 0 and symbol.other & 3 in (_STV_DEFAULT, _STV_PROTECTED)
+def _is_exported(symbol: elf.SymbolEntry) -> bool:
+    return not symbol.is_local and symbol.visibility in (_STV_DEFAULT, _STV_PROTECTED)
 
 
 class _Linker:
@@ -131,16 +170,17 @@ class _Linker:
         return self._write()
 
     def _point_descriptors_at_code(self) -> None:
-        """A file that was linked before has lost the relocations that do this."""
+        """Set each kernel descriptor's entry, in a linked file that has lost its relocations."""
         by_name = {symbol.name: symbol for symbol in self.symbols}
         for name, symbol in by_name.items():
             if name.endswith(b".kd"):
-                descriptor, code = self._placed(symbol), self._placed(by_name[name[:-3]])
+                descriptor = self._placed(symbol)
+                code = self._placed(by_name[name.removesuffix(b".kd")])
                 output, _ = self.places[symbol.section]
                 place = descriptor.value - output.address + _DESCRIPTOR_ENTRY_OFFSET
                 struct.pack_into("<q", output.content, place, code.value - descriptor.value)
 
-    def _placed(self, symbol: elf.Symbol) -> elf.Symbol:
+    def _placed(self, symbol: elf.SymbolEntry) -> elf.SymbolEntry:
         if symbol.section == elf.SHN_ABS:
             return symbol
         if symbol.section not in self.places:
@@ -156,11 +196,11 @@ class _Linker:
         kept = [
             self._placed(symbol)
             for symbol in self.symbols
-            if symbol.info & 15 != _STT_SECTION
+            if symbol.type != _STT_SECTION
             and (symbol.section in self.places or symbol.section == elf.SHN_ABS)
         ]
         exported = [symbol for symbol in kept if _is_exported(symbol)]
-        local = [s._replace(info=s.info & 15) for s in kept if not _is_exported(s)]
+        local = [s._replace(info=s.type) for s in kept if not _is_exported(s)]
         names = tables.StringTable(symbol.name for symbol in kept)
         exported_names = tables.StringTable(symbol.name for symbol in exported)
         hashed = tables.in_gnu_hash_order(exported)
@@ -184,7 +224,8 @@ class _Linker:
         outputs[".shstrtab"].content[:] = self.section_names.content
         outputs[".strtab"].content[:] = names.content
         # `info` counts a symbol table's local entries, the null one included.
-        outputs[".dynsym"].info, outputs[".symtab"].info = 1, len(local) + 1
+        outputs[".dynsym"].info = 1
+        outputs[".symtab"].info = len(local) + 1
 
     def _assign_addresses(self) -> None:
         address = offset = elf.HEADER.size + len(self._segment_table())
@@ -201,7 +242,8 @@ class _Linker:
                 offset = align_up(offset, output.alignment)
             elif output.type != elf.SHT_NOBITS or output is self._segments()[segment][0]:
                 offset += (address - offset) % _PAGE_BYTES
-            output.address, output.offset = address if output.segment else 0, offset
+            output.address = address if output.segment else 0
+            output.offset = offset
             offset += output.file_bytes
             if output.name != ".relro_padding":
                 address += len(output.content)
@@ -220,17 +262,19 @@ class _Linker:
             field_bytes, shift = _RELATIVE_RELOCATIONS[kind]
             place = start + offset
             distance = symbol.value + addend - (output.address + place)
-            field = (distance >> shift) % (1 << 8 * field_bytes)
+            field = (distance >> shift) % (1 << (8 * field_bytes))
             output.content[place : place + field_bytes] = field.to_bytes(field_bytes, "little")
 
     def _segments(self) -> dict[str, list[_Output]]:
-        runs = groupby(self.outputs.values(), key=lambda output: output.segment)
-        return {segment: list(members) for segment, members in runs if segment}
+        groups = groupby(self.outputs.values(), key=lambda output: output.segment)
+        return {segment: list(members) for segment, members in groups if segment}
 
     def _segment_table(self) -> bytes:
         def entry(kind: int, access: int, members: list[_Output], alignment: int) -> bytes:
-            first, last = members[0], members[-1]
-            offset, address = first.offset, first.address
+            first = members[0]
+            last = members[-1]
+            offset = first.offset
+            address = first.address
             if kind == _PT_LOAD and first.segment == "constants":
                 offset = address = 0  # the headers are loaded too
             sizes = (
@@ -239,17 +283,23 @@ class _Linker:
             )
             return elf.SEGMENT.pack(kind, access, offset, address, address, *sizes, alignment)
 
-        segments, entries = self._segments(), []
+        segments = self._segments()
+        entries = []
         for members in segments.values():
             flags = members[0].flags
-            access = _READ | (_WRITE if flags & _W else 0) | (_EXECUTE if flags & _X else 0)
+            access = _READ
+            if flags & elf.SHF_WRITE:
+                access |= _WRITE
+            if flags & elf.SHF_EXECINSTR:
+                access |= _EXECUTE
             entries.append(entry(_PT_LOAD, access, members, _PAGE_BYTES))
         entries.append(entry(_PT_DYNAMIC, _READ | _WRITE, [self.outputs[".dynamic"]], 8))
         entries.append(entry(_PT_GNU_RELRO, _READ, segments["relro"], 1))
         entries.append(elf.SEGMENT.pack(_PT_GNU_STACK, _READ | _WRITE, *[0] * 6))
         if note := self.outputs.get(".note"):
             entries.append(entry(_PT_NOTE, _READ, [note], note.alignment))
-        start, size = elf.HEADER.size, (len(entries) + 1) * elf.SEGMENT.size
+        start = elf.HEADER.size
+        size = (len(entries) + 1) * elf.SEGMENT.size
         itself = elf.SEGMENT.pack(_PT_PHDR, _READ, start, start, start, size, size, 8)
         return b"".join([itself, *entries])
 

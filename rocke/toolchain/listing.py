@@ -38,17 +38,17 @@ class Line(NamedTuple):
         return self.text.startswith(_SHORT_BRANCHES)
 
 
-def _unlisted(cause: str) -> CompileError:
+def _unverifiable(cause: str) -> CompileError:
     return CompileError(
         f"the code object cannot be verified: {cause}",
         fix="use another toolchain; `rocke doctor` lists them",
     )
 
 
-def kernel_symbol(file: elf.ElfFile) -> elf.Symbol:
-    functions = [symbol for symbol in file.symbols() if symbol.info & 15 == _STT_FUNC]
+def kernel_symbol(file: elf.ElfFile) -> elf.SymbolEntry:
+    functions = [symbol for symbol in file.symbols() if symbol.type == _STT_FUNC]
     if len(functions) != 1:
-        raise _unlisted(f"it has {len(functions)} functions, where one kernel was expected")
+        raise _unverifiable(f"it has {len(functions)} functions, where one kernel was expected")
     return functions[0]
 
 
@@ -63,7 +63,7 @@ def read_listing(file: elf.ElfFile) -> list[Line]:
     """Each instruction of the file's only kernel."""
     section = file.section_index(SECTION)
     if not section:
-        raise _unlisted("the compiler wrote no listing of its instructions")
+        raise _unverifiable("the compiler wrote no listing of its instructions")
     code = kernel_code(file)
     lines: list[Line] = []
     offset = last_pc = 0
@@ -84,10 +84,10 @@ def read_listing(file: elf.ElfFile) -> list[Line]:
         elif text.startswith(_READS_PC):
             last_pc = offset
         if actual != listed:
-            raise _unlisted(f"its bytes at {line.offset:#x} are not those of `{text}`")
+            raise _unverifiable(f"its bytes at {line.offset:#x} are not those of `{text}`")
         lines.append(line)
     if code[offset:].replace(_ALIGNMENT_NOP, b""):
-        raise _unlisted(f"its code from {offset:#x} on is not in the listing")
+        raise _unverifiable(f"its code from {offset:#x} on is not in the listing")
     return lines
 
 
@@ -104,7 +104,7 @@ def _with_target(line: Line, encoded: bytes, last_pc: int) -> Line:
 
 
 def _without_distance(line: Line, encoded: bytes) -> bytes:
-    """LLVM lists a branch before it knows the distance."""
+    """A branch's bytes with a distance of zero, as LLVM lists it before it knows better."""
     if line.is_short_branch:
         return bytes(2) + encoded[2:]
     return encoded[:WORD_BYTES].ljust(line.size, b"\0")
@@ -152,7 +152,7 @@ def without_listing(file: elf.ElfFile) -> bytes:
     for index, section in enumerate(file.sections):
         if section is listing:
             section = section._replace(size=0)
-        elif section.offset > listing.offset and not section.flags & elf.SHF_ALLOC:
+        elif section.offset > listing.offset and not (section.flags & elf.SHF_ALLOC):
             section = section._replace(offset=section.offset - cut)
         elf.SECTION.pack_into(data, header.sections_offset + index * elf.SECTION.size, *section)
     return bytes(data)

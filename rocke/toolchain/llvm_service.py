@@ -1,19 +1,20 @@
 """Runs inside a worker: LLVM IR to an object, assembly or optimised IR, with llvmlite's LLVM.
 
-It calls llvmlite's shared library directly, which loads five times as fast as `llvmlite.binding`.
-That C interface is private to llvmlite, so `builtin.py` accepts one release series, and a test
-holds this module's output to that of the public binding.
+It calls llvmlite's private C interface on purpose. Importing the public `llvmlite.binding` takes
+about 100 ms more, in each worker, which would add a third or more to a cold compile. The price is
+that `builtin.py` accepts one release series of llvmlite. A test holds this module's output to that
+of the public binding.
 """
 
 import ctypes
 from ctypes import byref, c_bool, c_char_p, c_int, c_size_t, c_uint, c_void_p
 
 LLVM_MAJOR = 22
-_SPEED = 3
+_OPTIMIZATION_LEVEL = 3
 
 
 class _Handle(c_void_p):
-    """ctypes leaves a subclass unconverted, so it goes back into C at its full width."""
+    """A pointer result. ctypes leaves a subclass unconverted, so it keeps its full width."""
 
 
 _RESULT_TYPES = {
@@ -58,7 +59,10 @@ class Service:
         features: str = "",
         options_off: str = "",
     ) -> bytes:
-        """`output` is "object", "assembly" or "optimized". Both lists have commas between items."""
+        """Compile `text` to an "object", to "assembly" or to "optimized" IR.
+
+        `features` and `options_off` have commas between their items.
+        """
         llvm = self._library
         self._switch_off(set(filter(None, options_off.split(","))))
         # A machine keeps its processor's tables, which take longer to fill than a small kernel.
@@ -76,28 +80,31 @@ class Service:
             llvm.LLVMPY_ContextDispose(context)  # and its module with it
 
     def _switch_off(self, options: set[str]) -> None:
-        """Options belong to the process, so those of the last request go back on."""
+        """Switch these options off, and those of the last request back on: they are global."""
         for option in options ^ self._options_off:
             value = 0 if option in options else 1
             self._library.LLVMPY_SetCommandLine(b"rocke", f"-{option}={value}".encode())
         self._options_off = options
 
     def _create_machine(self, triple: str, cpu: str, features: str) -> _Handle:
-        llvm, message = self._library, c_char_p()
+        llvm = self._library
+        message = c_char_p()
         target = llvm.LLVMPY_GetTargetFromTriple(triple.encode(), byref(message))
         if not target:
             raise self._failure(message)
         names = (triple.encode(), cpu.encode(), features.encode())
         print_machine_code = jit = c_int(0)
         machine: _Handle = llvm.LLVMPY_CreateTargetMachine(
-            target, *names, _SPEED, b"pic", b"default", print_machine_code, jit, b""
+            target, *names, _OPTIMIZATION_LEVEL, b"pic", b"default", print_machine_code, jit, b""
         )
         if not machine:
             raise RuntimeError(f"no code generator for {triple}")
         return machine
 
     def _parse(self, text: bytes, context: _Handle, machine: _Handle, triple: str) -> _Handle:
-        llvm, layout, message = self._library, c_char_p(), c_char_p()
+        llvm = self._library
+        layout = c_char_p()
+        message = c_char_p()
         if b"\0" in text:
             raise RuntimeError("the text holds a NUL character")
         target_data = llvm.LLVMPY_CreateTargetMachineData(machine)
@@ -117,23 +124,26 @@ class Service:
         return module
 
     def _generate(self, module: _Handle, machine: _Handle, *, as_object: bool) -> bytes:
-        llvm, message = self._library, c_char_p()
+        llvm = self._library
+        message = c_char_p()
         llvm.LLVMPY_SetTargetMachineAsmVerbosity(machine, c_int(not as_object))
         buffer = llvm.LLVMPY_TargetMachineEmitToMemory(
             machine, module, c_int(as_object), byref(message)
         )
         if not buffer:
             raise self._failure(message)
-        start, size = llvm.LLVMPY_GetBufferStart(buffer), llvm.LLVMPY_GetBufferSize(buffer)
+        start = llvm.LLVMPY_GetBufferStart(buffer)
+        size = llvm.LLVMPY_GetBufferSize(buffer)
         generated = ctypes.string_at(start, size)
         llvm.LLVMPY_DisposeMemoryBuffer(buffer)
         return generated
 
     def _optimize(self, module: _Handle, machine: _Handle) -> bytes:
-        llvm, text = self._library, c_char_p()
+        llvm = self._library
+        text = c_char_p()
         tuning = llvm.LLVMPY_CreatePipelineTuningOptions()
         builder = llvm.LLVMPY_CreatePassBuilder(machine, tuning)
-        passes = llvm.LLVMPY_buildPerModuleDefaultPipeline(builder, _SPEED)
+        passes = llvm.LLVMPY_buildPerModuleDefaultPipeline(builder, _OPTIMIZATION_LEVEL)
         llvm.LLVMPY_RunNewModulePassManager(passes, module, builder)
         llvm.LLVMPY_PrintModuleToString(module, byref(text))
         llvm.LLVMPY_DisposeNewModulePassManger(passes)  # llvmlite's spelling

@@ -58,8 +58,10 @@ def insert_instructions(
         side.setdefault(insertion.position, []).append(insertion.text)
 
     old_code = listing.kernel_code(file)
-    code, rows = bytearray(), list[str]()
-    entries, offsets = [], []  # For each old line: where a branch to it lands, and where it is.
+    code = bytearray()
+    rows = list[str]()
+    entries = []
+    offsets = []  # For each old line: where a branch to it lands, and where it is.
 
     def add(texts: list[str]) -> None:
         for text in texts:
@@ -88,7 +90,8 @@ def insert_instructions(
 
     kernel = listing.kernel_symbol(file)
     section = file.sections[kernel.section]
-    text, start = file.content(section), kernel.value - section.address
+    text = file.content(section)
+    start = kernel.value - section.address
     contents = {
         kernel.section: text[:start] + code + text[start + kernel.size :],
         file.section_index(listing.SECTION): "\n".join(rows).encode(),
@@ -100,7 +103,7 @@ def insert_instructions(
 def _set_distance(code: bytearray, line: Line, offset: int, distance: int) -> None:
     if not line.is_short_branch:
         struct.pack_into("<i", code, offset + WORD_BYTES, distance)
-    elif -(1 << 15) <= distance // WORD_BYTES < 1 << 15:
+    elif -(1 << 15) <= distance // WORD_BYTES < (1 << 15):
         struct.pack_into("<h", code, offset, distance // WORD_BYTES)
     else:
         raise CompileError(
@@ -109,7 +112,7 @@ def _set_distance(code: bytearray, line: Line, offset: int, distance: int) -> No
         )
 
 
-def _symbols_with_size(file: elf.ElfFile, kernel: elf.Symbol, size: int) -> bytes:
+def _symbols_with_size(file: elf.ElfFile, kernel: elf.SymbolEntry, size: int) -> bytes:
     table = bytearray(file.content(file.sections[file.section_index(b".symtab")]))
     offset = file.symbols().index(kernel) * elf.SYMBOL.size
     *fields, _ = elf.SYMBOL.unpack_from(table, offset)

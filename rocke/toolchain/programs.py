@@ -29,7 +29,8 @@ def run_program(
     import signal
     import subprocess
 
-    start, pipe = time.perf_counter(), subprocess.PIPE
+    start = time.perf_counter()
+    pipe = subprocess.PIPE
     try:
         process = subprocess.Popen(
             command,

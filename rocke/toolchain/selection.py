@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
 from rocke.catalog.target import is_nvidia, processor_of, stepping_of
@@ -26,19 +25,20 @@ _PREFERRED_HIP_FRONT_END = 22
 
 _opened: dict[tuple[str, str], Toolchain] = {}
 
-# For the keys of launches. A miss in `os.environ` itself would take a tenth of a launch's time.
-chosen_in_environment: Callable[[], object] = (
-    partial(os.environ._data.get, b"ROCKE_TOOLCHAIN")
-    if os.supports_bytes_environ and hasattr(os.environ, "_data")
-    else partial(os.environ.get, "ROCKE_TOOLCHAIN")
-)
+
+def chosen_in_environment() -> str | None:
+    """The toolchain that $ROCKE_TOOLCHAIN names, if it names one."""
+    return os.environ.get("ROCKE_TOOLCHAIN") or None
 
 
 def select(choice: str | os.PathLike[str] | None, target: ArchTarget) -> Toolchain:
-    """`choice` is a toolchain's name or a path. None means $ROCKE_TOOLCHAIN, or else the builtin
-    toolchain, unless only an installed one makes code that is fit for this target's hardware."""
+    """The toolchain for a name or a path.
+
+    None means $ROCKE_TOOLCHAIN, or else the builtin toolchain, unless only an installed one makes
+    code that is fit for this target's hardware.
+    """
     if choice is None:
-        choice = os.environ.get("ROCKE_TOOLCHAIN") or None
+        choice = chosen_in_environment()
     if choice is None:
         installed = None if builtin().hardware_ready(target) else _installed_for_hardware(target)
         return installed or select("builtin", target)
@@ -50,7 +50,9 @@ def select(choice: str | os.PathLike[str] | None, target: ArchTarget) -> Toolcha
                 fix='use toolchain="builtin"',
             )
         return _best_installed(choice.lower(), target)
-    chosen = builtin() if isinstance(choice, str) and choice.lower() == "builtin" else _at(choice)
+    chosen = (
+        builtin() if isinstance(choice, str) and choice.lower() == "builtin" else _open_path(choice)
+    )
     chosen.require(target)
     return chosen
 
@@ -62,7 +64,7 @@ def for_hardware(target: ArchTarget) -> Toolchain:
     if toolchain is None and (stepping := stepping_of(target)):
         raise CompileError(
             f"code for a real {processor_of(target)} needs a clang that knows that processor, and"
-            f" none is installed{_broken('clang')}",
+            f" none is installed{_describe_broken('clang')}",
             fix=f"install the GPU's ROCm and set ROCM_PATH; or {stepping.way_out}",
         )
     if toolchain is None:
@@ -70,7 +72,7 @@ def for_hardware(target: ArchTarget) -> Toolchain:
         raise CompileError(
             f"code for a real {target.gfx} needs LLVM {needed} or later, and none is installed;"
             f" what {default.name} ({default.version}) builds is for reading and simulation"
-            + _broken("clang"),
+            + _describe_broken("clang"),
             fix=f"install the GPU's ROCm and set ROCM_PATH, or put clang {needed} on PATH"
             f" (`conda install -c conda-forge clang={needed}`)",
         )
@@ -85,7 +87,7 @@ def hip_compiler(target: ArchTarget) -> Toolchain:
                 return open_toolchain("clang-hip", toolchain.path) if kind == "clang" else toolchain
     raise CompileError(
         f"no compiler that is installed can build HIP for a real {processor_of(target)}"
-        + _broken(*INSTALL_ADVICE),
+        + _describe_broken(*INSTALL_ADVICE),
         fix=f'{INSTALL_ADVICE["hipcc"]}; or use emitter="llvm"',
     )
 
@@ -122,7 +124,9 @@ def hip_to_llvm(hip: str, target: ArchTarget, clang: str | None = None) -> str:
     """clang's optimised device IR for self-contained HIP, with line tables."""
     front_end = hip_front_end(target) if clang is None else select(clang, target)
     if front_end.name != "clang":
-        raise CompileError(f"{clang} is not a clang", fix="give the path of a clang")
+        raise CompileError(
+            f"{clang} is not a clang", fix="pass the path of a clang, such as /usr/bin/clang-22"
+        )
     return cast("ClangToolchain", front_end).hip_to_llvm(hip, target)
 
 
@@ -153,7 +157,7 @@ def _create(kind: str, path: str) -> Toolchain:
     return ClangHipToolchain(path) if kind == "clang-hip" else ClangToolchain(path)
 
 
-def _at(choice: str | os.PathLike[str]) -> Toolchain:
+def _open_path(choice: str | os.PathLike[str]) -> Toolchain:
     if not isinstance(choice, str | os.PathLike):
         raise CompileError(f"toolchain={choice!r} is neither a name nor a path", fix=_choices(""))
     path = os.path.expanduser(choice)
@@ -170,7 +174,7 @@ def _at(choice: str | os.PathLike[str]) -> Toolchain:
             fix="give the path of a clang, a hipcc or a libamd_comgr.so",
         )
     name = os.path.basename(path)
-    kind = "hipcc" if "hipcc" in name else "comgr" if "comgr" in name else "clang"
+    kind = next((kind for kind in ("hipcc", "comgr") if kind in name), "clang")
     return open_toolchain(kind, os.path.abspath(path))
 
 
@@ -190,7 +194,7 @@ def _installed(kind: str, min_llvm: int) -> Iterator[Toolchain]:
                 yield toolchain
 
 
-def _broken(*kinds: str) -> str:
+def _describe_broken(*kinds: str) -> str:
     """For an error: a line for each of ROCm's own compilers that is there and does not start."""
     roots = tuple(os.path.join(os.path.abspath(root), "") for root in discovery.rocm_roots())
     lines = []
@@ -211,7 +215,8 @@ def _installed_for_hardware(target: ArchTarget) -> Toolchain | None:
 
 def _best_installed(kind: str, target: ArchTarget) -> Toolchain:
     """The first that is fit for hardware, or else the first that can build at all."""
-    fallback, obstacles = None, []
+    fallback = None
+    obstacles = []
     for installation in discovery.find(kind):
         try:
             toolchain = open_toolchain(kind, installation.path)

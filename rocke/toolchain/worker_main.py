@@ -45,9 +45,11 @@ def main(service_name: str, library: str, *options: str) -> None:
             continue
         start = time.perf_counter()
         try:
-            succeeded, output = True, service.handle(**request)
+            succeeded = True
+            output = service.handle(**request)
         except RuntimeError as error:
-            succeeded, output = False, str(error).encode()
+            succeeded = False
+            output = str(error).encode()
         marshal.dump((succeeded, output, time.perf_counter() - start), replies)
         replies.flush()
 

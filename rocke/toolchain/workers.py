@@ -16,7 +16,7 @@ from rocke.toolchain.base import compiler_failure, describe_exit
 
 MAX_WORKERS = 8
 _MAIN = os.path.join(os.path.dirname(os.path.abspath(__file__)), "worker_main.py")
-_LOG_LIMIT_BYTES = 1 << 20
+_MAX_LOG_BYTES = 1 << 20
 
 
 class Reply(NamedTuple):
@@ -27,8 +27,13 @@ class Reply(NamedTuple):
 
 
 class _Worker:
+    """One process that runs `worker_main.py`."""
+
     def __init__(self, arguments: tuple[str, ...]) -> None:
-        command = [sys.executable, "-I", "-S", *["-B"] * sys.dont_write_bytecode, _MAIN, *arguments]
+        command = [sys.executable, "-I", "-S"]
+        if sys.dont_write_bytecode:
+            command.append("-B")
+        command += [_MAIN, *arguments]
         pipe = subprocess.PIPE
         try:
             # A process group of its own keeps a terminal's Ctrl-C away from an idle worker.
@@ -42,34 +47,38 @@ class _Worker:
                 fix="check sys.executable and the limits on processes and open files",
             ) from None
         assert self.process.stdin and self.process.stdout and self.process.stderr
-        self._pipes = (self.process.stdin, self.process.stdout, self.process.stderr)
+        self._requests = self.process.stdin
+        self._replies = self.process.stdout
+        self._errors = self.process.stderr
 
     def send(self, request: Mapping[str, str | bytes | bool]) -> None:
         unsent = memoryview(marshal.dumps(dict(request)))
-        with suppress(BrokenPipeError):  # its last words, which `receive` reads, say more
+        with suppress(BrokenPipeError):  # `receive` then reports what the worker printed
             while unsent:
-                unsent = unsent[self._pipes[0].write(unsent) :]
+                unsent = unsent[self._requests.write(unsent) :]
 
     def receive(self) -> Reply:
         """The reply, once all that was printed before it has been read too."""
-        _, replies, errors = self._pipes
-        reply, log = bytearray(), bytearray()
+        reply = bytearray()
+        log = bytearray()
         with selectors.PollSelector() as selector:
-            selector.register(replies, selectors.EVENT_READ, reply)
-            selector.register(errors, selectors.EVENT_READ, log)
+            selector.register(self._replies, selectors.EVENT_READ, reply)
+            selector.register(self._errors, selectors.EVENT_READ, log)
             while selector.get_map():
                 for key, _ in selector.select():
                     if chunk := os.read(key.fd, 1 << 20):
                         key.data.extend(chunk)
                     else:
                         selector.unregister(key.fileobj)
-                del log[_LOG_LIMIT_BYTES:]
+                del log[_MAX_LOG_BYTES:]
                 with suppress(EOFError):  # the reply is not whole yet
                     succeeded, output, seconds = marshal.loads(reply)
                     if not selector.select(timeout=0) or len(selector.get_map()) < 2:
                         return Reply(succeeded, output, seconds, log.decode(errors="replace"))
         ending = f"(the compiler process ended: {describe_exit(self.process.wait())})"
-        return Reply(False, ending.encode(), 0.0, log.decode(errors="replace"))
+        return Reply(
+            succeeded=False, output=ending.encode(), seconds=0.0, log=log.decode(errors="replace")
+        )
 
     def stop(self) -> None:
         self.process.kill()
@@ -77,12 +86,12 @@ class _Worker:
         self._close_pipes()
 
     def disown(self) -> None:
-        """In a forked child: the worker is the parent's, and must see when the parent goes."""
+        """Close a forked child's copies of the pipes, so that the worker sees its parent end."""
         self._close_pipes()
         self.process.returncode = 0
 
     def _close_pipes(self) -> None:
-        for pipe in self._pipes:
+        for pipe in (self._requests, self._replies, self._errors):
             pipe.close()
 
 
@@ -102,11 +111,6 @@ class WorkerPool:
             after_in_parent=lambda: self._changed.release(),
             after_in_child=self._forget_workers,
         )
-
-    @property
-    def process_ids(self) -> list[int]:
-        with self._changed:
-            return [worker.process.pid for worker in self._workers]
 
     def prepare(self, **warm_up: str | bytes) -> None:
         """Start a worker unless one is free, and give it a small request to warm up on."""
@@ -166,5 +170,6 @@ class WorkerPool:
     def _forget_workers(self) -> None:
         for worker in self._workers:
             worker.disown()
-        self._workers, self._idle = [], []
+        self._workers = []
+        self._idle = []
         self._changed = threading.Condition()

@@ -192,7 +192,7 @@ def test_range_checks_differ_by_target(gfx):
 def test_descriptor_flags():
     assert buffer_load("gfx1100", 0, 0, flags=0x21027000) == [1, 2, 3, 4]
     for gfx, flags in ("gfx1100", 0x27000), ("gfx1250", 1), ("gfx942", 0):
-        assert "make no raw buffer" in fault(
+        assert "do not describe a raw buffer" in fault(
             descriptor("%x", 4, gfx, flags), gfx=gfx, x=np.zeros(1)
         )
 

@@ -201,7 +201,7 @@ def test_a_second_process_chooses_without_starting_anything(run_python, tmp_path
 
         target = ArchTarget.from_gfx("gfx1250")
         print(select("builtin", target).identity, select(sys.argv[1], target).identity)
-        print("subprocess" in sys.modules, "llvmlite" in sys.modules)
+        print("subprocess" in sys.modules, "llvmlite.binding" in sys.modules)
     """
     cache = {"ROCKE_CACHE_DIR": str(tmp_path)}
     first, second = (run_python(script, llvm_tool("clang"), env=cache) for _ in range(2))

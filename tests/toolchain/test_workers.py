@@ -26,11 +26,17 @@ PRELUDE = """
     from rocke.toolchain import select
     target = ArchTarget.from_gfx("gfx90a")
     toolchain = select(None, target)
+    def process_ids(pool):
+        return [worker.process.pid for worker in pool._workers]
     def digest():
         return sha256(toolchain.build(sys.argv[1], target)).hexdigest()
 """
 # Far more work than any test waits for.
 ENDLESS = "".join(f"define amdgpu_kernel void @k{n}() {{ ret void }}\n" for n in range(200_000))
+
+
+def process_ids(pool):
+    return [worker.process.pid for worker in pool._workers]
 
 
 def process_fields(pid):
@@ -104,7 +110,7 @@ def test_eight_threads_get_their_own_answers(fresh, sources):
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(build, range(24)))
-    assert len(fresh.pool.process_ids) <= min(os.cpu_count(), workers.MAX_WORKERS)
+    assert len(process_ids(fresh.pool)) <= min(os.cpu_count(), workers.MAX_WORKERS)
 
 
 def test_a_long_build_blocks_no_other_and_its_crash_is_an_error(
@@ -113,7 +119,7 @@ def test_a_long_build_blocks_no_other_and_its_crash_is_an_error(
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
     toolchain = BuiltinToolchain()
     toolchain.build(sources["reverse"], gfx90a)
-    (busy,) = toolchain.pool.process_ids
+    (busy,) = process_ids(toolchain.pool)
     with ThreadPoolExecutor(1) as thread:
         long_build = thread.submit(toolchain.build, ENDLESS, gfx90a)
         try:
@@ -128,7 +134,7 @@ def test_a_long_build_blocks_no_other_and_its_crash_is_an_error(
 
 def test_a_worker_that_died_idle_is_replaced(fresh, sources, gfx90a, hsaco):
     fresh.prepare()
-    (worker,) = fresh.pool.process_ids
+    (worker,) = process_ids(fresh.pool)
     os.kill(worker, signal.SIGKILL)
     os.waitid(os.P_PID, worker, os.WEXITED | os.WNOWAIT)
     assert fresh.build(sources["reverse"], gfx90a) == hsaco
@@ -141,7 +147,7 @@ def test_a_library_that_does_not_load_says_why():
 
 def test_an_interrupted_build_leaves_no_stale_reply(fresh, sources, gfx90a, hsaco):
     fresh.build(sources["reverse"], gfx90a)
-    (worker,) = fresh.pool.process_ids
+    (worker,) = process_ids(fresh.pool)
 
     def interrupt():
         wait_until_compiling(worker)
@@ -160,10 +166,10 @@ def test_an_interrupted_build_leaves_no_stale_reply(fresh, sources, gfx90a, hsac
 
 def test_after_a_fork_both_sides_compile(hsaco, sources, run_python):
     script = f"""{PRELUDE}
-    print(digest(), *toolchain.pool.process_ids, flush=True)
+    print(digest(), *process_ids(toolchain.pool), flush=True)
     if os.fork():
         os.wait()
-    print(digest(), *toolchain.pool.process_ids, flush=True)
+    print(digest(), *process_ids(toolchain.pool), flush=True)
     """
     output = run_python(script, sources["reverse"], flags=["-W", "error"])
     before, child, after = (line.split() for line in output.splitlines())
@@ -184,7 +190,7 @@ def test_no_worker_outlives_its_parent(sources, start_python, tmp_path, ending):
     if not os.fork():  # a child that stays must not keep the worker alive
         sys.stdin.read()
         os._exit(0)
-    print(*toolchain.pool.process_ids, flush=True)
+    print(*process_ids(toolchain.pool), flush=True)
     toolchain.build(open("endless.ll").read(), target)
     """
     parent = start_python(script, sources["reverse"], cwd=tmp_path)

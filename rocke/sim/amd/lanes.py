@@ -9,7 +9,7 @@ from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.ops.lanes import from_lanes, group_id, shuffle, thread_id
-from rocke.sim.values import Array, both, uniform, unless_clean, worst
+from rocke.sim.values import Array, intersect, merge_poison, poison_or_none, uniform
 
 RULES = Rules()
 
@@ -20,6 +20,7 @@ RULES.add(*(f"llvm.amdgcn.workgroup.id.{axis}" for axis in "xyz"))(group_id)
 
 
 def _lanes(decoder: Decoder) -> Array:
+    """The number of each lane in its wave."""
     return np.arange(decoder.target.wave_size).reshape(1, 1, -1, 1)
 
 
@@ -33,18 +34,20 @@ def _wave_id(decoder: Decoder, call: Instruction) -> Step:
 
 @RULES.add("llvm.amdgcn.mbcnt.lo", "llvm.amdgcn.mbcnt.hi")
 def _count_lower_lanes(decoder: Decoder, call: Instruction) -> Step:
-    bits = np.clip(_lanes(decoder) - 32 * call.detail.endswith("hi"), 0, 32)
+    first_lane = 32 if call.detail.endswith("hi") else 0
+    bits = np.clip(_lanes(decoder) - first_lane, 0, 32)
     lower = ((1 << bits) - 1).astype(np.uint32)
     return decoder.lanewise(call, lambda mask, start: np.bitwise_count(mask & lower) + start)
 
 
 @RULES.add("llvm.amdgcn.ballot")
 def _ballot(decoder: Decoder, call: Instruction) -> Step:
-    source, weights = decoder.use(call.operands[0]), np.uint64(1) << _lanes(decoder).astype("u8")
+    source = decoder.use(call.operands[0])
+    weights = np.uint64(1) << _lanes(decoder).astype("u8")
 
     def vote(context: ExecutionContext) -> Array:
         context.refuse_poison(call, context.poison[source], "the vote")
-        votes = both(context.mask, context.values[source]) * weights
+        votes = np.where(intersect(context.mask, context.values[source]), weights, np.uint64(0))
         return np.asarray(votes.sum(axis=2, keepdims=True), call.type.dtype)
 
     return decoder.computed(call, vote)
@@ -52,7 +55,8 @@ def _ballot(decoder: Decoder, call: Instruction) -> Step:
 
 @RULES.add("llvm.amdgcn.readfirstlane")
 def _read_first_lane(decoder: Decoder, call: Instruction) -> Step:
-    source, out = decoder.use(call.operands[0]), decoder.result(call)
+    source = decoder.use(call.operands[0])
+    out = decoder.result(call)
 
     def step(context: ExecutionContext) -> None:
         poison = context.poison[source]
@@ -74,11 +78,15 @@ def _backward_permute(decoder: Decoder, call: Instruction) -> Step:
 
 @RULES.add("llvm.amdgcn.ds.swizzle")
 def _swizzle(decoder: Decoder, call: Instruction) -> Step:
-    pattern, lane = decoder.immediate(call, 1), _lanes(decoder)
+    pattern = decoder.immediate(call, 1)
+    lane = _lanes(decoder)
     if pattern < 0x8000:
-        lanes = lane & 32 | (lane & pattern & 31 | pattern >> 5 & 31) ^ pattern >> 10 & 31
+        and_mask = pattern & 31
+        or_mask = (pattern >> 5) & 31
+        xor_mask = (pattern >> 10) & 31
+        lanes = (lane & 32) | (((lane & and_mask) | or_mask) ^ xor_mask)
     elif pattern < 0xC000:
-        lanes = lane & ~3 | pattern >> 2 * (lane & 3) & 3
+        lanes = (lane & ~3) | ((pattern >> (2 * (lane & 3))) & 3)
     else:
         raise Unsupported(call, "the simulator has no rotate or FFT swizzles")
     return shuffle(decoder, call, 0, [], lambda: lanes)
@@ -87,22 +95,30 @@ def _swizzle(decoder: Decoder, call: Instruction) -> Step:
 @RULES.add("llvm.amdgcn.permlane16", "llvm.amdgcn.permlanex16", generations=_WAVE32)
 def _permute_rows(decoder: Decoder, call: Instruction) -> Step:
     lane = _lanes(decoder)
-    row = lane & 16 ^ 16 * ("permlanex16" in call.detail)
+    row = lane & 16
+    if "permlanex16" in call.detail:
+        row = row ^ 16
     if ".var" in call.detail:
-        return shuffle(decoder, call, 1, [2], lambda selector: row | selector & 15)
+        return shuffle(decoder, call, 1, [2], lambda selector: row | (selector & 15))
     return shuffle(
-        decoder, call, 1, [2, 3], lambda low, high: row | (high << 32 | low) >> 4 * (lane & 15) & 15
+        decoder,
+        call,
+        1,
+        [2, 3],
+        lambda low, high: row | ((((high << 32) | low) >> (4 * (lane & 15))) & 15),
     )
 
 
 @RULES.add("llvm.amdgcn.permlane16.swap", "llvm.amdgcn.permlane32.swap")
 def _swap_rows(decoder: Decoder, call: Instruction) -> Step:
-    """The upper rows of the first operand change places with the lower rows of the second."""
+    """Swap the upper rows of the first operand with the lower rows of the second."""
     span = 16 if "permlane16" in call.detail else 32
     decoder.require_generation(call, ("CDNA4", "gfx1250") if span == 16 else ("CDNA4",))
     lane = _lanes(decoder)
-    partner, is_upper = lane ^ span, lane & span != 0
-    slots, out = decoder.uses(call.operands[:2]), decoder.result(call)
+    partner = lane ^ span
+    is_upper = (lane & span) != 0
+    vregs = decoder.uses(call.operands[:2])
+    out = decoder.result(call)
 
     def swap(first: Array, second: Array) -> tuple[Array, Array]:
         return (
@@ -112,9 +128,10 @@ def _swap_rows(decoder: Decoder, call: Instruction) -> Step:
 
     def step(context: ExecutionContext) -> None:
         context.require_whole_waves(call, "a swap between rows")
-        context.values[out] = swap(*(context.values[slot] for slot in slots))
-        poisons, clean = [context.poison[slot] for slot in slots], uniform(0, np.int32)
-        if worst(poisons) is not None:
+        context.values[out] = swap(*(context.values[vreg] for vreg in vregs))
+        poisons = [context.poison[vreg] for vreg in vregs]
+        clean = uniform(0, np.int32)
+        if merge_poison(poisons) is not None:
             poisons = list(swap(*(clean if p is None else p for p in poisons)))
         context.poison[out] = tuple(poisons)
 
@@ -123,23 +140,26 @@ def _swap_rows(decoder: Decoder, call: Instruction) -> Step:
 
 def _dpp_lanes(control: int, lane: Array, target: ArchTarget) -> Array | None:
     """The lane that each lane reads, with -1 for none; None if the target lacks the control."""
-    row, column, amount, kind = lane & ~15, lane & 15, control & 15, control & ~15
+    row = lane & ~15
+    column = lane & 15
+    amount = control & 15
+    kind = control & ~15
     if control < 0x100:
-        return lane & ~3 | control >> 2 * (lane & 3) & 3
+        return (lane & ~3) | ((control >> (2 * (lane & 3))) & 3)
     choices = {0x140: lane ^ 15, 0x141: lane ^ 7}
     by_amount = {
         0x100: np.where(column + amount < 16, lane + amount, -1),
         0x110: np.where(column >= amount, lane - amount, -1),
-        0x120: row | column - amount & 15,
+        0x120: row | ((column - amount) & 15),
     }
     if amount and kind in by_amount:
         return by_amount[kind]
     if target.isa == "gfx9":
         choices |= {
             0x130: np.where(lane < 63, lane + 1, -1),
-            0x134: lane + 1 & 63,
+            0x134: (lane + 1) & 63,
             0x138: lane - 1,
-            0x13C: lane - 1 & 63,
+            0x13C: (lane - 1) & 63,
             0x142: row - 1,
             0x143: (lane & 32) - 1,
         }
@@ -153,13 +173,15 @@ def _dpp_lanes(control: int, lane: Array, target: ArchTarget) -> Array | None:
 @RULES.add("llvm.amdgcn.update.dpp", "llvm.amdgcn.mov.dpp")
 def _data_parallel_move(decoder: Decoder, call: Instruction) -> Step:
     control, rows, banks, zero_fill = (decoder.immediate(call, n) for n in range(-4, 0))
-    lane, target = _lanes(decoder), decoder.target
+    lane = _lanes(decoder)
+    target = decoder.target
     lanes = _dpp_lanes(control, lane, target)
     if lanes is None:
         raise Unsupported(call, f"{target.gfx} does not have the DPP control {control:#x}")
-    enabled = rows >> (lane >> 4) & banks >> (lane >> 2 & 3) & 1 != 0
+    enabled = ((rows >> (lane >> 4)) & (banks >> ((lane >> 2) & 3)) & 1) != 0
     old, source = decoder.uses([call.operands[0], call.operands[-5]])
-    out, has_source = decoder.result(call), lanes >= 0
+    out = decoder.result(call)
+    has_source = lanes >= 0
 
     def move(kept: Array, moved: Array, found: Array) -> Array:
         missing = np.zeros((), kept.dtype) if zero_fill else kept
@@ -170,10 +192,11 @@ def _data_parallel_move(decoder: Decoder, call: Instruction) -> Step:
         if context.mask is not None and context.mask.shape[2] > 1:
             found = found & from_lanes(context.mask, lanes)
         context.values[out] = move(context.values[old], context.values[source], found)
-        poisons, clean = (context.poison[old], context.poison[source]), uniform(0, np.int32)
+        poisons = (context.poison[old], context.poison[source])
+        clean = uniform(0, np.int32)
         context.poison[out] = None
-        if worst(poisons) is not None:
+        if merge_poison(poisons) is not None:
             kept, moved = (clean if poison is None else poison for poison in poisons)
-            context.poison[out] = unless_clean(move(kept, moved, found))
+            context.poison[out] = poison_or_none(move(kept, moved, found))
 
     return step

@@ -20,7 +20,7 @@ _WITH_FP8 = ("CDNA3", "CDNA4", "gfx12", "gfx1250")
 
 @RULES.add(*(f"llvm.amdgcn.{name}" for name in APPROXIMATED))
 def _transcendental(decoder: Decoder, call: Instruction) -> Step:
-    """The float32 forms take and give zero in place of a denormal, whatever the mode."""
+    """Compute an approximate function. The float32 forms flush denormals, whatever the mode."""
     function = in_double(APPROXIMATED[call.detail.split(".")[2]])
     return decoder.lanewise(call, flushing(function) if call.type.bits == 32 else function)
 
@@ -28,7 +28,8 @@ def _transcendental(decoder: Decoder, call: Instruction) -> Step:
 @RULES.add("llvm.amdgcn.fmed3")
 def _median(decoder: Decoder, call: Instruction) -> Step:
     def median(a: Array, b: Array, c: Array) -> Array:
-        low, high = min_number(a, b), max_number(a, b)
+        low = min_number(a, b)
+        high = max_number(a, b)
         has_nan = np.isnan(a) | np.isnan(b) | np.isnan(c)
         return np.where(has_nan, min_number(low, c), max_number(low, min_number(high, c)))
 
@@ -38,11 +39,11 @@ def _median(decoder: Decoder, call: Instruction) -> Step:
 @RULES.add("llvm.amdgcn.perm")
 def _permute_bytes(decoder: Decoder, call: Instruction) -> Step:
     def permute(high: Array, low: Array, selector: Array) -> Array:
-        both_words = high.astype(np.uint64) << 32 | low
+        both_words = (high.astype(np.uint64) << 32) | low
         picks = reinterpret(selector, np.uint8)
-        result = both_words >> 8 * (picks & 7) & 255
+        result = (both_words >> (8 * (picks & 7))) & 255
         if (picks > 7).any():
-            sign = (both_words >> 16 * (picks & 3) + 15 & 1) * 255
+            sign = ((both_words >> (16 * (picks & 3) + 15)) & 1) * 255
             special = np.where(picks < 12, sign, np.where(picks == 12, 0, 255).astype(np.uint64))
             result = np.where(picks > 7, special, result)
         return reinterpret(result.astype(np.uint8), np.uint32)
@@ -76,14 +77,15 @@ def _from_fp8(decoder: Decoder, call: Instruction) -> Step:
 
 @RULES.add("llvm.amdgcn.cvt.pk.fp8.f32", "llvm.amdgcn.cvt.pk.bf8.f32", generations=_WITH_FP8)
 def _to_fp8(decoder: Decoder, call: Instruction) -> Step:
-    name, shift = _fp8_format(decoder, call), 16 * decoder.immediate(call, 3)
+    name = _fp8_format(decoder, call)
+    shift = 16 * decoder.immediate(call, 3)
 
     def convert(low: Array, high: Array, old: Array) -> Array:
         pair = reinterpret(minifloats.encode(concatenate([low, high]), name), np.uint16)
-        return np.asarray(pair.astype(np.uint32) << shift | old & 0xFFFF0000 >> shift)
+        return np.asarray((pair.astype(np.uint32) << shift) | (old & (0xFFFF0000 >> shift)))
 
     low, high, old, _ = call.operands
     if old.term == "poison":
-        # The half that is written is sound, so the other is rubbish and not poison.
+        # The half that is written is defined, so the other is garbage and not poison.
         call = replace(call, operands=(low, high, Operand(old.type, "undef")))
     return decoder.lanewise(call, convert, arity=3)

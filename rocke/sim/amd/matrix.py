@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
 from rocke.sim.llvm.program import Instruction, Operand
 from rocke.sim.ops.matrix import ARRAY_TYPES, gather, lane_map, reader
-from rocke.sim.values import Array, narrow, regroup_poison, reinterpret, worst
+from rocke.sim.values import Array, merge_poison, narrow, regroup_poison, reinterpret
 
 RULES = Rules()
 
@@ -31,26 +32,46 @@ _SMALLEST_NORMAL = {"fp16": 2.0**-14, "bf16": 2.0**-126, "fp32": 2.0**-126}
 
 
 def _flushed(values: Array, format: str) -> Array:
-    """Subnormals become zeros of their sign."""
+    """The values with each subnormal replaced by a zero of its sign."""
     is_subnormal = np.abs(values) < _SMALLEST_NORMAL[format]
     return np.where(is_subnormal, np.copysign(0, values), values).astype(values.dtype)
 
 
+class _AtomKey(NamedTuple):
+    """What decides an atom's lane maps. Scale formats do not."""
+
+    unit: str
+    shape: tuple[int, int, int]
+    formats: tuple[str, str, str, str]
+    """Of A, B, C and D."""
+    scale_block: int | None
+    has_format_selectors: bool
+
+
 @cache
-def _atoms(target: ArchTarget) -> dict[tuple[object, ...], MmaOp]:
-    """An atom for each instruction and pair of formats. Scale formats do not change lane maps."""
-    return {
-        (
-            *(op.family[:4], op.shape, op.a_dtype, op.b_dtype, op.c_dtype, op.d_dtype),
-            *(op.scale_block_k, "f8f6f4" in op.mnemonic),
-        ): op
-        for op in reversed(target.mma.ops)
-    }
+def _atoms(target: ArchTarget) -> dict[_AtomKey, MmaOp]:
+    """The target's first atom for each key."""
+    atoms: dict[_AtomKey, MmaOp] = {}
+    for op in target.mma.ops:
+        key = _AtomKey(
+            unit=op.family.removesuffix("_scaled"),
+            shape=op.shape,
+            formats=(op.a_dtype, op.b_dtype, op.c_dtype, op.d_dtype),
+            scale_block=op.scale_block_k,
+            has_format_selectors="f8f6f4" in op.mnemonic,
+        )
+        atoms.setdefault(key, op)
+    return atoms
 
 
 def _find_atom(decoder: Decoder, call: Instruction, form: Form) -> MmaOp:
-    formats = form.a.format, form.b.format, form.c_format, form.d_format
-    key = (form.unit, form.shape, *formats, form.block, form.has_format_selectors)
+    key = _AtomKey(
+        unit=form.unit,
+        shape=form.shape,
+        formats=(form.a.format, form.b.format, form.c_format, form.d_format),
+        scale_block=form.block,
+        has_format_selectors=form.has_format_selectors,
+    )
     atom = _atoms(decoder.target).get(key)
     if atom is None:
         raise Unsupported(
@@ -74,6 +95,7 @@ def _check_width(
 
 
 def _check_scales(decoder: Decoder, call: Instruction, form: Form) -> None:
+    """Refuse a scale that LLVM could keep in a scalar register."""
     if form.unit == "mfma" and all(s.scale and s.scale.term == 0 for s in (form.a, form.b)):
         form.a.scale = form.b.scale = None  # LLVM selects the unscaled opcode.
     for role, side in ("A", form.a), ("B", form.b):
@@ -88,51 +110,58 @@ def _check_scales(decoder: Decoder, call: Instruction, form: Form) -> None:
 
 
 def _poison_in_use(
-    context: ExecutionContext, slot: int, size: int, layout: LaneLayout
+    context: ExecutionContext, vreg: int, size: int, layout: LaneLayout
 ) -> Array | None:
     """Each wave's poison among the slots that the instruction reads."""
-    if context.poison[slot] is None:
+    if context.poison[vreg] is None:
         return None
     bits = (lane_map(layout).elements >= 0).repeat(layout.bits, axis=1)
     used = np.packbits(bits, axis=1) != 0
-    by_byte = regroup_poison(context.poison[slot], size)[..., : used.shape[1]]
-    return np.asarray((by_byte * used).max(axis=(2, 3), keepdims=True))
+    by_byte = regroup_poison(context.poison[vreg], size)[..., : used.shape[1]]
+    return np.asarray(np.where(used, by_byte, 0).max(axis=(2, 3), keepdims=True))
 
 
-class _Side:
+class _InputReader:
     """Turns the registers of A or B, and its scales, into each wave's matrix."""
 
     def __init__(
         self, decoder: Decoder, call: Instruction, form: Form, atom: MmaOp, role: str
     ) -> None:
         side: Input = getattr(form, role)
-        self.call, self.role, self.block = call, role, form.block or 0
-        layout, bits = atom.layout(role), DType(side.format).bits
+        self.call = call
+        self.role = role
+        self.block = form.block or 0
+        layout = atom.layout(role)
+        bits = DType(side.format).bits
         self.map = lane_map(layout)
         wanted = self.map.slots * bits
         _check_width(decoder, call, role.upper(), side.registers, wanted, form.has_format_selectors)
         self.read = reader(side.format, bits, layout)
-        self.slot = decoder.use(side.registers)
-        self.inputs = [(self.slot, side.registers.type.stored_bytes, layout)]
-        self.scale_slot, self.read_scales = self.slot, None
+        self.vreg = decoder.use(side.registers)
+        self.inputs = [(self.vreg, side.registers.type.stored_bytes, layout)]
+        self.scale_vreg = self.vreg
+        self.read_scales = None
         if side.scale:
             if side.select >= getattr(atom, f"{role}_scale_selects"):
                 raise Unsupported(call, f"{side.select} is not a valid scale select")
             layout = atom.layout(f"{role}_scale", side.select)
-            _check_width(decoder, call, "a scale", side.scale, 8 * layout.slots, False)
+            _check_width(decoder, call, "a scale", side.scale, 8 * layout.slots, may_be_wider=False)
             name = "fp8e4m3" if side.scale_format == "e4m3" else side.scale_format
-            self.scale_slot, self.read_scales = decoder.use(side.scale), reader(name, 8, layout)
-            self.inputs.append((self.scale_slot, side.scale.type.stored_bytes, layout))
+            self.scale_vreg = decoder.use(side.scale)
+            self.read_scales = reader(name, 8, layout)
+            self.inputs.append((self.scale_vreg, side.scale.type.stored_bytes, layout))
 
     def matrix(self, context: ExecutionContext) -> Array:
-        registers, scales = context.values[self.slot], context.values[self.scale_slot]
+        registers = context.values[self.vreg]
+        scales = context.values[self.scale_vreg]
         key = (self.role, self.read, registers, self.read_scales, scales)
         return context.state.operands.get(key, lambda: self._decode(context, registers, scales))
 
     def _decode(self, context: ExecutionContext, registers: Array, scales: Array) -> Array:
         if self.map.last_positions is not None and registers.shape[2] > 1:
-            octets, half = reinterpret(registers, np.uint8), registers.shape[2] // 2
-            if index := context.first(np.roll(octets, half, axis=2) != octets):
+            raw_bytes = reinterpret(registers, np.uint8)
+            half = registers.shape[2] // 2
+            if index := context.first(np.roll(raw_bytes, half, axis=2) != raw_bytes):
                 raise context.fault(
                     self.call,
                     index,
@@ -156,28 +185,36 @@ def _matrix_multiply(decoder: Decoder, call: Instruction) -> Step:
     form = read_form(decoder, call)
     atom = _find_atom(decoder, call, form)
     _check_scales(decoder, call, form)
-    a, b = (_Side(decoder, call, form, atom, role) for role in "ab")
-    c_layout, elements = atom.c_layout(), lane_map(atom.d_layout()).elements
-    c_type, d_type = ARRAY_TYPES[form.c_format], ARRAY_TYPES[form.d_format]
-    _check_width(decoder, call, "C", form.c, elements.shape[1] * c_type.itemsize * 8, False)
-    c, out = decoder.use(form.c), decoder.result(call)
+    a, b = (_InputReader(decoder, call, form, atom, role) for role in "ab")
+    c_layout = atom.c_layout()
+    elements = lane_map(atom.d_layout()).elements
+    c_type = ARRAY_TYPES[form.c_format]
+    d_type = ARRAY_TYPES[form.d_format]
+    _check_width(
+        decoder, call, "C", form.c, elements.shape[1] * c_type.itemsize * 8, may_be_wider=False
+    )
+    c = decoder.use(form.c)
+    out = decoder.result(call)
     inputs = [*a.inputs, *b.inputs]
     if "opsel" in form.immediates:
         elements = np.roll(elements, form.immediates["opsel"] - atom.d_layout().origin[1], axis=1)
     unused = elements < 0 if (elements < 0).any() else None
     if form.immediates.get("cmod", 0) >= len(_C_MODIFIERS):
         raise Unsupported(call, f"{form.immediates['cmod']} is not a valid modifier of C")
-    modify, clamps = _C_MODIFIERS[form.immediates.get("cmod", 0)], form.immediates.get("clamp")
+    modify = _C_MODIFIERS[form.immediates.get("cmod", 0)]
+    clamps = form.immediates.get("clamp")
     if not np.array_equal(lane_map(c_layout).elements, lane_map(atom.d_layout()).elements):
         raise Unsupported(call, f"the catalog gives C and D of {atom.op_id} different lane maps")
     flushes = "flushing_mfma" in decoder.target.features and form.a.format in ("fp16", "bf16")
 
     def step(context: ExecutionContext) -> None:
         context.require_whole_waves(call, "a matrix instruction")
-        left, right = a.matrix(context), b.matrix(context)
+        left = a.matrix(context)
+        right = b.matrix(context)
         start = reinterpret(context.values[c], c_type)
         if flushes:
-            left, right = _flushed(left, form.a.format), _flushed(right, form.b.format)
+            left = _flushed(left, form.a.format)
+            right = _flushed(right, form.b.format)
             start = _flushed(start, form.c_format)
         product = gather(left @ right, elements)
         total = product + modify(start.astype(np.float64))
@@ -192,8 +229,10 @@ def _matrix_multiply(decoder: Decoder, call: Instruction) -> Step:
         poison = context.poison[c]
         if unused is not None:
             result = np.where(unused, start if form.is_tied else d_type.type(np.nan), result)
-            poison = poison if poison is None or form.is_tied else poison * ~unused
+            poison = poison if poison is None or form.is_tied else np.where(unused, 0, poison)
         context.values[out] = reinterpret(result, call.type.dtype)
-        context.poison[out] = worst((poison, *(_poison_in_use(context, *i) for i in inputs)))
+        context.poison[out] = merge_poison(
+            (poison, *(_poison_in_use(context, *operand) for operand in inputs))
+        )
 
     return step

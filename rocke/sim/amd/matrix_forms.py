@@ -21,6 +21,8 @@ _SCALE_ARGUMENTS = "a_select a_scale_format a_scale b_select b_scale_format b_sc
 
 @dataclass
 class Input:
+    """A or B of a matrix instruction, with its scale if it has one."""
+
     registers: Operand
     format: str
     scale: Operand | None = None
@@ -30,6 +32,8 @@ class Input:
 
 @dataclass
 class Form:
+    """One matrix call, decoded. `unit` is "mfma" or "wmma", and `block` the K of a scale."""
+
     unit: str
     shape: tuple[int, int, int]
     a: Input
@@ -50,20 +54,29 @@ def _argument_names(unit: str, scaled: bool, inputs: str, out: str, isa: str, co
             return "a b c a_format b_format a_select a_scale b_select b_scale"
         return "a b c zero zero zero"
     if inputs.startswith("iu"):
-        return f"a_signed a b_signed b c {'zero zero ' * (isa == 'gfx1250')}clamp"
+        if isa == "gfx1250":
+            return "a_signed a b_signed b c zero zero clamp"
+        return "a_signed a b_signed b c clamp"
     if isa != "gfx1250":
-        return "a b c" if out == "f32" else "a b c opsel" if isa == "gfx11" else "a b c zero"
+        if out == "f32":
+            return "a b c"
+        return "a b c opsel" if isa == "gfx11" else "a b c zero"
     if inputs in ("f8f6f4", "f4"):
-        first = "a b" if inputs == "f4" else "a_format a b_format b"
-        return f"{first} cmod c" + f" {_SCALE_ARGUMENTS} zero zero" * scaled
+        names = "a b cmod c" if inputs == "f4" else "a_format a b_format b cmod c"
+        return f"{names} {_SCALE_ARGUMENTS} zero zero" if scaled else names
     return "zero a zero b cmod c zero zero" if count == 8 else "a b cmod c zero zero"
 
 
 def read_form(decoder: Decoder, call: Instruction) -> Form:
-    target, name = decoder.target, _NAME.match(call.detail)
+    """Decode an MFMA or WMMA call, or refuse it."""
+    target = decoder.target
+    name = _NAME.match(call.detail)
     if name is None:
         raise Unsupported(call, f"the simulator cannot call {call.detail}")
-    unit, inputs, out, scaled = name["unit"], name["inputs"], name["out"], bool(name["scaled"])
+    unit = name["unit"]
+    inputs = name["inputs"]
+    out = name["out"]
+    scaled = bool(name["scaled"])
     roles = _argument_names(unit, scaled, inputs, out, target.isa, len(call.operands)).split()
     if len(roles) != len(call.operands):
         raise Unsupported(
@@ -90,19 +103,33 @@ def read_form(decoder: Decoder, call: Instruction) -> Form:
         if spelling == "f8f6f4":
             format = selected(f"{side}_format", _BY_SELECTOR)
         elif spelling.startswith("iu"):
-            format = "ui"[immediates[f"{side}_signed"]] + spelling[2:]
+            signedness = "i" if immediates[f"{side}_signed"] else "u"
+            format = signedness + spelling.removeprefix("iu")
         elif spelling in ("fp8", "bf8"):
             format = fp8_format(spelling, target.architecture)
         else:
             format = _PLAIN.get(spelling, spelling)
         scale_format = selected(f"{side}_scale_format", _SCALES_BY_SELECTOR)
-        scale, select = operands.get(f"{side}_scale"), immediates.get(f"{side}_select", 0)
-        return Input(operands[side], format, scale, scale_format, select)
+        scale = operands.get(f"{side}_scale")
+        select = immediates.get(f"{side}_select", 0)
+        return Input(
+            registers=operands[side],
+            format=format,
+            scale=scale,
+            scale_format=scale_format,
+            select=select,
+        )
 
     spellings = inputs.split(".")
-    a, b = read_input("a", spellings[0]), read_input("b", spellings[-1])
+    a = read_input("a", spellings[0])
+    b = read_input("b", spellings[-1])
     _check_scale_pair(call, a, b)
-    d_format, c_format = ("bf16", "fp32") if out == "bf16f32" else [_PLAIN.get(out, out)] * 2
+    if out == "bf16f32":
+        d_format = "bf16"
+        c_format = "fp32"
+    else:
+        d_format = c_format = _PLAIN.get(out, out)
+    block = 16 if name["scaled"] == ".scale16" else 32
     return Form(
         unit=unit,
         shape=(int(name["m"]), int(name["n"]), int(name["k"])),
@@ -111,7 +138,7 @@ def read_form(decoder: Decoder, call: Instruction) -> Form:
         c=operands["c"],
         c_format=c_format,
         d_format=d_format,
-        block=(16 if name["scaled"] == ".scale16" else 32) if scaled else None,
+        block=block if scaled else None,
         has_format_selectors=inputs == "f8f6f4",
         is_tied=".tied" in call.detail,
         immediates=immediates,

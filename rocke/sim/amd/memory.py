@@ -14,13 +14,13 @@ from rocke.sim.ops.matrix import gather
 from rocke.sim.ops.memory import address_in, atomic_operation
 from rocke.sim.values import (
     Array,
-    both,
     concatenate,
     from_bytes,
+    intersect,
+    merge_poison,
     regroup_poison,
     reinterpret,
     to_bytes,
-    worst,
 )
 
 RULES = Rules()
@@ -31,26 +31,33 @@ _UNCHECKED = 1 << 62
 
 @RULES.add("llvm.amdgcn.make.buffer.rsrc")
 def _make_descriptor(decoder: Decoder, call: Instruction) -> Step:
-    """A descriptor is held as two elements: its base and its number of bytes."""
+    """Make a buffer descriptor, which is held as two elements: its base and its number of bytes."""
     isa = decoder.target.isa
     base_bits, record_bits = (57, 45) if isa == "gfx1250" else (48, 32)
-    stride, flags = decoder.immediate(call, 1), decoder.immediate(call, 3)
+    stride = decoder.immediate(call, 1)
+    flags = decoder.immediate(call, 3)
+    adds_thread_id = (flags >> 23) & 1
+    checked = True
     if isa == "gfx9":
-        checked, is_raw = True, flags >> 15 & 15 and not flags >> 23 & 1
+        data_format = (flags >> 15) & 15
+        is_raw = data_format != 0 and not adds_thread_id
     elif isa == "gfx1250":
-        checked, is_raw = True, not flags & 15
+        is_raw = (flags & 15) == 0
     else:
-        checked, is_raw = flags >> 28 & 3 == 3, flags >> 28 & 2 and not flags >> 23 & 1
+        range_check = (flags >> 28) & 3
+        checked = range_check == 3
+        is_raw = range_check >= 2 and not adds_thread_id
     if stride or not is_raw:
         raise Unsupported(
             call,
-            f"stride {stride} and flags {flags:#x} make no raw buffer on {decoder.target.gfx}",
+            f"stride {stride} and flags {flags:#x} do not describe a raw buffer"
+            f" on {decoder.target.gfx}",
             f"use stride 0 and flags {decoder.target.buffer_flags:#x}",
         )
 
     def pack(base: Array, stride: Array, records: Array) -> Array:
-        size = records.astype(np.uint64) & (1 << record_bits) - 1
-        return concatenate([base & (1 << base_bits) - 1, size if checked else size | _UNCHECKED])
+        size = records.astype(np.uint64) & ((1 << record_bits) - 1)
+        return concatenate([base & ((1 << base_bits) - 1), size if checked else size | _UNCHECKED])
 
     return decoder.lanewise(call, pack, arity=3)
 
@@ -70,28 +77,32 @@ def _buffer_pieces(
     """Decode the descriptor, voffset and soffset at `positions`. `extra` is an immediate offset."""
     if size > 4 and size % 4:
         raise Unsupported(call, f"no buffer instruction moves {size} bytes")
-    if decoder.immediate(call, len(call.operands) - 1) & (
-        8 if "12" not in decoder.target.isa else 64
-    ):
+    swizzle_bit = 64 if decoder.target.isa in ("gfx12", "gfx1250") else 8
+    if decoder.immediate(call, len(call.operands) - 1) & swizzle_bit:
         raise Unsupported(call, "the simulator has no swizzled buffer accesses")
-    slots = decoder.uses([call.operands[n] for n in positions])
-    unit, is_gfx9 = min(size, 4), decoder.target.isa == "gfx9"
+    vregs = decoder.uses([call.operands[n] for n in positions])
+    unit = min(size, 4)
+    is_gfx9 = decoder.target.isa == "gfx9"
 
     def pieces(context: ExecutionContext) -> list[_Piece]:
-        context.refuse_poison(call, worst(context.poison[slot] for slot in slots), "the address")
-        descriptor, voffset, soffset = (context.values[slot].astype(np.int64) for slot in slots)
-        address = descriptor[..., :1] + (soffset + extra) + voffset
+        context.refuse_poison(
+            call, merge_poison(context.poison[vreg] for vreg in vregs), "the address"
+        )
+        descriptor, voffset, soffset = (context.values[vreg].astype(np.int64) for vreg in vregs)
+        base = descriptor[..., :1]
+        num_records = descriptor[..., 1:]
+        address = base + (soffset + extra) + voffset
         # gfx9 tests where a dword starts and ignores soffset; later targets test where it ends.
-        limit = descriptor[..., 1:] - extra - (1 if is_gfx9 else soffset + unit)
+        limit = num_records - extra - (1 if is_gfx9 else soffset + unit)
         inside = voffset <= limit - (size - unit)
         if inside.all():
             return [_Piece(0, size, address, context.mask)]
         if inside.shape != address.shape:
             address = address + np.zeros(inside.shape, np.int64)
         if (inside == (voffset <= limit)).all():
-            return [_Piece(0, size, address, both(context.mask, inside))]
+            return [_Piece(0, size, address, intersect(context.mask, inside))]
         return [
-            _Piece(start, unit, address + start, both(context.mask, voffset + start <= limit))
+            _Piece(start, unit, address + start, intersect(context.mask, voffset + start <= limit))
             for start in range(0, size, unit)
         ]
 
@@ -124,11 +135,13 @@ def _buffer_load(decoder: Decoder, call: Instruction) -> Step:
 @RULES.add("llvm.amdgcn.raw.ptr.buffer.store")
 def _buffer_store(decoder: Decoder, call: Instruction) -> Step:
     _refuse_variants(call)
-    source, type = decoder.use(call.operands[0]), call.operands[0].type
+    source = decoder.use(call.operands[0])
+    type = call.operands[0].type
     pieces = _buffer_pieces(decoder, call, (1, 2, 3), type.stored_bytes)
 
     def step(context: ExecutionContext) -> None:
-        data, poison = to_bytes(context.values[source], type), context.poison[source]
+        data = to_bytes(context.values[source], type)
+        poison = context.poison[source]
         if poison is not None:
             poison = regroup_poison(poison, data.shape[3]) + np.zeros(data.shape[3], np.int32)
         for start, size, address, mask in pieces(context):
@@ -145,16 +158,19 @@ _ATOMICS = {"swap": "xchg", "smin": "min", "smax": "max", "inc": "uinc_wrap", "d
 
 @RULES.add("llvm.amdgcn.raw.ptr.buffer.atomic")
 def _buffer_atomic(decoder: Decoder, call: Instruction) -> Step:
-    name, type = call.detail.split(".")[6], call.type
+    name = call.detail.split(".")[6]
+    type = call.type
     combine = atomic_operation(call, _ATOMICS.get(name, name), type)
-    source, size = decoder.use(call.operands[0]), type.stored_bytes
+    source = decoder.use(call.operands[0])
+    size = type.stored_bytes
     pieces = _buffer_pieces(decoder, call, (1, 2, 3), size)
 
     def update(context: ExecutionContext) -> Array:
         # An atomic is in range whole or not at all, so its last piece decides.
-        start, _, address, mask = pieces(context)[-1]
-        address = address - start
-        if index := context.first(both(mask, address % size != 0)):
+        last = pieces(context)[-1]
+        address = last.address - last.start
+        mask = last.mask
+        if index := context.first(intersect(mask, address % size != 0)):
             raise context.fault(call, index, f"the atomic is not aligned to its {size} bytes")
         context.refuse_poison(call, context.poison[source], "the stored value", mask)
         data = to_bytes(context.values[source], type)
@@ -165,7 +181,7 @@ def _buffer_atomic(decoder: Decoder, call: Instruction) -> Step:
 
 
 def _signed_immediate(decoder: Decoder, call: Instruction, position: int) -> int:
-    return (decoder.immediate(call, position) ^ 1 << 31) - (1 << 31)
+    return (decoder.immediate(call, position) ^ (1 << 31)) - (1 << 31)
 
 
 @RULES.add(
@@ -175,7 +191,8 @@ def _signed_immediate(decoder: Decoder, call: Instruction, position: int) -> int
     generations=_GFX9,
 )
 def _load_to_lds(decoder: Decoder, call: Instruction) -> Step:
-    size, offset = decoder.immediate(call, 2), _signed_immediate(decoder, call, -2)
+    size = decoder.immediate(call, 2)
+    offset = _signed_immediate(decoder, call, -2)
     sizes = (1, 2, 4, 12, 16) if decoder.target.architecture == "CDNA4" else (1, 2, 4)
     if size not in sizes:
         raise Unsupported(
@@ -199,7 +216,9 @@ def _load_to_lds(decoder: Decoder, call: Instruction) -> Step:
         if size < 4:
             data = reinterpret(reinterpret(data, f"u{size}").astype(np.uint32), np.uint8)
         base = address_in(context, call, pointer)
-        address = context.require_wave_uniform(call, base, "the LDS pointer") + spacing & 0xFFFFFFFF
+        address = (
+            context.require_wave_uniform(call, base, "the LDS pointer") + spacing
+        ) & 0xFFFFFFFF
         context.state.lds.write(context, call, address, data, context.mask, counter="vmcnt")
 
     return step
@@ -210,22 +229,27 @@ _ASYNC = "llvm.amdgcn.global.load.async.to.lds.b"
 
 @RULES.add(*(f"{_ASYNC}{bits}" for bits in (8, 32, 64, 128)), generations=("gfx1250",))
 def _load_async_to_lds(decoder: Decoder, call: Instruction) -> Step:
-    size, offset = int(call.detail.removeprefix(_ASYNC)) // 8, _signed_immediate(decoder, call, 2)
+    size = int(call.detail.removeprefix(_ASYNC)) // 8
+    offset = _signed_immediate(decoder, call, 2)
     source, pointer = decoder.uses(call.operands[:2])
 
     def step(context: ExecutionContext) -> None:
-        state, mask = context.state, context.mask
+        state = context.state
+        mask = context.mask
         data = state.global_memory.read(
             context, call, address_in(context, call, source) + offset, size, mask
         )
-        address = address_in(context, call, pointer) + offset & 0xFFFFFFFF
+        address = (address_in(context, call, pointer) + offset) & 0xFFFFFFFF
         state.lds.write(context, call, address, data, mask, counter="asynccnt")
 
     return step
 
 
 class _Transpose(NamedTuple):
-    """Element `e` of lane `l` is element `l % elements` of what lane `source(l, e)` addresses."""
+    """The lane map of a transposed read.
+
+    Element `e` of lane `l` is element `l % elements` of what lane `source(l, e)` addresses.
+    """
 
     generation: str
     element_bytes: int
@@ -234,11 +258,26 @@ class _Transpose(NamedTuple):
 
 
 _TRANSPOSES = {
-    "ds.read.tr16.b64": _Transpose("CDNA4", 2, 4, lambda n, e: n & 48 | e << 2 | n >> 2 & 3),
-    "ds.read.tr8.b64": _Transpose("CDNA4", 1, 8, lambda n, e: n & 48 | e << 1 | n >> 3 & 1),
-    "ds.load.tr16.b128": _Transpose("gfx1250", 2, 8, lambda n, e: n & 24 | e),
+    "ds.read.tr16.b64": _Transpose(
+        generation="CDNA4",
+        element_bytes=2,
+        elements=4,
+        source=lambda n, e: (n & 48) | (e << 2) | ((n >> 2) & 3),
+    ),
+    "ds.read.tr8.b64": _Transpose(
+        generation="CDNA4",
+        element_bytes=1,
+        elements=8,
+        source=lambda n, e: (n & 48) | (e << 1) | ((n >> 3) & 1),
+    ),
+    "ds.load.tr16.b128": _Transpose(
+        generation="gfx1250", element_bytes=2, elements=8, source=lambda n, e: (n & 24) | e
+    ),
     "ds.load.tr8.b64": _Transpose(
-        "gfx1250", 1, 8, lambda n, e: n & 16 | (e & 4) << 1 | (n & 8) >> 1 | e & 3
+        generation="gfx1250",
+        element_bytes=1,
+        elements=8,
+        source=lambda n, e: (n & 16) | ((e & 4) << 1) | ((n & 8) >> 1) | (e & 3),
     ),
 }
 
@@ -249,7 +288,9 @@ def _transposed_read(decoder: Decoder, call: Instruction) -> Step:
     decoder.require_generation(call, (generation,))
     lane, element = np.indices((decoder.target.wave_size, count))
     order = source(lane, element) * count + lane % count
-    pointer, out, size = decoder.use(call.operands[0]), decoder.result(call), element_bytes * count
+    pointer = decoder.use(call.operands[0])
+    out = decoder.result(call)
+    size = element_bytes * count
     if call.type.stored_bytes != size:
         raise Unsupported(call, f"{call.detail} returns {size} bytes, not a {call.type}")
 

@@ -45,9 +45,11 @@ def _fence(decoder: Decoder, fence: Instruction) -> Step:
 def _wait_counts(decoder: Decoder, call: Instruction) -> Step:
     word = decoder.immediate(call, 0)
     if decoder.target.isa == "gfx9":
-        vmcnt, lgkmcnt = word & 15 | (word >> 14 & 3) << 4, word >> 8 & 15
+        vmcnt = (word & 15) | (((word >> 14) & 3) << 4)
+        lgkmcnt = (word >> 8) & 15
     else:
-        vmcnt, lgkmcnt = word >> 10 & 63, word >> 4 & 63
+        vmcnt = (word >> 10) & 63
+        lgkmcnt = (word >> 4) & 63
 
     def step(context: ExecutionContext) -> None:
         if vmcnt < 63:
@@ -68,7 +70,8 @@ def _wait_for_lds(decoder: Decoder, call: Instruction) -> Step | None:
 
 @RULES.add("llvm.amdgcn.s.wait.asynccnt", "llvm.amdgcn.s.wait.tensorcnt", generations=("gfx1250",))
 def _wait_for_copies(decoder: Decoder, call: Instruction) -> Step:
-    counter, allowed = call.detail.rpartition(".")[2], decoder.immediate(call, 0) & 63
+    counter = call.detail.rpartition(".")[2]
+    allowed = decoder.immediate(call, 0) & 63
     return lambda context: context.state.ordering.wait_for_copies(context, counter, allowed)
 
 

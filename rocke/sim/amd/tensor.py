@@ -10,7 +10,7 @@ import numpy as np
 from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
 from rocke.sim.llvm.program import Instruction
-from rocke.sim.values import Array, both, concatenate, first_true, pick
+from rocke.sim.values import Array, concatenate, entry_at, first_true, intersect
 
 RULES = Rules()
 
@@ -52,42 +52,45 @@ _REQUIRED = {
 def _field(words: Array, start: int, width: int) -> Array:
     """Bits of a descriptor group. No field reaches into more than two words."""
     pair = words[..., start // 32 :].astype(np.uint64)
-    joined = pair[..., :1] | pair[..., 1:2] << 32 if pair.shape[3] > 1 else pair
-    return np.asarray(joined >> start % 32 & (1 << width) - 1).astype(np.int64)
+    joined = pair[..., :1] | (pair[..., 1:2] << 32) if pair.shape[3] > 1 else pair
+    return np.asarray((joined >> (start % 32)) & ((1 << width) - 1)).astype(np.int64)
 
 
 @RULES.add("llvm.amdgcn.tensor.load.to.lds", generations=("gfx1250",))
 def _tensor_load(decoder: Decoder, call: Instruction) -> Step:
     if [operand.type.length for operand in call.operands[:2]] != [4, 8]:
         raise Unsupported(call, "a tensor descriptor starts with groups of 4 and 8 words")
-    slots = decoder.uses(call.operands[:-1])
+    vregs = decoder.uses(call.operands[:-1])
 
     def step(context: ExecutionContext) -> None:
-        for slot in slots[:2]:
-            context.refuse_poison(call, context.poison[slot], "the tensor descriptor")
+        for vreg in vregs[:2]:
+            context.refuse_poison(call, context.poison[vreg], "the tensor descriptor")
         groups = [
-            context.require_wave_uniform(call, context.values[slot], "the tensor descriptor")
-            for slot in slots
+            context.require_wave_uniform(call, context.values[vreg], "the tensor descriptor")
+            for vreg in vregs
         ]
-        fields = {name: _field(groups[g], at, width) for name, (g, at, width) in _FIELDS.items()}
+        fields = {
+            name: _field(groups[group], start, width)
+            for name, (group, start, width) in _FIELDS.items()
+        }
         waves = context.waves()
-        if index := first_true(both(waves, fields["count"] > 1)):
+        if index := first_true(intersect(waves, fields["count"] > 1)):
             raise context.fault(call, index[:2], "the tensor descriptor's count must be 0 or 1")
-        valid = both(waves, fields["count"] == 1)
+        valid = intersect(waves, fields["count"] == 1)
         checks = [(f"{name} must be {n}", fields[name] != n) for name, n in _REQUIRED.items()]
         checks.append(("tile must have rows", fields["tile_rows"] == 0))
         if len(groups) > 2:
             checks.append(("higher groups must be zero", concatenate(groups[2:]) != 0))
         row_bytes = fields["tile_columns"] << fields["log2_element_bytes"]
         checks.append(
-            ("padded rows must be whole dwords", row_bytes % 4 * fields["pad_enable"] != 0)
+            ("padded rows must be whole dwords", (fields["pad_enable"] != 0) & (row_bytes % 4 != 0))
         )
         is_half_padded = (fields["pad_amount"] == 0) != (fields["pad_interval"] == 0)
         checks.append(("pad_amount and pad_interval must both be zero, or neither", is_half_padded))
         for rule, broken in checks:
             if index := first_true(valid & broken):
-                fact = f"the tensor descriptor's {rule}"
-                raise context.fault(call, index[:2], fact, "only plain 2-D tiles are simulated")
+                message = f"the tensor descriptor's {rule}"
+                raise context.fault(call, index[:2], message, "only plain 2-D tiles are simulated")
         engine = replace(context, mask=waves, has_lanes=False)
         _copy(engine, call, fields, valid & (row_bytes > 0))
 
@@ -98,30 +101,34 @@ def _copy(
     context: ExecutionContext, call: Instruction, fields: dict[str, Array], valid: Array
 ) -> None:
     """Move each wave's tile as equal pieces, which take the place of lanes."""
-    state, log2_bytes = context.state, fields["log2_element_bytes"]
+    state = context.state
+    log2_bytes = fields["log2_element_bytes"]
     if not valid.any():
         state.ordering.issue_load(context, "tensorcnt")
         return
     row_bytes = np.where(valid, fields["tile_columns"] << log2_bytes, 16)
-    tile_bytes = valid * row_bytes * fields["tile_rows"]
+    tile_bytes = np.where(valid, row_bytes * fields["tile_rows"], 0)
     if index := first_true(tile_bytes > state.lds.size):
-        fact = f"a tile of {pick(tile_bytes, index)} bytes is larger than the kernel's LDS"
-        raise context.fault(call, index[:2], fact)
+        message = f"a tile of {entry_at(tile_bytes, index)} bytes is larger than the kernel's LDS"
+        raise context.fault(call, index[:2], message)
     filled_bytes = np.minimum(fields["tensor_columns"] << log2_bytes, row_bytes)
     interval = 8 << fields["pad_interval"]
-    padding = fields["pad_enable"] * 4 * (fields["pad_amount"] + 1)
+    is_padded = fields["pad_enable"] != 0
+    padding = np.where(is_padded, 4 * (fields["pad_amount"] + 1), 0)
 
     def largest_piece(*lengths: Array) -> int:
-        return math.gcd(16, *(int(np.bitwise_or.reduce(valid * n, axis=None)) for n in lengths))
+        """The largest power of two, up to 16, that divides these lengths in every valid wave."""
+        in_use = (np.where(valid, length, 0) for length in lengths)
+        return math.gcd(16, *(int(np.bitwise_or.reduce(length, axis=None)) for length in in_use))
 
     def pieces(size: int) -> Array:
         return np.arange(0, tile_bytes.max(), size).reshape(1, 1, -1, 1)
 
-    lds_piece = largest_piece(row_bytes, interval * fields["pad_enable"])
+    lds_piece = largest_piece(row_bytes, np.where(is_padded, interval, 0))
     piece = math.gcd(lds_piece, largest_piece(filled_bytes))
     row, column = np.divmod(pieces(piece), row_bytes)
     inside = (pieces(piece) < tile_bytes) & (row < fields["tensor_rows"]) & (column < filled_bytes)
-    source = fields["global_address"] + (row * fields["row_stride"] << log2_bytes) + column
+    source = fields["global_address"] + ((row * fields["row_stride"]) << log2_bytes) + column
     source = source + np.zeros(inside.shape, np.int64)
     data = state.global_memory.read(context, call, source, piece, inside)
 

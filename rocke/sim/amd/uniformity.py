@@ -14,7 +14,8 @@ _PER_LANE = (
 
 def is_provably_uniform(decoder: Decoder, operand: Operand) -> bool:
     """Whether no lane-dependent value reaches an operand, as data or as the choice of a phi."""
-    work, seen = [operand], set()
+    work = [operand]
+    seen = set()
     while work:
         name = work.pop().local
         if name in seen or name not in decoder.definitions:
@@ -47,7 +48,8 @@ def _is_always_uniform(decoder: Decoder, instruction: Instruction) -> bool:
         return _amd_name(instruction).startswith(_ALWAYS_UNIFORM)
     # LLVM knows that a thread id without its lane bits is the wave's.
     value, amount = instruction.operands
-    source, lanes = decoder.definitions.get(value.local or ""), decoder.target.wave_size
+    source = decoder.definitions.get(value.local or "")
+    lanes = decoder.target.wave_size
     if not (source and _amd_name(source) == "workitem.id.x" and isinstance(amount.term, int)):
         return False
     if instruction.opcode == "and":
@@ -59,7 +61,8 @@ def _conditions_before(decoder: Decoder, phi: Instruction) -> list[Operand]:
     """The conditions of the nearest branches on the ways into a phi."""
     blocks = decoder.program.blocks
     conditions: list[Operand] = []
-    work, seen = list(phi.labels), set(phi.labels)
+    work = list(phi.labels)
+    seen = set(phi.labels)
     while work:
         label = work.pop()
         if blocks[label][-1].operands:

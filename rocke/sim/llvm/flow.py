@@ -1,4 +1,4 @@
-"""Control-flow facts: an order of blocks in which diverged lanes meet again, and liveness."""
+"""Control-flow analyses: an order of blocks in which diverged lanes meet again, and liveness."""
 
 from collections.abc import Mapping, Sequence
 
@@ -49,26 +49,29 @@ def structured_order(successors: Mapping[str, Sequence[str]]) -> tuple[list[str]
 def liveness(
     reads: Sequence[int], writes: Sequence[int], edges: Sequence[Sequence[tuple[int, int, int]]]
 ) -> tuple[list[int], list[int]]:
-    """The slots that are live at the start and at the end of each block, as bit sets.
+    """The vregs that are live at the start and at the end of each block, as bit sets.
 
-    `reads` holds what a block reads before writing it. An edge is its target block, the slots
+    `reads` holds what a block reads before writing it. An edge is its target block, the vregs
     that its phis read and those that they write.
     """
-    at_start, at_end = list(reads), [0] * len(reads)
+    at_start = list(reads)
+    at_end = [0] * len(reads)
     changed = True
     while changed:
         changed = False
         for block in reversed(range(len(reads))):
             live = 0
             for target, sources, destinations in edges[block]:
-                live |= at_start[target] & ~destinations | sources
+                live |= (at_start[target] & ~destinations) | sources
             if live != at_end[block]:
-                at_end[block], changed = live, True
-                at_start[block] = reads[block] | live & ~writes[block]
+                at_end[block] = live
+                changed = True
+                at_start[block] = reads[block] | (live & ~writes[block])
     return at_start, at_end
 
 
 def members(bit_set: int) -> list[int]:
-    octets = np.frombuffer(bit_set.to_bytes((bit_set.bit_length() + 7) // 8, "little"), np.uint8)
-    slots: list[int] = np.flatnonzero(np.unpackbits(octets, bitorder="little")).tolist()
-    return slots
+    """The positions of the bits that are set."""
+    raw_bytes = np.frombuffer(bit_set.to_bytes((bit_set.bit_length() + 7) // 8, "little"), np.uint8)
+    vregs: list[int] = np.flatnonzero(np.unpackbits(raw_bytes, bitorder="little")).tolist()
+    return vregs

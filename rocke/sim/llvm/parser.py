@@ -69,13 +69,14 @@ def _float_bits(text: str, type: Type, payload: int) -> int:
     if text.endswith("nan"):
         infinity = int(np.array(np.inf, type.dtype).view(held))
         quiet = 0 if text.endswith("snan") else (infinity & -infinity) >> 1
-        return (text[0] == "-") << type.bits - 1 | infinity | quiet | payload
+        sign = 1 << (type.bits - 1) if text.startswith("-") else 0
+        return sign | infinity | quiet | payload
     wide = np.uint64(int(text, 16)).view(np.float64) if text[:2] == "0x" else np.float64(text)
     with np.errstate(all="ignore"):
         return int(np.array(wide).astype(type.dtype).view(held))
 
 
-class _Reader:
+class _LineParser:
     """Recursive descent over the tokens of one line."""
 
     def __init__(self) -> None:
@@ -84,7 +85,8 @@ class _Reader:
         self.at = 0
 
     def start(self, line: str) -> None:
-        self.tokens, self.at = [*_TOKEN.findall(line), _END], 0
+        self.tokens = [*_TOKEN.findall(line), _END]
+        self.at = 0
 
     def take(self) -> str:
         self.at += 1
@@ -136,7 +138,7 @@ class _Reader:
                 self.accept(",")
             return ir.struct(tuple(members), token == "<" and self.accept(">"))
         if token in self.struct_texts:
-            inner = _Reader()
+            inner = _LineParser()
             inner.struct_texts = self.struct_texts
             inner.start(self.struct_texts[token])
             return inner.type()
@@ -158,7 +160,7 @@ class _Reader:
             return Operand(type, token)
         if token[0] in "0123456789-+" or token.startswith("f0x"):
             if type.kind != "float":
-                return Operand(type, int(token) & (1 << type.bits) - 1)
+                return Operand(type, int(token) & ((1 << type.bits) - 1))
             payload = 0
             if token.endswith("nan") and self.accept("("):
                 payload = int(self.take(), 16)
@@ -180,7 +182,8 @@ class _Reader:
         if token in _VALUE_WORDS:
             return Operand(type, self.constant_expression(token, type))
         if token[0] == '"':
-            self.at += 2 * (self.tokens[self.at] == "=")
+            if self.accept("="):  # An attribute of the form "key"="value".
+                self.take()
             return self.value(type)
         if not token[0].isalpha():
             raise ValueError(f"expected a value before {token!r}")
@@ -203,7 +206,8 @@ class _Reader:
         self.start(code)
         result = None
         if self.tokens[1] == "=":
-            result, self.at = self.tokens[0], 2
+            result = self.tokens[0]
+            self.at = 2
         opcode = self.take()
         if opcode in ("tail", "notail", "musttail"):
             opcode = self.take()
@@ -242,7 +246,7 @@ class _Reader:
 
     def plain(self, into: Instruction) -> None:
         into.operands = self.listed()
-        into.type = into.operands[into.opcode == "select"].type
+        into.type = into.operands[1 if into.opcode == "select" else 0].type
         if into.opcode == "extractelement":
             into.type = into.type.members[0]
         elif into.opcode == "shufflevector":
@@ -278,7 +282,8 @@ class _Reader:
         into.align = int(self.after("align") or into.type.alignment)
 
     def alloca(self, into: Instruction) -> None:
-        into.pointee, into.type = self.type(), ir.pointer(ir.PRIVATE)
+        into.pointee = self.type()
+        into.type = ir.pointer(ir.PRIVATE)
         if self.accept(",") and self.tokens[self.at] not in ("align", "addrspace"):
             into.operands = (self.operand(),)
         into.align = int(self.after("align") or into.pointee.alignment)
@@ -297,14 +302,16 @@ class _Reader:
             self.accept(",")
 
     def branch(self, into: Instruction) -> None:
-        """Serves `br` and `switch`: the values, and the labels with the default one first."""
-        values, labels = [], []
+        """Read `br` or `switch`: the values, and the labels with the default one first."""
+        values = []
+        labels = []
         while self.tokens[self.at] != _END:
             if self.accept("label"):
                 labels.append(self.take())
             elif not (self.accept(",") or self.accept("[") or self.accept("]")):
                 values.append(self.operand())
-        into.operands, into.labels = tuple(values), tuple(labels)
+        into.operands = tuple(values)
+        into.labels = tuple(labels)
 
     def call(self, into: Instruction) -> None:
         while self.tokens[self.at][0].isalpha() and not _simple_type(self.tokens[self.at]):
@@ -314,7 +321,9 @@ class _Reader:
         if callee == "asm":
             opening = self.tokens.index("(", self.at)
             text, _, constraints = self.tokens[opening - 3 : opening]
-            into.opcode, into.detail, into.flags = "asm", text[1:-1], (constraints[1:-1],)
+            into.opcode = "asm"
+            into.detail = text[1:-1]
+            into.flags = (constraints[1:-1],)
             self.at = opening
         elif callee[0] == "@":
             into.detail = callee[1:].strip('"')
@@ -324,7 +333,7 @@ class _Reader:
         into.operands = self.operands(")")
 
     def nothing(self, into: Instruction) -> None:
-        """`ret void` and `unreachable` have no operands."""
+        """Read `ret void` or `unreachable`, which have no operands."""
 
     def global_variable(self, line: str) -> Global:
         self.start(line)
@@ -334,7 +343,12 @@ class _Reader:
                 space = int(self.tokens[self.at + 1])
         type = self.type()
         initializer = None if self.tokens[self.at] in (",", _END) else self.value(type)
-        return Global(type, space, int(self.after("align") or type.alignment), initializer)
+        return Global(
+            type=type,
+            space=space,
+            align=int(self.after("align") or type.alignment),
+            initializer=initializer,
+        )
 
     def signature(self, line: str) -> tuple[str, tuple[Operand, ...]]:
         self.start(line[line.index("@") :])
@@ -343,23 +357,23 @@ class _Reader:
         return name, self.operands(")")
 
 
-_FORMS: dict[str, Callable[[_Reader, Instruction], None]] = {
-    **dict.fromkeys(BINARY, _Reader.binary),
-    **dict.fromkeys(CASTS, _Reader.cast),
-    **dict.fromkeys(("icmp", "fcmp"), _Reader.compare),
-    **dict.fromkeys(("fneg", "freeze", "select"), _Reader.plain),
-    **dict.fromkeys(("extractelement", "insertelement", "shufflevector"), _Reader.plain),
-    **dict.fromkeys(("extractvalue", "insertvalue"), _Reader.aggregate),
-    **dict.fromkeys(("br", "switch"), _Reader.branch),
-    **dict.fromkeys(("ret", "unreachable"), _Reader.nothing),
-    "getelementptr": _Reader.element_pointer,
-    "load": _Reader.load,
-    "store": _Reader.store,
-    "atomicrmw": _Reader.atomic,
-    "alloca": _Reader.alloca,
-    "fence": _Reader.fence,
-    "phi": _Reader.phi,
-    "call": _Reader.call,
+_FORMS: dict[str, Callable[[_LineParser, Instruction], None]] = {
+    **dict.fromkeys(BINARY, _LineParser.binary),
+    **dict.fromkeys(CASTS, _LineParser.cast),
+    **dict.fromkeys(("icmp", "fcmp"), _LineParser.compare),
+    **dict.fromkeys(("fneg", "freeze", "select"), _LineParser.plain),
+    **dict.fromkeys(("extractelement", "insertelement", "shufflevector"), _LineParser.plain),
+    **dict.fromkeys(("extractvalue", "insertvalue"), _LineParser.aggregate),
+    **dict.fromkeys(("br", "switch"), _LineParser.branch),
+    **dict.fromkeys(("ret", "unreachable"), _LineParser.nothing),
+    "getelementptr": _LineParser.element_pointer,
+    "load": _LineParser.load,
+    "store": _LineParser.store,
+    "atomicrmw": _LineParser.atomic,
+    "alloca": _LineParser.alloca,
+    "fence": _LineParser.fence,
+    "phi": _LineParser.phi,
+    "call": _LineParser.call,
 }
 
 
@@ -377,7 +391,7 @@ def _statements(text: str) -> Iterator[str]:
 
 def parse(llvm_ir: str) -> Program:
     """Read a module with one `amdgpu_kernel` or `ptx_kernel`, whose calls are already inlined."""
-    reader = _Reader()
+    reader = _LineParser()
     nodes: dict[str, str] = {}
     attributes: dict[str, str] = {}
     global_lines: list[str] = []
@@ -430,11 +444,11 @@ def parse(llvm_ir: str) -> Program:
     described = header + "".join(attributes.get(group, "") for group in re.findall(r"#\d+", header))
     limit = _THREAD_LIMIT.search(described)
     return Program(
-        name,
-        parameters,
-        blocks,
-        variables,
-        Metadata(nodes),
+        name=name,
+        parameters=parameters,
+        blocks=blocks,
+        globals=variables,
+        metadata=Metadata(nodes),
         max_threads=int(limit[1]) if limit else 1024,
         convention=_CONVENTION.findall(header)[0],
         exact_threads='"nvvm.reqntid"' in described,

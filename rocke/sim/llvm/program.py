@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import ml_dtypes
 import numpy as np
 
+from rocke.integers import align_up, ceil_div
 from rocke.sim.llvm.metadata import Metadata
 
 FLAT, GLOBAL, LDS, CONSTANT, PRIVATE, RESOURCE = 0, 1, 3, 4, 5, 8
@@ -36,8 +37,8 @@ class Type:
         if self.kind == "array":
             return self.length * self.members[0].pitch_bytes
         if self.kind == "struct":
-            return _round_up(self.member_offsets[-1], self.alignment)
-        return (self.bits * self.length + 7) // 8
+            return align_up(self.member_offsets[-1], self.alignment)
+        return ceil_div(self.bits * self.length, 8)
 
     @cached_property
     def alignment(self) -> int:
@@ -49,25 +50,22 @@ class Type:
     @cached_property
     def pitch_bytes(self) -> int:
         """The distance between neighbours in an array."""
-        return _round_up(self.stored_bytes, self.alignment)
+        return align_up(self.stored_bytes, self.alignment)
 
     @cached_property
     def member_offsets(self) -> tuple[int, ...]:
         """Where each field of a struct starts, and then where the last one ends."""
-        offsets, end = [], 0
+        offsets = []
+        end = 0
         for member in self.members:
-            offsets.append(end if self.packed else _round_up(end, member.alignment))
+            offsets.append(end if self.packed else align_up(end, member.alignment))
             end = offsets[-1] + member.pitch_bytes
         return (*offsets, end)
 
 
-def _round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
-
-
 @cache
 def integer(bits: int) -> Type:
-    """Integers are held unsigned in the next container up, or as Python ints past 64 bits."""
+    """An integer type, held unsigned in the next container up or, past 64 bits, as Python ints."""
     containers = ((1, "?"), (8, "u1"), (16, "u2"), (32, "u4"), (64, "u8"))
     dtype = next((code for width, code in containers if bits <= width), "O")
     return Type(f"i{bits}", "int", bits, np.dtype(dtype))
@@ -82,7 +80,15 @@ def pointer(space: int) -> Type:
 
 @cache
 def vector(length: int, of: Type) -> Type:
-    return Type(f"<{length} x {of}>", of.kind, of.bits, of.dtype, length, of.space, (of,))
+    return Type(
+        f"<{length} x {of}>",
+        kind=of.kind,
+        bits=of.bits,
+        dtype=of.dtype,
+        length=length,
+        space=of.space,
+        members=(of,),
+    )
 
 
 @cache
@@ -119,7 +125,7 @@ class Operand(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Instruction:
-    """`detail` is the callee, predicate, atomic operation or fence scope."""
+    """One LLVM instruction. `detail` is the callee, predicate, atomic operation or fence scope."""
 
     opcode: str
     result: str | None = None

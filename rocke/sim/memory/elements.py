@@ -10,11 +10,16 @@ import numpy as np
 from rocke.sim.values import Array
 
 
-class Elements:
-    """Offsets count bytes from the array's lowest address. Ranks count elements in that order."""
+class ElementMap:
+    """Locates the elements of a strided array.
+
+    Offsets count bytes from the array's lowest address. Ranks count elements in that order.
+    """
 
     def __init__(self, array: Array) -> None:
-        self.shape, self.strides, self.itemsize = array.shape, array.strides, array.itemsize
+        self.shape = array.shape
+        self.strides = array.strides
+        self.itemsize = array.itemsize
         moving = [axis for axis, size in enumerate(self.shape) if size > 1 and self.strides[axis]]
         self._axes = sorted(moving, key=lambda axis: -abs(self.strides[axis]))
         spans = [(self.shape[axis] - 1) * self.strides[axis] for axis in moving]
@@ -22,13 +27,15 @@ class Elements:
         self.extent = sum(map(abs, spans)) + self.itemsize if array.size else 0
         self.count = math.prod(self.shape[axis] for axis in moving) if array.size else 0
 
-        # The innermost axes that leave no gaps form one run of bytes.
+        # The innermost axes that leave no gaps are contiguous together.
         self._outer = [(abs(self.strides[axis]), self.shape[axis]) for axis in self._axes]
-        self._run = self.itemsize
-        while self._outer and self._outer[-1][0] == self._run:
-            self._run *= self._outer.pop()[1]
+        self._contiguous_bytes = self.itemsize
+        while self._outer and self._outer[-1][0] == self._contiguous_bytes:
+            _, size = self._outer.pop()
+            self._contiguous_bytes *= size
         self.has_gaps = bool(self._outer)
-        self._nested, reach = True, self._run
+        self._nested = True
+        reach = self._contiguous_bytes
         for stride, size in reversed(self._outer):
             self._nested &= stride >= reach
             reach += stride * (size - 1)
@@ -51,12 +58,14 @@ class Elements:
         if not self._nested:
             rank = np.searchsorted(self._sorted_offsets, rest, side="right") - 1
             return np.where(rest - self._sorted_offsets[rank] < self.itemsize, rank, -1)
-        rank, inside = np.zeros_like(rest), np.ones(rest.shape, bool)
+        rank = np.zeros_like(rest)
+        inside = np.ones(rest.shape, bool)
         for stride, count in self._outer:
             index, rest = np.divmod(rest, stride)
-            rank, inside = rank * count + index, inside & (index < count)
-        rank = rank * (self._run // self.itemsize) + rest // self.itemsize
-        return np.where(inside & (rest < self._run), rank, -1)
+            rank = rank * count + index
+            inside = inside & (index < count)
+        rank = rank * (self._contiguous_bytes // self.itemsize) + rest // self.itemsize
+        return np.where(inside & (rest < self._contiguous_bytes), rank, -1)
 
     def in_shape(self, by_rank: Array) -> Array:
         """One flag for each rank, arranged as the array is."""

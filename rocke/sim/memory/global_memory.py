@@ -12,10 +12,10 @@ import numpy as np
 
 from rocke.errors import InputError, SimulationError
 from rocke.sim.active_lanes import ActiveLanes
-from rocke.sim.counters import Counters
+from rocke.sim.counters import TrafficCounters
 from rocke.sim.llvm.program import Instruction
-from rocke.sim.memory.elements import Elements
-from rocke.sim.values import Array, both, first_true, reinterpret
+from rocke.sim.memory.elements import ElementMap
+from rocke.sim.values import Array, first_true, intersect, reinterpret
 
 # Each buffer sits in the middle of its own region, and all fit a descriptor's 48-bit base.
 REGION_BITS = 40
@@ -33,7 +33,9 @@ class Buffer:
 
 
 def address_of(number: int, array: Array) -> int:
-    return (2 * number + 3 << REGION_BITS - 1) + int(array.ctypes.data) % 256
+    """The simulated address of buffer `number`. It is aligned as the host's array is, up to 256."""
+    region_start = (number + 1) << REGION_BITS
+    return region_start + (1 << (REGION_BITS - 1)) + int(array.ctypes.data) % 256
 
 
 @cache
@@ -41,9 +43,9 @@ def _chunk(size: int) -> np.dtype[Any]:
     return np.dtype(f"V{size}")
 
 
-def chunks(octets: Array) -> Array:
+def chunks(raw_bytes: Array) -> Array:
     """Each lane's bytes as one item, which numpy moves in one piece."""
-    return reinterpret(octets, _chunk(octets.shape[-1]))
+    return reinterpret(raw_bytes, _chunk(raw_bytes.shape[-1]))
 
 
 def windows(memory: Array, size: int) -> Array:
@@ -52,11 +54,14 @@ def windows(memory: Array, size: int) -> Array:
 
 
 class _Mapped:
+    """A buffer at its simulated address, with a flat view of its bytes."""
+
     def __init__(self, number: int, buffer: Buffer, track_writes: bool) -> None:
         array = buffer.array
-        self.buffer, self.elements = buffer, Elements(array)
+        self.buffer = buffer
+        self.elements = ElementMap(array)
         self.writable = buffer.writable and array.flags.writeable
-        if self.elements.extent >= 1 << REGION_BITS - 2:
+        if self.elements.extent >= (1 << (REGION_BITS - 2)):
             raise InputError(f"{buffer.name} spans 256 GiB or more, which the simulator cannot map")
         self.start = address_of(number, array) - self.elements.first_offset
         self.end = self.start + self.elements.extent
@@ -66,12 +71,13 @@ class _Mapped:
             "shape": (self.elements.extent,),
             "data": (array.ctypes.data - self.elements.first_offset, not self.writable),
         }
-        self.octets = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+        self.raw_bytes = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
         tracked = track_writes and self.writable
         self.written = np.zeros(self.elements.count, bool) if tracked else None
 
     def describe(self, address: int) -> str:
-        offset, array = address - self.start, self.buffer.array
+        offset = address - self.start
+        array = self.buffer.array
         index = f", index {self.elements.index_near(offset)}" if self.elements.count > 1 else ""
         return (
             f"byte offset {offset - self.elements.first_offset}{index}; "
@@ -81,10 +87,13 @@ class _Mapped:
 
 
 class GlobalMemory:
-    """Addresses are int64 arrays. Lanes outside `mask` read zeros and write nothing."""
+    """The buffers of a launch.
+
+    Addresses are int64 arrays. Lanes outside `mask` read zeros and write nothing.
+    """
 
     def __init__(
-        self, buffers: Sequence[Buffer], track_writes: bool, counters: Counters | None
+        self, buffers: Sequence[Buffer], track_writes: bool, counters: TrafficCounters | None
     ) -> None:
         self._counters = counters
         if len(buffers) > MAX_BUFFERS:
@@ -92,7 +101,8 @@ class GlobalMemory:
         self._regions = {n + 1: _Mapped(n, b, track_writes) for n, b in enumerate(buffers)}
         self.starts, self.ends = np.zeros((2, 256), np.int64)
         for region, mapped in self._regions.items():
-            self.starts[region], self.ends[region] = mapped.start, mapped.end
+            self.starts[region] = mapped.start
+            self.ends[region] = mapped.end
 
     def unwritten(self) -> dict[str, Array]:
         return {
@@ -110,10 +120,10 @@ class GlobalMemory:
             # Lanes that share an address share the result, which keeps it small.
             shared = tuple(axis for axis in range(3) if address.shape[axis] < mask.shape[axis])
             mask = np.asarray(mask.any(axis=shared, keepdims=True)) if shared else mask
-        access = _Access(active, at, "load", address, size, mask, address.shape)
+        access = _GlobalAccess(active, at, "load", address, size, mask, shape=address.shape)
         loaded = np.zeros(address.size, _chunk(size))
         for mapped, lanes, offsets in self._resolve(access):
-            loaded[lanes] = windows(mapped.octets, size)[offsets]
+            loaded[lanes] = windows(mapped.raw_bytes, size)[offsets]
         return loaded.reshape(address.shape).view(np.uint8)
 
     def write(
@@ -125,9 +135,9 @@ class GlobalMemory:
         items = chunks(data)
         shape = np.broadcast_shapes(address.shape, items.shape, () if mask is None else mask.shape)
         items = np.broadcast_to(items, shape).ravel()
-        access = _Access(active, at, "store", address, size, mask, shape)
+        access = _GlobalAccess(active, at, "store", address, size, mask, shape)
         for mapped, lanes, offsets in self._resolve(access):
-            windows(mapped.octets, size)[offsets] = items[lanes]
+            windows(mapped.raw_bytes, size)[offsets] = items[lanes]
 
     def update(
         self,
@@ -139,19 +149,20 @@ class GlobalMemory:
         combine: Callable[[Array, Array], Array],
     ) -> Array:
         """An atomic read-modify-write by each lane in turn. It returns the old bytes."""
-        size, shape = data.shape[3], (*active.batch.shape, 1)
+        size = data.shape[3]
+        shape = (*active.batch.shape, 1)
         if self._counters:
             self._counters.global_access(active, at, address, size, mask, is_write=True)
         items = np.broadcast_to(chunks(data), shape).ravel()
         old = np.zeros_like(items)
-        access = _Access(active, at, "atomic", address, size, mask, shape)
+        access = _GlobalAccess(active, at, "atomic", address, size, mask, shape)
         for mapped, lanes, offsets in self._resolve(access):
             old[lanes] = update_in_turn(
-                windows(mapped.octets, size), offsets, items[lanes], combine
+                windows(mapped.raw_bytes, size), offsets, items[lanes], combine
             )
         return old.reshape(shape).view(np.uint8)
 
-    def _resolve(self, access: _Access) -> Iterator[tuple[_Mapped, Array | slice, Array]]:
+    def _resolve(self, access: _GlobalAccess) -> Iterator[tuple[_Mapped, Array | slice, Array]]:
         """For each buffer that is touched: the lanes that do so, and their checked offsets."""
         addresses = access.flat(access.address)
         lanes: Array | slice = slice(None)
@@ -160,22 +171,23 @@ class GlobalMemory:
             addresses = addresses[lanes]
         if not addresses.size:
             return
-        low, high = int(addresses.min()), int(addresses.max())
-        if low >> REGION_BITS == high >> REGION_BITS:
+        low = int(addresses.min())
+        high = int(addresses.max())
+        if (low >> REGION_BITS) == (high >> REGION_BITS):
             mapped = self._check(access, addresses, low, high)
             yield mapped, lanes, addresses - mapped.start
             return
         numbers = np.arange(addresses.size) if isinstance(lanes, slice) else lanes
         for region in np.unique(addresses >> REGION_BITS):
-            here = addresses >> REGION_BITS == region
+            here = (addresses >> REGION_BITS) == region
             part = addresses[here]
             mapped = self._check(access, part, int(part.min()), int(part.max()))
             yield mapped, numbers[here], part - mapped.start
 
-    def _check(self, access: _Access, addresses: Array, low: int, high: int) -> _Mapped:
+    def _check(self, access: _GlobalAccess, addresses: Array, low: int, high: int) -> _Mapped:
         mapped = self._regions.get(low >> REGION_BITS)
         if mapped is None:
-            raise access.fault(low, f"is in no buffer: address {low & (1 << 64) - 1:#x}")
+            raise access.fault(low, f"is in no buffer: address {low % 2**64:#x}")
         name = mapped.buffer.name
         if low < mapped.start or high + access.size > mapped.end:
             outside = (addresses < mapped.start) | (addresses + access.size > mapped.end)
@@ -196,7 +208,9 @@ class GlobalMemory:
 
 
 @dataclass(slots=True)
-class _Access:
+class _GlobalAccess:
+    """One instruction's access to global memory."""
+
     active: ActiveLanes
     at: Instruction
     verb: str
@@ -208,9 +222,11 @@ class _Access:
     def flat(self, value: Array) -> Array:
         return (value if value.shape == self.shape else np.broadcast_to(value, self.shape)).ravel()
 
-    def fault(self, address: int, fact: str) -> SimulationError:
-        index = self.active.first(both(self.mask, self.address == address)) or self.active.leader()
-        return self.active.fault(self.at, index, f"the {self.size}-byte {self.verb} {fact}")
+    def fault(self, address: int, message: str) -> SimulationError:
+        index = (
+            self.active.first(intersect(self.mask, self.address == address)) or self.active.leader()
+        )
+        return self.active.fault(self.at, index, f"the {self.size}-byte {self.verb} {message}")
 
 
 def update_in_turn(

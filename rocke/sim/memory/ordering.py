@@ -28,10 +28,14 @@ class _Counter:
 
 
 class Ordering:
-    """Arrays have the axes (workgroup, wave), and `known` then has one for the agent."""
+    """The vector clocks of a batch's waves.
+
+    Arrays have the axes (workgroup, wave), and `known` then has one for the agent.
+    """
 
     def __init__(self, groups: int, waves: int) -> None:
-        self.groups, self.waves = groups, waves
+        self.groups = groups
+        self.waves = waves
         self.events: list[Instruction] = [Instruction("start")]
         self.same_in_all_groups = True
         self.counters: dict[str, _Counter] = {}
@@ -51,6 +55,7 @@ class Ordering:
         return len(self.events) - 1
 
     def record(self, access: Instruction) -> int:
+        """Advance the clock for an access, and return its time."""
         self.events.append(access)
         return self.clock
 
@@ -77,24 +82,27 @@ class Ordering:
 
     def issue_copy(self, active: ActiveLanes, name: str) -> None:
         """Count the copy that was recorded last."""
-        counter, waves_here = self.counter(name), self._active_waves(active)
+        counter = self.counter(name)
+        waves_here = self._active_waves(active)
         counter.issued += waves_here
-        counter.in_flight.append((self.clock, counter.issued * waves_here))
+        counter.in_flight.append((self.clock, np.where(waves_here, counter.issued, 0)))
 
     def wait_for_copies(self, active: ActiveLanes, name: str, allowed: int) -> None:
+        """Finish all but the last `allowed` operations on a counter."""
         counter = self.counters.get(name)
         if not (counter and counter.in_flight):
             return
-        finished = (counter.issued - allowed) * self._active_waves(active)
+        finished = np.where(self._active_waves(active), counter.issued - allowed, 0)
         agents = counter.channel * self.waves + self.own
         known = self.known[:, self.own, agents]
         remaining = []
         for time, place in counter.in_flight:
-            left = place * (place > finished)
+            left = np.where(place > finished, place, 0)
             known[left != place] = time
             if left.any():
                 remaining.append((time, left))
-        self.known[:, self.own, agents], counter.in_flight = known, remaining
+        self.known[:, self.own, agents] = known
+        counter.in_flight = remaining
 
     def wait_for_lds(self, active: ActiveLanes) -> None:
         np.copyto(self.waited, self.clock, where=self._active_waves(active))
@@ -131,7 +139,8 @@ class Ordering:
         self._arrived |= waves_here
         complete = self._arrived.all(axis=1)
         self._published[complete] = self._offered[complete]
-        self._arrived[complete], self._may_pass[complete] = False, True
+        self._arrived[complete] = False
+        self._may_pass[complete] = True
 
     def pass_barrier(self, active: ActiveLanes) -> Array | None:
         """Let through the active waves whose workgroup has all arrived."""

@@ -10,28 +10,29 @@ import numpy as np
 from rocke.sim.active_lanes import ActiveLanes
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.memory.scratch import Scratch
-from rocke.sim.values import Array, both, first_true, pick
+from rocke.sim.values import Array, entry_at, first_true, intersect
 
 
 class PrivateMemory:
     def __init__(self, shape: tuple[int, int, int], size: int) -> None:
-        self.shape, self.size = shape, size
+        self.shape = shape
+        self.size = size
 
     @cached_property
     def _scratch(self) -> Scratch:
         # The stack after the last lane's takes the accesses of inactive lanes.
         scratch = Scratch((math.prod(self.shape) + 1) * self.size)
-        scratch.octets[:] = 0xCD
+        scratch.raw_bytes[:] = 0xCD
         return scratch
 
     def _offsets(
         self, active: ActiveLanes, at: Instruction, address: Array, size: int, mask: Array | None
     ) -> Array:
-        if index := first_true(both(mask, address + size > self.size)):
+        if index := first_true(intersect(mask, address + size > self.size)):
             raise active.fault(
                 at,
                 index,
-                f"the {size}-byte access at stack offset {pick(address, index)} is outside "
+                f"the {size}-byte access at stack offset {entry_at(address, index)} is outside "
                 f"the kernel's {self.size} bytes of stack",
             )
         lanes = math.prod(self.shape)

@@ -18,6 +18,7 @@ from rocke.sim.values import (
     choose_poison,
     from_bytes,
     is_native,
+    merge_poison,
     narrow,
     regroup_poison,
     reinterpret,
@@ -25,7 +26,6 @@ from rocke.sim.values import (
     sum_for_narrowing,
     to_bytes,
     widen,
-    worst,
     wrap,
 )
 
@@ -62,22 +62,26 @@ def _claims(
     why = f"the claim `{instruction.opcode} {' '.join(flags)}` is false"
     checks = [tests[flag] for flag in flags]
     if always:
-        checks, why = [*checks, always[0]], f"{why} or {always[1]}"
+        checks = [*checks, always.test]
+        why = f"{why} or {always.why}"
     if len(checks) == 1:
-        return checks[0], why
-    return (lambda *values: reduce(np.logical_or, [check(*values) for check in checks])), why
+        return Violation(checks[0], why)
+    return Violation(
+        lambda *values: reduce(np.logical_or, [check(*values) for check in checks]), why
+    )
 
 
-def _counting(value: Array) -> Array:
-    """numpy's booleans do not add or shift as i1 does."""
+def _as_number(value: Array) -> Array:
+    """An i1 as a byte, since numpy's booleans do not add or shift as i1 does."""
     return value.view(np.uint8) if value.dtype == bool else value
 
 
 def wrapping(opcode: str, type: Type) -> Function:
+    """The function for `add`, `sub` or `mul`, which wraps at the width of `type`."""
     operation = _WRAPPING[opcode]
     if is_native(type):
         return operation
-    return lambda a, b: wrap(operation(_counting(a), _counting(b)), type)
+    return lambda a, b: wrap(operation(_as_number(a), _as_number(b)), type)
 
 
 def overflow(opcode: str, type: Type, is_signed: bool) -> Function:
@@ -92,7 +96,9 @@ def overflow(opcode: str, type: Type, is_signed: bool) -> Function:
 
     def test(a: Array, b: Array, result: Array) -> Array:
         if is_signed:
-            a, b, result = signed(a, type), signed(b, type), signed(result, type)
+            a = signed(a, type)
+            b = signed(b, type)
+            result = signed(result, type)
         exact: Any = np.int64 if is_signed else np.uint64
         if type.bits > 32:
             estimate = operation(a.astype(np.float64), b.astype(np.float64))
@@ -106,14 +112,15 @@ def overflow(opcode: str, type: Type, is_signed: bool) -> Function:
 
 @RULES.add(*_WRAPPING)
 def _add_sub_mul(decoder: Decoder, instruction: Instruction) -> Step:
-    opcode, type = instruction.opcode, instruction.type
+    opcode = instruction.opcode
+    type = instruction.type
     tests = {flag: overflow(opcode, type, flag == "nsw") for flag in instruction.flags}
     return decoder.lanewise(instruction, wrapping(opcode, type), _claims(instruction, tests))
 
 
 @RULES.add(*_BITWISE)
 def _bitwise(decoder: Decoder, instruction: Instruction) -> Step:
-    violation = _claims(instruction, {"disjoint": lambda a, b, r: a & b != 0})
+    violation = _claims(instruction, {"disjoint": lambda a, b, r: (a & b) != 0})
     return decoder.lanewise(instruction, _BITWISE[instruction.opcode], violation)
 
 
@@ -124,8 +131,8 @@ def _shifter(opcode: str, type: Type) -> Function:
         return np.left_shift if opcode == "shl" else np.right_shift
 
     def shift(a: Array, amount: Array) -> Array:
-        a = signed(a, type) if opcode == "ashr" else _counting(a)
-        amount = np.minimum(_counting(amount), type.bits).astype(a.dtype)
+        a = signed(a, type) if opcode == "ashr" else _as_number(a)
+        amount = np.minimum(_as_number(amount), type.bits).astype(a.dtype)
         return wrap(a << amount if opcode == "shl" else a >> amount, type)
 
     return shift
@@ -133,11 +140,12 @@ def _shifter(opcode: str, type: Type) -> Function:
 
 @RULES.add("shl", "lshr", "ashr")
 def _shift(decoder: Decoder, instruction: Instruction) -> Step:
-    type, amount = instruction.type, instruction.operands[1].term
+    type = instruction.type
+    amount = instruction.operands[1].term
     too_wide: Violation | None = None
     if not (isinstance(amount, int) and amount < type.bits):
-        too_wide = (
-            (lambda a, b, r: b >= type.bits),
+        too_wide = Violation(
+            lambda a, b, r: b >= type.bits,
             f"an i{type.bits} is shifted by its width or more",
         )
     undo = {"nuw": "lshr", "nsw": "ashr", "exact": "shl"}
@@ -153,27 +161,31 @@ def _shift(decoder: Decoder, instruction: Instruction) -> Step:
 
 @RULES.add("udiv", "sdiv", "urem", "srem")
 def _divide(decoder: Decoder, instruction: Instruction) -> Step:
-    type, is_signed = instruction.type, instruction.opcode[0] == "s"
+    type = instruction.type
+    is_signed = instruction.opcode[0] == "s"
     dividend, divisor = decoder.uses(instruction.operands)
 
     def divide(a: Array, b: Array) -> Array:
-        a, b = (signed(a, type), signed(b, type)) if is_signed else (_counting(a), _counting(b))
+        a, b = (signed(a, type), signed(b, type)) if is_signed else (_as_number(a), _as_number(b))
         b = np.where(b == 0, 1, b)  # Only inactive lanes get here with a zero.
         quotient = a // b
         if is_signed:
-            quotient = quotient + ((quotient * b != a) & ((a < 0) != (b < 0)))
+            # numpy rounds down, and LLVM towards zero.
+            was_rounded_down = (quotient * b != a) & ((a < 0) != (b < 0))
+            quotient = np.where(was_rounded_down, quotient + 1, quotient)
         return wrap(quotient if instruction.opcode.endswith("div") else a - quotient * b, type)
 
     inexact = _claims(instruction, {"exact": lambda a, b, r: wrapping("mul", type)(r, b) != a})
     compute = decoder.lanewise(instruction, divide, inexact)
 
     def step(context: ExecutionContext) -> None:
-        a, b = context.values[dividend], context.values[divisor]
+        a = context.values[dividend]
+        b = context.values[divisor]
         context.refuse_poison(instruction, context.poison[divisor], "the divisor")
         if index := context.first(b == 0):
             raise context.fault(instruction, index, "integer division by zero")
         if is_signed and (
-            index := context.first((signed(b, type) == -1) & (a == 1 << type.bits - 1))
+            index := context.first((signed(b, type) == -1) & (a == (1 << (type.bits - 1))))
         ):
             raise context.fault(instruction, index, "signed division overflows")
         compute(context)
@@ -212,7 +224,8 @@ def _negate(decoder: Decoder, instruction: Instruction) -> Step:
 
 @RULES.add("icmp")
 def _compare_integers(decoder: Decoder, instruction: Instruction) -> Step:
-    type, relation = instruction.operands[0].type, _RELATIONS[instruction.detail[-2:]]
+    type = instruction.operands[0].type
+    relation = _RELATIONS[instruction.detail[-2:]]
     violation = _claims(instruction, {"samesign": lambda a, b, r: signed(a ^ b, type) < 0})
     if instruction.detail[0] != "s":
         return decoder.lanewise(instruction, relation, violation)
@@ -247,11 +260,13 @@ def _select(decoder: Decoder, instruction: Instruction) -> Step:
     out = decoder.result(instruction)
 
     def step(context: ExecutionContext) -> None:
-        values, poison = context.values, context.poison
+        values = context.values
+        poison = context.poison
         mask = values[condition]
         if mask.size == 1:
             chosen = yes if mask.item() else no
-            values[out], poison[out] = values[chosen], poison[chosen]
+            values[out] = values[chosen]
+            poison[out] = poison[chosen]
         else:
             values[out] = choose(mask, values[yes], values[no])
             poison[out] = choose_poison(mask, poison[yes], poison[no])
@@ -264,7 +279,7 @@ def _select(decoder: Decoder, instruction: Instruction) -> Step:
 def _poison_all(poison: Any, added: Array) -> Any:
     if isinstance(poison, tuple):
         return tuple(_poison_all(member, added) for member in poison)
-    return worst((poison, added))
+    return merge_poison((poison, added))
 
 
 def _cleared(poison: Any) -> Any:
@@ -273,7 +288,8 @@ def _cleared(poison: Any) -> Any:
 
 @RULES.add("freeze")
 def _freeze(decoder: Decoder, instruction: Instruction) -> Step:
-    source, out = decoder.use(instruction.operands[0]), decoder.result(instruction)
+    source = decoder.use(instruction.operands[0])
+    out = decoder.result(instruction)
 
     def step(context: ExecutionContext) -> None:
         context.values[out] = context.values[source]
@@ -284,7 +300,8 @@ def _freeze(decoder: Decoder, instruction: Instruction) -> Step:
 
 @RULES.add("trunc", "zext", "ptrtoint", "ptrtoaddr", "inttoptr")
 def _resize(decoder: Decoder, instruction: Instruction) -> Step:
-    source, type = instruction.operands[0].type, instruction.type
+    source = instruction.operands[0].type
+    type = instruction.type
     if ir.RESOURCE in (source.space, type.space):
         raise Unsupported(instruction, "buffer descriptors must come from make.buffer.rsrc")
     tests: dict[str, Function] = {
@@ -297,7 +314,8 @@ def _resize(decoder: Decoder, instruction: Instruction) -> Step:
 
 @RULES.add("sext")
 def _sign_extend(decoder: Decoder, instruction: Instruction) -> Step:
-    source, type = instruction.operands[0].type, instruction.type
+    source = instruction.operands[0].type
+    type = instruction.type
     return decoder.lanewise(instruction, lambda a: wrap(signed(a, source), type))
 
 
@@ -308,7 +326,8 @@ def _convert_float(decoder: Decoder, instruction: Instruction) -> Step:
 
 @RULES.add("uitofp", "sitofp")
 def _integer_to_float(decoder: Decoder, instruction: Instruction) -> Step:
-    source, type = instruction.operands[0].type, instruction.type
+    source = instruction.operands[0].type
+    type = instruction.type
 
     def convert(value: Array) -> Array:
         value = signed(value, source) if instruction.opcode == "sitofp" else value
@@ -328,7 +347,7 @@ def _float_to_integer(decoder: Decoder, instruction: Instruction) -> Step:
     if type.bits > 64:
         raise Unsupported(instruction, f"the simulator cannot convert a float to {type}")
     is_signed = "fptosi" in instruction.opcode + instruction.detail
-    low = -(1 << type.bits - 1) if is_signed else 0
+    low = -(1 << (type.bits - 1)) if is_signed else 0
     end = low + (1 << type.bits)
     container = np.int64 if is_signed else np.uint64
 
@@ -341,20 +360,23 @@ def _float_to_integer(decoder: Decoder, instruction: Instruction) -> Step:
         exact = np.trunc(value.astype(np.float64))
         return np.asarray(~((exact >= low) & (exact < end)))
 
-    violation = (outside, f"a float that does not fit {type} is converted")
+    violation = Violation(outside, f"a float that does not fit {type} is converted")
     return decoder.lanewise(instruction, saturate, None if instruction.detail else violation)
 
 
 @RULES.add("bitcast")
 def _bitcast(decoder: Decoder, instruction: Instruction) -> Step:
-    source, type = instruction.operands[0].type, instruction.type
+    source = instruction.operands[0].type
+    type = instruction.type
     if source.bits * source.length != type.bits * type.length:
         raise Unsupported(instruction, f"a bitcast from {source} to {type} changes the size")
-    slot, out = decoder.use(instruction.operands[0]), decoder.result(instruction)
+    vreg = decoder.use(instruction.operands[0])
+    out = decoder.result(instruction)
     native = is_native(source) and is_native(type)
 
     def step(context: ExecutionContext) -> None:
-        value, poison = context.values[slot], context.poison[slot]
+        value = context.values[vreg]
+        poison = context.poison[vreg]
         if native:
             context.values[out] = reinterpret(value, type.dtype)
         else:

@@ -16,12 +16,12 @@ from rocke.sim.ops.arithmetic import Function, overflow, rounded, wrapping
 from rocke.sim.values import (
     Array,
     from_bytes,
+    merge_poison,
     narrow,
     signed,
     sum_for_narrowing,
     to_bytes,
     widen,
-    worst,
     wrap,
 )
 
@@ -33,7 +33,8 @@ def _signed_zero_aware(choose: Function, zeros: Function) -> Function:
 
     def compute(a: Array, b: Array) -> Array:
         # numpy's fmin and fmax may return a signalling NaN, and multiplying quiets it.
-        result, equal = choose(a * 1, b * 1), a == b
+        result = choose(a * 1, b * 1)
+        equal = a == b
         if not equal.any():
             return result
         bits = f"u{a.itemsize}"
@@ -52,7 +53,7 @@ def _round_half_away(value: Array) -> Array:
 
 
 def in_double(function: Function) -> Function:
-    """numpy's float32 library functions vary with the CPU, so they are computed wide."""
+    """A function computed in float64, since numpy's float32 ones vary with the CPU."""
     return lambda *values: function(*(v.astype(np.float64) for v in values)).astype(values[0].dtype)
 
 
@@ -146,19 +147,21 @@ def _funnel_shift(left: bool) -> Callable[[Type], Function]:
     def shift(high: Array, low: Array, amount: Array, type: Type) -> Array:
         amount = amount % type.bits
         up = amount if left else type.bits - amount
-        return wrap(high << up | low >> type.bits - up, type)
+        return wrap((high << up) | (low >> (type.bits - up)), type)
 
     return lambda type: lambda high, low, amount: shift(high, low, amount, type)
 
 
 def _saturating(opcode: str, is_signed: bool) -> Callable[[Type], Function]:
     def build(type: Type) -> Function:
-        compute, wrapped = wrapping(opcode, type), overflow(opcode, type, is_signed)
+        compute = wrapping(opcode, type)
+        wrapped = overflow(opcode, type, is_signed)
         ones = (1 << type.bits) - 1
+        unsigned_limit = ones if opcode == "add" else 0
 
         def saturate(a: Array, b: Array) -> Array:
             result = compute(a, b)
-            limit = (a >> type.bits - 1) + (ones >> 1) if is_signed else ones * (opcode == "add")
+            limit = (a >> (type.bits - 1)) + (ones >> 1) if is_signed else unsigned_limit
             return np.where(wrapped(a, b, result), limit, result)
 
         return saturate
@@ -205,10 +208,12 @@ RULES.table.update({f"llvm.{name}": _typed_rule(build) for name, build in _BY_TY
 @RULES.add(*(f"llvm.{name}" for name in _WITH_POISON_FLAG))
 def _with_poison_flag(decoder: Decoder, call: Instruction) -> Step:
     name = call.detail.split(".")[1]
-    excluded = 1 << call.type.bits - 1 if name == "abs" else 0
+    excluded = 1 << (call.type.bits - 1) if name == "abs" else 0
     violation: Violation | None = None
     if decoder.immediate(call, 1):
-        violation = (lambda a, r: a == excluded), f"{call.detail} is given the value it excludes"
+        violation = Violation(
+            lambda a, r: a == excluded, f"{call.detail} is given the value it excludes"
+        )
     return decoder.lanewise(call, _WITH_POISON_FLAG[name](call.type), violation, arity=1)
 
 
@@ -218,23 +223,27 @@ def _three_way_compare(decoder: Decoder, call: Instruction) -> Step:
 
     def compare(a: Array, b: Array) -> Array:
         if call.detail.startswith("llvm.s"):
-            a, b = signed(a, type), signed(b, type)
-        return wrap((a > b).astype(np.int8) - (a < b), call.type)
+            a = signed(a, type)
+            b = signed(b, type)
+        return wrap(np.select([a > b, a < b], [1, -1], 0), call.type)
 
     return decoder.lanewise(call, compare)
 
 
 @RULES.add(*(f"llvm.{s}{op}.with.overflow" for s in "su" for op in ("add", "sub", "mul")))
 def _with_overflow(decoder: Decoder, call: Instruction) -> Step:
-    name, type = call.detail.split(".")[1], call.operands[0].type
-    compute, wrapped = wrapping(name[1:], type), overflow(name[1:], type, name[0] == "s")
-    slots, out = decoder.uses(call.operands), decoder.result(call)
+    name = call.detail.split(".")[1]
+    type = call.operands[0].type
+    compute = wrapping(name[1:], type)
+    wrapped = overflow(name[1:], type, name[0] == "s")
+    vregs = decoder.uses(call.operands)
+    out = decoder.result(call)
 
     def step(context: ExecutionContext) -> None:
-        a, b = (context.values[slot] for slot in slots)
+        a, b = (context.values[vreg] for vreg in vregs)
         result = compute(a, b)
         context.values[out] = result, np.broadcast_to(wrapped(a, b, result), result.shape)
-        context.poison[out] = (worst(context.poison[slot] for slot in slots),) * 2
+        context.poison[out] = (merge_poison(context.poison[vreg] for vreg in vregs),) * 2
 
     return step
 
@@ -249,17 +258,21 @@ def _classify(decoder: Decoder, call: Instruction) -> Step:
     def classify(value: Array, wanted: Array) -> Array:
         size = np.abs(widen(value))
         bits = np.abs(value).view(f"u{value.itemsize}")
-        quiet = bits >> fraction_bits - 1 & 1
-        step = (size > 0).astype(np.int64) + (bits >> fraction_bits > 0) + np.isinf(size)
-        bit = np.where(np.signbit(value), 5 - step, 6 + step)
-        return np.asarray(wanted >> np.where(np.isnan(size), quiet.astype(np.int64), bit) & 1 != 0)
+        quiet = (bits >> (fraction_bits - 1)) & 1
+        # The classes count outwards from the zeros: subnormal, normal, infinite.
+        distance = np.select([np.isinf(size), (bits >> fraction_bits) > 0, size > 0], [3, 2, 1], 0)
+        bit = np.where(np.signbit(value), 5 - distance, 6 + distance)
+        return np.asarray(
+            ((wanted >> np.where(np.isnan(size), quiet.astype(np.int64), bit)) & 1) != 0
+        )
 
     return decoder.lanewise(call, classify)
 
 
 @RULES.add("llvm.vector.reduce")
 def _reduce_vector(decoder: Decoder, call: Instruction) -> Step:
-    name, type = call.detail.split(".")[3], call.type
+    name = call.detail.split(".")[3]
+    type = call.type
     floats: dict[str, Function] = {"fadd": np.add, "fmul": np.multiply}
     floats |= {"fmin": min_number, "fmax": max_number}
     combine: Function
@@ -307,12 +320,12 @@ def _trap(decoder: Decoder, call: Instruction) -> Step:
 
 @RULES.add("llvm.lifetime", "llvm.dbg", "llvm.donothing", "llvm.sideeffect")
 def no_effect(decoder: Decoder, call: Instruction) -> None:
-    """Hints leave no step."""
+    """The rule for a hint, which leaves no step."""
 
 
 @RULES.add("asm")
 def _inline_assembly(decoder: Decoder, call: Instruction) -> Step | None:
-    """Empty assembly only steers register allocation, and returns its tied operand."""
+    """Run empty assembly, which only steers register allocation and returns its tied operand."""
     constraints = [c for c in call.flags[0].split(",") if not c.startswith("~")]
     if not call.detail and call.type is ir.VOID:
         return None

@@ -9,7 +9,7 @@ import numpy as np
 from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Step
 from rocke.sim.llvm.program import Instruction
-from rocke.sim.values import Array, uniform, unless_clean, worst
+from rocke.sim.values import Array, merge_poison, poison_or_none, poison_where, uniform
 
 
 def thread_id(decoder: Decoder, call: Instruction) -> Step:
@@ -31,6 +31,7 @@ def group_id(decoder: Decoder, call: Instruction) -> Step:
 
 
 def from_lanes(value: Array, lanes: Array) -> Array:
+    """For each lane, the value of the lane that `lanes` names."""
     if value.shape[2] == 1:
         return value
     if lanes.shape[:2] == (1, 1):
@@ -45,19 +46,23 @@ def shuffle(
     selectors: list[int],
     source_lanes: Callable[..., Array],
 ) -> Step:
-    """Each lane reads operand `data` of the lane that the selectors name, which must be active."""
-    source, out = decoder.use(call.operands[data]), decoder.result(call)
-    slots = decoder.uses([call.operands[n] for n in selectors])
+    """The step in which each lane reads operand `data` of the lane that the selectors name.
+
+    A read from an inactive lane gives poison.
+    """
+    source = decoder.use(call.operands[data])
+    out = decoder.result(call)
+    vregs = decoder.uses([call.operands[n] for n in selectors])
     cause = decoder.cause(call, "it is read from an inactive lane")
     last_lane = decoder.target.wave_size - 1
 
     def step(context: ExecutionContext) -> None:
-        lanes = source_lanes(*(context.values[slot].astype(np.int64) for slot in slots)) & last_lane
+        lanes = source_lanes(*(context.values[vreg].astype(np.int64) for vreg in vregs)) & last_lane
         poison = context.poison[source]
         if context.mask is not None and context.mask.shape[2] > 1:
-            poison = worst((poison, ~context.mask * cause))
+            poison = merge_poison((poison, poison_where(~context.mask, cause)))
         context.values[out] = from_lanes(context.values[source], lanes)
-        poison = None if poison is None else unless_clean(from_lanes(poison, lanes))
-        context.poison[out] = worst((poison, *(context.poison[slot] for slot in slots)))
+        poison = None if poison is None else poison_or_none(from_lanes(poison, lanes))
+        context.poison[out] = merge_poison((poison, *(context.poison[vreg] for vreg in vregs)))
 
     return step

@@ -44,17 +44,27 @@ def lane_map(layout: LaneLayout) -> LaneMap:
     used = np.flatnonzero(elements >= 0)
     order = used[np.argsort(elements.ravel()[used], kind="stable")].reshape(rows, columns, -1)
     last = order[..., -1].copy() if order.shape[2] > 1 else None
-    return LaneMap(elements.shape[1], order[..., 0].copy(), last, elements)
+    return LaneMap(
+        slots=elements.shape[1],
+        positions=order[..., 0].copy(),
+        last_positions=last,
+        elements=elements,
+    )
 
 
-def _unpack(octets: Array, bits: int) -> Array:
+def _unpack(raw_bytes: Array, bits: int) -> Array:
     """One byte for each 4- or 6-bit slot."""
     if bits == 4:
-        wide = octets.astype(np.uint16)
-        return reinterpret((wide | wide << 4) & 0x0F0F, np.uint8)
-    a, b, c = (octets[..., n::3].astype(np.uint32) for n in range(3))
-    word = a | b << 8 | c << 16
-    spread = word & 63 | word << 2 & 63 << 8 | word << 4 & 63 << 16 | word << 6 & 63 << 24
+        wide = raw_bytes.astype(np.uint16)
+        return reinterpret((wide | (wide << 4)) & 0x0F0F, np.uint8)
+    a, b, c = (raw_bytes[..., n::3].astype(np.uint32) for n in range(3))
+    word = a | (b << 8) | (c << 16)
+    spread = (
+        (word & 63)
+        | ((word << 2) & (63 << 8))
+        | ((word << 4) & (63 << 16))
+        | ((word << 6) & (63 << 24))
+    )
     return reinterpret(spread, np.uint8)
 
 
@@ -66,7 +76,8 @@ def gather(held: Array, positions: Array) -> Array:
 @cache
 def reader(name: str, bits: int, layout: LaneLayout) -> Callable[[Array], Array]:
     """The function from registers, with an entry for each lane, to each wave's float64 matrix."""
-    slots, positions, _, _ = lane_map(layout)
+    slots = lane_map(layout).slots
+    positions = lane_map(layout).positions
     table = None
     if name in ("i4", "u4"):
         table = (np.arange(16.0) + 8) % 16 - 8 if name == "i4" else np.arange(16.0)
@@ -74,13 +85,15 @@ def reader(name: str, bits: int, layout: LaneLayout) -> Callable[[Array], Array]
         table = minifloats.code_values(name)
 
     def read(registers: Array) -> Array:
-        octets = reinterpret(registers, np.uint8)[..., : slots * bits // 8]
+        raw_bytes = reinterpret(registers, np.uint8)[..., : slots * bits // 8]
         if table is not None:
-            return table.take(gather(octets if bits == 8 else _unpack(octets, bits), positions))
+            return table.take(
+                gather(raw_bytes if bits == 8 else _unpack(raw_bytes, bits), positions)
+            )
         if name == "tf32":
-            held = (octets.view(np.uint32) & 0xFFFFE000).view(np.float32)
+            held = (raw_bytes.view(np.uint32) & 0xFFFFE000).view(np.float32)
         else:
-            held = octets.view(ARRAY_TYPES[name])
+            held = raw_bytes.view(ARRAY_TYPES[name])
         return gather(held, positions).astype(np.float64)
 
     return read

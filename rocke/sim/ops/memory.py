@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rocke.integers import align_up
 from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
 from rocke.sim.llvm import program as ir
@@ -18,16 +19,17 @@ from rocke.sim.ops.arithmetic import Function, rounded
 from rocke.sim.ops.intrinsics import max_number, min_number
 from rocke.sim.values import (
     Array,
-    both,
     choose,
     choose_poison,
+    entry_at,
     from_bytes,
-    pick,
+    intersect,
+    merge_poison,
+    poison_where,
     regroup_poison,
     signed,
     to_bytes,
     uniform,
-    worst,
 )
 
 RULES = Rules()
@@ -36,16 +38,17 @@ _APERTURES = {ir.LDS: LDS_REGION, ir.PRIVATE: PRIVATE_REGION}
 _MAX_STACK_BYTES = 1 << 17
 
 
-def address_in(context: ExecutionContext, at: Instruction, slot: int, align: int = 1) -> Array:
+def address_in(context: ExecutionContext, at: Instruction, vreg: int, align: int = 1) -> Array:
     """The addresses in a pointer operand, which must not be poison or break their alignment."""
-    context.refuse_poison(at, context.poison[slot], "the address")
-    address: Array = context.values[slot].astype(np.int64)
-    low_bits = address & align - 1
+    context.refuse_poison(at, context.poison[vreg], "the address")
+    address: Array = context.values[vreg].astype(np.int64)
+    low_bits = address & (align - 1)
     if np.count_nonzero(low_bits) and (index := context.first(low_bits != 0)):
         raise context.fault(
             at,
             index,
-            f"the address is {pick(low_bits, index)} past the alignment of {align} that it needs",
+            f"the address is {entry_at(low_bits, index)} past the alignment of {align}"
+            " that it needs",
         )
     return address
 
@@ -60,28 +63,37 @@ def _by_space(
     region = address >> REGION_BITS
     elsewhere = np.ones((1, 1, 1, 1), bool)
     for inner, aperture in _APERTURES.items():
-        if (here := both(context.mask, region == aperture)).any():
+        if (here := intersect(context.mask, region == aperture)).any():
             elsewhere = elsewhere & ~here
             yield inner, address & 0xFFFFFFFF, here
-    yield ir.GLOBAL, address, context.mask if elsewhere.all() else both(context.mask, elsewhere)
+    yield (
+        ir.GLOBAL,
+        address,
+        context.mask if elsewhere.all() else intersect(context.mask, elsewhere),
+    )
 
 
 def _read(
     context: ExecutionContext, at: Instruction, space: int, address: Array, size: int
 ) -> tuple[Array, Array | None]:
-    state, data, poison = context.state, None, None
+    state = context.state
+    data = None
+    poison = None
     for inner, offsets, mask in _by_space(context, space, address):
         if inner in _APERTURES:
             memory = state.lds if inner == ir.LDS else state.private
             part, part_poison = memory.read(context, at, offsets, size, mask)
         else:
-            part, part_poison = state.global_memory.read(context, at, offsets, size, mask), None
+            part = state.global_memory.read(context, at, offsets, size, mask)
+            part_poison = None
             # A wave-uniform address may become a scalar load, which another counter counts.
             if offsets.shape[2] > 1:
                 state.ordering.issue_load(context, "vmcnt")
         if data is not None:
-            part, part_poison = choose(mask, part, data), choose_poison(mask, part_poison, poison)
-        data, poison = part, part_poison
+            part = choose(mask, part, data)
+            part_poison = choose_poison(mask, part_poison, poison)
+        data = part
+        poison = part_poison
     assert data is not None
     return data, poison
 
@@ -113,12 +125,14 @@ def _require_plain(instruction: Instruction, type: Type, pointer: Type) -> None:
 
 @RULES.add("load")
 def _load(decoder: Decoder, load: Instruction) -> Step:
-    type, (pointer,) = load.type, load.operands
+    type = load.type
+    (pointer,) = load.operands
     _require_plain(load, type, pointer.type)
-    slot, out = decoder.use(pointer), decoder.result(load)
+    vreg = decoder.use(pointer)
+    out = decoder.result(load)
 
     def step(context: ExecutionContext) -> None:
-        address = address_in(context, load, slot, load.align)
+        address = address_in(context, load, vreg, load.align)
         data, poison = _read(context, load, pointer.type.space, address, type.stored_bytes)
         context.values[out] = from_bytes(data, type)
         context.poison[out] = None if poison is None else regroup_poison(poison, type.length)
@@ -130,10 +144,11 @@ def _load(decoder: Decoder, load: Instruction) -> Step:
 def _store(decoder: Decoder, store: Instruction) -> Step:
     type, pointer = (operand.type for operand in store.operands)
     _require_plain(store, type, pointer)
-    source, slot = decoder.uses(store.operands)
+    source, vreg = decoder.uses(store.operands)
 
     def step(context: ExecutionContext) -> None:
-        address, poison = address_in(context, store, slot, store.align), context.poison[source]
+        address = address_in(context, store, vreg, store.align)
+        poison = context.poison[source]
         poison = None if poison is None else regroup_poison(poison, type.stored_bytes)
         _write(
             context, store, pointer.space, address, to_bytes(context.values[source], type), poison
@@ -171,15 +186,17 @@ def atomic_operation(at: Instruction, name: str, type: Type) -> Callable[[Array,
 
 @RULES.add("atomicrmw")
 def _atomic(decoder: Decoder, atomic: Instruction) -> Step:
-    type, space = atomic.type, atomic.operands[0].type.space
+    type = atomic.type
+    space = atomic.operands[0].type.space
     _require_plain(atomic, type, atomic.operands[0].type)
     combine = atomic_operation(atomic, atomic.detail, type)
-    slot, source = decoder.uses(atomic.operands)
+    vreg, source = decoder.uses(atomic.operands)
 
     def update(context: ExecutionContext) -> Array:
-        address = address_in(context, atomic, slot, atomic.align)
+        address = address_in(context, atomic, vreg, atomic.align)
         context.refuse_poison(atomic, context.poison[source], "the stored value")
-        data, old = to_bytes(context.values[source], type), None
+        data = to_bytes(context.values[source], type)
+        old = None
         for inner, offsets, mask in _by_space(context, space, address):
             if inner == ir.PRIVATE:
                 raise context.fault(atomic, context.leader(), "an atomic cannot act on the stack")
@@ -202,7 +219,8 @@ def _fill_or_copy(decoder: Decoder, call: Instruction) -> Step:
     def move(context: ExecutionContext, size: int) -> None:
         pieces = [(start, min(piece, size - start)) for start in range(0, size, piece)]
         if is_fill:
-            byte, poison = context.values[source], context.poison[source]
+            byte = context.values[source]
+            poison = context.poison[source]
             loaded = [(byte.repeat(count, axis=3), poison) for _, count in pieces]
         else:
             address = address_in(context, call, source)
@@ -215,7 +233,7 @@ def _fill_or_copy(decoder: Decoder, call: Instruction) -> Step:
         context.refuse_poison(call, context.poison[length], "the length")
         sizes = context.values[length]
         for size in np.unique(sizes):
-            mask = context.mask if sizes.size == 1 else both(context.mask, sizes == size)
+            mask = context.mask if sizes.size == 1 else intersect(context.mask, sizes == size)
             if size and (mask is None or mask.any()):
                 move(replace(context, mask=mask), int(size))
 
@@ -227,7 +245,7 @@ def _alloca(decoder: Decoder, alloca: Instruction) -> Step:
     count = alloca.operands[0].term if alloca.operands else 1
     if not isinstance(count, int):
         raise Unsupported(alloca, "the simulator needs the size of an alloca to be a constant")
-    start = -(-decoder.private_bytes // alloca.align) * alloca.align
+    start = align_up(decoder.private_bytes, alloca.align)
     decoder.private_bytes = start + count * alloca.pointee.pitch_bytes
     if decoder.private_bytes > _MAX_STACK_BYTES:
         raise Unsupported(alloca, f"a lane's stack is larger than {_MAX_STACK_BYTES} bytes")
@@ -237,7 +255,8 @@ def _alloca(decoder: Decoder, alloca: Instruction) -> Step:
 
 @RULES.add("addrspacecast")
 def _cast_address_space(decoder: Decoder, cast: Instruction) -> Step:
-    source, space = cast.operands[0].type.space, cast.type.space
+    source = cast.operands[0].type.space
+    space = cast.type.space
     if max(source, space) > ir.PRIVATE:
         raise Unsupported(cast, f"the simulator cannot cast {cast.operands[0].type} to {cast.type}")
     aperture = _APERTURES.get(source, 0) << REGION_BITS
@@ -252,9 +271,11 @@ def _outside_object(context: ExecutionContext, space: int, base: Array, result: 
     if space in _APERTURES:
         size = state.lds.size if space == ir.LDS else state.private.size
         return np.asarray(np.maximum(base, result) > size)
-    base, result = base.view(np.int64), result.view(np.int64)
-    region = base >> REGION_BITS & 255
-    start, end = state.global_memory.starts[region], state.global_memory.ends[region]
+    base = base.view(np.int64)
+    result = result.view(np.int64)
+    region = (base >> REGION_BITS) & 255
+    start = state.global_memory.starts[region]
+    end = state.global_memory.ends[region]
     outside = (np.minimum(base, result) < start) | (np.maximum(base, result) > end)
     return np.asarray(outside & (region < LDS_REGION) if space == ir.FLAT else outside)
 
@@ -265,7 +286,9 @@ def _element_pointer(decoder: Decoder, gep: Instruction) -> Step:
     type = pointer.type
     if type.space > ir.PRIVATE:
         raise Unsupported(gep, f"the simulator cannot offset a {type}")
-    constant, terms, inside = 0, [], ir.array(0, gep.pointee)
+    constant = 0
+    terms = []
+    inside = ir.array(0, gep.pointee)
     for index in indices:
         if inside.kind == "struct":
             if not isinstance(index.term, int):
@@ -275,32 +298,33 @@ def _element_pointer(decoder: Decoder, gep: Instruction) -> Step:
             continue
         inside = inside.members[0]
         if isinstance(index.term, int):
-            sign = 1 << index.type.bits - 1
+            sign = 1 << (index.type.bits - 1)
             constant += ((index.term ^ sign) - sign) * inside.pitch_bytes
         else:
             terms.append((decoder.use(index), index.type, inside.pitch_bytes))
-    slot, out = decoder.use(pointer), decoder.result(gep)
-    slots = [slot, *(term[0] for term in terms)]
+    vreg = decoder.use(pointer)
+    out = decoder.result(gep)
+    vregs = [vreg, *(index_vreg for index_vreg, _, _ in terms)]
     fixed = [uniform(constant % 2**64, np.uint64).view(np.int64)] if constant or not terms else []
     flags = gep.flags
     cause = decoder.cause(gep, f"the claim `getelementptr {' '.join(flags)}` is false")
 
     def step(context: ExecutionContext) -> None:
         values = context.values
-        base = values[slot]
+        base = values[vreg]
         offsets = [signed(values[s], t).astype(np.int64) * pitch for s, t, pitch in terms] + fixed
         offset = reduce(np.add, offsets)
         values[out] = result = base + offset.astype(type.dtype)
-        poison = worst(context.poison[s] for s in slots)
+        poison = merge_poison(context.poison[s] for s in vregs)
         if flags:
             exact = base.astype(np.int64) + offset
-            bad = exact >> min(type.bits, 63) != 0
+            bad = (exact >> min(type.bits, 63)) != 0
             if "nuw" in flags:
                 bad = reduce(np.logical_or, (part < 0 for part in offsets), bad)
             if "inbounds" in flags:
                 bad = bad | _outside_object(context, type.space, base, result)
             if np.count_nonzero(bad):
-                poison = worst((poison, (bad & (offset != 0)) * cause))
+                poison = merge_poison((poison, poison_where(bad & (offset != 0), cause)))
         context.poison[out] = poison
 
     return step

@@ -8,8 +8,11 @@ import numpy as np
 from rocke.sim.values import Array
 
 
-class Minifloat(NamedTuple):
-    """`specials` says where NaN is: as in IEEE, at the top code only, at -0, or nowhere."""
+class BitFields(NamedTuple):
+    """The encoding of a narrow float.
+
+    `specials` says where NaN is: as in IEEE, at the top code only, at -0, or nowhere.
+    """
 
     exponent_bits: int
     fraction_bits: int
@@ -18,14 +21,14 @@ class Minifloat(NamedTuple):
 
 
 FORMATS = {
-    "fp8e4m3": Minifloat(4, 3, 7, "top"),
-    "bf8e5m2": Minifloat(5, 2, 15, "ieee"),
-    "fp8e4m3fnuz": Minifloat(4, 3, 8, "negative zero"),
-    "bf8e5m2fnuz": Minifloat(5, 2, 16, "negative zero"),
-    "fp6e2m3": Minifloat(2, 3, 1, "none"),
-    "fp6e3m2": Minifloat(3, 2, 3, "none"),
-    "fp4e2m1": Minifloat(2, 1, 1, "none"),
-    "e5m3": Minifloat(5, 3, 15, "top"),
+    "fp8e4m3": BitFields(exponent_bits=4, fraction_bits=3, bias=7, specials="top"),
+    "bf8e5m2": BitFields(exponent_bits=5, fraction_bits=2, bias=15, specials="ieee"),
+    "fp8e4m3fnuz": BitFields(exponent_bits=4, fraction_bits=3, bias=8, specials="negative zero"),
+    "bf8e5m2fnuz": BitFields(exponent_bits=5, fraction_bits=2, bias=16, specials="negative zero"),
+    "fp6e2m3": BitFields(exponent_bits=2, fraction_bits=3, bias=1, specials="none"),
+    "fp6e3m2": BitFields(exponent_bits=3, fraction_bits=2, bias=3, specials="none"),
+    "fp4e2m1": BitFields(exponent_bits=2, fraction_bits=1, bias=1, specials="none"),
+    "e5m3": BitFields(exponent_bits=5, fraction_bits=3, bias=15, specials="top"),
 }
 
 
@@ -42,9 +45,9 @@ def code_values(name: str) -> Array:
         return np.append(np.ldexp(1.0, np.arange(255) - 127), np.nan)
     exponent_bits, fraction_bits, bias, specials = FORMATS[name]
     exponent, fraction = np.divmod(
-        np.arange(1 << exponent_bits + fraction_bits), 1 << fraction_bits
+        np.arange(1 << (exponent_bits + fraction_bits)), 1 << fraction_bits
     )
-    significand = fraction / (1 << fraction_bits) + (exponent > 0)
+    significand = fraction / (1 << fraction_bits) + np.where(exponent > 0, 1, 0)
     sizes = np.ldexp(significand, np.maximum(exponent, 1) - bias)
     if specials == "ieee":
         top = exponent == exponent[-1]
@@ -63,11 +66,14 @@ def encode(value: Array, name: str) -> Array:
     sizes = sizes[np.isfinite(sizes)]
     # One more step stands for overflow. Its code is that of infinity or NaN in each format.
     steps = np.append(sizes, 2 * sizes[-1] - sizes[-2])
-    halfway, size = (steps[1:] + steps[:-1]) / 2, np.abs(value).astype(np.float64)
-    below, above = np.searchsorted(halfway, size), np.searchsorted(halfway, size, "right")
+    halfway = (steps[1:] + steps[:-1]) / 2
+    size = np.abs(value).astype(np.float64)
+    below = np.searchsorted(halfway, size)
+    above = np.searchsorted(halfway, size, "right")
     code = np.where(below & 1, above, below)
+    sign = np.where(np.signbit(value), 0x80, 0)
     if FORMATS[name].specials == "negative zero":
-        code = np.where(code == 0, 0, code | np.signbit(value) << 7)
+        code = np.where(code == 0, 0, code | sign)
     else:
-        code = np.where(np.isnan(size), 127, code) | np.signbit(value) << 7
+        code = np.where(np.isnan(size), 127, code) | sign
     return code.astype(np.uint8)

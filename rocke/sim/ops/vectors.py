@@ -8,8 +8,8 @@ import numpy as np
 
 from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step
-from rocke.sim.llvm.program import Instruction, Operand
-from rocke.sim.values import Array, concatenate, uniform, unless_clean, worst
+from rocke.sim.llvm.program import Instruction, Operand, Term
+from rocke.sim.values import Array, concatenate, merge_poison, poison_or_none, poison_where, uniform
 
 RULES = Rules()
 
@@ -28,24 +28,29 @@ def _rearrange(
     total = 0
     for operand, _ in picks:
         if operand not in starts:
-            starts[operand], total = total, total + operand.type.length
+            starts[operand] = total
+            total = total + operand.type.length
     order = [starts[operand] + element for operand, element in picks]
-    slots, out = decoder.uses(list(starts)), decoder.result(instruction)
+    vregs = decoder.uses(list(starts))
+    out = decoder.result(instruction)
     lengths = [operand.type.length for operand in starts]
-    is_run = order == list(range(order[0], order[0] + len(order)))
-    run, positions = np.s_[..., order[0] : order[0] + len(order)], np.array(order)
+    is_contiguous = order == list(range(order[0], order[0] + len(order)))
+    span = np.s_[..., order[0] : order[0] + len(order)]
+    positions = np.array(order)
 
     def gather(parts: list[Array]) -> Array:
         joined = parts[0] if len(parts) == 1 else concatenate(parts)
-        return joined[run] if is_run else joined.take(positions, axis=3)
+        return joined[span] if is_contiguous else joined.take(positions, axis=3)
 
     def step(context: ExecutionContext) -> None:
-        values, poison = context.values, context.poison
-        values[out], poison[out] = gather([values[slot] for slot in slots]), None
-        for slot in slots:
-            if poison[slot] is not None:
-                parts = [_per_element(poison[s], n) for s, n in zip(slots, lengths, strict=True)]
-                poison[out] = unless_clean(gather(parts))
+        values = context.values
+        poison = context.poison
+        values[out] = gather([values[vreg] for vreg in vregs])
+        poison[out] = None
+        for vreg in vregs:
+            if poison[vreg] is not None:
+                parts = [_per_element(poison[s], n) for s, n in zip(vregs, lengths, strict=True)]
+                poison[out] = poison_or_none(gather(parts))
                 break
 
     return step
@@ -60,14 +65,13 @@ def _shuffle(decoder: Decoder, instruction: Instruction) -> Step:
     left, right, mask = instruction.operands
     terms = [e.term for e in mask.term] if isinstance(mask.term, tuple) else [mask.term]
     length = left.type.length
-    picks = [
-        ((left, right)[term // length], term % length)
-        if isinstance(term, int)
-        else (left, 0)
-        if term == "zeroinitializer"
-        else _poison_element(left)
-        for term in terms
-    ]
+
+    def source_of(term: Term) -> tuple[Operand, int]:
+        if isinstance(term, int):
+            return (left, term) if term < length else (right, term - length)
+        return (left, 0) if term == "zeroinitializer" else _poison_element(left)
+
+    picks = [source_of(term) for term in terms]
     return _rearrange(decoder, instruction, picks * (mask.type.length // len(picks)))
 
 
@@ -77,14 +81,15 @@ def _extract_element(decoder: Decoder, instruction: Instruction) -> Step:
     length = vector.type.length
     if not (isinstance(position.term, int) and position.term < length):
         return _at_run_time_index(decoder, instruction)
-    source, out = decoder.use(vector), decoder.result(instruction)
+    source = decoder.use(vector)
+    out = decoder.result(instruction)
     element = np.s_[..., position.term : position.term + 1]
 
     def step(context: ExecutionContext) -> None:
         poison = context.poison[source]
         context.values[out] = context.values[source][element]
         if poison is not None:
-            poison = unless_clean(_per_element(poison, length)[element])
+            poison = poison_or_none(_per_element(poison, length)[element])
         context.poison[out] = poison
 
     return step
@@ -109,7 +114,8 @@ def _insert_element(decoder: Decoder, instruction: Instruction) -> Step | None:
 
 
 def _at_run_time_index(decoder: Decoder, instruction: Instruction) -> Step:
-    slots, out = decoder.uses(instruction.operands), decoder.result(instruction)
+    vregs = decoder.uses(instruction.operands)
+    out = decoder.result(instruction)
     length = instruction.operands[0].type.length
     cause = decoder.cause(instruction, "a vector is indexed past its end")
     elements = uniform(range(length), np.int64)
@@ -120,21 +126,22 @@ def _at_run_time_index(decoder: Decoder, instruction: Instruction) -> Step:
         return np.take_along_axis(vector, np.minimum(position, length - 1).astype(np.intp), axis=3)
 
     def step(context: ExecutionContext) -> None:
-        *operands, position = (context.values[slot] for slot in slots)
+        *operands, position = (context.values[vreg] for vreg in vregs)
         poisons = [
-            _per_element(context.poison[slot], operand.shape[3])
-            for slot, operand in zip(slots, operands, strict=False)
+            _per_element(context.poison[vreg], operand.shape[3])
+            for vreg, operand in zip(vregs, operands, strict=False)
         ]
         context.values[out] = apply(position, *operands)
-        poison = np.maximum(apply(position, *poisons), (position >= length) * cause)
-        context.poison[out] = worst((unless_clean(poison), context.poison[slots[-1]]))
+        poison = np.maximum(apply(position, *poisons), poison_where(position >= length, cause))
+        context.poison[out] = merge_poison((poison_or_none(poison), context.poison[vregs[-1]]))
 
     return step
 
 
 @RULES.add("extractvalue")
 def _extract_value(decoder: Decoder, instruction: Instruction) -> Step:
-    source, out = decoder.use(instruction.operands[0]), decoder.result(instruction)
+    source = decoder.use(instruction.operands[0])
+    out = decoder.result(instruction)
 
     def step(context: ExecutionContext) -> None:
         for registers in (context.values, context.poison):
@@ -155,7 +162,8 @@ def _replaced(aggregate: Any, path: tuple[int, ...], member: Any) -> Any:
 
 @RULES.add("insertvalue")
 def _insert_value(decoder: Decoder, instruction: Instruction) -> Step:
-    (aggregate, member), out = decoder.uses(instruction.operands), decoder.result(instruction)
+    (aggregate, member) = decoder.uses(instruction.operands)
+    out = decoder.result(instruction)
 
     def step(context: ExecutionContext) -> None:
         for registers in (context.values, context.poison):

@@ -23,7 +23,10 @@ _REGISTER_BITS = {"h": 16, "r": 32, "f": 32, "l": 64, "d": 64}
 
 @dataclass(frozen=True)
 class Statement:
-    """Each argument is a list of words: several for `{$0, $1}` or `[$0, {$1, $2}]`."""
+    """One PTX statement.
+
+    Each argument is a list of words: several for `{$0, $1}` or `[$0, {$1, $2}]`.
+    """
 
     call: Instruction
     opcode: str
@@ -34,8 +37,8 @@ class Statement:
     """The value of each `$n` on entry. An output has one only if it is tied."""
     outputs: tuple[str, ...]
 
-    def refusal(self, fact: str, fix: str = "") -> Unsupported:
-        return Unsupported(self.call, f"{self.opcode}: {fact}", fix)
+    def refusal(self, message: str, fix: str = "") -> Unsupported:
+        return Unsupported(self.call, f"{self.opcode}: {message}", fix)
 
     def require_arguments(self, *lengths: int) -> None:
         if (found := tuple(map(len, self.arguments))) != lengths:
@@ -52,7 +55,7 @@ class Statement:
         term = self.operands(position)[0].term
         if not isinstance(term, int):
             raise self.refusal(f"operand {position} must be a constant")
-        return (term ^ 1 << 31) - (1 << 31)
+        return (term ^ (1 << 31)) - (1 << 31)
 
     def _operand(self, word: str) -> Operand:
         if word in self.inputs:
@@ -77,9 +80,15 @@ def statement(opcodes: str) -> Callable[[StatementRule], StatementRule]:
 
 
 def _bind_registers(call: Instruction) -> tuple[dict[str, Operand], tuple[str, ...]]:
+    """The operand that each `$n` holds on entry, and the names of the outputs."""
     constraints = [c for c in call.flags[0].split(",") if c and not c.startswith("~")]
     count = sum(constraint.startswith("=") for constraint in constraints)
-    results = call.type.members if call.type.kind == "struct" else [call.type][: count > 0]
+    if call.type.kind == "struct":
+        results = call.type.members
+    elif count:
+        results = (call.type,)
+    else:
+        results = ()
     types = [*results, *(operand.type for operand in call.operands)]
     if len(results) != count or len(types) != len(constraints):
         raise Unsupported(call, f'the constraints "{call.flags[0]}" do not match the call')
@@ -95,6 +104,7 @@ def _bind_registers(call: Instruction) -> tuple[dict[str, Operand], tuple[str, .
 
 
 def statements(call: Instruction) -> list[Statement]:
+    """Parse the text of a call to inline assembly."""
     text = unescape(call.detail).decode(errors="replace").replace("${:uid}", "")
     text = re.sub(r"//.*", "", re.sub(r"\$\{(\d+)\}", r"$\1", text)).strip()
     if text.startswith("{") and text.endswith("}"):
@@ -111,7 +121,17 @@ def statements(call: Instruction) -> list[Statement]:
             raise Unsupported(call, f"the simulator cannot read the PTX statement `{line}`")
         label, guard, opcode, rest = parts.groups("")
         arguments = [tuple(re.findall(r"[^\s,{}\[\]]+", a)) for a in _ARGUMENT.findall(rest)]
-        found.append(Statement(call, opcode, tuple(arguments), label, guard, inputs, outputs))
+        found.append(
+            Statement(
+                call=call,
+                opcode=opcode,
+                arguments=tuple(arguments),
+                label=label,
+                guard=guard,
+                inputs=inputs,
+                outputs=outputs,
+            )
+        )
     return found
 
 
@@ -121,23 +141,23 @@ def only_passes_through(found: list[Statement]) -> bool:
 
 
 def set_outputs(
-    context: ExecutionContext, call: Instruction, slot: int, values: Any, poison: Any
+    context: ExecutionContext, call: Instruction, vreg: int, values: Any, poison: Any
 ) -> None:
     """Store one array, and one poison, for each output register."""
     is_struct = call.type.kind == "struct"
-    context.values[slot] = tuple(values) if is_struct else values[0]
-    context.poison[slot] = tuple(poison) if is_struct else poison[0]
+    context.values[vreg] = tuple(values) if is_struct else values[0]
+    context.poison[vreg] = tuple(poison) if is_struct else poison[0]
 
 
-def defined(context: ExecutionContext, call: Instruction, slot: int, role: str) -> Array:
+def defined(context: ExecutionContext, call: Instruction, vreg: int, role: str) -> Array:
     """An integer operand that must not be poison, as int64."""
-    context.refuse_poison(call, context.poison[slot], role)
-    value: Array = context.values[slot].astype("int64")
+    context.refuse_poison(call, context.poison[vreg], role)
+    value: Array = context.values[vreg].astype("int64")
     return value
 
 
 def _without_retry(found: list[Statement]) -> list[Statement]:
-    """`again: try_wait p, ...; @!p bra again;` is one statement, which blocks."""
+    """Reduce `again: try_wait p, ...; @!p bra again;` to its first statement, which blocks."""
     if not found or "try_wait" not in found[0].opcode:
         return found
     wait, *rest = found
@@ -159,10 +179,11 @@ def _pass_through(decoder: Decoder, call: Instruction) -> Step:
     inputs, outputs = _bind_registers(call)
     if not set(outputs) <= inputs.keys():
         raise Unsupported(call, "the assembly has an output that is neither written nor tied")
-    slots, out = decoder.uses([inputs[name] for name in outputs]), decoder.result(call)
+    vregs = decoder.uses([inputs[name] for name in outputs])
+    out = decoder.result(call)
 
     def step(context: ExecutionContext) -> None:
-        values, poison = ([held[s] for s in slots] for held in (context.values, context.poison))
+        values, poison = ([held[s] for s in vregs] for held in (context.values, context.poison))
         set_outputs(context, call, out, values, poison)
 
     return step

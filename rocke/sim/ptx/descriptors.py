@@ -12,27 +12,28 @@ K_BYTES = 32
 
 _SPANS = np.array([CHUNK_BYTES, 128, 64, 32])
 _FIELD = 0x3FFF
-_USED_BITS = np.uint64(_FIELD | _FIELD << 16 | _FIELD << 32 | 3 << 62)
+_USED_BITS = np.uint64(_FIELD | (_FIELD << 16) | (_FIELD << 32) | (3 << 62))
 
 
 def swizzled(address: Array, span_bytes: Array | int) -> Array:
-    """The swizzle acts on the address itself: bits 7 and up flip the chunk within its span."""
+    """An address after the XOR swizzle: bits 7 and up change the chunk within its span."""
     chunks = np.maximum(span_bytes // CHUNK_BYTES, 1)
-    return np.asarray(address ^ (address >> 7 & chunks - 1) * CHUNK_BYTES)
+    return np.asarray(address ^ (((address >> 7) & (chunks - 1)) * CHUNK_BYTES))
 
 
 def _fields(descriptor: Array) -> tuple[Array, Array, Array, Array]:
     """The start address, leading offset, stride offset and swizzle span, all in bytes."""
     start, leading, stride = (
-        (descriptor >> shift & _FIELD).astype(np.int64) * CHUNK_BYTES for shift in (0, 16, 32)
+        ((descriptor >> shift) & _FIELD).astype(np.int64) * CHUNK_BYTES for shift in (0, 16, 32)
     )
     return start, leading, stride, _SPANS[(descriptor >> 62).astype(np.intp)]
 
 
 def broken_rules(descriptor: Array) -> dict[str, Array]:
+    """For each rule of descriptors, the mask of those that break it."""
     start, _, _, span = _fields(descriptor)
     return {
-        "has a base offset or reserved bits set": descriptor & ~_USED_BITS != 0,
+        "has a base offset or reserved bits set": (descriptor & ~_USED_BITS) != 0,
         "starts past the first row of its swizzle pattern": swizzled(start, span) != start,
     }
 
@@ -52,5 +53,6 @@ def chunk_addresses(descriptor: Array, rows: int, is_transposed: bool) -> Array:
         along = spans * next_span + within
     else:
         line, chunk = np.divmod(number, K_BYTES // CHUNK_BYTES)
-        next_8_lines, along = stride, chunk * np.where(is_plain, leading, CHUNK_BYTES)
+        next_8_lines = stride
+        along = chunk * np.where(is_plain, leading, CHUNK_BYTES)
     return swizzled(start + line // 8 * next_8_lines + line % 8 * span + along, span)

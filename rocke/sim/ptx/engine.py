@@ -5,26 +5,28 @@ from __future__ import annotations
 import numpy as np
 
 from rocke.errors import SimulationError
-from rocke.sim.code import Block
+from rocke.sim.code import DecodedBlock
 from rocke.sim.context import ExecutionContext
 from rocke.sim.engine import Engine
 from rocke.sim.ptx.ordering import WARPGROUP_WAVES
 from rocke.sim.ptx.state import lds_of, ordering_of
-from rocke.sim.values import Array, both, tidy
+from rocke.sim.values import Array, compact_mask, intersect
 
 
 class PtxEngine(Engine):
-    """While a lane waits on an mbarrier, the rest of its wave and warpgroup stay where they are.
+    """The engine for sm_90.
 
+    While a lane waits on an mbarrier, the rest of its wave and warpgroup stay where they are.
     So they meet again as they would had it not waited, and reach a wgmma together.
     """
 
     _phases_seen = 0
 
-    def _next(self) -> tuple[Block, ExecutionContext] | None:
+    def _next(self) -> tuple[DecodedBlock, ExecutionContext] | None:
         if not self.blocked:
             return super()._next()
-        ordering = ordering_of(self.blocked[0][1])
+        _, waiting = self.blocked[0]
+        ordering = ordering_of(waiting)
         if ordering.phases_completed != self._phases_seen:
             self._phases_seen = ordering.phases_completed
             self._open_gates()
@@ -36,19 +38,21 @@ class PtxEngine(Engine):
         stalled = warpgroups[:, ordering.own // WARPGROUP_WAVES]
         return self._next_outside(stalled) or self._next_outside(np.asarray(waves))
 
-    def _next_outside(self, stalled: Array) -> tuple[Block, ExecutionContext] | None:
+    def _next_outside(self, stalled: Array) -> tuple[DecodedBlock, ExecutionContext] | None:
         for key in sorted(self.ready):
             context = self.ready[key]
-            free, held = both(context.mask, ~stalled), both(context.mask, stalled)
+            free = intersect(context.mask, ~stalled)
+            held = intersect(context.mask, stalled)
             if not free.any():
                 continue
             del self.ready[key]
             if held.any():
-                self.ready[key], context.mask = context.fork(tidy(held)), tidy(free)
-            return self.blocks[key[1]], context
+                self.ready[key] = context.fork(compact_mask(held))
+                context.mask = compact_mask(free)
+            return self.blocks[key.block], context
         return None
 
-    def _run_block(self, block: Block, context: ExecutionContext) -> None:
+    def _run_block(self, block: DecodedBlock, context: ExecutionContext) -> None:
         try:
             super()._run_block(block, context)
         except IncompleteWarpgroup as error:

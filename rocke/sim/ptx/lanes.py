@@ -12,7 +12,7 @@ from rocke.sim.llvm.program import FLOAT, Instruction
 from rocke.sim.ops import lanes
 from rocke.sim.ops.intrinsics import APPROXIMATED, flushing, in_double
 from rocke.sim.ptx.assembly import Statement, defined, statement
-from rocke.sim.values import Array, both, reinterpret
+from rocke.sim.values import Array, intersect, reinterpret
 
 RULES = Rules()
 
@@ -23,12 +23,12 @@ _LANE = np.arange(32).reshape(1, 1, -1, 1)
 _FUNCTIONS = {"ex2": "exp2", "lg2": "log", "rcp": "rcp", "rsqrt": "rsq", "sqrt": "sqrt"}
 
 
-def require_members(context: ExecutionContext, call: Instruction, slot: int) -> None:
+def require_members(context: ExecutionContext, call: Instruction, vreg: int) -> None:
     """Check the mask of the lanes that a `.sync` instruction waits for."""
-    members = defined(context, call, slot, "the member mask")
-    active = both(context.mask, _LANE >= 0)
-    absent = members & ~(active << _LANE).sum(axis=2, keepdims=True) != 0
-    if index := context.first(absent | (members >> _LANE & 1 == 0)):
+    members = defined(context, call, vreg, "the member mask")
+    active = intersect(context.mask, _LANE >= 0)
+    absent = (members & ~np.where(active, 1 << _LANE, 0).sum(axis=2, keepdims=True)) != 0
+    if index := context.first(absent | (((members >> _LANE) & 1) == 0)):
         raise context.fault(
             call,
             index,
@@ -40,12 +40,14 @@ def require_members(context: ExecutionContext, call: Instruction, slot: int) -> 
 @RULES.add(*(f"llvm.nvvm.shfl.sync.{m}.{t}" for m in ("bfly", "idx") for t in ("i32", "f32")))
 def _shuffle(decoder: Decoder, call: Instruction) -> Step:
     def source_lanes(selector: Array, control: Array) -> Array:
-        segment = control >> 8 & 31
+        segment = (control >> 8) & 31
         first = _LANE & segment
-        source = (
-            _LANE ^ selector & 31 if "bfly" in call.detail else first | selector & 31 & ~segment
-        )
-        return np.where(source <= first | control & 31 & ~segment, source, _LANE)
+        last = first | (control & 31 & ~segment)
+        if "bfly" in call.detail:
+            source = _LANE ^ (selector & 31)
+        else:
+            source = first | (selector & 31 & ~segment)
+        return np.where(source <= last, source, _LANE)
 
     members = decoder.use(call.operands[0])
     move = lanes.shuffle(decoder, call, 1, [2, 3], source_lanes)
@@ -65,8 +67,8 @@ def _permute_bytes(decoder: Decoder, call: Instruction) -> Step:
 
     def permute(low: Array, high: Array, selector: Array) -> Array:
         picks = selector >> nibbles
-        octets = ((high.astype(np.uint64) << 32 | low) >> 8 * (picks & 7)).astype(np.uint8)
-        return reinterpret(np.where(picks & 8, (octets >> 7) * 255, octets), np.uint32)
+        raw_bytes = (((high.astype(np.uint64) << 32) | low) >> (8 * (picks & 7))).astype(np.uint8)
+        return reinterpret(np.where(picks & 8, (raw_bytes >> 7) * 255, raw_bytes), np.uint32)
 
     return decoder.lanewise(call, permute)
 

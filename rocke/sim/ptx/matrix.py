@@ -25,14 +25,14 @@ from rocke.sim.ptx.ordering import WARPGROUP_WAVES
 from rocke.sim.ptx.state import lds_of, ordering_of
 from rocke.sim.values import (
     Array,
-    both,
     concatenate,
     first_true,
+    intersect,
+    merge_poison,
     narrow,
+    poison_or_none,
     regroup_poison,
     reinterpret,
-    unless_clean,
-    worst,
 )
 
 # Each wave's float64 matrix, and its poison in the same shape.
@@ -41,7 +41,8 @@ _Source: TypeAlias = Callable[[ExecutionContext], _Matrix]
 
 _FORMATS = {"f64": "fp64", "f32": "fp32", "tf32": "tf32", "f16": "fp16", "bf16": "bf16"}
 _FORMATS |= {"e4m3": "fp8e4m3", "e5m2": "bf8e5m2", "s32": "i32", "s8": "i8", "u8": "u8"}
-_SHAPE, _TYPE = r"m\d+n\d+k\d+", f"(?:{'|'.join(_FORMATS)})"
+_SHAPE = r"m\d+n\d+k\d+"
+_TYPE = f"(?:{'|'.join(_FORMATS)})"
 _WAVE_ROWS = 16
 _LANE = np.arange(32).reshape(1, 1, -1, 1)
 
@@ -52,9 +53,9 @@ def opcode_shape(opcode: str) -> tuple[int, int, int]:
 
 
 def _find_atom(decoder: Decoder, found: Statement, family: str) -> MmaOp:
-    """The types in an opcode are D's, A's, B's and, for mma.sync, C's."""
+    """The atom of an opcode, whose types are D's, A's, B's and, for mma.sync, C's."""
     d, a, b, *c = (_FORMATS[word] for word in found.opcode.split(".") if word in _FORMATS)
-    wanted = family, opcode_shape(found.opcode), a, b, (c or [d])[0], d
+    wanted = family, opcode_shape(found.opcode), a, b, c[0] if c else d, d
     for op in decoder.target.mma.ops:
         if (op.family, op.shape, op.a_dtype, op.b_dtype, op.c_dtype, op.d_dtype) == wanted:
             return op
@@ -65,21 +66,21 @@ def _find_atom(decoder: Decoder, found: Statement, family: str) -> MmaOp:
 
 @cache
 def _of_one_wave(layout: LaneLayout) -> LaneLayout:
-    """Wave `w` of a warpgroup holds rows `16 * w` and up as wave 0 holds the first 16."""
+    """The layout of the first wave. Wave `w` holds rows `16 * w` and up in the same way."""
     if layout.lanes == 32:
         return layout
     return replace(layout, shape=(_WAVE_ROWS, layout.shape[1]), lane=layout.lane[:5])
 
 
-def _joined_poison(context: ExecutionContext, slots: list[int]) -> Array | None:
-    poisons = [context.poison[slot] for slot in slots]
+def _joined_poison(context: ExecutionContext, vregs: list[int]) -> Array | None:
+    poisons = [context.poison[vreg] for vreg in vregs]
     if all(poison is None for poison in poisons):
         return None
     clean = np.zeros((1, 1, 1, 1), np.int32)
     return concatenate([clean if poison is None else poison for poison in poisons])
 
 
-def _register_slots(
+def _fragment_vregs(
     decoder: Decoder, found: Statement, operands: list[Operand], atom: MmaOp, role: str
 ) -> list[int]:
     carrier = atom.fragment(role).carrier
@@ -91,17 +92,18 @@ def _register_slots(
 def _from_registers(
     decoder: Decoder, found: Statement, position: int, atom: MmaOp, role: str
 ) -> _Source:
-    slots = _register_slots(decoder, found, found.operands(position), atom, role)
-    layout, dtype = _of_one_wave(atom.layout(role)), getattr(atom, f"{role}_dtype")
+    vregs = _fragment_vregs(decoder, found, found.operands(position), atom, role)
+    layout = _of_one_wave(atom.layout(role))
+    dtype = getattr(atom, f"{role}_dtype")
     read = reader(dtype, dtype.bits, layout)
 
     def matrix(context: ExecutionContext) -> _Matrix:
-        octets = concatenate([reinterpret(context.values[slot], np.uint8) for slot in slots])
-        poison = _joined_poison(context, slots)
+        raw_bytes = concatenate([reinterpret(context.values[vreg], np.uint8) for vreg in vregs])
+        poison = _joined_poison(context, vregs)
         if poison is not None:
             poison = poison.repeat(layout.slots // poison.shape[3] or 1, axis=3)
             poison = gather(context.spread(poison), lane_map(layout).positions)
-        return read(context.spread(octets)), poison
+        return read(context.spread(raw_bytes)), poison
 
     return matrix
 
@@ -109,11 +111,13 @@ def _from_registers(
 def _from_lds(
     decoder: Decoder, found: Statement, position: int, atom: MmaOp, role: str, is_transposed: bool
 ) -> _Source:
-    call, (operand,) = found.call, found.operands(position)
+    call = found.call
+    (operand,) = found.operands(position)
     what = f"the descriptor of {role.upper()}"
     if operand.type.name != "i64":
         raise found.refusal(f"{what} must be an i64")
-    slot, dtype = decoder.use(operand), getattr(atom, f"{role}_dtype")
+    vreg = decoder.use(operand)
+    dtype = getattr(atom, f"{role}_dtype")
     rows = atom.m if role == "a" else atom.n
 
     def for_each_wave(elements: Array, waves: int) -> Array:
@@ -128,17 +132,17 @@ def _from_lds(
         return quarters[:, warpgroup, wave % WARPGROUP_WAVES]
 
     def matrix(context: ExecutionContext) -> _Matrix:
-        descriptor = _warpgroup_uniform(context, call, slot, what)
+        descriptor = _warpgroup_uniform(context, call, vreg, what)
         reading = replace(context, mask=context.waves(), has_lanes=False)
         for rule, broken in descriptors.broken_rules(descriptor).items():
             if index := reading.first(broken):
                 raise reading.fault(call, index, f"{what} {rule}")
         address = descriptors.chunk_addresses(descriptor, rows, is_transposed)
-        octets, poison = lds_of(context).read_for_wgmma(reading, call, address)
+        raw_bytes, poison = lds_of(context).read_for_wgmma(reading, call, address)
         if dtype in ARRAY_TYPES:
-            values = octets.view(ARRAY_TYPES[dtype]).astype(np.float64)
+            values = raw_bytes.view(ARRAY_TYPES[dtype]).astype(np.float64)
         else:
-            values = minifloats.code_values(dtype).take(octets)
+            values = minifloats.code_values(dtype).take(raw_bytes)
         waves = context.batch.shape.waves
         if poison is not None:
             poison = for_each_wave(regroup_poison(poison, values.shape[3]), waves)
@@ -147,9 +151,9 @@ def _from_lds(
     return matrix
 
 
-def _warpgroup_uniform(context: ExecutionContext, call: Instruction, slot: int, what: str) -> Array:
-    context.refuse_poison(call, context.poison[slot], what)
-    value = context.values[slot]
+def _warpgroup_uniform(context: ExecutionContext, call: Instruction, vreg: int, what: str) -> Array:
+    context.refuse_poison(call, context.poison[vreg], what)
+    value = context.values[vreg]
     leaders = np.arange(value.shape[1]) // WARPGROUP_WAVES * WARPGROUP_WAVES
     if index := context.first(value != value[:, leaders, :1]):
         raise context.fault(call, index, f"{what} differs between the lanes of a warpgroup")
@@ -180,23 +184,25 @@ def _multiply_add(
 ) -> Step:
     """The step for `D = sign * A @ B + C`. C is the registers `start`, or zero without any."""
     found.require_writes_outputs()
-    call, dtype = found.call, ARRAY_TYPES[atom.d_dtype]
-    slots, out = _register_slots(decoder, found, start, atom, "c"), decoder.result(call)
+    call = found.call
+    dtype = ARRAY_TYPES[atom.d_dtype]
+    vregs = _fragment_vregs(decoder, found, start, atom, "c")
+    out = decoder.result(call)
     elements = lane_map(_of_one_wave(atom.d_layout())).elements
     held_as = call.type.members[0].dtype
 
     def step(context: ExecutionContext) -> None:
         (a, a_poison), (b, b_poison) = (source(context) for source in sources)
         total = gather(a @ b if sign > 0 else -(a @ b), elements)
-        if slots:
-            total = total + concatenate([context.values[slot].view(dtype) for slot in slots])
+        if vregs:
+            total = total + concatenate([context.values[vreg].view(dtype) for vreg in vregs])
         result = total.astype(np.int64).astype(dtype) if dtype.kind == "i" else narrow(total, dtype)
-        poisons = [_joined_poison(context, slots)]
+        poisons = [_joined_poison(context, vregs)]
         if a_poison is not None:
             poisons.append(a_poison.max(axis=3).take(elements // atom.n, axis=2))
         if b_poison is not None:
             poisons.append(b_poison.max(axis=2).take(elements % atom.n, axis=2))
-        _set_registers(context, call, out, result.view(held_as), worst(poisons))
+        _set_registers(context, call, out, result.view(held_as), merge_poison(poisons))
 
     return step
 
@@ -205,7 +211,7 @@ def _set_registers(
     context: ExecutionContext, call: Instruction, out: int, result: Array, poison: Array | None
 ) -> None:
     each = [np.s_[..., n : n + 1] for n in range(result.shape[3])]
-    poisons = [None if poison is None else unless_clean(poison[register]) for register in each]
+    poisons = [None if poison is None else poison_or_none(poison[register]) for register in each]
     set_outputs(context, call, out, [result[register] for register in each], poisons)
 
 
@@ -227,8 +233,11 @@ def _mma_sync(decoder: Decoder, found: Statement) -> Step:
 def _wgmma(decoder: Decoder, found: Statement) -> Step:
     atom = _find_atom(decoder, found, "wgmma")
     a_in_lds = [len(argument) for argument in found.arguments[1:2]] == [1]
-    names = ["scale_d"] + ["scale_a", "scale_b"] * (atom.d_dtype != "i32")
-    names += (["trans_a"] * a_in_lds + ["trans_b"]) * (atom.a_dtype.bits == 16)
+    names = ["scale_d"]
+    if atom.d_dtype != "i32":
+        names += ["scale_a", "scale_b"]
+    if atom.a_dtype.bits == 16:
+        names += ["trans_a", "trans_b"] if a_in_lds else ["trans_b"]
     found.require_arguments(atom.d_frag_len, 1 if a_in_lds else 4, 1, *[1] * len(names))
     flags = {name: found.literal(3 + n) for n, name in enumerate(names)}
     for name, value in flags.items():
@@ -255,9 +264,14 @@ def _wgmma(decoder: Decoder, found: Statement) -> Step:
 
 @statement("wgmma.(fence|commit_group|wait_group).sync.aligned")
 def _wgmma_control(decoder: Decoder, found: Statement) -> Step:
-    call, kind = found.call, found.opcode.split(".")[1]
-    found.require_arguments(*[1] * (kind == "wait_group"))
-    allowed = found.literal(0) if kind == "wait_group" else 0
+    call = found.call
+    kind = found.opcode.split(".")[1]
+    if kind == "wait_group":
+        found.require_arguments(1)
+        allowed = found.literal(0)
+    else:
+        found.require_arguments()
+        allowed = 0
 
     def step(context: ExecutionContext) -> None:
         _require_whole_warpgroups(context, call)
@@ -275,27 +289,30 @@ def _wgmma_control(decoder: Decoder, found: Statement) -> Step:
 
 @statement("ldmatrix.sync.aligned.m8n8.x[124](.trans)?.shared(::cta)?.b16")
 def _load_matrices(decoder: Decoder, found: Statement) -> Step:
-    """Lanes `8 * i` and up give the rows of matrix `i`, of which each lane gets two elements."""
-    call, count = found.call, int(found.opcode.split(".")[4][1])
+    """Run ldmatrix. Lanes `8 * i` and up address the rows of matrix `i`, and each gets a pair."""
+    call = found.call
+    count = int(found.opcode.split(".")[4][1])
     found.require_arguments(count, 1)
     found.require_writes_outputs()
-    (slot,), out = decoder.uses(found.operands(1)), decoder.result(call)
+    (vreg,) = decoder.uses(found.operands(1))
+    out = decoder.result(call)
     held_as = (call.type.members[0] if call.type.kind == "struct" else call.type).dtype
     lane, register, half = np.ogrid[:32, :count, :2]
-    row, column = lane // 4, lane % 4 * 2 + half
+    row = lane // 4
+    column = lane % 4 * 2 + half
     if ".trans" in found.opcode:
         row, column = column, row
     positions = ((8 * register + row) * 8 + column).reshape(32, -1)
 
     def step(context: ExecutionContext) -> None:
         context.require_whole_waves(call, "ldmatrix")
-        mask = context.mask if count == 4 else both(context.mask, 8 * count > _LANE)
-        address = context.spread(address_in(replace(context, mask=mask), call, slot, 16))
+        mask = context.mask if count == 4 else intersect(context.mask, 8 * count > _LANE)
+        address = context.spread(address_in(replace(context, mask=mask), call, vreg, 16))
         rows = replace(context, mask=mask, has_lanes=False)
-        octets, poison = context.state.lds.read(rows, call, address, 16, mask)
+        raw_bytes, poison = context.state.lds.read(rows, call, address, 16, mask)
         if poison is not None:
             poison = regroup_poison(gather(regroup_poison(poison, 8), positions), count)
-        words = gather(octets.view(np.uint16), positions).view(np.uint32)
+        words = gather(raw_bytes.view(np.uint16), positions).view(np.uint32)
         _set_registers(context, call, out, words.view(held_as), poison)
 
     return step

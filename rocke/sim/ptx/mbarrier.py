@@ -12,7 +12,7 @@ from rocke.errors import SimulationError
 from rocke.sim.active_lanes import ActiveLanes
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.ptx.ordering import PROGRESS, PtxOrdering
-from rocke.sim.values import Array, Index, first_true, pick
+from rocke.sim.values import Array, Index, entry_at, first_true
 
 _MAX_COUNT = 2**20 - 1
 
@@ -26,33 +26,56 @@ def _waves(lanes: Array) -> Array:
 
 
 class Mbarrier:
-    """Arrays have the workgroup as their first axis. `lanes` is a mask with all four axes."""
+    """The state of the mbarrier at one address.
+
+    Arrays have the workgroup as their first axis. `lanes` is a mask with all four axes.
+    """
 
     def __init__(self, ordering: PtxOrdering, address: int, number: int) -> None:
         groups, waves, agents = ordering.known.shape
-        self.ordering, self.address = ordering, address
+        self.ordering = ordering
+        self.address = address
         self.agent = ordering.first_mbarrier_agent + number
         self.name = f"the mbarrier at LDS byte {address}"
-        self._counts = np.zeros((7, groups), np.int64)
-        self._arrivals, self._pending, self._phase = self._counts[:3]
-        self._expected_bytes, self._copied_bytes, self._copy_time, self._copy_wave = self._counts[
-            3:
-        ]
-        self._clocks = np.zeros((5, groups, agents), np.int32)
+        self._arrivals = np.zeros(groups, np.int64)
+        self._pending = np.zeros(groups, np.int64)
+        self._phase = np.zeros(groups, np.int64)
+        self._expected_bytes = np.zeros(groups, np.int64)
+        self._copied_bytes = np.zeros(groups, np.int64)
+        self._copy_time = np.zeros(groups, np.int64)
+        self._copy_wave = np.zeros(groups, np.int64)
         # What this phase's arrivals know, and what the last phase gives to those that wait.
-        self._gathered, self._published = self._clocks[:2]
+        self._gathered = np.zeros((groups, agents), np.int32)
+        self._published = np.zeros_like(self._gathered)
         # What one must know to be sure that a phase is over: this one, and the two before it.
-        self._ends = self._clocks[2:]
+        self._end_of_current = np.zeros_like(self._gathered)
+        self._end_of_last = np.zeros_like(self._gathered)
+        self._end_of_second_last = np.zeros_like(self._gathered)
         self._last_waits = np.zeros((groups, waves), np.int32)
         self._unfenced_init = np.zeros((groups, waves), bool)
 
     def init(self, active: ActiveLanes, at: Instruction, lanes: Array, arrivals: Array) -> None:
         if index := first_true(lanes & ((arrivals < 1) | (arrivals > _MAX_COUNT))):
-            fact = f"an mbarrier counts 1 to {_MAX_COUNT} arrivals, not {pick(arrivals, index)}"
-            raise active.fault(at, index, fact)
+            message = (
+                f"an mbarrier counts 1 to {_MAX_COUNT} arrivals, not {entry_at(arrivals, index)}"
+            )
+            raise active.fault(at, index, message)
         groups = _groups(lanes)
-        self._counts[:, groups] = self._clocks[:, groups] = self._last_waits[groups] = 0
-        count = (arrivals * lanes).max(axis=(1, 2, 3))[groups]
+        for array in (
+            self._phase,
+            self._expected_bytes,
+            self._copied_bytes,
+            self._copy_time,
+            self._copy_wave,
+            self._gathered,
+            self._published,
+            self._end_of_current,
+            self._end_of_last,
+            self._end_of_second_last,
+            self._last_waits,
+        ):
+            array[groups] = 0
+        count = np.where(lanes, arrivals, 0).max(axis=(1, 2, 3))[groups]
         self._arrivals[groups] = self._pending[groups] = count
         self._unfenced_init[groups] = _waves(lanes)[groups]
 
@@ -61,7 +84,7 @@ class Mbarrier:
 
     def invalidate(self, active: ActiveLanes, lanes: Array) -> None:
         waves = _waves(lanes)
-        known = (self.ordering.known * waves[:, :, None]).max(axis=1)
+        known = np.where(waves[:, :, None], self.ordering.known, 0).max(axis=1)
         known[~_groups(lanes)] = self.ordering.clock
         self.require_copies_seen(active, known, "its mbarrier is invalidated")
 
@@ -72,10 +95,12 @@ class Mbarrier:
             active, at, lanes, "arrival", "a wave may arrive only once the last phase is over"
         )
         self._pending -= lanes.sum(axis=(1, 2, 3))
-        self._expected_bytes += (expect_bytes * lanes).sum(axis=(1, 2, 3))
+        self._expected_bytes += np.where(lanes, expect_bytes, 0).sum(axis=(1, 2, 3))
         if index := self._first(lanes, self._pending < 0):
-            fact = f"{self.name} gets more than its {self._arrivals[index[0]]} arrivals in a phase"
-            raise active.fault(at, index, fact, "count threads, not waves, in mbarrier.init")
+            message = (
+                f"{self.name} gets more than its {self._arrivals[index[0]]} arrivals in a phase"
+            )
+            raise active.fault(at, index, message, "count threads, not waves, in mbarrier.init")
         if index := self._first(lanes, self._expected_bytes > _MAX_COUNT):
             raise active.fault(at, index, f"{self.name} cannot expect over {_MAX_COUNT} bytes")
         self._advance(active, at, lanes)
@@ -94,7 +119,9 @@ class Mbarrier:
         self._copied_bytes[groups] += size
         self._copy_time[groups] = self.ordering.clock
         self._copy_wave[groups] = _waves(lanes).argmax(axis=1)[groups]
-        self._gathered[groups, self.agent] = self._ends[0, groups, self.agent] = self.ordering.clock
+        self._gathered[groups, self.agent] = self._end_of_current[groups, self.agent] = (
+            self.ordering.clock
+        )
         self._advance(active, at, lanes)
 
     def try_wait(self, active: ActiveLanes, at: Instruction, lanes: Array, parity: Array) -> Array:
@@ -104,7 +131,7 @@ class Mbarrier:
         waves = _waves(passing)
         if not waves.any():
             return passing
-        if index := first_true(waves & self._lacks(ordering.known, self._ends[2])):
+        if index := first_true(waves & self._lacks(ordering.known, self._end_of_second_last)):
             raise active.fault(
                 at,
                 index,
@@ -118,8 +145,10 @@ class Mbarrier:
         return passing
 
     def never_ends(self, active: ActiveLanes, at: Instruction, index: Index) -> SimulationError:
+        """The error for a wait that nothing can end."""
         group = index[0]
-        phase, pending = self._phase[group], self._pending[group]
+        phase = self._phase[group]
+        pending = self._pending[group]
         return active.fault(
             at,
             index,
@@ -150,8 +179,9 @@ class Mbarrier:
         self, active: ActiveLanes, at: Instruction, lanes: Array, what: str, fix: str
     ) -> None:
         """Add what the lanes know to the current phase."""
-        waves, released = _waves(lanes), self.ordering.released(lanes)
-        if index := first_true(waves & self._lacks(released, self._ends[1])):
+        waves = _waves(lanes)
+        released = self.ordering.released(lanes)
+        if index := first_true(waves & self._lacks(released, self._end_of_last)):
             raise active.fault(
                 at,
                 index,
@@ -159,11 +189,13 @@ class Mbarrier:
                 "which is full and which the wave has not seen complete",
                 fix,
             )
-        np.maximum(self._gathered, (released * waves[:, :, None]).max(axis=1), out=self._gathered)
+        joined = np.where(waves[:, :, None], released, 0).max(axis=1)
+        np.maximum(self._gathered, joined, out=self._gathered)
         groups, numbers = np.nonzero(waves)
-        self._ends[0, groups, self.ordering.agents(PROGRESS)[numbers]] = self.ordering.clock
+        self._end_of_current[groups, self.ordering.agents(PROGRESS)[numbers]] = self.ordering.clock
 
     def _advance(self, active: ActiveLanes, at: Instruction, lanes: Array) -> None:
+        """Complete the phase in each workgroup where all arrivals and bytes are in."""
         arrived = (self._pending == 0) & _groups(lanes)
         if index := self._first(lanes, arrived & (self._copied_bytes > self._expected_bytes)):
             raise active.fault(
@@ -187,8 +219,9 @@ class Mbarrier:
                 "pass a barrier, or wait for the wave's arrival on another mbarrier, first",
             )
         self._published[done] = self._gathered[done]
-        self._ends[1:, done] = self._ends[:2, done]
-        self._gathered[done] = self._ends[0, done] = self._last_waits[done] = 0
+        self._end_of_second_last[done] = self._end_of_last[done]
+        self._end_of_last[done] = self._end_of_current[done]
+        self._gathered[done] = self._end_of_current[done] = self._last_waits[done] = 0
         self._expected_bytes[done] = self._copied_bytes[done] = 0
         self._pending[done] = self._arrivals[done]
         self._phase[done] += 1

@@ -20,7 +20,10 @@ _NEVER = np.iinfo(np.int32).max
 
 
 class PtxOrdering(Ordering):
-    """Lanes run independently, so a wave knows its own accesses only up to its last barrier."""
+    """The vector clocks of sm_90.
+
+    Lanes run independently, so a wave knows its own accesses only up to its last barrier.
+    """
 
     def __init__(self, groups: int, waves: int) -> None:
         super().__init__(groups, waves)
@@ -47,8 +50,10 @@ class PtxOrdering(Ordering):
 
     def note_access(self, mask: Array | None, is_write: bool) -> None:
         """Count the ordinary access that was recorded last."""
-        for first in (self._unsynced, self._unfenced)[: 1 + is_write]:
-            np.minimum(first, self.clock, out=first, where=True if mask is None else mask)
+        where = True if mask is None else mask
+        np.minimum(self._unsynced, self.clock, out=self._unsynced, where=where)
+        if is_write:
+            np.minimum(self._unfenced, self.clock, out=self._unfenced, where=where)
 
     def released(self, lanes: Array) -> Array:
         """What some lanes of each wave can vouch for: not the others' latest accesses."""
@@ -59,7 +64,8 @@ class PtxOrdering(Ordering):
         return known
 
     def fence_proxy(self, active: ActiveLanes) -> None:
-        waves_here, agents = self._active_waves(active), self.agents(FENCED)
+        waves_here = self._active_waves(active)
+        agents = self.agents(FENCED)
         np.copyto(self._unfenced, _NEVER, where=True if active.mask is None else active.mask)
         fenced = np.minimum(self._unfenced.min(axis=(2, 3)) - 1, self.clock)
         self.known[:, self.own, agents] = np.where(
@@ -78,16 +84,21 @@ class PtxOrdering(Ordering):
         self._require_converged(active, at)
         self.sync_waves(active)
         waves_here = self.active_waves(active)
-        self._barrier_of[waves_here], self._arrived[waves_here] = barrier, True
+        self._barrier_of[waves_here] = barrier
+        self._arrived[waves_here] = True
         here = self._barrier_of == barrier
         count = here.sum(axis=1, keepdims=True)
         if index := first_true(here & (count > expected_waves)):
-            fact = f"more than the {expected_waves} waves that it expects reach barrier {barrier}"
-            raise active.fault(at, index, fact)
+            message = (
+                f"more than the {expected_waves} waves that it expects reach barrier {barrier}"
+            )
+            raise active.fault(at, index, message)
         leaving = here & (count == expected_waves)
-        joined = (self.known * leaving[:, :, None]).max(axis=1, keepdims=True)
+        joined = np.where(leaving[:, :, None], self.known, 0).max(axis=1, keepdims=True)
         np.copyto(self.known, joined, where=leaving[:, :, None])
-        self._barrier_of[leaving], self._arrived[leaving], self._may_pass[leaving] = -1, False, True
+        self._barrier_of[leaving] = -1
+        self._arrived[leaving] = False
+        self._may_pass[leaving] = True
 
     def pass_barrier(self, active: ActiveLanes) -> Array | None:
         waves_here = self._active_waves(active)

@@ -21,7 +21,7 @@ from rocke.sim.llvm.program import Instruction, Operand, Program
 from rocke.sim.ptx.assembly import Statement, only_passes_through, statements
 from rocke.sim.ptx.matrix import opcode_shape
 from rocke.sim.ptx.state import ordering_of
-from rocke.sim.values import Array, pick, uniform
+from rocke.sim.values import Array, entry_at, uniform
 
 RULES = Rules()
 
@@ -53,6 +53,8 @@ def _register_inputs(wgmma: Statement) -> tuple[list[str], list[str]]:
 
 
 class _Instrumenter:
+    """Adds the instructions that compute and check ages, block by block."""
+
     def __init__(self, program: Program) -> None:
         self.wgmmas: dict[Instruction, Statement] = {}
         self.regrouping: set[Instruction] = set()
@@ -96,8 +98,10 @@ class _Instrumenter:
         block: list[Instruction] = []
         settled: set[str] = set()
         for found in source:
-            name, wgmma = found.result or "", self.wgmmas.get(found)
-            is_tracked, age = name in self.inputs or name in self.results, f"{name} age"
+            name = found.result or ""
+            wgmma = self.wgmmas.get(found)
+            is_tracked = name in self.inputs or name in self.results
+            age = f"{name} age"
             if found in self.regrouping and found.opcode != "phi":
                 ages = self._ages_of(_names(self._moved(found))) if is_tracked else frozenset()
                 # Assembly that is given only constants is where they reach registers.
@@ -116,9 +120,10 @@ class _Instrumenter:
                 settled |= unchecked
             block.append(found)
             if is_tracked:
-                opcode = (
-                    "phi" if found.opcode == "phi" else "age.issued" if wgmma else "age.written"
-                )
+                if found.opcode == "phi":
+                    opcode = "phi"
+                else:
+                    opcode = "age.issued" if wgmma else "age.written"
                 block.append(self._added(opcode, found, result=age))
                 self.ages[name] = frozenset([age])
                 if opcode == "phi":
@@ -141,7 +146,7 @@ class _Instrumenter:
 
 
 def with_register_checks(program: Program) -> Program:
-    """A program whose shape the decoder has checked, with the instructions that follow ages."""
+    """The program with the instructions that track ages. `check_shape` must have passed."""
     instrumenter = _Instrumenter(program)
     if not instrumenter.wgmmas:
         return program
@@ -151,8 +156,8 @@ def with_register_checks(program: Program) -> Program:
     return replace(program, blocks=blocks)
 
 
-def _latest(context: ExecutionContext, slots: list[int]) -> Array:
-    return reduce(np.maximum, (context.values[slot] for slot in slots), uniform([0, 0], np.uint32))
+def _latest(context: ExecutionContext, vregs: list[int]) -> Array:
+    return reduce(np.maximum, (context.values[vreg] for vreg in vregs), uniform([0, 0], np.uint32))
 
 
 @RULES.add("age.written")
@@ -170,18 +175,19 @@ def _issued(decoder: Decoder, at: Instruction) -> Step:
 
 @RULES.add("age.joined")
 def _joined(decoder: Decoder, at: Instruction) -> Step:
-    slots = decoder.uses(at.operands)
-    return decoder.computed(at, lambda context: _latest(context, slots))
+    vregs = decoder.uses(at.operands)
+    return decoder.computed(at, lambda context: _latest(context, vregs))
 
 
 @RULES.add("age.fenced")
 def _fenced(decoder: Decoder, at: Instruction) -> Step:
-    slots = decoder.uses(at.operands)
+    vregs = decoder.uses(at.operands)
 
     def step(context: ExecutionContext) -> None:
-        ordering, written = ordering_of(context), _latest(context, slots)[..., :1]
+        ordering = ordering_of(context)
+        written = _latest(context, vregs)[..., :1]
         if index := context.first(written >= ordering.last_wgmma_fence[:, :, None, None]):
-            place = context.batch.sources.place(ordering.events[pick(written, index)])
+            place = context.batch.sources.place(ordering.events[entry_at(written, index)])
             raise context.fault(
                 at,
                 index[:2],
@@ -195,12 +201,13 @@ def _fenced(decoder: Decoder, at: Instruction) -> Step:
 
 @RULES.add("age.settled", "age.chained")
 def _settled(decoder: Decoder, at: Instruction) -> Step:
-    """Only a wgmma of the same shape may take an accumulator that is in flight."""
-    slots = decoder.uses(at.operands)
+    """Refuse a use of an accumulator that is in flight, except by a wgmma of the same shape."""
+    vregs = decoder.uses(at.operands)
     shape = opcode_shape(at.detail) if at.detail else None
 
     def step(context: ExecutionContext) -> None:
-        ordering, issued = ordering_of(context), _latest(context, slots)[..., 1:]
+        ordering = ordering_of(context)
+        issued = _latest(context, vregs)[..., 1:]
         in_flight = issued > ordering.finished_wgmma()[:, :, None, None]
         for time in np.unique(issued).tolist() if in_flight.any() else ():
             if ordering.wgmma_shapes.get(time) == shape:

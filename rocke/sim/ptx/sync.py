@@ -13,7 +13,7 @@ from rocke.sim.ptx.assembly import Statement, defined, statement
 from rocke.sim.ptx.lanes import require_members
 from rocke.sim.ptx.lds import MBARRIER_BYTES
 from rocke.sim.ptx.state import lds_of, ordering_of
-from rocke.sim.values import Array, both
+from rocke.sim.values import Array, intersect
 
 RULES = Rules()
 
@@ -64,9 +64,9 @@ def _fence(decoder: Decoder, found: Statement) -> Step:
     return step
 
 
-def _setting(context: ExecutionContext, call: Instruction, slot: int, role: str) -> Array:
+def _setting(context: ExecutionContext, call: Instruction, vreg: int, role: str) -> Array:
     """An operand that decides what an mbarrier does, and so what the waves come to know."""
-    value = defined(context, call, slot, role)
+    value = defined(context, call, vreg, role)
     ordering_of(context).same_in_all_groups &= len(value) == 1
     return value
 
@@ -74,7 +74,8 @@ def _setting(context: ExecutionContext, call: Instruction, slot: int, role: str)
 @statement(f"mbarrier.init.{_IN_SHARED}")
 def _init(decoder: Decoder, found: Statement) -> Step:
     found.require_arguments(1, 1)
-    call, (place, count) = found.call, decoder.uses(found.operands(0) + found.operands(1))
+    call = found.call
+    (place, count) = decoder.uses(found.operands(0) + found.operands(1))
 
     def step(context: ExecutionContext) -> None:
         address = address_in(context, call, place, MBARRIER_BYTES)
@@ -88,7 +89,8 @@ def _init(decoder: Decoder, found: Statement) -> Step:
 @statement(f"mbarrier.inval.{_IN_SHARED}")
 def _invalidate(decoder: Decoder, found: Statement) -> Step:
     found.require_arguments(1)
-    call, (place,) = found.call, decoder.uses(found.operands(0))
+    call = found.call
+    (place,) = decoder.uses(found.operands(0))
 
     def step(context: ExecutionContext) -> None:
         address = address_in(context, call, place, MBARRIER_BYTES)
@@ -103,10 +105,14 @@ def _invalidate(decoder: Decoder, found: Statement) -> Step:
 @statement(f"mbarrier.arrive(.expect_tx)?(.release)?(.cta)?.{_IN_SHARED}")
 def _arrive(decoder: Decoder, found: Statement) -> Step:
     expects = "expect_tx" in found.opcode
-    found.require_arguments(*[1] * (2 + expects))
+    if expects:
+        found.require_arguments(1, 1, 1)
+    else:
+        found.require_arguments(1, 1)
     if found.arguments[0] != ("_",):
         raise found.refusal("the simulator has no phase tokens", "write _ and wait on the parity")
-    call, (place,) = found.call, decoder.uses(found.operands(1))
+    call = found.call
+    (place,) = decoder.uses(found.operands(1))
     size = decoder.uses(found.operands(2))[0] if expects else None
 
     def step(context: ExecutionContext) -> None:
@@ -122,7 +128,8 @@ def _arrive(decoder: Decoder, found: Statement) -> Step:
 @statement(f"mbarrier.try_wait.parity(.acquire)?(.cta)?.{_IN_SHARED}")
 def _wait(decoder: Decoder, found: Statement) -> Gate:
     found.require_arguments(1, 1, 1)
-    call, (place, phase) = found.call, decoder.uses(found.operands(1) + found.operands(2))
+    call = found.call
+    (place, phase) = decoder.uses(found.operands(1) + found.operands(2))
 
     def arrive(context: ExecutionContext) -> None:
         address = address_in(context, call, place, MBARRIER_BYTES)
@@ -137,6 +144,6 @@ def _wait(decoder: Decoder, found: Statement) -> Gate:
         awaited = ordering_of(context).awaited
         for mbarrier, lanes in lds_of(context).mbarriers_at(context, call, awaited >> 1):
             awaited[mbarrier.try_wait(context, call, lanes, awaited & 1)] = -1
-        return awaited < 0 if both(context.mask, awaited >= 0).any() else None
+        return awaited < 0 if intersect(context.mask, awaited >= 0).any() else None
 
     return Gate(arrive, passing)

@@ -15,7 +15,7 @@ from rocke.sim.ptx.assembly import Statement, defined, statement
 from rocke.sim.ptx.descriptors import CHUNK_BYTES, swizzled
 from rocke.sim.ptx.lds import MBARRIER_BYTES
 from rocke.sim.ptx.state import lds_of, ordering_of
-from rocke.sim.values import Array, both, first_true, pick, tidy
+from rocke.sim.values import Array, compact_mask, entry_at, first_true, intersect
 
 _DESTINATION_ALIGNMENT = 128
 
@@ -26,7 +26,8 @@ _DESTINATION_ALIGNMENT = 128
 def _bulk_tensor_copy(decoder: Decoder, found: Statement) -> Step:
     rank = int(found.opcode.split(".")[4][0])
     found.require_arguments(1, 1 + rank, 1)
-    call, operands = found.call, found.operands(0) + found.operands(1) + found.operands(2)
+    call = found.call
+    operands = found.operands(0) + found.operands(1) + found.operands(2)
     if any(coordinate.type.bits != 32 for coordinate in operands[2:-1]):
         raise found.refusal("its coordinates must be i32")
     destination, handle, *starts, barrier = decoder.uses(operands)
@@ -34,14 +35,14 @@ def _bulk_tensor_copy(decoder: Decoder, found: Statement) -> Step:
     def step(context: ExecutionContext) -> None:
         handles = defined(context, call, handle, "the tensor map")
         place = address_in(context, call, destination, _DESTINATION_ALIGNMENT)
-        corner = [defined(context, call, slot, "a coordinate").astype(np.int32) for slot in starts]
+        corner = [defined(context, call, vreg, "a coordinate").astype(np.int32) for vreg in starts]
         mbarrier = address_in(context, call, barrier, MBARRIER_BYTES)
         lds_of(context).use_mbarrier(context, call, mbarrier)
         threads = np.arange(context.batch.shape.waves * 32).reshape(1, -1, 32, 1)
         for value in np.unique(handles).tolist():
-            issuing = both(context.mask, (handles == value) & (threads >= 0))
+            issuing = intersect(context.mask, (handles == value) & (threads >= 0))
             for thread in np.flatnonzero(issuing.any(axis=0)).tolist():
-                issuer = replace(context, mask=tidy(issuing & (threads == thread)))
+                issuer = replace(context, mask=compact_mask(issuing & (threads == thread)))
                 base, tensor = _look_up(issuer, call, value, rank)
                 _copy(issuer, call, base, tensor, corner, place, mbarrier)
 
@@ -55,8 +56,8 @@ def _look_up(
         raise issuer.fault(call, issuer.leader(), "the copy's pointer is not to a tensor map")
     base, tensor = issuer.state.tensor_maps[handle]
     if len(tensor.dims) != rank:
-        fact = f"a {rank}-D copy uses the {len(tensor.dims)}-D map of {tensor.buffer.name}"
-        raise issuer.fault(call, issuer.leader(), fact)
+        message = f"a {rank}-D copy uses the {len(tensor.dims)}-D map of {tensor.buffer.name}"
+        raise issuer.fault(call, issuer.leader(), message)
     return base, tensor
 
 
@@ -72,14 +73,18 @@ def _copy(
     """The copy of one thread, in each workgroup where it is active."""
     alignment = max(8 * tensor.swizzle_bytes, _DESTINATION_ALIGNMENT)
     if index := issuer.first(place % alignment != 0):
-        fact = f"LDS byte {pick(place, index)} is not aligned to the swizzle's {alignment} bytes"
-        raise issuer.fault(call, index, fact)
+        message = (
+            f"LDS byte {entry_at(place, index)} is not aligned to the swizzle's {alignment} bytes"
+        )
+        raise issuer.fault(call, index, message)
     if index := issuer.first(corner[0] * tensor.element_bytes % CHUNK_BYTES != 0):
-        fact = f"the inner coordinate {pick(corner[0], index)} is not at a multiple of 16 bytes"
-        raise issuer.fault(call, index, fact)
+        message = (
+            f"the inner coordinate {entry_at(corner[0], index)} is not at a multiple of 16 bytes"
+        )
+        raise issuer.fault(call, index, message)
     if tensor.box_bytes > issuer.state.lds.size:
-        fact = f"a box of {tensor.box_bytes} bytes is larger than the kernel's LDS"
-        raise issuer.fault(call, issuer.leader(), fact)
+        message = f"a box of {tensor.box_bytes} bytes is larger than the kernel's LDS"
+        raise issuer.fault(call, issuer.leader(), message)
     _, wave, lane, _ = issuer.leader()
 
     def own(value: Array) -> Array:
@@ -91,7 +96,7 @@ def _copy(
     address = swizzled(own(place) + chunks, tensor.swizzle_bytes)
     engine = replace(issuer, has_lanes=False, mask=None)
     for barrier, lanes in lds_of(issuer).mbarriers_at(issuer, call, mbarrier):
-        engine.mask = tidy(own(lanes) != 0)
+        engine.mask = compact_mask(own(lanes) != 0)
         data = _read_box(engine, call, base, tensor, [own(start) for start in corner])
         ordering.record(call)
         known = ordering.released(lanes)[:, wave]
@@ -106,7 +111,8 @@ def _read_box(
     shape = (*tensor.box[:0:-1], tensor.box[0] * tensor.element_bytes // CHUNK_BYTES)
     chunk, *steps = (index.reshape(1, 1, -1, 1) for index in np.indices(shape)[::-1])
     column = corner[0] * tensor.element_bytes + chunk * CHUNK_BYTES
-    address, inside = base + column, both(engine.mask, column >= 0)
+    address = base + column
+    inside = intersect(engine.mask, column >= 0)
     outer = zip(corner[1:], steps, tensor.dims[1:], tensor.strides_bytes, strict=True)
     for start, step, dim, stride in outer:
         inside = inside & (start + step >= 0) & (start + step < dim)
