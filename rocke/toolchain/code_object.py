@@ -14,12 +14,16 @@ if TYPE_CHECKING:
 
 _METADATA_NOTE = (b"AMDGPU", 32)
 _METADATA_MAJOR = 1
-_FLAGS, _FLAGS_OFFSET = struct.Struct("<I"), 48  # e_flags, in the ELF header
+_FLAGS = struct.Struct("<I")  # e_flags, in the ELF header
+_FLAGS_OFFSET = 48
 _XNACK_FIELD, _XNACK_ANY, _XNACK_ON = 0x300, 0x100, 0x300
 
 
 class ArgumentInfo(NamedTuple):
-    """`kind` is "global_buffer", "by_value" or, for what the runtime fills in, "hidden_..."."""
+    """One kernel argument.
+
+    `kind` is "global_buffer", "by_value" or, for what the runtime fills in, "hidden_...".
+    """
 
     name: str
     offset: int
@@ -28,8 +32,11 @@ class ArgumentInfo(NamedTuple):
 
 
 class KernelInfo(NamedTuple):
-    """Registers and scratch are per lane, LDS per workgroup. `vgprs` is the metadata's count:
-    on a target with AGPRs it covers those too."""
+    """What one kernel takes and uses.
+
+    Registers and scratch are per lane, LDS per workgroup. `vgprs` is the metadata's count: on a
+    target with AGPRs it covers those too.
+    """
 
     name: str
     symbol: str
@@ -56,7 +63,7 @@ def _checking_metadata(name: str) -> AbstractContextManager[None]:
 
 
 def read_code_object(data: bytes, name: str = "the code object") -> CodeObject:
-    """`data` is a code object of version 4 or later, or a bundle of one. `name` is for errors."""
+    """Read a code object of version 4 or later, or a bundle of one. `name` is for errors."""
     if b".target sm_" in data[:512]:
         raise InputError(f"{name} is PTX, not an AMD code object", fix="read it as text")
     metadata = _metadata(ElfFile(bundles.single_code_object(data, name), name))
