@@ -1,12 +1,13 @@
 """The lane IR: what one lane does, in machine types, with structured control flow.
 
-Everything is decided by now. An emitter only spells each node.
+Everything is decided by now. An emitter only spells each node. `lane_ops.py` declares the
+operations; `lane_verifier.py`, `lane_printer.py` and `lane_parser.py` follow from that.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from rocke.errors import Location
 
@@ -32,6 +33,8 @@ ELEMENT_BITS = {
 
 
 class LaneType(NamedTuple):
+    """A scalar, or a vector of `length` of them."""
+
     element: str
     length: int = 1
 
@@ -43,9 +46,35 @@ class LaneType(NamedTuple):
     def is_float(self) -> bool:
         return self.element in ("f16", "bf16", "f32", "f64")
 
+    @property
+    def scalar(self) -> LaneType:
+        return LaneType(self.element)
 
-VOID, I1, I16, I32, I64 = map(LaneType, ("void", "i1", "i16", "i32", "i64"))
-F32, F64, GLOBAL, LDS, BUFFER = map(LaneType, ("f32", "f64", "global", "lds", "buffer"))
+
+VOID = LaneType("void")
+I1 = LaneType("i1")
+I16 = LaneType("i16")
+I32 = LaneType("i32")
+I64 = LaneType("i64")
+F32 = LaneType("f32")
+F64 = LaneType("f64")
+GLOBAL = LaneType("global")
+LDS = LaneType("lds")
+BUFFER = LaneType("buffer")
+
+Effect = Literal["pure", "wave", "read", "load", "copy", "ordered"]
+"""What may be done with a node.
+
+pure     depends on its arguments alone
+wave     as pure, but stays in its region, since it involves other lanes or belongs beside its use
+read     reads LDS
+load     reads global memory
+copy     fills LDS that nothing reads yet, so it must run but may move
+ordered  must run, and keep its place
+"""
+
+# The arguments of an "mma" node whose operands are in registers. Only scaled atoms have all five.
+MMA_OPERANDS = ("a", "b", "c", "a_scale", "b_scale")
 
 # As the `attr` of a bitcast to the same type: a hint, which an emitter may ignore.
 IN_AGPRS = "agprs"
@@ -79,14 +108,7 @@ class MmaUse(NamedTuple):
 
 
 class Node:
-    """One instruction and its result.
-
-    `effect` says what may be done with it:
-      pure     depends on its arguments alone
-      wave     as pure, but involves other lanes
-      read     reads LDS;  load: reads global memory;  copy: fills LDS that nothing reads yet
-      ordered  must run, and keep its place
-    """
+    """One instruction and its result."""
 
     __slots__ = ("args", "at", "attr", "effect", "op", "region", "staged", "type", "zeros")
 
@@ -96,20 +118,34 @@ class Node:
         type: LaneType,
         args: Sequence[Node] = (),
         attr: Any = None,
-        effect: str = "pure",
+        effect: Effect = "pure",
         at: Location | None = None,
     ) -> None:
-        self.op, self.type, self.args, self.attr = op, type, tuple(args), attr
-        self.effect, self.at = effect, at
+        self.op = op
+        self.type = type
+        self.args = tuple(args)
+        self.attr = attr
+        self.effect: Effect = effect
+        self.at = at
         self.region: Region | None = None
         self.zeros = 0  # Low bits known to be zero.
-        # Set on a pipelined trip's reads and copies, which never touch the same buffer.
+        # Set on a pipelined iteration's reads and copies, which never touch the same buffer.
         self.staged = False
 
     @property
     def constant(self) -> int | None:
         """The bits of a constant, or of each element of a constant vector."""
         return self.attr if self.op == "const" else None
+
+    @property
+    def regions(self) -> Sequence[Region]:
+        """The regions of a "loop" or an "if". Other nodes have none."""
+        return self.attr.regions if self.op in ("loop", "if") else ()
+
+    @property
+    def results(self) -> Sequence[Node]:
+        """The values that a "loop" or an "if" gives. Other nodes are their own value."""
+        return self.attr.results if self.op in ("loop", "if") else ()
 
 
 class Region:
@@ -118,7 +154,9 @@ class Region:
     __slots__ = ("hoists", "nodes", "open", "parameters", "parent", "yields")
 
     def __init__(self, parent: Region | None = None, hoists: bool = False) -> None:
-        self.parent, self.hoists, self.open = parent, hoists, True
+        self.parent = parent
+        self.hoists = hoists  # Whether the builder puts invariant nodes in the parent.
+        self.open = True  # Whether the builder is still inside, so that its nodes can be reused.
         self.nodes: list[Node] = []
         self.parameters: list[Node] = []
         self.yields: list[Node] = []
@@ -126,9 +164,8 @@ class Region:
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
             yield node
-            if node.op in ("loop", "if"):
-                for region in node.attr.regions:
-                    yield from region.walk()
+            for region in node.regions:
+                yield from region.walk()
 
 
 class Control(NamedTuple):
@@ -136,6 +173,11 @@ class Control(NamedTuple):
 
     regions: list[Region]
     results: list[Node]
+
+
+def result_yields(op: str, region: Region) -> list[Node]:
+    """The yields that become the results of a "loop" or an "if": all but a loop's condition."""
+    return region.yields[1:] if op == "loop" else region.yields
 
 
 class TensorMap(NamedTuple):
@@ -169,7 +211,7 @@ class CopyBounds(NamedTuple):
 
 
 class LaneKernel(NamedTuple):
-    """Each parameter's `attr` is its name."""
+    """A whole kernel. The `attr` of each of the body's parameters is its name."""
 
     name: str
     target: ArchTarget
@@ -184,11 +226,13 @@ class LaneKernel(NamedTuple):
 
 
 def signed(bits: int, type: LaneType) -> int:
-    width = ELEMENT_BITS[type.element]
-    return bits - (bits >> width - 1 << width)
+    """The value of an element's bits in two's complement."""
+    sign_bit = 1 << (ELEMENT_BITS[type.element] - 1)
+    return (bits ^ sign_bit) - sign_bit
 
 
 def remove_dead_nodes(body: Region) -> None:
+    """Remove the nodes that need not run, and whose values nothing uses."""
     live: set[Node] = set()
 
     def sweep(region: Region) -> None:
@@ -198,7 +242,7 @@ def remove_dead_nodes(body: Region) -> None:
             if node in live or node.effect in ("ordered", "copy"):
                 kept.append(node)
                 live.update(node.args)
-                for inner in node.attr.regions if node.op in ("loop", "if") else ():
+                for inner in node.regions:
                     sweep(inner)
         region.nodes = kept[::-1]
 

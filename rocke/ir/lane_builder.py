@@ -1,4 +1,4 @@
-"""Builds lane IR that needs no optimiser: it folds, shares and hoists nodes as they are made."""
+"""Builds lane IR that needs no optimiser: it folds, reuses and hoists nodes as it goes."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ from rocke.ir.lane import (
     I32,
     VOID,
     Control,
+    Effect,
     Intrinsic,
     LaneType,
     Node,
     Region,
+    result_yields,
     signed,
 )
 
@@ -49,13 +51,29 @@ _SIGNED_FOLDS: dict[str, Callable[[int, int], int]] = {
 }
 _COMMUTATIVE = frozenset(("add", "mul", "and", "or", "xor"))
 _ZERO_IS_IDENTITY = frozenset(("add", "sub", "or", "xor", "shl", "lshr", "ashr"))
+_ZEROS_OF_ZERO = 64
+
+
+def _known_zeros(op: str, a: Node, b: Node) -> int:
+    """How many low bits of an integer operation's result are known to be zero."""
+    if op in ("add", "sub", "or", "xor"):
+        return min(a.zeros, b.zeros)
+    if op == "mul":
+        return a.zeros + b.zeros
+    if op == "and":
+        return max(a.zeros, b.zeros)
+    if op == "shl":
+        return a.zeros + (b.constant or 0)
+    return 0
 
 
 class LaneBuilder:
+    """Appends nodes to `region`, each with the source position `at`."""
+
     def __init__(self) -> None:
         self.region = Region()
         self.at: Location | None = None
-        self._shared: dict[tuple[Any, ...], Node] = {}
+        self._made: dict[tuple[Any, ...], Node] = {}
         self._count = 0
 
     def _place(self, node: Node, region: Region) -> Node:
@@ -75,23 +93,25 @@ class LaneBuilder:
         type: LaneType,
         args: Sequence[Node],
         attr: Any = None,
-        effect: str = "ordered",
+        effect: Effect = "ordered",
     ) -> Node:
+        """Append a node that is never reused or hoisted."""
         return self._place(Node(op, type, args, attr, effect, self.at), self.region)
 
     def pure(self, op: str, type: LaneType, args: Sequence[Node] = (), attr: Any = None) -> Node:
+        """An equal node that is in scope, or else a new one, outside the loop if invariant."""
         key = (op, type, attr, *args)
-        node = self._shared.get(key)
+        node = self._made.get(key)
         if node is not None and node.region is not None and node.region.open:
             return node
         region = self.region
         if region.hoists and region.parent and all(arg.region is not region for arg in args):
             region = region.parent
-        node = self._shared[key] = Node(op, type, args, attr, "pure", self.at)
+        node = self._made[key] = Node(op, type, args, attr, "pure", self.at)
         return self._place(node, region)
 
     def call(
-        self, intrinsic: Intrinsic, type: LaneType, args: Sequence[Term], effect: str = "pure"
+        self, intrinsic: Intrinsic, type: LaneType, args: Sequence[Term], effect: Effect = "pure"
     ) -> Node:
         nodes = [self.term(arg, I32) for arg in args]
         if effect == "pure":
@@ -102,13 +122,14 @@ class LaneBuilder:
         """The constant with these bits in each element."""
         bits &= (1 << ELEMENT_BITS[type.element]) - 1
         key = ("const", type, bits)
-        node = self._shared.get(key)
+        node = self._made.get(key)
         if node is None:
-            node = self._shared[key] = Node("const", type, attr=bits)
-            node.zeros = trailing_zeros(bits) if bits else 64
+            node = self._made[key] = Node("const", type, attr=bits)
+            node.zeros = trailing_zeros(bits) if bits else _ZEROS_OF_ZERO
         return node
 
     def term(self, term: Term, type: LaneType) -> Node:
+        """A node as it is, or a number as a constant of `type`."""
         if isinstance(term, Node):
             return term
         if not type.is_float:
@@ -122,14 +143,17 @@ class LaneBuilder:
         return self.bits(int.from_bytes(packed, "little"), type)
 
     def _alike(self, terms: Sequence[Term]) -> list[Node]:
+        """The terms as nodes. Numbers take the type of the first node, or else i32."""
         type = next((term.type for term in terms if isinstance(term, Node)), I32)
         return [self.term(term, type) for term in terms]
 
     def real(self, op: str, *terms: Term) -> Node:
+        """A floating-point operation. These are never folded."""
         nodes = self._alike(terms)
         return self.pure(op, nodes[0].type, nodes)
 
     def integer(self, op: str, left: Term, right: Term) -> Node:
+        """An integer operation, folded where its right operand is a constant."""
         a, b = self._alike((left, right))
         if a.op == "const" and op in _COMMUTATIVE:
             a, b = b, a
@@ -138,29 +162,25 @@ class LaneBuilder:
             return folded
         if op == "add" and b.op != "const":
             # Constants move outwards, where they become immediate offsets.
-            (x, first), (y, second) = self.split(a), self.split(b)
+            x, first = self.split(a)
+            y, second = self.split(b)
             if x is not a or y is not b:
                 return self.add(self.add(x, y), first + second)
         node = self.pure(op, a.type, (a, b))
-        if op in ("add", "sub", "or", "xor"):
-            node.zeros = min(a.zeros, b.zeros)
-        elif op in ("mul", "and", "shl"):
-            shift = b.constant or 0
-            node.zeros = {"mul": a.zeros + b.zeros, "and": max(a.zeros, b.zeros)}.get(
-                op, a.zeros + shift
-            )
+        node.zeros = _known_zeros(op, a, b)
         return node
 
     def _fold_constant(self, op: str, a: Node, bits: int) -> Node | None:
+        """Something simpler than `a op bits`, if there is any."""
         type = a.type
         if a.op == "const" and op in _UNSIGNED_FOLDS:
             return self.bits(_UNSIGNED_FOLDS[op](a.attr, bits), type)
         if a.op == "const" and op in _SIGNED_FOLDS:
             return self.bits(_SIGNED_FOLDS[op](signed(a.attr, type), signed(bits, type)), type)
-        ones = bits == (1 << type.bits) - 1
-        if (bits == 0 and op in _ZERO_IS_IDENTITY) or (ones and op == "and"):
+        is_all_ones = bits == (1 << type.bits) - 1
+        if (bits == 0 and op in _ZERO_IS_IDENTITY) or (is_all_ones and op == "and"):
             return a
-        if (bits == 0 and op in ("mul", "and")) or (ones and op == "or"):
+        if (bits == 0 and op in ("mul", "and")) or (is_all_ones and op == "or"):
             return self.bits(bits, type)
         if op == "sub":
             return self.add(a, -bits)
@@ -169,7 +189,7 @@ class LaneBuilder:
             return self.add(base, offset + bits)
         if base is not a and op == "mul":
             return self.add(self.mul(base, bits), offset * bits)
-        if bits & (bits - 1) == 0 and op in ("mul", "udiv", "urem"):
+        if bits.bit_count() <= 1 and op in ("mul", "udiv", "urem"):
             if op == "urem":
                 return self.integer("and", a, bits - 1)
             return self.integer("shl" if op == "mul" else "lshr", a, trailing_zeros(bits))
@@ -193,13 +213,16 @@ class LaneBuilder:
         return reduce(lambda a, b: self.integer("and", a, b), conditions, self.bits(1, I1))
 
     def compare(self, relation: str, left: Term, right: Term) -> Node:
-        """`relation` is LLVM's: eq, ne, slt, ult ... for integers, oeq, olt, uno ... for floats."""
+        """Compare by LLVM's predicate: eq, slt, ult ... for integers; oeq, uno ... for floats."""
         a, b = self._alike((left, right))
         if a.type.is_float:
             return self.pure("fcmp", I1, (a, b), relation)
         if a.op == b.op == "const":
-            x, y = (signed(n.attr, n.type) if relation[0] == "s" else n.attr for n in (a, b))
-            return self.bits(getattr(operator, relation[-2:])(x, y), I1)
+            x, y = a.attr, b.attr
+            if relation.startswith("s"):
+                x, y = signed(x, a.type), signed(y, b.type)
+            holds = getattr(operator, relation.lstrip("su"))
+            return self.bits(holds(x, y), I1)
         return self.pure("icmp", I1, (a, b), relation)
 
     def select(self, condition: Node, if_true: Term, if_false: Term) -> Node:
@@ -209,6 +232,7 @@ class LaneBuilder:
         return self.pure("select", a.type, (condition, a, b))
 
     def convert(self, op: str, node: Node, type: LaneType) -> Node:
+        """The cast `op` of a node to `type`, unless it has that type already."""
         if node.type == type:
             return node
         if node.op == "const" and op in ("zext", "sext", "trunc"):
@@ -255,10 +279,12 @@ class LaneBuilder:
         total = self.bits(0)
         bits = sorted(bit for bit, weight in weights.items() if weight)
         while bits:
-            first, width = bits.pop(0), 1
+            # Neighbouring bits whose weights double make one field, which is multiplied once.
+            first = bits.pop(0)
             weight = weights[first]
-            mergeable = combine == "add" or weight & (weight - 1) == 0
-            while mergeable and bits[:1] == [first + width] and weights[bits[0]] == weight << width:
+            width = 1
+            mergeable = combine == "add" or weight.bit_count() == 1
+            while mergeable and weights.get(first + width) == weight << width:
                 width += 1
                 bits.pop(0)
             field = self.integer("and", self.integer("lshr", index, first), (1 << width) - 1)
@@ -267,14 +293,16 @@ class LaneBuilder:
 
     @contextmanager
     def _inside(self, hoists: bool = False) -> Iterator[Region]:
-        outer, at = self.region, self.at
+        outer = self.region
+        at = self.at
         self.region = region = Region(outer, hoists)
         yield region
         region.open = False
-        self.region, self.at = outer, at
+        self.region = outer
+        self.at = at
 
     def _control(self, op: str, args: Sequence[Node], regions: list[Region]) -> list[Node]:
-        results = [Node("result", node.type) for node in regions[0].yields[op == "loop" :]]
+        results = [Node("result", node.type) for node in result_yields(op, regions[0])]
         for result in results:
             result.region = self.region
         self.effect(op, VOID, args, Control(regions, results))
@@ -286,8 +314,10 @@ class LaneBuilder:
         when_true: Callable[[], Sequence[Node] | None],
         when_false: Callable[[], Sequence[Node] | None] = list,
     ) -> list[Node]:
+        """Build an "if" from two functions that each build one path and return its values."""
         if condition.op == "const":
-            return list((when_true if condition.attr else when_false)() or ())
+            taken = when_true if condition.attr else when_false
+            return list(taken() or ())
         regions = []
         for path in (when_true, when_false):
             with self._inside() as region:
@@ -298,7 +328,10 @@ class LaneBuilder:
     def loop(
         self, starts: Sequence[Node], body: Callable[[list[Node]], Sequence[Node]], hoists: bool
     ) -> list[Node]:
-        """`body` returns whether to go on, then the next values. Invariants leave if `hoists`."""
+        """Build a loop that runs at least once, and give the last values of what it carries.
+
+        `body` returns whether to go on, then the next values. With `hoists`, invariants move out.
+        """
         with self._inside(hoists) as region:
             region.parameters = [Node("parameter", start.type) for start in starts]
             for parameter in region.parameters:
