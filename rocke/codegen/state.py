@@ -9,7 +9,7 @@ from rocke.catalog.errata import has_erratum
 from rocke.codegen.backends.amd import AmdMachine
 from rocke.codegen.backends.nvidia import NvidiaMachine
 from rocke.codegen.tiles import from_memory, memory_type, to_memory
-from rocke.ir.lane import I32, LDS, VOID, LaneType, Node, TensorMap
+from rocke.ir.lane import I32, LDS, VOID, Effect, LaneType, Node, TensorMap
 from rocke.ir.lane_builder import LaneBuilder
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import ThreadLayout
@@ -109,7 +109,7 @@ class State:
 
     def load(self, pointer: Node, size_bytes: int) -> Node:
         """An aligned load from LDS or global memory, zero-extended to whole words."""
-        effect = "read" if pointer.type == LDS else "load"
+        effect: Effect = "read" if pointer.type == LDS else "load"
         return from_memory(
             self.b, self.b.effect("load", memory_type(size_bytes), [pointer], None, effect)
         )
