@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from operator import or_
@@ -23,32 +23,77 @@ from rocke.codegen.tiles import (
 from rocke.dtypes import DType
 from rocke.integers import power_of_two_part, trailing_zeros
 from rocke.ir.lane import I32, Node
+from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.lds_access import Access
 from rocke.ir.types import Shape, TileType
 from rocke.layout.shared import VECTOR_BYTES, SharedLayout
-from rocke.layout.thread import Coordinates, ThreadLayout
+from rocke.layout.thread import Bit, Coordinates, ThreadLayout
 from rocke.passes.layouts import shared_layout
 from rocke.passes.layouts.shared_layout import plain_access
 
 
-def _offsets(
-    state: State, shared: SharedLayout, layout: ThreadLayout, start: Node
-) -> Callable[[Coordinates, int], Node]:
-    """A function from a register's coordinates, and bytes past them, to this thread's offset."""
-    b = state.b
-    places = [shared.place_of_bit(bit) for bit in layout.threads]
-    flips = [shared.flip(place) for place in places]
-    own = b.spread(state.thread, dict(enumerate(places)))
-    own = b.integer("xor", own, b.spread(state.thread, dict(enumerate(flips)), "xor"))
-    # Only where a flip meets the thread's own bits does a register need an address of its own.
-    tangled = reduce(or_, (mask for _, mask in shared.flips), 0) & reduce(or_, places + flips, 0)
+class _RunTimeIndex:
+    """A node with Python's operators, so that SharedLayout can compute with it."""
 
-    def offset(coordinates: Coordinates, past_bytes: int) -> Node:
-        place = shared.place(coordinates) + past_bytes
-        place ^= shared.flip(place)
-        return b.add(b.integer("xor", own, place & tangled), start, place & ~tangled)
+    def __init__(self, b: LaneBuilder, node: Node) -> None:
+        self.b = b
+        self.node = node
 
-    return offset
+    def _apply(self, op: str, other: Node | int) -> _RunTimeIndex:
+        return _RunTimeIndex(self.b, self.b.integer(op, self.node, other))
+
+    def __add__(self, other: _RunTimeIndex) -> _RunTimeIndex:
+        return self._apply("add", other.node)
+
+    def __mul__(self, other: int) -> _RunTimeIndex:
+        return self._apply("mul", other)
+
+    def __floordiv__(self, other: int) -> _RunTimeIndex:
+        return self._apply("udiv", other)
+
+    def __mod__(self, other: int) -> _RunTimeIndex:
+        return self._apply("urem", other)
+
+
+def element_offset(b: LaneBuilder, shared: SharedLayout, coordinates: Sequence[Node]) -> Node:
+    """The swizzled byte offset of an element whose coordinates are known only at run time."""
+    offset = shared.place([_RunTimeIndex(b, node) for node in coordinates]).node
+    mask = b.spread(offset, shared.swizzle_map.weights("offset", "mask"), "xor")
+    return b.integer("xor", offset, mask)
+
+
+class _Addresses:
+    """The addresses of a thread's registers: its own part, computed once, and constants."""
+
+    def __init__(
+        self, state: State, shared: SharedLayout, layout: ThreadLayout, start: Node
+    ) -> None:
+        self.state = state
+        self.shared = shared
+        self.start = start
+        b = state.b
+        offsets = shared.thread_offsets(layout)
+        masks = [shared.flip(offset) for offset in offsets]
+        offset = b.spread(state.thread, dict(enumerate(offsets)))
+        mask = b.spread(state.thread, dict(enumerate(masks)), "xor")
+        self.thread_part = b.integer("xor", offset, mask)
+        # A register's part can be added as an immediate, except in the bits that are swizzled and
+        # also depend on the thread. Those must be XORed in.
+        swizzled_bits = reduce(or_, shared.swizzle_map.columns)
+        self.xor_bits = swizzled_bits & reduce(or_, offsets + masks, 0)
+
+    def pointer(self, coordinates: Coordinates, past_bytes: int = 0) -> Node:
+        """The address `past_bytes` after the register that has these coordinates in thread 0."""
+        b = self.state.b
+        offset = self.shared.place(coordinates) + past_bytes
+        offset ^= self.shared.flip(offset)
+        varying = b.integer("xor", self.thread_part, offset & self.xor_bits)
+        return self.state.lds_pointer(b.add(varying, self.start, offset & ~self.xor_bits))
+
+
+def _piece_starts(shared: SharedLayout, access: Access) -> range:
+    """The byte at which each instruction starts within a thread's vector."""
+    return range(0, (shared.bits << len(access.run)) // 8, access.piece_bytes)
 
 
 def read_tile(
@@ -59,37 +104,46 @@ def read_tile(
     type: TileType,
     layout: ThreadLayout,
 ) -> LaneTile:
-    b, offset = state.b, _offsets(state, shared, access.addressed, start)
+    """Read the tile at offset `start` of LDS into the registers of `layout`."""
+    addresses = _Addresses(state, shared, access.addressed, start)
     vectors = []
     for group in layout.groups(type.shape, access.run):
         if access.transposed:
-            pointer = state.lds_pointer(offset(group.start, 0))
+            pointer = addresses.pointer(group.start)
             vectors.append(state.backend.transposed_read(access.transposed, pointer))
             continue
-        steps = range(0, (shared.bits << len(access.run)) // 8, access.piece_bytes)
-        pointers = (state.lds_pointer(offset(group.start, past)) for past in steps)
-        vectors.append(
-            join(b, [state.load(p, access.piece_bytes) for p in pointers], access.piece_bytes)
-        )
+        pieces = [
+            state.load(addresses.pointer(group.start, past_bytes), access.piece_bytes)
+            for past_bytes in _piece_starts(shared, access)
+        ]
+        vectors.append(join(state.b, pieces, access.piece_bytes))
     return from_groups(type, layout, access.run, vectors)
 
 
 def write_tile(state: State, shared: SharedLayout, start: Node, tile: LaneTile) -> None:
-    b, access = state.b, plain_access(shared, tile.layout)
-    offset, size = _offsets(state, shared, tile.layout, start), access.piece_bytes
+    """Write a tile to offset `start` of LDS."""
+    b = state.b
+    access = plain_access(shared, tile.layout)
+    addresses = _Addresses(state, shared, tile.layout, start)
     for group in tile.layout.groups(tile.type.shape, access.run):
         packed = pack(b, [tile.elements[at] for at in group.registers], tile.type.dtype)
-        for index in range((shared.bits << len(access.run)) // 8 // size):
-            pointer = state.lds_pointer(offset(group.start, index * size))
-            state.store(pointer, piece_of(b, packed, index, size), size)
+        for index, past_bytes in enumerate(_piece_starts(shared, access)):
+            pointer = addresses.pointer(group.start, past_bytes)
+            piece = piece_of(b, packed, index, access.piece_bytes)
+            state.store(pointer, piece, access.piece_bytes)
 
 
 def convert(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile:
     """The same tile in another layout: by selects and one exchange if that does it, else by LDS."""
-    lost = [at for at, bit in enumerate(tile.layout.threads) if bit and bit != layout.threads[at]]
-    if len(lost) > 1 or (lost and lost[0] >= state.context.lane_bits):
+    # Data crosses between threads along each thread bit that selects something else afterwards.
+    crossed = [
+        index
+        for index, bit in enumerate(tile.layout.threads)
+        if bit is not None and bit != layout.threads[index]
+    ]
+    if len(crossed) > 1 or any(index >= state.context.lane_bits for index in crossed):
         return _in_whole_bytes(state, tile, lambda moved: _through_lds(state, moved, layout))
-    for index in lost:
+    for index in crossed:
         tile = _gather_lanes(state, tile, index)
     for index, bit in enumerate(layout.threads):
         if bit != tile.layout.threads[index]:
@@ -97,11 +151,12 @@ def convert(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile:
     return tile._replace(layout=layout)
 
 
-def _with_thread_bit(layout: ThreadLayout, index: int, bit: tuple[int, int] | None) -> ThreadLayout:
+def _with_thread_bit(layout: ThreadLayout, index: int, bit: Bit | None) -> ThreadLayout:
     return ThreadLayout((*layout.threads[:index], bit, *layout.threads[index + 1 :]))
 
 
 def _is_set(state: State, index: int) -> Node:
+    """Whether a bit of this thread's number is set."""
     return state.b.compare("ne", state.b.integer("and", state.thread, 1 << index), 0)
 
 
@@ -116,42 +171,55 @@ def exchange(state: State, value: Node, mask: int) -> Node:
 
 
 def _gather_lanes(state: State, tile: LaneTile, index: int) -> LaneTile:
-    b, bit, (dtype, shape) = state.b, tile.layout.threads[index], tile.type
+    """Give both lanes that differ in thread bit `index` the elements of both."""
+    b = state.b
+    dtype, shape = tile.type
+    bit = tile.layout.threads[index]
     assert bit
-    layout, upper = _with_thread_bit(tile.layout, index, None), _is_set(state, index)
+    layout = _with_thread_bit(tile.layout, index, None)
+    is_upper = _is_set(state, index)
     elements = tile.elements * 2
     for element, group in zip(tile.elements, layout.groups(shape, [bit]), strict=True):
         own = node_of(b, element, dtype)
-        other, (low, high) = exchange(state, own, 1 << index), group.registers
-        elements[low], elements[high] = b.select(upper, other, own), b.select(upper, own, other)
+        other = exchange(state, own, 1 << index)
+        low, high = group.registers
+        elements[low] = b.select(is_upper, other, own)
+        elements[high] = b.select(is_upper, own, other)
     return LaneTile(tile.type, layout, elements)
 
 
 def _keep_own_half(state: State, tile: LaneTile, index: int, wanted: ThreadLayout) -> LaneTile:
-    b, bit, (dtype, shape) = state.b, wanted.threads[index], tile.type
+    """Make thread bit `index`, which made copies, select what it selects in `wanted`."""
+    b = state.b
+    dtype, shape = tile.type
+    bit = wanted.threads[index]
     assert bit
-    upper = _is_set(state, index)
-    elements: list[Element] = [
-        b.select(upper, *(node_of(b, tile.elements[at], dtype) for at in group.registers[::-1]))
-        for group in tile.layout.groups(shape, [bit])
-    ]
+    is_upper = _is_set(state, index)
+    elements: list[Element] = []
+    for group in tile.layout.groups(shape, [bit]):
+        low, high = (tile.elements[register] for register in group.registers)
+        elements.append(b.select(is_upper, node_of(b, high, dtype), node_of(b, low, dtype)))
     return LaneTile(tile.type, _with_thread_bit(tile.layout, index, bit), elements)
 
 
 def _in_whole_bytes(state: State, tile: LaneTile, move: Callable[[LaneTile], LaneTile]) -> LaneTile:
-    """Bools, and elements narrower than a byte, go through LDS one to a byte."""
-    b, (dtype, shape) = state.b, tile.type
+    """Apply `move`, with bools and elements narrower than a byte widened to one byte each."""
+    b = state.b
+    dtype, shape = tile.type
     if dtype.bits >= 8 and dtype is not DType.BOOL:
         return move(tile)
     codes: list[Element] = [b.convert("zext", node_of(b, e, dtype), I32) for e in tile.elements]
-    type, layout, moved = move(LaneTile(TileType(DType.U8, shape), tile.layout, codes))
-    back = [b.convert("trunc", node_of(b, e, DType.U8), register_type(dtype)) for e in moved]
-    return LaneTile(TileType(dtype, type.shape), layout, list(back))
+    moved = move(LaneTile(TileType(DType.U8, shape), tile.layout, codes))
+    elements: list[Element] = [
+        b.convert("trunc", node_of(b, code, DType.U8), register_type(dtype))
+        for code in moved.elements
+    ]
+    return LaneTile(TileType(dtype, moved.type.shape), moved.layout, elements)
 
 
 @contextmanager
 def in_scratch(state: State, shared: SharedLayout, tile: LaneTile) -> Iterator[Node]:
-    """The offset at which every thread can now read the tile."""
+    """Write a tile to temporary LDS, and give the offset at which every thread can read it."""
     with state.scratch(shared.size_bytes, shared.alignment_bytes) as offset:
         start = state.b.bits(offset)
         state.b.branch(
@@ -175,40 +243,58 @@ def view(
 
     def move(tile: LaneTile) -> LaneTile:
         dtype, shape = tile.type
-        written, seen = (shared_layout.row_major(s, dtype.bits, len(s) - 1) for s in (shape, whole))
-        run = layout.run(type.shape, seen.axis, 8 * VECTOR_BYTES // dtype.bits)
-        piece = power_of_two_part(
-            dtype.bits // 8 << len(run) | seen.pitch_bytes | seen.place(corner)
-        )
+        written = shared_layout.row_major(shape, dtype.bits, axis=len(shape) - 1)
+        seen = shared_layout.row_major(whole, dtype.bits, axis=len(whole) - 1)
+        vector = layout.run(type.shape, seen.axis, 8 * VECTOR_BYTES // dtype.bits)
+        vector_bytes = (dtype.bits // 8) << len(vector)
+        corner_bytes = seen.place(corner)
+        piece_bytes = power_of_two_part(vector_bytes | seen.pitch_bytes | corner_bytes)
+        access = Access(layout, vector, piece_bytes)
         with in_scratch(state, written, tile) as start:
-            start, access = state.b.add(start, seen.place(corner)), Access(layout, run, piece)
-            return read_tile(state, seen, access, start, TileType(dtype, type.shape), layout)
+            first = state.b.add(start, corner_bytes)
+            return read_tile(state, seen, access, first, TileType(dtype, type.shape), layout)
 
     return _in_whole_bytes(state, tile, move)
 
 
 def _through_lds(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile:
+    """Write a tile to LDS in its own layout, and read it back in `layout`."""
     dtype, shape = tile.type
-    if tile.type.size * dtype.bits // 8 > state.scratch_budget():
-        for axis, size in enumerate(shape):
-            period = max(tile.layout.period(axis), layout.period(axis))
-            if size > period:
-                half = size // period // 2 * period
-                parts = [views.take(tile, axis, 0, half), views.take(tile, axis, half, size - half)]
-                return views.concatenate([_through_lds(state, p, layout) for p in parts], axis)
-        bits = {(axis, at) for axis, size in enumerate(shape) for at in range(trailing_zeros(size))}
-        if in_registers := bits - {*tile.layout.threads, *layout.threads}:
-            bit = max(in_registers, key=lambda bit: bit[::-1])  # Low bits make the wide accesses.
-            halves, wanted = views.deinterleave(tile, bit), layout.without(bit)
-            return views.interleave([_through_lds(state, h, wanted) for h in halves], bit, layout)
+    is_large = tile.type.size * dtype.bits // 8 > state.scratch_budget()
+    if is_large and (converted := _in_halves(state, tile, layout)):
+        return converted
+    max_length = 8 * VECTOR_BYTES // dtype.bits
 
-    def widths(axis: int) -> tuple[int, int]:
-        return sum(
-            len(side.run(shape, axis, 128 // dtype.bits)) for side in (tile.layout, layout)
-        ), axis
+    def preference(axis: int) -> tuple[int, int]:
+        """The axis with the widest accesses is best, and then the innermost."""
+        vectors = (side.run(shape, axis, max_length) for side in (tile.layout, layout))
+        return sum(map(len, vectors)), axis
 
-    shared = shared_layout.in_panels(shape, dtype.bits, max(range(len(shape)), key=widths))
-    accesses = [plain_access(shared, layout), plain_access(shared, tile.layout)]
-    shared = shared_layout.swizzled(shared, accesses, state.target)
+    shared = shared_layout.in_panels(shape, dtype.bits, max(range(len(shape)), key=preference))
+    read = plain_access(shared, layout)
+    write = plain_access(shared, tile.layout)
+    shared = shared_layout.swizzled(shared, [read, write], state.target)
     with in_scratch(state, shared, tile) as start:
-        return read_tile(state, shared, accesses[0], start, tile.type, layout)
+        return read_tile(state, shared, read, start, tile.type, layout)
+
+
+def _in_halves(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile | None:
+    """Convert a tile one half at a time, if both layouts let each thread halve its registers."""
+    shape = tile.type.shape
+    for axis, size in enumerate(shape):
+        period = max(tile.layout.period(axis), layout.period(axis))
+        if size > period:
+            half = size // period // 2 * period
+            parts = [views.take(tile, axis, 0, half), views.take(tile, axis, half, size - half)]
+            return views.concatenate([_through_lds(state, part, layout) for part in parts], axis)
+    bits = {(axis, at) for axis, size in enumerate(shape) for at in range(trailing_zeros(size))}
+    in_registers = bits - {*tile.layout.threads, *layout.threads}
+    if not in_registers:
+        return None
+    # Split at the highest bit, since the low ones make the wide accesses.
+    position, axis = max((position, axis) for axis, position in in_registers)
+    bit = axis, position
+    halves = [
+        _through_lds(state, half, layout.without(bit)) for half in views.deinterleave(tile, bit)
+    ]
+    return views.interleave(halves, bit, layout)

@@ -12,4 +12,5 @@ class Access(NamedTuple):
     run: tuple[Bit, ...]
     """The bits of the elements that one thread gets from one address."""
     piece_bytes: int
+    """How much of that vector one instruction moves."""
     transposed: MemoryOp | None = None

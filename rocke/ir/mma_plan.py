@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from rocke.catalog import MmaOp
 from rocke.errors import CompileError
 from rocke.integers import trailing_zeros
-from rocke.layout.lane import LaneLayout
+from rocke.layout.lane import LaneLayout, as_linear
+from rocke.layout.linear import LinearLayout
 from rocke.layout.thread import Bit, ThreadLayout
 
 # The operands of mma in order, and which of m, n and k runs along each of their axes.
@@ -22,7 +24,7 @@ NamedBit = tuple[str, int]
 
 
 class Oriented(NamedTuple):
-    """An atom, perhaps computing the transposed product."""
+    """An atom, perhaps with A and B swapped, so that it computes the transposed result."""
 
     atom: MmaOp
     swapped: bool
@@ -37,57 +39,94 @@ class Oriented(NamedTuple):
     def lane_layout(self, role: str) -> LaneLayout:
         return self.atom.layout(self.atom_role(role))
 
-    def bits(self, role: str, of: str) -> list[NamedBit | None]:
+    def linear(self, role: str) -> LinearLayout:
+        """The map from an operand's "lane" and "slot" to the atom's "m", "n" and "k"."""
+        return _to_atom(self, role)
+
+    def bits(self, role: str, of: str) -> tuple[NamedBit | None, ...]:
         """The bit of the atom's m, n or k that each "lane" or "slot" bit selects."""
-        found: list[NamedBit | None] = []
-        layout = self.lane_layout(role)
-        has_idle_lanes = role == "d" and None in layout.lane
-        if has_idle_lanes or any(
-            basis and layout.origin[0] >> at & 1 for at, basis in enumerate(layout.lane)
-        ):
-            raise CompileError(
-                f"operand {role} of {self.atom.op_id} leaves lanes idle or starts past lane 0",
-                fix="kernels need atoms whose results fill the wave, starting from lane 0",
-            )
-        for basis in getattr(layout, of):
-            steps = [(at, step) for at, step in enumerate(basis or ()) if step]
-            if sum(step.bit_count() for _, step in steps) > 1:
-                raise CompileError(
-                    f"a layout of {self.atom.op_id} has the basis {list(basis)}",
-                    fix="kernels need atoms whose every basis is one bit of one coordinate",
-                )
-            if not steps:
-                found.append(None)
-                continue
-            axis, bit = _ATOM_AXES[self.atom_role(role)][steps[0][0]], trailing_zeros(steps[0][1])
-            bit += self.block_bits(role) * (axis == "k")
-            found.append((_SWAPPED_AXIS[axis] if self.swapped else axis, bit))
-        return found
+        return self.linear(role).selected_bits(of)
 
     def block_bits(self, role: str) -> int:
-        return trailing_zeros(self.atom.scale_block_k or 1) * role.endswith("scale")
+        """How many low bits of k an operand lacks, since one scale serves a whole block."""
+        return trailing_zeros(self.atom.scale_block_k or 1) if role.endswith("scale") else 0
 
 
 class MmaPlan(NamedTuple):
+    """Which bits of the tile's coordinates the atom's bits and the wave's number stand for."""
+
     oriented: Oriented
     places: Mapping[NamedBit, int]
     """For each bit of the atom's m, n and k, the bit of the tile's."""
     waves: tuple[NamedBit | None, ...]
+    """For each bit of the wave's number, the bit of the tile's m or n."""
 
     def __str__(self) -> str:
-        grid = "x".join(str(1 << sum(bit[0] == a for bit in self.waves if bit)) for a in "mn")
-        return f"{self.oriented.atom.op_id}{' swapped' * self.oriented.swapped} on {grid} waves"
+        axes = [axis for axis, _ in filter(None, self.waves)]
+        grid = "x".join(str(1 << axes.count(axis)) for axis in "mn")
+        swapped = " swapped" if self.oriented.swapped else ""
+        return f"{self.oriented.atom.op_id}{swapped} on {grid} waves"
 
-    def _tile_bit(self, role: str, axis: str, bit: int) -> Bit | None:
-        if axis not in AXES[role]:
-            return None
-        return AXES[role].index(axis), bit - self.oriented.block_bits(role) * (axis == "k")
+    def linear(self, role: str) -> LinearLayout:
+        """The map from an operand's "lane" and "slot" to the axes of its tile."""
+        return _to_tile(self.oriented, tuple(self.places.items()), role)
 
-    def bits(self, role: str, of: str) -> list[Bit | None]:
-        named = self.oriented.bits(role, of)
-        return [bit and self._tile_bit(role, bit[0], self.places[bit]) for bit in named]
+    def bits(self, role: str, of: str) -> tuple[Bit | None, ...]:
+        """The bit of the operand's tile that each "lane" or "slot" bit selects."""
+        return self.linear(role).selected_bits(of)
 
     def layout(self, role: str) -> ThreadLayout:
-        waves = [bit and self._tile_bit(role, *bit) for bit in self.waves]
+        waves = [_operand_bit(self.oriented, role, bit) if bit else None for bit in self.waves]
         packed = tuple(filter(None, self.bits(role, "slot")))
         return ThreadLayout((*self.bits(role, "lane"), *waves), packed)
+
+
+@lru_cache(maxsize=256)
+def _to_atom(oriented: Oriented, role: str) -> LinearLayout:
+    _check_layout(oriented, role)
+    axes = dict(zip(("row", "col"), _ATOM_AXES[oriented.atom_role(role)], strict=True))
+
+    def move(bit: NamedBit) -> NamedBit:
+        dimension, position = bit
+        axis = axes[dimension]
+        if axis == "k":
+            position += oriented.block_bits(role)
+        return _SWAPPED_AXIS[axis] if oriented.swapped else axis, position
+
+    return as_linear(oriented.lane_layout(role)).mapped(move)
+
+
+@lru_cache(maxsize=256)
+def _to_tile(
+    oriented: Oriented, places: tuple[tuple[NamedBit, int], ...], role: str
+) -> LinearLayout:
+    tile_bits = {(axis, position): (axis, place) for (axis, position), place in places}
+    return oriented.linear(role).mapped(lambda bit: _operand_bit(oriented, role, tile_bits[bit]))
+
+
+def _operand_bit(oriented: Oriented, role: str, bit: NamedBit) -> Bit | None:
+    """A bit of the tile's m, n or k as a bit of an operand, if that operand has it."""
+    axis, position = bit
+    if axis == "k":
+        position -= oriented.block_bits(role)
+    if axis not in AXES[role] or position < 0:
+        return None
+    return AXES[role].index(axis), position
+
+
+def _check_layout(oriented: Oriented, role: str) -> None:
+    layout = oriented.lane_layout(role)
+    first_lane, _ = layout.origin
+    has_idle_lanes = role == "d" and None in layout.lane
+    used_lane_bits = sum(1 << bit for bit, basis in enumerate(layout.lane) if basis is not None)
+    if has_idle_lanes or first_lane & used_lane_bits:
+        raise CompileError(
+            f"operand {role} of {oriented.atom.op_id} leaves lanes idle or starts past lane 0",
+            fix="kernels need atoms whose results fill the wave, starting from lane 0",
+        )
+    for row, col in filter(None, layout.lane + layout.slot):
+        if row.bit_count() + col.bit_count() > 1:
+            raise CompileError(
+                f"a layout of {oriented.atom.op_id} has the basis {[row, col]}",
+                fix="kernels need atoms whose every basis is one bit of one coordinate",
+            )

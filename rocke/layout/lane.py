@@ -15,6 +15,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rocke.errors import InputError
+from rocke.integers import ceil_div, trailing_zeros
+from rocke.layout.linear import LinearLayout
 
 REGISTER_BITS = 32
 
@@ -48,22 +50,21 @@ class LaneLayout:
         if any(size < 1 or size & (size - 1) for size in self.shape):
             raise InputError(f"shape {rows}x{cols} is not linear", fix="use powers of two")
         self._check_position(*self.origin)
-        moving = [basis for basis in self.slot + self.lane if basis and basis != (0, 0)]
-        for row, col in moving:
+        for row, col in filter(None, self.slot + self.lane):
             self._check_coordinate(row, col)
-        span = _Span()
-        repeated = [(row, col) for row, col in moving if not span.add(row * cols + col)]
-        for bit in range((rows * cols).bit_length() - 1):
-            if span.add(1 << bit):
-                raise InputError(
-                    f"the layout misses coordinate {divmod(1 << bit, cols)} of {rows}x{cols}",
-                    fix="give every bit of the row and of the column a basis",
-                )
-        if repeated:
+        for dimension, bit in self._linear.unreached_bits():
+            missed = (1 << bit, 0) if dimension == "row" else (0, 1 << bit)
             raise InputError(
-                f"basis {list(repeated[0])} repeats what other bases reach",
-                fix="write a copy as [0, 0]",
+                f"the layout misses coordinate {missed} of {rows}x{cols}",
+                fix="give every bit of the row and of the column a basis",
             )
+        for dimension, bit in self._linear.redundant_bits():
+            basis = self.lane[bit] if dimension == "lane" else self.slot[bit]
+            if basis and any(basis):
+                raise InputError(
+                    f"basis {list(basis)} repeats what other bases reach",
+                    fix="write a copy as [0, 0]",
+                )
 
     @property
     def lanes(self) -> int:
@@ -75,7 +76,7 @@ class LaneLayout:
 
     @property
     def registers(self) -> int:
-        return -(-self.slots * self.bits // REGISTER_BITS)
+        return ceil_div(self.slots * self.bits, REGISTER_BITS)
 
     @property
     def copies(self) -> int:
@@ -83,23 +84,18 @@ class LaneLayout:
         return 1 << (self.slot + self.lane).count((0, 0))
 
     def transposed(self) -> LaneLayout:
-        def swap(bases: tuple[Basis, ...]) -> tuple[Basis, ...]:
-            return tuple(basis and (basis[1], basis[0]) for basis in bases)
-
         rows, cols = self.shape
-        return replace(self, shape=(cols, rows), slot=swap(self.slot), lane=swap(self.lane))
+        return replace(
+            self,
+            shape=(cols, rows),
+            slot=_swap_coordinates(self.slot),
+            lane=_swap_coordinates(self.lane),
+        )
 
     def element(self, lane: int, slot: int) -> Coordinate | None:
         """The (row, col) at a position, or None if the instruction ignores that position."""
         self._check_position(lane, slot)
-        row = col = 0
-        for index, bases in (lane ^ self.origin[0], self.lane), (slot ^ self.origin[1], self.slot):
-            for bit, basis in enumerate(bases):
-                if index >> bit & 1:
-                    if basis is None:
-                        return None
-                    row, col = row ^ basis[0], col ^ basis[1]
-        return row, col
+        return self._table[lane][slot]
 
     def table(self) -> list[list[Coordinate | None]]:
         """`table()[lane][slot]` is `element(lane, slot)`."""
@@ -115,8 +111,31 @@ class LaneLayout:
         return divmod(slot * self.bits, REGISTER_BITS)
 
     @cached_property
+    def _linear(self) -> LinearLayout:
+        rows, cols = self.shape
+        bases = {
+            "slot": [basis or (0, 0) for basis in _swap_coordinates(self.slot)],
+            "lane": [basis or (0, 0) for basis in _swap_coordinates(self.lane)],
+        }
+        # With the column first, a packed output is the element's index in row-major order.
+        outputs = {"col": trailing_zeros(cols), "row": trailing_zeros(rows)}
+        return LinearLayout.from_bases(bases, outputs)
+
+    @cached_property
     def _table(self) -> list[list[Coordinate | None]]:
-        return [[self.element(i, s) for s in range(self.slots)] for i in range(self.lanes)]
+        _, cols = self.shape
+        origin_lane, origin_slot = self.origin
+        origin = origin_lane * self.slots + origin_slot
+        unused = sum(1 << bit for bit, basis in enumerate(self.slot + self.lane) if basis is None)
+        indices = self._linear.table()
+
+        def element_at(lane: int, slot: int) -> Coordinate | None:
+            position = (lane * self.slots + slot) ^ origin
+            return None if position & unused else divmod(indices[position], cols)
+
+        return [
+            [element_at(lane, slot) for slot in range(self.slots)] for lane in range(self.lanes)
+        ]
 
     @cached_property
     def _positions(self) -> dict[Coordinate, tuple[Position, ...]]:
@@ -143,16 +162,10 @@ class LaneLayout:
             )
 
 
-class _Span:
-    """The numbers that XORs of those added so far can reach."""
+def as_linear(layout: LaneLayout) -> LinearLayout:
+    """The map from "slot" and "lane" to "col" and "row". Unused bits become copies."""
+    return layout._linear
 
-    def __init__(self) -> None:
-        self._pivots: list[int] = []
 
-    def add(self, vector: int) -> bool:
-        """Add a number, and say whether it was out of reach before."""
-        for pivot in self._pivots:
-            vector = min(vector, vector ^ pivot)
-        if vector:
-            self._pivots.append(vector)
-        return vector != 0
+def _swap_coordinates(bases: tuple[Basis, ...]) -> tuple[Basis, ...]:
+    return tuple(None if basis is None else (basis[1], basis[0]) for basis in bases)

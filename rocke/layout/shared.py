@@ -1,18 +1,34 @@
 """Where a tile's elements lie in LDS.
 
 The tile is a matrix of rows along its contiguous `axis`. Rows are cut into panels, and each panel
-is stored whole, row after row. Then each high bit of that offset may flip some of its low bits.
+is stored whole, row after row, perhaps with padding. An XOR swizzle then permutes those offsets:
+each high bit of an offset may invert some of its low bits.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self, TypeVar
 
-from rocke.layout.thread import Bit, Coordinates, Shape
+from rocke.layout.linear import LinearLayout
+from rocke.layout.thread import Bit, Shape, ThreadLayout
 
 VECTOR_BYTES = 16
 CACHE_LINE_BYTES = 128
+
+
+class SupportsIndexArithmetic(Protocol):
+    """An integer, or something that stands for one which is known only at run time."""
+
+    def __add__(self, other: Self, /) -> Self: ...
+    def __mul__(self, other: int, /) -> Self: ...
+    def __floordiv__(self, other: int, /) -> Self: ...
+    def __mod__(self, other: int, /) -> Self: ...
+
+
+Index = TypeVar("Index", bound=SupportsIndexArithmetic)
 
 
 class SharedLayout(NamedTuple):
@@ -22,13 +38,15 @@ class SharedLayout(NamedTuple):
     panel_bytes: int
     pad_bytes: int = 0
     flips: tuple[tuple[int, int], ...] = ()
-    """Pairs of a bit of the offset, and what it is xored with when that bit is set."""
+    """Pairs of a bit of the offset, and the mask that the offset is XORed with if that is set."""
     is_canonical: bool = False
-    """Whether hardware applies the flips, to whole addresses rather than to offsets."""
+    """Whether hardware applies the swizzle, to whole addresses rather than to offsets."""
 
     @property
     def alignment_bytes(self) -> int:
-        return CACHE_LINE_BYTES << len(self.flips) if self.is_canonical else VECTOR_BYTES
+        if self.is_canonical:
+            return CACHE_LINE_BYTES << len(self.flips)
+        return VECTOR_BYTES
 
     @property
     def rows(self) -> int:
@@ -46,29 +64,53 @@ class SharedLayout(NamedTuple):
     def size_bytes(self) -> int:
         return self.row_bytes // self.panel_bytes * self.rows * self.pitch_bytes
 
-    def place(self, coordinates: Coordinates) -> int:
+    def place(self, coordinates: Sequence[Index]) -> Index:
         """An element's byte offset before the swizzle. It adds up over disjoint bits."""
-        row = 0
-        for axis, at in enumerate(coordinates):
-            row = row if axis == self.axis else row * self.shape[axis] + at
-        panel, column = divmod(coordinates[self.axis] * self.bits // 8, self.panel_bytes)
-        return (panel * self.rows + row) * self.pitch_bytes + column
+        along = coordinates[self.axis]
+        column_bytes = along * self.bits // 8 if self.bits % 8 else along * (self.bits // 8)
+        row = column_bytes // self.panel_bytes
+        for axis, size in enumerate(self.shape):
+            if axis != self.axis:
+                row = row * size + coordinates[axis]
+        return row * self.pitch_bytes + column_bytes % self.panel_bytes
 
     def place_of_bit(self, bit: Bit | None) -> int:
-        axes = range(len(self.shape))
-        return self.place(tuple((axis == bit[0]) << bit[1] for axis in axes)) if bit else 0
+        """What one bit of a coordinate adds to the offset before the swizzle."""
+        if bit is None:
+            return 0
+        axis, position = bit
+        coordinates = [0] * len(self.shape)
+        coordinates[axis] = 1 << position
+        return self.place(coordinates)
+
+    def thread_offsets(self, layout: ThreadLayout) -> list[int]:
+        """What each bit of a thread's number adds to the offset before the swizzle."""
+        return [self.place_of_bit(bit) for bit in layout.threads]
+
+    @property
+    def swizzle_map(self) -> LinearLayout:
+        """The map from an "offset" before the swizzle to the "mask" that it is XORed with."""
+        return _swizzle_map(self.flips)
 
     def flip(self, offset: int) -> int:
-        total = 0
-        for bit, mask in self.flips:
-            total ^= mask * (offset >> bit & 1)
-        return total
+        return self.swizzle_map.apply_packed(offset)
 
     def in_bytes(self) -> SharedLayout:
         """The same memory as a tile of bytes, for elements narrower than one."""
-        shape = tuple(self.row_bytes if at == self.axis else n for at, n in enumerate(self.shape))
-        return self if self.bits >= 8 else self._replace(shape=shape, bits=8)
+        if self.bits >= 8:
+            return self
+        shape = list(self.shape)
+        shape[self.axis] = self.row_bytes
+        return self._replace(shape=tuple(shape), bits=8)
 
     def __str__(self) -> str:
-        flips = "".join(f" ^{mask}@{bit}" for bit, mask in self.flips)
-        return f"{list(self.shape)} axis {self.axis} pitch {self.pitch_bytes}{flips}"
+        masks = "".join(f" ^{mask}@{bit}" for bit, mask in self.flips)
+        return f"{list(self.shape)} axis {self.axis} pitch {self.pitch_bytes}{masks}"
+
+
+@lru_cache(maxsize=1024)
+def _swizzle_map(pairs: tuple[tuple[int, int], ...]) -> LinearLayout:
+    masks = dict(pairs)
+    width = max(masks, default=0) + 1
+    columns = (masks.get(bit, 0) for bit in range(width))
+    return LinearLayout({"offset": width}, {"mask": width}, columns)

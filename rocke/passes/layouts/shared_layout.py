@@ -6,102 +6,136 @@ from collections.abc import Sequence
 
 from rocke.catalog import ArchTarget
 from rocke.catalog.memory import MemoryOp
+from rocke.catalog.target import LDS_BANK_BYTES
 from rocke.integers import power_of_two_part, trailing_zeros
 from rocke.ir.lds_access import Access
 from rocke.ir.types import Shape
+from rocke.layout.linear import LinearLayout
 from rocke.layout.shared import CACHE_LINE_BYTES, VECTOR_BYTES, SharedLayout
-from rocke.layout.thread import Bit, ThreadLayout
+from rocke.layout.thread import ThreadLayout
 
-BANK_BYTES = 4
 _PADDINGS_BYTES = (0, 16, 32, 64, 8, 4)
+# Six-bit elements first fill a whole number of 8-byte accesses at this length.
+_MAX_SIX_BIT_VECTOR = 32
 
 
 def plain_access(shared: SharedLayout, layout: ThreadLayout) -> Access:
-    most = 32 if shared.bits == 6 else 8 * VECTOR_BYTES // shared.bits
-    run = layout.run(shared.shape, shared.axis, most)
-    piece = power_of_two_part((shared.bits << len(run)) // 8 | shared.pitch_bytes)
-    return Access(layout, run, piece)
+    """The widest ordinary reads or writes with which threads in `layout` reach their elements."""
+    max_length = _MAX_SIX_BIT_VECTOR if shared.bits == 6 else 8 * VECTOR_BYTES // shared.bits
+    vector = layout.run(shared.shape, shared.axis, max_length)
+    vector_bytes = (shared.bits << len(vector)) // 8
+    return Access(layout, vector, piece_bytes=power_of_two_part(vector_bytes | shared.pitch_bytes))
 
 
 def transposed_access(
     shape: Shape, axis: int, layout: ThreadLayout, instruction: MemoryOp
 ) -> Access | None:
     """A read that gives each lane neighbours across the rows of a 16-bit matrix, if one fits."""
-    across = [bit for bit in layout.packed if bit[0] != axis]
-    named: dict[str, Bit | None] = {f"slot{at}": bit for at, bit in enumerate(across)}
-    named |= {f"lane{at}": bit for at, bit in enumerate(layout.threads)}
-    along = [(axis, bit) for bit in range(len(instruction.elements))]
-    if len(across) < len(along) or [named[name] for name in instruction.elements] != along:
+    vector_width = len(instruction.elements)
+    across = tuple((other, position) for other, position in layout.packed if other != axis)
+    if len(across) < vector_width:
         return None
-    lanes = [named[name] for name in instruction.lanes]
+    wanted = LinearLayout.from_bits({"slot": across, "lane": layout.threads})
+    read = _lane_map(instruction).compose(wanted)
+    if read.selected_bits("element") != tuple((axis, bit) for bit in range(vector_width)):
+        return None
+    lanes = read.selected_bits("lane")
     addressed = ThreadLayout((*lanes, *layout.threads[len(lanes) :]))
-    return Access(addressed, tuple(across[: len(along)]), instruction.bytes, instruction)
+    return Access(addressed, across[:vector_width], instruction.bytes, transposed=instruction)
+
+
+def _lane_map(instruction: MemoryOp) -> LinearLayout:
+    """The map from the "lane" that addresses an "element" to the "lane" and "slot" that get it."""
+
+    def named_bit(name: str) -> tuple[str, int]:
+        dimension = name.rstrip("0123456789")
+        return dimension, int(name.removeprefix(dimension))
+
+    return LinearLayout.from_bits(
+        {
+            "element": [named_bit(name) for name in instruction.elements],
+            "lane": [named_bit(name) for name in instruction.lanes],
+        }
+    )
 
 
 def row_major(shape: Shape, bits: int, axis: int) -> SharedLayout:
-    return SharedLayout(shape, bits, axis, shape[axis] * bits // 8)
+    return SharedLayout(shape, bits, axis, panel_bytes=shape[axis] * bits // 8)
 
 
 def in_panels(shape: Shape, bits: int, axis: int) -> SharedLayout:
-    """Panels a cache line wide, so that a wave's copy covers whole lines."""
+    """The layout with panels a cache line wide, so that a wave's copy covers whole lines."""
     whole = row_major(shape, bits, axis)
     return whole._replace(panel_bytes=min(power_of_two_part(whole.row_bytes), CACHE_LINE_BYTES))
 
 
 def canonical(
-    shape: Shape, bits: int, axis: int, most_bytes: int = CACHE_LINE_BYTES
+    shape: Shape, bits: int, axis: int, max_panel_bytes: int = CACHE_LINE_BYTES
 ) -> SharedLayout:
-    """The swizzle that NVIDIA's copy engine writes and its matrix instructions read."""
+    """The layout that NVIDIA's TMA writes and its wgmma reads."""
     shared = in_panels(shape, bits, axis)
-    panel = min(shared.panel_bytes, most_bytes)
-    first = trailing_zeros(CACHE_LINE_BYTES)
-    flips = tuple(
-        (first + bit, VECTOR_BYTES << bit) for bit in range(trailing_zeros(panel // VECTOR_BYTES))
+    panel_bytes = min(shared.panel_bytes, max_panel_bytes)
+    first_bit = trailing_zeros(CACHE_LINE_BYTES)
+    pairs = tuple(
+        (first_bit + bit, VECTOR_BYTES << bit)
+        for bit in range(trailing_zeros(panel_bytes // VECTOR_BYTES))
     )
-    return shared._replace(panel_bytes=panel, flips=flips, is_canonical=True)
+    return shared._replace(panel_bytes=panel_bytes, flips=pairs, is_canonical=True)
 
 
 def conflicts(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarget) -> int:
-    """How many words of one phase of lanes fall on a bank that is taken already."""
-    total = 0
+    """A score of bank conflicts, in which an earlier access outweighs all that follow it."""
+    score = 0
     for access in accesses:
-        total *= target.wave_size  # An earlier access outweighs all that follow it.
-        places = [shared.place_of_bit(bit) for bit in access.addressed.threads]
-        width, lanes = max(access.piece_bytes, BANK_BYTES), [0]
-        for mask in target.lds_read_phases[width]:
-            lanes += [lane ^ mask for lane in lanes]
-        offsets = [sum(p for bit, p in enumerate(places) if lane >> bit & 1) for lane in lanes]
-        words = {(offset ^ shared.flip(offset)) // width for offset in offsets}
-        total += len(words) - len(
-            {word % (target.lds_banks * BANK_BYTES // width) for word in words}
-        )
-    return total
+        score = score * target.wave_size + _conflicts_of_phase(shared, access, target)
+    return score
+
+
+def _conflicts_of_phase(shared: SharedLayout, access: Access, target: ArchTarget) -> int:
+    """How many of the words that one phase of lanes accesses fall on a bank that is taken."""
+    word_bytes = max(access.piece_bytes, LDS_BANK_BYTES)
+    masks = target.lds_read_phases[word_bytes]
+    phase = LinearLayout({"member": len(masks)}, {"lane": trailing_zeros(target.wave_size)}, masks)
+    thread_offsets = shared.thread_offsets(access.addressed)
+    swizzle = shared.swizzle_map
+    words = set()
+    for lane in phase.table():
+        # With padding this is a true sum, and not an XOR.
+        offset = sum(part for bit, part in enumerate(thread_offsets) if (lane >> bit) & 1)
+        words.add((offset ^ swizzle.apply_packed(offset)) // word_bytes)
+    words_in_bank_row = target.lds_banks * LDS_BANK_BYTES // word_bytes
+    return len(words) - len({word % words_in_bank_row for word in words})
 
 
 def swizzled(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarget) -> SharedLayout:
-    """One row bit at a time, the smallest flip that removes the most conflicts.
+    """Add an XOR swizzle: for one row bit at a time, the least mask with the fewest conflicts.
 
     Each step that can raise the rank of the map from a phase's lanes to banks does, so for one
-    access this finds a layout free of conflicts if any flips of whole vectors give one.
+    access this finds a layout free of conflicts if any swizzle of whole vectors gives one.
     """
-    row_bits = 0
-    for size in reversed([n for axis, n in enumerate(shared.shape) if axis != shared.axis]):
-        row_bits += trailing_zeros(size)
-        if size.bit_count() > 1:
-            break
-    else:
-        row_bits += trailing_zeros(shared.row_bytes // shared.panel_bytes)
-    bank_row_bytes = target.lds_banks * BANK_BYTES
-    used = {shared.place_of_bit(bit) for access in accesses for bit in access.addressed.threads}
-    least = conflicts(shared, accesses, target)
-    for bit in range(trailing_zeros(bank_row_bytes), trailing_zeros(shared.panel_bytes) + row_bits):
-        if least and 1 << bit in used:
-            before = shared
-            for mask in range(VECTOR_BYTES, bank_row_bytes, VECTOR_BYTES):
-                trial = before._replace(flips=(*before.flips, (bit, mask)))
-                if (count := conflicts(trial, accesses, target)) < least:
-                    shared, least = trial, count
+    bank_row_bytes = target.lds_banks * LDS_BANK_BYTES
+    used = {offset for access in accesses for offset in shared.thread_offsets(access.addressed)}
+    fewest = conflicts(shared, accesses, target)
+    for bit in range(trailing_zeros(bank_row_bytes), _linear_offset_bits(shared)):
+        if fewest == 0 or (1 << bit) not in used:
+            continue
+        before = shared
+        for mask in range(VECTOR_BYTES, bank_row_bytes, VECTOR_BYTES):
+            trial = before._replace(flips=(*before.flips, (bit, mask)))
+            if (count := conflicts(trial, accesses, target)) < fewest:
+                shared = trial
+                fewest = count
     return shared
+
+
+def _linear_offset_bits(shared: SharedLayout) -> int:
+    """How many low bits of an offset are each one bit of one coordinate."""
+    bits = trailing_zeros(shared.panel_bytes)
+    for size in reversed([size for axis, size in enumerate(shared.shape) if axis != shared.axis]):
+        bits += trailing_zeros(size)
+        if size.bit_count() > 1:
+            return bits
+    return bits + trailing_zeros(shared.row_bytes // shared.panel_bytes)
 
 
 def padded(
@@ -110,7 +144,7 @@ def padded(
     target: ArchTarget,
     paddings_bytes: Sequence[int] = _PADDINGS_BYTES,
 ) -> SharedLayout:
-    """The least padding of rows that removes the most conflicts, and keeps accesses aligned."""
+    """Add the least padding of rows that removes the most conflicts, and keeps accesses aligned."""
     widest = max(access.piece_bytes for access in accesses)
     trials = [shared._replace(pad_bytes=pad) for pad in paddings_bytes if pad % widest == 0]
     return min(trials, key=lambda trial: (conflicts(trial, accesses, target), trial.pad_bytes))
