@@ -8,18 +8,17 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from rocke.errors import CompileError, did_you_mean
-from rocke.integers import trailing_zeros
 from rocke.ir.ops import plain
 from rocke.language.functions import full, where
 from rocke.language.trace import current
 from rocke.language.values import Tile, value_of
+from rocke.layout.lane import LaneLayout, as_linear
+from rocke.layout.linear import DimensionBit, Widths
 
 if TYPE_CHECKING:
     from rocke.catalog import MmaOp
-    from rocke.layout.lane import LaneLayout
 
 _ROLES = ("a", "b", "c", "d")
-_Basis = tuple[int, int] | None
 
 
 def _layout(atom: str | MmaOp, role: str) -> LaneLayout:
@@ -32,15 +31,17 @@ def _layout(atom: str | MmaOp, role: str) -> LaneLayout:
         fix = did_you_mean(str(atom), ids) if ids else "pass an MmaOp from the catalog"
         raise CompileError(f"{atom!r} is no atom of this target", fix=fix)
     layout: LaneLayout = getattr(found, f"{role}_layout")()
+    if not as_linear(layout).only_selects_bits:
+        raise CompileError(
+            f"operand {role} of {atom} has a basis of more than one bit",
+            fix="fragments need atoms whose every basis is one bit of one coordinate",
+        )
     return layout
 
 
-def _index_bits(layout: LaneLayout) -> tuple[list[_Basis], list[_Basis]]:
-    """The bits of a [lane, slot] index and of a [row, column] index, highest first."""
-    rows, columns = (range(trailing_zeros(size) - 1, -1, -1) for size in layout.shape)
-    element: list[_Basis] = [(1 << bit, 0) for bit in rows]
-    element += [(0, 1 << bit) for bit in columns]
-    return [*reversed(layout.lane), *reversed(layout.slot)], element
+def _index_bits(widths: Widths, *dimensions: str) -> list[DimensionBit]:
+    """The bits of a row-major index over `dimensions`, highest first."""
+    return [(name, bit) for name in dimensions for bit in reversed(range(widths[name]))]
 
 
 def _expect(tile: Any, shape: tuple[int, ...], what: str) -> None:
@@ -55,11 +56,14 @@ def to_fragment(tile: Any, atom: str | MmaOp, role: str) -> Tile:
     """[lane, slot]: what each lane holds when `tile` is operand "a", "b", "c" or "d" of `atom`."""
     layout = _layout(atom, role)
     _expect(tile, layout.shape, "to_fragment")
-    position, element = _index_bits(layout)
-    order = [element.index(basis) for basis in position if basis in element]
-    bits = tile.reshape([2] * len(element)).transpose(order)
-    bits = full([2] * len(position), bits.reshape([1 + (basis in element) for basis in position]))
-    for axis, basis in enumerate(position):
+    linear = as_linear(layout)
+    element = _index_bits(linear.outputs, "row", "col")
+    position = _index_bits(linear.inputs, "lane", "slot")
+    selected = [linear.selected_bits(name)[bit] for name, bit in position]
+    bits = tile.reshape([2] * len(element))
+    bits = bits.transpose([element.index(bit) for bit in selected if bit])
+    bits = full([2] * len(position), bits.reshape([2 if bit else 1 for bit in selected]))
+    for axis, basis in enumerate(reversed(layout.slot + layout.lane)):
         if basis is None:
             unused = Tile(current().op("arange", size=2)) == 1
             bits = where(unused.reshape(2, *[1] * (len(position) - 1 - axis)), 0, bits)
@@ -70,8 +74,12 @@ def from_fragment(fragment: Any, atom: str | MmaOp, role: str) -> Tile:
     """The inverse of `to_fragment`. Of an element that two lanes hold, the first lane's counts."""
     layout = _layout(atom, role)
     _expect(fragment, (1 << len(layout.lane), 1 << len(layout.slot)), "from_fragment")
-    position, element = _index_bits(layout)
+    inverse = as_linear(layout).invert()
+    element = _index_bits(inverse.inputs, "row", "col")
+    position = _index_bits(inverse.outputs, "lane", "slot")
+    holders = [inverse.selected_bits(name)[bit] for name, bit in element]
     bits = fragment.reshape([2] * len(position))
-    bits = bits[tuple(slice(None) if basis in element else 0 for basis in position)]
-    kept = [basis for basis in position if basis in element]
-    return Tile(value_of(bits.transpose([kept.index(b) for b in element]))).reshape(layout.shape)
+    bits = bits[tuple(slice(None) if bit in holders else 0 for bit in position)]
+    kept: list[DimensionBit | None] = [bit for bit in position if bit in holders]
+    bits = bits.transpose([kept.index(holder) for holder in holders])
+    return Tile(value_of(bits)).reshape(layout.shape)
