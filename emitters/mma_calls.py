@@ -1,4 +1,4 @@
-"""The backend contract: how an atom is called, as an intrinsic and a builtin or as inline assembly.
+"""How an atom is called: as an intrinsic and a builtin, or as inline assembly.
 
 Everything here follows from the atom's catalog entry, so the emitters only spell it.
 """
@@ -13,12 +13,13 @@ from rocke.catalog.signature import Carrier, ImmediateRule, ImmediateType, Role
 from rocke.errors import CompileError
 
 __all__ = [
+    "LLVM_FLOATS",
     "LLVM_VERSIONS",
     "AssemblyCall",
+    "Operand",
     "Carrier",
     "Immediate",
     "MmaCall",
-    "Operand",
     "assembly_call",
     "llvm_type",
     "mma_call",
@@ -27,9 +28,18 @@ __all__ = [
 
 LLVM_VERSIONS = (20, 22, 23)
 
-_LLVM_FLOATS = {"f16": "half", "bf16": "bfloat", "f32": "float", "f64": "double"}
-_PTX_CONSTRAINTS = {"i16": "h", "f16": "h", "bf16": "h", "i32": "r", "i64": "l"}
-_PTX_CONSTRAINTS |= {"f32": "f", "f64": "d"}
+LLVM_FLOATS = {"f16": "half", "bf16": "bfloat", "f32": "float", "f64": "double"}
+_PTX_CONSTRAINTS = {
+    "i16": "h",
+    "f16": "h",
+    "bf16": "h",
+    "i32": "r",
+    "i64": "l",
+    "f32": "f",
+    "f64": "d",
+}
+# The operand that each immediate transposes.
+_TRANSPOSED_OPERANDS = {"a_transposed": "a", "b_transposed": "b"}
 
 
 @dataclass(frozen=True)
@@ -71,7 +81,7 @@ class AssemblyCall:
 
 
 def llvm_type(carrier: Carrier) -> str:
-    element = _LLVM_FLOATS.get(carrier.element, carrier.element)
+    element = LLVM_FLOATS.get(carrier.element, carrier.element)
     return element if carrier.count == 1 else f"<{carrier.count} x {element}>"
 
 
@@ -113,7 +123,14 @@ def mma_call(op: MmaOp, llvm_version: int, *, a_select: int = 0, b_select: int =
     intrinsic = ".".join([op.intrinsic, *suffixes])
     result = op.fragment("d").carrier
     declaration = f"declare {llvm_type(result)} @{intrinsic}({', '.join(parameters)})"
-    return MmaCall(intrinsic, declaration, result, tuple(args), op.builtin, tuple(builtin_args))
+    return MmaCall(
+        intrinsic=intrinsic,
+        declaration=declaration,
+        result=result,
+        args=tuple(args),
+        builtin=op.builtin,
+        builtin_args=tuple(builtin_args),
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -121,13 +138,17 @@ def assembly_call(
     op: MmaOp, *, a_in_lds: bool = False, a_transposed: bool = False, b_transposed: bool = False
 ) -> AssemblyCall:
     """The inline assembly that runs `op`. A transposed operand has M or N innermost in LDS."""
-    in_lds = {*op.signature.lds_operands, *("a" if a_in_lds else "")}
+    in_lds: set[str] = {*op.signature.lds_operands}
+    if a_in_lds:
+        in_lds.add("a")
     transposes = {"a_transposed": int(a_transposed), "b_transposed": int(b_transposed)}
     _check_assembly_form(op, in_lds, transposes)
     constraints: list[str] = []
 
     def registers(role: str, prefix: str = "") -> str:
-        first, (element, count) = len(constraints), op.fragment(role).carrier
+        """Add an operand's constraints, and give its placeholders."""
+        first = len(constraints)
+        element, count = op.fragment(role).carrier
         if role in in_lds:
             constraints.append(_PTX_CONSTRAINTS["i64"])
             return f"${first}"
@@ -137,11 +158,12 @@ def assembly_call(
     spelt = {"c": registers("d", "=")}
     constraints += map(str, range(op.c_frag_len))
     spelt |= {role: registers(role) for role in "ab"}
-    derived, operands = _format_codes(op) | transposes, [spelt["c"]]
+    derived = _format_codes(op) | transposes
+    operands = [spelt["c"]]
     for rule in op.signature.args:
         if not isinstance(rule, ImmediateRule):
             operands.append(spelt[rule])
-        elif rule.of not in transposes or rule.of[0] in in_lds:
+        elif rule.of not in transposes or _TRANSPOSED_OPERANDS[rule.of] in in_lds:
             operands.append(str(derived[rule.of] if rule.of else rule.value))
     if in_lds:
         constraints.append("~{memory}")
@@ -154,10 +176,11 @@ def _check_assembly_form(op: MmaOp, in_lds: set[str], transposes: dict[str, int]
         raise CompileError(f"{op.op_id} is an intrinsic, not assembly", fix="use mma_call")
     if not in_lds <= {*signature.lds_operands, *signature.optional_lds_operands}:
         raise CompileError(f"{op.op_id} cannot read A from LDS", fix="load A into registers")
-    for fact, asked in transposes.items():
-        if asked and not (signature.encodes(fact) and fact[0] in in_lds):
+    for immediate, asked in transposes.items():
+        role = _TRANSPOSED_OPERANDS[immediate]
+        if asked and not (signature.encodes(immediate) and role in in_lds):
             raise CompileError(
-                f"this form of {op.op_id} cannot transpose {fact[0].upper()}",
+                f"this form of {op.op_id} cannot transpose {role.upper()}",
                 fix="keep K innermost",
             )
 
@@ -184,7 +207,9 @@ def _check_selects(op: MmaOp, llvm_version: int, *selects: int) -> None:
 
 
 def _format_codes(op: MmaOp) -> dict[str, int]:
-    codes, scale_codes = dict(op.signature.codes), dict(op.signature.scale_codes)
+    """The immediate that names each operand's format, where the instruction takes one."""
+    codes = dict(op.signature.codes)
+    scale_codes = dict(op.signature.scale_codes)
     dtypes = {"a": op.a_dtype, "b": op.b_dtype}
     scales = {"a_scale": op.a_scale_dtype, "b_scale": op.b_scale_dtype}
     found = {role: codes[dtype] for role, dtype in dtypes.items() if dtype in codes}
@@ -192,7 +217,8 @@ def _format_codes(op: MmaOp) -> dict[str, int]:
 
 
 def _builtin_carrier(op: MmaOp, role: Role) -> Carrier:
-    carrier, widest = op.fragment(role).carrier, op.signature.builtin_input_count
+    carrier = op.fragment(role).carrier
+    widest = op.signature.builtin_input_count
     return Carrier(carrier.element, widest) if widest and role in ("a", "b") else carrier
 
 

@@ -3,77 +3,96 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rocke.catalog.errata import has_erratum
 from rocke.errors import Location
-from rocke.ir.lane import LaneKernel, LaneType, Node, Region
+from rocke.ir.lane import MMA_OPERANDS, LaneKernel, LaneType, Node, Region
 from rocke.ir.names import identifier, printable
 
-from .expressions import MMA_ROLES, Expressions
-from .spelling import Expression, type_name
+from .expressions import Expressions
+from .spelling import Expression, Name, VectorType, named, type_name, type_of
 from .variables import Variables
 
 if TYPE_CHECKING:
     import jinja2
 
-_LONGEST_INLINED = 60
-_LONGEST_QUOTED = 80
+_MAX_INLINED_LENGTH = 60
+_MAX_QUOTED_LENGTH = 80
 _SIGNATURE_WIDTH = 96
-_WORD = re.compile(r"\w+")
-_VECTOR = re.compile(r"((?:b?f|i|u)\d+)x(\d+)")
+_BUFFER_ACCESS_BITS = (8, 16, 32, 64, 96, 128)
+_TENSOR_LOAD_VECTORS = {VectorType("i32", 4), VectorType("i32", 8), VectorType("u32", 4)}
+
+
+class _DeclaredIntrinsic(NamedTuple):
+    result: str
+    function: str
+    parameter: str
+    llvm_name: str
 
 
 def emit(kernel: LaneKernel, llvm_version: int) -> str:
-    body = _Body(kernel, llvm_version)
-    joins, widenings = sorted(body.expressions.joins), sorted(body.expressions.widenings)
-    code = "\n".join(line.partition("//")[0] for line in [*body.parameters, *body.lines])
-    words = set(_WORD.findall(code))
-    words.update(type_name(type) for types in (*joins, *widenings) for type in types)
-    words.update(type_name(_joined(parts)) for parts in joins)
-    if "rk_tensor_load" in words:
-        words |= {"i32x4", "i32x8", "u32x4"}
-    accesses = {
-        verb: {
-            bits: type_name(LaneType("i32", bits // 32) if bits > 32 else LaneType(f"i{bits}"))
-            for bits in (8, 16, 32, 64, 96, 128)
-            if f"rk_{verb}_b{bits}" in words
-        }
-        for verb in ("load", "store")
-    }
-    words.update(type for types in accesses.values() for type in types.values())
-    words.update(f"u32x{bits // 32}" for bits in accesses["store"] if bits > 32)
-    vectors = {(found[1], int(found[2])) for found in map(_VECTOR.fullmatch, words) if found}
+    body = _BodyWriter(kernel, llvm_version)
+    joins = [(_joined(parts), parts) for parts in sorted(body.expressions.joins)]
+    widenings = sorted(body.expressions.widenings)
+    loads = _buffer_accesses("rk_load", body.uses)
+    stores = _buffer_accesses("rk_store", body.uses)
+    # The helpers that the body uses need types of their own.
+    uses = body.uses | _type_names([*loads.values(), *stores.values()])
+    for whole, parts in joins:
+        uses |= _type_names([whole, *parts])
+    for types in widenings:
+        uses |= _type_names(types)
+    uses |= {VectorType("u32", type.length) for type in stores.values() if type.length > 1}
+    if "rk_tensor_load" in uses:
+        uses |= _TENSOR_LOAD_VECTORS
+    vectors = sorted(name for name in uses if isinstance(name, VectorType))
     return _template().render(
         kernel=kernel,
         name=printable(kernel.name),
         symbol=identifier(kernel.name),
-        words=words | {element for element, _ in vectors},
-        vectors=sorted(vectors),
-        joins=[(_joined(parts), parts) for parts in joins],
+        uses=uses | {vector.element for vector in vectors},
+        vectors=vectors,
+        joins=joins,
         widenings=widenings,
         intrinsics=_declared_intrinsics(kernel),
         unpacked_fp32=has_erratum(kernel.target.gfx, "packed-fma") and _has_fp32_fma(kernel),
-        loads=accesses["load"],
-        stores=accesses["store"],
+        loads={bits: type_name(type) for bits, type in loads.items()},
+        stores={bits: type_name(type) for bits, type in stores.items()},
         parameter_types=_wrapped([type_name(node.type) for node in kernel.body.parameters]),
         parameters=_wrapped(body.parameters, before="char*"),
         body=body.lines,
     )
 
 
-def _declared_intrinsics(kernel: LaneKernel) -> list[tuple[str, str, str, str]]:
-    """The result type, name, parameter type and LLVM name of each that is called directly."""
+def _type_names(types: Iterable[LaneType]) -> set[Name]:
+    return {name for type in types for name in type_of(type).uses}
+
+
+def _buffer_accesses(helper: str, uses: set[Name]) -> dict[int, LaneType]:
+    """The type that each width of a buffer helper moves, for the widths that are used."""
+    return {
+        bits: LaneType("i32", bits // 32) if bits > 32 else LaneType(f"i{bits}")
+        for bits in _BUFFER_ACCESS_BITS
+        if f"{helper}_b{bits}" in uses
+    }
+
+
+def _declared_intrinsics(kernel: LaneKernel) -> list[_DeclaredIntrinsic]:
+    """The intrinsics that the kernel calls directly, since clang has no builtin for them."""
     calls = (node for node in kernel.body.walk() if node.op == "call" and node.attr.is_declared)
-    return sorted(
-        {
-            (type_name(node.type), node.attr.hip, type_name(node.args[0].type), node.attr.llvm)
-            for node in calls
-        }
-    )
+    intrinsics = {
+        _DeclaredIntrinsic(
+            result=type_name(node.type),
+            function=node.attr.hip,
+            parameter=type_name(node.args[0].type),
+            llvm_name=node.attr.llvm,
+        )
+        for node in calls
+    }
+    return sorted(intrinsics)
 
 
 def _has_fp32_fma(kernel: LaneKernel) -> bool:
@@ -110,36 +129,49 @@ def _wrapped(items: Sequence[str], before: str | None = None) -> str:
     return ",".join(lines)
 
 
-class _Body:
+class _BodyWriter:
+    """Writes a kernel's statements, and records which helpers and types they use."""
+
     def __init__(self, kernel: LaneKernel, llvm_version: int) -> None:
-        self.expressions, self.variables = Expressions(llvm_version), Variables(kernel.body)
+        self.expressions = Expressions(llvm_version)
+        self.variables = Variables(kernel.body)
         self.known = self.expressions.known
         self.lines: list[str] = []
+        self.uses: set[Name] = set()
         self.parameters: list[str] = []
         self.held: set[Node] = set()  # The values that have a local variable.
-        self.depth, self.place = 1, ("", 0)
+        self.depth = 1
+        self.quoted_line: tuple[str, int] | None = None
         for node in kernel.body.parameters:
-            self.known[node] = Expression(self.variables.parameter(node.attr))
-            self.parameters.append(f"{type_name(node.type)} {self.known[node].text}")
+            name = self.variables.parameter(node.attr)
+            self.known[node] = named(name)
+            self.parameters.append(f"{self._use(type_of(node.type))} {name}")
         self._region(kernel.body)
+
+    def _use(self, expression: Expression) -> str:
+        """The text of an expression that is about to be written."""
+        self.uses |= expression.uses
+        return expression.text
 
     def _write(self, statement: str) -> None:
         self.lines.append("  " * self.depth + statement)
 
     def _comment(self, at: Location | None) -> None:
-        if at and (at.file, at.line) != self.place:
-            self.place = at.file, at.line
-            source = f"{os.path.basename(at.file)}:{at.line}: {at.text.strip()[:_LONGEST_QUOTED]}"
+        if at and (at.file, at.line) != self.quoted_line:
+            self.quoted_line = at.file, at.line
+            quoted = at.text.strip()[:_MAX_QUOTED_LENGTH]
+            source = f"{os.path.basename(at.file)}:{at.line}: {quoted}"
             self._write(f"// {printable(source)}".rstrip())
 
     def _hold(self, node: Node, variable: str) -> str:
-        self.known[node] = Expression(variable)
+        self.known[node] = named(variable)
         self.held.add(node)
         return variable
 
     def _declare(self, node: Node, value: Expression | None = None) -> str:
         variable = self._hold(node, self.variables.name(node))
-        self._write(f"{type_name(node.type)} {variable}{f' = {value.text}' if value else ''};")
+        initialiser = f" = {self._use(value)}" if value else ""
+        self._write(f"{self._use(type_of(node.type))} {variable}{initialiser};")
         return variable
 
     def _can_take_over(self, old: Node, new: Node) -> bool:
@@ -158,28 +190,32 @@ class _Body:
     def _statement(self, node: Node) -> None:
         value = self.expressions.compute(node)
         is_simple = (node.effect == "pure" and node.op != "call") or node.op == "lds_pointer"
-        is_short = len(value.text) <= _LONGEST_INLINED and node.op != "mma"
+        is_short = len(value.text) <= _MAX_INLINED_LENGTH
         if is_simple and is_short and self.variables.is_used_once(node):
             self.known[node] = value
             return
         self._comment(node.at)
+        accumulator = node.args[MMA_OPERANDS.index("c")] if node.op == "mma" else None
         if node.type.element == "void":
-            self._write(f"{value.text};")
-        elif node.op == "mma" and self._can_take_over(old := node.args[MMA_ROLES.index("c")], node):
-            self._write(f"{self._hold(node, self.known[old].text)} = {value.text};")
+            self._write(f"{self._use(value)};")
+        elif accumulator and self._can_take_over(accumulator, node):
+            variable = self._hold(node, self.known[accumulator].text)
+            self._write(f"{variable} = {self._use(value)};")
         else:
             self._declare(node, value)
 
     def _block(self, region: Region, variables: Sequence[str]) -> None:
-        """The region's statements, and then its yields assigned to `variables`, as if at once."""
+        """Write a region's statements, and assign its yields to `variables` as if all at once."""
         self.depth += 1
         self._region(region)
-        moves, overwritten = [], set[str]()
+        moves = []
+        overwritten: set[str] = set()
         for variable, node in zip(variables, region.yields, strict=True):
-            source = self.expressions.converted(node).text
-            if overwritten.intersection(_WORD.findall(source)):
+            value = self.expressions.converted(node)
+            source = self._use(value)
+            if not overwritten.isdisjoint(value.uses):
                 copy = self.variables.fresh("next")
-                self._write(f"{type_name(node.type)} {copy} = {source};")
+                self._write(f"{self._use(type_of(node.type))} {copy} = {source};")
                 source = copy
             if source != variable:
                 moves.append(f"{variable} = {source};")
@@ -189,24 +225,24 @@ class _Body:
         self.depth -= 1
 
     def _branch(self, node: Node) -> None:
-        (first, second), results = node.attr
+        when_true, when_false = node.regions
         self._comment(node.at)
-        variables = [self._declare(result) for result in results]
-        self._write(f"if ({self.expressions.value(node.args[0]).text}) {{")
-        self._block(first, variables)
-        if second.nodes or results:
+        variables = [self._declare(result) for result in node.results]
+        self._write(f"if ({self._use(self.expressions.value(node.args[0]))}) {{")
+        self._block(when_true, variables)
+        if when_false.nodes or node.results:
             self._write("} else {")
-            self._block(second, variables)
+            self._block(when_false, variables)
         self._write("}")
 
     def _loop(self, node: Node) -> None:
-        (region,), results = node.attr
+        (region,) = node.regions
         self._comment(node.at)
         variables = [
-            self._hold(own, self.known[start].text)
-            if self._can_take_over(start, own)
-            else self._declare(own, self.expressions.converted(start))
-            for own, start in zip(region.parameters, node.args, strict=True)
+            self._hold(parameter, self.known[start].text)
+            if self._can_take_over(start, parameter)
+            else self._declare(parameter, self.expressions.converted(start))
+            for parameter, start in zip(region.parameters, node.args, strict=True)
         ]
         again = self.variables.fresh("again")
         self._write(f"bool {again};")
@@ -214,5 +250,5 @@ class _Body:
         self._write("do {")
         self._block(region, [again, *variables])
         self._write(f"}} while ({again});")
-        for result, variable in zip(results, variables, strict=True):
+        for result, variable in zip(node.results, variables, strict=True):
             self._hold(result, variable)

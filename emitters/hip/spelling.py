@@ -1,4 +1,4 @@
-"""HIP's spelling of types and constants, and expressions that know when they need parentheses."""
+"""HIP's spelling of types and constants, and expressions that know what they need."""
 
 from __future__ import annotations
 
@@ -9,35 +9,66 @@ from typing import NamedTuple
 from rocke.ir.lane import LaneType, signed
 
 _POINTERS = {"global": "char*", "lds": "RK_LDS char*"}
-_LARGEST_DECIMAL = 1 << 17
-_LARGEST_INT = 2**31 - 1
+_MAX_DECIMAL = 1 << 17
+_MAX_INT = 2**31 - 1
+
+
+class VectorType(NamedTuple):
+    """A vector type that the file must define."""
+
+    element: str
+    length: int
+
+
+# Something that must be declared before it is used: a variable, a helper, or a type.
+Name = str | VectorType
 
 
 class Expression(NamedTuple):
-    """C++ text whose type is exactly that of its node."""
+    """C++ text. For a node, its type is exactly that of the node."""
 
     text: str
+    uses: frozenset[Name] = frozenset()
     operator: str = ""
     """The outermost one, if the text is not a name, a literal or a call."""
     as_signed: Expression | None = None
     """The same bits in the signed type, where that needs no cast."""
 
     @property
-    def operand(self) -> str:
-        return f"({self.text})" if self.operator else self.text
+    def operand(self) -> Expression:
+        """The expression, in parentheses if an operator beside it could take it apart."""
+        return Expression(f"({self.text})", self.uses) if self.operator else self
 
 
-def call(function: str, *arguments: Expression | str) -> Expression:
-    texts = (each if isinstance(each, str) else each.text for each in arguments)
-    return Expression(f"{function}({', '.join(texts)})")
+def named(name: str) -> Expression:
+    return Expression(name, frozenset([name]))
+
+
+def fill(template: str, *parts: Expression, operator: str = "") -> Expression:
+    """A format string with each `{}` replaced by a part. It uses all that the parts use."""
+    uses = frozenset[Name]().union(*(part.uses for part in parts))
+    return Expression(template.format(*(part.text for part in parts)), uses, operator)
+
+
+def listed(*items: Expression) -> Expression:
+    return fill(", ".join(["{}"] * len(items)), *items)
+
+
+def call(function: Expression | str, *arguments: Expression) -> Expression:
+    callee = named(function) if isinstance(function, str) else function
+    return fill("{}({})", callee, listed(*arguments))
+
+
+def instance(template: str, type: Expression) -> Expression:
+    """A function template for one type."""
+    return fill("{}<{}>", named(template), type)
 
 
 def binary(left: Expression, operator: str, right: Expression) -> Expression:
     sums = left.operator in ("+", "-") and operator in ("+", "-")
     chains = sums or (left.operator == operator and operator in ("*", "&", "|", "^", "&&", "||"))
-    return Expression(
-        f"{left.text if chains else left.operand} {operator} {right.operand}", operator
-    )
+    first = left if chains else left.operand
+    return fill(f"{{}} {operator} {{}}", first, right.operand, operator=operator)
 
 
 def is_integer(type: LaneType) -> bool:
@@ -45,7 +76,7 @@ def is_integer(type: LaneType) -> bool:
 
 
 def type_name(type: LaneType) -> str:
-    """Scalar integers are unsigned, so that they wrap. Vectors are signed, as builtins want."""
+    """The name of a type: unsigned for scalars, so that they wrap; signed for builtins' vectors."""
     if type.length > 1:
         return f"{type.element}x{type.length}"
     if is_integer(type):
@@ -53,35 +84,41 @@ def type_name(type: LaneType) -> str:
     return "bool" if type.element == "i1" else _POINTERS.get(type.element, type.element)
 
 
+def type_of(type: LaneType) -> Expression:
+    """A type's name, as part of an expression."""
+    if type.length == 1:
+        return named(type_name(type))
+    return Expression(type_name(type), frozenset([VectorType(type.element, type.length)]))
+
+
 def number(value: int) -> Expression:
     """An integer of whichever type it fits, for places that convert it."""
-    digits = str(value) if abs(value) < _LARGEST_DECIMAL else f"{value:#x}"
-    return Expression(digits)
+    return Expression(str(value) if abs(value) < _MAX_DECIMAL else f"{value:#x}")
 
 
 def literal(bits: int, type: LaneType) -> Expression:
     if type.length > 1:
-        one = literal(bits, LaneType(type.element))
-        return call(type_name(type), one.as_signed or one)
+        element = literal(bits, type.scalar)
+        return call(type_of(type), element.as_signed or element)
     if type.element == "i1":
         return Expression("true" if bits else "false")
     if type.is_float:
         return _float_literal(bits, type)
-    value, digits = signed(bits, type), number(bits).text
-    fits = abs(value) <= _LARGEST_INT
-    as_signed = number(value) if fits else call(type.element, f"{digits}ul")
+    value = signed(bits, type)
+    digits = number(bits)
+    fits_int = abs(value) <= _MAX_INT
+    as_signed = number(value) if fits_int else call(type.element, fill("{}ul", digits))
     if type.bits < 32:
-        return call(type_name(type), digits)._replace(as_signed=as_signed)
-    return Expression(digits + ("ul" if type.bits == 64 else "u"), as_signed=as_signed)
+        return call(type_of(type), digits)._replace(as_signed=as_signed)
+    return Expression(digits.text + ("ul" if type.bits == 64 else "u"), as_signed=as_signed)
 
 
 def _float_literal(bits: int, type: LaneType) -> Expression:
     if type.bits >= 32:
         is_double = type.bits == 64
-        (value,) = struct.unpack(
-            "<d" if is_double else "<f", bits.to_bytes(type.bits // 8, "little")
-        )
+        data = bits.to_bytes(type.bits // 8, "little")
+        (value,) = struct.unpack("<d" if is_double else "<f", data)
         if math.isfinite(value):
             digits = repr(value) if is_double else f"{float(f'{value:.9g}')!r}f"
-            return Expression(digits, "sign" if digits[0] == "-" else "")
-    return call(f"rk_as<{type.element}>", f"u{type.bits}({bits:#x})")
+            return Expression(digits, operator="sign" if digits.startswith("-") else "")
+    return call(instance("rk_as", type_of(type)), call(f"u{type.bits}", Expression(hex(bits))))

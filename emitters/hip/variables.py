@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from rocke.ir.lane import Node, Region
+from rocke.ir.lane import MMA_OPERANDS, Node, Region, result_yields
 from rocke.ir.names import identifier
 
-from .expressions import MMA_ROLES
+from .expressions import MAX_NAMED_ELEMENTS
 
 # C++ keywords, predefined macros, and the template's own names.
 _RESERVED = re.compile(
@@ -24,9 +24,18 @@ _RESERVED = re.compile(
 )
 _STEMS_OF_TYPES = {"i1": "flag", "global": "pointer", "lds": "pointer", "buffer": "window"}
 _STEMS_OF_OPERANDS = dict(
-    zip(MMA_ROLES, ("lhs", "rhs", "acc", "lhs_scales", "rhs_scales"), strict=True)
+    zip(MMA_OPERANDS, ("lhs", "rhs", "acc", "lhs_scales", "rhs_scales"), strict=True)
 )
 _COORDINATE = re.compile(r"(workitem|workgroup)_id_([xyz])$")
+
+
+def _spelt_arguments(node: Node) -> list[Node]:
+    """A node's arguments, with those twice that its expression spells more than once."""
+    lists_elements = node.op == "concat" and any(arg.type.length == 1 for arg in node.args)
+    shuffles = node.op == "slice" and node.args[0].type.length > MAX_NAMED_ELEMENTS
+    if lists_elements or shuffles:
+        return [*node.args, *(arg for arg in node.args if arg.type.length > 1)]
+    return list(node.args)
 
 
 class Variables:
@@ -39,23 +48,18 @@ class Variables:
         self._survey(body)
 
     def _survey(self, region: Region) -> None:
-        """Backwards, so that a value's use names it, and then what it was made from."""
-        controls = [node for node in region.nodes if node.op in ("loop", "if")]
-        own = {*region.nodes, *region.parameters, *(r for n in controls for r in n.attr.results)}
+        """Count uses and choose stems. It goes backwards, since a value's use names it."""
+        results = (result for node in region.nodes for result in node.results)
+        own = {*region.nodes, *region.parameters, *results}
         self._count(region.yields, own)
         for node in reversed(region.nodes):
-            # These spell an argument more than once.
-            repeats = node.op == "concat" and any(arg.type.length == 1 for arg in node.args)
-            repeats |= node.op == "slice" and node.args[0].type.length > 16
-            self._count([*node.args, *(a for a in node.args if repeats and a.type.length > 1)], own)
-            if node.op in ("loop", "if"):
-                for inner in node.attr.regions:
-                    self._survey(inner)
-                    yields = inner.yields[node.op == "loop" :]
-                    for result, value in zip(node.attr.results, yields, strict=True):
-                        self._share_stem(value, result)
-                    for parameter, result in zip(inner.parameters, node.attr.results, strict=False):
-                        self._share_stem(result, parameter)
+            self._count(_spelt_arguments(node), own)
+            for inner in node.regions:
+                self._survey(inner)
+                for result, value in zip(node.results, result_yields(node.op, inner), strict=True):
+                    self._share_stem(value, result)
+                for parameter, result in zip(inner.parameters, node.results, strict=False):
+                    self._share_stem(result, parameter)
             self._name_arguments(node)
 
     def _count(self, used: list[Node], own: set[Node]) -> None:
@@ -84,7 +88,7 @@ class Variables:
                     stems.setdefault(arg, "offset")
 
     def is_used_once(self, node: Node) -> bool:
-        """And in the region that makes it: one use inside a loop is many."""
+        """Whether a value has one use, in its own region. One use inside a loop is many."""
         return self._uses[node] == 1 and node not in self._used_from_inside
 
     def parameter(self, given: str) -> str:
@@ -98,7 +102,8 @@ class Variables:
 
     def name(self, node: Node) -> str:
         if node.op == "call" and (found := _COORDINATE.search(node.attr.hip)):
-            return self.fresh("thread" if found[1] == "workitem" else f"group_{found[2]}", True)
+            unit, axis = found.groups()
+            return self.fresh("thread" if unit == "workitem" else f"group_{axis}", may_be_bare=True)
         usual = "loaded" if node.effect in ("load", "read") else "v"
         return self.fresh(_STEMS_OF_TYPES.get(node.type.element) or self._stems.get(node, usual))
 

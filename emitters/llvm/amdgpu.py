@@ -1,12 +1,8 @@
-"""What an AMDGPU module says about itself."""
+"""The spellings of LLVM's AMDGPU target."""
 
-from rocke.ir.lane import LaneKernel
+from rocke.ir.lane import IN_AGPRS, LaneKernel
 
-TRIPLE = "amdgcn-amd-amdhsa"
-KERNEL = "protected amdgpu_kernel"
-DEVICE_SCOPE = "agent"
-# Without this, a float add becomes a compare-and-swap loop.
-ATOMIC_TAGS: tuple[str, ...] = ("amdgpu.no.fine.grained.memory",)
+from .dialect import Dialect
 
 # An optimiser would infer these. Without them each launch passes 256 more bytes of arguments.
 _UNUSED_INPUTS = (
@@ -16,22 +12,25 @@ _UNUSED_INPUTS = (
 )
 
 
-def module_flags(kernel: LaneKernel) -> list[str]:
-    """Code object version 5 loads in the most ROCm releases; generic targets came with 6."""
+def _module_flags(kernel: LaneKernel) -> list[str]:
+    # Code object version 5 loads in the most ROCm releases; generic targets came with 6.
     version = 600 if "generic" in kernel.target.features else 500
     return [f'!{{i32 1, !"amdhsa_code_object_version", i32 {version}}}']
 
 
-def lds_definition(kernel: LaneKernel) -> str:
+def _lds_definition(kernel: LaneKernel) -> str:
     return f"internal addrspace(3) global [{kernel.lds_bytes} x i8] undef, align 16"
 
 
-def only_lds(llvm_version: int) -> str:
-    """Metadata that limits a fence to LDS, so that it does not wait for global loads."""
-    return f'!{{!"{"amdgpu-as" if llvm_version == 20 else "amdgpu-synchronize-as"}", !"local"}}'
+def _fence_tags(space: str, llvm_version: int) -> dict[str, str]:
+    """Limit a fence to LDS where that is enough, so that it does not wait for global loads."""
+    if space != "lds":
+        return {}
+    prefix = "amdgpu-as" if llvm_version == 20 else "amdgpu-synchronize-as"
+    return {"mmra": f'!{{!"{prefix}", !"local"}}'}
 
 
-def attributes(kernel: LaneKernel) -> list[str]:
+def _attributes(kernel: LaneKernel) -> list[str]:
     values = {
         "amdgpu-flat-work-group-size": f"{kernel.threads},{kernel.threads}",
         "uniform-work-group-size": "true",
@@ -42,3 +41,19 @@ def attributes(kernel: LaneKernel) -> list[str]:
         values["amdgpu-agpr-alloc"] = "0"
     unused = [f'"amdgpu-no-{name}"' for name in _UNUSED_INPUTS]
     return ["nounwind", *(f'"{key}"="{value}"' for key, value in values.items()), *unused]
+
+
+AMDGPU = Dialect(
+    triple="amdgcn-amd-amdhsa",
+    kernel_linkage="protected amdgpu_kernel",
+    opaque_types={"buffer": "ptr addrspace(8)"},
+    parameter_attributes={},
+    register_hints={IN_AGPRS: "=a,0", "in_vector_register": "=v,0", "keeping_live": "=v,0,v"},
+    device_scope="agent",
+    # Without this, a float add becomes a compare-and-swap loop.
+    atomic_tags=("amdgpu.no.fine.grained.memory",),
+    fence_tags=_fence_tags,
+    module_flags=_module_flags,
+    lds_definition=_lds_definition,
+    attributes=_attributes,
+)

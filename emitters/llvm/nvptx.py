@@ -1,24 +1,31 @@
-"""What an NVPTX module says about itself."""
+"""The spellings of LLVM's NVPTX target."""
 
 from rocke.ir.lane import LaneKernel
 
-TRIPLE = "nvptx64-nvidia-cuda"
-KERNEL = "ptx_kernel"
-DEVICE_SCOPE = "device"
-ATOMIC_TAGS: tuple[str, ...] = ()
-TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
+from .dialect import Dialect
 
 
-def module_flags(kernel: LaneKernel) -> list[str]:
-    return []
-
-
-def lds_definition(kernel: LaneKernel) -> str:
-    """The launch gives its size, since a fixed one cannot exceed 48 KiB."""
+def _lds_definition(kernel: LaneKernel) -> str:
+    # The launch gives the size, since a fixed one cannot exceed 48 KiB.
     return "external addrspace(3) global [0 x i8], align 1024"
 
 
-def attributes(kernel: LaneKernel) -> list[str]:
+def _attributes(kernel: LaneKernel) -> list[str]:
     waves = kernel.threads // kernel.target.wave_size
     resident = max((kernel.waves_per_eu or 0) * kernel.target.simds_per_cu // waves, 1)
     return ["nounwind", f'"nvvm.maxntid"="{kernel.threads}"', f'"nvvm.minctasm"="{resident}"']
+
+
+NVPTX = Dialect(
+    triple="nvptx64-nvidia-cuda",
+    kernel_linkage="ptx_kernel",
+    opaque_types={"tensor_map": "ptr"},
+    parameter_attributes={"tensor_map": 'byval([128 x i8]) align 64 "nvvm.grid_constant"'},
+    register_hints={},
+    device_scope="device",
+    atomic_tags=(),
+    fence_tags=lambda space, llvm_version: {},
+    module_flags=lambda kernel: [],
+    lds_definition=_lds_definition,
+    attributes=_attributes,
+)
