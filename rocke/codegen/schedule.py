@@ -1,8 +1,8 @@
 """Interleaves memory instructions with matrix instructions, and keeps LLVM to that order.
 
 Matrix instructions are cut into groups by the LDS reads that they need. Each group issues the next
-one's reads, last needed first, so that a single wait covers them all. A trip's prefetches are
-spread over its first instructions.
+one's reads, last needed first, so that a single wait covers them all. An iteration's prefetches
+are spread over its first instructions.
 """
 
 from __future__ import annotations
@@ -10,106 +10,147 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from rocke.integers import ceil_div
 from rocke.ir.lane import Node, Region
+from rocke.layout.lane import REGISTER_BITS
 
-Fence = Callable[[], list[Node]]  # What keeps LLVM from moving instructions across a point.
+# Makes the nodes that keep LLVM from moving instructions across a point.
+SchedulingFence = Callable[[], list[Node]]
 
-_REGISTER_BITS = 32
 _ADDRESS_REGISTERS = 24
-_MOST_READ_REGISTERS = 64
-_LEAST_READ_REGISTERS = 8
-_LOADS_PER_WAIT = 4
-_MASKS_AT_ONCE = 8
+_MAX_GROUP_REGISTERS = 64
+_MIN_GROUP_REGISTERS = 8
+_MAX_LOADS_PER_WAIT = 4
+_MAX_LIVE_MASKS = 8
 # Beyond these, an instruction's registers are named with the help of another instruction.
 _DIRECT_REGISTERS = 256
 
 
 def registers(nodes: Iterable[Node]) -> int:
-    return sum(-(-node.type.bits // _REGISTER_BITS) for node in nodes)
+    """How many registers the values of `nodes` fill."""
+    return sum(ceil_div(node.type.bits, REGISTER_BITS) for node in nodes)
 
 
-def schedule(region: Region, budget: int, fence: Fence) -> None:
-    """`budget` is how many registers a lane may use."""
+def carried_registers(region: Region) -> int:
+    """How many registers are live all through a region: its parameters and its prefetches."""
     loads = (node for node in region.nodes if node.effect == "load")
-    taken = registers(region.parameters) + registers(loads) + _ADDRESS_REGISTERS
-    spare = (
-        min(budget, _DIRECT_REGISTERS) if taken < _DIRECT_REGISTERS * 3 // 4 else budget
-    ) - taken
-    # Two groups are live at once, and one operand outlives its group.
-    group_registers = min(
-        max(1 << max(spare // 3, 1).bit_length() - 1, _LEAST_READ_REGISTERS), _MOST_READ_REGISTERS
-    )
-    nodes, stretch = list[Node](), list[Node]()
+    return registers(region.parameters) + registers(loads)
+
+
+def schedule(region: Region, budget: int, fence: SchedulingFence) -> None:
+    """Reorder the nodes of a region and of those inside it, for a lane with `budget` registers."""
+    group_registers = _group_registers(region, budget)
+    scheduled: list[Node] = []
+    movable: list[Node] = []
     for node in region.nodes:
         if node.effect != "ordered":
-            stretch.append(node)
+            movable.append(node)
             continue
-        nodes += _Stretch(stretch).arranged(group_registers, fence)
-        nodes.append(node)
-        stretch = []
-        for inner in node.attr.regions if node.op in ("loop", "if") else ():
+        scheduled += _Segment(movable, fence).scheduled(group_registers)
+        scheduled.append(node)
+        movable = []
+        for inner in node.regions:
             schedule(inner, budget, fence)
-    region.nodes = nodes + _Stretch(stretch).arranged(group_registers, fence)
+    region.nodes = scheduled + _Segment(movable, fence).scheduled(group_registers)
+
+
+def _group_registers(region: Region, budget: int) -> int:
+    """How many registers the LDS reads of one group should fill."""
+    taken = carried_registers(region) + _ADDRESS_REGISTERS
+    if taken < _DIRECT_REGISTERS * 3 // 4:
+        budget = min(budget, _DIRECT_REGISTERS)
+    # Two groups are live at once, and one operand outlives its group.
+    share = max((budget - taken) // 3, _MIN_GROUP_REGISTERS)
+    return min(1 << (share.bit_length() - 1), _MAX_GROUP_REGISTERS)
 
 
 @dataclass
-class _Group:
+class _ReadGroup:
+    """Matrix instructions with what depends on them, and the reads that they are first to need."""
+
     reads: list[Node] = field(default_factory=list)
     work: list[Node] = field(default_factory=list)
 
 
-class _Stretch:
-    """Nodes between two that must keep their place."""
+class _IssueQueue:
+    """Nodes to be issued in even shares, one share after each of the next `turns` mmas."""
 
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[Node], turns: int) -> None:
+        self.remaining = nodes
+        self.turns = turns
+
+    def next_share(self) -> list[Node]:
+        count = ceil_div(len(self.remaining), max(self.turns, 1))
+        share = self.remaining[:count]
+        self.remaining = self.remaining[count:]
+        self.turns -= 1
+        return share
+
+
+class _Segment:
+    """The nodes between two that must keep their place."""
+
+    def __init__(self, nodes: list[Node], fence: SchedulingFence) -> None:
         self.nodes = nodes
-        self.pending: set[Node] = set()
+        self.fence = fence
+        # Matrix instructions and what depends on them keep their order.
         self.fixed: set[Node] = set()
-
-    def arranged(self, group_registers: int, fence: Fence) -> list[Node]:
-        products = sum(node.op == "mma" for node in self.nodes)
-        if not products:
-            return self.nodes
-        transfers = self._classify()
-        reads = registers(node for node in self.nodes if node.effect == "read")
-        work = [node for node in self.nodes if node in self.fixed]
-        groups = self._groups(work, min(group_registers, max(reads // 2, 1)))
-        turns_for_transfers = products // 2
-        result = [*self._with_inputs(reversed(groups[0].reads)), *fence()]
-        for group, following in zip(groups, [*groups[1:], _Group()], strict=True):
-            ahead, turns = following.reads[::-1], sum(n.op == "mma" for n in group.work) // 2
-            for node in group.work:
-                result += self._with_inputs([node])
-                if node.op == "mma":
-                    # Nothing may delay the first product; after it, LLVM may fill hazard slots.
-                    result += fence() if turns_for_transfers == products // 2 else []
-                    issued = _share(ahead, turns) + _share(transfers, turns_for_transfers)
-                    turns, turns_for_transfers = turns - 1, turns_for_transfers - 1
-                    result += [*self._with_inputs(issued), *fence()] if issued else []
-            result += [*self._with_inputs(ahead), *fence()]
-        rest = [node for node in self.nodes if node in self.pending]
-        return _with_masks_fenced(result + self._with_inputs(transfers + rest), fence)
-
-    def _classify(self) -> list[Node]:
-        """What depends on a product keeps its order; the rest waits until it is needed."""
-        for node in self.nodes:
+        for node in nodes:
             if node.op == "mma" or not self.fixed.isdisjoint(node.args):
                 self.fixed.add(node)
-        self.pending = set(self.nodes) - self.fixed
-        consumed = set(self._inputs((n for n in self.nodes if n in self.fixed), set(self.pending)))
+        # The others wait until they are needed.
+        self.pending = set(nodes) - self.fixed
+        self.issued: list[Node] = []
+
+    def scheduled(self, group_registers: int) -> list[Node]:
+        work = [node for node in self.nodes if node in self.fixed]
+        if not work:
+            return self.nodes
+        read_registers = registers(node for node in self.nodes if node.effect == "read")
+        groups = self._groups(work, min(group_registers, max(read_registers // 2, 1)))
+        # Both kinds of memory instruction go out in the first half of the mmas that hide them.
+        transfers = _IssueQueue(self._transfers(work), turns=_count_mmas(work) // 2)
+        self._issue_and_fence(reversed(groups[0].reads))
+        for group, following in zip(groups, [*groups[1:], _ReadGroup()], strict=True):
+            reads = _IssueQueue(following.reads[::-1], turns=_count_mmas(group.work) // 2)
+            for node in group.work:
+                self._issue([node])
+                if node is work[0]:
+                    # Nothing may delay the first mma; after it, LLVM may fill hazard slots.
+                    self.issued += self.fence()
+                if node.op == "mma" and (share := reads.next_share() + transfers.next_share()):
+                    self._issue_and_fence(share)
+            self._issue_and_fence(reads.remaining)
+        self._issue(transfers.remaining + [node for node in self.nodes if node in self.pending])
+        return _with_masks_fenced(self.issued, self.fence)
+
+    def _issue(self, nodes: Iterable[Node]) -> None:
+        """Append `nodes`, each after those of its inputs that are still pending."""
+        self.issued += self._inputs(nodes, self.pending)
+
+    def _issue_and_fence(self, nodes: Iterable[Node]) -> None:
+        self._issue(nodes)
+        self.issued += self.fence()
+
+    def _transfers(self, work: list[Node]) -> list[Node]:
+        """The global loads and the copies to LDS, in the order in which to issue them."""
+        needed = set(self._inputs(work, set(self.pending)))
         transfers = [n for n in self.nodes if n.effect in ("copy", "load") and n in self.pending]
-        early = [node for node in transfers if node in consumed]
-        loads = [node for node in transfers if node.effect == "load" and node not in consumed]
+        loads = [node for node in transfers if node.effect == "load" and node not in needed]
         writes = [node for node in transfers if node.op == "store"]
+        copies = [node for node in transfers if node.effect == "copy" and node.op != "store"]
+        order = [node for node in transfers if node in needed]
         # Loads return in order, so after waiting for the last of a batch the others are there.
-        # Where a trip writes what the last one loaded, each batch frees the registers of the next.
-        batch = min(_LOADS_PER_WAIT, len(loads) // 2) or 1
-        for at in range(0, max(len(loads), len(writes)), batch):
-            early += writes[at : at + batch] + loads[at : at + batch][::-1]
-        return early + [node for node in transfers if node.effect == "copy" and node.op != "store"]
+        # Where an iteration writes what the last one loaded, each batch frees the registers of
+        # the next.
+        batch = max(min(_MAX_LOADS_PER_WAIT, len(loads) // 2), 1)
+        for start in range(0, max(len(loads), len(writes)), batch):
+            order += writes[start : start + batch]
+            order += reversed(loads[start : start + batch])
+        return order + copies
 
     def _inputs(self, roots: Iterable[Node], pending: set[Node]) -> list[Node]:
-        """The nodes of `pending` that `roots` need, and those roots, each after its arguments."""
+        """Take `roots` and all that they need out of `pending`, each after its arguments."""
         order: list[Node] = []
         for root in roots:
             if root not in pending and root not in self.fixed:
@@ -117,19 +158,20 @@ class _Stretch:
             pending.discard(root)
             stack = [(root, iter(root.args))]
             while stack:
-                following = next((arg for arg in stack[-1][1] if arg in pending), None)
-                if following is None:
-                    order.append(stack.pop()[0])
+                node, args = stack[-1]
+                needed = next((arg for arg in args if arg in pending), None)
+                if needed is None:
+                    order.append(node)
+                    stack.pop()
                 else:
-                    pending.remove(following)
-                    stack.append((following, iter(following.args)))
+                    pending.remove(needed)
+                    stack.append((needed, iter(needed.args)))
         return order
 
-    def _with_inputs(self, roots: Iterable[Node]) -> list[Node]:
-        return self._inputs(roots, self.pending)
-
-    def _groups(self, work: list[Node], group_registers: int) -> list[_Group]:
-        unclaimed, groups = set(self.pending), [_Group()]
+    def _groups(self, work: list[Node], group_registers: int) -> list[_ReadGroup]:
+        """Cut `work` wherever its reads have filled `group_registers` and more are needed."""
+        unclaimed = set(self.pending)
+        groups = [_ReadGroup()]
         for node in work:
             reads = [
                 need
@@ -137,27 +179,28 @@ class _Stretch:
                 if need.effect == "read" and need is not node
             ]
             if reads and registers(groups[-1].reads) >= group_registers:
-                groups.append(_Group())
+                groups.append(_ReadGroup())
             groups[-1].reads += reads
             groups[-1].work.append(node)
         return groups
 
 
-def _with_masks_fenced(nodes: list[Node], fence: Fence) -> list[Node]:
-    """A comparison holds a scalar register until its select, and LLVM would do all first."""
-    result, masks = [], 0
+def _count_mmas(nodes: list[Node]) -> int:
+    return sum(node.op == "mma" for node in nodes)
+
+
+def _with_masks_fenced(nodes: list[Node], fence: SchedulingFence) -> list[Node]:
+    """Add a fence after every few comparisons and their selects.
+
+    A comparison holds a scalar register until its select, and LLVM would do all of them first.
+    """
+    result = []
+    masks = 0
     for node in nodes:
         result.append(node)
-        masks += node.op in ("icmp", "fcmp")
-        if node.op == "select" and masks >= _MASKS_AT_ONCE:
+        if node.op in ("icmp", "fcmp"):
+            masks += 1
+        elif node.op == "select" and masks >= _MAX_LIVE_MASKS:
             result += fence()
             masks = 0
     return result
-
-
-def _share(queue: list[Node], turns_left: int) -> list[Node]:
-    """Take this turn's even share off the front of `queue`."""
-    count = -(-len(queue) // max(turns_left, 1))
-    taken = queue[:count]
-    del queue[:count]
-    return taken
