@@ -40,8 +40,9 @@ _PAIRED = ("add", "sub", "mul", "fma")
 
 
 def constant(b: LaneBuilder, number: Number, dtype: DType) -> Node:
+    """A number as an element of `dtype`."""
     if not dtype.is_float:
-        return b.bits(int(number) & (1 << dtype.bits) - 1, register_type(dtype))
+        return b.bits(int(number) & ((1 << dtype.bits) - 1), register_type(dtype))
     if dtype is DType.TF32:
         return round_to_tf32(b, b.term(number, register_type(dtype)))
     if dtype.bits >= WORD_BITS:
@@ -64,7 +65,9 @@ def elementwise(
     type: TileType,
     layout: ThreadLayout,
 ) -> LaneTile:
-    b, source = state.b, operands[-1].type.dtype
+    """Lower one elementwise operation on tiles that all have `layout`."""
+    b = state.b
+    source = operands[-1].type.dtype
     if name == "where":
         chosen = [
             errata.when_cautious(state, each) if isinstance(each, Node) else each
@@ -80,7 +83,8 @@ def elementwise(
         halves = expand_fp4(state, operands[0].elements, half)
         if type.dtype is half:
             return LaneTile(type, layout, halves)
-        source, operands = half, [LaneTile(TileType(half, type.shape), layout, halves)]
+        source = half
+        operands = [LaneTile(TileType(half, type.shape), layout, halves)]
     paired = name in _PAIRED and source is DType.FP32 and "packed_fp32" in state.target.features
     if name == "fma" and state.context.options.cautious:
         paired = False
@@ -105,7 +109,10 @@ def elementwise(
 
 
 def _where(b: LaneBuilder, mask: LaneTile, *choices: LaneTile) -> list[Element]:
-    """Selects that share a condition go side by side, so that its registers are soon free."""
+    """Choose each element from one of two tiles.
+
+    Selects that share a condition go side by side, so that its registers are soon free.
+    """
     conditions = [node_of(b, condition, DType.BOOL) for condition in mask.elements]
     cleared = _clear_bytes(b, conditions, *choices)
     sharing: dict[Node, list[int]] = {}
@@ -124,30 +131,36 @@ def _where(b: LaneBuilder, mask: LaneTile, *choices: LaneTile) -> list[Element]:
 def _clear_bytes(
     b: LaneBuilder, conditions: Sequence[Node], kept: LaneTile, other: LaneTile
 ) -> dict[int, Element]:
-    """Bytes that share a word and are chosen against zero stay in that word, under one mask."""
+    """Choose between bytes and zero with one mask for each word, which they then stay in.
+
+    The result has the chosen elements by register, for those to which this applies.
+    """
     if kept.type.dtype.bits != 8:
         return {}
+    # For each word of a source, its bytes: their registers, and their indices in the word.
     words: dict[tuple[Node, int], list[tuple[int, int]]] = {}
     for at, (element, zero) in enumerate(zip(kept.elements, other.elements, strict=True)):
         if isinstance(element, tuple) and isinstance(zero, Node) and zero.constant == 0:
-            index, slot = divmod(element[1], 4)
-            words.setdefault((element[0], index), []).append((at, slot))
+            source, position = element
+            index, byte = divmod(position, 4)
+            words.setdefault((source, index), []).append((at, byte))
     cleared: dict[int, Element] = {}
-    for (source, index), places in words.items():
+    for (source, index), members in words.items():
         # A byte that was broadcast may meet two conditions.
-        if len({slot for _, slot in places}) < len(places):
+        if len({byte for _, byte in members}) < len(members):
             continue
         bits: dict[Node, int] = {}
-        for at, slot in places:
-            bits[conditions[at]] = bits.get(conditions[at], 0) | 0xFF << 8 * slot
+        for at, byte in members:
+            bits[conditions[at]] = bits.get(conditions[at], 0) | (0xFF << (8 * byte))
         mask = b.bits(0)
         for condition, ones in bits.items():
             mask = b.integer("or", mask, b.select(condition, ones, 0))
         word = b.slice(b.bitcast(source, "i32"), index)
         if word.op == "and":  # Two masks merge, outside the loop if both are invariant.
-            word, mask = word.args[0], b.integer("and", word.args[1], mask)
+            word, earlier_mask = word.args
+            mask = b.integer("and", earlier_mask, mask)
         word = b.integer("and", word, mask)
-        cleared |= {at: (word, slot) for at, slot in places}
+        cleared |= {at: (word, byte) for at, byte in members}
     return cleared
 
 
@@ -168,10 +181,7 @@ def apply(
     if name == "cast":
         return convert_value(b, values[0], dtype, attrs["dtype"])
     if name in COMPARISONS:
-        order = "o" if dtype.is_float else "s" if dtype.kind == "int" else "u"
-        if name in ("eq", "ne"):
-            return b.compare({"eq": "oeq", "ne": "une"}[name] if dtype.is_float else name, *values)
-        return b.compare(order + name, *values)
+        return b.compare(_predicate(name, dtype), *values)
     if not dtype.is_float:
         if name in ("floordiv", "mod") and dtype.bits > 16 and values[1].op != "const":
             values = [errata.dividend(state, values[0]), values[1]]
@@ -179,43 +189,66 @@ def apply(
     if name in ("add", "sub"):
         values = [errata.addend(state, value) for value in values]
     if name == "fma":
-        x, y = (errata.factor(state, value) for value in values[:2])
-        addend = errata.addend(state, values[2])
-        y = b.real("fneg", y) if attrs["negated"] == "product" else y
-        return b.real(
-            "fma", x, y, b.real("fneg", addend) if attrs["negated"] == "addend" else addend
-        )
+        x, y, addend = values
+        x = errata.factor(state, x)
+        y = errata.factor(state, y)
+        addend = errata.addend(state, addend)
+        if attrs["negated"] == "product":
+            y = b.real("fneg", y)
+        elif attrs["negated"] == "addend":
+            addend = b.real("fneg", addend)
+        return b.real("fma", x, y, addend)
     if name in FUNCTIONS:
         return FUNCTIONS[name](state, values[0])
     return b.real(_FLOAT_OPS[name], *values)
 
 
+def _predicate(comparison: str, dtype: DType) -> str:
+    """LLVM's name for a comparison. Only "ne" holds for NaN."""
+    if dtype.is_float:
+        return "une" if comparison == "ne" else f"o{comparison}"
+    if comparison in ("eq", "ne"):
+        return comparison
+    return f"s{comparison}" if dtype.kind == "int" else f"u{comparison}"
+
+
 def _integer(b: LaneBuilder, name: str, is_signed: bool, values: Sequence[Node]) -> Node:
-    x, y, sign = values[0], values[-1], "s" if is_signed else "u"
+    x = values[0]
     if name == "not":
         return b.integer("xor", x, -1)
-    if name in ("neg", "abs"):
+    if name == "neg":
+        return b.integer("sub", 0, x)
+    if name == "abs":
         negative = b.integer("sub", 0, x)
-        return negative if name == "neg" else b.integer("smax", x, negative) if is_signed else x
-    if name in ("minimum", "maximum"):
-        return b.integer(sign + name[:3], x, y)
-    if name in ("shl", "shr"):
-        # As in numpy, a shift by the width or more moves every bit out.
-        op, last = "shl" if name == "shl" else "ashr" if is_signed else "lshr", x.type.bits - 1
-        shifted = b.integer(op, x, b.integer("umin", y, last))
-        return shifted if op == "ashr" else b.select(b.compare("ule", y, last), shifted, 0)
+        return b.integer("smax", x, negative) if is_signed else x
+    y = values[1]
+    if name == "minimum":
+        return b.integer("smin" if is_signed else "umin", x, y)
+    if name == "maximum":
+        return b.integer("smax" if is_signed else "umax", x, y)
+    if name == "shl":
+        return _shift(b, "shl", x, y)
+    if name == "shr":
+        return _shift(b, "ashr" if is_signed else "lshr", x, y)
     if name in ("floordiv", "mod"):
-        return _divide(b, x, y, is_signed)[name == "mod"]
+        quotient, remainder = _divide(b, x, y, is_signed)
+        return remainder if name == "mod" else quotient
     return b.integer(name, x, y)
+
+
+def _shift(b: LaneBuilder, op: str, x: Node, count: Node) -> Node:
+    """Shift as numpy does: by the width or more, every bit moves out."""
+    max_count = x.type.bits - 1
+    shifted = b.integer(op, x, b.integer("umin", count, max_count))
+    return shifted if op == "ashr" else b.select(b.compare("ule", count, max_count), shifted, 0)
 
 
 def _divide(b: LaneBuilder, x: Node, y: Node, is_signed: bool) -> tuple[Node, Node]:
     """Quotient and remainder as in numpy: rounded down, and both zero for a zero divisor."""
     divisor = y.constant and (signed(y.constant, y.type) if is_signed else y.constant)
     if divisor and divisor > 0 and divisor.bit_count() == 1:
-        return b.integer("ashr" if is_signed else "lshr", x, trailing_zeros(divisor)), b.integer(
-            "and", x, divisor - 1
-        )
+        quotient = b.integer("ashr" if is_signed else "lshr", x, trailing_zeros(divisor))
+        return quotient, b.integer("and", x, divisor - 1)
     is_zero = b.compare("eq", y, 0)
     if not is_signed:
         safe = b.select(is_zero, 1, y)
@@ -223,12 +256,12 @@ def _divide(b: LaneBuilder, x: Node, y: Node, is_signed: bool) -> tuple[Node, No
     # Dividing the lowest integer by -1 is as undefined in LLVM as dividing by zero.
     is_special = b.compare("ule", b.add(y, 1), 1)
     safe = b.select(is_special, 1, y)
-    quotient = b.integer("sdiv", x, safe)
-    rest = b.integer("sub", x, b.mul(quotient, safe))
-    rounded_up = b.all(
-        [b.compare("ne", rest, 0), b.compare("slt", b.integer("xor", rest, safe), 0)]
-    )
-    quotient = b.select(
-        is_special, b.mul(x, y), b.select(rounded_up, b.add(quotient, -1), quotient)
-    )
-    return quotient, b.select(rounded_up, b.add(rest, safe), rest)
+    truncated = b.integer("sdiv", x, safe)
+    remainder = b.integer("sub", x, b.mul(truncated, safe))
+    is_inexact = b.compare("ne", remainder, 0)
+    signs_differ = b.compare("slt", b.integer("xor", remainder, safe), 0)
+    rounded_up = b.all([is_inexact, signs_differ])
+    special_quotient = b.mul(x, y)
+    floor = b.select(rounded_up, b.add(truncated, -1), truncated)
+    quotient = b.select(is_special, special_quotient, floor)
+    return quotient, b.select(rounded_up, b.add(remainder, safe), remainder)

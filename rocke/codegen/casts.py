@@ -34,16 +34,16 @@ _INTERLEAVED = (0x05010400, 0x07030602)  # Byte selectors that zip two words, lo
 def widen(b: LaneBuilder, element: Element, dtype: DType) -> Node:
     """The value of an element, in its register type; for narrow floats that is f32."""
     if dtype is DType.BF16 and isinstance(element, tuple):
-        word = b.slice(b.bitcast(element[0], "i32"), element[1] // 2)
-        high = b.integer("and", word, 0xFFFF0000) if element[1] % 2 else b.integer("shl", word, 16)
+        source, index = element
+        word = b.slice(b.bitcast(source, "i32"), index // 2)
+        high = b.integer("and", word, 0xFFFF0000) if index % 2 else b.integer("shl", word, 16)
         return b.bitcast(high, "f32")
     code = node_of(b, element, dtype)
     if dtype.bits >= WORD_BITS or dtype.kind in ("uint", "bool"):
         return code
     if dtype.kind == "int":
-        return b.integer(
-            "ashr", b.integer("shl", code, WORD_BITS - dtype.bits), WORD_BITS - dtype.bits
-        )
+        unused_bits = WORD_BITS - dtype.bits
+        return b.integer("ashr", b.integer("shl", code, unused_bits), unused_bits)
     if dtype is DType.FP16:
         return b.convert("fpext", b.bitcast(b.convert("trunc", code, I16), "f16"), F32)
     if dtype is DType.BF16:
@@ -56,10 +56,14 @@ def widen(b: LaneBuilder, element: Element, dtype: DType) -> Node:
 
 
 def _decode_minifloat(b: LaneBuilder, code: Node, dtype: DType) -> Node:
-    """Placed in an f32's fields, a code is its value times a power of two, subnormals included."""
+    """The f32 value of a float of up to 8 bits.
+
+    Placed in an f32's fields, a code is its value times a power of two, subnormals included.
+    """
     spec = MINIFLOATS[dtype]
-    top = 1 << dtype.bits - spec.signed
-    magnitude = b.integer("and", code, top - 1)
+    magnitude_bits = dtype.bits - 1 if spec.signed else dtype.bits
+    sign_bit = 1 << magnitude_bits
+    magnitude = b.integer("and", code, sign_bit - 1)
     bits = b.integer("shl", magnitude, _FRACTION_BITS - spec.mantissa_bits)
     if dtype is DType.BF8:
         bits = b.select(b.compare("uge", magnitude, 0x7C), b.integer("or", bits, _INFINITY), bits)
@@ -67,15 +71,16 @@ def _decode_minifloat(b: LaneBuilder, code: Node, dtype: DType) -> Node:
         is_nan = b.compare("eq", magnitude if spec.negative_zero else code, spec.nan_code)
         bits = b.select(is_nan, _QUIET_NAN, bits)
     if spec.signed:
-        bits = b.integer(
-            "or", bits, b.integer("shl", b.integer("and", code, top), WORD_BITS - dtype.bits)
-        )
+        sign = b.integer("shl", b.integer("and", code, sign_bit), WORD_BITS - dtype.bits)
+        bits = b.integer("or", bits, sign)
     return b.real("fmul", b.bitcast(bits, "f32"), 2.0 ** (_BIAS - spec.bias))
 
 
 def expand_fp4(state: State, elements: Sequence[Element], dtype: DType) -> list[Element]:
-    """fp4 as fp16 or bf16, by table look-ups on whole words of eight codes."""
-    b, words, expanded = state.b, dict[Node, Node](), list[Element]()
+    """Convert fp4 to fp16 or bf16, by table look-ups on whole words of eight codes."""
+    b = state.b
+    words: dict[Node, Node] = {}
+    expanded: list[Element] = []
     for element in elements:
         source, index = element if isinstance(element, tuple) else (element, 0)
         word = b.slice(b.bitcast(source, "i32"), index // 8)
@@ -86,35 +91,40 @@ def expand_fp4(state: State, elements: Sequence[Element], dtype: DType) -> list[
 
 
 def _expand_fp4_word(state: State, word: Node, table: Sequence[int]) -> Node:
-    b, machine = state.b, state.backend
+    """Eight 16-bit codes, whose low and high bytes are looked up apart and then interleaved."""
+    b = state.b
+    backend = state.backend
 
     def look_up(entries: bytes) -> Sequence[Node]:
         if not any(entries):
             return [b.bits(0)] * 2
         high, low = divmod(int.from_bytes(entries, "little"), 1 << WORD_BITS)
-        return machine.lookup_nibbles(high, low, b.integer("and", word, 0x77777777))
+        return backend.lookup_nibbles(high, low, b.integer("and", word, 0x77777777))
 
-    lows, highs = (look_up(bytes(code >> shift & 0xFF for code in table)) for shift in (0, 8))
+    lows = look_up(bytes(code & 0xFF for code in table))
+    highs = look_up(bytes(code >> 8 for code in table))
     halves = []
     for low, high, selectors in zip(lows, highs, _INTERLEAVED, strict=True):
-        signs = machine.permute_bytes(word, b.integer("shl", word, 4), selectors)
+        signs = backend.permute_bytes(word, b.integer("shl", word, 4), selectors)
         signed = b.integer("or", high, b.integer("and", signs, 0x80808080))
-        halves += [machine.permute_bytes(signed, low, order) for order in _INTERLEAVED]
+        halves += [backend.permute_bytes(signed, low, order) for order in _INTERLEAVED]
     return b.concat(halves)
 
 
-def _drop_bits(b: LaneBuilder, bits: Node, count: int) -> Node:
+def _add_rounding_bias(b: LaneBuilder, bits: Node, count: int) -> Node:
     """Add what makes the low `count` bits carry exactly when they round up."""
     odd = b.integer("and", b.integer("lshr", bits, count), 1)
-    return b.add(bits, odd, (1 << count - 1) - 1)
+    return b.add(bits, odd, (1 << (count - 1)) - 1)
 
 
 def _encode_minifloat(b: LaneBuilder, value: Node, dtype: DType) -> Node:
-    spec, bits = MINIFLOATS[dtype], b.bitcast(value, "i32")
+    """The code of the float of up to 8 bits that is nearest to an f32."""
+    spec = MINIFLOATS[dtype]
+    bits = b.bitcast(value, "i32")
     dropped = _FRACTION_BITS - spec.mantissa_bits
     magnitude = b.integer("and", bits, _MAGNITUDE) if spec.signed else b.integer("smax", bits, 0)
     magnitude = b.integer("umin", magnitude, b.term(spec.largest, F32).attr)
-    lowest_normal = _BIAS + 1 - spec.bias << _FRACTION_BITS
+    lowest_normal = (_BIAS + 1 - spec.bias) << _FRACTION_BITS
     exponent = b.integer("umax", b.integer("and", magnitude, _INFINITY), lowest_normal)
     # Adding a power of two whose last place is the target's makes the FPU do the rounding.
     rounder = b.add(exponent, dropped << _FRACTION_BITS)
@@ -124,37 +134,39 @@ def _encode_minifloat(b: LaneBuilder, value: Node, dtype: DType) -> Node:
     if spec.signed:
         sign = b.integer("shl", b.integer("lshr", bits, 31), dtype.bits - 1)
         signed_code = b.integer("or", code, sign)
-        code = (
-            signed_code
-            if spec.negative_zero
-            else b.select(b.compare("eq", code, 0), 0, signed_code)
-        )
+        if spec.negative_zero:
+            code = signed_code
+        else:
+            code = b.select(b.compare("eq", code, 0), 0, signed_code)
     return b.select(b.compare("uno", value, value), spec.nan_code or 0, code)
 
 
 def _encode_e8m0(b: LaneBuilder, value: Node) -> Node:
     bits = b.integer("smax", b.bitcast(value, "i32"), 0)
-    normal = b.integer(
-        "umin", b.integer("lshr", _drop_bits(b, bits, _FRACTION_BITS), _FRACTION_BITS), 254
-    )
+    exponent = b.integer("lshr", _add_rounding_bias(b, bits, _FRACTION_BITS), _FRACTION_BITS)
+    normal = b.integer("umin", exponent, 254)
+    # Code 0 is 2^-127, and 3 << 21 is the subnormal half way from there to code 1.
     code = b.select(b.compare("ule", bits, 3 << 21), 0, normal)
     return b.select(b.compare("uno", value, value), 255, code)
 
 
 def _round_high_bits(b: LaneBuilder, value: Node, dropped: int) -> Node:
     """An f32's bits, rounded at bit `dropped`; the bits below it are left as they fall."""
-    rounded = _drop_bits(b, b.bitcast(value, "i32"), dropped)
+    rounded = _add_rounding_bias(b, b.bitcast(value, "i32"), dropped)
     return b.select(b.compare("uno", value, value), _QUIET_NAN, rounded)
 
 
 def round_to_tf32(b: LaneBuilder, value: Node) -> Node:
-    return b.bitcast(b.integer("and", _round_high_bits(b, value, 13), -1 << 13), "f32")
+    return b.bitcast(b.integer("and", _round_high_bits(b, value, 13), -(1 << 13)), "f32")
 
 
 def narrow(
     state: State, values: Sequence[Node], dtype: DType, fit_bf16: bool = False
 ) -> list[Element]:
-    """The inverse of `widen`, for one value or for two neighbours."""
+    """The inverse of `widen`, for one value or for two neighbours.
+
+    `fit_bf16` says that bf16 holds the values exactly, so that they need no rounding.
+    """
     b = state.b
     if dtype is DType.TF32:
         return [round_to_tf32(b, value) for value in values]
@@ -176,23 +188,27 @@ def narrow(
 
 
 def _to_f32_rounding_to_odd(b: LaneBuilder, value: Node) -> Node:
-    """So that rounding the result again gives what one rounding of `value` would."""
+    """Round an f64 to f32 such that rounding again gives what one rounding of `value` would."""
     near = b.convert("fptrunc", value, F32)
-    back, bits = b.convert("fpext", near, F64), b.bitcast(near, "i32")
+    back = b.convert("fpext", near, F64)
+    bits = b.bitcast(near, "i32")
     overshot = b.compare("ogt", b.real("fabs", back), b.real("fabs", value))
     odd = b.integer("or", b.select(overshot, b.add(bits, -1), bits), 1)
     return b.bitcast(b.select(b.compare("one", back, value), odd, bits), "f32")
 
 
 def _to_53_bits_rounding_to_odd(b: LaneBuilder, value: Node, is_signed: bool) -> Node:
-    """The same for a 64-bit integer, so that f64 holds it exactly."""
+    """Round a 64-bit integer likewise, to a number that f64 holds exactly."""
     sticky = b.integer("or", value, b.add(b.integer("and", value, 0x7FF), 0x7FF))
-    fits = b.compare("ult", b.add(value, is_signed << 53), 1 << 53 + is_signed)
+    lowest = -(1 << 53) if is_signed else 0
+    fits = b.compare("ult", b.add(value, -lowest), (1 << 53) - lowest)
     return b.select(fits, value, b.integer("and", sticky, -0x800))
 
 
 def _to_integer(b: LaneBuilder, value: Node, dtype: DType) -> Node:
-    bounds, digits = integer_range(dtype), 53 if value.type == F64 else _FRACTION_BITS + 1
+    """Truncate a float towards zero, saturating, with NaN as zero."""
+    bounds = integer_range(dtype)
+    digits = 53 if value.type == F64 else _FRACTION_BITS + 1
     # The largest integer in range that the float type holds.
     top = bounds.stop - max(bounds.stop >> digits, 1)
     number = b.select(b.compare("uno", value, value), 0.0, value)
@@ -204,7 +220,7 @@ def _to_integer(b: LaneBuilder, value: Node, dtype: DType) -> Node:
 
 
 def convert_value(b: LaneBuilder, value: Node, source: DType, target: DType) -> Node:
-    """A widened value of `source`, as one that `narrow` takes to `target`."""
+    """Convert a widened value of `source` to one that `narrow` takes to `target`."""
     if target is DType.BOOL:
         return b.compare("une" if source.is_float else "ne", value, 0)
     if value.type == I1:
@@ -214,9 +230,9 @@ def convert_value(b: LaneBuilder, value: Node, source: DType, target: DType) -> 
         if source.is_float:
             return _to_integer(b, value, target)
         type = register_type(target)
-        return b.convert(
-            "trunc" if type.bits < value.type.bits else "sext" if is_signed else "zext", value, type
-        )
+        if type.bits < value.type.bits:
+            return b.convert("trunc", value, type)
+        return b.convert("sext" if is_signed else "zext", value, type)
     rounds_again = target not in (DType.FP32, DType.FP64)
     if not source.is_float:
         wide = target is DType.FP64 or (rounds_again and source.bits >= WORD_BITS)

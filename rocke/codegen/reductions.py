@@ -20,33 +20,37 @@ _COMBINE = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
 def reduce(state: State, tile: LaneTile, kind: str, axis: int) -> list[Element]:
-    """Every thread that shared a row ends with the same bits, since each step commutes."""
-    (dtype, shape), lane_bits = tile.type, state.context.lane_bits
-    sharing = list(tile.layout.weights(axis))
+    """Reduce a tile along `axis`.
+
+    Every thread that shared a row ends with the same bits, since each step commutes.
+    """
+    dtype, shape = tile.type
+    thread_bits = tile.layout.weights(axis)
+    lane_bits = [bit for bit in thread_bits if bit < state.context.lane_bits]
+    wave_bits = [bit for bit in thread_bits if bit >= state.context.lane_bits]
     totals = [_in_lane(state, row, kind, dtype) for row in views.rows_along(tile, axis)]
-    for bit in (bit for bit in sharing if bit < lane_bits):
+    for bit in lane_bits:
         pairs = ([total, exchange(state, total, 1 << bit)] for total in totals)
         totals = [apply(state, _COMBINE[kind], dtype, pair, {}) for pair in pairs]
     elements = [narrow(state, [total], dtype)[0] for total in totals]
-    waves = [bit for bit in sharing if bit >= lane_bits]
-    if not waves:
+    if not wave_bits:
         return elements
     # Each wave's totals are one slice of a short axis, of which every thread then takes all.
-    whole = ThreadLayout(tile.layout.mapped(lambda bit: None if bit[0] == axis else bit).threads)
-    by_wave = tuple(
-        (axis, waves.index(at)) if at in waves else bit for at, bit in enumerate(whole.threads)
-    )
-    type = TileType(dtype, (*shape[:axis], 1 << len(waves), *shape[axis + 1 :]))
-    return reduce(
-        state, convert(state, LaneTile(type, ThreadLayout(by_wave), elements), whole), kind, axis
-    )
+    copied = [None if at in thread_bits else bit for at, bit in enumerate(tile.layout.threads)]
+    by_wave = list(copied)
+    for position, at in enumerate(wave_bits):
+        by_wave[at] = axis, position
+    type = TileType(dtype, (*shape[:axis], 1 << len(wave_bits), *shape[axis + 1 :]))
+    partial_totals = LaneTile(type, ThreadLayout(tuple(by_wave)), elements)
+    return reduce(state, convert(state, partial_totals, ThreadLayout(tuple(copied))), kind, axis)
 
 
 def _in_lane(state: State, row: Sequence[Element], kind: str, dtype: DType) -> Node:
-    b, name = state.b, _COMBINE[kind]
+    """Reduce the elements of a row that one thread holds."""
+    b = state.b
 
     def combine(x: Node, y: Node) -> Node:
-        return apply(state, name, dtype, [x, y], {})
+        return apply(state, _COMBINE[kind], dtype, [x, y], {})
 
     def pairs() -> list[Node]:
         return [pack(b, row[at : at + 2], dtype) for at in range(0, len(row), 2)]

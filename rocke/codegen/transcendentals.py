@@ -26,6 +26,7 @@ _TANH_OVER_X = (  # In x^2, for |x| up to 0.625.
 
 
 def _polynomial(b: LaneBuilder, x: Node, coefficients: Sequence[float]) -> Node:
+    """Evaluate a polynomial, given its coefficients from the constant up, by Horner's rule."""
     total = b.term(coefficients[-1], x.type)
     for coefficient in reversed(coefficients[:-1]):
         total = b.real("fma", total, x, coefficient)
@@ -49,11 +50,11 @@ def _exp(state: State, x: Node) -> Node:
 
 def _log2(state: State, x: Node) -> Node:
     b = state.b
-    subnormal = b.compare("olt", x, 2.0**-126)
-    logarithm = state.backend.approximate(
-        "log2", b.real("fmul", x, b.select(subnormal, b.term(2.0**32, x.type), 1.0))
-    )
-    return b.real("fsub", logarithm, b.select(subnormal, b.term(32.0, x.type), 0.0))
+    # The instruction takes a subnormal for zero, so those are scaled up first.
+    is_subnormal = b.compare("olt", x, 2.0**-126)
+    scale = b.select(is_subnormal, b.term(2.0**32, x.type), 1.0)
+    logarithm = state.backend.approximate("log2", b.real("fmul", x, scale))
+    return b.real("fsub", logarithm, b.select(is_subnormal, b.term(32.0, x.type), 0.0))
 
 
 def _log(state: State, x: Node) -> Node:

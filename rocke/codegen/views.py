@@ -10,12 +10,18 @@ from rocke.ir.types import Shape, TileType
 from rocke.layout.thread import Bit, ThreadLayout
 
 
-def _strides(tile: LaneTile) -> tuple[Shape, list[int]]:
-    local = tile.layout.local_shape(tile.type.shape)
-    return local, [prod(local[axis + 1 :]) for axis in range(len(local))]
+def _local_shape(tile: LaneTile) -> Shape:
+    return tile.layout.local_shape(tile.type.shape)
 
 
-def _picked(tile: LaneTile, sizes: Shape, strides: Sequence[int], first: int = 0) -> list[Element]:
+def _strides(tile: LaneTile) -> list[int]:
+    """How many registers apart a thread's neighbouring elements are, along each axis."""
+    local_shape = _local_shape(tile)
+    return [prod(local_shape[axis + 1 :]) for axis in range(len(local_shape))]
+
+
+def _strided(tile: LaneTile, sizes: Shape, strides: Sequence[int], first: int = 0) -> list[Element]:
+    """The elements of a strided view of a thread's registers, in row-major order."""
     registers = [first]
     for size, stride in zip(sizes, strides, strict=True):
         registers = [register + at * stride for register in registers for at in range(size)]
@@ -23,15 +29,18 @@ def _picked(tile: LaneTile, sizes: Shape, strides: Sequence[int], first: int = 0
 
 
 def transpose(tile: LaneTile, order: Shape, type: TileType, layout: ThreadLayout) -> LaneTile:
-    strides = _strides(tile)[1]
-    elements = _picked(tile, layout.local_shape(type.shape), [strides[axis] for axis in order])
+    strides = _strides(tile)
+    elements = _strided(tile, layout.local_shape(type.shape), [strides[axis] for axis in order])
     return LaneTile(type, layout, elements)
 
 
 def broadcast(tile: LaneTile, type: TileType, layout: ThreadLayout) -> LaneTile:
-    pairs = zip(*_strides(tile), strict=True)
-    strides = [stride * (size > 1) for size, stride in pairs] or [0] * len(type.shape)
-    return LaneTile(type, layout, _picked(tile, layout.local_shape(type.shape), strides))
+    if tile.type.shape:
+        axes = zip(_local_shape(tile), _strides(tile), strict=True)
+        strides = [stride if size > 1 else 0 for size, stride in axes]
+    else:
+        strides = [0] * len(type.shape)
+    return LaneTile(type, layout, _strided(tile, layout.local_shape(type.shape), strides))
 
 
 def _resized(tile: LaneTile, axis: int, size: int) -> TileType:
@@ -40,16 +49,21 @@ def _resized(tile: LaneTile, axis: int, size: int) -> TileType:
 
 
 def take(tile: LaneTile, axis: int, start: int, size: int) -> LaneTile:
-    type, strides = _resized(tile, axis, size), _strides(tile)[1]
+    """A slice along `axis`, which must consist of whole periods of the layout."""
+    type = _resized(tile, axis, size)
+    strides = _strides(tile)
     first = (start >> len(tile.layout.weights(axis))) * strides[axis]
     layout = ThreadLayout(tile.layout.threads)
-    return LaneTile(type, layout, _picked(tile, layout.local_shape(type.shape), strides, first))
+    return LaneTile(type, layout, _strided(tile, layout.local_shape(type.shape), strides, first))
 
 
 def deinterleave(tile: LaneTile, bit: Bit) -> list[LaneTile]:
     """The elements whose coordinate has a register bit clear, and those that have it set."""
-    shape, groups = tile.type.shape, tile.layout.groups(tile.type.shape, [bit])
-    type, layout = _resized(tile, bit[0], shape[bit[0]] // 2), tile.layout.without(bit)
+    axis, _ = bit
+    shape = tile.type.shape
+    groups = tile.layout.groups(shape, [bit])
+    type = _resized(tile, axis, shape[axis] // 2)
+    layout = tile.layout.without(bit)
     return [
         LaneTile(type, layout, [tile.elements[group.registers[half]] for group in groups])
         for half in range(2)
@@ -57,7 +71,9 @@ def deinterleave(tile: LaneTile, bit: Bit) -> list[LaneTile]:
 
 
 def interleave(halves: Sequence[LaneTile], bit: Bit, layout: ThreadLayout) -> LaneTile:
-    type = _resized(halves[0], bit[0], 2 * halves[0].type.shape[bit[0]])
+    """The inverse of `deinterleave`."""
+    axis, _ = bit
+    type = _resized(halves[0], axis, 2 * halves[0].type.shape[axis])
     elements = halves[0].elements * 2
     for index, group in enumerate(layout.groups(type.shape, [bit])):
         for register, half in zip(group.registers, halves, strict=True):
@@ -66,15 +82,19 @@ def interleave(halves: Sequence[LaneTile], bit: Bit, layout: ThreadLayout) -> La
 
 
 def rows_along(tile: LaneTile, axis: int) -> list[list[Element]]:
-    """For each place on the other axes, the elements that this thread holds along `axis`."""
-    local, strides = _strides(tile)
-    order = [*(other for other in range(len(local)) if other != axis), axis]
-    flat = _picked(tile, tuple(local[at] for at in order), [strides[at] for at in order])
-    return [flat[start : start + local[axis]] for start in range(0, len(flat), local[axis])]
+    """For each index on the other axes, the elements that this thread holds along `axis`."""
+    local_shape = _local_shape(tile)
+    strides = _strides(tile)
+    order = [*(other for other in range(len(local_shape)) if other != axis), axis]
+    flat = _strided(tile, tuple(local_shape[at] for at in order), [strides[at] for at in order])
+    length = local_shape[axis]
+    return [flat[start : start + length] for start in range(0, len(flat), length)]
 
 
 def concatenate(tiles: Sequence[LaneTile], axis: int) -> LaneTile:
-    outer, elements = prod(_strides(tiles[0])[0][:axis]), list[Element]()
+    """Join tiles of one layout along `axis`."""
+    outer = prod(_local_shape(tiles[0])[:axis])
+    elements: list[Element] = []
     for index in range(outer):
         for tile in tiles:
             length = len(tile.elements) // outer
