@@ -16,7 +16,7 @@ __all__ = [
     "LLVM_FLOATS",
     "LLVM_VERSIONS",
     "AssemblyCall",
-    "Operand",
+    "CallOperand",
     "Carrier",
     "Immediate",
     "MmaCall",
@@ -43,7 +43,7 @@ _TRANSPOSED_OPERANDS = {"a_transposed": "a", "b_transposed": "b"}
 
 
 @dataclass(frozen=True)
-class Operand:
+class CallOperand:
     """A run-time argument. A carrier wider than the atom's fragment takes the data first."""
 
     role: Role
@@ -64,9 +64,9 @@ class MmaCall:
     declaration: str
     """Atoms that differ only in immediates share it."""
     result: Carrier
-    args: tuple[Operand | Immediate, ...]
+    args: tuple[CallOperand | Immediate, ...]
     builtin: str
-    builtin_args: tuple[Operand | Immediate, ...]
+    builtin_args: tuple[CallOperand | Immediate, ...]
 
 
 @dataclass(frozen=True)
@@ -103,14 +103,14 @@ def mma_call(op: MmaOp, llvm_version: int, *, a_select: int = 0, b_select: int =
         raise CompileError(f"{op.op_id} has no intrinsic or builtin", fix="use assembly_call")
     _check_selects(op, llvm_version, a_select, b_select)
     derived = _format_codes(op) | {"a_select": a_select, "b_select": b_select}
-    args: list[Operand | Immediate] = []
-    builtin_args: list[Operand | Immediate] = []
+    args: list[CallOperand | Immediate] = []
+    builtin_args: list[CallOperand | Immediate] = []
     parameters = []
     for rule in op.signature.args:
         if not isinstance(rule, ImmediateRule):
             carrier = op.fragment(rule).carrier
-            args.append(Operand(rule, carrier))
-            builtin_args.append(Operand(rule, _builtin_carrier(op, rule)))
+            args.append(CallOperand(rule, carrier))
+            builtin_args.append(CallOperand(rule, _builtin_carrier(op, rule)))
             parameters.append(llvm_type(carrier))
             continue
         immediate = Immediate(rule.name, rule.type, derived[rule.of] if rule.of else rule.value)

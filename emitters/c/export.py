@@ -9,7 +9,14 @@ from typing import Any
 from rocke.catalog import ArchTarget, MmaOp
 from rocke.layout.lane import LaneLayout
 
-from ..mma_calls import LLVM_VERSIONS, Immediate, Operand, assembly_call, mma_call, usable_selects
+from ..mma_calls import (
+    LLVM_VERSIONS,
+    CallOperand,
+    Immediate,
+    assembly_call,
+    mma_call,
+    usable_selects,
+)
 
 EXPORT_FORMAT = 1
 
@@ -96,7 +103,7 @@ def _call_facts(op: MmaOp, llvm_version: int) -> Facts:
     }
 
 
-def _argument_facts(arg: Operand | Immediate) -> Facts:
-    if isinstance(arg, Operand):
+def _argument_facts(arg: CallOperand | Immediate) -> Facts:
+    if isinstance(arg, CallOperand):
         return {"name": arg.role, "type": str(arg.carrier)}
     return {"name": arg.name, "type": arg.type, "value": arg.value}

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from rocke.emitters.mma_calls import Operand, llvm_type, mma_call, usable_selects
+from rocke.emitters.mma_calls import CallOperand, llvm_type, mma_call, usable_selects
 from system_tools import llvm_tool
 
 from rocke.catalog import ArchTarget
@@ -22,7 +22,7 @@ def assemble(gfx, llvm_version, calls):
     """The matrix instruction that LLVM selects for each call."""
     lines = list(dict.fromkeys(call.declaration for call in calls))
     for number, call in enumerate(calls):
-        operands = [arg for arg in call.args if isinstance(arg, Operand)]
+        operands = [arg for arg in call.args if isinstance(arg, CallOperand)]
         parameters = ", ".join(f"{llvm_type(arg.carrier)} %{arg.role}" for arg in operands)
         args = ", ".join(
             f"{llvm_type(arg.carrier)} %{arg.role}"
