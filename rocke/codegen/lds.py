@@ -57,7 +57,7 @@ class _RunTimeIndex:
 
 def element_offset(b: LaneBuilder, shared: SharedLayout, coordinates: Sequence[Node]) -> Node:
     """The swizzled byte offset of an element whose coordinates are known only at run time."""
-    offset = shared.place([_RunTimeIndex(b, node) for node in coordinates]).node
+    offset = shared.unswizzled_offset([_RunTimeIndex(b, node) for node in coordinates]).node
     mask = b.spread(offset, shared.swizzle_map.weights("offset", "mask"), "xor")
     return b.integer("xor", offset, mask)
 
@@ -73,7 +73,7 @@ class _Addresses:
         self.start = start
         b = state.b
         offsets = shared.thread_offsets(layout)
-        masks = [shared.flip(offset) for offset in offsets]
+        masks = [shared.swizzle_mask(offset) for offset in offsets]
         offset = b.spread(state.thread, dict(enumerate(offsets)))
         mask = b.spread(state.thread, dict(enumerate(masks)), "xor")
         self.thread_part = b.integer("xor", offset, mask)
@@ -85,15 +85,15 @@ class _Addresses:
     def pointer(self, coordinates: Coordinates, past_bytes: int = 0) -> Node:
         """The address `past_bytes` after the register that has these coordinates in thread 0."""
         b = self.state.b
-        offset = self.shared.place(coordinates) + past_bytes
-        offset ^= self.shared.flip(offset)
+        offset = self.shared.unswizzled_offset(coordinates) + past_bytes
+        offset ^= self.shared.swizzle_mask(offset)
         varying = b.integer("xor", self.thread_part, offset & self.xor_bits)
         return self.state.lds_pointer(b.add(varying, self.start, offset & ~self.xor_bits))
 
 
 def _piece_starts(shared: SharedLayout, access: Access) -> range:
     """The byte at which each instruction starts within a thread's vector."""
-    return range(0, (shared.bits << len(access.run)) // 8, access.piece_bytes)
+    return range(0, (shared.bits << len(access.vector_bits)) // 8, access.piece_bytes)
 
 
 def read_tile(
@@ -107,7 +107,7 @@ def read_tile(
     """Read the tile at offset `start` of LDS into the registers of `layout`."""
     addresses = _Addresses(state, shared, access.addressed, start)
     vectors = []
-    for group in layout.groups(type.shape, access.run):
+    for group in layout.groups(type.shape, access.vector_bits):
         if access.transposed:
             pointer = addresses.pointer(group.start)
             vectors.append(state.backend.transposed_read(access.transposed, pointer))
@@ -117,7 +117,7 @@ def read_tile(
             for past_bytes in _piece_starts(shared, access)
         ]
         vectors.append(join(state.b, pieces, access.piece_bytes))
-    return from_groups(type, layout, access.run, vectors)
+    return from_groups(type, layout, access.vector_bits, vectors)
 
 
 def write_tile(state: State, shared: SharedLayout, start: Node, tile: LaneTile) -> None:
@@ -125,7 +125,7 @@ def write_tile(state: State, shared: SharedLayout, start: Node, tile: LaneTile) 
     b = state.b
     access = plain_access(shared, tile.layout)
     addresses = _Addresses(state, shared, tile.layout, start)
-    for group in tile.layout.groups(tile.type.shape, access.run):
+    for group in tile.layout.groups(tile.type.shape, access.vector_bits):
         packed = pack(b, [tile.elements[at] for at in group.registers], tile.type.dtype)
         for index, past_bytes in enumerate(_piece_starts(shared, access)):
             pointer = addresses.pointer(group.start, past_bytes)
@@ -225,7 +225,7 @@ def in_scratch(state: State, shared: SharedLayout, tile: LaneTile) -> Iterator[N
         state.b.branch(
             state.is_original(tile.layout), lambda: write_tile(state, shared, start, tile)
         )
-        if shared.is_canonical:
+        if shared.has_hardware_swizzle:
             state.backend.publish_stores()
         state.backend.barrier("lds")
         yield start
@@ -245,9 +245,9 @@ def view(
         dtype, shape = tile.type
         written = shared_layout.row_major(shape, dtype.bits, axis=len(shape) - 1)
         seen = shared_layout.row_major(whole, dtype.bits, axis=len(whole) - 1)
-        vector = layout.run(type.shape, seen.axis, 8 * VECTOR_BYTES // dtype.bits)
+        vector = layout.vector_bits(type.shape, seen.axis, 8 * VECTOR_BYTES // dtype.bits)
         vector_bytes = (dtype.bits // 8) << len(vector)
-        corner_bytes = seen.place(corner)
+        corner_bytes = seen.unswizzled_offset(corner)
         piece_bytes = power_of_two_part(vector_bytes | seen.pitch_bytes | corner_bytes)
         access = Access(layout, vector, piece_bytes)
         with in_scratch(state, written, tile) as start:
@@ -267,7 +267,7 @@ def _through_lds(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile
 
     def preference(axis: int) -> tuple[int, int]:
         """The axis with the widest accesses is best, and then the innermost."""
-        vectors = (side.run(shape, axis, max_length) for side in (tile.layout, layout))
+        vectors = (side.vector_bits(shape, axis, max_length) for side in (tile.layout, layout))
         return sum(map(len, vectors)), axis
 
     shared = shared_layout.in_panels(shape, dtype.bits, max(range(len(shape)), key=preference))

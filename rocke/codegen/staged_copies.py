@@ -73,18 +73,18 @@ class StagedCopy:
             self.staging.copier,
         )
         lane_bits, size = state.context.lane_bits, instruction.bytes
-        places = [shared.place_of_bit(bit) for bit in copier.threads]
+        places = [shared.offset_of_bit(bit) for bit in copier.threads]
         # A lane's place in LDS is fixed, so it fetches the cells that the swizzle sends there.
-        flips = {at: shared.flip(place) // size for at, place in enumerate(places)}
+        flips = {at: shared.swizzle_mask(place) // size for at, place in enumerate(places)}
         thread = b.integer("xor", window.thread, b.spread(window.thread, flips, "xor"))
         of_wave = b.spread(state.first_thread, dict(enumerate(places[lane_bits:], lane_bits)))
         start = b.add(of_wave, _spare_area(state, self.staging, state.first_thread), start)
         groups = copier.groups(self.staging.cells.shape, self.run)
         reach = instruction.max_offset + 1
         window.bias_bytes = reach * (len(groups) > 1)
-        for group in sorted(groups, key=lambda group: shared.place(group.start)):
-            place = shared.place(group.start)
-            own = b.integer("xor", thread, shared.flip(place) // size)
+        for group in sorted(groups, key=lambda group: shared.unswizzled_offset(group.start)):
+            place = shared.unswizzled_offset(group.start)
+            own = b.integer("xor", thread, shared.swizzle_mask(place) // size)
             at = self._position(window.threads(copier, True, own), group.start)
             # Copies that differ only in the immediate share one LDS base register.
             near = place % reach
@@ -141,7 +141,7 @@ class StagedCopy:
             window.lead + 1 - shared.axis,
             *reversed(range(window.lead)),
         )
-        swizzle_bytes = shared.panel_bytes * bool(shared.flips)
+        swizzle_bytes = shared.panel_bytes * bool(shared.xor_swizzle)
         packed_bits = 0 if memref.packed_axis is None else memref.dtype.bits
         box = (width, rows, *[1] * window.lead)
         own = tuple(map(memref.array_axis, axes))
@@ -156,7 +156,7 @@ class StagedCopy:
             corner = [
                 b.add(window.origin[axis], past) for axis, past in zip(axes, steps, strict=True)
             ]
-            place = shared.place((row, column) if shared.axis else (column, row))
+            place = shared.unswizzled_offset((row, column) if shared.axis else (column, row))
             address = state.lds_address(b.add(start, place))
             state.nvidia.mapped_copy(
                 instruction.mnemonic, address, state.tensor_map(described), corner, signal
@@ -197,4 +197,4 @@ class StagedCopy:
             b.mul(b.integer("udiv", column, shared.panel_bytes), shared.rows), cell[1 - shared.axis]
         )
         place = b.add(b.mul(row, shared.pitch_bytes), b.integer("urem", column, shared.panel_bytes))
-        return b.integer("xor", place, b.spread(place, dict(shared.flips), "xor"))
+        return b.integer("xor", place, b.spread(place, dict(shared.xor_swizzle), "xor"))

@@ -49,7 +49,7 @@ class TileAccess:
         self.cell, self.run = cell_bytes(memref.type), tuple[Bit, ...]()
         if self.axis >= 0:
             most = 16 if type.dtype.bits == 6 else 8 * VECTOR_BYTES // type.dtype.bits
-            self.run = layout.run(type.shape, self.axis - window.lead, most)
+            self.run = layout.vector_bits(type.shape, self.axis - window.lead, most)
         self.run_bytes = (type.dtype.bits << len(self.run)) // 8
         self.piece_bytes, self.exact = self.cell, True
         if self.axis >= 0:
@@ -140,7 +140,7 @@ class IndexedAccess:
         window, axis = self.window, self.window.unit_axis
         if axis is None or not self.shape:
             return ()
-        run = self.layout.run(self.shape, len(self.shape) - 1, VECTOR_BYTES // self.cell)
+        run = self.layout.vector_bits(self.shape, len(self.shape) - 1, VECTOR_BYTES // self.cell)
         while run and not (
             all(
                 self._is_vector(group.registers, axis)

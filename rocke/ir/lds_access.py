@@ -9,7 +9,7 @@ from rocke.layout.thread import Bit, ThreadLayout
 class Access(NamedTuple):
     addressed: ThreadLayout
     """The layout of the addresses; with a transposed read, not that of the result."""
-    run: tuple[Bit, ...]
+    vector_bits: tuple[Bit, ...]
     """The bits of the elements that one thread gets from one address."""
     piece_bytes: int
     """How much of that vector one instruction moves."""

@@ -37,15 +37,15 @@ class SharedLayout(NamedTuple):
     axis: int
     panel_bytes: int
     pad_bytes: int = 0
-    flips: tuple[tuple[int, int], ...] = ()
+    xor_swizzle: tuple[tuple[int, int], ...] = ()
     """Pairs of a bit of the offset, and the mask that the offset is XORed with if that is set."""
-    is_canonical: bool = False
+    has_hardware_swizzle: bool = False
     """Whether hardware applies the swizzle, to whole addresses rather than to offsets."""
 
     @property
     def alignment_bytes(self) -> int:
-        if self.is_canonical:
-            return CACHE_LINE_BYTES << len(self.flips)
+        if self.has_hardware_swizzle:
+            return CACHE_LINE_BYTES << len(self.xor_swizzle)
         return VECTOR_BYTES
 
     @property
@@ -64,7 +64,7 @@ class SharedLayout(NamedTuple):
     def size_bytes(self) -> int:
         return self.row_bytes // self.panel_bytes * self.rows * self.pitch_bytes
 
-    def place(self, coordinates: Sequence[Index]) -> Index:
+    def unswizzled_offset(self, coordinates: Sequence[Index]) -> Index:
         """An element's byte offset before the swizzle. It adds up over disjoint bits."""
         along = coordinates[self.axis]
         column_bytes = along * self.bits // 8 if self.bits % 8 else along * (self.bits // 8)
@@ -74,25 +74,25 @@ class SharedLayout(NamedTuple):
                 row = row * size + coordinates[axis]
         return row * self.pitch_bytes + column_bytes % self.panel_bytes
 
-    def place_of_bit(self, bit: Bit | None) -> int:
+    def offset_of_bit(self, bit: Bit | None) -> int:
         """What one bit of a coordinate adds to the offset before the swizzle."""
         if bit is None:
             return 0
         axis, position = bit
         coordinates = [0] * len(self.shape)
         coordinates[axis] = 1 << position
-        return self.place(coordinates)
+        return self.unswizzled_offset(coordinates)
 
     def thread_offsets(self, layout: ThreadLayout) -> list[int]:
         """What each bit of a thread's number adds to the offset before the swizzle."""
-        return [self.place_of_bit(bit) for bit in layout.threads]
+        return [self.offset_of_bit(bit) for bit in layout.threads]
 
     @property
     def swizzle_map(self) -> LinearLayout:
         """The map from an "offset" before the swizzle to the "mask" that it is XORed with."""
-        return _swizzle_map(self.flips)
+        return _swizzle_map(self.xor_swizzle)
 
-    def flip(self, offset: int) -> int:
+    def swizzle_mask(self, offset: int) -> int:
         return self.swizzle_map.apply_packed(offset)
 
     def in_bytes(self) -> SharedLayout:
@@ -104,7 +104,7 @@ class SharedLayout(NamedTuple):
         return self._replace(shape=tuple(shape), bits=8)
 
     def __str__(self) -> str:
-        masks = "".join(f" ^{mask}@{bit}" for bit, mask in self.flips)
+        masks = "".join(f" ^{mask}@{bit}" for bit, mask in self.xor_swizzle)
         return f"{list(self.shape)} axis {self.axis} pitch {self.pitch_bytes}{masks}"
 
 

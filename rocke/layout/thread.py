@@ -78,7 +78,7 @@ class ThreadLayout(NamedTuple):
         """The shape of the smaller tile that one thread holds."""
         return tuple(size >> len(self.weights(axis)) for axis, size in enumerate(shape))
 
-    def run(self, shape: Shape, axis: int, max_length: int) -> tuple[Bit, ...]:
+    def vector_bits(self, shape: Shape, axis: int, max_length: int) -> tuple[Bit, ...]:
         """The bits of the longest vector of neighbours along `axis` that one thread holds."""
         length = min(max_length, power_of_two_part(shape[axis]), *self.weights(axis).values())
         return tuple((axis, bit) for bit in range(length.bit_length() - 1))

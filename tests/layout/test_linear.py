@@ -129,11 +129,11 @@ def test_misuse_is_refused():
 @pytest.mark.parametrize("pad_bytes", [0, 16])
 def test_lds_offsets_at_compile_time_and_at_run_time(pad_bytes):
     swizzle = () if pad_bytes else ((7, 16), (8, 48))
-    shared = SharedLayout((8, 96), 16, 1, panel_bytes=64, pad_bytes=pad_bytes, flips=swizzle)
+    shared = SharedLayout((8, 96), 16, 1, panel_bytes=64, pad_bytes=pad_bytes, xor_swizzle=swizzle)
     b = LaneBuilder()
     for row, col in product(range(8), range(96)):
         expected = (col // 32 * 8 + row) * (64 + pad_bytes) + col % 32 * 2
-        assert shared.place((row, col)) == expected
+        assert shared.unswizzled_offset((row, col)) == expected
         if swizzle:
             expected ^= (16 if row & 2 else 0) ^ (48 if row & 4 else 0)
         assert element_offset(b, shared, [b.bits(row), b.bits(col)]).constant == expected

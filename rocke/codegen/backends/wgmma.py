@@ -46,14 +46,14 @@ class AsyncProduct:
 
     def _spilled(self, tile: LaneTile, scratches: ExitStack) -> InLds:
         """A B operand that was computed, written to LDS."""
-        shared = shared_layout.canonical(tile.type.shape, tile.type.dtype.bits, 0)
+        shared = shared_layout.hardware_swizzled(tile.type.shape, tile.type.dtype.bits, 0)
         return InLds(shared, scratches.enter_context(in_scratch(self.state, shared, tile)), 0)
 
     def _descriptor(self, operand: InLds, role: str, outer: int, k: int) -> Node:
         b, shared, axis = self.b, operand.shared, AXES[role].replace("k", "")
 
         def place(outer: int, k: int) -> int:
-            return shared.place((outer, k) if operand.k_axis else (k, outer))
+            return shared.unswizzled_offset((outer, k) if operand.k_axis else (k, outer))
 
         first = trailing_zeros(self.atom.a_layout().lanes)
         of_waves = {

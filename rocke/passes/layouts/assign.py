@@ -290,7 +290,7 @@ class _Rewriter:
         axis, shape = memory_axis(op, self.context), tile.tile.shape
         if axis is None:
             return layout
-        run = layout.run(shape, axis, 1 << len(natural.packed))
+        run = layout.vector_bits(shape, axis, 1 << len(natural.packed))
         if 1 << len(run) < whole_bytes_run(op):
             return natural
         side_by_side = layout.threads[0] == (axis, len(run)) and not self.inference.has_mma

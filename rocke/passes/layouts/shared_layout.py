@@ -22,7 +22,7 @@ _MAX_SIX_BIT_VECTOR = 32
 def plain_access(shared: SharedLayout, layout: ThreadLayout) -> Access:
     """The widest ordinary reads or writes with which threads in `layout` reach their elements."""
     max_length = _MAX_SIX_BIT_VECTOR if shared.bits == 6 else 8 * VECTOR_BYTES // shared.bits
-    vector = layout.run(shared.shape, shared.axis, max_length)
+    vector = layout.vector_bits(shared.shape, shared.axis, max_length)
     vector_bytes = (shared.bits << len(vector)) // 8
     return Access(layout, vector, piece_bytes=power_of_two_part(vector_bytes | shared.pitch_bytes))
 
@@ -69,7 +69,7 @@ def in_panels(shape: Shape, bits: int, axis: int) -> SharedLayout:
     return whole._replace(panel_bytes=min(power_of_two_part(whole.row_bytes), CACHE_LINE_BYTES))
 
 
-def canonical(
+def hardware_swizzled(
     shape: Shape, bits: int, axis: int, max_panel_bytes: int = CACHE_LINE_BYTES
 ) -> SharedLayout:
     """The layout that NVIDIA's TMA writes and its wgmma reads."""
@@ -80,7 +80,7 @@ def canonical(
         (first_bit + bit, VECTOR_BYTES << bit)
         for bit in range(trailing_zeros(panel_bytes // VECTOR_BYTES))
     )
-    return shared._replace(panel_bytes=panel_bytes, flips=pairs, is_canonical=True)
+    return shared._replace(panel_bytes=panel_bytes, xor_swizzle=pairs, has_hardware_swizzle=True)
 
 
 def conflicts(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarget) -> int:
@@ -121,7 +121,7 @@ def swizzled(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarge
             continue
         before = shared
         for mask in range(VECTOR_BYTES, bank_row_bytes, VECTOR_BYTES):
-            trial = before._replace(flips=(*before.flips, (bit, mask)))
+            trial = before._replace(xor_swizzle=(*before.xor_swizzle, (bit, mask)))
             if (count := conflicts(trial, accesses, target)) < fewest:
                 shared = trial
                 fewest = count

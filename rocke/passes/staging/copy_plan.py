@@ -169,7 +169,7 @@ class _Planner:
     def _laid_out(self, *others: Access) -> SharedLayout:
         target, make = self.context.target, (self.shape, self.bits, self.shared_axis)
         if self.operand:
-            return shared_layout.canonical(*make, self._atom_span_bytes(self.shared_axis))
+            return shared_layout.hardware_swizzled(*make, self._atom_span_bytes(self.shared_axis))
         if self.bits == 6:
             shared = shared_layout.row_major(*make)
             return shared_layout.padded(shared, self._reads(shared), target)
@@ -206,10 +206,11 @@ class _Planner:
             if self.operand:
                 layouts = [self._laid_out()]
             elif self.bits == 6:
-                layouts = [shared_layout.row_major(*make)._replace(is_canonical=True)]
+                layouts = [shared_layout.row_major(*make)._replace(has_hardware_swizzle=True)]
             else:
                 layouts = [
-                    shared_layout.canonical(*make, width) for width in _CANONICAL_PANELS_BYTES
+                    shared_layout.hardware_swizzled(*make, width)
+                    for width in _CANONICAL_PANELS_BYTES
                 ]
             target = self.context.target
             shared = min(layouts, key=lambda s: shared_layout.conflicts(s, self._reads(s), target))
@@ -285,7 +286,7 @@ class _Planner:
             aligned = self._is_aligned(size) or self._is_aligned(size, _WORD_BYTES)
             if granule and (narrowest or self._fills_threads(size)) and aligned:
                 shared, order = self._laid_out(), self._order(granule)
-                places = [shared.in_bytes().place_of_bit(bit) for bit in order[:lanes]]
+                places = [shared.in_bytes().offset_of_bit(bit) for bit in order[:lanes]]
                 if places != [size << bit for bit in range(lanes)]:
                     continue
                 # Waves take the highest bits, so that a wave's copies can share a base.

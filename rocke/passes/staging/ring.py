@@ -54,7 +54,7 @@ class StagedLoads:
         )
         # Hardware that reads LDS by itself, or refills it, sees ordinary stores only after a fence.
         self.fences_stores = any(
-            s.shared.is_canonical and not (s.signals and s.exact) for s in self.stagings
+            s.shared.has_hardware_swizzle and not (s.signals and s.exact) for s in self.stagings
         )
         attrs = {"alignment": alignment, "signals": self.signals, "arrivals": self.arrivals}
         attrs |= {"slots": self.slots, "copies": self.async_copies - self.arrivals}
