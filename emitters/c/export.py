@@ -9,7 +9,14 @@ from typing import Any
 from rocke.catalog import ArchTarget, MmaOp
 from rocke.layout.lane import LaneLayout
 
-from ..mma_calls import LLVM_VERSIONS, Immediate, Operand, assembly_call, mma_call, usable_selects
+from ..mma_calls import (
+    LLVM_VERSIONS,
+    CallOperand,
+    Immediate,
+    assembly_call,
+    mma_call,
+    usable_selects,
+)
 
 EXPORT_FORMAT = 1
 
@@ -96,7 +103,7 @@ def _export_call(op: MmaOp, llvm_version: int) -> JsonObject:
     }
 
 
-def _export_argument(arg: Operand | Immediate) -> JsonObject:
-    if isinstance(arg, Operand):
+def _export_argument(arg: CallOperand | Immediate) -> JsonObject:
+    if isinstance(arg, CallOperand):
         return {"name": arg.role, "type": str(arg.carrier)}
     return {"name": arg.name, "type": arg.type, "value": arg.value}
