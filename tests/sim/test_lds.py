@@ -234,7 +234,7 @@ def tensor_copy(x, rows, columns, *, control=0, pad=None, llvm=22, count=1, wait
 
 @pytest.mark.parametrize("llvm", [22, 23])
 @pytest.mark.parametrize(("rows", "columns"), [(8, 16), (6, 13), (4, 40)])
-@pytest.mark.parametrize(("pad", "pitch"), [(None, 16), ((2, 3), 24), ((2, 0), 18)])
+@pytest.mark.parametrize(("pad", "pitch"), [(None, 16), ((2, 3), 24), ((2, 1), 20)])
 def test_tensor_copies_pad_and_fill(llvm, rows, columns, pad, pitch):
     x = np.arange(1, 401, dtype=np.int16).reshape(8, 50)[:rows, :columns]
     out = np.zeros((2, 128), np.int16)
@@ -253,6 +253,7 @@ def test_tensor_copy_faults():
     assert "wait on tensorcnt" in fault(tensor_copy(x, 7, 16, waits=False), **launch)
     assert "iteration must be 0" in fault(tensor_copy(x, 7, 16, control=1 << 19), **launch)
     assert "out of range" in fault(tensor_copy(x, 7, 16, pad=(2, 15)), **launch)
+    assert "both be zero, or neither" in fault(tensor_copy(x, 7, 16, pad=(2, 0)), **launch)
     run(tensor_copy(x, 8, 16, count=0), **launch)
     assert (out == -1).all()
 
