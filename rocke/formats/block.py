@@ -1,14 +1,19 @@
-"""What describes a scaled operand: block format, scale layout and scale mode. No numpy here."""
+"""Block formats, scale modes, and the rules that they obey. It does not need numpy."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
-from numbers import Integral
-from typing import NoReturn
 
 from rocke.dtypes import DType, dtype_spelling, normalize_dtype
-from rocke.errors import InputError, did_you_mean
+from rocke.errors import ContractError, InputError, did_you_mean
+from rocke.formats.scale_layouts import (
+    ScaleLayout as ScaleLayout,
+    swizzle_tile as swizzle_tile,
+    tile_k_elems,
+)
+from rocke.integers import ceil_div
+from rocke.validation import positive_integer
 
 ELEMENT_DTYPES = (
     DType.FP8,
@@ -24,24 +29,8 @@ ELEMENT_DTYPES = (
     DType.BF16,
 )
 SCALE_DTYPES = (DType.E8M0, DType.FP8, DType.E5M3, DType.FP32, DType.BF16)
+SCALE_RULES = ("floor", "ceil", "even", "rceil")
 _UNBLOCKED_DTYPES = (*ELEMENT_DTYPES, DType.FP32, DType.U8, DType.U4)
-
-
-class ScaleLayout(StrEnum):
-    """The order of block scales in memory."""
-
-    COMPACT = "compact"
-    GFX1250_K_TILED = "gfx1250_k_tiled"
-    GFX950_SHUFFLED = "gfx950_shuffled"
-
-    @classmethod
-    def _missing_(cls, value: object) -> NoReturn:
-        raise InputError(
-            f"unknown scale layout {value!r}", fix=did_you_mean(str(value), map(str, cls))
-        )
-
-    def __repr__(self) -> str:
-        return repr(self.value)
 
 
 class ScaleMode(StrEnum):
@@ -82,12 +71,6 @@ class BlockFormat:
         return self.name
 
 
-def positive_integer(value: object, what: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{what} is {value!r}", fix="give an integer of 1 or more")
-    return int(value)
-
-
 def _one_of(dtype: object, allowed: tuple[DType, ...], role: str) -> DType:
     found = normalize_dtype(dtype)
     if found not in allowed:
@@ -115,7 +98,9 @@ def _find_block_format(name: object) -> BlockFormat | None:
     parts = name.strip().lower().split("_")
     sizes = parts[-1].split("x")
     if len(parts) == 3 and len(sizes) <= 2 and all(s.isdecimal() and len(s) < 12 for s in sizes):
-        return BlockFormat(parts[0], parts[1], *map(int, reversed(sizes)))
+        element, scale, _ = parts
+        block_rows = int(sizes[0]) if len(sizes) == 2 else 1
+        return BlockFormat(element, scale, block_k=int(sizes[-1]), block_rows=block_rows)
     return _NAMED.get(dtype_spelling(name))
 
 
@@ -146,16 +131,13 @@ def element_of(format: BlockFormat | DType) -> DType:
     return format.element if isinstance(format, BlockFormat) else format
 
 
-def ceil_div(count: int, unit: int) -> int:
-    return -(-count // unit)
-
-
 def stored_count(count: int, element: DType) -> int:
     """The length of an axis of `count` elements once packed: bytes, or elements if wider."""
     return ceil_div(count * min(element.bits, 8), 8)
 
 
 def data_shape(shape: tuple[int, ...], element: DType, axis: int) -> tuple[int, ...]:
+    """The shape of the array that holds `shape` elements, packed along `axis`."""
     return (*shape[:axis], stored_count(shape[axis], element), *shape[axis + 1 :])
 
 
@@ -172,6 +154,48 @@ def compact_scale_shape(shape: tuple[int, ...], format: BlockFormat, axis: int) 
     return tuple(map(ceil_div, shape, block_extents(format, len(shape), axis)))
 
 
-def swizzle_tile(layout: ScaleLayout, block_k: int) -> tuple[int, int]:
-    """The multiples to which a swizzled buffer's rows and block columns are padded."""
-    return (32, 8) if layout is ScaleLayout.GFX950_SHUFFLED else (1, 128 // block_k)
+def checked_format(format: object, rule: str) -> BlockFormat | DType:
+    """`format`, if the quantiser can make it by `rule`."""
+    target = tensor_format(format)
+    if element_of(target) not in ELEMENT_DTYPES:
+        raise InputError(
+            f"cannot quantize to {target}", fix=f"choose from {', '.join(ELEMENT_DTYPES)}"
+        )
+    if rule not in SCALE_RULES:
+        raise InputError(f"unknown scale rule {rule!r}", fix=did_you_mean(str(rule), SCALE_RULES))
+    if rule != "floor" and not (isinstance(target, BlockFormat) and target.scale is DType.E8M0):
+        raise InputError(
+            f"the {rule} rule chooses E8M0 scales, which {target} does not have",
+            fix="leave the rule out: other scales are rounded to nearest",
+        )
+    return target
+
+
+def needs_tensor_scale(format: BlockFormat | DType) -> bool:
+    """Whether the format covers too little of fp32's range without a tensor scale."""
+    return not isinstance(format, BlockFormat) or format.name == "nvfp4"
+
+
+def broken_layout_rule(
+    layout: ScaleLayout, format: BlockFormat | None, ndim: int, axis: int | None
+) -> str | None:
+    """The rule that keeps a tensor's scales from having `layout`, or None if they can have it."""
+    if layout is ScaleLayout.COMPACT:
+        return None
+    tile_k = tile_k_elems(layout)
+    if format is None or axis is None:
+        need = "block scales"
+    elif format.scale.bits != 8 or format.block_rows != 1:
+        need = f"8-bit scales, one to a row, which {format} does not have"
+    elif ndim < 2 or axis < ndim - 2:
+        need = f"blocks along one of a matrix's last two axes, not axis {axis} of {ndim}"
+    elif tile_k is not None and tile_k % format.block_k:
+        need = f"a block size that divides {tile_k}, not {format.block_k}"
+    else:
+        return None
+    return f"the {layout} layout needs {need}"
+
+
+def check_swizzle_applies(layout: ScaleLayout, format: BlockFormat, ndim: int, axis: int) -> None:
+    if rule := broken_layout_rule(layout, format, ndim, axis):
+        raise ContractError(f"scales: {rule}", fix="keep them compact")

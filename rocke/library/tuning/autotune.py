@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from rocke.catalog.target import processor_of, targets_for
 from rocke.errors import CompileError, ContractError, DeviceError, InputError, SimulationError
 from rocke.files import StrPath
-from rocke.formats.block import positive_integer
 from rocke.jit.internal import PortableKernel, prepared_launch
 from rocke.jit.target import default_target_name
 from rocke.library.matmul import tables
@@ -31,6 +30,7 @@ from rocke.runtime.arrays import empty_like_kind
 from rocke.runtime.gpu.devices import Device, find_gpu, time_launch
 from rocke.runtime.gpu.driver import Gpu
 from rocke.runtime.placement import gpu_for
+from rocke.validation import positive_integer
 
 _TILES_ON_GPU, _TILES_ON_SIMULATOR = 4, 1
 _REPEATED_TILE_PENALTY = 1.1
