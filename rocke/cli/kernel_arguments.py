@@ -25,17 +25,17 @@ _SPEC_OPTIONS = ("strides", "scale_layout", "axis", "T")
 
 
 def read_values(kernel: Kernel, words: Sequence[str], allocate: bool) -> dict[str, Any]:
-    """With `allocate`, a spec becomes an array of zeros."""
+    """Parse NAME=VALUE words. With `allocate`, a spec becomes an array of zeros."""
     definition = definition_of(kernel)
     values: dict[str, Any] = {}
     for word in words:
         name, equals, text = word.partition("=")
         if not equals or name in values:
-            fact = f"{name} is given twice" if equals else f"{word!r} has no name"
-            raise InputError(fact, fix=f"write NAME=VALUE for {', '.join(definition.names)}")
+            message = f"{name} is given twice" if equals else f"{word!r} has no name"
+            raise InputError(message, fix=f"write NAME=VALUE for {', '.join(definition.names)}")
         if name not in definition.names:
-            fact = f"{definition.name} has no parameter {name}"
-            raise InputError(fact, fix=did_you_mean(name, definition.names))
+            message = f"{definition.name} has no parameter {name}"
+            raise InputError(message, fix=did_you_mean(name, definition.names))
         try:
             is_constant = name in definition.constant_names
             values[name] = _literal(text) if is_constant else _argument(name, text, allocate)
@@ -79,7 +79,8 @@ def _argument(name: str, text: str, allocate: bool) -> Any:
     format, *parts = text.split(":")
     if "." in format:
         raise InputError(f"cannot read {format}", fix="give a .npy, .safetensors or .gguf file")
-    shape, options = _sizes(parts[0]) if parts else None, _options(parts[1:])
+    shape = _sizes(parts[0]) if parts else None
+    options = _options(parts[1:])
     is_transposed = options.pop("T", None) is not None
     described = spec(format, shape, **options)
     result = _zeros(format, shape, **options) if allocate else described
@@ -90,14 +91,14 @@ def _typed_scalar(dtype: DType, text: str) -> Any:
     try:
         return dtype.numpy.type(float(text) if dtype.is_float else int(text))
     except (ValueError, OverflowError):
-        raise InputError(f"{text!r} is no {dtype}", fix="give a number that it holds") from None
+        raise InputError(f"{text!r} does not fit in {dtype}", fix="use a wider type") from None
 
 
 def _sizes(text: str) -> list[int | str]:
     items = [item.strip() for item in text.split(",")] if text else []
     for item in items:
         if not (item.isidentifier() or re.fullmatch(r"-?[0-9]{1,18}", item)):
-            raise InputError(f"{item!r} is no size", fix="write integers or names: fp16:4096,K")
+            raise InputError(f"{item!r} is not a size", fix="write integers or names: fp16:4096,K")
     return [item if item.isidentifier() else int(item) for item in items]
 
 
@@ -134,7 +135,7 @@ def _zeros(format: str, shape: Sequence[Any] | None, **options: Any) -> Any:
 
 
 def _read_npy(path: str) -> Any:
-    """Mapped first, so that a header cannot ask for more memory than the file holds."""
+    """Read an array. It is mapped first, so a header cannot ask for more than the file holds."""
     try:
         stored = np.lib.format.open_memmap(path, "r")
     except OSError as error:
@@ -142,12 +143,12 @@ def _read_npy(path: str) -> Any:
     except Exception as error:
         cause = "it is cut short" if "mmap length" in str(error) else str(error)
         raise InputError(
-            f"{path} is no .npy file of numbers: {cause}",
+            f"{path} is not a .npy file of numbers: {cause}",
             fix="save it again with numpy.save; pickled objects are never loaded",
         ) from None
     if stored.dtype.kind not in "biuf":
         raise InputError(
-            f"{path} holds {stored.dtype}, which is no dtype of a kernel",
+            f"{path} holds {stored.dtype}, which kernels do not take",
             fix=f"numpy cannot save bf16 or fp8: save float32, and write {path}:bf16",
         )
     return np.array(stored, stored.dtype.newbyteorder("="), order="K")
@@ -155,10 +156,10 @@ def _read_npy(path: str) -> Any:
 
 def _converted(array: Any, text: str) -> Any:
     name, *parts = text.split(":")
-    format, options = _format(name), _options(parts)
-    if unknown := options.keys() - (
-        {"axis", "scale_layout"} if isinstance(format, BlockFormat) else set()
-    ):
+    format = _format(name)
+    options = _options(parts)
+    allowed = {"axis", "scale_layout"} if isinstance(format, BlockFormat) else set()
+    if unknown := options.keys() - allowed:
         raise InputError(f"{min(unknown)} does not apply to this file", fix="leave it out")
     if isinstance(format, BlockFormat):
         scaled = quantize(array, format, axis=options.get("axis", -1))
@@ -169,7 +170,7 @@ def _converted(array: Any, text: str) -> Any:
 
 
 def _stored_tensor(path: str, key: str | None, parameter: str) -> Any:
-    """The tensor that is named; or else the parameter's namesake, or the only one."""
+    """The tensor that is named; or else the one with the parameter's name, or the only one."""
     checkpoint = load_checkpoint(Path(path))
     if key is None:
         key = next(iter(checkpoint)) if len(checkpoint) == 1 else parameter

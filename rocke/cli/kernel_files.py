@@ -50,12 +50,12 @@ def find_kernel(source: str) -> Kernel:
         return kernels[name or next(iter(kernels))]
     if not kernels:
         raise InputError(f"{file} defines no kernel", fix="put @rk.kernel above a function")
-    fact = f"{file} has no kernel {name}" if name else f"{file} has several kernels"
-    raise InputError(fact, fix=f"write {file}:NAME; {did_you_mean(name, kernels)}")
+    message = f"{file} has no kernel {name}" if name else f"{file} has several kernels"
+    raise InputError(message, fix=f"write {file}:NAME; {did_you_mean(name, kernels)}")
 
 
 def _run_file(file: str) -> dict[str, Any]:
-    """As an import would. Its neighbours stay importable, and its prints stay out of ours."""
+    """Run a file as an import would. It can import its neighbours, and prints to stderr."""
     sys.path.insert(0, os.path.dirname(os.path.abspath(file)))
     try:
         with redirect_stdout(sys.stderr):
@@ -65,13 +65,13 @@ def _run_file(file: str) -> dict[str, Any]:
     except SyntaxError as error:
         text = (error.text or "").rstrip()
         at = Location(error.filename or file, error.lineno or 1, error.offset or 0, 1, text)
-        raise InputError(error.msg, fix="mend this Python file", at=at) from None
+        raise InputError(error.msg, fix="correct the syntax error", at=at) from None
     except (Exception, SystemExit) as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
         places = [Location(file, frame.lineno or 1, text=frame.line or "") for frame in frames]
         raise InputError(
             f"importing {file} raised {type(error).__name__}: {error}",
-            fix='mend it, or move code that is only for scripts under if __name__ == "__main__"',
+            fix='fix it, or move code that is only for scripts under if __name__ == "__main__"',
             at=places[-1] if places else None,
         ) from None
 

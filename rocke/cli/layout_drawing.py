@@ -28,7 +28,8 @@ _FILLS = (
     ("#ecd9f2", "#e0c3ea"),
 )
 _INK, _FAINT_INK, _MARK = "#1c2430", "#566170", "#c4001a"
-_LEFT, _TOP = 76, 104
+_LEFT = 76
+_TOP = 104
 
 
 class Cell(NamedTuple):
@@ -47,26 +48,31 @@ def _fill(lane: int) -> str:
 
 class Drawing:
     def __init__(self, op: MmaOp, role: str, select: int) -> None:
-        self.op, self.layout = op, op.layout(role, select)
-        self._role, self._select = role, select
-        self._height, self._width = self._run(0), self._run(1)
+        self.op = op
+        self.layout = op.layout(role, select)
+        self._role = role
+        self._select = select
+        self._height = self._vector_length(0)
+        self._width = self._vector_length(1)
         rows, cols = self.layout.shape
         self._grid = [
             [Cell(r, c, self.layout.positions(r, c)[0]) for c in range(0, cols, self._width)]
             for r in range(0, rows, self._height)
         ]
 
-    def _run(self, axis: int) -> int:
+    def _vector_length(self, axis: int) -> int:
         """How many neighbours along an axis always lie in consecutive slots of one lane."""
-        layout, run = self.layout, 1
+        layout = self.layout
+        length = 1
         for bit, basis in enumerate(layout.slot):
             others = layout.slot[bit + 1 :] + layout.lane
-            if basis != ((run, 0), (0, run))[axis] or layout.origin[1] & run:
+            adjacent = (length, 0) if axis == 0 else (0, length)
+            if basis != adjacent or layout.origin[1] & length:
                 break
-            if any(other and other[axis] & run for other in others):
+            if any(other and other[axis] & length for other in others):
                 break
-            run *= 2
-        return run
+            length *= 2
+        return length
 
     def _title(self) -> str:
         select = f", select {self._select}" if self._role.endswith("_scale") else ""
@@ -95,9 +101,9 @@ class Drawing:
 
         console = Console(highlight=False, markup=False, soft_wrap=True)
         down, across = _AXES[self._role]
-        run = self._height * self._width
+        length = self._height * self._width
         key = "Each cell is lane:slot" + (
-            f", the first of {run} slots in a row." if run > 1 else "."
+            f", the first of {length} slots in a row." if length > 1 else "."
         )
         console.print("\n".join([self._title(), *self._notes(), key]))
         labels = [f"{down}\\{across}", *(_span(line[0].row, self._height) for line in self._grid)]
@@ -121,7 +127,8 @@ class Drawing:
         columns = len(self._grid[0])
         wide = columns <= 8  # Wide cells have one line of text, and narrow ones two.
         dx, dy = (112, 22) if wide else (46, 34)
-        right, bottom = _LEFT + columns * dx, _TOP + len(self._grid) * dy
+        right = _LEFT + columns * dx
+        bottom = _TOP + len(self._grid) * dy
         down, across = _AXES[self._role]
         notes = [*self._notes(), "L is the lane, and v counts the operand's registers from 0."]
         parts = [_text(16, 28, self._title(), 'font-size="15" font-weight="bold"', "start")]
@@ -170,7 +177,8 @@ class Drawing:
         bits = self.layout.bits
         first = slot * bits // REGISTER_BITS
         last = ((slot + self._height * self._width) * bits - 1) // REGISTER_BITS
-        registers, middle = f"v{_span(first, last - first + 1)}", x + dx // 2
+        registers = f"v{_span(first, last - first + 1)}"
+        middle = x + dx // 2
         box = f'x="{x}" y="{y}" width="{dx}" height="{dy}"'
         parts = [f'<rect {box} fill="{_fill(lane)}" stroke="white"/>']
         if wide:

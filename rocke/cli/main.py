@@ -50,7 +50,7 @@ def _print_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 @contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
-    """By default it ends the process at once, which leaves partial files and workers behind."""
+    """Make SIGTERM unwind the stack, so that no partial files or workers are left behind."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
         yield

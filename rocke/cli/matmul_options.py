@@ -57,11 +57,15 @@ def described(
             return _row_major(format, layout, shape, k_axis)
         return _row_major(format, layout, (*shape[:-2], shape[-1], shape[-2]), -3 - k_axis).mT
 
-    (m, n, k), lead = sizes, () if batch is None else (batch,)
+    m, n, k = sizes
+    a_format, b_format = formats
+    a_layout, b_layout = layouts
+    a_order, b_order = form[0], form[1]
+    lead = () if batch is None else (batch,)
     experts = () if groups is None else (groups,)
     return {
-        "a": matrix(formats[0], layouts[0], (*lead, m, k), form[0], -1),
-        "b": matrix(formats[1] or formats[0], layouts[1], (*lead, *experts, k, n), form[1], -2),
+        "a": matrix(a_format, a_layout, (*lead, m, k), a_order, -1),
+        "b": matrix(b_format or a_format, b_layout, (*lead, *experts, k, n), b_order, -2),
         "bias": spec("fp32", (*experts, n)) if bias else None,
         "offsets": None if groups is None else spec("i32", (groups + 1,)),
         "split_k": int(split_k) if split_k and split_k.isdecimal() else split_k,
@@ -72,7 +76,8 @@ def _row_major(format: str, layout: str, shape: tuple[int, ...], k_axis: int) ->
     from rocke.runtime.arguments import describe, spec
 
     usual = spec(format, shape, None, layout, axis=k_axis)
-    strides, stride = list[int](), 1
+    strides = list[int]()
+    stride = 1
     for size in reversed(describe("matrix", usual).memrefs["data"].shape):
         strides.insert(0, stride)
         stride *= max(size or 1, 1)

@@ -26,8 +26,13 @@ from rocke.runtime.arguments import describe
 
 
 def _place(frame: FrameType, line: int) -> Location | None:
-    """None for a frame of the language's own."""
-    if frame.f_globals.get("__package__") in ("rocke.ir", "rocke.language", "rocke.runtime"):
+    """The source position of a frame, or None if the frame is rocke's own."""
+    if frame.f_globals.get("__package__") in (
+        "rocke.ir",
+        "rocke.language",
+        "rocke.runtime",
+        "rocke.jit",
+    ):
         return None
     file = frame.f_code.co_filename
     return Location(file, line, text=getline(file, line).rstrip())
@@ -60,9 +65,10 @@ class Builder:
         for given in (name, *parameters):
             if not (isinstance(given, str) and 0 < len(given) <= limits.MAX_NAME_LENGTH):
                 fix = f"give a string of 1 to {limits.MAX_NAME_LENGTH} characters"
-                raise CompileError(f"{given!r:.60} is no name", fix=fix, at=_caller())
+                raise CompileError(f"{given!r:.60} is not a valid name", fix=fix, at=_caller())
         self._target = ArchTarget.from_gfx(target) if isinstance(target, str) else target
-        self._trace, self._exits = _CallerTrace(self._target), ExitStack()
+        self._trace = _CallerTrace(self._target)
+        self._exits = ExitStack()
         self._trace.block.arguments = [
             Value(describe(n, given).type, n) for n, given in parameters.items()
         ]
@@ -89,11 +95,11 @@ class Builder:
     ) -> list[Any]:
         """`for counter in range(*bounds): carried = body(counter, *carried)`."""
 
-        def trip(counter: Any, variables: control.Variables) -> control.Variables:
+        def iteration(counter: Any, variables: control.Variables) -> control.Variables:
             result = body(counter, *variables["values"])
             return _named(result if carried else ())
 
-        return list(control.run_for(bounds, _named(carried), trip)["values"])
+        return list(control.run_for(bounds, _named(carried), iteration)["values"])
 
     def while_loop(
         self, test: Callable[..., Any], body: Callable[..., Any], carried: Sequence[Any]

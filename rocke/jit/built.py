@@ -59,8 +59,12 @@ class BuiltKernel:
         toolchain: Toolchain,
         build: Build,
     ) -> None:
-        self._module, self._constants, self._contract = module, constants, contract
-        self._target, self._toolchain, self._build = target, toolchain, build
+        self._module = module
+        self._constants = constants
+        self._contract = contract
+        self._target = target
+        self._toolchain = toolchain
+        self._build = build
         self._count = grid_counter(module.function, constants, target, build.resources.max_threads)
         self._slots = slots_of(module.function)
         self._written = written_tensors(module.function)
@@ -190,7 +194,8 @@ class BuiltKernel:
             )
 
     def _warn_if_spilled(self) -> None:
-        function, spilled = self._module.function, self._build.resources.scratch_bytes
+        function = self._module.function
+        spilled = self._build.resources.scratch_bytes
         if spilled and not self._has_warned:
             self._has_warned = True
             warnings.warn(
@@ -246,7 +251,8 @@ class BuiltKernel:
         if gpu is None:
             self._simulate(grid, arguments, emitter, optimize=False, report=False)
             return None
-        counts, loaded = self._count(grid), self._load(gpu, emitter)
+        counts = self._count(grid)
+        loaded = self._load(gpu, emitter)
         if 0 not in counts:
             loaded.run(counts, arguments)
         return loaded.repeat(arguments, given, positions, self._count)
@@ -297,7 +303,8 @@ class BuiltKernel:
     ) -> Report:
         from rocke.runtime.simulation import Simulation
 
-        counts, text = self._count(grid), self._text(emitter)
+        counts = self._count(grid)
+        text = self._text(emitter)
         if (emitter, optimize) not in self._simulations:
             made = Simulation(
                 self._module.function, self._target, self._toolchain, text, emitter, optimize

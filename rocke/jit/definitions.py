@@ -86,7 +86,8 @@ def _bind(
 
 class PythonDefinition:
     def __init__(self, function: FunctionType) -> None:
-        self.source, self.name = Source(function), function.__name__
+        self.source = Source(function)
+        self.name = function.__name__
         parameters = self.source.signature.parameters.values()
         for parameter in parameters:
             if parameter.kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD):
@@ -125,7 +126,8 @@ class PythonDefinition:
 
 class IRDefinition:
     def __init__(self, module: Module) -> None:
-        self.stored, self.name = module, module.function.name
+        self.stored = module
+        self.name = module.function.name
         self.names = [parameter.name for parameter in module.function.parameters]
         self.constant_names: Sequence[str] = ()
         self.constant_defaults: dict[str, Any] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,8 @@ def manifest(
     target: ArchTarget,
     toolchain: Toolchain,
 ) -> dict[str, Any]:
-    written, kernel = written_tensors(function), build.resources
+    written = written_tensors(function)
+    kernel = build.resources
     arguments = [
         {
             "name": slot.name,
@@ -87,15 +89,17 @@ def manifest(
         "kernarg_bytes": kernel.kernarg_bytes,
         "arguments": arguments,
         "tensor_maps": [
-            {name: _plain(value) for name, value in map._asdict().items()}
+            {name: _json_value(value) for name, value in map._asdict().items()}
             for map in build.tensor_maps
         ],
         "parameters": [
             {"name": p.name, **_described(p.type), "written": p.name in written}
             for p in function.parameters
         ],
-        "contract": [{**fact._asdict(), "says": statement(fact)} for fact in build.assumed],
-        "constants": {name: _plain(value) for name, value in constants.items()},
+        "contract": [
+            {**assumption._asdict(), "says": statement(assumption)} for assumption in build.assumed
+        ],
+        "constants": {name: _json_value(value) for name, value in constants.items()},
         "options": {
             name: getattr(build.options, name) for name in ("waves", "stages", "waves_per_eu")
         },
@@ -105,7 +109,7 @@ def manifest(
 
 
 def check_replaceable(path: Path) -> None:
-    """Nobody named this file: it is only the code object's namesake."""
+    """Refuse to overwrite any file but a manifest, since the caller did not name this one."""
     if not os.path.exists(path):
         return
     try:
@@ -114,17 +118,17 @@ def check_replaceable(path: Path) -> None:
         old = None
     if not (isinstance(old, dict) and {"format", "rocke", "symbol"} <= old.keys()):
         raise InputError(
-            f"the manifest would replace {path}, which is no rocke manifest",
+            f"the manifest would replace {path}, which is not a rocke manifest",
             fix="give the code object another name, or move that file",
         )
 
 
-def _plain(value: object) -> object:
+def _json_value(value: object) -> object:
     if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
+        return [_json_value(item) for item in value]
     is_json = (
         value is None
         or type(value) in (bool, int, str)
-        or (type(value) is float and abs(value) < 1e999)
+        or (type(value) is float and isfinite(value))
     )
     return value if is_json else str(getattr(value, "__name__", value))

@@ -35,15 +35,15 @@ def _operand(
     shape: tuple[int, int],
     dtype: DType,
     block: BlockFormat | None,
-    top: int,
+    max_value: int,
 ) -> tuple[Any, Array]:
     """Small integers, which every format holds, and their values."""
     if dtype.is_integer:
         # The whole range, so that the signed and unsigned forms differ.
-        low = -(1 << dtype.bits - 1) if dtype.kind == "int" else 0
+        low = -(1 << (dtype.bits - 1)) if dtype.kind == "int" else 0
         values = rng.integers(low, low + (1 << dtype.bits), shape).astype(np.float64)
     else:
-        values = rng.integers(-top, top + 1, shape).astype(np.float64)
+        values = rng.integers(-max_value, max_value + 1, shape).astype(np.float64)
     if block is None:
         return values.astype(dtype.numpy), values
     scales = np.exp2(rng.integers(-1, 3, (shape[0], shape[1] // block.block_k)))
@@ -60,15 +60,15 @@ def exact_inputs(op: MmaOp, seed: int = 0) -> tuple[tuple[Any, Any, Array], Arra
     """
     rng = np.random.default_rng(seed)
     # bf16 holds integers up to 256, and fp16 up to 2048.
-    top = 2 if min(op.c_dtype.bits, op.d_dtype.bits) == 16 else 4
+    max_value = 2 if min(op.c_dtype.bits, op.d_dtype.bits) == 16 else 4
     formats = [
         BlockFormat(dtype, normalize_dtype(scale), int(op.scale_block_k))
         if op.scale_block_k
         else None
         for dtype, scale in ((op.a_dtype, op.a_scale_dtype), (op.b_dtype, op.b_scale_dtype))
     ]
-    a, a_values = _operand(rng, (op.m, op.k), op.a_dtype, formats[0], top)
-    b, b_values = _operand(rng, (op.n, op.k), op.b_dtype, formats[1], top)
+    a, a_values = _operand(rng, (op.m, op.k), op.a_dtype, formats[0], max_value)
+    b, b_values = _operand(rng, (op.n, op.k), op.b_dtype, formats[1], max_value)
     c = rng.integers(-8, 9, (op.m, op.n))
     return (a, b, c.astype(op.c_dtype.numpy)), a_values @ b_values.T + c
 

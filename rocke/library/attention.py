@@ -11,6 +11,7 @@ from rocke.catalog import ArchTarget
 from rocke.catalog.target import grid_limits
 from rocke.dtypes import DType
 from rocke.errors import ContractError
+from rocke.integers import align_up
 from rocke.ir.types import TensorType
 from rocke.jit.kernel import kernel
 from rocke.jit.target import default_target_name, resolve_target
@@ -20,12 +21,12 @@ from rocke.runtime.arrays import empty_like_kind
 from rocke.runtime.launch_cache import LaunchCache
 from rocke.runtime.signatures import signature
 
-_LARGEST_HEAD = 256
-_HEAD_UNIT = 32
-_SMALLEST_SCALE = 1e-30  # As good as zero, but a masked score times it is still -inf.
+_MAX_HEAD_SIZE = 256
+_HEAD_SIZE_MULTIPLE = 32
+_MIN_SCALE = 1e-30  # As good as zero, but a masked score times it is still -inf.
 
 
-class _Plan(NamedTuple):
+class _AttentionPlan(NamedTuple):
     shape: tuple[int, ...]
     workgroups_per_item: int
     items_per_launch: int
@@ -33,7 +34,7 @@ class _Plan(NamedTuple):
     options: dict[str, Any]
 
 
-_plans = LaunchCache[_Plan]()
+_plans = LaunchCache[_AttentionPlan]()
 
 
 @kernel
@@ -99,7 +100,7 @@ def attention(
         scale = 1 / math.sqrt(q.shape[3] or 1)
     if isinstance(scale, bool) or not isinstance(scale, Real) or not math.isfinite(scale):
         raise ContractError(f"scale is {scale!r}", fix="give a finite number")
-    out, magnitude = empty_like_kind(q, shape, q.dtype), max(abs(float(scale)), _SMALLEST_SCALE)
+    out, magnitude = empty_like_kind(q, shape, q.dtype), max(abs(float(scale)), _MIN_SCALE)
     if not all(shape):
         return out
     batch = shape[0]
@@ -113,19 +114,22 @@ def attention(
     return out
 
 
-def _plan(q: Any, k: Any, v: Any, target: str | ArchTarget | None, device: str | None) -> _Plan:
+def _plan(
+    q: Any, k: Any, v: Any, target: str | ArchTarget | None, device: str | None
+) -> _AttentionPlan:
     arguments = {name: describe(name, given) for name, given in zip("qkv", (q, k, v), strict=True)}
     _check(arguments)
     chosen = resolve_target(target, arguments, device)
-    (batch, heads, rows, size), value_size = q.shape, v.shape[3]
-    padded = max(rk.cdiv(max(size, value_size), _HEAD_UNIT), 1) * _HEAD_UNIT
+    batch, heads, rows, size = q.shape
+    value_size = v.shape[3]
+    padded = align_up(max(size, value_size, 1), _HEAD_SIZE_MULTIPLE)
     options = tiling(chosen, padded, 1 << min(max(rows - 1, 0).bit_length(), 8))
     workgroups_per_item = max(rk.cdiv(rows, options["BM"]) * heads, 1)
-    most_workgroups = grid_limits(chosen, options["waves"] * chosen.wave_size)[0]
-    return _Plan(
+    max_workgroups = grid_limits(chosen, options["waves"] * chosen.wave_size)[0]
+    return _AttentionPlan(
         (batch, heads, rows, value_size),
         workgroups_per_item,
-        max(most_workgroups // workgroups_per_item, 1),
+        max(max_workgroups // workgroups_per_item, 1),
         {**options, "target": chosen, "device": device},
     )
 
@@ -141,7 +145,7 @@ def _check(arguments: dict[str, Argument]) -> None:
         "k and v must agree in batch, heads and sequence": k[:3] == v[:3],
         "q and k must agree in batch and head size": (q[0], q[3]) == (k[0], k[3]),
         "q's heads must be a multiple of k's": not q[1] or (k[1] > 0 and q[1] % k[1] == 0),
-        f"a head size is at most {_LARGEST_HEAD}": max(q[3], v[3]) <= _LARGEST_HEAD,
+        f"a head size is at most {_MAX_HEAD_SIZE}": max(q[3], v[3]) <= _MAX_HEAD_SIZE,
     }
     for rule, holds in rules.items():
         if not holds:
@@ -150,13 +154,13 @@ def _check(arguments: dict[str, Argument]) -> None:
 
 @cache
 def tiling(target: ArchTarget, head_size: int, rows: int) -> dict[str, int]:
-    """As many rows to a wave as its registers hold, and as many keys to a step as LDS does."""
+    """Choose the tile: as many rows a wave as its registers hold, as many keys as LDS does."""
     copies = min(atom.a_layout().copies for atom in target.mma.ops)
-    roomy = target.vgprs * target.wave_size >= 128 * head_size * copies
+    has_registers = target.vgprs * target.wave_size >= 128 * head_size * copies
     reads_lds = any(atom.signature.lds_operands for atom in target.mma.ops)
-    rows_per_wave = 32 if roomy and head_size <= 128 and not reads_lds else 16
+    rows_per_wave = 32 if has_registers and head_size <= 128 and not reads_lds else 16
     height = max(min(rows, 128), 16)
-    keys = 64 if roomy and head_size <= 128 else 32
+    keys = 64 if has_registers and head_size <= 128 else 32
     if reads_lds and head_size <= 128 and height >= 64:  # Keys and values then take no registers.
         keys = height
     # With few rows, the waves share the keys instead.

@@ -22,7 +22,7 @@ from rocke.formats.block import (
     tensor_format,
 )
 from rocke.formats.scale_layouts import stored_shape
-from rocke.integers import ceil_div
+from rocke.integers import align_up, ceil_div
 from rocke.ir.types import TensorType, TileType
 from rocke.language.promotion import number_dtype
 from rocke.language.values import is_number
@@ -96,10 +96,12 @@ def spec(
         format: BlockFormat | DType = normalize_dtype(dtype_or_format)
     except InputError:
         format = tensor_format(dtype_or_format)
-    dtype, block = element_of(format), format if isinstance(format, BlockFormat) else None
+    dtype = element_of(format)
+    block = format if isinstance(format, BlockFormat) else None
     if shape is None and not block:
         return Spec(Argument(TileType(dtype)))
-    sizes, layout = _sizes(shape, "shape"), ScaleLayout(scale_layout)
+    sizes = _sizes(shape, "shape")
+    layout = ScaleLayout(scale_layout)
     rank = len(sizes)
     has_scale = str(format) == "nvfp4" if tensor_scale is None else tensor_scale
     is_scaled = bool(block) or has_scale
@@ -115,8 +117,8 @@ def spec(
         check_swizzle_applies(layout, block, rank, axis)
     type = TensorType(dtype, rank, block, axis if is_scaled else None, has_scale, layout)
     stored = [
-        n and stored_count(n, dtype) if is_scaled and at == axis else n
-        for at, n in enumerate(sizes)
+        n and stored_count(n, dtype) if is_scaled and index == axis else n
+        for index, n in enumerate(sizes)
     ]
     memrefs = {"data": _dense(dtype, stored, axis)}
     if strides is not None:
@@ -142,7 +144,7 @@ def spec(
                 swizzle_tile(layout, block.block_k),
                 strict=True,
             )
-            padded = [n and ceil_div(n, unit) * unit for n, unit in pairs]
+            padded = [n and align_up(n, unit) for n, unit in pairs]
             memrefs["scales"] = _as_stored(
                 _dense(block.scale, counts[:-2] + padded, rank - 1), type
             )
@@ -169,7 +171,8 @@ def _dense(dtype: DType, shape: Sequence[int | None], fastest: int) -> Memory:
     strides: dict[int, int | None] = {}
     stride: int | None = max(dtype.bits // 8, 1)
     for axis in reversed(order):
-        strides[axis], size = stride, shape[axis]
+        strides[axis] = stride
+        size = shape[axis]
         stride = None if size is None or stride is None else stride * max(size, 1)
     return Memory(dtype, tuple(shape), tuple(strides[axis] for axis in range(len(shape))))
 

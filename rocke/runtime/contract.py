@@ -27,8 +27,10 @@ class Contract:
         written: Collection[str],
     ) -> None:
         """A parameter's type is None if the kernel was built with None for it."""
-        self._parameters, self._defaults = parameters, defaults
-        self._assumptions, self._written = tuple(assumptions), written
+        self._parameters = parameters
+        self._defaults = defaults
+        self._assumptions = tuple(assumptions)
+        self._written = written
 
     def __str__(self) -> str:
         types = [f"{name} is {type}" for name, type in self._parameters.items()]
@@ -68,7 +70,8 @@ class Contract:
 
 
 def check_type(name: str, wanted: Type, argument: Argument) -> None:
-    found, number = argument.type, argument.number
+    found = argument.type
+    number = argument.number
     if isinstance(wanted, TileType) and isinstance(found, TileType) and number is not None:
         dtype = wanted.dtype
         if dtype.is_float or (
@@ -79,7 +82,8 @@ def check_type(name: str, wanted: Type, argument: Argument) -> None:
         raise ContractError(f"argument {name}: {number} does not fit in {dtype}", fix=_REBUILD)
     if type(found) is type(wanted) and found == wanted:
         return
-    what, fix = "type", _REBUILD
+    what = "type"
+    fix = _REBUILD
     if isinstance(wanted, TensorType) and isinstance(found, TensorType):
         # tf32 has no array type: such arrays hold fp32.
         if wanted.dtype is DType.TF32 and found == wanted._replace(dtype=DType.FP32):

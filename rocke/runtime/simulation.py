@@ -33,7 +33,8 @@ class Simulation:
         emitter: str,
         optimized: bool,
     ) -> None:
-        self.target, self.slots = target, slots_of(function)
+        self.target = target
+        self.slots = slots_of(function)
         places = filter(None, (function.at, *(op.at for op in function.body.walk())))
         self.lines = {
             (printable(os.path.basename(at.file)), at.line): at._replace(column=0) for at in places

@@ -35,7 +35,8 @@ def _live_strides(memory: Memory) -> dict[int, int | None]:
 
 
 def _is_small(memory: Memory) -> bool:
-    extent, strides = extent_bytes(memory), _live_strides(memory).values()
+    extent = extent_bytes(memory)
+    strides = _live_strides(memory).values()
     return (
         extent is not None and extent < SMALL_EXTENT_BYTES and all((s or 0) >= 0 for s in strides)
     )
@@ -52,7 +53,8 @@ def observe(
             if lcm(*divisors) > 1:
                 yield Assumption(name, "data", "divisible", axis, lcm(*divisors))
     for part, memory in argument.memrefs.items():
-        live, axes = _live_strides(memory), range(len(memory.shape))
+        live = _live_strides(memory)
+        axes = range(len(memory.shape))
         units = [axis for axis in axes if live.get(axis) == memory.item_bytes]
         units = units or [axis for axis in axes if axis not in live]
         if units:

@@ -86,7 +86,7 @@ def test_a_refusal_on_one_target_writes_nothing(folder, capsys):
 def test_a_manifest_replaces_no_other_file(text, folder, capsys):
     (folder / "config.gfx950.json").write_text(text)
     assert main(["compile", BY_HAND, "-t", "gfx942", "-t", "gfx950", "-o", "config.hsaco"]) == 1
-    assert "config.gfx950.json, which is no rocke manifest" in capsys.readouterr().err
+    assert "config.gfx950.json, which is not a rocke manifest" in capsys.readouterr().err
     assert files(folder) == ["config.gfx950.json"]
     assert (folder / "config.gfx950.json").read_text() == text
 
@@ -144,7 +144,7 @@ def test_a_dump_after_each_pass(capsys):
         ([GEMM, "a=fp16:4x4"], "fp16:4096,K"),
         ([GEMM, "a=fp16:4,4:stride=1"], "did you mean strides"),
         ([GEMM, "a=mxfp4:4,32:axis=x"], "axis x"),
-        ([GEMM, "a=i8(300)"], "'300' is no i8"),
+        ([GEMM, "a=i8(300)"], "'300' does not fit in i8"),
         ([GEMM, *SPECS[:3], "BM=many"], "argument BM: 'many' is text"),
         (["k.py:f", "NEG=no"], "give true or false"),
         (["k.py:f", "-o", "k.py"], "k.py is the kernel's own source"),

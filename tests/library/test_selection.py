@@ -11,7 +11,7 @@ from library.operands import assert_product, operand, pair
 
 import rocke as rk
 from rocke.library.matmul import candidate, cost_model, selection
-from rocke.library.matmul.api import Options, make_request
+from rocke.library.matmul.api import MatmulOptions, make_request
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.problem import Operands
 
@@ -75,10 +75,12 @@ def test_when_the_favourites_decline_or_spill_another_runs(monkeypatch):
 
 def test_ranking_follows_the_device_s_size():
     given = Operands(*specs("bf16", "bf16", 16, 2048, 8192), None)
-    request = make_request(given, Options(target="gfx950"))
+    request = make_request(given, MatmulOptions(target="gfx950"))
 
     def best(compute_units):
-        sized = request._replace(machine=cost_model.Machine(request.machine.target, compute_units))
+        sized = request._replace(
+            machine=cost_model.TargetDevice(request.machine.target, compute_units)
+        )
         return sized.ranked(sized.methods()[0])[0]
 
     assert best(256).split_k > 1 and best(8).split_k == 1

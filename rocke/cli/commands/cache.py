@@ -21,8 +21,8 @@ def cache(
     removed = store.clear() if clear else Usage(0, 0)
     usage = store.usage()
     if as_json:
-        facts = {"folder": store.folder, "limit_bytes": store.limit_bytes, **usage._asdict()}
-        print(json.dumps({**facts, "removed_entries": removed.entries}, indent=2))
+        record = {"folder": store.folder, "limit_bytes": store.limit_bytes, **usage._asdict()}
+        print(json.dumps({**record, "removed_entries": removed.entries}, indent=2))
     elif store.folder is None:
         print("the cache is off: ROCKE_CACHE_DIR is empty, or ROCKE_CACHE_BYTES is 0")
     elif clear:

@@ -23,8 +23,8 @@ def targets(target: Targets = None, catalog: Catalogs = None, as_json: AsJson = 
     """List the targets."""
     chosen = chosen_targets(target, catalog)
     if as_json:
-        facts = [exporter().target_facts(t) | {"atom_count": len(t.mma.ops)} for t in chosen]
-        print(json.dumps(facts, indent=2))
+        record = [exporter().target_facts(t) | {"atom_count": len(t.mma.ops)} for t in chosen]
+        print(json.dumps(record, indent=2))
         return
     rows = [["target", "architecture", "wave", "LDS", "registers", "LLVM", "atoms", "scaled"]]
     for t in chosen:
@@ -53,7 +53,8 @@ def atoms(
     n: Annotated[int | None, _filter("--n", "Columns of B.")] = None,
     k: Annotated[int | None, _filter("--k", "Length of the sum.")] = None,
     scales: Annotated[
-        str, _filter("--scales", "A contract such as e8m0,e8m0,32, or unscaled, or any.")
+        str,
+        _filter("--scales", "Scale types and block, such as e8m0,e8m0,32, or unscaled, or any."),
     ] = "any",
     mnemonic: Annotated[str | None, _filter("--mnemonic", "In full, as listed.")] = None,
     as_json: AsJson = False,
@@ -82,28 +83,35 @@ def show(
 ) -> None:
     """Show an atom's operands, carriers, selectors and signature."""
     described = []
-    for op, homes in atoms_named(op_id, chosen_targets(target, catalog)).items():
-        facts = exporter().atom_facts(op, min(home.min_llvm for home in homes))
-        described.append((op, {"targets": [home.gfx for home in homes]} | facts))
+    for op, owners in atoms_named(op_id, chosen_targets(target, catalog)).items():
+        record = exporter().atom_facts(op, min(owner.min_llvm for owner in owners))
+        described.append((op, {"targets": [owner.gfx for owner in owners]} | record))
     if as_json:
-        print(json.dumps([facts for _, facts in described], indent=2))
+        print(json.dumps([record for _, record in described], indent=2))
         return
-    for number, (op, facts) in enumerate(described):
-        print("\n" * bool(number) + f"{op.op_id} on {', '.join(facts['targets'])}")
+    for number, (op, record) in enumerate(described):
+        if number > 0:
+            print()
+        print(f"{op.op_id} on {', '.join(record['targets'])}")
         _print_operands(op)
-        (_print_assembly if op.signature.assembly else _print_calls)(op, facts["calls"])
+        if op.signature.assembly:
+            _print_assembly(op, record["calls"])
+        else:
+            _print_calls(op, record["calls"])
 
 
 def _parse_scales(text: str) -> object:
     parts = [part.strip() for part in text.split(",")]
     if len(parts) != 3:
         return text
-    return *parts[:2], int(parts[2]) if parts[2].isdecimal() and len(parts[2]) < 9 else parts[2]
+    a_scale, b_scale, block_k = parts
+    is_number = block_k.isdecimal() and len(block_k) < 9
+    return a_scale, b_scale, int(block_k) if is_number else block_k
 
 
 def _summary(target: ArchTarget, op: MmaOp) -> dict[str, Any]:
-    facts = exporter().atom_facts(op, target.min_llvm)
-    return {key: value for key, value in facts.items() if key not in ("operands", "calls")}
+    record = exporter().atom_facts(op, target.min_llvm)
+    return {key: value for key, value in record.items() if key not in ("operands", "calls")}
 
 
 def _types(op: MmaOp) -> str:
@@ -122,7 +130,8 @@ def _print_operands(op: MmaOp) -> None:
         if lone:
             which = f" for select {', '.join(lone)}" if len(lone) < len(layouts) else ""
             sources += f" (single source{which})"
-        dtype, shape = getattr(op, f"{role}_dtype"), "x".join(map(str, first.shape))
+        dtype = getattr(op, f"{role}_dtype")
+        shape = "x".join(map(str, first.shape))
         if role in op.signature.lds_operands:
             rows.append([role, dtype, shape, "in LDS", "", "", ""])
             continue
@@ -151,8 +160,8 @@ def _print_calls(op: MmaOp, calls: dict[str, Any]) -> None:
         if tuple(call["usable_selects"]) != (op.a_scale_selects, op.b_scale_selects):
             text += "\n    only select 0 is encoded"
         versions_of.setdefault(text, []).append(llvm_version)
-    for text, flavors in versions_of.items():
-        print(f"\n  LLVM {', '.join(flavors)}\n{text}")
+    for text, versions in versions_of.items():
+        print(f"\n  LLVM {', '.join(versions)}\n{text}")
     newest = list(calls.values())[-1]
     print(f"\n  clang\n    {op.builtin}\n    ({arguments(newest['builtin_args'])})")
 

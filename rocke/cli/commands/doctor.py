@@ -46,19 +46,19 @@ def doctor(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] 
 def _examine(kind: str, path: str, targets: list["ArchTarget"]) -> dict[str, Any]:
     from rocke.toolchain.selection import open_toolchain
 
-    facts: dict[str, Any] = {"name": kind, "path": path, "targets": [], "simulation_only": []}
-    facts |= dict.fromkeys(("version", "source", "flavor", "problem"))
+    record: dict[str, Any] = {"name": kind, "path": path, "targets": [], "simulation_only": []}
+    record |= dict.fromkeys(("version", "source", "flavor", "problem"))
     try:
         toolchain = open_toolchain(kind, path)
-        facts |= {key: getattr(toolchain, key) for key in ("path", "version", "source")}
-        facts["flavor"] = toolchain.llvm_version
+        record |= {key: getattr(toolchain, key) for key in ("path", "version", "source")}
+        record["flavor"] = toolchain.llvm_version
         supported = [target for target in targets if toolchain.supports(target)]
         if not supported:
             toolchain.require(targets[0])
         toolchain.build(_TEST_KERNELS[toolchain.source], supported[0])
     except RockeError as error:
-        return facts | {"problem": error.fact}
-    return facts | {
+        return record | {"problem": error.fact}
+    return record | {
         "targets": [target.gfx for target in supported],
         "simulation_only": [each.gfx for each in supported if not toolchain.hardware_ready(each)],
     }

@@ -74,9 +74,10 @@ def _as_text(kernel: dict[str, Any]) -> str:
         f"  occupancy  {occupancy}",
         f"  arguments  {kernel['kernarg_bytes']} bytes"
         + (f", with {hidden} hidden ones that the runtime fills in" if hidden else ""),
-        *["    offset  size  kind           name"] * bool(given),
-        *("    {offset:6}  {size:4}  {kind:13}  {name}".format_map(each) for each in given),
     ]
+    if given:
+        lines.append("    offset  size  kind           name")
+        lines += ["    {offset:6}  {size:4}  {kind:13}  {name}".format_map(each) for each in given]
     # Names come from the file, and must not drive the terminal.
     return "\n".join(
         "".join(c if c.isprintable() else "?" for c in line).rstrip() for line in lines

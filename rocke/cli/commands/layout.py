@@ -56,23 +56,23 @@ def layout(
             f"{op_id} reads {operand} from LDS, so no lane holds it", fix="choose another --operand"
         )
     if len({op.layout(operand.value, select) for op in found}) > 1:
-        homes = ", ".join(home.gfx for homes in found.values() for home in homes)
-        raise AmbiguousAtomError(f"{op_id} differs among {homes}", fix="choose one with --target")
+        owners = ", ".join(owner.gfx for owners in found.values() for owner in owners)
+        raise AmbiguousAtomError(f"{op_id} differs among {owners}", fix="choose one with --target")
     drawing = Drawing(next(iter(found)), operand.value, select)
     lanes = drawing.layout
     positions = _asked_positions(lanes, element, lane, register)
     if svg is not None:
         write_atomically(svg, drawing.svg(positions))
     if as_json:
-        facts = {"op_id": drawing.op.op_id, "operand": operand, "select": select}
+        record = {"op_id": drawing.op.op_id, "operand": operand, "select": select}
         if positions:
-            facts["positions"] = [_position_facts(lanes, position) for position in positions]
+            record["positions"] = [_position_record(lanes, position) for position in positions]
         else:
-            facts |= exporter().layout_facts(lanes) | {"table": lanes.table()}
-        print(json.dumps(facts))
+            record |= exporter().layout_facts(lanes) | {"table": lanes.table()}
+        print(json.dumps(record))
     elif positions:
         for position in positions:
-            print(_describe(operand.value, _position_facts(lanes, position)))
+            print(_describe(operand.value, _position_record(lanes, position)))
     elif svg is None:
         drawing.print()
 
@@ -103,25 +103,28 @@ def _asked_positions(
 def _pieces(lanes: LaneLayout, slot: int) -> list[dict[str, int]]:
     """The bits of a slot, low ones first. Six-bit and 64-bit slots can span two registers."""
     register, low = lanes.register_bit(slot)
-    pieces, left = [], lanes.bits
+    pieces = []
+    left = lanes.bits
     while left:
         width = min(left, REGISTER_BITS - low)
         pieces.append({"register": register, "low_bit": low, "high_bit": low + width - 1})
-        register, low, left = register + 1, 0, left - width
+        register = register + 1
+        low = 0
+        left = left - width
     return pieces
 
 
-def _position_facts(lanes: LaneLayout, position: Position) -> dict[str, Any]:
+def _position_record(lanes: LaneLayout, position: Position) -> dict[str, Any]:
     held = {"element": lanes.element(*position), "bits": _pieces(lanes, position.slot)}
     return position._asdict() | held
 
 
-def _describe(role: str, facts: dict[str, Any]) -> str:
+def _describe(role: str, record: dict[str, Any]) -> str:
     bits = " and ".join(
-        "register {register} bits {low_bit}-{high_bit}".format(**piece) for piece in facts["bits"]
+        "register {register} bits {low_bit}-{high_bit}".format(**piece) for piece in record["bits"]
     )
-    held = "{}[{}, {}]".format(role, *facts["element"]) if facts["element"] else "unused"
-    return f"{held}: lane {facts['lane']}, slot {facts['slot']}, {bits}"
+    held = "{}[{}, {}]".format(role, *record["element"]) if record["element"] else "unused"
+    return f"{held}: lane {record['lane']}, slot {record['slot']}, {bits}"
 
 
 def register(app: typer.Typer) -> None:

@@ -59,7 +59,8 @@ def quantize(
         if not errors:
             _say(f"{'tensor':<{width}}  {'shape':>14}  {'relative rms':>12}  {'max abs':>9}")
         errors.append(error)
-        name, shape = _printable(error.name), "x".join(map(str, error.shape))
+        name = _printable(error.name)
+        shape = "x".join(map(str, error.shape))
         figures = f"{error.relative_rms:12.3e}  {error.largest:9.3e}"
         _say(f"{name:<{width}}  {shape:>14}  {figures}")
         if error.nan_count:

@@ -93,12 +93,14 @@ def _is_scaled(tensor: Any) -> bool:
 
 
 def _check_output(path: Path, tensors: Mapping[str, Any]) -> None:
-    """Before the simulation, which may be long."""
+    """Refuse a file that cannot hold the results, before a simulation that may be long."""
     from rocke.checkpoints.safetensors_file import DTYPE_OF
 
     if path.suffix not in (".npy", ".safetensors") or not tensors:
-        fact = f"{path} is no .npy or .safetensors file" if tensors else "the kernel writes nothing"
-        raise InputError(fact, fix="change -o, or leave it out")
+        message = (
+            f"{path} is not a .npy or .safetensors file" if tensors else "the kernel writes nothing"
+        )
+        raise InputError(message, fix="change -o, or leave it out")
     for name, tensor in tensors.items():
         if _is_scaled(tensor):
             fits = path.suffix != ".npy" and tensor.axis == tensor.ndim - 1
@@ -125,7 +127,8 @@ def _save(path: Path, tensors: Mapping[str, Any]) -> None:
         with atomic_writer(path) as file:
             np.save(file, next(iter(tensors.values())), allow_pickle=False)
         return
-    arrays, entries = dict(tensors), {}
+    arrays = dict(tensors)
+    entries = {}
     for name, tensor in tensors.items():
         if _is_scaled(tensor):
             parts: dict[str, Any] = {"scales": None, "tensor_scale": None}
@@ -135,10 +138,8 @@ def _save(path: Path, tensors: Mapping[str, Any]) -> None:
                 parts["tensor_scale"] = np.array(tensor.tensor_scale, DType.FP32.numpy)
             names = [None if part is None else f"{name}.{key}" for key, part in parts.items()]
             arrays |= {n: part for n, part in zip(names, parts.values(), strict=True) if n}
-            arrays[name], entries[name] = (
-                tensor.data,
-                native.QuantizedEntry(tensor.format, tensor.shape, *names),
-            )
+            arrays[name] = tensor.data
+            entries[name] = native.QuantizedEntry(tensor.format, tensor.shape, *names)
     slots = [
         PlannedTensor.for_codes(n, normalize_dtype(a.dtype), a.shape) for n, a in arrays.items()
     ]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rocke.runtime.gpu.driver import Gpu
 
 FORMAT_VERSION = 1
-_MOST_EXAMPLES = 8
+_MAX_EXAMPLES = 8
 
 
 def register(app: typer.Typer) -> None:
@@ -98,18 +98,18 @@ def _examine(target: "ArchTarget", op: "MmaOp", how: dict[str, Any]) -> dict[str
 
     from rocke.library.atom_check import check_atom
 
-    facts: dict[str, Any] = {"op_id": op.op_id, "mnemonic": op.mnemonic}
+    record: dict[str, Any] = {"op_id": op.op_id, "mnemonic": op.mnemonic}
     try:
         _, result, reference = check_atom(target, op, **how)
     except RockeError as error:
-        return facts | {"result": "error", "error": str(error)}
+        return record | {"result": "error", "error": str(error)}
     values = result.astype(np.float64)
     wrong = np.argwhere(values != reference).tolist()
     if not wrong:
-        return facts | {"result": "passed"}
+        return record | {"result": "passed"}
     # As text, since JSON has no NaN.
     examples = [
         {"at": [row, col], "found": str(values[row, col]), "expected": str(reference[row, col])}
-        for row, col in wrong[:_MOST_EXAMPLES]
+        for row, col in wrong[:_MAX_EXAMPLES]
     ]
-    return facts | {"result": "wrong", "wrong_elements": len(wrong), "examples": examples}
+    return record | {"result": "wrong", "wrong_elements": len(wrong), "examples": examples}

@@ -16,7 +16,7 @@ from rocke.jit.target import default_target_name, resolve_target
 from rocke.library.matmul import selection, tables
 from rocke.library.matmul.candidate import Candidate
 from rocke.library.matmul.config import Config
-from rocke.library.matmul.cost_model import STREAM, Machine, SplitK
+from rocke.library.matmul.cost_model import STREAM, SplitK, TargetDevice
 from rocke.library.matmul.overlap import OverlapCheck
 from rocke.library.matmul.plan import MatmulPlan as MatmulPlan, candidate_of
 from rocke.library.matmul.problem import Operands, factors, scalar, state_problem
@@ -28,10 +28,10 @@ from rocke.runtime.placement import gpu_for
 from rocke.runtime.signatures import signature
 from rocke.toolchain.selection import chosen_in_environment
 
-_MOST_SPLITS = 1024
+_MAX_SPLITS = 1024
 
 
-class Options(NamedTuple):
+class MatmulOptions(NamedTuple):
     out_dtype: Any = None
     split_k: Any = None
     native: Any = False
@@ -40,7 +40,7 @@ class Options(NamedTuple):
     device: Any = None
 
 
-class _Call(NamedTuple):
+class _PlannedCall(NamedTuple):
     """What is the same for all calls with one key."""
 
     candidate: Candidate | None
@@ -51,7 +51,7 @@ class _Call(NamedTuple):
     check_overlap: OverlapCheck | None
 
 
-_calls = LaunchCache[_Call]()
+_calls = LaunchCache[_PlannedCall]()
 
 
 def matmul(
@@ -78,7 +78,7 @@ def matmul(
     """
     options = out_dtype, split_k, native, kernel, target, device
     if _rank(a) == 1 or _rank(b) == 1:
-        result = _run(_as_matrices(a, b, out, bias, c, alpha, beta), options)
+        result = _run(_as_matrices(Operands(a, b, out, bias, c, alpha, beta)), options)
         rows, columns = (0 if _rank(x) == 1 else slice(None) for x in (a, b))
         return result[..., rows, columns] if out is None else out
     return _run((a, b, out, bias, c, alpha, beta, None), options)
@@ -132,13 +132,14 @@ def plan_matmul(
 ) -> MatmulPlan:
     """What `matmul` would run, or with `offsets` `grouped_matmul`. Any array may be a spec."""
     operands = Operands(a, b, out, bias, c, alpha, beta, offsets)
-    options = Options(out_dtype, split_k, native, kernel, target, device)
+    options = MatmulOptions(out_dtype, split_k, native, kernel, target, device)
     return _plan(make_request(operands, options), kernel)
 
 
-def make_request(given: Operands, options: Options) -> selection.Request:
+def make_request(given: Operands, options: MatmulOptions) -> selection.Request:
+    """Check a call's operands and options, and state what a kernel must be chosen for."""
     if 1 in (_rank(given.a), _rank(given.b)) and given.offsets is None:
-        given = _as_matrices(*given[:-1])
+        given = _as_matrices(given)
     alpha, beta, c = factors(given.alpha, given.beta, given.c)
     given = given._replace(c=c, alpha=alpha, beta=beta, offsets=_as_offsets(given.offsets, given.a))
     problem, operands = state_problem(given, options.out_dtype)
@@ -151,21 +152,22 @@ def make_request(given: Operands, options: Options) -> selection.Request:
     )
 
 
-def _machine(arguments: dict[str, Argument], options: Options) -> Machine:
-    gpu, named = gpu_for(arguments, options.device), options.kernel
+def _machine(arguments: dict[str, Argument], options: MatmulOptions) -> TargetDevice:
+    gpu = gpu_for(arguments, options.device)
+    named = options.kernel
     planned = named.built.target if isinstance(named, MatmulPlan) and gpu is None else None
     target = resolve_target(options.target or planned, arguments, options.device)
-    return Machine(target, gpu.compute_units if gpu else compute_units(target))
+    return TargetDevice(target, gpu.compute_units if gpu else compute_units(target))
 
 
 def _checked_split(split_k: Any) -> SplitK:
     if split_k is None or (isinstance(split_k, str) and split_k == STREAM):
         return split_k
     is_count = isinstance(split_k, Integral) and not isinstance(split_k, bool)
-    if is_count and 1 <= split_k <= _MOST_SPLITS:
+    if is_count and 1 <= split_k <= _MAX_SPLITS:
         return int(split_k)
     raise InputError(
-        f"split_k is {split_k!r}", fix=f'give 1 to {_MOST_SPLITS} parts, or "{STREAM}" for Stream-K'
+        f"split_k is {split_k!r}", fix=f'give 1 to {_MAX_SPLITS} parts, or "{STREAM}" for Stream-K'
     )
 
 
@@ -181,11 +183,11 @@ def _plan(request: selection.Request, kernel: object) -> MatmulPlan:
 
 
 def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
-    """Run a call. The tuples are in the order of Operands and Options, which are slow to make."""
+    """Run a call. Plain tuples stand for Operands and MatmulOptions, which are slower to make."""
     a, b, out, bias, c, alpha, beta, offsets = given
     _out_dtype, split_k, _native, _kernel, _target, device = options
     alpha, beta, c = factors(alpha, beta, c)
-    entry: CacheEntry[_Call]
+    entry: CacheEntry[_PlannedCall]
     try:
         entry = _calls.entry(
             *map(signature, (a, b, out, bias, c, offsets)),
@@ -201,7 +203,7 @@ def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         entry = CacheEntry()
     call = entry.value
     if call is None:
-        call = _prepare(Operands(a, b, out, bias, c, alpha, beta, offsets), Options(*options))
+        call = _prepare(Operands(a, b, out, bias, c, alpha, beta, offsets), MatmulOptions(*options))
         entry.value = call
     if offsets is not None and device_of(offsets) is None:
         _check_offsets(memory_of(offsets).array, call.shape[0])
@@ -223,12 +225,12 @@ def forget_plans() -> None:
     _calls.clear()
 
 
-def _prepare(given: Operands, options: Options) -> _Call:
+def _prepare(given: Operands, options: MatmulOptions) -> _PlannedCall:
     require_contents(given)
     request = make_request(given, options)
     problem = request.problem
     is_idle = 0 in problem.out_shape and options.kernel is None
-    return _Call(
+    return _PlannedCall(
         None if is_idle else candidate_of(_plan(request, options.kernel)),
         problem.out_shape,
         problem.out_dtype,
@@ -249,9 +251,10 @@ def _rank(operand: Any) -> int | None:
     return getattr(operand, "ndim", None)
 
 
-def _as_matrices(a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any) -> Operands:
-    """As in numpy, a vector is one row of a or one column of b, and the result lacks that axis."""
-    is_row, is_column = _rank(a) == 1, _rank(b) == 1
+def _as_matrices(given: Operands) -> Operands:
+    """Make a vector one row of a or one column of b, as numpy does; add that axis to the rest."""
+    is_row = _rank(given.a) == 1
+    is_column = _rank(given.b) == 1
 
     def widened(term: Any) -> Any:
         if _rank(term) is None or isinstance(term, ScaledTensor):
@@ -259,10 +262,13 @@ def _as_matrices(a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: 
         term = term[..., None] if is_column else term
         return term[..., None, :] if is_row else term
 
+    a = given.a[None] if is_row else given.a
+    b = given.b
     if is_column:
         b = b[None].mT if isinstance(b, ScaledTensor) else b[:, None]
-    out, bias, c = map(widened, (out, bias, c))
-    return Operands(a[None] if is_row else a, b, out, bias, c, alpha, beta)
+    return given._replace(
+        a=a, b=b, out=widened(given.out), bias=widened(given.bias), c=widened(given.c)
+    )
 
 
 def _as_offsets(offsets: Any, a: Any) -> Any:

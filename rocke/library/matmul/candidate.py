@@ -18,11 +18,12 @@ from rocke.library.convert_scales import ScaleCopy
 from rocke.library.matmul import kernels
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.methods import Method, kernel_block, methods
-from rocke.library.matmul.problem import Operands, Problem
+from rocke.library.matmul.problem import OUT_POSITION, Operands, Problem
 from rocke.runtime.arguments import spec
 from rocke.runtime.arrays import empty_like_kind
 
-_SUM_ROWS, _SUM_COLUMNS = 16, 64
+_SUM_ROWS = 16
+_SUM_COLUMNS = 64
 
 
 class Launch(NamedTuple):
@@ -30,7 +31,7 @@ class Launch(NamedTuple):
     workgroups: int
 
 
-class _Step(NamedTuple):
+class _KernelCall(NamedTuple):
     kernel: Kernel
     workgroups: int
     keywords: dict[str, Any]
@@ -40,7 +41,8 @@ def as_read(problem: Problem) -> Problem:
     """The problem with the block sizes that kernels take."""
 
     def reblocked(type: TensorType) -> TensorType:
-        old, block_k = type.block, kernel_block(type, problem.k)
+        old = type.block
+        block_k = kernel_block(type, problem.k)
         if old is None or old.block_k == block_k:
             return type
         block = BlockFormat(old.element, old.scale, block_k, old.block_rows)
@@ -55,8 +57,9 @@ def methods_for(problem: Problem, target: ArchTarget) -> tuple[Method, ...]:
 
 
 class Candidate:
-    """Raises CompileError or ContractError if the configuration cannot serve the problem.
+    """The kernels of one configuration, compiled for one problem.
 
+    Raises CompileError or ContractError if the configuration cannot serve the problem.
     Given `builts`, it compiles nothing, and their contracts decide.
     """
 
@@ -68,7 +71,9 @@ class Candidate:
         target: ArchTarget,
         builts: Sequence[BuiltKernel] = (),
     ) -> None:
-        self.problem, self.config, self.target = problem, config, target
+        self.problem = problem
+        self.config = config
+        self.target = target
         self.method = _named_method(problem, config, target)
         self.copies = _scale_copies(problem, operands, config)
         self.partials = _partials_shape(problem, config)
@@ -78,7 +83,7 @@ class Candidate:
         operands = operands._replace(**{name: copy.result for name, copy in self.copies.items()})
         args = *operands, spec(problem.accumulator, self.partials) if self.partials else None
         self.launches: list[Launch] = []
-        for index, (kernel, workgroups, keywords) in enumerate(self._steps()):
+        for index, (kernel, workgroups, keywords) in enumerate(self._kernel_calls()):
             if builts:
                 built = builts[index]
             else:
@@ -86,8 +91,9 @@ class Candidate:
             built.contract.check(*args)
             self.launches.append(Launch(built, workgroups))
 
-    def _steps(self) -> list[_Step]:
-        problem, config = self.problem, self.config
+    def _kernel_calls(self) -> list[_KernelCall]:
+        problem = self.problem
+        config = self.config
         tile = {"BM": config.bm, "BN": config.bn, "BK": config.bk}
         order = kernels.Order(config.band, config.chiplets)
         main = tile | {"method": self.method, "order": order}
@@ -95,25 +101,29 @@ class Candidate:
         if problem.groups is not None:
             if self.partials:
                 raise ContractError("a grouped product cannot split K", fix="name another kernel")
-            down = problem.m // config.bm + problem.groups if problem.m else 0
-            return [_Step(kernels.grouped_gemm, down * ceil_div(problem.n, config.bn), main)]
+            tile_rows = problem.m // config.bm + problem.groups if problem.m else 0
+            return [
+                _KernelCall(kernels.grouped_gemm, tile_rows * ceil_div(problem.n, config.bn), main)
+            ]
         tiles = _tiles(problem, config.bm, config.bn)
         if config.stream_k:
             if tiles * ceil_div(problem.k, config.bk) >= 2**30:
                 raise ContractError("Stream-K counts steps in i32", fix="name a larger tile")
             rows = _SUM_ROWS if config.bm % _SUM_ROWS == 0 else config.bm
-            summing = tile | {"rows": rows, "order": order}
+            sum_constants = tile | {"rows": rows, "order": order}
             return [
-                _Step(kernels.stream_k_gemm, config.stream_k if tiles else 0, main),
-                _Step(kernels.stream_k_sum, tiles * config.bm // rows, summing),
+                _KernelCall(kernels.stream_k_gemm, config.stream_k if tiles else 0, main),
+                _KernelCall(kernels.stream_k_sum, tiles * config.bm // rows, sum_constants),
             ]
         if config.split_k > 1:
-            summing = {"BM": _SUM_ROWS, "BN": _SUM_COLUMNS}
+            sum_constants = {"BM": _SUM_ROWS, "BN": _SUM_COLUMNS}
             return [
-                _Step(kernels.split_k_gemm, tiles * config.split_k, main),
-                _Step(kernels.split_k_sum, _tiles(problem, _SUM_ROWS, _SUM_COLUMNS), summing),
+                _KernelCall(kernels.split_k_gemm, tiles * config.split_k, main),
+                _KernelCall(
+                    kernels.split_k_sum, _tiles(problem, _SUM_ROWS, _SUM_COLUMNS), sum_constants
+                ),
             ]
-        return [_Step(kernels.gemm, tiles, main)]
+        return [_KernelCall(kernels.gemm, tiles, main)]
 
     @property
     def builts(self) -> list[BuiltKernel]:
@@ -130,12 +140,17 @@ class Candidate:
     def arguments(self, operands: tuple[Any, ...], device: str | None) -> tuple[Any, ...]:
         """What the kernels take, with the workspace. `operands` are in the order of Operands."""
         if self.copies:
-            named = Operands(*operands)._asdict()
-            copied = {n: copy(named[n], self.target, device) for n, copy in self.copies.items()}
-            operands = tuple((named | copied).values())
+            given = Operands(*operands)
+            copied = {
+                name: copy(getattr(given, name), self.target, device)
+                for name, copy in self.copies.items()
+            }
+            operands = given._replace(**copied)
         partials = None
         if self.partials:
-            partials = empty_like_kind(operands[2], self.partials, self.method.accumulator)
+            partials = empty_like_kind(
+                operands[OUT_POSITION], self.partials, self.method.accumulator
+            )
         return *operands, partials
 
     def run(self, operands: tuple[Any, ...], device: str | None) -> None:
@@ -152,8 +167,10 @@ def _named_method(problem: Problem, config: Config, target: ArchTarget) -> Metho
             fix=f"choose from {', '.join(known)}",
         )
     method = known[config.method]
-    multiple = method.run if 0 < method.run < config.bk and not method.piece else method.k_multiple
-    if config.bk % multiple and (method.piece or method.run):
+    multiple = method.k_multiple
+    if 0 < method.max_terms < config.bk and not method.piece:
+        multiple = method.max_terms
+    if config.bk % multiple and (method.piece or method.max_terms):
         raise CompileError(
             f"a K step of {config.bk} does not hold whole blocks and whole instructions",
             fix=f"use a multiple of {multiple}",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rocke.errors import InputError
 from rocke.formats import ScaleLayout
@@ -12,11 +12,24 @@ from rocke.library.matmul.methods import METHOD_NAMES
 _NUMBER = r"[1-9]\d{0,5}"
 _LAYOUT = "|".join(ScaleLayout)
 _NAME = re.compile(
-    rf"({'|'.join(METHOD_NAMES)})-({_NUMBER})x({_NUMBER})x({_NUMBER})-w({_NUMBER})-s({_NUMBER})"
-    rf"(?:-band({_NUMBER}))?(?:-xcd({_NUMBER}))?(?:-(?:split({_NUMBER})|stream({_NUMBER})))?"
-    rf"(?:-a:({_LAYOUT}))?(?:-b:({_LAYOUT}))?",
+    rf"(?P<method>{'|'.join(METHOD_NAMES)})"
+    rf"-(?P<bm>{_NUMBER})x(?P<bn>{_NUMBER})x(?P<bk>{_NUMBER})"
+    rf"-w(?P<waves>{_NUMBER})-s(?P<stages>{_NUMBER})"
+    rf"(?:-band(?P<band>{_NUMBER}))?(?:-xcd(?P<chiplets>{_NUMBER}))?"
+    rf"(?:-split(?P<split_k>{_NUMBER})|-stream(?P<stream_k>{_NUMBER}))?"
+    rf"(?:-a:(?P<a_layout>{_LAYOUT}))?(?:-b:(?P<b_layout>{_LAYOUT}))?",
     re.ASCII,
 )
+
+# The options that a name leaves out while they have their defaults.
+_OPTION_LABELS = {
+    "band": "band",
+    "chiplets": "xcd",
+    "split_k": "split",
+    "stream_k": "stream",
+    "a_layout": "a:",
+    "b_layout": "b:",
+}
 
 
 class Config(NamedTuple):
@@ -35,14 +48,12 @@ class Config(NamedTuple):
     b_layout: ScaleLayout = ScaleLayout.COMPACT
 
     def __str__(self) -> str:
-        labels = ("band", "xcd", "split", "stream", "a:", "b:")
-        options = [
-            f"-{label}{getattr(self, field)}"
-            for label, (field, usual) in zip(labels, self._field_defaults.items(), strict=True)
-            if getattr(self, field) != usual
-        ]
-        tile = f"{self.bm}x{self.bn}x{self.bk}"
-        return f"{self.method}-{tile}-w{self.waves}-s{self.stages}{''.join(options)}"
+        name = f"{self.method}-{self.bm}x{self.bn}x{self.bk}-w{self.waves}-s{self.stages}"
+        for field, label in _OPTION_LABELS.items():
+            value = getattr(self, field)
+            if value != self._field_defaults[field]:
+                name += f"-{label}{value}"
+        return name
 
     @staticmethod
     def parse(name: object) -> Config:
@@ -52,13 +63,8 @@ class Config(NamedTuple):
                 f"{name!r:.100} names no matmul kernel",
                 fix='take a name from plan.explain(), such as "native-128x128x128-w4-s2"',
             )
-        method, *texts, a_layout, b_layout = found.groups()
-        usual = (0, 0, 0, 0, 0, 1, 1, 1, 0)
-        bm, bn, bk, waves, stages, band, chiplets, split_k, stream_k = (
-            int(text or default) for text, default in zip(texts, usual, strict=True)
-        )
-        return Config(
-            method, bm, bn, bk, waves, stages, band, chiplets, split_k, stream_k
-        )._replace(
-            a_layout=ScaleLayout(a_layout or "compact"), b_layout=ScaleLayout(b_layout or "compact")
-        )
+        texts = {field: text for field, text in found.groupdict().items() if text is not None}
+        values: dict[str, Any] = {"method": texts.pop("method")}
+        for field, text in texts.items():
+            values[field] = ScaleLayout(text) if field.endswith("_layout") else int(text)
+        return Config(**values)

@@ -54,16 +54,16 @@ _LONG_ROWS = 2048
 _STEP_OVERHEAD_CYCLES = 50
 _WIDENING_OPERATIONS = 4
 _SPARE_REGISTERS = 40
-_MOST_UNROLLED_SUMS = 8
+_MAX_UNROLLED_SUMS = 8
 
 
-class Machine(NamedTuple):
+class TargetDevice(NamedTuple):
     target: ArchTarget
     compute_units: int
 
 
 class Estimate(NamedTuple):
-    """Candidates that are likely to run out of room, or whose tiles are too small, rank last."""
+    """A candidate's rank. One that may run out of room, or has too small a tile, sorts last."""
 
     is_crowded: bool
     is_undersized: bool
@@ -80,41 +80,59 @@ def tile_count(problem: Problem, bm: int, bn: int) -> int:
 
 
 def ranked(
-    problem: Problem, method: Method, machine: Machine, split_k: SplitK, explore: bool = False
+    problem: Problem, method: Method, machine: TargetDevice, split_k: SplitK, explore: bool = False
 ) -> list[tuple[Estimate, Config]]:
-    """Best first. `explore` adds the ways of splitting K that only a measurement should choose."""
+    """Rank the candidates, best first. `explore` adds splits of K that only timing may pick."""
     configs = _configs(problem, method, machine, split_k, explore)
     return sorted((estimate(problem, method, machine, config), config) for config in configs)
 
 
 def _configs(
-    problem: Problem, method: Method, machine: Machine, split_k: SplitK, explore: bool
+    problem: Problem, method: Method, machine: TargetDevice, split_k: SplitK, explore: bool
 ) -> Iterator[Config]:
     depths = [depth for depth in _DEPTHS if depth % method.k_multiple == 0] or [method.k_multiple]
     # A step beyond K only multiplies zeros, and many partial sums make long code.
-    most = max(2 * problem.k - 1, 1)
-    most = min(most, _MOST_UNROLLED_SUMS * method.piece or method.run or most)
-    depths = depths[:1] + [depth for depth in depths[1:] if depth <= most and method.name != LANES]
-    layouts = problem.a.scale_layout, problem.b.scale_layout
+    max_depth = max(2 * problem.k - 1, 1)
+    if method.piece:
+        max_depth = min(max_depth, _MAX_UNROLLED_SUMS * method.piece)
+    elif method.max_terms:
+        max_depth = min(max_depth, method.max_terms)
+    shallowest, *deeper = depths
+    depths = [shallowest]
+    if method.name != LANES:
+        depths += [depth for depth in deeper if depth <= max_depth]
     for bm, bn, waves in _LANE_TILES if method.name == LANES else _TILES:
         tiles = tile_count(problem, bm, bn)
         is_large = 2 * tiles >= machine.compute_units
         band = _BAND if is_large and problem.m > bm and problem.n > bn else 1
-        # Groups are uneven, so a chiplet with one run of them could be left idle.
-        deals = is_large and problem.groups is None
-        chiplets = typical_card(machine.target.gfx).chiplets if deals else 1
+        # Groups are uneven, so a chiplet with one range of them could be left idle.
+        remaps = is_large and problem.groups is None
+        chiplets = typical_card(machine.target.gfx).chiplets if remaps else 1
         for bk in depths:
             steps = max(ceil_div(problem.k, bk), 1)
             for parts, workers in _splits(problem, machine, tiles, steps, split_k, explore):
-                trips = ceil_div(steps, parts)
-                for stages in (count for count in _STAGES if count <= max(trips, 2)):
-                    shape = method.name, bm, bn, bk, waves, stages
-                    yield Config(*shape, band, chiplets, parts, workers, *layouts)
+                iterations = ceil_div(steps, parts)
+                for stages in (count for count in _STAGES if count <= max(iterations, 2)):
+                    yield Config(
+                        method.name,
+                        bm,
+                        bn,
+                        bk,
+                        waves,
+                        stages,
+                        band=band,
+                        chiplets=chiplets,
+                        split_k=parts,
+                        stream_k=workers,
+                        a_layout=problem.a.scale_layout,
+                        b_layout=problem.b.scale_layout,
+                    )
 
 
 def _splits(
-    problem: Problem, machine: Machine, tiles: int, steps: int, asked: SplitK, explore: bool
+    problem: Problem, machine: TargetDevice, tiles: int, steps: int, asked: SplitK, explore: bool
 ) -> list[tuple[int, int]]:
+    """The ways to divide K, each as a Config's `split_k` and `stream_k`."""
     stream = 1, max(min(machine.compute_units, tiles * steps), 1)
     if asked is not None:
         return [(asked, 0) if isinstance(asked, int) else stream]
@@ -123,7 +141,8 @@ def _splits(
         mostly_idle = 2 * tile_count(problem, _LARGE_TILE, _LARGE_TILE) < machine.compute_units
         if (mostly_idle and problem.m < _LONG_ROWS) or explore:
             choices += [(parts, 0) for parts in _SPLITS if 2 * parts <= steps]
-        choices += [stream] * (explore and steps > 1)
+        if explore and steps > 1:
+            choices.append(stream)
     return choices
 
 
@@ -135,7 +154,7 @@ def _row_bytes(type: TensorType, depth: int) -> float:
 
 
 def _gathers_scales(type: TensorType, layout: ScaleLayout, rows: int, depth: int) -> bool:
-    """Swizzled scales are prefetched only in whole tiles of the swizzle."""
+    """Whether scales miss the prefetch, which takes only whole tiles of their swizzle."""
     if type.block is None or layout is ScaleLayout.COMPACT:
         return False
     tile_rows, tile_columns = swizzle_tile(layout, type.block.block_k)
@@ -145,7 +164,10 @@ def _gathers_scales(type: TensorType, layout: ScaleLayout, rows: int, depth: int
 def _wave_tile(config: Config) -> tuple[int, int]:
     rows, columns = config.bm, config.bn
     for _ in range(config.waves.bit_length() - 1):
-        rows, columns = (rows // 2, columns) if rows > columns else (rows, columns // 2)
+        if rows > columns:
+            rows //= 2
+        else:
+            columns //= 2
     return rows, columns
 
 
@@ -165,7 +187,8 @@ def _step_cycles(problem: Problem, method: Method, target: ArchTarget, config: C
         if feed.dtype is not type.dtype:
             operations += config.waves * wave_rows * bk * _WIDENING_OPERATIONS
     if method.piece:
-        operations += bm * bn * bk / method.piece * sum(f.scales == "sum" for _, f, _, _ in sides)
+        scaled_sums = [method.a.scales, method.b.scales].count("sum")
+        operations += bm * bn * bk / method.piece * scaled_sums
     computing = (
         bm * bn * bk * method.matrix_work / card.multiplies_per_cycle
         + operations / card.vector_operations_per_cycle
@@ -181,57 +204,101 @@ def _step_cycles(problem: Problem, method: Method, target: ArchTarget, config: C
 def _registers(method: Method, target: ArchTarget, config: Config) -> float:
     rows, columns = _wave_tile(config)
     sums = rows * columns * method.accumulator.bits / 32
-    has_partials = method.piece or method.run
+    has_partials = method.piece or method.max_terms
     operands = (rows * method.a.dtype.bits + columns * method.b.dtype.bits) * method.atom_k / 32
     return (sums * (2 if has_partials else 1) + operands) / target.wave_size + _SPARE_REGISTERS
 
 
-def estimate(problem: Problem, method: Method, machine: Machine, config: Config) -> Estimate:
-    (target, units), (bm, bn, bk) = machine, (config.bm, config.bn, config.bk)
-    card = typical_card(target.gfx)
-    lds = config.stages * (bm * _row_bytes(problem.a, bk) + bn * _row_bytes(problem.b, bk))
+def estimate(problem: Problem, method: Method, machine: TargetDevice, config: Config) -> Estimate:
+    target = machine.target
+    lds_bytes = _lds_bytes(problem, config)
     registers = _registers(method, target, config)
     waves_per_simd = min(target.simd_registers // registers, target.max_waves_per_simd)
-    fitting = min(
-        target.lds_bytes_per_cu // lds, waves_per_simd * target.simds_per_cu // config.waves
+    workgroups_per_cu = min(
+        target.lds_bytes_per_cu // lds_bytes, waves_per_simd * target.simds_per_cu // config.waves
     )
-    is_crowded = lds > target.lds_bytes or registers > target.registers_per_lane or not fitting
+    is_crowded = (
+        lds_bytes > target.lds_bytes
+        or registers > target.registers_per_lane
+        or not workgroups_per_cu
+    )
 
-    tiles, steps = tile_count(problem, bm, bn), max(ceil_div(problem.k, bk), 1)
+    computing = _compute_cycles(problem, method, machine, config, workgroups_per_cu)
+    streaming = _streaming_cycles(problem, machine)
+    cycles = max(computing, streaming) + min(computing, streaming) / 4
+    cycles += _reduction_cycles(problem, machine, config)
+
+    # The model underrates reuse in the caches, on which long outputs depend.
+    is_long = problem.m >= _LONG_ROWS and problem.m >= _LARGE_TILE * (problem.groups or 1)
+    is_undersized = is_long and problem.n >= _LARGE_TILE and min(config.bm, config.bn) < _LARGE_TILE
+    return Estimate(is_crowded, is_undersized, cycles)
+
+
+def _lds_bytes(problem: Problem, config: Config) -> float:
+    a_bytes = config.bm * _row_bytes(problem.a, config.bk)
+    b_bytes = config.bn * _row_bytes(problem.b, config.bk)
+    return config.stages * (a_bytes + b_bytes)
+
+
+def _compute_cycles(
+    problem: Problem,
+    method: Method,
+    machine: TargetDevice,
+    config: Config,
+    workgroups_per_cu: float,
+) -> float:
+    """How long the busiest compute unit takes over its workgroups, if bandwidth is no limit."""
+    target = machine.target
+    card = typical_card(target.gfx)
+    tiles = tile_count(problem, config.bm, config.bn)
     workgroups = config.stream_k or tiles * config.split_k
-    steps = ceil_div(tiles * steps, max(workgroups, 1))
-    queued = max(ceil_div(workgroups, units), 1)
-    resident = max(min(fitting, queued), 1)
+    steps_per_tile = max(ceil_div(problem.k, config.bk), 1)
+    steps = ceil_div(tiles * steps_per_tile, max(workgroups, 1))
+    queued = max(ceil_div(workgroups, machine.compute_units), 1)
+    resident = max(min(workgroups_per_cu, queued), 1)
+
     step = _step_cycles(problem, method, target, config)
     step *= max(target.simds_per_cu / (config.waves * resident), 1)
     if config.waves * resident <= target.simds_per_cu:
         # A lone wave on a SIMD waits for each of its results, most of all where it converts.
         step *= 1.1 if method.name == NATIVE else 1.5
-    gathers = _gathers_scales(problem.a, config.a_layout, bm, bk) or _gathers_scales(
-        problem.b, config.b_layout, bn, bk
-    )
+
     # A step's loads have as many steps to arrive as there are other stages.
-    arrival = card.memory_latency_cycles + lds / config.stages / card.cache_bytes_per_cycle
-    waiting = arrival / max(config.stages - 1 - method.holds_stage, 0.5) / resident
-    step = max(step, waiting) + waiting / 8 + gathers * card.memory_latency_cycles / resident
-    ends = (
-        card.memory_latency_cycles / resident
-        + 20 * config.stages
-        + bm * bn * 4 / card.cache_bytes_per_cycle
-    )
-    cycles = queued * (steps * step + ends)
+    stage_bytes = _lds_bytes(problem, config) / config.stages
+    arrival = card.memory_latency_cycles + stage_bytes / card.cache_bytes_per_cycle
+    steps_ahead = config.stages - (2 if method.holds_stage else 1)
+    waiting = arrival / max(steps_ahead, 0.5) / resident
+    step = max(step, waiting) + waiting / 8
 
-    weights = problem.n * (min(problem.groups or 1, problem.m))
-    moved = problem.m * _row_bytes(problem.a, problem.k) + weights * _row_bytes(
-        problem.b, problem.k
-    )
-    streaming = problem.matrices * moved / (units * card.memory_bytes_per_cycle)
-    cycles = max(cycles, streaming) + min(cycles, streaming) / 4
-    if config.stream_k or config.split_k > 1:
-        sums = 2 * config.stream_k * bm * bn or config.split_k * prod(problem.out_shape)
-        cycles += card.launch_cycles + 8 * sums / (units * card.memory_bytes_per_cycle)
+    exposed_latency = card.memory_latency_cycles / resident
+    a_gathers = _gathers_scales(problem.a, config.a_layout, config.bm, config.bk)
+    b_gathers = _gathers_scales(problem.b, config.b_layout, config.bn, config.bk)
+    if a_gathers or b_gathers:
+        step += exposed_latency
+    prologue = exposed_latency + 20 * config.stages
+    epilogue = config.bm * config.bn * 4 / card.cache_bytes_per_cycle
+    return queued * (steps * step + (prologue + epilogue))
 
-    # The model underrates reuse in the caches, on which long outputs depend.
-    is_long = problem.m >= _LONG_ROWS and problem.m >= _LARGE_TILE * (problem.groups or 1)
-    is_undersized = is_long and problem.n >= _LARGE_TILE and min(bm, bn) < _LARGE_TILE
-    return Estimate(is_crowded, is_undersized, cycles)
+
+def _memory_bytes_per_cycle(machine: TargetDevice) -> int:
+    return machine.compute_units * typical_card(machine.target.gfx).memory_bytes_per_cycle
+
+
+def _streaming_cycles(problem: Problem, machine: TargetDevice) -> float:
+    """How long memory takes to deliver each operand once."""
+    b_columns = problem.n * min(problem.groups or 1, problem.m)
+    a_bytes = problem.m * _row_bytes(problem.a, problem.k)
+    b_bytes = b_columns * _row_bytes(problem.b, problem.k)
+    return problem.matrices * (a_bytes + b_bytes) / _memory_bytes_per_cycle(machine)
+
+
+def _reduction_cycles(problem: Problem, machine: TargetDevice, config: Config) -> float:
+    """The cost of a second kernel that adds partial sums, each written and read as 4 bytes."""
+    if config.stream_k:
+        sums = 2 * config.stream_k * config.bm * config.bn
+    elif config.split_k > 1:
+        sums = config.split_k * prod(problem.out_shape)
+    else:
+        return 0
+    launch = typical_card(machine.target.gfx).launch_cycles
+    return launch + 8 * sums / _memory_bytes_per_cycle(machine)

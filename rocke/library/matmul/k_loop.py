@@ -6,7 +6,7 @@ import rocke as rk
 from rocke.library.matmul.methods import LANES, NATIVE, Feed, Method
 
 
-def product(
+def k_loop(
     a: Any, b: Any, a_at: Any, b_at: Any, k_range: Any, tile: tuple[int, ...], method: Method
 ) -> Any:
     """One output tile's sum over `k_range`, with block scales applied and tensor scales left.
@@ -24,10 +24,10 @@ def product(
 
 def _step(x: Any, w: Any, acc: Any, method: Method) -> Any:
     left, right = _fed(x, method.a, method), _fed(w, method.b, method)
-    if not (method.piece or method.run):
+    if not (method.piece or method.max_terms):
         return _dot(left, right, acc, method)
     depth = x.shape[1]
-    piece = method.piece or min(depth, method.run)
+    piece = method.piece or min(depth, method.max_terms)
     span = max(piece, method.atom_k)
     for start in rk.static_range(0, depth, piece):
         first = start - start % span

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import rocke as rk
 from rocke.dtypes import DType
-from rocke.library.matmul.k_loop import product
+from rocke.library.matmul.k_loop import k_loop
 from rocke.library.matmul.methods import Method
 
 
@@ -18,7 +18,7 @@ class Order(NamedTuple):
     band: int
     """Tiles run down this many rows before they move right, so that neighbours share operands."""
     chiplets: int
-    """Workgroups are dealt to this many caches in turn. Each is given one run of tiles."""
+    """Workgroups are dealt to this many caches in turn. Each is given one range of tiles."""
 
     def __str__(self) -> str:
         return f"band={self.band}, chiplets={self.chiplets}"
@@ -32,11 +32,11 @@ class Epilogue(NamedTuple):
 
 def _workgroup(count: Any, order: Order) -> Any:
     """This workgroup's number, from 0 to `count`, such that each chiplet has consecutive ones."""
-    me, chiplets = rk.program_id(0), order.chiplets
+    workgroup, chiplets = rk.program_id(0), order.chiplets
     if chiplets == 1:
-        return me
-    chiplet = me % chiplets
-    return chiplet * (count // chiplets) + min(chiplet, count % chiplets) + me // chiplets
+        return workgroup
+    chiplet = workgroup % chiplets
+    return chiplet * (count // chiplets) + min(chiplet, count % chiplets) + workgroup // chiplets
 
 
 def _place(tile: Any, down: Any, across: Any, order: Order) -> Any:
@@ -76,7 +76,7 @@ def _batch_index(tensor: Any, origin: Any) -> Any:
 
 def _tile_sum(a: Any, b: Any, origin: Any, k_range: Any, tile: Any, method: Method) -> Any:
     a_at, b_at = (*_batch_index(a, origin), origin[-2]), (*_batch_index(b, origin), origin[-1])
-    return product(a, b, a_at, b_at, k_range, tile, method)
+    return k_loop(a, b, a_at, b_at, k_range, tile, method)
 
 
 def _term(tensor: Any, origin: Any, shape: Any, repeats: tuple[bool, ...]) -> Any:
@@ -132,17 +132,17 @@ def grouped_gemm(
     """
     rows, groups = a.shape[0], b.shape[0]
     down, across = rows // BM + groups, rk.cdiv(out.shape[1], BN)
-    slot, column = _place(_workgroup(down * across, order), down, across, order)
+    tile_row, column = _place(_workgroup(down * across, order), down, across, order)
     group: Any = 0
     after = groups
     while after - group > 1:
         middle = (group + after) // 2
-        is_later = _offset(offsets, middle, rows) // BM + middle > slot
+        is_later = _offset(offsets, middle, rows) // BM + middle > tile_row
         group, after = rk.where(is_later, group, middle), rk.where(is_later, middle, after)
     start, end = _offset(offsets, group, rows), _offset(offsets, group + 1, rows)
-    row, column = start + max(slot - start // BM - group, 0) * BM, column * BN
+    row, column = start + max(tile_row - start // BM - group, 0) * BM, column * BN
     if row < end:
-        acc = product(a, b, (row,), (group, column), (0, a.shape[1]), (BM, BN, BK), method)
+        acc = k_loop(a, b, (row,), (group, column), (0, a.shape[1]), (BM, BN, BK), method)
         result = _result(acc, (a, b, out, bias, c, alpha, beta), (row, column), epilogue, group)
         if end - row >= BM:
             rk.store(out, (row, column), result)
@@ -164,8 +164,8 @@ def split_k_gemm(
 ) -> None:
     """One workgroup for each tile and part of K. `partials` is [parts, *out.shape]."""
     tiles, parts = _tiles(out, BM, BN), partials.shape[0]
-    me = _workgroup(tiles * parts, order)
-    part, origin = me // tiles, _origin(me % tiles, out, BM, BN, order)
+    workgroup = _workgroup(tiles * parts, order)
+    part, origin = workgroup // tiles, _origin(workgroup % tiles, out, BM, BN, order)
     start, end = _share(rk.cdiv(a.shape[-1], BK), parts, part)
     acc = _tile_sum(a, b, origin, (start * BK, end * BK), (BM, BN, BK), method)
     rk.store(partials, (part, *origin), acc)
@@ -195,13 +195,13 @@ def stream_k_gemm(
     offsets: Any, partials: Any, *,
     BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
 ) -> None:
-    """Each workgroup takes an equal run of all tiles' K steps.
+    """Each workgroup takes an equal share of all tiles' K steps.
 
     Only its first and last tile can be unfinished, so `partials` is [workgroups, 2, BM, BN].
     """
     steps, workers = max(rk.cdiv(a.shape[-1], BK), 1), partials.shape[0]
-    me, run = _workgroup(workers, order), rk.cdiv(_tiles(out, BM, BN) * steps, workers)
-    start, end = me * run, min((me + 1) * run, _tiles(out, BM, BN) * steps)
+    workgroup, share = _workgroup(workers, order), rk.cdiv(_tiles(out, BM, BN) * steps, workers)
+    start, end = workgroup * share, min((workgroup + 1) * share, _tiles(out, BM, BN) * steps)
     for tile in range(start // steps, rk.cdiv(end, steps)):
         first, last = max(start - tile * steps, 0), min(end - tile * steps, steps)
         origin = _origin(tile, out, BM, BN, order)
@@ -209,7 +209,7 @@ def stream_k_gemm(
         if last - first == steps:
             rk.store(out, origin, _result(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue))
         else:
-            rk.store(partials, (me, min(tile - start // steps, 1), 0, 0), acc)
+            rk.store(partials, (workgroup, min(tile - start // steps, 1), 0, 0), acc)
 
 
 @rk.kernel
@@ -221,12 +221,12 @@ def stream_k_sum(
     """One workgroup for each `rows` rows of each tile. It skips the tiles that are finished."""
     tile, top = rk.program_id(0) // (BM // rows), rk.program_id(0) % (BM // rows) * rows
     steps = max(rk.cdiv(a.shape[-1], BK), 1)
-    run = rk.cdiv(_tiles(out, BM, BN) * steps, partials.shape[0])
-    first, last = tile * steps // run, (tile * steps + steps - 1) // run
+    share = rk.cdiv(_tiles(out, BM, BN) * steps, partials.shape[0])
+    first, last = tile * steps // share, (tile * steps + steps - 1) // share
     if first < last:
         acc = rk.zeros((rows, BN), partials.dtype)
         for worker in range(first, last + 1):
-            which = min(tile - worker * run // steps, 1)
+            which = min(tile - worker * share // steps, 1)
             acc = acc + rk.load(partials, (worker, which, top, 0), (rows, BN))
         corner = _origin(tile, out, BM, BN, order)
         origin = (*corner[:-2], corner[-2] + top, corner[-1])

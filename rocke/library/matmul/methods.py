@@ -13,14 +13,16 @@ from rocke.errors import ContractError
 from rocke.formats.minifloats import MINIFLOATS
 from rocke.ir.types import TensorType
 
-NATIVE, ELEMENTS, LANES = "native", "elements", "lanes"
+NATIVE = "native"
+ELEMENTS = "elements"
+LANES = "lanes"
 _WIDER_TYPES = (DType.BF16, DType.FP16, DType.FP32, DType.FP64)
 METHOD_NAMES = (NATIVE, ELEMENTS, *map(str, _WIDER_TYPES), LANES)
-LARGEST_BLOCK = 128
+MAX_BLOCK_K = 128
 """Kernels take blocks that divide this. The scales of any other are repeated first."""
-_EXACT_RUN = 256
+_MAX_EXACT_TERMS = 256
 """So many products of two bytes sum exactly in fp32."""
-_SHORT_RUN = 128
+_MAX_SHORT_SUM_TERMS = 128
 
 
 class _Values(NamedTuple):
@@ -32,10 +34,9 @@ class _Values(NamedTuple):
 
     def times(self, other: _Values) -> _Values:
         bits = self.significant_bits + other.significant_bits
-        exact_factor = 1 in (self.significant_bits, other.significant_bits)
-        return _Values(
-            bits - exact_factor, self.quantum * other.quantum, self.largest * other.largest
-        )
+        if 1 in (self.significant_bits, other.significant_bits):
+            bits -= 1  # a power of two adds none
+        return _Values(bits, self.quantum * other.quantum, self.largest * other.largest)
 
     def fit_in(self, other: _Values) -> bool:
         return (
@@ -74,7 +75,7 @@ class Method(NamedTuple):
     """The type in which the instruction sums."""
     accumulator: DType
     atom_k: int
-    run: int = 0
+    max_terms: int = 0
     """If not 0, the instruction sums at most this many products before they are added on."""
     holds_stage: bool = False
     """Whether instructions may still be reading one step from LDS while the next one starts."""
@@ -95,24 +96,34 @@ class Method(NamedTuple):
     def matrix_work(self) -> float:
         """The time in matrix instructions, relative to 16-bit ones."""
         bits = max(self.a.dtype.bits, self.b.dtype.bits)
-        rate = 64.0 if self.name == LANES else bits / 16 if bits <= 16 else bits / 4
+        if self.name == LANES:
+            rate = 64.0
+        elif bits <= 16:
+            rate = bits / 16
+        else:
+            rate = bits / 4
         return rate * max(self.atom_k / (self.piece or self.atom_k), 1)
 
     def description(self) -> str:
         """What happens to the elements and the scales, for `explain`."""
         feeds = {"a": self.a, "b": self.b}
         if self.name == NATIVE:
-            takes = any(feed.scales for feed in feeds.values())
-            text = "native: the instruction takes the elements" + " and their scales" * takes
-            short = f"; it sums in fewer bits than fp32, so at most {self.run} products at a time"
-            return text + short * bool(self.run)
-        parts = [
-            {
-                ELEMENTS: f"the target's own {self.a.dtype} x {self.b.dtype} instruction runs",
-                LANES: f"no matrix instruction is exact here, so lanes multiply in {self.a.dtype},"
-                " which is slow",
-            }.get(self.name, f"the elements are widened exactly to {self.name}")
-        ]
+            text = "native: the instruction takes the elements"
+            if self.a.scales or self.b.scales:
+                text += " and their scales"
+            if self.max_terms:
+                text += "; it sums in fewer bits than fp32,"
+                text += f" so at most {self.max_terms} products at a time"
+            return text
+        if self.name == ELEMENTS:
+            parts = [f"the target's own {self.a.dtype} x {self.b.dtype} instruction runs"]
+        elif self.name == LANES:
+            parts = [
+                f"no matrix instruction is exact here, so lanes multiply in {self.a.dtype},"
+                " which is slow"
+            ]
+        else:
+            parts = [f"the elements are widened exactly to {self.name}"]
         for place, what in (
             ("operand", "the elements, exactly"),
             ("sum", f"each {self.accumulator} partial sum of {self.piece} along K"),
@@ -129,8 +140,8 @@ def kernel_block(type: TensorType, k: int) -> int:
     if type.block is None:
         return 0
     block_k = type.block.block_k
-    is_whole_row = LARGEST_BLOCK % block_k != 0 and block_k >= k
-    return LARGEST_BLOCK if is_whole_row else gcd(block_k, LARGEST_BLOCK)
+    is_whole_row = MAX_BLOCK_K % block_k != 0 and block_k >= k
+    return MAX_BLOCK_K if is_whole_row else gcd(block_k, MAX_BLOCK_K)
 
 
 def accumulator_of(a: TensorType, b: TensorType) -> DType:
@@ -147,7 +158,7 @@ def accumulator_of(a: TensorType, b: TensorType) -> DType:
 
 @cache
 def methods(a: TensorType, b: TensorType, target: ArchTarget) -> tuple[Method, ...]:
-    """Native first, then the others by their work in matrix instructions."""
+    """List the exact methods: the native one, then the others, cheapest first."""
     native, *others = _exact_methods(a, b, target)
 
     def rank(method: Method) -> tuple[bool, float]:
@@ -185,17 +196,17 @@ def _exact_methods(a: TensorType, b: TensorType, target: ArchTarget) -> Iterator
         ]
         atom_k = 1 if name == LANES else min((op.k for op in atoms), default=16)
         holds_stage = name == NATIVE and any(op.signature.lds_operands for op in atoms)
-        run = 0
+        max_terms = 0
         if product is not accumulator or _sums_short(left, target):
-            run = _EXACT_RUN if integers else _SHORT_RUN
-        return Method(name, left, right, product, accumulator, atom_k, run, holds_stage)
+            max_terms = _MAX_EXACT_TERMS if integers else _MAX_SHORT_SUM_TERMS
+        return Method(name, left, right, product, accumulator, atom_k, max_terms, holds_stage)
 
     yield method(NATIVE, feed(a, a.dtype, "atom"), feed(b, b.dtype, "atom"))
     if a.block or b.block:
         yield method(ELEMENTS, feed(a, a.dtype, "sum"), feed(b, b.dtype, "sum"))
     if accumulator is DType.I32:
         in_floats = method("bf16", Feed(DType.BF16), Feed(DType.BF16), DType.FP32)
-        yield in_floats._replace(run=_EXACT_RUN)
+        yield in_floats._replace(max_terms=_MAX_EXACT_TERMS)
         return
     for dtype in _WIDER_TYPES:
         holds = all(_VALUES[type.dtype].fit_in(_VALUES[dtype]) for type in (a, b))

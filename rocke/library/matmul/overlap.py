@@ -9,11 +9,10 @@ import numpy as np
 
 from rocke.errors import ContractError
 from rocke.formats import ScaledTensor
-from rocke.library.matmul.problem import Operands
+from rocke.library.matmul.problem import OUT_POSITION, Operands
 from rocke.runtime.arrays import ByteSpan, Memory, address_of, host_view, memory_of
 
-_OUT = Operands._fields.index("out")
-_MOST_WORK: Any = 1 << 20  # numpy's stubs know only its two special values.
+_MAX_WORK: Any = 1 << 20  # numpy's stubs know only its two special values.
 
 
 class _Input(NamedTuple):
@@ -28,7 +27,7 @@ class OverlapCheck:
     """Checks calls whose arrays have the shapes and strides of `operands`, by addresses alone."""
 
     def __init__(self, operands: Sequence[Any]) -> None:
-        self._out_span = memory_of(operands[_OUT]).span
+        self._out_span = memory_of(operands[OUT_POSITION]).span
         self._inputs: list[_Input] = []
         for position, (name, given) in enumerate(zip(Operands._fields, operands, strict=True)):
             if name in ("out", "alpha", "beta"):
@@ -41,7 +40,7 @@ class OverlapCheck:
                     self._inputs.append(_Input(position, part, memory_of(array).span))
 
     def __call__(self, operands: Sequence[Any]) -> None:
-        out = operands[_OUT]
+        out = operands[OUT_POSITION]
         out_address = address_of(out)
         out_start = out_address + self._out_span.start
         out_end = out_address + self._out_span.end
@@ -56,16 +55,15 @@ class OverlapCheck:
 
 def _refuse_if_shared(name: str, given: Memory, out: Memory) -> None:
     def elements(memory: Memory) -> object:
-        steps = [
-            pair for pair in zip(memory.shape, memory.strides_bytes, strict=True) if pair[0] != 1
-        ]
+        axes = zip(memory.shape, memory.strides_bytes, strict=True)
+        steps = [(size, stride) for size, stride in axes if size != 1]
         return memory.address, memory.item_bytes, memory.shape, steps
 
     if given.device != out.device or (name == "c" and elements(given) == elements(out)):
         return
     try:
         # Only addresses and strides are looked at, so views of a GPU's memory serve too.
-        is_shared = np.shares_memory(host_view(given), host_view(out), max_work=_MOST_WORK)
+        is_shared = np.shares_memory(host_view(given), host_view(out), max_work=_MAX_WORK)
     except np.exceptions.TooHardError:
         is_shared = True
     if is_shared:

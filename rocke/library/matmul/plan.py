@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from rocke.jit.built import BuiltKernel
 from rocke.library.matmul.candidate import Candidate, as_read, methods_for
-from rocke.library.matmul.cost_model import Estimate, Machine, SplitK, estimate, ranked
-from rocke.library.matmul.selection import Choice
+from rocke.library.matmul.cost_model import Estimate, SplitK, TargetDevice, estimate, ranked
+from rocke.library.matmul.selection import Selection
 
 _RESOURCES = ("vgprs", "agprs", "lds_bytes", "scratch_bytes")
 
@@ -15,9 +15,11 @@ _RESOURCES = ("vgprs", "agprs", "lds_bytes", "scratch_bytes")
 class MatmulPlan:
     """Made by `plan_matmul`. It holds no array. Pass it as `kernel=` to run just this code."""
 
-    def __init__(self, choice: Choice, machine: Machine, split_k: SplitK) -> None:
-        self._choice, self._candidate = choice, choice.candidate
-        self._machine, self._split_k = machine, split_k
+    def __init__(self, choice: Selection, machine: TargetDevice, split_k: SplitK) -> None:
+        self._choice = choice
+        self._candidate = choice.candidate
+        self._machine = machine
+        self._split_k = split_k
 
     def __repr__(self) -> str:
         return f"<plan {self.kernel} for {self._machine.target.target_id}>"
@@ -69,7 +71,8 @@ class MatmulPlan:
 
     def _notes(self) -> Iterator[str]:
         candidate = self._candidate
-        problem, config = candidate.problem, candidate.config
+        problem = candidate.problem
+        config = candidate.config
         for name, type in (("a", problem.a), ("b", problem.b)):
             if type.tensor_scale:
                 yield f"{name}'s tensor scale multiplies the finished sum"

@@ -33,6 +33,10 @@ class Operands(NamedTuple):
     offsets: Any = None
 
 
+OUT_POSITION = Operands._fields.index("out")
+"""For a repeated call, which keeps its operands in a plain tuple."""
+
+
 class Problem(NamedTuple):
     a: TensorType
     b: TensorType
@@ -94,8 +98,11 @@ def factors(alpha: Any, beta: Any, c: Any) -> tuple[Any, Any, Any]:
 
 
 def scalar(name: str, number: Any, dtype: DType) -> Any:
-    if number is None or dtype is DType.FP32:
-        return None if number is None else float(number)
+    """Convert alpha or beta to the type in which the epilogue is computed."""
+    if number is None:
+        return None
+    if dtype is DType.FP32:
+        return float(number)
     if dtype is DType.FP64:
         return np.float64(number)
     if not (isinstance(number, Integral) or float(number).is_integer()) or abs(number) >= 2**31:
@@ -107,8 +114,10 @@ def scalar(name: str, number: Any, dtype: DType) -> Any:
 
 def state_problem(given: Operands, out_dtype: object) -> tuple[Problem, Operands]:
     """The problem, and the operands as a kernel takes them: a spec stands for a missing `out`."""
-    (a, a_type, a_shape), (b, b_type, b_shape) = (_matrix(n, getattr(given, n)) for n in "ab")
-    (m, k), n = a_shape[-2:], b_shape[-1]
+    a, a_type, a_shape = _matrix("a", given.a)
+    b, b_type, b_shape = _matrix("b", given.b)
+    m, k = a_shape[-2:]
+    n = b_shape[-1]
     if k != b_shape[-2]:
         fix = "pass a weight of [N, K] as b.mT" if k == n else "a is [..., M, K], b is [..., K, N]"
         raise ContractError(f"cannot multiply a={list(a_shape)} by b={list(b_shape)}", fix=fix)
@@ -119,11 +128,12 @@ def state_problem(given: Operands, out_dtype: object) -> tuple[Problem, Operands
     form = "".join("t" if _is_transposed(argument) else "n" for argument in (a, b))
     dtype = _output_dtype(given.out, out_dtype, (*batch, m, n), accumulator_of(a_type, b_type))
     problem = Problem(a_type, b_type, dtype, batch, m, n, k, form, groups)
-    bias_target = problem.out_shape if groups is None else (groups, n)
-    return problem._replace(
-        bias_repeats=_repeats("bias", given.bias, bias_target, dtype),
+    bias_shape = problem.out_shape if groups is None else (groups, n)
+    problem = problem._replace(
+        bias_repeats=_repeats("bias", given.bias, bias_shape, dtype),
         c_repeats=_repeats("c", given.c, problem.out_shape, dtype),
-    ), given._replace(
+    )
+    return problem, given._replace(
         out=spec(dtype, problem.out_shape) if given.out is None else given.out,
         alpha=scalar("alpha", given.alpha, problem.scalar_dtype),
         beta=scalar("beta", given.beta, problem.scalar_dtype),
@@ -147,7 +157,7 @@ def _tensor(name: str, given: Any) -> tuple[Argument, TensorType, Shape]:
 def _matrix(name: str, given: Any) -> tuple[Argument, TensorType, Shape]:
     argument, type, shape = _tensor(name, given)
     if len(shape) < 2:
-        raise ContractError(f"{name} has shape {list(shape)}", fix="give it two axes or more")
+        raise ContractError(f"{name} has shape {list(shape)}", fix="reshape it to two axes or more")
     return argument, type, shape
 
 
@@ -161,7 +171,9 @@ def _plain(name: str, given: Any) -> tuple[DType, Shape]:
 def _check_blocks(name: str, type: TensorType, k_axis: int) -> None:
     if type.axis is None or type.axis == type.rank + k_axis:
         return
-    along = "a batch axis" if type.axis < type.rank - 2 else "M" if name == "a" else "N"
+    along = "M" if name == "a" else "N"
+    if type.axis < type.rank - 2:
+        along = "a batch axis"
     if type.block or type.axis < type.rank - 2:
         raise ContractError(
             f"{name}: its {'blocks' if type.block else 'elements'} run along {along}, not along K",
@@ -207,7 +219,7 @@ def _output_dtype(out: Any, asked: object, shape: Shape, accumulator: DType) -> 
         if found_shape != shape:
             raise ContractError(
                 f"out has shape {list(found_shape)}, but the product has {list(shape)}",
-                fix="pass an array of that shape, or leave out out",
+                fix="pass an array of that shape, or omit the argument",
             )
         if asked is not None and found is not dtype:
             raise ContractError(f"out is {found}, but out_dtype is {dtype}", fix="drop one of them")

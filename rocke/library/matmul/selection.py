@@ -10,21 +10,21 @@ from rocke.errors import CompileError, ContractError, RockeError
 from rocke.jit.built import BuiltKernel
 from rocke.library.matmul.candidate import Candidate, as_read, methods_for
 from rocke.library.matmul.config import Config
-from rocke.library.matmul.cost_model import STREAM, Machine, SplitK, ranked
+from rocke.library.matmul.cost_model import STREAM, SplitK, TargetDevice, ranked
 from rocke.library.matmul.methods import LANES, NATIVE, Method
 from rocke.library.matmul.problem import Operands, Problem
 from rocke.library.matmul.tables import absence, tabled
 from rocke.passes.mma.select_atoms import NoAtomError
 
-_MOST_SPILLING_BUILDS = 6
-_MOST_REFUSALS = 24
-"""For each method; so a fault that no tile cures is reported in seconds."""
+_MAX_SPILLING_BUILDS = 6
+_MAX_REFUSALS = 24
+"""For each method, so that an error that no tile avoids is reported in seconds."""
 
 
 class Request(NamedTuple):
     problem: Problem
     operands: Operands
-    machine: Machine
+    machine: TargetDevice
     split_k: SplitK = None
     native: bool = False
 
@@ -44,14 +44,14 @@ class Request(NamedTuple):
         return Candidate(self.problem, self.operands, config, self.machine.target, builts)
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     candidate: Candidate
     reason: str
     losers: dict[str, str]
     """Why each method or kernel that was tried first lost."""
 
 
-def named(request: Request, config: Config, built_as: Candidate | None = None) -> Choice:
+def named(request: Request, config: Config, built_as: Candidate | None = None) -> Selection:
     if not request.allows(config):
         raise ContractError(
             f"{config} goes against split_k={request.split_k!r}, native={request.native}",
@@ -72,21 +72,23 @@ def named(request: Request, config: Config, built_as: Candidate | None = None) -
             )
     except (CompileError, ContractError) as error:
         raise type(error)(f"the kernel {config} is refused: {error.fact}", fix=error.fix) from None
-    return _warned(Choice(candidate, "the caller named it", {}))
+    return _warn_if_spilled(Selection(candidate, "the caller named it", {}))
 
 
-def choose(request: Request, use_tables: bool = True) -> Choice:
+def choose(request: Request, use_tables: bool = True) -> Selection:
     search = _Search(request)
     for entry, path in tabled(request.problem, request.machine) if use_tables else ():
         if request.allows(entry.kernel) and (found := search.attempt(entry.kernel)):
             time = entry.microseconds
             basis = "ranked by the model" if time is None else f"measured at {time} us"
-            return Choice(found, f"it is in the tuning table {path}, {basis}", search.losers)
+            return Selection(found, f"it is in the tuning table {path}, {basis}", search.losers)
     for method in request.methods():
         if found := search.best_of(method):
             reason = "the model ranks it first of those that compile without spills"
-            reason = "it spills least" if found.spilled_bytes else reason
-            reason += absence() if use_tables else ""
+            if found.spilled_bytes:
+                reason = "it spills least"
+            if use_tables:
+                reason += absence()
             search.losers.pop(str(found.config), None)
             if method.name == LANES:
                 warnings.warn(
@@ -95,11 +97,11 @@ def choose(request: Request, use_tables: bool = True) -> Choice:
                     RuntimeWarning,
                     stacklevel=2,
                 )
-            return _warned(Choice(found, reason, search.losers))
+            return _warn_if_spilled(Selection(found, reason, search.losers))
     raise search.refusal()
 
 
-def _warned(choice: Choice) -> Choice:
+def _warn_if_spilled(choice: Selection) -> Selection:
     if spilled := choice.candidate.spilled_bytes:
         warnings.warn(
             f"the matmul kernel {choice.candidate.config} spills {spilled} bytes a lane to scratch"
@@ -132,25 +134,29 @@ class _Search:
         return None
 
     def best_of(self, method: Method) -> Candidate | None:
-        self.spilling, most_errors = [], len(self.errors) + _MOST_REFUSALS
+        self.spilling = []
+        max_errors = len(self.errors) + _MAX_REFUSALS
         for config in self._in_order(method):
             if found := self.attempt(config):
                 return found
-            is_spent = (
-                len(self.spilling) >= _MOST_SPILLING_BUILDS or len(self.errors) >= most_errors
+            is_exhausted = (
+                len(self.spilling) >= _MAX_SPILLING_BUILDS or len(self.errors) >= max_errors
             )
-            if is_spent or f"{method}-*" in self.losers:
+            if is_exhausted or f"{method}-*" in self.losers:
                 break
         return min(self.spilling, key=lambda candidate: candidate.spilled_bytes, default=None)
 
     def _in_order(self, method: Method) -> Iterator[Config]:
-        """A spill ranks down all that are at least as large, and a second one all of that tile."""
+        """Yield the ranked configurations, but put off those that earlier spills make doubtful.
+
+        One spill puts off all that are at least as large; a second, that tile at every K step.
+        """
         later = []
         for config in self.request.ranked(method):
             larger = [
                 spiller.config
                 for spiller in self.spilling
-                if _per_wave(config) >= _per_wave(spiller.config)
+                if _outputs_per_wave(config) >= _outputs_per_wave(spiller.config)
             ]
             if len(larger) > 1 or any(config.bk >= other.bk for other in larger):
                 later.append(config)
@@ -159,7 +165,8 @@ class _Search:
         yield from later
 
     def refusal(self) -> CompileError:
-        request, last = self.request, self.errors[-1]
+        request = self.request
+        last = self.errors[-1]
         if request.native:
             return CompileError(
                 f"native=True, but {last.fact}",
@@ -172,5 +179,5 @@ class _Search:
         )
 
 
-def _per_wave(config: Config) -> int:
+def _outputs_per_wave(config: Config) -> int:
     return config.bm * config.bn // config.waves

@@ -16,7 +16,7 @@ from rocke.errors import InputError, did_you_mean
 from rocke.files import StrPath, read_text, write_atomically
 from rocke.formats.block import tensor_format
 from rocke.library.matmul.config import Config
-from rocke.library.matmul.cost_model import Machine
+from rocke.library.matmul.cost_model import TargetDevice
 from rocke.library.matmul.problem import FORMS, Problem, format_label
 from rocke.validation import Table, check_version, checked, located, parse_toml
 
@@ -28,8 +28,8 @@ _SIZES = ("m", "n", "k", "batch", "groups")
 Range = tuple[int, int]
 
 
-class Entry(NamedTuple):
-    """`out`, `form` and `compute_units` may be None, which matches any. Ranges are inclusive."""
+class TuningEntry(NamedTuple):
+    """The kernel for a range of problems. Ranges are inclusive, and None matches anything."""
 
     target: str
     a: str
@@ -47,35 +47,38 @@ class Entry(NamedTuple):
     """Measured on a GPU; None where only the model ranked."""
 
     @staticmethod
-    def of(problem: Problem, machine: Machine, kernel: Config, seconds: float | None) -> Entry:
-        """It serves each M that rounds up to the same power of two, since token counts vary."""
-        most = 1 << (max(problem.m, 1) - 1).bit_length()
-        n, k, batch, groups = ((size, size) for size in _sizes(problem)[1:])
-        return Entry(
-            machine.target.gfx,
-            format_label(problem.a),
-            format_label(problem.b),
-            kernel,
-            (most // 2 + 1, most),
-            n,
-            k,
-            batch,
-            groups,
-            str(problem.out_dtype),
-            problem.form,
-            machine.compute_units,
-            None if seconds is None else round(seconds * 1e6, 2),
+    def of(
+        problem: Problem, machine: TargetDevice, kernel: Config, seconds: float | None
+    ) -> TuningEntry:
+        """Make an entry for each M that rounds up to one power of two, since token counts vary."""
+        max_m = 1 << (max(problem.m, 1) - 1).bit_length()
+        groups = problem.groups or 0
+        return TuningEntry(
+            target=machine.target.gfx,
+            a=format_label(problem.a),
+            b=format_label(problem.b),
+            kernel=kernel,
+            m=(max_m // 2 + 1, max_m),
+            n=(problem.n, problem.n),
+            k=(problem.k, problem.k),
+            batch=(problem.matrices, problem.matrices),
+            groups=(groups, groups),
+            out=str(problem.out_dtype),
+            form=problem.form,
+            compute_units=machine.compute_units,
+            microseconds=None if seconds is None else round(seconds * 1e6, 2),
         )
 
-    def covers(self, problem: Problem, machine: Machine) -> bool:
-        own = Entry.of(problem, machine, self.kernel, None)
-        return all(
-            getattr(self, key) in (None, getattr(own, key))
-            for key in ("target", "a", "b", "out", "form", "compute_units")
-        ) and all(
-            getattr(self, key)[0] <= size <= getattr(self, key)[1]
-            for key, size in zip(_SIZES, _sizes(problem), strict=True)
-        )
+    def covers(self, problem: Problem, machine: TargetDevice) -> bool:
+        exact = TuningEntry.of(problem, machine, self.kernel, None)
+        for key in ("target", "a", "b", "out", "form", "compute_units"):
+            if getattr(self, key) not in (None, getattr(exact, key)):
+                return False
+        for key, size in zip(_SIZES, _sizes(problem), strict=True):
+            low, high = getattr(self, key)
+            if not low <= size <= high:
+                return False
+        return True
 
 
 def _sizes(problem: Problem) -> tuple[int, ...]:
@@ -93,29 +96,29 @@ def user_table() -> Path | None:
 
 
 def absence() -> str:
-    """For a plan's explanation: a table that was asked for by name may be misspelt."""
+    """A note for a plan's explanation if the named table is missing: it may be misspelt."""
     named = os.environ.get(VARIABLE)
     if named and not os.path.exists(os.path.expanduser(named)):
         return f"; the tuning table {named} does not exist"
     return ""
 
 
-def tabled(problem: Problem, machine: Machine) -> Iterator[tuple[Entry, Path]]:
+def tabled(problem: Problem, machine: TargetDevice) -> Iterator[tuple[TuningEntry, Path]]:
     """The entries for a problem, in the order of the user's table."""
     path = user_table()
     if path is not None:
         yield from ((entry, path) for entry in read_table(path) if entry.covers(problem, machine))
 
 
-def read_table(path: StrPath) -> tuple[Entry, ...]:
-    """A file that does not exist is an empty table."""
+def read_table(path: StrPath) -> tuple[TuningEntry, ...]:
+    """Read a table's entries. A file that does not exist is an empty table."""
     if not os.path.exists(path):
         return ()
     return _parse(read_text(path, _MAX_FILE_BYTES), os.fspath(path))
 
 
 @lru_cache(maxsize=8)
-def _parse(text: str, name: str) -> tuple[Entry, ...]:
+def _parse(text: str, name: str) -> tuple[TuningEntry, ...]:
     with located(name):
         document = parse_toml(text)
         if not document:
@@ -136,10 +139,10 @@ def _parse(text: str, name: str) -> tuple[Entry, ...]:
     return tuple(parsed)
 
 
-def _entry(table: Any) -> Entry:
-    required = [key for key in Entry._fields if key not in Entry._field_defaults]
-    Table(table, Entry._fields).require(*required)
-    return Entry(**{key: _field(key, value) for key, value in table.items()})
+def _entry(table: Any) -> TuningEntry:
+    required = [key for key in TuningEntry._fields if key not in TuningEntry._field_defaults]
+    Table(table, TuningEntry._fields).require(*required)
+    return TuningEntry(**{key: _field(key, value) for key, value in table.items()})
 
 
 def _field(key: str, value: Any) -> Any:
@@ -148,7 +151,7 @@ def _field(key: str, value: Any) -> Any:
     if key in _SIZES:
         ends = value if isinstance(value, list) else [value, value]
         if [type(end) for end in ends] != [int, int] or ends[0] > ends[1]:
-            raise InputError(f"{key} is {value!r}", fix="give a size, or [least, most]")
+            raise InputError(f"{key} is {value!r}", fix="give a size, or [min, max]")
         return tuple(ends)
     if key == "compute_units":
         return checked(value, int, key)
@@ -158,7 +161,7 @@ def _field(key: str, value: Any) -> Any:
 
 
 def _canonical(key: str, name: str) -> str:
-    """The spelling that `Entry.of` gives."""
+    """The spelling that `TuningEntry.of` gives."""
     lower = name.strip().lower()
     if key == "target":
         return ArchTarget.from_gfx(name).gfx if lower.split(":")[0] in known_arches() else name
@@ -174,10 +177,10 @@ def _canonical(key: str, name: str) -> str:
     return str(tensor_format(name))
 
 
-def record(path: StrPath, entry: Entry) -> bool:
+def record(path: StrPath, entry: TuningEntry) -> bool:
     """Put `entry` first, in place of any for its problems. A model never ousts a measurement."""
 
-    def problems(of: Entry) -> Entry:
+    def problems(of: TuningEntry) -> TuningEntry:
         return of._replace(kernel=entry.kernel, microseconds=None)
 
     old = read_table(path)
@@ -189,7 +192,7 @@ def record(path: StrPath, entry: Entry) -> bool:
     return True
 
 
-def _text(entry: Entry) -> str:
+def _text(entry: TuningEntry) -> str:
     lines = ["[[matmul]]"]
     for key, value in entry._asdict().items():
         if key not in entry._field_defaults or value != entry._field_defaults[key]:

@@ -18,7 +18,7 @@ from rocke.files import StrPath
 from rocke.jit.internal import PortableKernel, prepared_launch
 from rocke.jit.target import default_target_name
 from rocke.library.matmul import tables
-from rocke.library.matmul.api import Options, forget_plans, make_request
+from rocke.library.matmul.api import MatmulOptions, forget_plans, make_request
 from rocke.library.matmul.candidate import Candidate, as_read
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.cost_model import Estimate, estimate, ranked
@@ -32,7 +32,8 @@ from rocke.runtime.gpu.driver import Gpu
 from rocke.runtime.placement import gpu_for
 from rocke.validation import positive_integer
 
-_TILES_ON_GPU, _TILES_ON_SIMULATOR = 4, 1
+_TILES_ON_GPU = 4
+_TILES_ON_SIMULATOR = 1
 _REPEATED_TILE_PENALTY = 1.1
 _REPEATS = 25
 
@@ -63,12 +64,16 @@ class Tuning:
 
     def __str__(self) -> str:
         width = max(len(trial.kernel) for trial in self.trials)
-        lines = [
-            f"  {kernel:{width}}  "
-            + (f"out: {refusal}" if refusal else "right" if time is None else f"{time:9.2f} us")
-            for kernel, time, refusal in self.trials
-        ]
-        return "\n".join([self.summary, *lines])
+        lines = [self.summary]
+        for trial in self.trials:
+            if trial.refusal:
+                outcome = f"out: {trial.refusal}"
+            elif trial.microseconds is None:
+                outcome = "right"
+            else:
+                outcome = f"{trial.microseconds:9.2f} us"
+            lines.append(f"  {trial.kernel:{width}}  {outcome}")
+        return "\n".join(lines)
 
 
 def autotune(
@@ -101,15 +106,18 @@ def autotune(
     given = Operands(a, b, out, bias, c, alpha, beta, offsets)
     if executor is not None and not isinstance(executor, Executor):
         raise InputError(
-            f"a {type(executor).__name__} is no concurrent.futures.Executor",
+            f"a {type(executor).__name__} is not a concurrent.futures.Executor",
             fix="for a Dask cluster, pass client.get_executor()",
         )
     gpu = _gpu(given, target, device)
-    request = make_request(
-        given, Options(out_dtype, split_k, native, None, target, gpu and gpu.kind)
+    options = MatmulOptions(
+        out_dtype, split_k, native, target=target, device=gpu.kind if gpu else None
     )
+    request = make_request(given, options)
     if 0 in request.problem.out_shape:
-        raise InputError(f"there is nothing to tune in {request.problem}", fix="give real sizes")
+        raise InputError(
+            f"there is nothing to tune in {request.problem}", fix="use sizes above zero"
+        )
     path = tables.user_table() if table is None else Path(table)
     if path is not None:
         tables.read_table(path)  # A bad table is refused before the work, not after it.
@@ -144,12 +152,15 @@ def _configs(request: Request, candidates: int | Iterable[str]) -> list[Config]:
         return list(dict.fromkeys(map(Config.parse, names)))
     count = positive_integer(candidates, "candidates")
     usual = choose(request, use_tables=False).candidate
-    order = ranked(as_read(request.problem), usual.method, request.machine, request.split_k, True)
+    problem = as_read(request.problem)
+    order = ranked(problem, usual.method, request.machine, request.split_k, explore=True)
     # The model is least sure between tiles, so each one's later variants make room for others.
-    seen, spread = Counter[tuple[object, ...]](), []
-    for (is_crowded, _, cycles), config in order:
+    seen: Counter[tuple[int, ...]] = Counter()
+    spread = []
+    for modelled, config in order:
         tile = config.bm, config.bn, config.waves
-        spread.append((is_crowded, cycles * _REPEATED_TILE_PENALTY ** seen[tile], config))
+        cycles = modelled.cycles * _REPEATED_TILE_PENALTY ** seen[tile]
+        spread.append((modelled.is_crowded, cycles, config))
         seen[tile] += 1
     return list(dict.fromkeys([usual.config, *(config for *_, config in sorted(spread))]))[:count]
 
@@ -203,7 +214,8 @@ def _build_all(
                 )
             future.result()
             advance()
-    built, refused = [], []
+    built = []
+    refused = []
     for config, future in zip(configs, futures, strict=True):
         if isinstance(outcome := future.result(), str):
             refused.append(Trial(str(config), None, outcome))
@@ -215,7 +227,8 @@ def _build_all(
 
 def _modelled(request: Request, built: Sequence[Candidate]) -> list[Trial]:
     def rank(candidate: Candidate) -> tuple[int, Estimate]:
-        problem, method = as_read(request.problem), candidate.method
+        problem = as_read(request.problem)
+        method = candidate.method
         return request.methods().index(method), estimate(
             problem, method, request.machine, candidate.config
         )
@@ -226,7 +239,8 @@ def _modelled(request: Request, built: Sequence[Candidate]) -> list[Trial]:
 def _timed(
     request: Request, built: Sequence[Candidate], gpu: Gpu, advance: Callable[[], None]
 ) -> list[Trial]:
-    operands, problem = request.operands, request.problem
+    operands = request.operands
+    problem = request.problem
     if any(isinstance(operand, Spec) for operand in operands._replace(out=None)):
         operands = verify.sample(operands, problem)
     elif isinstance(operands.out, Spec):
@@ -264,21 +278,23 @@ def _time(candidate: Candidate, operands: Operands, gpu: Gpu) -> float:
 
 
 def _record(request: Request, best: Trial, gpu: Gpu | None, path: Path | None) -> str:
-    """Table the best kernel, and say what was done."""
+    """Save the best kernel in the tuning table, and say what was done."""
     basis = f"checked and timed on {gpu}"
     if gpu is None:
         basis = "checked on the simulator and ranked by the model: nothing was timed"
     seconds = None if best.microseconds is None else best.microseconds / 1e6
-    entry = tables.Entry.of(request.problem, request.machine, Config.parse(best.kernel), seconds)
+    entry = tables.TuningEntry.of(
+        request.problem, request.machine, Config.parse(best.kernel), seconds
+    )
     if path is None:
-        fate = f"not saved, since {tables.VARIABLE} is empty"
+        outcome = f"not saved, since {tables.VARIABLE} is empty"
     elif tables.record(path, entry):
-        fate = f"saved in {path}"
+        outcome = f"saved in {path}"
         forget_plans()
     else:
-        fate = f"not saved, since {path} has a measured entry for this problem"
+        outcome = f"not saved, since {path} has a measured entry for this problem"
     where = f"{request.problem}, on {request.machine.target.target_id}"
-    return f"{where}\n{basis}\nbest: {best.kernel}, {fate}"
+    return f"{where}\n{basis}\nbest: {best.kernel}, {outcome}"
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from rocke.errors import ContractError
 from rocke.formats import ScaledTensor
 from rocke.formats.block import compact_scale_shape
 from rocke.formats.codec import Array, encode, pack
-from rocke.integers import ceil_div
+from rocke.integers import align_up
 from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
 from rocke.ir.types import Shape, TensorType
 from rocke.library.matmul.candidate import Candidate
@@ -23,8 +23,8 @@ from rocke.runtime.arrays import Memory
 _EPSILON = {DType.FP16: 2.0**-10, DType.BF16: 2.0**-7}
 # Relative to the sum of the products' magnitudes. It leaves room for sums kept in 14 bits.
 _SUM_TOLERANCE = 2.0**-12
-_MOST_MATRICES = 2
-_MOST_GROUPS = 3
+_MAX_MATRICES = 2
+_MAX_GROUPS = 3
 
 
 def sample(operands: Operands, problem: Problem) -> Operands:
@@ -80,17 +80,19 @@ def _laid_out(values: Array, model: Memory) -> Array:
     """A copy with the unit stride of `model`, and every row aligned."""
     strides = enumerate(zip(model.shape, model.strides_bytes, strict=True))
     units = [axis for axis, (size, stride) in strides if stride == model.item_bytes and size != 1]
-    rows = values.swapaxes(axis := units[-1] if units else -1, -1)
+    axis = units[-1] if units else -1
+    rows = values.swapaxes(axis, -1)
     unit = MAX_ALIGNMENT_BYTES // values.itemsize
-    room = np.zeros((*rows.shape[:-1], ceil_div(rows.shape[-1], unit) * unit), values.dtype)
+    room = np.zeros((*rows.shape[:-1], align_up(rows.shape[-1], unit)), values.dtype)
     copy = room[..., : rows.shape[-1]]
     copy[...] = rows
     return copy.swapaxes(axis, -1)
 
 
 def shrunk(candidate: Candidate, tiles: int) -> Problem:
-    """About `tiles` tiles along each axis, with the same edges, so that the same code serves."""
-    problem, config = candidate.problem, candidate.config
+    """Shrink the problem to about `tiles` tiles an axis. Its edges stay, so its code serves."""
+    problem = candidate.problem
+    config = candidate.config
 
     def size(full: int, unit: int, count: int) -> int:
         unit = lcm(unit, MAX_ALIGNMENT_BYTES)
@@ -100,11 +102,11 @@ def shrunk(candidate: Candidate, tiles: int) -> Problem:
     # Scales of other block sizes are copied first, in a way that depends on K.
     keeps_k = any(copy.changes_blocks for copy in candidate.copies.values())
     return problem._replace(
-        batch=tuple(min(count, _MOST_MATRICES) for count in problem.batch),
+        batch=tuple(min(count, _MAX_MATRICES) for count in problem.batch),
         m=size(problem.m, config.bm, tiles),
         n=size(problem.n, config.bn, tiles),
         k=problem.k if keeps_k else size(problem.k, config.bk, steps),
-        groups=problem.groups and min(problem.groups, _MOST_GROUPS),
+        groups=problem.groups and min(problem.groups, _MAX_GROUPS),
     )
 
 

@@ -176,14 +176,18 @@ class CudaGpu(Gpu):
     def launcher(
         self, function: c_void_p, kernel: KernelInfo, layout: Struct, offsets: Sequence[int]
     ) -> Launcher:
-        buffer, config = _aligned_buffer(layout.size), _aligned_buffer(_CONFIG.size)
+        buffer = _aligned_buffer(layout.size)
+        config = _aligned_buffer(_CONFIG.size)
         # A pointer to each: where the driver puts a 64-aligned parameter is its own affair.
         start = ctypes.addressof(buffer)
         pointers = (c_void_p * len(offsets))(*(start + offset for offset in offsets))
         # ctypes converts a structure and a reference far more quickly than seven integers.
         args = byref(config), function, byref(pointers) if offsets else None, None
-        pack, configure, call = layout.pack_into, _CONFIG.pack_into, self.driver.function("launch")
-        threads, lds_bytes = kernel.max_threads, kernel.lds_bytes
+        pack = layout.pack_into
+        configure = _CONFIG.pack_into
+        call = self.driver.function("launch")
+        threads = kernel.max_threads
+        lds_bytes = kernel.lds_bytes
         lock = Lock()  # other Python threads run while the driver copies the buffers
 
         def launch(counts: tuple[int, int, int], values: Sequence[Any], stream: int) -> int:
@@ -224,8 +228,10 @@ class CudaGpu(Gpu):
             CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: _LOG_BYTES - 1,
             CU_JIT_LOG_VERBOSE: 1,
         }
-        count, module = len(options), c_void_p()
-        names, values = (c_int * count)(*options), (c_void_p * count)(*options.values())
+        count = len(options)
+        module = c_void_p()
+        names = (c_int * count)(*options)
+        values = (c_void_p * count)(*options.values())
         if status := self.driver.function("load_module")(byref(module), ptx, count, names, values):
             log = indent(errors.value.decode(errors="replace").strip(), "    ")
             error = self.driver.failure(
@@ -250,7 +256,8 @@ class CudaGpu(Gpu):
         return SpareAddresses(zeros=address, writable=address + _SPARE_BYTES)
 
     def _encode_map(self, geometry: Geometry, address: int) -> bytes:
-        rank, encoded = len(geometry.dims), _aligned_buffer(MAP_BYTES)
+        rank = len(geometry.dims)
+        encoded = _aligned_buffer(MAP_BYTES)
         args = (
             encoded,
             _ELEMENT_TYPES[geometry.element_bytes],

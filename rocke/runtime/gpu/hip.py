@@ -32,7 +32,8 @@ hipDeviceAttributeMultiprocessorCount = 63
 _LIBRARY = "libamdhip64.so"
 _SUFFIXES = ("", ".7", ".6", ".5")
 # Room for every release's hipDeviceProp_t, which starts with the product's name.
-_PROPERTIES_BYTES, _NAME_BYTES = 8192, 256
+_PROPERTIES_BYTES = 8192
+_NAME_BYTES = 256
 _TARGET_ID = re.compile(rb"gfx[0-9a-f]{3,}(-[a-z]+)?(:[a-z]+[+-])*(?=\0)")
 
 
@@ -138,13 +139,15 @@ class HipGpu(Gpu):
         self.compute_units = driver.number(
             "device_attribute", hipDeviceAttributeMultiprocessorCount, index
         )
-        get_current, thread = driver.function("current_device"), _ThreadDevice()
+        get_current = driver.function("current_device")
+        thread = _ThreadDevice()
         self.is_current = lambda: not get_current(thread.place) and thread.found.value == index
 
     @cached_property
     def target(self) -> ArchTarget:
         # ROCm 6 rearranged the structure and renamed the call, so gcnArchName is found by its form.
-        properties, driver = ctypes.create_string_buffer(_PROPERTIES_BYTES), self.driver
+        properties = ctypes.create_string_buffer(_PROPERTIES_BYTES)
+        driver = self.driver
         newer = getattr(driver.library, "hipGetDevicePropertiesR0600", None)
         if status := (newer or driver.function("device_properties"))(properties, self.index):
             raise driver.failure("device_properties", status)
@@ -181,7 +184,9 @@ class HipGpu(Gpu):
             HIP_LAUNCH_PARAM_END,
         )
         extra.kept_alive = size
-        pack, call, threads = layout.pack_into, self.driver.function("launch"), kernel.max_threads
+        pack = layout.pack_into
+        call = self.driver.function("launch")
+        threads = kernel.max_threads
         lock = Lock()  # other Python threads run while the runtime copies the buffer
 
         def launch(counts: tuple[int, int, int], values: Sequence[Any], stream: int) -> int:

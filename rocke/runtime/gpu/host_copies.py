@@ -83,10 +83,8 @@ def copied_to(
     with ExitStack() as allocations:
         gpu.synchronize(stream)  # earlier work may still be filling page-locked arrays
         for host_range in ranges:
-            misalignment, size = (
-                host_range.start % _ALLOCATION_ALIGNMENT_BYTES,
-                host_range.end - host_range.start,
-            )
+            misalignment = host_range.start % _ALLOCATION_ALIGNMENT_BYTES
+            size = host_range.end - host_range.start
             address = gpu.allocate(misalignment + size)
             allocations.callback(gpu.free, address)
             host_range.shift = address + misalignment - host_range.start

@@ -99,8 +99,11 @@ class LoadedKernel:
     def __init__(
         self, gpu: Gpu, build: Build, slots: Sequence[Slot], written: Collection[str]
     ) -> None:
-        self._gpu, self._slots, self._written = gpu, slots, written
-        self._maps, kernel = build.tensor_maps, build.resources
+        self._gpu = gpu
+        self._slots = slots
+        self._written = written
+        self._maps = build.tensor_maps
+        kernel = build.resources
         with gpu.current():
             function = gpu.function(build.binary, kernel)
             if self._maps:
@@ -129,7 +132,8 @@ class LoadedKernel:
         self, counts: Counts, arguments: Mapping[str, Argument]
     ) -> Iterator[Callable[[], None]]:
         """Yield a function that only launches, on the stream that `time_launch` watches."""
-        gpu, stream = self._gpu, current_stream(self._gpu)
+        gpu = self._gpu
+        stream = current_stream(self._gpu)
         with gpu.current(), copied_to(gpu, arguments, (), stream) as on_gpu:
             for other in _streams(arguments):
                 gpu.order(other, stream)
@@ -147,7 +151,8 @@ class LoadedKernel:
 
     def _encoder(self, map: TensorMap, argument: Argument) -> Callable[[int], bytes]:
         """Make a function from a memref's address to its encoded tensor map."""
-        shape, encode = geometry(map, argument), cast("CudaGpu", self._gpu).encode_map
+        shape = geometry(map, argument)
+        encode = cast("CudaGpu", self._gpu).encode_map
         if 0 not in shape.dims:
             return partial(encode, shape)
         address = self._spare.writable if map.tensor in self._written else self._spare.zeros
@@ -184,13 +189,18 @@ class LoadedKernel:
             # By address alone, which spares hashing the geometry.
             encode = lru_cache(_MAX_CACHED_ADDRESSES)(self._encoder(map, arguments[map.tensor]))
             encoders.append((position, pointers[map.tensor, map.part], encode))
-        template, launcher, gpu = self._values(arguments), self._launcher, self._gpu
+        template = self._values(arguments)
+        launcher = self._launcher
+        gpu = self._gpu
         # With one GPU a launch cannot stray to another; a thread with no context gets an error.
         is_only_gpu = gpu.driver.count == 1
-        stream_of, index, is_current = torch_stream_reader(), gpu.index, gpu.is_current
+        stream_of = torch_stream_reader()
+        index = gpu.index
+        is_current = gpu.is_current
 
         def again(grid: Grid, given: Sequence[Any]) -> None:
-            counts, values = count(grid), template.copy()
+            counts = count(grid)
+            values = template.copy()
             if 0 in counts:
                 return
             for position, place, read in readers:
