@@ -11,10 +11,10 @@ lane 17 (bits 0 and 4), slot 2 (bit 1) holds (0, 1) ^ (4, 0) ^ (2, 0) = (6, 1).
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
 from rocke.errors import InputError
+from rocke.properties import cached_property
 
 REGISTER_BITS = 32
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from rocke.errors import SimulationError
+from rocke.properties import cached_property
 from rocke.sim.decoder import Decoder, Gate, Step, Unsupported
 from rocke.sim.llvm import flow
 from rocke.sim.llvm.program import Instruction

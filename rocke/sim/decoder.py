@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from rocke.errors import SimulationError
+from rocke.properties import cached_property
 from rocke.sim.llvm import program as ir
 from rocke.sim.llvm.program import Instruction, Operand, Program, Type
 from rocke.sim.memory.global_memory import Buffer, address_of

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
+from rocke.properties import cached_property
 from rocke.sim.llvm.metadata import Metadata
 
 FLAT, GLOBAL, LDS, CONSTANT, PRIVATE, RESOURCE = 0, 1, 3, 4, 5, 8

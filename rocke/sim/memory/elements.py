@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import numpy as np
 
+from rocke.properties import cached_property
 from rocke.sim.values import Array
 
 

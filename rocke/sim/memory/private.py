@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rocke.properties import cached_property
 from rocke.sim.memory.scratch import Scratch
 from rocke.sim.values import Array, both, first_true, pick
 
