@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from rocke.catalog import ArchTarget
 from rocke.errors import SimulationError
 from rocke.integers import align_up
+from rocke.properties import cached_property
 from rocke.sim.context import ExecutionContext
 from rocke.sim.llvm import program as ir
 from rocke.sim.llvm.program import Instruction, Operand, Program, Type
