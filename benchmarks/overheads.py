@@ -13,7 +13,8 @@ from pathlib import Path
 from statistics import median
 
 import rocke as rk
-from rocke.jit.build import emitter, lower
+from rocke.jit.build import lower
+from rocke.jit.emitters import emitter
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 QUERY = dict(a_dtype="fp8", b_dtype="fp8", m=16, n=16, k=128, scales=("e8m0", "e8m0", 32))  # noqa: C408

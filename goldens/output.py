@@ -6,7 +6,8 @@ from hashlib import sha256
 import rocke as rk
 from examples.gemm import gemm
 from goldens import FOLDER, sources
-from rocke.jit.build import emitter, lower
+from rocke.jit.build import lower
+from rocke.jit.emitters import emitter
 from rocke.toolchain.base import LLVM_VERSIONS
 from rocke.toolchain.builtin import BuiltinToolchain
 

@@ -17,6 +17,7 @@ from rocke.errors import (
     ContractError as ContractError,
     DeviceError as DeviceError,
     InputError as InputError,
+    PerformanceWarning as PerformanceWarning,
     RockeError as RockeError,
     SimulationError as SimulationError,
 )

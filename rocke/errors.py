@@ -1,7 +1,8 @@
 """Every error that rocke raises on purpose, and the source positions that they cite."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 
@@ -69,8 +70,24 @@ class DeviceError(RockeError):
     """A GPU or its runtime is missing or reported a failure."""
 
 
+class PerformanceWarning(RuntimeWarning):
+    """A build could not honour an option that was given. `built.remarks` has the details."""
+
+
 class AmbiguousAtomError(RockeError, ValueError):
     """A catalog query that must name one atom matches several."""
+
+
+@contextmanager
+def reported_at(at: Location | None) -> Iterator[None]:
+    """Turn errors raised inside into compile errors, at this place unless they have their own."""
+    try:
+        yield
+    except RockeError as error:
+        if error.at is not None and isinstance(error, CompileError):
+            raise
+        kind = type(error) if isinstance(error, CompileError) else CompileError
+        raise kind(error.fact, fix=error.fix, at=error.at or at) from None
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from rocke.catalog.entry import Entry, packaged_text, parse
 from rocke.validation import located, one_of
 
-KINDS = ("direct_copy", "tensor_copy", "mapped_copy", "transposed_read")
+COPY_KINDS = ("direct_copy", "tensor_copy", "mapped_copy")
+KINDS = (*COPY_KINDS, "transposed_read")
+MBARRIER = "mbarrier"
 
 
 class MemoryOp(NamedTuple):
@@ -19,7 +21,10 @@ class MemoryOp(NamedTuple):
     intrinsic: str
     builtin: str
     min_llvm: int
-    max_offset: int
+    counter: str
+    max_immediate: int
+    max_pad_interval: int
+    max_box_size: int
     elements: tuple[str, ...]
     lanes: tuple[str, ...]
     source: str
@@ -38,7 +43,10 @@ def _all() -> tuple[MemoryOp, ...]:
                 row.get("intrinsic", str, ""),
                 row.get("builtin", str, ""),
                 row.get("min_llvm", int),
-                row.get("max_offset", int, 0),
+                row.get("counter", str, None if row.get("kind", str) in COPY_KINDS else ""),
+                row.get("max_immediate", int, 0),
+                row.get("max_pad_interval", int, 0),
+                row.get("max_box_size", int, 0),
                 row.items("elements", str),
                 row.items("lanes", str),
                 row.get("source", str),
@@ -53,3 +61,8 @@ def memory_ops(gfx: str, kind: str, llvm_version: int) -> list[MemoryOp]:
         op for op in _all() if op.kind == kind and gfx in op.targets and llvm_version >= op.min_llvm
     ]
     return sorted(found, key=lambda op: -op.bytes)
+
+
+def memory_op(mnemonic: str) -> MemoryOp:
+    known = {op.mnemonic: op for op in _all()}
+    return known[one_of(mnemonic, known, "instruction")]

@@ -1,22 +1,23 @@
 """Addresses and edge masks for the accesses of one tile.
 
-Positions count cells: bytes along a packed axis, and elements otherwise. A position is the
+Positions count units: bytes along a packed axis, and elements otherwise. A position is the
 uniform origin, plus the thread's part, plus a constant for each register.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import NamedTuple
 
+from rocke.codegen.backends import amdgcn
+from rocke.codegen.backends.amdgcn import BufferAddress
 from rocke.codegen.state import State
 from rocke.codegen.tiles import from_memory, memory_type, to_memory
+from rocke.ir.known import Known
 from rocke.ir.lane import GLOBAL, I32, I64, VOID, Node
 from rocke.ir.types import MemRefType, Shape
 from rocke.layout.thread import ThreadLayout
-from rocke.passes.analysis import Known
-from rocke.passes.scales.memrefs import LDS_PART
-from rocke.passes.staging.copy_plan import cell_bytes
 
 # A descriptor covers this much, and a masked lane's offset points just past it.
 _DESCRIPTOR_BYTES = 1 << 31
@@ -34,7 +35,15 @@ class Position(NamedTuple):
     registers: Sequence[int]
 
 
-class Window:
+class Advance(NamedTuple):
+    """A lowered `mem.advance`."""
+
+    iterations: Node
+    step: Shape
+    zero: Node
+
+
+class LaneWindow:
     def __init__(
         self,
         state: State,
@@ -42,14 +51,26 @@ class Window:
         origin: Sequence[Node] | None = None,
         known: Sequence[Known] = (),
         shape: Shape = (),
+        advance: Advance | None = None,
+        bias_bytes: int = 0,
+        has_indexed_rows: bool = False,
     ) -> None:
-        """Without an origin, positions are absolute and every axis is checked in each lane."""
-        self.state, self.b, self.memref, self.type = state, state.b, memref, memref.type
-        rank, self.in_lds = memref.type.rank, memref.type.part == LDS_PART
+        """Without an origin, positions are absolute and every axis is checked in each lane.
+
+        A descriptor starts `bias_bytes` early, so that an immediate can be taken off its offsets.
+        """
+        self.state = state
+        self.b = state.b
+        self.memref = memref
+        self.type = memref.type
+        self.advance = advance
+        self.bias_bytes = bias_bytes
+        rank, context = self.type.rank, state.context
+        self.in_lds = self.type.is_in_lds
         self.lead = rank - len(shape)
         self.extents = (1,) * self.lead + shape
         self.unit_axis = rank - 1 if self.in_lds else state.assumptions.unit_axis(self.type)
-        reach, context = None if origin is None else self.extents, state.context
+        reach = None if origin is None or has_indexed_rows else self.extents
         self.by_descriptor = not self.in_lds and context.uses_descriptor(self.type, reach)
         self.tolerates_misalignment = self.by_descriptor and context.tolerates_misalignment(
             self.type, reach
@@ -58,12 +79,21 @@ class Window:
         starts = origin or [self.b.bits(0)] * rank
         # Along a whole axis the tile lies entirely inside the tensor or entirely outside.
         self.whole = [bool(origin) and self._is_whole(axis, starts[axis]) for axis in range(rank)]
-        self.origin = [self.in_cells(axis, start) for axis, start in enumerate(starts)]
-        self.sizes = [self.in_cells(axis, size) for axis, size in enumerate(memref.sizes)]
+        if has_indexed_rows:
+            self.whole[-2] = False
+        self.origin = [self.in_units(axis, start) for axis, start in enumerate(starts)]
+        self.sizes = [self.in_units(axis, size) for axis, size in enumerate(memref.sizes)]
         whole_axes = [axis for axis in range(rank) if self.whole[axis]]
         self.any_inside = self.b.all([self._fits(axis, starts[axis]) for axis in whole_axes])
-        self.advance: tuple[Node, int, int] | None = None
-        self.bias_bytes, self.thread = 0, state.thread
+        self.thread = state.thread
+        if advance and not all(self.whole):
+            self._depend_on(advance.zero)
+
+    def _depend_on(self, zero: Node) -> None:
+        b = self.b
+        self.thread = b.integer("xor", self.thread, zero)
+        strides = [b.integer("xor", s, b.convert("zext", zero, I64)) for s in self.memref.strides]
+        self.memref = self.memref._replace(strides=strides)
 
     def _is_whole(self, axis: int, start: Node) -> bool:
         extent, size = self.extents[axis], self.memref.sizes[axis].constant
@@ -79,10 +109,10 @@ class Window:
             limit = self.b.integer("smax", self.b.add(limit, 1 - extent), 0)
         return self.b.compare("ult", start, limit)
 
-    def cells(self, axis: int, elements: int) -> int:
+    def units(self, axis: int, elements: int) -> int:
         return elements * self.type.dtype.bits // 8 if axis == self.type.packed_axis else elements
 
-    def in_cells(self, axis: int, elements: Node) -> Node:
+    def in_units(self, axis: int, elements: Node) -> Node:
         """Rounded down, and safe from overflow."""
         if axis != self.type.packed_axis:
             return elements
@@ -98,54 +128,48 @@ class Window:
         size = self.memref.sizes[self.type.packed_axis]
         return self.b.integer("and", self.b.mul(size, self.type.dtype.bits), 7)
 
-    def include_partial_byte(self) -> None:
+    def with_partial_byte(self) -> LaneWindow:
+        """The same window, except that a last byte which the tensor only partly fills is inside."""
+        window = copy(self)
         if (axis := self.type.packed_axis) is not None:
-            whole_bytes = self.in_cells(axis, self.memref.sizes[axis])
-            self.sizes[axis] = self.b.add(whole_bytes, self.b.integer("umin", self.spare_bits(), 1))
+            window.sizes = list(self.sizes)
+            extra = self.b.integer("umin", self.spare_bits(), 1)
+            window.sizes[axis] = self.b.add(self.sizes[axis], extra)
+        return window
 
     def trim_partial_byte(self, byte: Node, position: Position) -> Node:
         """Clear the bits of a byte that lie beyond the tensor's last element."""
         if (axis := self.type.packed_axis) is None:
             return byte
-        b, whole_bytes = self.b, self.in_cells(axis, self.memref.sizes[axis])
+        b, whole_bytes = self.b, self.in_units(axis, self.memref.sizes[axis])
         mask = b.add(b.integer("shl", 1, self.spare_bits()), -1)
         is_last = b.compare("eq", self._index(axis, position), whole_bytes)
         return b.integer("and", byte, b.select(is_last, mask, 0xFF))
 
-    def advance_by(self, trips: Node, step: Sequence[int] | None, zero: Node) -> None:
-        if not all(self.whole):
-            self.thread = self.b.integer("xor", self.thread, zero)
-            strides = [
-                self.b.integer("xor", s, self.b.convert("zext", zero, I64))
-                for s in self.memref.strides
-            ]
-            self.memref = self.memref._replace(strides=strides)
-        for axis, elements in enumerate(step or ()):
-            if elements:
-                self.advance = trips, axis, self.cells(axis, elements)
-
     def advance_bytes(self, wide: bool = False) -> Node:
-        if self.advance is None:
-            return self.b.bits(0, I64 if wide else I32)
-        trips, axis, cells = self.advance
-        b, stride = self.b, self.stride(axis, wide)
-        return b.mul(b.convert("zext", trips, stride.type), b.mul(stride, cells))
+        b = self.b
+        for axis, elements in enumerate(self.advance.step if self.advance else ()):
+            if self.advance and elements:
+                stride = self.stride(axis, wide)
+                iterations = b.convert("zext", self.advance.iterations, stride.type)
+                return b.mul(iterations, b.mul(stride, self.units(axis, elements)))
+        return b.bits(0, I64 if wide else I32)
 
     def stride(self, axis: int, wide: bool = False) -> Node:
         type = I64 if wide else I32
         if axis == self.unit_axis:
-            return self.b.bits(cell_bytes(self.type), type)
+            return self.b.bits(self.type.unit_bytes, type)
         return self.b.convert("trunc", self.memref.strides[axis], type)
 
     def threads(
-        self, layout: ThreadLayout, in_cells: bool, thread: Node | None = None
+        self, layout: ThreadLayout, in_units: bool, thread: Node | None = None
     ) -> list[Node]:
         """The thread's part of the position along each axis of the memref."""
         parts = [self.b.bits(0)] * self.lead
         for axis in range(self.lead, self.type.rank):
             weights = layout.weights(axis - self.lead)
-            if not in_cells:
-                weights = {bit: self.cells(axis, weight) for bit, weight in weights.items()}
+            if not in_units:
+                weights = {bit: self.units(axis, weight) for bit, weight in weights.items()}
             parts.append(self.b.spread(thread or self.thread, weights))
         return parts
 
@@ -153,7 +177,7 @@ class Window:
         return self.b.add(self.origin[axis], position.threads[axis], position.registers[axis])
 
     def inside(self, position: Position, span: int = 1) -> Node:
-        """Whether `span` cells along the unit axis are inside. Whole axes are left out."""
+        """Whether `span` units along the unit axis are inside. Whole axes are left out."""
         b, checks = self.b, []
         for axis in (axis for axis, whole in enumerate(self.whole) if not whole):
             limit = self.sizes[axis]
@@ -162,8 +186,10 @@ class Window:
             checks.append(b.compare("ult", self._index(axis, position), limit))
         return b.all(checks)
 
-    def buffer_address(self, position: Position, inside: Node, skip_bytes: int = 0) -> list[Node]:
-        """A descriptor, a lane's offset and a scalar one, which leave out `skip_bytes`.
+    def buffer_address(
+        self, position: Position, inside: Node, skip_bytes: int = 0
+    ) -> BufferAddress:
+        """The address of a position, less `skip_bytes`.
 
         Along a whole axis a register's part is the same in every lane, so it costs no vector work.
         """
@@ -174,13 +200,11 @@ class Window:
             start = b.add(*(b.mul(self.origin[axis], self.stride(axis)) for axis in axes))
             # LLVM makes an added constant the immediate, and the rest must then not be negative.
             if start.op != "const" and not all(known.non_negative for known in self.known):
-                start = self.state.amd.sealed(start)
+                start = amdgcn.opaque(b, start)
             lanes = b.add(start, lanes)
         else:
-            corner, advance = (
-                b.add(self.corner_bytes(self.origin), self.advance_bytes(wide=True)),
-                b.bits(0),
-            )
+            corner = b.add(self.corner_bytes(self.origin), self.advance_bytes(wide=True))
+            advance = b.bits(0)
         scalar, immediate, has_scalars = b.bits(self.bias_bytes - skip_bytes), 0, False
         for axis in axes:
             part = b.mul(self.stride(axis), position.registers[axis])
@@ -197,8 +221,9 @@ class Window:
             scalar = b.add(scalar, advance)
         limit = _DESCRIPTOR_BYTES + self.bias_bytes
         base = self.offset_pointer(b.add(corner, -self.bias_bytes))
-        descriptor = self.state.amd.descriptor(base, b.select(self.any_inside, limit, 0))
-        return [descriptor, b.add(b.select(inside, lanes, limit), immediate), scalar]
+        size = b.select(self.any_inside, limit, 0)
+        descriptor = amdgcn.descriptor(b, self.state.context, base, size)
+        return BufferAddress(descriptor, b.add(b.select(inside, lanes, limit), immediate), scalar)
 
     def corner_bytes(self, corner: Sequence[Node]) -> Node:
         b = self.b
@@ -244,17 +269,19 @@ class Window:
         b, type = self.b, memory_type(size_bytes)
         if self.by_descriptor:
             return from_memory(
-                b, self.state.amd.buffer_load(type, self.buffer_address(position, inside))
+                b, amdgcn.buffer_load(b, type, self.buffer_address(position, inside))
             )
         zero = from_memory(b, b.bits(0, type))
-        return self._guarded(position, inside, lambda at: [self.state.load(at, size_bytes)], zero)[
-            0
-        ]
+        (words,) = self._guarded(
+            position, inside, lambda at: [self.state.load(at, size_bytes)], zero
+        )
+        return words
 
     def store(self, position: Position, words: Node, size_bytes: int, inside: Node) -> None:
         if self.by_descriptor:
             value = to_memory(self.b, words, size_bytes)
-            self.state.amd.buffer_store(value, self.buffer_address(position, inside))
+            address = self.buffer_address(position, inside)
+            amdgcn.buffer_store(self.b, self.state.context, value, address)
         else:
             self._guarded(position, inside, lambda at: self.state.store(at, words, size_bytes))
 

@@ -11,11 +11,10 @@ from collections.abc import Sequence
 from rocke.codegen import errata
 from rocke.codegen.state import State
 from rocke.codegen.tiles import WORD_BITS, Element, node_of, register_type
-from rocke.dtypes import DType
+from rocke.dtypes import DType, integer_range
 from rocke.formats.minifloats import MINIFLOATS
 from rocke.ir.lane import F32, F64, I1, I16, I32, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder
-from rocke.ir.types import integer_range
 
 _FRACTION_BITS = 23
 _BIAS = 127
@@ -29,6 +28,20 @@ _FP4_AS = {
     DType.BF16: (0, 0x3F00, 0x3F80, 0x3FC0, 0x4000, 0x4040, 0x4080, 0x40C0),
 }
 _INTERLEAVED = (0x05010400, 0x07030602)  # Byte selectors that zip two words, low half first.
+
+
+def remark_on_software_conversion(state: State, source: DType, target: DType) -> None:
+    def is_narrow_float(dtype: DType) -> bool:
+        return dtype.is_float and dtype.bits <= 8 and dtype is not DType.E8M0
+
+    cause = f"{source} becomes {target} by a software conversion, of several instructions"
+    lacks_instruction = target is DType.BF16 and "bf16_convert" not in state.target.features
+    if is_narrow_float(source) or is_narrow_float(target):
+        state.remark(
+            cause, "convert once outside of loops, or give the narrow tile to mma as it is"
+        )
+    elif (lacks_instruction and source.bits > 8) or target is DType.TF32:
+        state.remark(cause, f"use fp16 or fp32, for which {state.target.gfx} has instructions")
 
 
 def widen(b: LaneBuilder, element: Element, dtype: DType) -> Node:

@@ -1,122 +1,127 @@
-"""Runs the passes in order."""
+"""Runs the passes in order, and then lowers their result to a kernel in the lane IR."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rocke.catalog import MmaOp
+from rocke.catalog import ArchTarget, MmaOp
+from rocke.codegen.copies import ENGINES
 from rocke.codegen.lower import lower
-from rocke.codegen.schedule import registers, schedule
-from rocke.ir.assumptions import Assumption
-from rocke.ir.builder import located
-from rocke.ir.lane import IN_AGPRS, CopyBounds, LaneKernel, Node, Region, remove_dead_nodes
-from rocke.ir.nodes import Function, Value
-from rocke.passes.barriers import order_memory
+from rocke.codegen.registers import keep_results_in_agprs, needs_agprs
+from rocke.codegen.schedule import schedule
+from rocke.errors import CompileError, did_you_mean, reported_at
+from rocke.ir.assumptions import Assumption, Assumptions
+from rocke.ir.lane import LaneKernel, remove_dead_nodes
+from rocke.ir.layout_ops import TiledMma
+from rocke.ir.module import Module
+from rocke.ir.nodes import Function
+from rocke.ir.ring_ops import AllocateRing
+from rocke.ir.utils import clone_function
+from rocke.passes.barriers import insert_barriers
 from rocke.passes.context import Context
 from rocke.passes.layouts.assign import assign_layouts
 from rocke.passes.mma.lds_operands import keep_operands_in_lds
+from rocke.passes.mma.select_atoms import select_atoms
+from rocke.passes.options import Options
+from rocke.passes.remarks import Remark
 from rocke.passes.scales.split import split_scales
 from rocke.passes.simplify import simplify
 from rocke.passes.squeeze_loads import squeeze_loads
-from rocke.passes.staging.stage import stage
+from rocke.passes.staging.count_copies import copy_bounds, count_copies
+from rocke.passes.staging.peel_edges import peel_edges
+from rocke.passes.staging.pipeline import pipeline
+from rocke.passes.staging.stage import stage_loads
 
-Dump = Callable[[str, Function, Context], None]
+# Each changes a function in place, from valid IR to valid IR.
+PASSES: dict[str, Callable[[Function, Context], None]] = {
+    "select-atoms": select_atoms,
+    "split-scales": split_scales,
+    "squeeze-loads": squeeze_loads,
+    "simplify": simplify,
+    "lds-operands": keep_operands_in_lds,
+    "assign-layouts": assign_layouts,
+    "pipeline": pipeline,
+    "peel-edges": peel_edges,
+    "stage-loads": stage_loads,
+    "count-copies": count_copies,
+    "barriers": insert_barriers,
+}
+
+Dump = Callable[[str, Function | LaneKernel], None]
 
 
 class Lowered(NamedTuple):
     kernel: LaneKernel
     atoms: tuple[MmaOp, ...]
     assumed: list[Assumption]
+    remarks: tuple[Remark, ...]
+    is_pipelined: bool
 
 
-def run_passes(source: Function, context: Context, dump: Dump | None = None) -> Lowered:
-    """`source` is left as it is."""
-    with located(source.at):
-        function = split_scales(source, context)
-        steps: dict[str, Callable[[], None]] = {
-            "split-scales": lambda: None,
-            "squeeze-loads": lambda: squeeze_loads(function),
-            "simplify": lambda: simplify(function),
-            "lds-operands": lambda: keep_operands_in_lds(function),
-            "assign-layouts": lambda: assign_layouts(function, context),
-            "stage": lambda: stage(function, context),
-            "order-memory": lambda: order_memory(function),
-        }
-        for name, step in steps.items():
-            step()
+def new_context(module: Module, target: ArchTarget, llvm_version: int, options: Options) -> Context:
+    assumptions = Assumptions(module.assumed)
+    if module.after:  # The passes that have run may have relied on any of them.
+        assumptions.used.update(module.assumed)
+    return Context(target, llvm_version, options, assumptions, ENGINES)
+
+
+def passes_after(name: str | None) -> list[str]:
+    names = list(PASSES)
+    if name is not None and name not in PASSES:
+        raise CompileError(f"there is no pass {name!r}", fix=did_you_mean(name, names))
+    return names if name is None else names[names.index(name) + 1 :]
+
+
+def compile_module(module: Module, context: Context, dump: Dump | None = None) -> Lowered:
+    """`module` is left as it is. `dump` sees the result of each step."""
+    function = clone_function(module.function)
+    with reported_at(function.at):
+        remaining = passes_after(module.after)
+        if "assign-layouts" not in remaining:
+            from rocke.ir.verify_layouts import verify_layouts
+
+            verify_layouts(function)
+        for name in remaining:
+            PASSES[name](function, context)
             if dump:
-                dump(name, function, context)
-        state = lower(function, context)
+                dump(name, function)
+        kernel = _lane_kernel(function, context, dump)
+    ops = list(function.body.walk())
+    return Lowered(
+        kernel,
+        atoms=tuple(dict.fromkeys(op.atom for op in ops if isinstance(op, TiledMma))),
+        assumed=context.assumptions.strongest(),
+        remarks=tuple(context.remarks),
+        is_pipelined=any(isinstance(op, AllocateRing) and op.lead for op in ops),
+    )
+
+
+def _lane_kernel(function: Function, context: Context, dump: Dump | None) -> LaneKernel:
+    state, target, options = lower(function, context), context.target, context.options
     body, budget = state.b.region, context.register_budget
     body.parameters += state.tensor_maps.values()
     remove_dead_nodes(body)
-    in_agprs = budget > context.target.vgprs and _needs_agprs(body, context)
+    in_agprs = budget > target.vgprs and needs_agprs(body, target, options.use_agprs)
     if in_agprs:
-        _keep_results_in_agprs(body)
-    schedule(
-        body,
-        budget if in_agprs else min(budget, context.target.vgprs),
-        state.backend.scheduling_fence,
-    )
-    ops = list(function.body.walk())
-    atoms = tuple(dict.fromkeys(op.attrs["choice"].atom for op in ops if op.name == "mma"))
+        keep_results_in_agprs(body)
+    else:
+        budget = min(budget, target.vgprs)
     kernel = LaneKernel(
-        function.name,
-        context.target,
-        body,
-        context.threads,
-        state.lds_bytes,
-        context.options.waves_per_eu,
-        in_agprs,
-        function.at,
-        tuple(state.tensor_maps),
-        _copy_bounds(function),
+        name=function.name,
+        target=target,
+        body=body,
+        threads=context.threads,
+        lds_bytes=state.lds_bytes,
+        waves_per_eu=options.waves_per_eu,
+        accumulators_in_agprs=in_agprs,
+        at=function.at,
+        tensor_maps=tuple(state.tensor_maps),
+        copy_bounds=copy_bounds(function),
     )
-    return Lowered(kernel, atoms, context.assumptions.strongest())
-
-
-def _copy_bounds(function: Function) -> CopyBounds:
-    """From the sizes of the rings alone, so that the verifier can hold the waits to them."""
-    live: dict[Value, tuple[int, int]] = {}
-    bounds = CopyBounds()
-    for op in function.body.walk():
-        if op.name == "stage.allocate":
-            ahead, copies = op.attrs["slots"] - 1, op.attrs["copies"]
-            live[op.result] = ahead * copies, max(ahead, 1) * copies
-            at_reads, at_peak = map(sum, zip(*live.values(), strict=True))
-            bounds = CopyBounds(
-                max(bounds.at_reads, at_reads),
-                max(bounds.at_peak, at_peak),
-                bounds.pipelines + (1 if ahead and copies else 0),
-            )
-        elif op.name == "stage.release":
-            del live[op.operands[0]]
-    return bounds
-
-
-def _needs_agprs(body: Region, context: Context) -> bool:
-    """Accumulators stay in VGPRs, where other instructions reach them, unless they crowd those."""
-    carried = [
-        registers(region.parameters) + registers(n for n in region.nodes if n.effect == "load")
-        for node in body.walk()
-        if node.op == "loop"
-        for region in node.attr.regions
-    ]
-    return context.options.use_agprs or max(carried, default=0) > context.target.vgprs * 3 // 4
-
-
-def _keep_results_in_agprs(body: Region) -> None:
-    """After a loop LLVM would copy every accumulator into VGPRs at once, and spill to make room."""
-    products = {node.type for node in body.walk() if node.op == "mma"}
-    nodes = []
-    for node in body.nodes:
-        nodes.append(node)
-        results = node.attr.results if node.op in ("loop", "if") else []
-        for index, result in enumerate(results):
-            if result.type in products:
-                # Its users stay as they are: the old node becomes the marker, of a new result.
-                results[index] = Node("result", result.type)
-                result.op, result.args, result.attr = "bitcast", (results[index],), IN_AGPRS
-                nodes.append(result)
-    body.nodes = nodes
+    if dump:
+        dump("lower", kernel)
+    schedule(body, budget, state.backend.scheduling_fence)
+    if dump:
+        dump("schedule", kernel)
+    return kernel

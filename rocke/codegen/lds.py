@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import reduce
 from operator import or_
 
+from rocke.catalog.memory import MemoryOp
 from rocke.codegen import views
 from rocke.codegen.state import State
 from rocke.codegen.tiles import (
@@ -22,7 +23,7 @@ from rocke.codegen.tiles import (
 )
 from rocke.dtypes import DType
 from rocke.integers import power_of_two_part, trailing_zeros
-from rocke.ir.lane import I32, Node
+from rocke.ir.lane import I32, Intrinsic, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.lds_access import Access
 from rocke.ir.types import Shape, TileType
@@ -96,6 +97,12 @@ def _piece_starts(shared: SharedLayout, access: Access) -> range:
     return range(0, (shared.bits << len(access.vector_bits)) // 8, access.piece_bytes)
 
 
+def _transposed_read(b: LaneBuilder, instruction: MemoryOp, pointer: Node) -> Node:
+    type = LaneType("i16", instruction.bytes // 2)
+    in_hip = f"RK_READ({instruction.builtin}, i16x{type.length})"
+    return b.call(Intrinsic(instruction.intrinsic, in_hip), type, [pointer], "read")
+
+
 def read_tile(
     state: State,
     shared: SharedLayout,
@@ -110,7 +117,7 @@ def read_tile(
     for group in layout.groups(type.shape, access.vector_bits):
         if access.transposed:
             pointer = addresses.pointer(group.start)
-            vectors.append(state.backend.transposed_read(access.transposed, pointer))
+            vectors.append(_transposed_read(state.b, access.transposed, pointer))
             continue
         pieces = [
             state.load(addresses.pointer(group.start, past_bytes), access.piece_bytes)
@@ -133,17 +140,22 @@ def write_tile(state: State, shared: SharedLayout, start: Node, tile: LaneTile) 
             state.store(pointer, piece, access.piece_bytes)
 
 
+def _crossed_bits(old: ThreadLayout, new: ThreadLayout) -> list[int]:
+    """Data crosses between threads along each thread bit that selects something else afterwards."""
+    return [at for at, bit in enumerate(old.threads) if bit is not None and bit != new.threads[at]]
+
+
+def needs_lds(state: State, old: ThreadLayout, new: ThreadLayout) -> bool:
+    """Whether selects and one exchange between lanes cannot turn one layout into the other."""
+    crossed = _crossed_bits(old, new)
+    return len(crossed) > 1 or any(index >= state.context.lane_bits for index in crossed)
+
+
 def convert(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile:
-    """The same tile in another layout: by selects and one exchange if that does it, else by LDS."""
-    # Data crosses between threads along each thread bit that selects something else afterwards.
-    crossed = [
-        index
-        for index, bit in enumerate(tile.layout.threads)
-        if bit is not None and bit != layout.threads[index]
-    ]
-    if len(crossed) > 1 or any(index >= state.context.lane_bits for index in crossed):
+    """The same tile in another layout."""
+    if needs_lds(state, tile.layout, layout):
         return _in_whole_bytes(state, tile, lambda moved: _through_lds(state, moved, layout))
-    for index in crossed:
+    for index in _crossed_bits(tile.layout, layout):
         tile = _gather_lanes(state, tile, index)
     for index, bit in enumerate(layout.threads):
         if bit != tile.layout.threads[index]:

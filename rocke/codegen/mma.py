@@ -1,4 +1,4 @@
-"""One tile product as matrix instructions."""
+"""One mma as matrix instructions whose operands are in registers."""
 
 from __future__ import annotations
 
@@ -10,17 +10,19 @@ from rocke.codegen.casts import narrow, widen
 from rocke.codegen.state import State
 from rocke.codegen.tiles import Element, LaneTile, pack
 from rocke.ir.lane import LaneType, MmaUse, Node
+from rocke.ir.layout_ops import TiledMma
 from rocke.ir.mma_plan import AXES, ROLES, MmaPlan
 from rocke.ir.types import TileType
 
 _Key = tuple[int, ...]
 
 
-class Operand:
+class Fragments:
     """The registers of each of an operand's fragments, by its first coordinates."""
 
     def __init__(self, plan: MmaPlan, role: str, type: TileType) -> None:
-        self.role, self.dtype = role, type.dtype
+        self.role = role
+        self.dtype = type.dtype
         self.carrier = plan.oriented.atom.fragment(plan.oriented.atom_role(role)).carrier
         bits = plan.bits(role, "slot")
         used = [at for at, bit in enumerate(bits) if bit]
@@ -30,7 +32,7 @@ class Operand:
         self.slots = [
             None
             if slot & unused
-            else sum((slot >> at & 1) << index for index, at in enumerate(used))
+            else sum(((slot >> at) & 1) << index for index, at in enumerate(used))
             for slot in (slot ^ layout.origin[1] for slot in range(1 << len(bits)))
         ]
         block = 1 << plan.oriented.block_bits(role)
@@ -47,17 +49,21 @@ class Operand:
         return [None if slot is None else tile.elements[registers[slot]] for slot in self.slots]
 
 
-class Product:
-    def __init__(
-        self, state: State, plan: MmaPlan, tiles: Sequence[LaneTile], type: TileType
-    ) -> None:
-        self.state, self.b, self.plan, self.type = state, state.b, plan, type
+class RegisterMma:
+    def __init__(self, state: State, op: TiledMma, tiles: Sequence[LaneTile]) -> None:
+        assert op.plan
+        self.state = state
+        self.b = state.b
+        self.plan = plan = op.plan
+        self.type = type = op.result.tile
         self.tiles = dict(zip(ROLES, tiles, strict=False))
-        self.operands = {role: Operand(plan, role, tile.type) for role, tile in self.tiles.items()}
-        self.result = Operand(plan, "d", type)
+        self.operands = {
+            role: Fragments(plan, role, tile.type) for role, tile in self.tiles.items()
+        }
+        self.result = Fragments(plan, "d", type)
         self._made: dict[tuple[str, _Key], tuple[Node, int]] = {}
 
-    def _carried(self, operand: Operand, elements: Sequence[Element | None]) -> Node:
+    def _carried(self, operand: Fragments, elements: Sequence[Element | None]) -> Node:
         return self.b.bitcast(pack(self.b, elements, operand.dtype), operand.carrier.element)
 
     def _fragment(self, role: str, key: _Key) -> tuple[Node, int]:
@@ -73,7 +79,7 @@ class Product:
             )
         return self._made[role, key]
 
-    def _scales(self, operand: Operand, elements: list[Element | None]) -> tuple[Node, int]:
+    def _scales(self, operand: Fragments, elements: list[Element | None]) -> tuple[Node, int]:
         b, oriented, (first, *others) = self.b, self.plan.oriented, filter(None, elements)
         word, select = None, 0
         if isinstance(first, tuple) and not others:

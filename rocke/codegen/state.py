@@ -1,4 +1,4 @@
-"""What the parts of lowering share: the builder, the machine, and the map of LDS."""
+"""What the parts of lowering share: the builder, the backend, and the map of LDS."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rocke.catalog.errata import has_erratum
-from rocke.codegen.backends.amd import AmdMachine
-from rocke.codegen.backends.nvidia import NvidiaMachine
+from rocke.catalog.target import is_nvidia
+from rocke.codegen.backends.amd import AmdBackend
+from rocke.codegen.backends.base import Backend
+from rocke.codegen.backends.nvidia import NvidiaBackend
 from rocke.codegen.tiles import from_memory, memory_type, to_memory
+from rocke.integers import align_up
 from rocke.ir.lane import I32, LDS, VOID, Effect, LaneType, Node, TensorMap
 from rocke.ir.lane_builder import LaneBuilder
 from rocke.layout.shared import VECTOR_BYTES
@@ -20,27 +23,24 @@ _SCRATCH_BYTES = 32 << 10
 
 class State:
     def __init__(self, context: Context) -> None:
-        self.context, self.target, self.assumptions = context, context.target, context.assumptions
+        self.context = context
+        self.target = context.target
+        self.assumptions = context.assumptions
         self.b = LaneBuilder()
-        make = NvidiaMachine if self.target.isa == "ptx" else AmdMachine
-        self.backend: AmdMachine | NvidiaMachine = make(self.b, context)
+        backend = NvidiaBackend if is_nvidia(self.target) else AmdBackend
+        self.backend: Backend = backend(self.b, context)
         self.tensor_maps: dict[TensorMap, Node] = {}
         self.thread = self.backend.thread
         # The first thread of this wave: as `thread`, for what only the wave's bits decide.
         self.first_thread = self.backend.uniform(self.thread)
-        self.lds_bytes = self.loop_depth = 0
+        self.lds_bytes = 0
+        self.loop_depth = 0
+        self.has_written = False  # Whether a store comes earlier in the program.
+        self._leader = 0
         self._live: dict[int, int] = {}
 
-    @property
-    def amd(self) -> AmdMachine:
-        """The machine, for an instruction that the catalog offers only on its targets."""
-        assert isinstance(self.backend, AmdMachine)
-        return self.backend
-
-    @property
-    def nvidia(self) -> NvidiaMachine:
-        assert isinstance(self.backend, NvidiaMachine)
-        return self.backend
+    def remark(self, cause: str, advice: str) -> None:
+        self.context.remark(self.b.at, cause, advice)
 
     def has_erratum(self, name: str) -> bool:
         return has_erratum(self.target.gfx, name)
@@ -63,7 +63,7 @@ class State:
 
     def allocate(self, size_bytes: int, alignment_bytes: int = VECTOR_BYTES) -> int:
         """LDS above all that is live. If it was in use before, its readers finish first."""
-        start = -(-self._top() // alignment_bytes) * alignment_bytes
+        start = align_up(self._top(), alignment_bytes)
         if start + size_bytes > self.target.lds_bytes:
             raise LdsOverflowError(
                 f"this needs {start + size_bytes} bytes of LDS, and {self.target.gfx} has"
@@ -85,8 +85,15 @@ class State:
         yield start
         self.release(start)
 
+    @contextmanager
+    def led_by(self, thread: int) -> Iterator[None]:
+        """Around code that only some waves run, of which this is the first thread."""
+        outer, self._leader = self._leader, thread
+        yield
+        self._leader = outer
+
     def by_one_thread(self, action: Callable[[], None], enabled: Node | None = None) -> None:
-        is_first = self.b.compare("eq", self.thread, 0)
+        is_first = self.b.compare("eq", self.thread, self._leader)
         self.b.branch(self.b.all([is_first, enabled]) if enabled else is_first, action)
 
     def tensor_map(self, map: TensorMap) -> Node:

@@ -57,6 +57,8 @@ class _Definition(NamedTuple):
     """The digits, for a given block size."""
     tile_k_elems: int | None = None
     """Set if a tile spans a fixed number of elements along K, whatever the block size."""
+    is_in_lane_order: bool = False
+    """Whether each word holds the scales that one lane needs for neighbouring atoms."""
 
 
 _DEFINITIONS = {
@@ -79,7 +81,8 @@ _DEFINITIONS = {
             Digit("row", step=1, count=16),
             Digit("block", step=4, count=2),
             Digit("row", step=16, count=2),
-        )
+        ),
+        is_in_lane_order=True,
     ),
 }
 
@@ -95,6 +98,10 @@ def digits(layout: ScaleLayout, block_k: int) -> tuple[Digit, ...]:
 def tile_k_elems(layout: ScaleLayout) -> int | None:
     """The number that the block size must divide, if the layout has one."""
     return _DEFINITIONS[layout].tile_k_elems
+
+
+def is_in_lane_order(layout: ScaleLayout) -> bool:
+    return _DEFINITIONS[layout].is_in_lane_order
 
 
 def swizzle_tile(layout: ScaleLayout, block_k: int) -> tuple[int, int]:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
 
+from rocke.ir.memory_ops import MemoryWrite
 from rocke.ir.nodes import Function
-from rocke.ir.ops import WRITES
+from rocke.ir.tensor_ops import TensorLoad, TensorStore, TensorWrite
 from rocke.ir.types import MemRefType, ScaledType, Shape, TensorType, TileType
 
 MAX_ALIGNMENT_BYTES = 16
 SMALL_EXTENT_BYTES = 1 << 31
 NEAR_SPAN_BYTES = 1 << 30
-MOST_NEAR_STRIDES = 1 << 12
+MAX_NEAR_STRIDES = 1 << 12
 COMMON_DIVISOR = 16
 ASSUMPTION_KINDS = ("unit_stride", "aligned", "divisible", "small", "near")
+
+_Plan = TypeVar("_Plan")
 
 
 class Assumption(NamedTuple):
@@ -33,29 +36,39 @@ class Assumption(NamedTuple):
     axis: int = 0
     value: int = 0
 
+    def implies(self, other: Assumption) -> bool:
+        is_alike = self._replace(value=0) == other._replace(value=0)
+        return is_alike and self.value % (other.value or 1) == 0
+
 
 class Assumptions:
     """Answers the passes' questions from what the examples showed. Each yes enters `used`."""
 
     def __init__(self, shown: Iterable[Assumption]) -> None:
         self._shown: dict[tuple[str, str, str], list[Assumption]] = {}
-        for fact in sorted(shown):
-            self._shown.setdefault(fact[:3], []).append(fact)
+        for each in sorted(shown):
+            self._shown.setdefault((each.tensor, each.part, each.kind), []).append(each)
         self.used: set[Assumption] = set()
 
+    def attempt(self, plan: Callable[[], _Plan | None]) -> _Plan | None:
+        """Call `plan`. If it gives None, its questions do not tighten the kernel's contract."""
+        before = set(self.used)
+        result = plan()
+        if result is None:
+            self.used = before
+        return result
+
     def _rely(self, wanted: Assumption) -> bool:
-        holds = any(
-            fact.axis == wanted.axis and fact.value % (wanted.value or 1) == 0
-            for fact in self._shown.get(wanted[:3], ())
-        )
+        shown = self._shown.get((wanted.tensor, wanted.part, wanted.kind), ())
+        holds = any(each.implies(wanted) for each in shown)
         if holds:
             self.used.add(wanted)
         return holds
 
     def unit_axis(self, memref: MemRefType) -> int | None:
-        for fact in self._shown.get((memref.tensor, memref.part, "unit_stride"), ()):
-            self.used.add(fact)
-            return memref.order.index(fact.axis) if memref.order else fact.axis
+        for each in self._shown.get((memref.tensor, memref.part, "unit_stride"), ()):
+            self.used.add(each)
+            return memref.order.index(each.axis) if memref.order else each.axis
         return None
 
     def aligned(self, memref: MemRefType, size_bytes: int) -> bool:
@@ -63,10 +76,10 @@ class Assumptions:
         if size_bytes <= max(memref.dtype.bits // 8, 1):
             return True
         axis = self.unit_axis(memref)
-        fact = Assumption(
+        wanted = Assumption(
             memref.tensor, memref.part, "aligned", memref.array_axis(axis or 0), size_bytes
         )
-        return axis is not None and self._rely(fact)
+        return axis is not None and self._rely(wanted)
 
     def divisible(self, memref: MemRefType, axis: int, divisor: int) -> bool:
         rule = memref.sizes[axis]
@@ -91,14 +104,11 @@ class Assumptions:
         )
 
     def strongest(self) -> list[Assumption]:
-        """The facts relied on, without those that another implies."""
+        """The assumptions relied on, without those that another implies."""
         return sorted(
-            fact
-            for fact in self.used
-            if not any(
-                other[:4] == fact[:4] and other.value > fact.value and other.value % fact.value == 0
-                for other in self.used
-            )
+            each
+            for each in self.used
+            if not any(other != each and other.implies(each) for other in self.used)
         )
 
 
@@ -106,15 +116,19 @@ def tile_extents(function: Function) -> dict[tuple[str, int], set[int]]:
     """For each axis of each tensor, the sizes of the tiles in which the kernel accesses it."""
     extents: dict[tuple[str, int], set[int]] = {}
     for op in function.body.walk():
-        if op.name in ("load", "store", "atomic_add"):
-            tensor = op.operands[0]
-            tile = (op.operands[1] if op.name in WRITES else op.result).type
-            if isinstance(tensor.type, TensorType) and isinstance(tile, TileType | ScaledType):
-                for axis, size in enumerate(tile.shape, tensor.type.rank - len(tile.shape)):
-                    extents.setdefault((tensor.name, axis), set()).add(size)
+        if isinstance(op, TensorLoad | TensorStore) and isinstance(op.tensor.type, TensorType):
+            tile = (op.value if isinstance(op, TensorStore) else op.result).type
+            assert isinstance(tile, TileType | ScaledType)
+            for axis, size in enumerate(tile.shape, op.tensor.type.rank - len(tile.shape)):
+                extents.setdefault((op.tensor.name, axis), set()).add(size)
     return extents
 
 
 def written_tensors(function: Function) -> set[str]:
-    tensors = (op.operands[0] for op in function.body.walk() if op.name in WRITES)
-    return {tensor.name for tensor in tensors if isinstance(tensor.type, TensorType)}
+    written = set()
+    for op in function.body.walk():
+        if isinstance(op, TensorWrite) and isinstance(op.tensor.type, TensorType):
+            written.add(op.tensor.name)
+        elif isinstance(op, MemoryWrite) and not op.memref.memref.is_in_lds:
+            written.add(op.memref.memref.tensor)
+    return written

@@ -5,16 +5,18 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
-from rocke.dtypes import DType
-from rocke.errors import CompileError, Location, RockeError
+from rocke.dtypes import DType, integer_range
+from rocke.errors import CompileError, Location
 from rocke.ir import limits
 from rocke.ir.nodes import Block, Number, Op, Value
-from rocke.ir.ops import result_type
-from rocke.ir.types import I32, Shape, TileType, Type, integer_range
+from rocke.ir.registry import declaration
+from rocke.ir.types import I32, Shape, TileType
+from rocke.ir.verify import result_types
 
 Operand = Value | int
+_Op = TypeVar("_Op", bound=Op)
 
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
@@ -33,32 +35,25 @@ def constant(number: Number, dtype: DType = DType.I32) -> Value:
     elif dtype is DType.BOOL:
         number = bool(number)
     elif isinstance(number, float) or int(number) not in integer_range(dtype):
+        bounds = integer_range(dtype)
         raise CompileError(
-            f"{number} is no {dtype}", fix="convert the tile to a type that holds it"
+            f"{number} does not fit in {dtype} ({bounds[0]} to {bounds[-1]})",
+            fix="convert the tile first with .astype, to a type that holds it",
         )
     else:
         number = int(number)
     return Value(TileType(dtype), constant=number)
 
 
-@contextmanager
-def located(at: Location | None) -> Iterator[None]:
-    """Give errors that have no place yet this one."""
-    try:
-        yield
-    except RockeError as error:
-        if error.at is not None and isinstance(error, CompileError):
-            raise
-        kind = type(error) if isinstance(error, CompileError) else CompileError
-        raise kind(error.fact, fix=error.fix, at=error.at or at) from None
-
-
 class IRBuilder:
     def __init__(self, block: Block | None = None, at: Location | None = None) -> None:
-        self.block, self.at = block or Block(), at
-        self._depth = self._count = 0
+        self.block = block or Block()
+        self.at = at
+        self._depth = 0
+        self._count = 0
 
-    def add(self, op: Op) -> Op:
+    def add(self, op: _Op) -> _Op:
+        """Append an operation as it is."""
         self._count += 1
         if self._count > limits.MAX_OPERATIONS:
             raise CompileError(
@@ -69,19 +64,18 @@ class IRBuilder:
         self.block.ops.append(op)
         return op
 
-    def unchecked(
-        self, name: str, operands: Sequence[Operand], type: Type | None = None, **attrs: Any
-    ) -> Op:
-        """An operation that only passes make, with its type given."""
-        results = [] if type is None else [Value(type)]
-        return self.add(Op(name, _values(operands), results, attrs, at=self.at))
+    def append(self, op: _Op) -> _Op:
+        """Check a new operation, give it its results and the present place, and append it."""
+        op.at = self.at
+        return self.add(op.define([Value(type) for type in result_types(op)]))
 
-    def effect(self, name: str, *operands: Operand, **attrs: Any) -> Op:
-        values = _values(operands)
-        type = result_type(name, [value.type for value in values], attrs)
-        return self.unchecked(name, values, type, **attrs)
+    def value(self, op: Op) -> Value:
+        return self.append(op).result
 
-    def op(self, name: str, *operands: Operand, **attrs: Any) -> Value:
+    def effect(self, name: str, /, *operands: Operand, **attrs: Any) -> Op:
+        return self.append(declaration(name).create(name, _values(operands), attrs))
+
+    def op(self, name: str, /, *operands: Operand, **attrs: Any) -> Value:
         values = _values(operands)
         return _fold(name, values, attrs) or self.effect(name, *values, **attrs).result
 
@@ -114,7 +108,8 @@ class IRBuilder:
                 fix="flatten them",
                 at=self.at,
             )
-        outer, at, self.block = self.block, self.at, block
+        outer, at = self.block, self.at
+        self.block = block
         self._depth += 1
         try:
             yield block
@@ -123,12 +118,16 @@ class IRBuilder:
             self._depth -= 1
 
     def control(
-        self, name: str, operands: Sequence[Operand], blocks: Sequence[Block]
+        self, name: str, operands: Sequence[Operand], blocks: Sequence[Block], **attrs: Any
     ) -> list[Value]:
-        """A `for`, `loop` or `if` around finished blocks."""
-        yields = blocks[0].yields[name == "loop" :]
+        """A loop or a branch around finished blocks. Its results keep the yields' layouts."""
+        op = declaration(name).create(name, _values(operands), attrs).with_blocks(*blocks)
+        op.at = self.at
+        yields = blocks[0].yields[1:] if name == "loop" else blocks[0].yields
         results = [Value(value.type) for value in yields]
-        return self.add(Op(name, _values(operands), results, blocks=blocks, at=self.at)).results
+        for result, value in zip(results, yields, strict=True):
+            result.layout = value.layout
+        return self.add(op.define(results)).results
 
 
 def _values(operands: Sequence[Operand]) -> list[Value]:

@@ -18,3 +18,5 @@ class Module(NamedTuple):
     catalogs: tuple[str, ...] = ()
     options: Mapping[str, int] = {}
     assumed: tuple[Assumption, ...] = ()
+    after: str | None = None
+    """In a dump, the last pass that has run."""

@@ -12,17 +12,23 @@ from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
+from rocke.catalog import ArchTarget
 from rocke.dtypes import DType, normalize_dtype
-from rocke.errors import CompileError, InputError, Location, did_you_mean
-from rocke.formats.block import BlockFormat, ScaleLayout, block_format, element_of, tensor_format
+from rocke.errors import CompileError, InputError, Location, did_you_mean, reported_at
+from rocke.formats.block import BlockFormat, ScaleLayout, element_of, tensor_format
 from rocke.ir import limits
 from rocke.ir.assumptions import ASSUMPTION_KINDS, Assumption
-from rocke.ir.builder import IRBuilder, constant, located
+from rocke.ir.attributes import from_text
+from rocke.ir.builder import IRBuilder, constant
+from rocke.ir.control import AnyLoop, For, If, Loop
 from rocke.ir.module import FORMAT_VERSION, OPTION_NAMES, Module
-from rocke.ir.nodes import Block, Function, Number, Op, Value
-from rocke.ir.ops import CONTROL, ELEMENTWISE, OPS
+from rocke.ir.nodes import Block, Function, Number, Op, Value, attribute_types
+from rocke.ir.ops import Elementwise
+from rocke.ir.registry import declaration
 from rocke.ir.types import I32, ScaledType, SharedType, TensorType, TileType, Type
-from rocke.ir.verify import check_op, verify
+from rocke.ir.verify import verify
+from rocke.layout.thread import ThreadLayout
+from rocke.properties import cached_property
 
 _Tree = Tree[Token]
 _WORD_LITERALS: dict[str, Number] = {
@@ -31,10 +37,15 @@ _WORD_LITERALS: dict[str, Number] = {
     "inf": 1e999,
     "nan": float("nan"),
 }
-_LONGEST_NUMBER = 40
+_MAX_NUMBER_LENGTH = 40
+_MAX_ATTRIBUTE_DEPTH = 12
+# Only passes make values of these types, so the text can only confirm them.
+_DERIVED_TYPES = ("memref", "window", "lds", "ring", "token")
 _VERSION = re.compile(r"(?:\s|//.*|#.*)*+rocke\s+(\d{1,9})\b")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_ROUGH_TOKEN = re.compile(rf"(?://|#).*|{_STRING}|tile\.|(?P<name>[%@]{_STRING}|[%@]?\w+)|\S")
+_ROUGH_TOKEN = re.compile(
+    rf"(?://|#).*|{_STRING}|(?P<dialect>[a-z]+\.)|(?P<name>[%@]{_STRING}|[%@]?\w+)|\S"
+)
 _TOKEN_NAMES = {
     "VALUE": "%name",
     "SYMBOL": "@name",
@@ -70,15 +81,15 @@ def _string(token: str) -> str:
 def _number(token: str) -> Number:
     if token in _WORD_LITERALS:
         return _WORD_LITERALS[token]
-    if token[0].isalpha() or token[0] == "_" or len(token) > _LONGEST_NUMBER:
-        raise CompileError(f"{token[:40]} is no number", fix="a value's name starts with %")
+    if token[0].isalpha() or token[0] == "_" or len(token) > _MAX_NUMBER_LENGTH:
+        raise CompileError(f"{token[:40]} is not a number", fix="a value's name starts with %")
     return int(token) if token.lstrip("-").isdigit() else float(token)
 
 
 def _integer(value: object) -> int:
     number = _number(value) if isinstance(value, Token) else value
     if type(number) is not int:
-        raise CompileError(f"{value} is no integer", fix="give one")
+        raise CompileError(f"{value} is not an integer", fix="write a whole number, such as 4")
     return number
 
 
@@ -91,7 +102,10 @@ def _dtype_or_format(name: str) -> DType | BlockFormat:
 
 class _Parser:
     def __init__(self, text: str, file: str) -> None:
-        self.text, self.file, self.lines = text, file, text.split("\n")
+        self.text = text
+        self.file = file
+        self.lines = text.split("\n")
+        self.headers: dict[str, list[str]] = {"target": [], "catalog": [], "after": []}
         self.ir = IRBuilder()
         self.scope: dict[str, Value] = {}
 
@@ -110,8 +124,8 @@ class _Parser:
 
     def _tree(self) -> _Tree:
         if len(self.text) > limits.MAX_SOURCE_BYTES:
-            fact = f"the text is over the limit of {limits.MAX_SOURCE_BYTES} bytes"
-            raise CompileError(fact, fix="use run-time loops", at=self._location(1, 1))
+            message = f"the text is over the limit of {limits.MAX_SOURCE_BYTES} bytes"
+            raise CompileError(message, fix="use run-time loops", at=self._location(1, 1))
         # The version comes first: a newer file's syntax would be the wrong complaint.
         version = _VERSION.match(self.text)
         if not version or int(version[1]) != FORMAT_VERSION:
@@ -146,35 +160,40 @@ class _Parser:
         depth = operations = 0
         for count, token in enumerate(_ROUGH_TOKEN.finditer(self.text)):
             text = token[0]
-            depth += (text == "{") - (text == "}")
-            operations += text == "tile."
-            if depth > limits.MAX_NESTING + 1:
-                fact = f"loops and branches nest deeper than the limit of {limits.MAX_NESTING}"
+            if text in ("{", "["):
+                depth += 1
+            elif text in ("}", "]"):
+                depth -= 1
+            elif token["dialect"]:
+                operations += 1
+            if depth > limits.MAX_NESTING + _MAX_ATTRIBUTE_DEPTH:
+                message = f"loops and branches nest deeper than the limit of {limits.MAX_NESTING}"
             elif operations > limits.MAX_OPERATIONS:
-                fact = f"the kernel has more than the limit of {limits.MAX_OPERATIONS} operations"
+                message = (
+                    f"the kernel has more than the limit of {limits.MAX_OPERATIONS} operations"
+                )
             elif count > limits.MAX_TEXT_TOKENS:
-                fact = f"the text has more than the limit of {limits.MAX_TEXT_TOKENS} tokens"
+                message = f"the text has more than the limit of {limits.MAX_TEXT_TOKENS} tokens"
             elif token["name"] and len(text) > limits.MAX_NAME_LENGTH:
-                fact = f"this is longer than the limit of {limits.MAX_NAME_LENGTH} characters"
+                message = f"this is longer than the limit of {limits.MAX_NAME_LENGTH} characters"
             else:
                 continue
-            raise CompileError(fact, fix="make it smaller", at=self._location_of(token.start()))
+            fix = "shorten it, or use run-time loops where it is unrolled"
+            raise CompileError(message, fix=fix, at=self._location_of(token.start()))
 
     def module(self) -> Module:
         tree = self._tree()
         (kernel,) = _children(tree, "kernel")
-        texts, options = dict[str, list[str]](target=[], catalog=[]), dict[str, int]()
-        for header in _children(tree, "target", "catalog", "options"):
-            with located(self._where(header)):
+        options: dict[str, int] = {}
+        for header in _children(tree, "options", *self.headers):
+            with reported_at(self._where(header)):
                 if header.data == "options":
-                    options |= {
-                        k: _integer(v) for k, v in self._attributes(header, OPTION_NAMES).items()
-                    }
+                    given = self._attributes(header, OPTION_NAMES)
+                    options |= {key: _integer(value) for key, value in given.items()}
                 else:
-                    texts[header.data].append(_string(header.children[0]))
-        with located(self._where(kernel)):
-            if len(texts["target"]) > 1:
-                raise CompileError("there are several targets", fix="keep one")
+                    self.headers[header.data].append(_string(header.children[0]))
+        with reported_at(self._where(kernel)):
+            target, after = self._single("target"), self._single("after")
             for parameter in _children(kernel, "parameter"):
                 name, type = parameter.children
                 self.ir.block.arguments.append(self._define(name, Value(self._type(type))))
@@ -182,9 +201,22 @@ class _Parser:
             self._body(_children(kernel, "block")[0], [])
             function = Function(_string(kernel.children[0][1:]), self.ir.block, self._place(kernel))
             verify(function)
-        return Module(
-            function, next(iter(texts["target"]), None), tuple(texts["catalog"]), options, assumed
-        )
+        return Module(function, target, tuple(self.headers["catalog"]), options, assumed, after)
+
+    def _single(self, header: str) -> str | None:
+        if len(self.headers[header]) > 1:
+            raise CompileError(f"there are several {header}s", fix="keep one")
+        return next(iter(self.headers[header]), None)
+
+    @cached_property
+    def target(self) -> ArchTarget:
+        name = self._single("target")
+        if name is None:
+            raise CompileError("an instruction needs a target", fix='add: target "gfx950"')
+        target = ArchTarget.from_gfx(name)
+        for text in self.headers["catalog"]:
+            target = target.with_catalog_text(text)
+        return target
 
     def _place(self, tree: _Tree) -> Location:
         for place in _children(tree, "place"):
@@ -199,14 +231,18 @@ class _Parser:
             if key in found or (allowed is not None and key not in allowed):
                 fix = "keep one" if key in found else did_you_mean(key, allowed or ())
                 raise CompileError(f"{key} does not belong here", fix=fix, at=self._where(key))
-            if isinstance(value, Tree):
-                found[str(key)] = tuple(map(_integer, value.children))
-            else:
-                found[str(key)] = _number(value) if value.type == "NUMBER" else _string(value)
+            found[str(key)] = self._datum(value)
         return found
 
+    def _datum(self, item: _Tree | Token) -> Any:
+        if isinstance(item, Token):
+            return _number(item) if item.type == "NUMBER" else _string(item)
+        if item.data == "record":
+            return self._attributes(item)
+        return tuple(map(self._datum, item.children))
+
     def _type(self, tree: _Tree) -> Type:
-        with located(self._where(tree)):
+        with reported_at(self._where(tree)):
             words = [str(word) for word in _children(tree, "WORD")]
             sizes = [size for numbers in _children(tree, "numbers") for size in numbers.children]
             shape = limits.tile_shape(tuple(map(_integer, sizes)))
@@ -217,7 +253,7 @@ class _Parser:
                 return SharedType(normalize_dtype(element), shape)
             if kind not in ("tensor", "scaled") or set(flags) - {"tensor_scale"}:
                 raise CompileError(
-                    "this is no type", fix="write tensor<...>, scaled<...> or shared<...>"
+                    "this is not a type", fix="write tensor<...>, scaled<...> or shared<...>"
                 )
             attrs = self._attributes(tree, ("rank", "axis", "scale_layout"))
             is_scaled = "axis" in attrs or kind == "scaled" or bool(flags)
@@ -235,7 +271,7 @@ class _Parser:
 
     def _assumption(self, tree: _Tree) -> Assumption:
         kind, name, part = _children(tree, "WORD", "VALUE")
-        with located(self._where(kind)):
+        with reported_at(self._where(kind)):
             tensor, attrs = self._use(name), self._attributes(tree, ("axis", "value"))
             axis, value = (_integer(attrs.get(key, 0)) for key in ("axis", "value"))
             if kind not in ASSUMPTION_KINDS:
@@ -259,7 +295,9 @@ class _Parser:
     def _define(self, token: Token, value: Value) -> Value:
         value.name = _string(token[1:])
         if not value.name:
-            raise CompileError("this name is empty", fix="give another", at=self._where(token))
+            raise CompileError(
+                "this name is empty", fix="write a name after the %", at=self._where(token)
+            )
         if value.name in self.scope:
             raise CompileError(
                 f"{token} is defined twice", fix="give it a new name", at=self._where(token)
@@ -316,73 +354,78 @@ class _Parser:
         while len(self.scope) > outer:
             self.scope.popitem()
 
-    def _body(self, tree: _Tree, types: Sequence[Type]) -> None:
+    def _body(self, tree: _Tree, arguments: Sequence[Value]) -> None:
         names = _children(tree, "VALUE")
-        if len(names) != len(types):
+        if len(names) != len(arguments):
             raise CompileError(
-                f"this block takes {len(types)} arguments, not {len(names)}",
+                f"this block takes {len(arguments)} arguments, not {len(names)}",
                 fix="name one for the counter of tile.for, and one for each carried value",
             )
-        self.ir.block.arguments += [
-            self._define(n, Value(t)) for n, t in zip(names, types, strict=True)
-        ]
+        self.ir.block.arguments += map(self._define, names, arguments)
         for operation in _children(tree, "operation"):
-            with located(self._where(_children(operation, "OPERATION")[0])):
+            with reported_at(self._where(_children(operation, "OPERATION")[0])):
                 self._operation(operation)
         for yields in _children(tree, "yields"):
             self.ir.block.yields = self._operands(yields)
 
     def _operation(self, tree: _Tree) -> None:
-        ir, name = self.ir, _children(tree, "OPERATION")[0].removeprefix("tile.")
-        ir.at, attrs = self._place(tree), self._attributes(tree)
-        operands, blocks = self._operands(tree, name in ELEMENTWISE), []
-        carried = [value.type for value in operands]
+        name = _children(tree, "OPERATION")[0].removeprefix("tile.")
+        kind = declaration(name)
+        if "." in name and not self.headers["after"]:
+            raise CompileError(
+                f"only passes make {name}",
+                fix='name the last pass that has run, as in: after "split-scales"',
+            )
+        self.ir.at = self._place(tree)
+        declared = attribute_types(name)
+        attrs = {
+            key: from_text(value, declared.get(key), lambda: self.target)
+            for key, value in self._attributes(tree).items()
+        }
+        op = kind.create(name, self._operands(tree, issubclass(kind, Elementwise)), attrs)
+        blocks = []
         for block in _children(tree, "block"):
             with self._nested() as inner:
-                self._body(block, {"for": [I32, *carried[3:]], "loop": carried}.get(name, []))
+                self._body(block, _block_arguments(op))
             blocks.append(inner)
-        if name == "if" and len(blocks) == 1:
+        if isinstance(op, If) and len(blocks) == 1:
             blocks.append(Block())
-        if name in CONTROL and blocks:
-            ir.control(name, operands, blocks)
-            op = ir.block.ops[-1]
-            op.attrs = attrs
-        elif name in CONTROL or blocks:
-            op = Op(name, operands, blocks=blocks)
-        else:
-            op = ir.effect(
-                name, *operands, **{key: _typed(name, key, value) for key, value in attrs.items()}
-            )
-        check_op(op)
+        self.ir.append(op.with_blocks(*blocks))
         self._name_results(tree, op)
 
     def _name_results(self, tree: _Tree, op: Op) -> None:
         names = [name for results in _children(tree, "results") for name in results.children]
         if len(names) != len(op.results):
             raise CompileError(
-                f"tile.{op.name} has {len(op.results)} result(s), but {len(names)} are named",
+                f"{op.label} has {len(op.results)} result(s), but {len(names)} are named",
                 fix="write one %name before the = for each result",
             )
         for types in _children(tree, "types"):
-            written, found = (
-                [str(self._type(t)) for t in types.children],
-                [str(v.type) for v in op.results],
-            )
+            written = [self._type_text(each.children[0]) for each in types.children]
+            found = [str(value.type) for value in op.results]
             if written != found:
                 raise CompileError(
-                    f"tile.{op.name} gives {', '.join(found) or 'nothing'},"
-                    f" not {', '.join(written)}",
-                    fix="mend the type, or leave it out",
+                    f"{op.label} gives {', '.join(found) or 'nothing'}, not {', '.join(written)}",
+                    fix="correct the type, or leave it out",
                 )
+            for value, each in zip(op.results, types.children, strict=True):
+                for record in _children(each, "record"):
+                    value.layout = from_text(self._datum(record), ThreadLayout, lambda: self.target)
         for name, value in zip(names, op.results, strict=True):
             self._define(name, value)
+        if isinstance(op, AnyLoop):
+            for carried in op.carried():
+                carried.argument.layout = carried.result.layout
+
+    def _type_text(self, tree: _Tree) -> str:
+        if tree.children[0] not in _DERIVED_TYPES:
+            return str(self._type(tree))
+        text = self.text[tree.meta.start_pos : tree.meta.end_pos]
+        return "".join(text.split()).replace(",", ", ")
 
 
-def _typed(name: str, key: str, value: object) -> object:
-    declared = OPS.get(name)
-    kind = declared and {**declared.required, **declared.optional}.get(key)
-    if key in ("name", "self", "type"):
-        raise CompileError(f"tile.{name} has no attribute {key}", fix="remove it")
-    if kind is DType:
-        return normalize_dtype(value)
-    return block_format(value) if kind is BlockFormat else value
+def _block_arguments(op: Op) -> list[Value]:
+    if not isinstance(op, For | Loop):
+        return []
+    carried = [Value(value.type) for value in op.initial]
+    return [Value(I32), *carried] if isinstance(op, For) else carried

@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from rocke.dtypes import DType
 from rocke.errors import Location
+from rocke.ir.assumptions import Assumption
+from rocke.ir.attributes import as_text
 from rocke.ir.module import FORMAT_VERSION, Module
 from rocke.ir.nodes import Block, Op, Value
 
@@ -17,26 +18,42 @@ _PLAIN_NAME = re.compile(r"[A-Za-z0-9_]+")
 _BARE_LITERALS = (DType.I32, DType.FP32, DType.BOOL)
 
 
-def print_module(
-    module: Module, locations: bool = True, remark: Callable[[Value], str] | None = None
-) -> str:
-    """`remark` adds a comment for each result, as dumps between passes do."""
-    return _Printer(locations, remark).text(module)
+def print_module(module: Module, locations: bool = True) -> str:
+    return _Printer(locations).text(module)
 
 
 def _quoted(name: str) -> str:
     return name if _PLAIN_NAME.fullmatch(name) else json.dumps(name)
 
 
-def _attribute(value: Any) -> str:
-    if type(value) is tuple:
-        return f"[{', '.join(map(_attribute, value))}]"
-    return json.dumps(value) if type(value) is str else str(value)
+def _header(module: Module) -> Iterator[str]:
+    yield f"rocke {FORMAT_VERSION}"
+    if module.target:
+        yield f"target {json.dumps(module.target)}"
+    for text in module.catalogs:
+        yield f"catalog {json.dumps(text)}"
+    if module.options:
+        yield f"options({', '.join(f'{key}={value}' for key, value in module.options.items())})"
+    if module.after:
+        yield f"after {json.dumps(module.after)}"
+
+
+def _assumption(assumption: Assumption) -> str:
+    arguments = [f"%{_quoted(assumption.tensor)}.{assumption.part}"]
+    if assumption.kind != "small":
+        arguments.append(f"axis={assumption.axis}")
+    if assumption.value:
+        arguments.append(f"value={assumption.value}")
+    return f"assume {assumption.kind}({', '.join(arguments)})"
+
+
+def _type(value: Value) -> str:
+    return f"{value.type} in {as_text(value.layout)}" if value.layout else str(value.type)
 
 
 class _Printer:
-    def __init__(self, locations: bool, remark: Callable[[Value], str] | None) -> None:
-        self.locations, self.remark = locations, remark
+    def __init__(self, locations: bool) -> None:
+        self.locations = locations
         self.names: dict[Value, str] = {}
         self.taken: set[str] = set()
         self.repeats: dict[str, int] = {}
@@ -44,17 +61,10 @@ class _Printer:
 
     def text(self, module: Module) -> str:
         function, lines = module.function, self.lines
-        lines.append(f"rocke {FORMAT_VERSION}")
-        lines += [f"target {json.dumps(module.target)}"] * bool(module.target)
-        lines += [f"catalog {json.dumps(text)}" for text in module.catalogs]
-        if module.options:
-            lines.append(f"options({', '.join(f'{k}={v}' for k, v in module.options.items())})")
-        lines += ["", f"kernel @{_quoted(function.name)}("]
+        lines += [*_header(module), "", f"kernel @{_quoted(function.name)}("]
         lines += [f"    {self._define(value)}: {value.type}," for value in function.parameters]
         lines.append(f"){self._place(function.at)}")
-        for tensor, part, kind, axis, value in module.assumed:
-            details = f", axis={axis}" * (kind != "small") + f", value={value}" * bool(value)
-            lines.append(f"assume {kind}(%{_quoted(tensor)}.{part}{details})")
+        lines += map(_assumption, module.assumed)
         lines.append("{")
         self._block(function.body, 1)
         return "\n".join([*lines, "}", ""])
@@ -87,20 +97,21 @@ class _Printer:
 
     def _op(self, op: Op, depth: int) -> None:
         arguments = [*map(self._use, op.operands)]
-        arguments += [f"{key}={_attribute(value)}" for key, value in op.attrs.items()]
-        line = f"{op.name if '.' in op.name else f'tile.{op.name}'}({', '.join(arguments)})"
+        for key, value in op.attrs.items():
+            if key not in op.defaults or value != op.defaults[key]:
+                arguments.append(f"{key}={as_text(value)}")
+        line = f"{op.label}({', '.join(arguments)})"
         if op.results:
-            types = ", ".join(str(value.type) for value in op.results)
+            types = ", ".join(map(_type, op.results))
             line = f"{', '.join(map(self._define, op.results))} = {line} : {types}"
-        line = "  " * depth + line + self._place(op.at)
-        remarks = self._remarks(op.results)
+        indent = "  " * depth
+        line = indent + line + self._place(op.at)
         for index, block in enumerate(op.blocks):
-            names = f" ({', '.join(map(self._define, block.arguments))})" * bool(block.arguments)
-            self.lines.append(f"{line}{' else' * index}{names} {{")
+            if index:
+                line += " else"
+            if block.arguments:
+                line += f" ({', '.join(map(self._define, block.arguments))})"
+            self.lines.append(f"{line} {{")
             self._block(block, depth + 1)
-            line = "  " * depth + "}"
-        self.lines.append(line + remarks)
-
-    def _remarks(self, results: Sequence[Value]) -> str:
-        notes = [note for value in results if self.remark and (note := self.remark(value))]
-        return f"  // {'; '.join(notes)}" if notes else ""
+            line = indent + "}"
+        self.lines.append(line)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from rocke.dtypes import DType
+from rocke.dtypes import DType, elements_per_byte_group
 from rocke.formats.block import BlockFormat, ScaleLayout
 
 Shape = tuple[int, ...]
+LDS_PART = "lds"
 
 
 class TileType(NamedTuple):
@@ -69,15 +70,18 @@ class TensorType(NamedTuple):
 
     def __str__(self) -> str:
         parts = [str(self.block or self.dtype), f"rank={self.rank}"]
-        parts += [f"axis={self.axis}"] * (self.axis is not None)
-        parts += ["tensor_scale"] * self.tensor_scale
-        parts += [f"scale_layout={self.scale_layout}"] * self.is_swizzled
+        if self.axis is not None:
+            parts.append(f"axis={self.axis}")
+        if self.tensor_scale:
+            parts.append("tensor_scale")
+        if self.is_swizzled:
+            parts.append(f"scale_layout={self.scale_layout}")
         return f"tensor<{', '.join(parts)}>"
 
 
 @dataclass(frozen=True)
 class SharedType:
-    """An array in LDS. It is no tuple, or it would equal the tile of the same shape."""
+    """An array in LDS. As a named tuple it would equal the tile of the same shape."""
 
     dtype: DType
     shape: Shape
@@ -120,12 +124,48 @@ class MemRefType(NamedTuple):
     def rank(self) -> int:
         return len(self.sizes)
 
+    @property
+    def is_in_lds(self) -> bool:
+        return self.part == LDS_PART
+
+    @property
+    def unit_bytes(self) -> int:
+        """Addresses count in units: bytes for packed elements, and otherwise elements."""
+        return max(self.dtype.bits // 8, 1)
+
+    def elements_in(self, units: int) -> int:
+        """The fewest elements that fill a whole number of vectors of `units`."""
+        return units * elements_per_byte_group(self.dtype) if self.dtype.bits < 8 else units
+
     def __str__(self) -> str:
-        return f"memref<{self.name}, {self.dtype}>"
+        return f"memref<{self.dtype}, rank={self.rank}>"
+
+
+@dataclass(frozen=True)
+class LdsTileType:
+    """A loaded matrix that stays in LDS, where a matrix instruction reads it."""
+
+    dtype: DType
+    shape: Shape
+    k_axis: int
+
+    def __str__(self) -> str:
+        return f"lds<{self.dtype}{list(self.shape)}, k_axis={self.k_axis}>"
+
+
+@dataclass(frozen=True)
+class WindowType:
+    """The place of a matrix in a memref."""
+
+    memref: MemRefType
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"window<{self.memref.dtype}{list(self.shape)}>"
 
 
 class HandleType(NamedTuple):
-    """A "pointer" or a block of staging "buffers". Passes make these."""
+    """A type with no parameters. Passes make these."""
 
     kind: str
 
@@ -133,19 +173,24 @@ class HandleType(NamedTuple):
         return self.kind
 
 
-Type = TileType | ScaledType | TensorType | SharedType | MemRefType | HandleType
+Type = (
+    TileType
+    | ScaledType
+    | TensorType
+    | SharedType
+    | MemRefType
+    | LdsTileType
+    | WindowType
+    | HandleType
+)
 
 BOOL = TileType(DType.BOOL)
 I32 = TileType(DType.I32)
 I64 = TileType(DType.I64)
 FP32 = TileType(DType.FP32)
 POINTER = HandleType("pointer")
-BUFFERS = HandleType("buffers")
-
-
-def integer_range(dtype: DType) -> range:
-    low = -(1 << dtype.bits - 1) if dtype.kind == "int" else 0
-    return range(low, low + (1 << dtype.bits))
+RING = HandleType("ring")
+TOKEN = HandleType("token")
 
 
 def has_arithmetic(dtype: DType) -> bool:

@@ -1,59 +1,57 @@
-"""Checks that a function is valid tile IR."""
+"""Checks that a function is valid tile IR, as written or after any pass."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rocke.errors import CompileError
+from rocke.errors import CompileError, did_you_mean, reported_at
+from rocke.formats.block import broken_layout_rule
 from rocke.ir import limits
-from rocke.ir.builder import located
-from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import CONTROL, result_type
-from rocke.ir.types import BOOL, I32, ScaledType, TensorType, TileType, Type
+from rocke.ir.attributes import conforms
+from rocke.ir.control import require_types
+from rocke.ir.nodes import Block, Function, Op, Value, attribute_types
+from rocke.ir.types import TensorType, Type
 
 
 def verify(function: Function) -> None:
-    with located(function.at):
+    with reported_at(function.at):
         for parameter in function.parameters:
-            type = parameter.type
-            if not (
-                isinstance(type, TensorType) or (isinstance(type, TileType) and not type.shape)
-            ):
+            if isinstance(parameter.type, TensorType):
+                _check_tensor(parameter.name, parameter.type)
+            elif not parameter.is_scalar:
                 raise CompileError(
-                    f"parameter {parameter.name} is a {type}", fix="pass a tensor or a scalar"
+                    f"parameter {parameter.name} is a {parameter.type}",
+                    fix="pass a tensor or a scalar",
                 )
-            if isinstance(type, TensorType):
-                _check_tensor(parameter.name, type)
-        _same("the kernel yields", function.body.yields, [])
+        require_types("the kernel yields", function.body.yields, [])
         _verify_block(function.body, set())
 
 
 def _check_tensor(name: str, type: TensorType) -> None:
     block, axis = type.block, type.axis
     in_matrix = axis is not None and type.rank >= 2 and axis >= type.rank - 2
-    rules = {
-        f"its rank must be 0 to {limits.MAX_RANK}": 0 <= type.rank <= limits.MAX_RANK,
-        "its block axis must be one of its axes": axis is None or 0 <= axis < type.rank,
-        "blocks of several rows lie in its last two axes": not block
-        or block.block_rows == 1
-        or in_matrix,
-        "a swizzle needs 8-bit scales, one to a row, in its last two axes": not type.is_swizzled
-        or bool(block and block.scale.bits == 8 and block.block_rows == 1 and in_matrix),
-        "K-tiled scales need a block that divides 128": type.scale_layout != "gfx1250_k_tiled"
-        or not (block and 128 % block.block_k),
-    }
-    for rule, holds in rules.items():
-        if not holds:
-            raise CompileError(f"parameter {name} cannot be a {type}", fix=rule)
+    rule = None
+    if not 0 <= type.rank <= limits.MAX_RANK:
+        rule = f"its rank must be 0 to {limits.MAX_RANK}"
+    elif axis is not None and not 0 <= axis < type.rank:
+        rule = "its block axis must be one of its axes"
+    elif block and block.block_rows > 1 and not in_matrix:
+        rule = "blocks of several rows lie in its last two axes"
+    else:
+        rule = broken_layout_rule(type.scale_layout, block, type.rank, axis)
+    if rule:
+        raise CompileError(f"parameter {name} cannot be a {type}", fix=rule)
 
 
 def _verify_block(block: Block, visible: set[Value]) -> None:
     own = list(block.arguments)
     visible.update(own)
     for op in block.ops:
-        with located(op.at):
+        with reported_at(op.at):
             _check_visible(op.operands, visible)
             for inner in op.blocks:
                 _verify_block(inner, visible)
-            check_op(op)
+            require_types(f"{op.label} has the results", op.results, result_types(op))
         own += op.results
         visible.update(op.results)
     _check_visible(block.yields, visible)
@@ -69,41 +67,43 @@ def _check_visible(values: Sequence[Value], visible: set[Value]) -> None:
             )
 
 
-def check_op(op: Op) -> None:
-    """Check one operation's types; not those of the operations inside it."""
-    blocks = {"for": 1, "loop": 1, "if": 2}.get(op.name, 0)
-    if len(op.blocks) != blocks:
+def result_types(op: Op) -> list[Type]:
+    """Check one operation against its declaration; not the operations inside it."""
+    _check_counts(op)
+    if op.attrs or len(op.fields) > len(op.operand_names):
+        _check_attributes(op)
+    inferred = op.infer()
+    if inferred is None:
+        return []
+    return inferred if isinstance(inferred, list) else [inferred]
+
+
+def _check_counts(op: Op) -> None:
+    if len(op.blocks) != op.block_count:
         raise CompileError(
-            f"tile.{op.name} takes {blocks} blocks, not {len(op.blocks)}", fix="mend the braces"
+            f"{op.label} takes {op.block_count} blocks, not {len(op.blocks)}",
+            fix="add or remove blocks in braces",
         )
-    if op.name not in CONTROL:
-        type = result_type(op.name, [value.type for value in op.operands], op.attrs)
-        _same(f"tile.{op.name} has the results", op.results, [] if type is None else [type])
-        return
-    if op.attrs:
-        raise CompileError(f"tile.{op.name} has no attributes", fix="remove them")
-    carried = [value.type for value in op.results]
-    for kind in carried:
-        if not isinstance(kind, TileType | ScaledType):
+    fixed = len(op.operand_names) - 1 if op.has_operand_list else len(op.operand_names)
+    if len(op.operands) < fixed or (len(op.operands) > fixed and not op.has_operand_list):
+        more = " or more" if op.has_operand_list else ""
+        names = ", ".join(f"%{name}" for name in op.operand_names)
+        raise CompileError(
+            f"{op.label} takes {fixed}{more} operands, not {len(op.operands)}",
+            fix=f"write {op.label}({names}{'...' if op.has_operand_list else ''})",
+        )
+
+
+def _check_attributes(op: Op) -> None:
+    declared = attribute_types(op.name)
+    for key, value in op.attrs.items():
+        if key not in declared:
+            fix = did_you_mean(key, declared) if declared else "remove it"
+            raise CompileError(f"{op.label} has no attribute {key}", fix=fix)
+        if not conforms(value, declared[key]):
             raise CompileError(
-                f"a {kind} cannot change in a loop or branch", fix="choose between tiles instead"
+                f"{value!r} is not a valid {key} for {op.label}", fix="see the table of operations"
             )
-    signatures: dict[str, tuple[Sequence[Type], ...]] = {
-        "for": ([I32] * 3 + carried, [I32, *carried], carried),
-        "loop": (carried, carried, [BOOL, *carried]),
-        "if": ([BOOL], [], carried),
-    }
-    operands, arguments, yields = signatures[op.name]
-    _same(f"tile.{op.name} has the operands", op.operands, operands)
-    for block in op.blocks:
-        _same(f"the block of tile.{op.name} has the arguments", block.arguments, arguments)
-        _same(f"the block of tile.{op.name} yields", block.yields, yields)
-
-
-def _same(subject: str, values: Sequence[Value], wanted: Sequence[Type]) -> None:
-    found = [value.type for value in values]
-    if found != list(wanted):
-        raise CompileError(
-            f"{subject} ({', '.join(map(str, found))})",
-            fix=f"it must be ({', '.join(map(str, wanted))})",
-        )
+    for key in declared:
+        if key not in op.attrs and key not in op.defaults:
+            raise CompileError(f"{op.label} needs the attribute {key}", fix=f"add {key}=...")

@@ -9,7 +9,7 @@ from itertools import starmap
 from linecache import getline
 from traceback import walk_stack, walk_tb
 from types import FrameType, TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 from rocke.catalog import ArchTarget
 from rocke.errors import CompileError, Location
@@ -23,6 +23,8 @@ from rocke.language import control
 from rocke.language.trace import Trace, tracing
 from rocke.language.values import wrap
 from rocke.runtime.arguments import describe
+
+_Op = TypeVar("_Op", bound=Op)
 
 
 def _place(frame: FrameType, line: int) -> Location | None:
@@ -43,7 +45,7 @@ def _caller() -> Location | None:
 
 
 class _CallerTrace(Trace):
-    def add(self, op: Op) -> Op:
+    def add(self, op: _Op) -> _Op:
         op.at = _caller()
         return super().add(op)
 

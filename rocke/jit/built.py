@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rocke.catalog import ArchTarget, MmaOp
 from rocke.catalog.target import is_nvidia
-from rocke.errors import CompileError, InputError, did_you_mean
+from rocke.errors import CompileError, InputError, PerformanceWarning, did_you_mean
 from rocke.files import StrPath, write_atomically
 from rocke.ir.assumptions import written_tensors
 from rocke.ir.module import Module
 from rocke.ir.printer import print_module
 from rocke.jit import manifest
-from rocke.jit.build import EMITTERS, build, emitter, lower
+from rocke.jit.build import build, lower
+from rocke.jit.emitters import EMITTERS, emitter
 from rocke.machine_code.findings import with_insertions
+from rocke.passes.remarks import Remark
 from rocke.properties import cached_property
 from rocke.runtime.arguments import Argument
 from rocke.runtime.arrays import Memory
@@ -58,7 +60,9 @@ class BuiltKernel:
         target: ArchTarget,
         toolchain: Toolchain,
         build: Build,
+        given_options: Collection[str] = (),
     ) -> None:
+        self._given_options = given_options
         self._module = module
         self._constants = constants
         self._contract = contract
@@ -102,6 +106,11 @@ class BuiltKernel:
         For NVIDIA only the LDS is known.
         """
         return manifest.resources(self._build, self._target)
+
+    @property
+    def remarks(self) -> tuple[Remark, ...]:
+        """Each slow path that the build took: its place `at`, its `cause`, and `advice`."""
+        return self._build.remarks
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -193,11 +202,13 @@ class BuiltKernel:
                 stacklevel=3,
             )
 
-    def _warn_if_spilled(self) -> None:
-        function = self._module.function
-        spilled = self._build.resources.scratch_bytes
-        if spilled and not self._has_warned:
-            self._has_warned = True
+    def _warn_if_slow(self) -> None:
+        """Warn once of spills, and of options that were given and could not be honoured."""
+        if self._has_warned:
+            return
+        self._has_warned = True
+        function, spilled = self._module.function, self._build.resources.scratch_bytes
+        if spilled:
             warnings.warn(
                 f"{function.at or function.name}: {function.name} spills {spilled} bytes a lane to"
                 f" scratch memory on {self._target.gfx}, which is slow. Use smaller tiles, more"
@@ -205,6 +216,10 @@ class BuiltKernel:
                 RuntimeWarning,
                 stacklevel=3,
             )
+        for name in self._given_options:
+            if remark := next((each for each in self.remarks if each.option == name), None):
+                message = f"{name}={self._module.options[name]} is not honoured: {remark}"
+                warnings.warn(message, PerformanceWarning, stacklevel=3)
 
     def _checked(self, args: Sequence[Any]) -> dict[str, Argument]:
         arguments = self._contract._bind(args)

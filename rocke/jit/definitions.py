@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from types import FunctionType
 from typing import Any, NamedTuple, Protocol
 
 from rocke.catalog import ArchTarget
 from rocke.errors import CompileError, did_you_mean
 from rocke.ir.module import Module
+from rocke.ir.ops import Mma
 from rocke.ir.types import Type
+from rocke.ir.utils import clone_function
 from rocke.language.frontend import Captures, trace_kernel
 from rocke.language.functions import Const
 from rocke.language.source import Source
@@ -142,10 +143,11 @@ class IRDefinition:
         self, types: Mapping[str, Type], constants: Mapping[str, Any], target: ArchTarget
     ) -> tuple[Module, Captures]:
         retired = target.mma.retired_ids
-        if not any(op.attrs.get("atom") in retired for op in self.stored.function.body.walk()):
+        named = [op.atom for op in self.stored.function.body.walk() if isinstance(op, Mma)]
+        if not any(atom in retired for atom in named):
             return self.stored, {}
-        module = deepcopy(self.stored)
+        module = self.stored._replace(function=clone_function(self.stored.function))
         for op in module.function.body.walk():
-            if isinstance(op_id := op.attrs.get("atom"), str):
-                op.attrs["atom"] = current_op_id(op_id, target, op.at)
+            if isinstance(op, Mma) and isinstance(op.atom, str):
+                op.atom = current_op_id(op.atom, target, op.at)
         return module, {}

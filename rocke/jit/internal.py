@@ -13,7 +13,11 @@ from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
 from rocke.files import StrPath
+from rocke.ir.lane import LaneKernel
 from rocke.ir.module import Module
+from rocke.ir.nodes import Function
+from rocke.ir.printer import print_module
+from rocke.jit.build import lower
 from rocke.jit.built import BuiltKernel
 from rocke.jit.definitions import Definition
 from rocke.jit.kernel import Kernel
@@ -41,6 +45,24 @@ def variant(kernel: Kernel, args: Sequence[Any], **keywords: Any) -> BuiltKernel
 def module_of(built: BuiltKernel) -> Module:
     """The tile IR that was built, with the caller's options."""
     return built._module
+
+
+def dumps(built: BuiltKernel) -> dict[str, str]:
+    """The IR as text after each step of a build, by the step's name."""
+    from rocke.ir.lane_printer import print_lane
+
+    module, texts = built._pinned_module(), {}
+
+    def keep(step: str, result: Function | LaneKernel) -> None:
+        if isinstance(result, LaneKernel):
+            texts[step] = print_lane(result)
+        else:
+            texts[step] = print_module(
+                module._replace(function=result, after=step), locations=False
+            )
+
+    lower(module, built.target, built._toolchain.llvm_version, built._build.options, keep)
+    return texts
 
 
 def written_parameters(built: BuiltKernel) -> Collection[str]:

@@ -68,7 +68,7 @@ class Kernel(KeyedByIdentity):
         variants = self._traced
         device = variants.pop_options(keywords, ("device",)).get("device")
         built = variants.new_build(variants.request(args, keywords, device))
-        built._warn_if_spilled()
+        built._warn_if_slow()
         return built
 
     def __getitem__(self, grid: Grid) -> Callable[..., BuiltKernel]:
@@ -105,7 +105,7 @@ class Kernel(KeyedByIdentity):
         request = variants.request(args, keywords, run_options.get("device"))
         traced = variants.cached_trace(request)
         built = variants.cached_build(request, traced)
-        built._warn_if_spilled()
+        built._warn_if_slow()
         arguments = list(request.call.arguments.values())
         if new_repeat := built._launch(grid, arguments, values, positions, **run_options):
             entry.value = _KnownLaunch(new_repeat, traced, built)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
+from rocke.errors import CompileError
 from rocke.ir.assumptions import Assumption, tile_extents, written_tensors
 from rocke.ir.module import Module
 from rocke.ir.types import Type
@@ -148,13 +149,21 @@ class Variants:
         for name, argument in request.arguments.items():
             check_type(name, types[name] or argument.type, argument)
             check_memory(name, argument, name in written)
+        if traced.module.after and (request.options or target.target_id != traced.module.target):
+            raise CompileError(
+                f"this dump was made for {traced.module.target}, with its options settled",
+                fix="leave out the target and the options, or compile the kernel's source",
+            )
         options = {**traced.module.options, **request.options}
-        module = Module(function, target.target_id, target.extra_catalogs, options, assumptions)
+        after = traced.module.after
+        if after:  # A dump has been compiled for its own assumptions already.
+            assumptions = traced.module.assumed
+        catalogs = target.extra_catalogs
+        module = Module(function, target.target_id, catalogs, options, assumptions, after)
         result = build(module, target, request.toolchain)
         contract = Contract(types, self._definition.defaults, result.assumed, written)
-        return BuiltKernel(
-            module, request.call.constants, contract, target, request.toolchain, result
-        )
+        constants, given = request.call.constants, tuple(request.options)
+        return BuiltKernel(module, constants, contract, target, request.toolchain, result, given)
 
 
 def _specialization(request: CompileRequest, traced: TracedKernel) -> tuple[Assumption, ...]:

@@ -13,8 +13,9 @@ from typing import Any
 from rocke.dtypes import DType
 from rocke.errors import CompileError, RockeError, did_you_mean
 from rocke.ir import limits
+from rocke.ir.control import Loop
 from rocke.ir.nodes import Block
-from rocke.ir.ops import WRITES
+from rocke.ir.tensor_ops import Barrier, TensorWrite
 from rocke.language import control
 from rocke.language.functions import where
 from rocke.language.source import Source
@@ -255,7 +256,7 @@ class Expressions(ABC):
         first = len(self.trace.block.ops)
         value = self.visit(node)
         added = Block(ops=self.trace.block.ops[first:])
-        if any(op.name in WRITES or op.name in ("barrier", "loop") for op in added.walk()):
+        if any(isinstance(op, TensorWrite | Barrier | Loop) for op in added.walk()):
             raise CompileError(
                 "`and` and `or` always evaluate this operand, but it has effects or may not end",
                 fix="use nested ifs",

@@ -4,40 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from math import gcd
-from typing import NamedTuple
 
+from rocke.ir.control import AnyLoop, For
+from rocke.ir.known import Known
 from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import ELEMENTWISE, VIEWS
-from rocke.ir.types import TileType
-
-_LARGEST_MULTIPLE = 1 << 30
-
-
-class Known(NamedTuple):
-    """An integer is a `multiple` of this (0 if it is zero), and perhaps never negative."""
-
-    multiple: int = 1
-    non_negative: bool = False
-
-    def either(self, other: Known) -> Known:
-        return Known(gcd(self.multiple, other.multiple), self.non_negative and other.non_negative)
-
-    def is_multiple_of(self, divisor: int) -> bool:
-        return self.multiple % divisor == 0
-
-    @property
-    def power_of_two(self) -> int:
-        """The part of `multiple` that survives wrapping and masking."""
-        return gcd(self.multiple, _LARGEST_MULTIPLE)
-
-    def over(self, divisor: int) -> Known:
-        exact = self.is_multiple_of(divisor)
-        return Known(self.multiple // divisor if exact else 1, self.non_negative)
-
-    def times(self, factor: int) -> Known:
-        product = self.multiple * factor
-        return Known(product if product <= _LARGEST_MULTIPLE else factor, self.non_negative)
+from rocke.ir.ops import AnyMma, Cast, Elementwise, ProgramId, Size, View
 
 
 class Integers:
@@ -52,20 +23,20 @@ class Integers:
 
     def _visit(self, block: Block) -> None:
         for op in block.ops:
-            if op.name == "if":
+            if isinstance(op, AnyLoop):
+                self._visit_loop(op)
+            elif op.blocks:
                 for inner in op.blocks:
                     self._visit(inner)
                 for result, a, b in zip(op.results, *(b.yields for b in op.blocks), strict=True):
                     self._known[result] = self[a].either(self[b])
-            elif op.blocks:
-                self._visit_loop(op)
-            elif op.results and isinstance(type := op.result.type, TileType) and not type.shape:
-                self._known[op.result] = self._of(op) if type.dtype.is_integer else Known()
+            elif op.results and op.result.is_scalar and op.result.tile.dtype.is_integer:
+                self._known[op.result] = self._of(op)
 
-    def _visit_loop(self, op: Op) -> None:
-        body, known = op.blocks[0], self._known
-        if op.name == "for":
-            known[body.arguments[0]] = self[op.operands[0]].either(self[op.operands[2]])
+    def _visit_loop(self, op: AnyLoop) -> None:
+        body, known = op.body, self._known
+        if isinstance(op, For):
+            known[op.counter] = self[op.start].either(self[op.step])
         # A second visit starts from what the first one left, so nested visits never multiply.
         for start, argument, _, _ in op.carried():
             known[argument] = self[start].either(known.get(argument, self[start]))
@@ -79,11 +50,15 @@ class Integers:
                 known[argument] = known[result]
 
     def _of(self, op: Op) -> Known:
-        if op.name in ("program_id", "size"):
+        if isinstance(op, ProgramId | Size):
             return Known(1, True)
-        if op.name == "cast" and op.operands[0].tile.dtype.is_integer:
-            return Known(min(self[op.operands[0]].power_of_two, 1 << op.result.tile.dtype.bits))
-        if op.name not in ELEMENTWISE or len(op.operands) < 2 or op.result.tile.dtype.bits < 32:
+        if isinstance(op, Cast) and op.source.tile.dtype.is_integer:
+            return Known(min(self[op.source].power_of_two, 1 << op.dtype.bits))
+        if (
+            not isinstance(op, Elementwise)
+            or len(op.operands) < 2
+            or op.result.tile.dtype.bits < 32
+        ):
             return Known()
         a, b = (self[value] for value in op.operands[-2:])
         both, right = a.either(b), op.operands[-1].constant
@@ -115,7 +90,7 @@ class Flow:
     def __init__(self, function: Function) -> None:
         self.uses: dict[Value, list[tuple[Op, int]]] = defaultdict(list)
         self._becomes: dict[Value, list[Value]] = defaultdict(list)
-        self._products = [op.result for op in function.body.walk() if op.name == "mma"]
+        self._mma_results = [op.result for op in function.body.walk() if isinstance(op, AnyMma)]
         for op in function.body.walk():
             for index, value in enumerate(op.operands):
                 self.uses[value].append((op, index))
@@ -127,13 +102,13 @@ class Flow:
         reached = _closure([value], self._becomes)
         return (use for current in reached for use in self.uses[current])
 
-    def sources(self, values: list[Value], through_products: bool = True) -> set[Value]:
+    def sources(self, values: list[Value], through_mmas: bool = True) -> set[Value]:
         """Everything that flows into one of `values`; if asked, not by way of an mma's result."""
         came_from = defaultdict(list)
         for source, destinations in self._becomes.items():
             for destination in destinations:
                 came_from[destination].append(source)
-        blocked = {} if through_products else _closure(self._products, self._becomes)
+        blocked = {} if through_mmas else _closure(self._mma_results, self._becomes)
         return set(_closure(values, came_from, blocked))
 
 
@@ -152,18 +127,18 @@ def _closure(
 
 
 def _passes_on(op: Op) -> Iterator[tuple[Value, Value]]:
-    if op.name in ELEMENTWISE or op.name in VIEWS:
+    if isinstance(op, Elementwise | View):
         yield from ((value, op.result) for value in op.operands if value.is_tile)
-    elif op.name == "mma":
-        yield op.operands[2], op.result
+    elif isinstance(op, AnyMma):
+        yield op.acc, op.result
     yield from control_edges(op)
 
 
 def control_edges(op: Op) -> Iterator[tuple[Value, Value]]:
     """Each value that a loop or branch hands on, and the name under which it arrives."""
-    if op.name == "if":
+    if isinstance(op, AnyLoop):
+        for initial, argument, following, result in op.carried():
+            yield from ((initial, argument), (following, argument), (argument, result))
+    else:
         for block in op.blocks:
             yield from zip(block.yields, op.results, strict=True)
-    elif op.blocks:
-        for start, argument, following, result in op.carried():
-            yield from ((start, argument), (following, argument), (argument, result))

@@ -1,4 +1,4 @@
-"""Makes a workgroup's global accesses take effect in program order.
+"""Inserts the barriers that make a workgroup's global accesses take effect in program order.
 
 Two tiles of one tensor are spread over the threads differently, so a barrier must separate a store
 from the accesses around it. Arguments may share memory, so any load counts against a later store.
@@ -6,57 +6,64 @@ from the accesses around it. Arguments may share memory, so any load counts agai
 
 from __future__ import annotations
 
+from typing import Literal, NamedTuple
+
+from rocke.ir.control import AnyLoop
+from rocke.ir.memory_ops import MemoryAccess, MemoryWrite
 from rocke.ir.nodes import Block, Function, Op
-from rocke.ir.ops import READS, WRITES
-from rocke.passes.scales.memrefs import LDS_PART
-
-_STAGED_MEMREF_OPERAND = {
-    "stage.copy": 2,
-    "stage.signalling_copy": 2,
-    "stage.patch": 2,
-    "stage.fetch": 0,
-}
-_Pending = frozenset[tuple[str, str]]
+from rocke.ir.ring_ops import Transfer
+from rocke.ir.tensor_ops import Barrier
+from rocke.passes.context import Context
 
 
-def order_memory(function: Function) -> None:
+class _Access(NamedTuple):
+    kind: Literal["read", "copy", "add", "write"]
+    """A "copy" to LDS ends at its ring's own barrier, so it does not hold up later stores."""
+    memref: str
+
+
+_Pending = frozenset[_Access]
+
+
+def insert_barriers(function: Function, context: Context) -> None:
     _order(function.body, frozenset())
 
 
-def _access(op: Op) -> tuple[str, str] | None:
-    if op.name in _STAGED_MEMREF_OPERAND:
-        return "staged", op.operands[_STAGED_MEMREF_OPERAND[op.name]].memref.name
-    if op.name not in READS | WRITES or op.operands[0].memref.part == LDS_PART:
+def _access(op: Op) -> _Access | None:
+    if isinstance(op, Transfer):
+        return _Access("copy", op.source.memref.name)
+    if not isinstance(op, MemoryAccess) or op.memref.memref.is_in_lds:
         return None
-    kind = "read" if op.name in READS else "add" if op.name.endswith("add") else "write"
-    return kind, op.operands[0].memref.name
+    name = op.memref.memref.name
+    if isinstance(op, MemoryWrite):
+        return _Access("add" if op.adds else "write", name)
+    return _Access("read", name)
 
 
-def _conflicts(access: tuple[str, str], pending: _Pending) -> bool:
-    kind, memref = access
-    if kind in ("read", "staged"):
-        return ("write", memref) in pending or ("add", memref) in pending
-    return any(
-        earlier == "read"
-        or (other == memref and "write" in (kind, earlier) and earlier != "staged")
-        for earlier, other in pending
-    )
+def _must_follow(later: _Access, earlier: _Access) -> bool:
+    is_same_memref = later.memref == earlier.memref
+    if later.kind in ("read", "copy"):
+        return is_same_memref and earlier.kind in ("write", "add")
+    if earlier.kind in ("read", "copy"):
+        return earlier.kind == "read"
+    return is_same_memref and "write" in (later.kind, earlier.kind)
 
 
 def _order(block: Block, pending: _Pending) -> _Pending:
-    ops = []
+    ops: list[Op] = []
     for op in block.ops:
-        if op.name == "barrier":
+        if isinstance(op, Barrier):
             pending = frozenset()
-        elif op.name == "if":
-            pending = frozenset().union(*(_order(inner, pending) for inner in op.blocks))
+        elif isinstance(op, AnyLoop):
+            # Whatever an iteration does may still be pending when the next one starts.
+            accesses = filter(None, map(_access, op.body.walk()))
+            pending |= _order(op.body, pending.union(accesses))
         elif op.blocks:
-            # Whatever a trip does may still be pending when the next one starts.
-            accesses = filter(None, map(_access, op.blocks[0].walk()))
-            pending |= _order(op.blocks[0], pending.union(accesses))
+            pending = frozenset().union(*(_order(inner, pending) for inner in op.blocks))
         elif access := _access(op):
-            if _conflicts(access, pending):
-                ops.append(Op("barrier", [], at=op.at))
+            if any(_must_follow(access, earlier) for earlier in pending):
+                ops.append(Barrier())
+                ops[-1].at = op.at
                 pending = frozenset()
             pending |= {access}
         ops.append(op)

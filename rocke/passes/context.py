@@ -2,54 +2,61 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rocke.catalog import ArchTarget
 from rocke.catalog.memory import MemoryOp, memory_ops
-from rocke.errors import CompileError
-from rocke.integers import trailing_zeros
+from rocke.errors import CompileError, Location
+from rocke.integers import ceil_div, trailing_zeros
 from rocke.ir.assumptions import Assumptions
-from rocke.ir.nodes import Value
 from rocke.ir.types import MemRefType, Shape
-from rocke.layout.thread import ThreadLayout
+from rocke.passes.options import Options
+from rocke.passes.remarks import Remark
+
+if TYPE_CHECKING:
+    from rocke.passes.staging.copy_request import CopyPlanner
 
 
 class LdsOverflowError(CompileError):
     """The kernel needs more LDS than the target has. Other options may fit."""
 
 
-class Options(NamedTuple):
-    waves: int
-    stages: int
-    waves_per_eu: int | None = None
-    async_copies: bool = True
-    use_agprs: bool = False
-    cautious: bool = False
-    """For code that the verifier refused: no packed fma, and integers hidden from LLVM."""
-
-
 class Context:
     def __init__(
-        self, target: ArchTarget, llvm_version: int, options: Options, assumptions: Assumptions
+        self,
+        target: ArchTarget,
+        llvm_version: int,
+        options: Options,
+        assumptions: Assumptions,
+        planners: Sequence[CopyPlanner],
     ) -> None:
-        self.target, self.llvm_version, self.options, self.assumptions = (
-            target,
-            llvm_version,
-            options,
-            assumptions,
-        )
+        """`planners` are the ways to copy a tile to LDS, best first. The last never declines."""
+        self.target = target
+        self.llvm_version = llvm_version
+        self.options = options
+        self.assumptions = assumptions
+        self.planners = planners
         self.threads = options.waves * target.wave_size
-        self.lane_bits, self.wave_bits = (
-            trailing_zeros(target.wave_size),
-            trailing_zeros(options.waves),
-        )
-        self.layouts: dict[Value, ThreadLayout] = {}
+        self.lane_bits = trailing_zeros(target.wave_size)
+        self.wave_bits = trailing_zeros(options.waves)
+        self.remarks: list[Remark] = []
+        # Set where a loop is pipelined that earlier releases built with one stage, whatever
+        # `stages` said. If its stages overflow LDS, that kernel must still build.
+        self.may_drop_stages = False
+
+    def remark(
+        self, at: Location | None, cause: str, advice: str, option: str | None = None
+    ) -> None:
+        remark = Remark(at, cause, advice, option)
+        if remark not in self.remarks:
+            self.remarks.append(remark)
 
     @property
     def register_budget(self) -> int:
         """The most registers per lane with which the workgroup, and `waves_per_eu`, still fit."""
         target, options = self.target, self.options
-        resident = max(-(-options.waves // target.simds_per_cu), options.waves_per_eu or 1)
+        resident = max(ceil_div(options.waves, target.simds_per_cu), options.waves_per_eu or 1)
         files = max(target.registers_per_lane // target.simd_registers, 1)
         return min(target.registers_per_lane, target.simd_registers // resident * files)
 

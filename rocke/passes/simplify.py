@@ -1,82 +1,65 @@
-"""Shares repeated operations, drops unused ones, and fuses multiplies into adds."""
+"""Removes common subexpressions and unused operations, and fuses multiplies into adds."""
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import Any
+from collections.abc import Hashable
 
 from rocke.dtypes import DType
-from rocke.ir.nodes import Block, Function, Value
-from rocke.ir.ops import PURE, READS
+from rocke.ir.nodes import Block, Effect, Function, Op, Value
+from rocke.ir.ops import Fma, Reshape
+from rocke.ir.utils import all_blocks, count_uses, remove_unused, replace
+from rocke.passes.context import Context
 
 
-def simplify(function: Function) -> None:
-    _share(function.body, {}, {})
+def simplify(function: Function, context: Context) -> None:
+    _remove_repeats(function.body, {}, {})
     remove_unused(function)
     _fuse_multiply_add(function)
     remove_unused(function)
 
 
-def _identity(value: Value) -> object:
+def _identity(value: Value) -> Hashable:
     return value if value.constant is None else (value.type, repr(value.constant))
 
 
-def _share(block: Block, seen: dict[Any, Value], same: dict[Value, Value]) -> None:
-    kept, own = [], []
+def _remove_repeats(block: Block, seen: dict[Hashable, Value], same: dict[Value, Value]) -> None:
+    kept: list[Op] = []
+    own_keys = []
     for op in block.ops:
         op.operands = [same.get(value, value) for value in op.operands]
         for inner in op.blocks:
-            _share(inner, seen, same)
-        if op.name == "reshape" and op.operands[0].type == op.result.type:
-            same[op.result] = op.operands[0]
+            _remove_repeats(inner, seen, same)
+        if isinstance(op, Reshape) and op.source.type == op.result.type:
+            same[op.result] = op.source
             continue
-        if op.name in PURE:
-            key = (op.name, op.result.type, *map(_identity, op.operands), *op.attrs.items())
+        if op.effects is Effect.NONE:
+            key = (op.name, *map(_identity, op.operands), *op.attrs.items())
             if key in seen:
                 same[op.result] = seen[key]
                 continue
             seen[key] = op.result
-            own.append(key)
+            own_keys.append(key)
         kept.append(op)
-    block.ops, block.yields = kept, [same.get(value, value) for value in block.yields]
-    for key in own:
+    block.ops = kept
+    block.yields = [same.get(value, value) for value in block.yields]
+    for key in own_keys:
         del seen[key]
-
-
-def remove_unused(function: Function) -> None:
-    used: set[Value] = set()
-
-    def sweep(block: Block) -> None:
-        used.update(block.yields)
-        kept = []
-        for op in reversed(block.ops):
-            removable = op.name in PURE or op.name in READS or op.name == "shared"
-            if not removable or op.result in used:
-                kept.append(op)
-                used.update(op.operands)
-                for inner in op.blocks:
-                    sweep(inner)
-        block.ops = kept[::-1]
-
-    sweep(function.body)
 
 
 def _fuse_multiply_add(function: Function) -> None:
     """Done here rather than by LLVM, so that both emitters and every target round alike."""
-    uses = Counter(value for op in function.body.walk() for value in op.operands)
-    uses.update(value for op in function.body.walk() for b in op.blocks for value in b.yields)
+    uses = count_uses(function.body)
+    for block in all_blocks(function.body):
+        products = {op.result: op for op in block.ops if op.name == "mul" and uses[op.result] == 1}
+        block.ops = [_fused(op, products) for op in block.ops]
 
-    def fuse(block: Block) -> None:
-        here = set(block.ops)
-        for op in block.ops:
-            for inner in op.blocks:
-                fuse(inner)
-            if op.name in ("add", "sub") and op.result.tile.dtype in (DType.FP32, DType.FP64):
-                for index, term in enumerate(op.operands):
-                    if term.op and term.op in here and term.op.name == "mul" and uses[term] == 1:
-                        negated = ("addend", "product")[index] if op.name == "sub" else None
-                        op.name, op.attrs = "fma", {"negated": negated}
-                        op.operands = [*term.op.operands, op.operands[1 - index]]
-                        break
 
-    fuse(function.body)
+def _fused(op: Op, products: dict[Value, Op]) -> Op:
+    if op.name not in ("add", "sub") or op.result.tile.dtype not in (DType.FP32, DType.FP64):
+        return op
+    first, second = op.operands
+    for term, addend, negated in ((first, second, "addend"), (second, first, "product")):
+        if term in products:
+            left, right = products[term].operands
+            return replace(op, Fma(left, right, addend, negated if op.name == "sub" else None))
+    return op

@@ -10,7 +10,8 @@ from rocke.catalog.target import is_nvidia
 from rocke.ir.assumptions import Assumption
 from rocke.ir.lane import TensorMap
 from rocke.machine_code.findings import Insertion
-from rocke.passes.context import Options
+from rocke.passes.options import Options
+from rocke.passes.remarks import Remark
 from rocke.toolchain.code_object import KernelInfo
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class Build(NamedTuple):
     resources: KernelInfo
     tensor_maps: tuple[TensorMap, ...] = ()
     insertions: tuple[Insertion, ...] = ()
+    remarks: tuple[Remark, ...] = ()
     lowered: Lowered | None = None
     """Only if this process ran the passes."""
     seconds: Mapping[str, float] = {}

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
-from rocke.dtypes import DType
+from rocke.dtypes import DType, integer_range
 from rocke.errors import ContractError
 from rocke.ir.assumptions import Assumption
-from rocke.ir.types import TensorType, TileType, Type, integer_range
+from rocke.ir.types import TensorType, TileType, Type
 from rocke.runtime.arguments import Argument, describe
 from rocke.runtime.specialization import statement, violation
 

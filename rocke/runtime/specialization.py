@@ -8,7 +8,7 @@ from math import gcd, lcm
 from rocke.ir.assumptions import (
     COMMON_DIVISOR,
     MAX_ALIGNMENT_BYTES,
-    MOST_NEAR_STRIDES,
+    MAX_NEAR_STRIDES,
     NEAR_SPAN_BYTES,
     SMALL_EXTENT_BYTES,
     Assumption,
@@ -71,7 +71,7 @@ def observe(
             stride = live.get(axis) or 0
             if 0 <= stride <= NEAR_SPAN_BYTES // 2:
                 steps = NEAR_SPAN_BYTES >> (max(stride, 1) - 1).bit_length()
-                yield Assumption(name, part, "near", axis, min(steps, MOST_NEAR_STRIDES))
+                yield Assumption(name, part, "near", axis, min(steps, MAX_NEAR_STRIDES))
 
 
 def statement(assumption: Assumption) -> str:

@@ -242,18 +242,14 @@ def test_a_loop_of_products_reads_what_its_last_iteration_stored():
 
 def operations(built):
     """After the last pass."""
-    ops = []
+    steps = {}
     llvm_version, options = built._toolchain.llvm_version, built._build.options
-    lower(
-        built._module,
-        built.target,
-        llvm_version,
-        options,
-        lambda _, f, __: ops.append([*f.body.walk()]),
-    )
-    return ops[-1]
+    lower(built._module, built.target, llvm_version, options, steps.__setitem__)
+    return list(steps["barriers"].body.walk())
 
 
 def layout_changes(built, dtype):
     """How many tiles of a type must move between threads."""
-    return sum(op.name == "convert" and op.result.tile.dtype == dtype for op in operations(built))
+    return sum(
+        op.name == "layout.convert" and op.result.tile.dtype == dtype for op in operations(built)
+    )

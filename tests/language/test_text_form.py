@@ -13,9 +13,9 @@ from numpy.testing import assert_array_equal
 from system_tools import ROOT
 
 import rocke as rk
-from rocke.ir.ops import CONTROL, OPS
 from rocke.ir.parser import parse_module
 from rocke.ir.printer import print_module
+from rocke.ir.registry import SOURCE_OPERATIONS
 
 SAMPLE = Path(__file__).with_name("version_1.rk")
 BY_HAND = ROOT / "examples" / "gemm_relu.rk"
@@ -64,7 +64,7 @@ def test_hand_written_text_prints_to_a_fixed_point(path):
 
 
 def test_the_stored_sample_uses_every_operation():
-    assert set(re.findall(r"tile\.(\w+)", SAMPLE.read_text())) == {*OPS, *CONTROL}
+    assert set(re.findall(r"tile\.(\w+)", SAMPLE.read_text())) == set(SOURCE_OPERATIONS)
 
 
 def test_the_stored_sample_keeps_its_meaning():
@@ -149,7 +149,7 @@ def test_a_retired_op_id_warns_at_its_line_and_builds_its_successor():
 @pytest.mark.filterwarnings("ignore")
 def test_only_rockes_errors_come_out_of_damaged_text():
     from rocke.jit.build import lower
-    from rocke.passes.context import Options
+    from rocke.passes.options import Options
 
     rng, target = random.Random(0), rk.ArchTarget.from_gfx("gfx950")
     sources = [

@@ -22,6 +22,7 @@ from rocke.catalog.errata import all_errata
 from rocke.cli.main import build_app
 from rocke.codegen import errata
 from rocke.codegen.backends import amd
+from rocke.codegen.copies import engine
 from rocke.jit.verification import VerificationError
 from rocke.machine_code import hazards, vgpr_mode, waits
 from rocke.toolchain import Toolchain
@@ -87,8 +88,8 @@ def test_a_barrier_in_a_loop_waits_for_stores(kernel, target, compiler):
     ],
 )
 def test_without_explicit_waits_the_verifier_adds_one(monkeypatch, kernel, argument, target):
-    monkeypatch.setattr(amd.AmdMachine, "_wait_before_barrier", lambda *_: None)
-    monkeypatch.setattr(amd.AmdMachine, "iteration", lambda _: nullcontext())
+    monkeypatch.setattr(amd, "wait_for", lambda *_: None)
+    monkeypatch.setattr(amd.AmdBackend, "iteration", lambda _: nullcontext())
     built = compiled(kernel, argument, 3, target=target, waves=4)
     assert inserted(built) == {waits.BARRIER_RULE}
     assert f"; added by rocke: {waits.BARRIER_RULE}" in built.isa
@@ -321,7 +322,7 @@ def test_arithmetic_that_llvm_would_get_wrong(monkeypatch, name):
 
 
 def test_copies_without_their_wait_make_a_rebuild_through_registers(monkeypatch):
-    monkeypatch.setattr(amd.AmdMachine, "wait_for_copies", lambda *_: None)
+    monkeypatch.setattr(engine, "wait_for", lambda *_: None)
     a = rk.spec("fp16", (192, 320))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -17,7 +17,8 @@ from rocke.ir.lane_ops import LANE_OPS
 from rocke.ir.lane_parser import parse_lane
 from rocke.ir.lane_printer import print_lane
 from rocke.ir.lane_verifier import verify_lane
-from rocke.jit.build import emitter, lower
+from rocke.jit.build import lower
+from rocke.jit.emitters import emitter
 
 TEXT = """\
 kernel {"name": "k", "target": "gfx942", "threads": 64, "lds_bytes": 64}

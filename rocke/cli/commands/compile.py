@@ -26,9 +26,7 @@ from rocke.errors import InputError
 from rocke.files import write_atomically
 
 if TYPE_CHECKING:
-    from rocke.ir.nodes import Function, Value
     from rocke.jit.built import BuiltKernel
-    from rocke.passes.context import Context
 
 
 class Emit(StrEnum):
@@ -86,6 +84,9 @@ def compile_command(
     dump: Annotated[
         bool, typer.Option("--dump", help="Print the IR after each pass, to standard error.")
     ] = False,
+    remarks: Annotated[
+        bool, typer.Option("--remarks", help="Print each slow path taken, to standard error.")
+    ] = False,
 ) -> None:
     """Compile a kernel. A code object gets its manifest beside it, ending in .json."""
     from rocke.cli.kernel_arguments import read_values
@@ -99,8 +100,11 @@ def compile_command(
         compile_kernel(kernel, values, target=t, toolchain=toolchain, **options) for t in targets
     ]
     texts = [_text(built, emit) for built in builds]
-    for built in builds if dump else ():
-        _dump_passes(built)
+    for built in builds:
+        if dump:
+            _dump_passes(built)
+        for remark in built.remarks if remarks else ():
+            print(f"{built.target.target_id}: {remark}", file=sys.stderr)
     if texts[0] is not None and output is None and len(builds) == 1:
         sys.stdout.write(texts[0])
         return
@@ -141,19 +145,9 @@ def _destination(built: BuiltKernel, emit: Emit, output: str | None, is_only: bo
 
 
 def _dump_passes(built: BuiltKernel) -> None:
-    from rocke.ir.module import Module
-    from rocke.ir.printer import print_module
-    from rocke.jit.build import lower
+    from rocke.jit.internal import dumps
 
-    def show(step: str, function: Function, context: Context) -> None:
-        def layout(value: Value) -> str:
-            if value not in context.layouts or not value.is_tile:
-                return ""
-            bits = context.layouts[value].threads
-            return "threads " + " ".join(f"{bit[0]}:{1 << bit[1]}" if bit else "-" for bit in bits)
-
-        text = print_module(Module(function), locations=False, remark=layout)
-        print(f"// {built.target.target_id}, after {step}\n{text}", file=sys.stderr)
-
-    print(f"// {built.target.target_id}, as written\n{built.ir}", file=sys.stderr)
-    lower(built._module, built.target, built._toolchain.llvm_version, built._build.options, show)
+    target = built.target.target_id
+    print(f"// {target}, as written\n{built.ir}", file=sys.stderr)
+    for step, text in dumps(built).items():
+        print(f"// {target}, after {step}\n{text}", file=sys.stderr)

@@ -35,7 +35,7 @@ def selftest(
     """Run every atom of the GPU on exact inputs, compare with numpy, and write a JSON report."""
     from rocke.catalog import ArchTarget
     from rocke.catalog.target import is_nvidia
-    from rocke.jit.build import EMITTERS
+    from rocke.jit.emitters import EMITTERS
     from rocke.toolchain import select
     from rocke.toolchain.selection import for_launch, hip_front_end
 

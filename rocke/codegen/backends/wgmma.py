@@ -1,20 +1,21 @@
-"""One tile product on instructions that read operands from LDS and run asynchronously."""
+"""One mma on instructions that read operands from LDS and run asynchronously."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from rocke.codegen.backends.nvidia import opaque, run_ptx
 from rocke.codegen.lds import in_scratch
-from rocke.codegen.mma import Operand
+from rocke.codegen.mma import Fragments
 from rocke.codegen.state import State
 from rocke.codegen.tiles import Element, LaneTile, node_of, pack
 from rocke.integers import trailing_zeros
 from rocke.ir.lane import I64, LaneType, MmaUse, Node
-from rocke.ir.mma_plan import AXES, MmaPlan
-from rocke.ir.types import TileType
+from rocke.ir.layout_ops import TiledMma
+from rocke.ir.mma_plan import AXES
 from rocke.layout.shared import SharedLayout
 from rocke.passes.layouts import shared_layout
 
@@ -34,18 +35,32 @@ class InLds(NamedTuple):
         return self.shared.axis != self.k_axis
 
 
-def await_tile(state: State, tile: LaneTile) -> LaneTile:
-    nodes = [node_of(state.b, element, tile.type.dtype) for element in tile.elements]
-    return tile._replace(elements=list(state.nvidia.await_products(0, nodes)))
+def wait_for_mmas(state: State, tiles: Sequence[LaneTile], pending: int) -> list[LaneTile]:
+    """Wait until at most `pending` groups run. `tiles` are the results of those that are done."""
+    b = state.b
+    registers = [[node_of(b, each, tile.type.dtype) for each in tile.elements] for tile in tiles]
+    run_ptx(b, f"wgmma.wait_group.sync.aligned {pending};")
+    return [
+        tile._replace(elements=[opaque(b, node) for node in nodes])
+        for tile, nodes in zip(tiles, registers, strict=True)
+    ]
 
 
-class AsyncProduct:
-    def __init__(self, state: State, plan: MmaPlan, type: TileType, depth: int) -> None:
-        self.state, self.b, self.plan, self.type, self.depth = state, state.b, plan, type, depth
-        self.atom = plan.oriented.atom
+class AsyncMma:
+    def __init__(self, state: State, op: TiledMma, operands: Sequence[Any]) -> None:
+        assert op.plan
+        self.state = state
+        self.b = state.b
+        self.op = op
+        self.plan = op.plan
+        self.atom = op.atom
+        self.operands = operands
 
-    def _spilled(self, tile: LaneTile, scratches: ExitStack) -> InLds:
-        """A B operand that was computed, written to LDS."""
+    def _written_to_lds(self, tile: LaneTile, scratches: ExitStack) -> InLds:
+        self.state.remark(
+            "the second operand of this mma takes a detour through LDS, where wgmma reads it",
+            "load it beside the mma and use it for nothing else, or swap the operands",
+        )
         shared = shared_layout.hardware_swizzled(tile.type.shape, tile.type.dtype.bits, 0)
         return InLds(shared, scratches.enter_context(in_scratch(self.state, shared, tile)), 0)
 
@@ -67,14 +82,13 @@ class AsyncProduct:
         base, offset = b.split(address)
         # Past its last panel, a transposed matrix goes on at the leading offset.
         leading = shared.rows * shared.panel_bytes if operand.is_transposed else 1 << _UNIT_SHIFT
-        fields = (
-            leading >> _UNIT_SHIFT << 16 | _GROUP_ROWS * shared.panel_bytes >> _UNIT_SHIFT << 32
-        )
+        group_stride = _GROUP_ROWS * shared.panel_bytes
+        fields = ((leading >> _UNIT_SHIFT) << 16) | ((group_stride >> _UNIT_SHIFT) << 32)
         fields |= _SWIZZLE_CODES[shared.panel_bytes] << 62
         units = b.convert("zext", b.integer("lshr", base, _UNIT_SHIFT), I64)
-        return b.add(units, fields + (offset + place(outer, k) >> _UNIT_SHIFT))
+        return b.add(units, fields + ((offset + place(outer, k)) >> _UNIT_SHIFT))
 
-    def _registers(self, operand: Operand, tile: LaneTile) -> dict[tuple[int, ...], list[Node]]:
+    def _registers(self, operand: Fragments, tile: LaneTile) -> dict[tuple[int, ...], list[Node]]:
         b, found = self.b, {}
         for key in operand.groups:
             elements = operand.elements(tile, key)
@@ -85,37 +99,32 @@ class AsyncProduct:
                 found[key] = [b.slice(words, at) for at in range(words.type.length)]
         return found
 
-    def lower(
-        self, a: LaneTile | InLds, right: LaneTile | InLds, acc: LaneTile, waits: bool
-    ) -> LaneTile:
-        """Unless it `waits`, the result may only be handed to the next product or awaited."""
-        b, machine, result = self.b, self.state.nvidia, Operand(self.plan, "d", self.type)
+    def lower(self) -> LaneTile:
+        b, op, (left, right, acc) = self.b, self.op, self.operands
+        result = Fragments(self.plan, "d", op.result.tile)
         with ExitStack() as scratches:
-            right = right if isinstance(right, InLds) else self._spilled(right, scratches)
-            sums = self._registers(Operand(self.plan, "c", acc.type), acc)
-            rows = (
-                {} if isinstance(a, InLds) else self._registers(Operand(self.plan, "a", a.type), a)
-            )
-            groups = [*sums.values(), *rows.values()]
-            pinned = iter(machine.start_products([node for group in groups for node in group]))
-            for group in groups:
-                group[:] = [next(pinned) for _ in group]
-            a_in_lds = isinstance(a, InLds)
-            use = MmaUse(
-                self.atom,
-                in_lds=(a_in_lds, isinstance(a, InLds) and a.is_transposed, right.is_transposed),
-            )
-            for k, (m, n) in product(range(0, self.depth, self.atom.k), list(sums)):
-                left = [self._descriptor(a, "a", m, k)] if isinstance(a, InLds) else rows[m, k]
-                args = [*sums[m, n], *left, self._descriptor(right, "b", n, k)]
+            if not isinstance(right, InLds):
+                right = self._written_to_lds(right, scratches)
+            sums = self._registers(Fragments(self.plan, "c", acc.type), acc)
+            a_in_lds = isinstance(left, InLds)
+            rows = {} if a_in_lds else self._registers(Fragments(self.plan, "a", left.type), left)
+            for group in (*sums.values(), *rows.values()):
+                group[:] = [opaque(b, node) for node in group]
+            run_ptx(b, "wgmma.fence.sync.aligned;")
+            in_lds = a_in_lds, a_in_lds and left.is_transposed, right.is_transposed
+            for k, (m, n) in product(range(0, op.depth, self.atom.k), list(sums)):
+                a = [self._descriptor(left, "a", m, k)] if a_in_lds else rows[m, k]
+                args = [*sums[m, n], *a, self._descriptor(right, "b", n, k)]
+                use = MmaUse(self.atom, in_lds=in_lds)
                 total = b.effect("mma", LaneType(*result.carrier), args, use)
                 sums[m, n] = [b.slice(total, at) for at in range(total.type.length)]
-            machine.commit_products()
+            if op.ends_group:
+                run_ptx(b, "wgmma.commit_group.sync.aligned;")
             held = {
                 at: node
                 for key, group in result.groups.items()
                 for at, node in zip(group, sums[key], strict=True)
             }
-            elements: Sequence[Element] = [held[at] for at in range(len(held))]
-            tile = LaneTile(self.type, self.plan.layout("d"), list(elements))
-            return await_tile(self.state, tile) if waits else tile
+            elements: list[Element] = [held[at] for at in range(len(held))]
+            tile = LaneTile(op.result.tile, self.plan.layout("d"), elements)
+            return wait_for_mmas(self.state, [tile], 0)[0] if op.waits else tile

@@ -1,56 +1,66 @@
-"""Chooses the instruction for each mma. This is policy; the catalog holds only facts.
-
-Of the atoms that fit the operands and the tile, the order is:
-1. one that reads B from LDS only if B is a loaded tile; then the one that keeps most waves busy;
-2. the longest K; but where results are reduced or multiplied again, the most work in one
-   instruction, since larger atoms leave each lane fewer rows to reduce;
-3. the larger output; then the one with fewer immediates; then the op id.
-"""
+"""Chooses the instruction for each mma. This is policy, which `_Preference` states."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple, NoReturn
 
 from rocke.catalog import MmaOp
 from rocke.dtypes import DType, normalize_dtype
-from rocke.errors import CompileError
+from rocke.errors import CompileError, reported_at
 from rocke.integers import power_of_two_part
-from rocke.ir.builder import located
-from rocke.ir.nodes import Function, Op, Value
+from rocke.ir.nodes import Block, Function, Op, Value
+from rocke.ir.ops import Data, Mma, Reduce, Reshape, Transpose
+from rocke.ir.tensor_ops import TensorLoad
 from rocke.ir.types import ScaledType, TileType
+from rocke.ir.utils import parent_blocks
 from rocke.passes.analysis import Flow
 from rocke.passes.context import Context
-from rocke.passes.mma.lds_operands import homes, loaded_as_is
 
 
 class NoAtomError(CompileError):
     """No instruction of the target takes these operands, whatever the tile."""
 
 
-class Choice(NamedTuple):
-    atom: MmaOp
-    may_swap: bool
-    """Whether the transposed product may be computed, with the operands changing places."""
+class _Preference(NamedTuple):
+    """Of the atoms that fit the operands and the tile, the greatest wins; then the first op id."""
 
-    def __str__(self) -> str:
-        return self.atom.op_id
+    avoids_lds_round_trip: bool
+    """An atom that reads B from LDS would make a computed B go there first."""
+    scale_block: int
+    busy_threads: int
+    work: int
+    """K. Where results are reduced or multiplied again it is M * N * K, since a larger atom leaves
+    each lane fewer rows to reduce."""
+    output_size: int
+    fewer_immediates: int
 
 
-def select_atoms(function: Function, context: Context) -> dict[Op, Choice]:
-    products = [op for op in function.body.walk() if op.name == "mma"]
-    flow = Flow(function)
-    consumed = [
-        op.operands[index]
-        for op in function.body.walk()
-        for index in {"reduce": (0,), "mma": (0, 1)}.get(op.name, ())
-    ]
-    reused = flow.sources(consumed)
-    chained = any(op.result in reused for op in products)
-    home, choices = homes(function), {}
-    for op in products:
-        with located(op.at):
-            choices[op] = _choose(op, context, chained, loaded_as_is(op, 1, home) is not None)
-    return choices
+def select_atoms(function: Function, context: Context) -> None:
+    """Set each mma's `atom` to an op id."""
+    ops = list(function.body.walk())
+    mmas = [op for op in ops if isinstance(op, Mma)]
+    consumed = [op.source for op in ops if isinstance(op, Reduce)]
+    consumed += [operand for op in mmas for operand in (op.a, op.b)]
+    reused = Flow(function).sources(consumed)
+    chained = any(op.result in reused for op in mmas)
+    parents = parent_blocks(function.body)
+    for op in mmas:
+        with reported_at(op.at):
+            op.atom = _choose(op, context, chained, _loads_b(op, parents)).op_id
+
+
+def _loads_b(mma: Mma, parents: Mapping[Op, Block]) -> bool:
+    """Whether B is a tile that is loaded beside the mma, or the transpose of one."""
+    op = mma.b.op
+    while isinstance(op, Transpose | Data) or (isinstance(op, Reshape) and _drops_unit_axes(op)):
+        op = op.source.op
+    return isinstance(op, TensorLoad) and parents[op] is parents[mma]
+
+
+def _drops_unit_axes(op: Reshape) -> bool:
+    load = op.source.op
+    return isinstance(load, TensorLoad) and op.shape == tuple(n for n in load.shape if n > 1)
 
 
 def _tile(value: Value) -> TileType | ScaledType:
@@ -62,7 +72,7 @@ def _label(type: TileType | ScaledType) -> str:
     return str(getattr(type, "block", None) or type.dtype)
 
 
-def _takes(atom: MmaOp, op: Op, pinned: bool) -> bool:
+def _takes(atom: MmaOp, op: Mma, pinned: bool) -> bool:
     a, b, acc = map(_tile, op.operands)
     if (atom.c_dtype, atom.d_dtype) != (acc.dtype, op.result.tile.dtype):
         return False
@@ -80,34 +90,35 @@ def _takes(atom: MmaOp, op: Op, pinned: bool) -> bool:
     return True
 
 
-def _choose(op: Op, context: Context, chained: bool, b_is_loaded: bool) -> Choice:
+def _candidates(op: Mma, context: Context) -> list[MmaOp]:
+    """The atoms that take the operands, divide the tile and have enough waves. Never none."""
     a, b, acc = map(_tile, op.operands)
     (m, k), n = a.shape, b.shape[1]
-    target, pin = context.target, op.attrs.get("atom")
-    product = f"{_label(a)} x {_label(b)} -> {acc.dtype}"
+    target, pin = context.target, op.atom
+    types = f"{_label(a)} x {_label(b)} -> {acc.dtype}"
     if isinstance(pin, str):
         atoms = [target.mma.require(pin)]
         if not _takes(atoms[0], op, pinned=True):
             raise CompileError(
-                f"{atoms[0].op_id} multiplies {_contract(atoms[0])}, not {product}",
+                f"{atoms[0].op_id} multiplies {_operand_types(atoms[0])}, not {types}",
                 fix="convert the operands, or leave the atom out",
             )
     else:
         atoms = [atom for atom in target.mma.ops if _takes(atom, op, pinned=False)]
         if not atoms:
-            _refuse_types(op, context, product)
+            _refuse_types(op, context, types)
     shapes = " and ".join(dict.fromkeys("x".join(map(str, atom.shape)) for atom in atoms))
     if isinstance(pin, tuple):
         atoms = [atom for atom in atoms if atom.shape == pin]
         if not atoms:
             raise CompileError(
-                f"{target.gfx} has no {product} atom of shape {'x'.join(map(str, pin))}",
+                f"{target.gfx} has no {types} atom of shape {'x'.join(map(str, pin))}",
                 fix=f"this target offers {shapes}",
             )
     fitting = [atom for atom in atoms if not (m % atom.m or n % atom.n or k % atom.k)]
     if not fitting:
         raise CompileError(
-            f"a {m}x{n}x{k} tile is no multiple of {target.gfx}'s {product} atom ({shapes})",
+            f"a {m}x{n}x{k} tile is not a multiple of {target.gfx}'s {types} atom ({shapes})",
             fix="round the tile up: what lies outside a tensor reads as zero",
         )
 
@@ -117,23 +128,53 @@ def _choose(op: Op, context: Context, chained: bool, b_is_loaded: bool) -> Choic
         raise CompileError(
             f"{fitting[0].op_id} runs on {waves} waves", fix=f"use waves={waves} or more"
         )
+    return enough_waves
 
-    def rank(atom: MmaOp) -> tuple[int | str, ...]:
+
+def _choose(op: Mma, context: Context, chained: bool, b_is_loaded: bool) -> MmaOp:
+    m, n = op.result.tile.shape
+
+    def preference(atom: MmaOp) -> _Preference:
         places = power_of_two_part(m // atom.m) * power_of_two_part(n // atom.n)
-        work = atom.m * atom.n * atom.k if chained else atom.k
-        block = atom.scale_block_k or 0
-        busy = min(places * atom.a_layout().lanes, context.threads)
-        detour = bool(atom.signature.lds_operands) and not b_is_loaded
-        return detour, -block, -busy, -work, -atom.m * atom.n, len(atom.signature.args), atom.op_id
+        return _Preference(
+            avoids_lds_round_trip=b_is_loaded or not atom.signature.lds_operands,
+            scale_block=atom.scale_block_k or 0,
+            busy_threads=min(places * atom.a_layout().lanes, context.threads),
+            work=atom.m * atom.n * atom.k if chained else atom.k,
+            output_size=atom.m * atom.n,
+            fewer_immediates=-len(atom.signature.args),
+        )
 
-    atom = min(enough_waves, key=rank)
-    symmetric = (atom.a_dtype, atom.a_scale_dtype) == (atom.b_dtype, atom.b_scale_dtype)
-    # A lone atom keeps the orientation of the catalog, so that its fragments cost nothing.
-    fits_swapped = not (n % atom.m or m % atom.n) and (m, n) != (atom.m, atom.n)
-    return Choice(atom, symmetric and fits_swapped and not atom.signature.lds_operands)
+    chosen = max(sorted(_candidates(op, context), key=lambda atom: atom.op_id), key=preference)
+    if op.atom is None and not chosen.signature.lds_operands:
+        _remark_on_slower_atom(op, chosen, context, b_is_loaded)
+    return chosen
 
 
-def _contract(atom: MmaOp) -> str:
+def _remark_on_slower_atom(op: Mma, chosen: MmaOp, context: Context, b_is_loaded: bool) -> None:
+    """Atoms that read LDS by themselves are the fastest, on the targets that have them."""
+    atoms = (atom for atom in context.target.mma.ops if atom.signature.lds_operands)
+    faster = next((atom for atom in atoms if _takes(atom, op, pinned=False)), None)
+    if faster is None:
+        return
+    (m, k), waves = _tile(op.a).shape, faster.a_layout().lanes // context.target.wave_size
+    if m % faster.m or k % faster.k:
+        reason = f"its tile is {m} rows by {k} along K"
+        advice = f"use a multiple of {faster.m} rows and of {faster.k} along K"
+    elif context.options.waves < waves:
+        reason = f"the kernel has fewer than {waves} waves"
+        advice = f"use waves={waves} or more"
+    elif not b_is_loaded:
+        reason = "its second operand is not a tile that is loaded beside it"
+        advice = "swap the operands and transpose, so that the computed one comes first"
+    else:
+        reason = "its tile is too small to keep all waves busy"
+        advice = f"use {faster.m} rows for every {waves} waves"
+    slow, fast = (atom.family.replace("_", ".") for atom in (chosen, faster))
+    context.remark(op.at, f"this mma uses {slow} instead of {fast}, since {reason}", advice)
+
+
+def _operand_types(atom: MmaOp) -> str:
     scales = ""
     if atom.is_scaled:
         scales = (
@@ -142,12 +183,12 @@ def _contract(atom: MmaOp) -> str:
     return f"{atom.a_dtype} x {atom.b_dtype} -> {atom.d_dtype}{scales}"
 
 
-def _refuse_types(op: Op, context: Context, product: str) -> NoReturn:
+def _refuse_types(op: Mma, context: Context, types: str) -> NoReturn:
     a, b, _ = map(_tile, op.operands)
     atoms = context.target.mma.ops
     same_elements = [atom for atom in atoms if (atom.a_dtype, atom.b_dtype) == (a.dtype, b.dtype)]
     if same_elements:
-        offered = "; ".join(dict.fromkeys(map(_contract, same_elements)))
+        offered = "; ".join(dict.fromkeys(map(_operand_types, same_elements)))
     else:
         scaled = "some with" if any(atom.is_scaled for atom in atoms) else "none with"
         inputs = ", ".join(dict.fromkeys(atom.a_dtype for atom in atoms))
@@ -162,5 +203,5 @@ def _refuse_types(op: Op, context: Context, product: str) -> NoReturn:
             offered += "; FNUZ and OCP fp8 are different formats"
             break
     raise NoAtomError(
-        f"{context.target.gfx} has no instruction for {product}", fix=f"it has {offered}\n  {way}"
+        f"{context.target.gfx} has no instruction for {types}", fix=f"it has {offered}\n  {way}"
     )

@@ -13,51 +13,52 @@ from typing import NamedTuple
 
 from rocke.errors import CompileError
 from rocke.integers import trailing_zeros
+from rocke.ir.layout_ops import TiledMma, shaped
 from rocke.ir.mma_plan import AXES, MmaPlan, NamedBit, Oriented
-from rocke.ir.nodes import Op
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
-from rocke.passes.mma.lds_operands import shaped
-from rocke.passes.mma.select_atoms import Choice
 
 
-class Wishes(NamedTuple):
+class Hints(NamedTuple):
     """What the surroundings of an mma would like."""
 
     layouts: Mapping[str, ThreadLayout]
     """Of the operands that have one already."""
     whole_axis: str | None
     """An axis of the result that is reduced next, and so best kept within a wave."""
-    result_run: int
+    result_vector: int
     """How many neighbouring columns of the result make one wide access."""
-    scales_in_lane_order: bool
 
 
-def depth(op: Op) -> int:
-    """An mma's K."""
-    return shaped(op.operands[0]).size // op.result.tile.shape[0]
+def _orientations(op: TiledMma) -> list[Oriented]:
+    """The transposed result may be computed, with A and B swapped, if their types are alike."""
+    (m, n), atom = op.result.tile.shape, op.atom
+    is_symmetric = (atom.a_dtype, atom.a_scale_dtype) == (atom.b_dtype, atom.b_scale_dtype)
+    # A lone atom keeps the orientation of the catalog, so that its fragments cost nothing.
+    fits_swapped = not (n % atom.m or m % atom.n) and (m, n) != (atom.m, atom.n)
+    if is_symmetric and fits_swapped and not op.is_asynchronous:
+        return [Oriented(atom, swapped=True), Oriented(atom, swapped=False)]
+    return [Oriented(atom, swapped=False)]
 
 
-def plan_mma(op: Op, context: Context, wishes: Wishes) -> MmaPlan:
-    choice: Choice = op.attrs["choice"]
+def plan_mma(op: TiledMma, context: Context, hints: Hints) -> MmaPlan:
     plans = [
-        _Planner(op, context, wishes, Oriented(choice.atom, swapped)).plan()
-        for swapped in ((True, False) if choice.may_swap else (False,))
-        if _grid_fits(op, Oriented(choice.atom, swapped))
+        _Planner(op, context, hints, oriented).plan()
+        for oriented in _orientations(op)
+        if _grid_fits(op, oriented)
     ]
     if not plans:
-        (m, n), atom = op.result.tile.shape, choice.atom
+        (m, n), atom = op.result.tile.shape, op.atom
         raise CompileError(
-            f"a wave grid of {op.attrs['wave_grid']} does not divide {m}x{n}"
-            f" into {atom.m}x{atom.n} atoms",
+            f"a wave grid of {op.wave_grid} does not divide {m}x{n} into {atom.m}x{atom.n} atoms",
             fix="use powers of two that divide the number of atoms along each axis",
         )
 
     def agreement(plan: MmaPlan) -> int:
         return sum(
             mine == theirs
-            for role, layout in wishes.layouts.items()
+            for role, layout in hints.layouts.items()
             for mine, theirs in zip(plan.layout(role).threads, layout.threads, strict=True)
         )
 
@@ -65,8 +66,8 @@ def plan_mma(op: Op, context: Context, wishes: Wishes) -> MmaPlan:
     return max(plans, key=agreement)
 
 
-def _grid_fits(op: Op, oriented: Oriented) -> bool:
-    grid = op.attrs["wave_grid"] or (1, 1)
+def _grid_fits(op: TiledMma, oriented: Oriented) -> bool:
+    grid = op.wave_grid or (1, 1)
     return all(
         waves.bit_count() == 1 and size % (waves * oriented.size(axis)) == 0
         for axis, size, waves in zip("mn", op.result.tile.shape, grid, strict=True)
@@ -74,9 +75,12 @@ def _grid_fits(op: Op, oriented: Oriented) -> bool:
 
 
 class _Planner:
-    def __init__(self, op: Op, context: Context, wishes: Wishes, oriented: Oriented) -> None:
-        self.op, self.context, self.wishes, self.oriented = op, context, wishes, oriented
-        (m, n), k = op.result.tile.shape, depth(op)
+    def __init__(self, op: TiledMma, context: Context, hints: Hints, oriented: Oriented) -> None:
+        self.op = op
+        self.context = context
+        self.hints = hints
+        self.oriented = oriented
+        (m, n), k = op.result.tile.shape, op.depth
         self.sizes = {"m": m, "n": n, "k": k}
         self.free = {axis: list(range(trailing_zeros(size))) for axis, size in self.sizes.items()}
         self.spare = {a: trailing_zeros(size // oriented.size(a)) for a, size in self.sizes.items()}
@@ -90,7 +94,7 @@ class _Planner:
         self._place(("k", bit) for bit in range(trailing_zeros(atom.scale_block_k or 1)))
         if atom.signature.lds_operands:
             self._place_in_order()  # What the hardware reads from LDS cannot be rearranged.
-        for role, layout in self.wishes.layouts.items():
+        for role, layout in self.hints.layouts.items():
             self._adopt(role, layout)
         self._place_waves()
         if not atom.signature.lds_operands:
@@ -104,7 +108,7 @@ class _Planner:
 
     def _widen_accesses(self) -> None:
         atom = self.oriented.atom
-        if self.wishes.scales_in_lane_order:
+        if self.op.scales_in_lane_order:
             # There a word holds the scales of neighbouring atoms, which one lane must then own.
             following = trailing_zeros(self.oriented.size("n"))
             if self.spare["n"] and following in self.free["n"]:
@@ -117,8 +121,8 @@ class _Planner:
             self._skip("k", 0 if slots else trailing_zeros(atom.a_scale_selects))
         else:
             narrowest = min(atom.a_dtype.bits, atom.b_dtype.bits)
-            self._run("k", "a", 8 * VECTOR_BYTES // narrowest if narrowest != 6 else 1)
-        self._run("n", "d", self.wishes.result_run)
+            self._place_vector("k", "a", 8 * VECTOR_BYTES // narrowest if narrowest != 6 else 1)
+        self._place_vector("n", "d", self.hints.result_vector)
 
     def _of_axis(self, axis: str, role: str, of: str) -> list[NamedBit]:
         return [bit for bit in self.oriented.bits(role, of) if bit and bit[0] == axis]
@@ -134,7 +138,7 @@ class _Planner:
         del self.free[axis][:count]
         self.spare[axis] -= count
 
-    def _run(self, axis: str, role: str, length: int) -> None:
+    def _place_vector(self, axis: str, role: str, length: int) -> None:
         slots = self._of_axis(axis, role, "slot")[: trailing_zeros(length)]
         self._place(slots)
         if not any(bit in self.places for bit in self._of_axis(axis, role, "lane")):
@@ -154,7 +158,7 @@ class _Planner:
                 if own and own[0] == axis and own not in self.places:
                     self.places[own] = bit
                     self.free[axis].remove(bit)
-            elif axis != "k" and self.spare[axis] and not self.op.attrs["wave_grid"]:
+            elif axis != "k" and self.spare[axis] and not self.op.wave_grid:
                 self._give_wave(index - len(lanes), axis, bit)
 
     def _give_wave(self, index: int, axis: str, bit: int) -> None:
@@ -171,8 +175,8 @@ class _Planner:
 
     def _wave_axes(self, index: int) -> Sequence[str]:
         """The axes that the next wave bit may halve, best first."""
-        if grid := self.op.attrs["wave_grid"]:
-            waves = grid[0] * grid[1] * self.context.options.waves >> len(self.waves)
+        if grid := self.op.wave_grid:
+            waves = (grid[0] * grid[1] * self.context.options.waves) >> len(self.waves)
             if waves > self.context.options.waves:
                 raise CompileError(
                     f"a wave grid of {grid} needs more than {self.context.options.waves} waves",
@@ -182,9 +186,8 @@ class _Planner:
 
         def bytes_read(axis: str) -> int:
             halvings = sum(bit[0] == axis for bit in self.waves if bit)
-            return (
-                self.sizes[axis] * shaped(self.op.operands["mn".index(axis)]).dtype.bits >> halvings
-            )
+            operand = self.op.a if axis == "m" else self.op.b
+            return (self.sizes[axis] * shaped(operand).dtype.bits) >> halvings
 
         axes = [axis for axis in "mn" if self.spare[axis]]
-        return sorted(axes, key=lambda axis: (axis == self.wishes.whole_axis, -bytes_read(axis)))
+        return sorted(axes, key=lambda axis: (axis == self.hints.whole_axis, -bytes_read(axis)))

@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial, reduce
 from math import prod
 from typing import NamedTuple
 
-from rocke.dtypes import DType
+from rocke.dtypes import DType, elements_per_byte_group
 from rocke.errors import CompileError
-from rocke.formats.block import ScaleLayout, block_extents, swizzle_tile
-from rocke.ir.abi import Slot
+from rocke.formats.block import block_extents
+from rocke.formats.scale_layouts import Digit, digits, logical_order, swizzle_tile
 from rocke.ir.assumptions import Assumptions
 from rocke.ir.builder import IRBuilder, constant
+from rocke.ir.known import Known
+from rocke.ir.memory_ops import Allocate, Argument, MemRefSize, Remaining
 from rocke.ir.nodes import Value
-from rocke.ir.types import (
-    FP32,
-    I32,
-    MemRefType,
-    ScaledType,
-    Shape,
-    SharedType,
-    SizeRule,
-    TensorType,
-    TileType,
-    Type,
-)
-from rocke.passes.analysis import Known
-
-LDS_PART = "lds"
+from rocke.ir.types import FP32, ScaledType, Shape, SharedType, TensorType, TileType, Type
 
 
 class Scaled(NamedTuple):
@@ -46,8 +35,12 @@ class Scaled(NamedTuple):
     def part_types(type: Type) -> list[Type]:
         if not isinstance(type, ScaledType):
             return [type]
-        scales: list[Type] = [type.scales] if type.block else []
-        return [TileType(type.dtype, type.shape), *scales, *[FP32] * type.tensor_scale]
+        types: list[Type] = [TileType(type.dtype, type.shape)]
+        if type.block:
+            types.append(type.scales)
+        if type.tensor_scale:
+            types.append(FP32)
+        return types
 
 
 class Place(NamedTuple):
@@ -70,57 +63,18 @@ def repeat(ir: IRBuilder, tile: Value, shape: Shape) -> Value:
     return ir.op("reshape", spread, shape=shape)
 
 
-def memref_size(memref: Value, axis: int) -> Value:
-    assert memref.op
-    return memref.op.operands[1 + axis]
-
-
-def argument_memrefs(
-    ir: IRBuilder, assumptions: Assumptions, type: TensorType, values: Mapping[Slot, Value]
-) -> MemRefs:
-    name = next(iter(values)).parameter
-
-    def of(part: str, role: str) -> list[Value]:
-        return [value for slot, value in values.items() if (slot.part, slot.role) == (part, role)]
-
-    def memref(part: str, dtype: DType, sizes: Sequence[Value], rules: Sequence[SizeRule]) -> Value:
-        packed = part == "data" and type.axis is not None and dtype.bits < 8
-        stored = dtype if packed else _stored(dtype)
-        kind = MemRefType(name, part, stored, tuple(rules), type.axis if packed else None)
-        return ir.unchecked(
-            "memref", [*of(part, "pointer"), *sizes, *of(part, "stride")], kind
-        ).result
-
-    sizes = of("data", "size")
-    data = memref("data", type.dtype, sizes, [SizeRule(axis) for axis in range(type.rank)])
-    scales = None
-    if type.block and type.is_swizzled:
-        row_bytes = prod(swizzle_tile(type.scale_layout, type.block.block_k))
-        rules = [SizeRule(None)] * (type.rank - 1) + [SizeRule(None, multiple=row_bytes)]
-        scales = memref("scales", type.block.scale, of("scales", "size"), rules)
-    elif type.block and type.axis is not None:
-        extents = block_extents(type.block, type.rank, type.axis)
-        counts = [_ceil_div(ir, size, extent) for size, extent in zip(sizes, extents, strict=True)]
-        scales = memref(
-            "scales", type.block.scale, counts, list(map(SizeRule, range(type.rank), extents))
-        )
-    return MemRefs(
-        ir, assumptions, type, data, scales, next(iter(of("data", "tensor_scale")), None)
-    )
+def argument_memrefs(ir: IRBuilder, assumptions: Assumptions, tensor: Value) -> MemRefs:
+    type = tensor.type
+    assert isinstance(type, TensorType)
+    data = ir.value(Argument(tensor, "data"))
+    scales = ir.value(Argument(tensor, "scales")) if type.block else None
+    tensor_scale = ir.op("tensor_scale", tensor) if type.tensor_scale else None
+    return MemRefs(ir, assumptions, type, data, scales, tensor_scale)
 
 
 def shared_memrefs(ir: IRBuilder, assumptions: Assumptions, type: SharedType) -> MemRefs:
-    dtype = _stored(type.dtype)
-    strides = [prod(type.shape[axis + 1 :]) * dtype.bits // 8 for axis in range(type.rank)]
-    start = ir.unchecked("shared", [], I32, bytes=prod(type.shape) * dtype.bits // 8).result
-    kind = MemRefType("", LDS_PART, dtype, tuple(SizeRule(None, multiple=n) for n in type.shape))
-    memref = ir.unchecked("memref", [start, *type.shape, *strides], kind).result
+    memref = ir.value(Allocate(type.dtype, type.shape))
     return MemRefs(ir, assumptions, TensorType(type.dtype, type.rank), memref, None, None)
-
-
-def _stored(dtype: DType) -> DType:
-    """Plain arrays give a whole byte to each bool and to each element narrower than a byte."""
-    return DType.U8 if dtype.bits < 8 or dtype is DType.BOOL else dtype
 
 
 def _ceil_div(ir: IRBuilder, size: Value, divisor: int) -> Value:
@@ -139,23 +93,30 @@ class MemRefs:
         scales: Value | None,
         tensor_scale: Value | None,
     ) -> None:
-        self.ir, self.assumptions, self.type = ir, assumptions, type
-        self.data, self.scales, self.tensor_scale = data, scales, tensor_scale
-        self.sizes = [memref_size(data, axis) for axis in range(type.rank)]
+        self.ir = ir
+        self.assumptions = assumptions
+        self.type = type
+        self.data = data
+        self.scales = scales
+        self.tensor_scale = tensor_scale
+
+    def size(self, axis: int) -> Value:
+        return self.ir.value(MemRefSize(self.data, axis))
 
     def _retype(self, tile: Value, dtype: DType) -> Value:
         is_bool = DType.BOOL in (dtype, tile.tile.dtype)
         return self.ir.op("cast" if is_bool else "bitcast", tile, dtype=dtype)
 
     def _read(self, name: str, memref: Value, place: Place, shape: Shape) -> Value:
-        type = TileType(memref.memref.dtype, shape)
-        return self.ir.unchecked(
-            name, [memref, *place.coordinates], type, known=tuple(place.known)
-        ).result
+        if name == "gather":
+            return self.ir.op("mem.gather", memref, *place.coordinates)
+        known = tuple(place.known)
+        return self.ir.op("mem.load", memref, *place.coordinates, shape=shape, known=known)
 
     def _write(self, name: str, memref: Value, place: Place, tile: Value) -> None:
         tile = self._retype(tile, memref.memref.dtype)
-        self.ir.unchecked(name, [memref, tile, *place.coordinates], known=tuple(place.known))
+        attrs = {} if name.startswith("scatter") else {"known": tuple(place.known)}
+        self.ir.effect(f"mem.{name}", memref, tile, *place.coordinates, **attrs)
 
     def read(self, name: str, place: Place, type: Type) -> Value | Scaled:
         assert isinstance(type, TileType | ScaledType)
@@ -173,7 +134,7 @@ class MemRefs:
         )
         return Scaled(data, scales, self.tensor_scale, self._on_row_blocks(place, shape))
 
-    def write(self, name: str, place: Place, tile: Value | Scaled, type: Type) -> None:
+    def write(self, name: str, place: Place, tile: Value | Scaled) -> None:
         self._check_start(place)
         if isinstance(tile, Value):
             return self._write(name, self.data, place, tile)
@@ -189,7 +150,7 @@ class MemRefs:
 
     def _check_start(self, place: Place) -> None:
         block, axis = self.type.block, self.type.axis
-        unit = block.block_k if block else {4: 2, 6: 4}.get(self.type.dtype.bits, 1)
+        unit = block.block_k if block else elements_per_byte_group(self.type.dtype)
         if axis is not None and not place.known[axis].is_multiple_of(unit):
             raise CompileError(
                 f"this may not start on a block boundary: along axis {axis}, the origin is not"
@@ -270,46 +231,48 @@ class MemRefs:
         ir, shape = self.ir, indices[0].tile.shape
         inside = ir.expand(constant(True, DType.BOOL), shape)
         for axis in axes:
-            count = ir.expand(_ceil_div(ir, self.sizes[axis], self._extents()[axis]), shape)
+            count = ir.expand(_ceil_div(ir, self.size(axis), self._extents()[axis]), shape)
             index, count = (ir.op("bitcast", v, dtype=DType.U32) for v in (indices[axis], count))
             inside = ir.op("and", inside, ir.op("lt", index, count))
         return inside
 
-    def _swizzle(self) -> tuple[int, int, int, int]:
-        """The row axis and the block axis, and the rows and block columns of a swizzled tile."""
-        assert self.type.block and self.type.axis is not None
-        tile = swizzle_tile(self.type.scale_layout, self.type.block.block_k)
-        return self.type.row_axis, self.type.axis, *tile
+    def _digits(self) -> tuple[Digit, ...]:
+        assert self.type.block
+        return digits(self.type.scale_layout, self.type.block.block_k)
+
+    def _axis_of(self, digit: Digit) -> int:
+        assert self.type.axis is not None
+        return self.type.row_axis if digit.axis == "row" else self.type.axis
 
     def _swizzled_place(self, indices: list[Value], shape: Shape) -> Place:
         """Where each scale lies in the buffer's matrix of bytes; outside it for padding."""
-        ir, (row_axis, block_axis, _, columns) = self.ir, self._swizzle()
-        row, column = indices[row_axis], indices[block_axis]
+        assert self.type.axis is not None
+        ir, (first, *others) = self.ir, self._digits()
 
-        def digit(index: Value, over: int, radix: int | None, weight: int) -> Value:
-            index = ir.with_number("floordiv", index, over)
-            return ir.with_number(
-                "mul", ir.with_number("mod", index, radix) if radix else index, weight
-            )
+        def term(digit: Digit, weight: int) -> Value:
+            index = ir.with_number("floordiv", indices[self._axis_of(digit)], digit.step)
+            if digit.count:
+                index = ir.with_number("mod", index, digit.count)
+            return ir.with_number("mul", index, weight)
 
-        if self.type.scale_layout is ScaleLayout.GFX950_SHUFFLED:
-            major = digit(row, 32, None, 1)
-            terms = [digit(column, 8, None, 256), digit(column, 1, 4, 64), digit(row, 1, 16, 4)]
-            terms += [digit(column, 4, 2, 2), digit(row, 16, 2, 1)]
-        else:
-            major = digit(column, columns, None, 1)
-            terms = [digit(row, 1, None, columns), digit(column, 1, columns, 1)]
-        minor = terms[0]
-        for term in terms[1:]:
-            minor = ir.op("add", minor, term)
-        inside = self._inside(indices, (row_axis, block_axis))
+        major = term(first, 1)
+        terms = [
+            term(digit, prod(inner.count or 1 for inner in others[position + 1 :]))
+            for position, digit in enumerate(others)
+        ]
+        minor = reduce(partial(ir.op, "add"), terms)
+        inside = self._inside(indices, (self.type.row_axis, self.type.axis))
         major = ir.op("where", inside, major, ir.full(major.tile, -1))
         return Place([*indices[:-2], major, minor], [])
 
     def _read_swizzled(self, place: Place, shape: Shape) -> Value:
-        """Whole swizzled tiles load as they lie, and a free reordering gives them their shape."""
-        assert self.scales
-        ir, (row_axis, block_axis, tile_rows, tile_columns) = self.ir, self._swizzle()
+        """Load pre-shuffled scales contiguously, then reshape and transpose them to [rows, blocks].
+
+        The reshape and transpose only rename registers. Unaligned tiles fall back to a gather.
+        """
+        assert self.scales and self.type.block and self.type.axis is not None
+        ir, row_axis, block_axis = self.ir, self.type.row_axis, self.type.axis
+        tile_rows, tile_columns = swizzle_tile(self.type.scale_layout, self.type.block.block_k)
         blocks, sizes = self._in_blocks(place), self._padded(shape)
         rows, columns = sizes[row_axis], sizes[block_axis]
         if len(shape) != 2 or any(
@@ -318,18 +281,17 @@ class MemRefs:
         ):
             indices = self._indices(place, shape)
             return self._read("gather", self.scales, self._swizzled_place(indices, shape), shape)
-        if self.type.scale_layout is ScaleLayout.GFX950_SHUFFLED:
-            major, minor, unit = row_axis, block_axis, tile_rows
-            digits, order = (rows // 32, columns // 8, 4, 16, 2, 2), (0, 5, 3, 1, 4, 2)
-        else:
-            major, minor, unit = block_axis, row_axis, tile_columns
-            digits, order = (columns // unit, rows, unit), (1, 0, 2)  # type: ignore[assignment]
+        in_memory = self._digits()
+        major, unit = self._axis_of(in_memory[0]), in_memory[0].step
+        minor = block_axis if major == row_axis else row_axis
         start = [ir.op("floordiv", blocks.coordinates[major], unit)]
         start.append(ir.op("mul", blocks.coordinates[minor], unit))
         known = [blocks.known[major].over(unit), blocks.known[minor].times(unit)]
         stored = Place(blocks.coordinates[:-2] + start, blocks.known[:-2] + known)
         tile = self._read("load", self.scales, stored, (sizes[major] // unit, sizes[minor] * unit))
-        tile = ir.op("transpose", ir.op("reshape", tile, shape=digits), order=order)
+        radices = tuple(digit.radix(rows, columns) for digit in in_memory)
+        tile = ir.op("reshape", tile, shape=radices)
+        tile = ir.op("transpose", tile, order=logical_order(in_memory))
         tile = ir.op("reshape", tile, shape=(rows, columns))
         if block_axis < row_axis:
             tile = ir.op("transpose", tile, order=(1, 0))
@@ -346,11 +308,10 @@ class MemRefs:
         return tile
 
     def _before_edge(self, place: Place, shape: Shape, axis: int) -> Value:
-        """As `_inside`, but from min(size - origin, extent), which a pipeline hoists."""
+        """As `_inside`, but from `mem.remaining`, which leaves a loop with its other edges."""
         if not place.known[axis].non_negative:
             return self._inside(self._indices(place, shape), [axis])
         ir, along, block = self.ir, axis - (self.type.rank - len(shape)), self._extents()[axis]
-        left = ir.op("sub", self.sizes[axis], place.coordinates[axis])
-        left = ir.op("minimum", left, shape[along] * block)
+        left = ir.value(Remaining(self.size(axis), place.coordinates[axis], shape[along] * block))
         starts = ir.with_number("mul", ir.coordinates(constant(0), shape, along), block)
         return ir.op("lt", ir.expand(starts, shape), ir.expand(left, shape))

@@ -6,7 +6,7 @@ from rocke.dtypes import DType
 from rocke.formats.block import BlockFormat, block_extents
 from rocke.ir.builder import IRBuilder
 from rocke.ir.nodes import Value
-from rocke.ir.types import TileType
+from rocke.ir.ops import Fma
 from rocke.passes.scales.memrefs import Scaled, repeat
 
 _INFINITY_BITS = 0x7F800000
@@ -30,7 +30,7 @@ def dequantize(ir: IRBuilder, tile: Scaled, dtype: DType) -> Value:
 def _product_rounded_to_odd(ir: IRBuilder, a: Value, b: Value) -> Value:
     """So that rounding it to a narrower type gives what one rounding of the exact product would."""
     number, product = ir.with_number, ir.op("mul", a, b)
-    error = ir.unchecked("fma", [a, b, product], product.type, negated="addend").result
+    error = ir.value(Fma(a, b, product, negated="addend"))
     bits, error_bits = (ir.op("bitcast", value, dtype=DType.I32) for value in (product, error))
     towards_zero = ir.op("add", bits, number("shr", ir.op("xor", bits, error_bits), 31))
     odd = ir.op("bitcast", number("or", towards_zero, 1), dtype=DType.FP32)
@@ -98,5 +98,5 @@ def _encode(ir: IRBuilder, values: Value, dtype: DType) -> Value:
         top = dtype.largest
         values = ir.with_number("maximum", ir.with_number("minimum", values, top), -top)
     elif dtype.is_integer:
-        values = ir.unchecked("rint", [values], TileType(DType.FP32, values.tile.shape)).result
+        values = ir.op("arith.rint", values)
     return ir.op("cast", values, dtype=dtype)

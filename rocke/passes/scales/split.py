@@ -1,7 +1,6 @@
 """Takes scaled values apart, so that later passes see only plain tiles and strided memrefs.
 
-This is the one place that pairs data with scales. It also flattens the parameters into the
-pointers and numbers of the launch.
+This is the one place that pairs data with scales.
 """
 
 from __future__ import annotations
@@ -10,15 +9,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from rocke.dtypes import DType, normalize_dtype
-from rocke.errors import CompileError
-from rocke.ir.abi import slots
-from rocke.ir.builder import IRBuilder, located
+from rocke.errors import CompileError, reported_at
+from rocke.formats.scale_layouts import is_in_lane_order
+from rocke.ir.builder import IRBuilder
+from rocke.ir.layout_ops import TiledMma
+from rocke.ir.memory_ops import Argument, Load
 from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import READS, WRITES
+from rocke.ir.ops import Mma, Size, View, Where
+from rocke.ir.tensor_ops import TensorAccess, TensorWrite
 from rocke.ir.types import ScaledType, SharedType, TensorType, TileType
 from rocke.passes.analysis import Integers
 from rocke.passes.context import Context
-from rocke.passes.mma.select_atoms import select_atoms
 from rocke.passes.scales import quantization
 from rocke.passes.scales.memrefs import (
     MemRefs,
@@ -30,29 +31,28 @@ from rocke.passes.scales.memrefs import (
 )
 
 
-def split_scales(function: Function, context: Context) -> Function:
-    return _Splitter(function, context).run()
+def split_scales(function: Function, context: Context) -> None:
+    function.body = _Splitter(function, context).run()
 
 
 class _Splitter:
     def __init__(self, function: Function, context: Context) -> None:
-        self.function, self.assumptions = function, context.assumptions
-        self.choices, self.integers = select_atoms(function, context), Integers(function)
-        self.ir = IRBuilder(at=function.at)
+        self.function = function
+        self.target = context.target
+        self.assumptions = context.assumptions
+        self.integers = Integers(function)
+        self.ir = IRBuilder(Block(function.parameters), function.at)
+        # What each old value has become: a Value, the parts of a Scaled tile, or MemRefs.
         self.new: dict[Value, Any] = {}
 
-    def run(self) -> Function:
+    def run(self) -> Block:
         for parameter in self.function.parameters:
-            values = {s: Value(s.type, s.name) for s in slots(parameter.name, parameter.type)}
-            self.ir.block.arguments += values.values()
             if isinstance(parameter.type, TensorType):
-                self.new[parameter] = argument_memrefs(
-                    self.ir, self.assumptions, parameter.type, values
-                )
+                self.new[parameter] = argument_memrefs(self.ir, self.assumptions, parameter)
             else:
-                (self.new[parameter],) = values.values()
+                self.new[parameter] = parameter
         self._block(self.function.body)
-        return Function(self.function.name, self.ir.block, self.function.at)
+        return self.ir.block
 
     def _get(self, value: Value) -> Any:
         return value if value.constant is not None else self.new[value]
@@ -76,7 +76,7 @@ class _Splitter:
     def _block(self, block: Block) -> None:
         for op in block.ops:
             self.ir.at = op.at
-            with located(op.at):
+            with reported_at(op.at):
                 if op.blocks:
                     self._control(op)
                 elif (result := self._op(op, [self._get(v) for v in op.operands])) is not None:
@@ -96,15 +96,15 @@ class _Splitter:
     def _op(self, op: Op, operands: list[Any]) -> Any:
         ir = self.ir
         first: Any = operands[0] if operands else None
-        if op.name in READS or op.name in WRITES:
+        if isinstance(op, TensorAccess):
             return self._access(op, operands)
         if op.name == "shared":
             assert isinstance(op.result.type, SharedType)
             return shared_memrefs(ir, self.assumptions, op.result.type)
-        if op.name == "mma":
+        if isinstance(op, Mma):
             return self._mma(op, *operands)
-        if op.name == "size":
-            return first.sizes[op.attrs["axis"]]
+        if isinstance(op, Size):
+            return first.size(op.axis)
         if op.name in ("data", "scales", "tensor_scale"):
             return getattr(first, op.name)
         if op.name == "without_tensor_scale":
@@ -127,36 +127,49 @@ class _Splitter:
         scales = source.scales and self.ir.op(op.name, source.scales, **attrs)
         return Scaled(data, scales, source.tensor_scale)
 
-    def _access(self, op: Op, operands: list[Any]) -> Any:
+    def _access(self, op: TensorAccess, operands: list[Any]) -> Any:
         memrefs: MemRefs = operands[0]
-        first_index = 1 + (op.name in WRITES)
+        first_index = 2 if isinstance(op, TensorWrite) else 1
         place = Place(operands[first_index:], [self.integers[v] for v in op.operands[first_index:]])
-        if op.name in READS:
+        if not isinstance(op, TensorWrite):
             return memrefs.read(op.name, place, op.result.type)
-        memrefs.write(op.name, place, operands[1], op.operands[1].type)
+        memrefs.write(op.name, place, operands[1])
         return None
 
-    def _mma(self, op: Op, a: Value | Scaled, b: Value | Scaled, acc: Value) -> Value:
-        ir, choice = self.ir, self.choices[op]
-        atom = choice.atom
+    def _mma(self, op: Mma, a: Value | Scaled, b: Value | Scaled, acc: Value) -> Value:
+        if not isinstance(op.atom, str):
+            raise CompileError("this mma has no instruction yet", fix="run select-atoms first")
+        ir, atom = self.ir, self.target.mma.require(op.atom)
         left, right = (x if isinstance(x, Scaled) else Scaled(x, None, None) for x in (a, b))
-        operands = [left.data, right.data, acc]
+        scale_tiles = []
         if atom.scale_block_k:
             for k_axis, operand, dtype in ((1, left, atom.scales[0]), (0, right, atom.scales[1])):
                 shape = list(operand.data.tile.shape)
                 shape[k_axis] //= atom.scale_block_k
                 wanted = TileType(normalize_dtype(dtype), tuple(shape))
                 scales = operand.scales or ir.full(wanted, 1.0)
-                operands.append(repeat(ir, scales, wanted.shape))
+                scale_tiles.append(repeat(ir, scales, wanted.shape))
         factors = [operand.tensor_scale for operand in (left, right) if operand.tensor_scale]
-        if factors:
-            if acc.tile.dtype is not DType.FP32 or op.result.type != acc.type:
-                fix = "multiply tile.data, and apply tile.tensor_scale to the result"
-                raise CompileError("a tensor scale needs an fp32 accumulator", fix=fix)
-            operands[2] = ir.full(acc.tile, 0)
-        attrs = {"choice": choice, "wave_grid": op.attrs.get("wave_grid")}
-        product = ir.unchecked("mma", operands, op.result.type, **attrs).result
+        if factors and (acc.tile.dtype is not DType.FP32 or op.result.type != acc.type):
+            fix = "multiply tile.data, and apply tile.tensor_scale to the result"
+            raise CompileError("a tensor scale needs an fp32 accumulator", fix=fix)
+        start = ir.full(acc.tile, 0) if factors else acc
+        in_lane_order = any(map(_is_in_lane_order, scale_tiles))
+        product = ir.value(
+            TiledMma(left.data, right.data, start, scale_tiles, atom, op.wave_grid, in_lane_order)
+        )
         if not factors:
             return product
         factor = factors[0] if len(factors) == 1 else ir.op("mul", *factors)
         return ir.op("add", ir.op("mul", product, ir.expand(factor, acc.tile.shape)), acc)
+
+
+def _is_in_lane_order(scales: Value) -> bool:
+    """Whether scales come straight from a buffer that is arranged for an atom's own lanes."""
+    op = scales.op
+    while isinstance(op, View | Where):
+        op = (op.if_true if isinstance(op, Where) else op.source).op
+    argument = op.memref.op if isinstance(op, Load) else None
+    if not (isinstance(argument, Argument) and isinstance(argument.tensor.type, TensorType)):
+        return False
+    return argument.part == "scales" and is_in_lane_order(argument.tensor.type.scale_layout)

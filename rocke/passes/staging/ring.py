@@ -1,177 +1,171 @@
-"""The steps by which a group of loads moves through a ring of LDS buffers.
-
-These are the `stage.*` operations. A `slot` is the byte offset of one step's buffers in the ring.
-"""
+"""Builds the `ring.*` operations that move some loads through a ring of buffers in LDS."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from rocke.dtypes import DType
+from rocke.integers import align_up
+from rocke.ir import ring_ops
 from rocke.ir.builder import IRBuilder, constant
+from rocke.ir.copy_plan import Buffer, CopyPlan
+from rocke.ir.layout_ops import Convert, shaped
+from rocke.ir.memory_ops import Load, MemRefSize, Window
 from rocke.ir.nodes import Block, Op, Value
-from rocke.ir.types import BUFFERS
-from rocke.passes.context import Context
-from rocke.passes.scales.memrefs import memref_size
-from rocke.passes.staging.copy_plan import Staging, elements_in, plan_staging
 
-Origins = Sequence[Sequence[Value]]
-_SIGNAL_BYTES = 8
+_MBARRIER_BYTES = 8
+_Op = TypeVar("_Op", bound=Op)
 
 
-class Advance(NamedTuple):
-    """Copies read `trips` steps past their origins, where the same cells are inside the tensor."""
+class Stage(NamedTuple):
+    """One stage of a ring, at some point of a loop."""
 
-    trips: Value
-    steps: Sequence[tuple[int, ...]]
-    zero: Value
-    """Zero, but to LLVM a new value in each run. Masks that depend on it are not hoisted out of
-    the outer loop, where they would hold registers all through the inner one."""
+    offset: Value
+    phase: Value
+    """Of its mbarriers. It flips each time that the ring comes round."""
 
 
-class StagedLoads:
+class Ring:
     def __init__(
-        self, ir: IRBuilder, loads: list[Op], context: Context, slots: int | None = None
+        self,
+        ir: IRBuilder,
+        parts: Sequence[Mapping[Load, CopyPlan]],
+        stages: int,
+        lead: int = 0,
     ) -> None:
-        """By default there is a slot for each stage that registers do not hold."""
-        self.ir, self.loads, self.context = ir, list(loads), context
-        self.in_trip = False  # Whether reads and copies now belong to one trip of a pipeline.
-        self.memrefs = [load.operands[0] for load in loads]
-        self.stagings = [plan_staging(load, context) for load in loads]
-        self.async_copies = sum(staging.async_copies for staging in self.stagings)
-        self.slots = slots or context.options.stages - (not self.async_copies)
-        self.arrivals = sum(staging.signals for staging in self.stagings)
-        self.offsets, end = [], 0
-        for staging in self.stagings:
-            self.offsets.append(_aligned(end, staging.shared.alignment_bytes))
-            end = self.offsets[-1] + staging.size_bytes
-        alignment = max(staging.shared.alignment_bytes for staging in self.stagings)
-        self.signal_offset = end
-        self.slot_bytes = _aligned(end + _SIGNAL_BYTES * bool(self.arrivals), alignment)
-        self.signals = tuple(
-            slot * self.slot_bytes + end for slot in range(self.slots * bool(self.arrivals))
-        )
-        # Hardware that reads LDS by itself, or refills it, sees ordinary stores only after a fence.
-        self.fences_stores = any(
-            s.shared.has_hardware_swizzle and not (s.signals and s.exact) for s in self.stagings
-        )
-        attrs = {"alignment": alignment, "signals": self.signals, "arrivals": self.arrivals}
-        attrs |= {"slots": self.slots, "copies": self.async_copies - self.arrivals}
-        self.buffers = ir.unchecked(
-            "stage.allocate", [], BUFFERS, bytes=self.slots * self.slot_bytes, **attrs
-        ).result
+        """Allocate the ring. The loads of one part are copied together, and share an mbarrier."""
+        self.ir = ir
+        self.stages = stages
+        self.plans = {load: plan for part in parts for load, plan in part.items()}
+        self._indices = {load: index for index, load in enumerate(self.plans)}
+        self._buffers, self.stage_bytes = _lay_out(parts)
+        buffers = tuple(self._buffers.values())
+        self._ring = ir.value(ring_ops.AllocateRing(stages, self.stage_bytes, buffers, lead))
 
-    def _emit(self, name: str, index: int, operands: Sequence[Value], **attrs: object) -> Op:
-        staging, at, self.ir.at = self.stagings[index], self.ir.at, self.loads[index].at
-        type = staging.cells if name == "stage.fetch" else None
-        op = self.ir.unchecked(
-            name, operands, type, staging=staging, offset=self.offsets[index], **attrs
-        )
-        self.ir.at = at
+    @property
+    def has_mbarriers(self) -> bool:
+        return any(plan.uses_mbarrier for plan in self.plans.values())
+
+    def stage(self, iteration: int) -> Stage:
+        """The stage of one of a loop's first iterations."""
+        rounds, index = divmod(iteration, self.stages)
+        return Stage(constant(index * self.stage_bytes), constant(rounds % 2))
+
+    def following(self, stage: Stage) -> Stage:
+        ir = self.ir
+        wraps = ir.op("eq", stage.offset, (self.stages - 1) * self.stage_bytes)
+        offset = ir.op("where", wraps, 0, ir.op("add", stage.offset, self.stage_bytes))
+        return Stage(offset, ir.op("xor", stage.phase, ir.op("cast", wraps, dtype=DType.I32)))
+
+    def _append(self, load: Load, op: _Op) -> _Op:
+        self.ir.append(op)
+        op.at = load.at
         return op
 
-    def _indices(self, by_registers: bool) -> list[int]:
-        pairs = enumerate(self.stagings)
-        return [i for i, s in pairs if (s.instruction is None) == by_registers and not s.is_rolled]
+    def _window(self, load: Load, origin: Sequence[Value]) -> Value:
+        origin = list(origin)
+        if origin[-2].is_tile:  # Each thread needs the indices of the rows that it copies.
+            origin[-2] = self._append(load, Convert(origin[-2])).result
+            origin[-2].layout = self.plans[load].layout.mapped(lambda bit: None if bit[0] else bit)
+        return self._append(load, Window(load.memref, origin, load.shape)).result
 
-    def issue(
-        self,
-        origins: Origins,
-        slot: Value,
-        advance: Advance | None = None,
-        needed: Value | None = None,
-    ) -> list[Value]:
-        """Start one step. Returns the tiles that come through registers, for `commit`.
+    def start(
+        self, origins: Mapping[Load, Sequence[Value]], stage: Stage, needed: Value | None = None
+    ) -> dict[Load, Value]:
+        """Start loads. Each gives a token to `wait` for, or a tile in registers to `write`.
 
-        Those go first, so that waiting for them leaves this step's copies in flight. Copies that
-        signal start only if `needed`, since nothing else would wait for them.
+        Those through registers go first, so that waiting for them leaves the others in flight.
         """
-        fetched = []
-        for index in self._indices(by_registers=True) + self._indices(by_registers=False):
-            staging, memref, origin = self.stagings[index], self.memrefs[index], origins[index]
-            source = [
-                memref,
-                *((advance.trips, advance.zero) if advance else [constant(0)] * 2),
-                *origin,
-            ]
-            step = advance.steps[index] if advance else None
-            if staging.signals:
-                operands = [
-                    self.buffers,
-                    slot,
-                    memref,
-                    needed or constant(True, DType.BOOL),
-                    *origin,
-                ]
-                self._emit("stage.signalling_copy", index, operands, signal=self.signal_offset)
-            elif staging.instruction:
-                self._emit(
-                    "stage.copy",
-                    index,
-                    [self.buffers, slot, *source],
-                    step=step,
-                    in_trip=self.in_trip,
-                )
+        needed = needed or constant(True, DType.BOOL)
+        started = {}
+        for load in sorted(origins, key=lambda load: self.plans[load].instruction is not None):
+            plan, index = self.plans[load], self._indices[load]
+            if plan.is_rolled:
+                continue
+            window = self._window(load, origins[load])
+            if plan.instruction:
+                copy = ring_ops.Copy(self._ring, index, window, stage.offset, needed)
+                started[load] = self._append(load, copy).result
             else:
-                fetched.append(self._emit("stage.fetch", index, source, step=step).result)
-                self.context.layouts[fetched[-1]] = staging.copier
-        return fetched
+                started[load] = self._append(load, ring_ops.Fetch(self._ring, index, window)).result
+                started[load].layout = plan.layout
+        return started
 
-    def commit(self, fetched: Sequence[Value], slot: Value, movable: bool = False) -> None:
-        """The writes are `movable` if nothing touches their slot before the next barrier."""
-        for index, tile in zip(self._indices(by_registers=True), fetched, strict=True):
-            self._emit("stage.write", index, [self.buffers, slot, tile], movable=movable)
+    def write(self, started: Mapping[Load, Value], stage: Stage) -> None:
+        """Write those of the started loads to LDS that are in registers."""
+        for load, tile in started.items():
+            if self.plans[load].instruction is None:
+                write = ring_ops.Write(self._ring, self._indices[load], stage.offset, tile)
+                self._append(load, write)
 
-    def await_signal(self, slot: Value, phase: Value) -> None:
-        """`phase` flips each time that the ring comes round."""
-        if self.arrivals:
-            self.ir.unchecked("stage.await", [self.buffers, slot, phase], offset=self.signal_offset)
+    def wait(self, started: Mapping[Load, Value], stage: Stage) -> None:
+        """Wait for the others: once for each mbarrier and each counter."""
+        groups: dict[tuple[str, int | None], list[Load]] = {}
+        for load in started:
+            if instruction := self.plans[load].instruction:
+                key = instruction.counter, self._buffers[load].mbarrier
+                groups.setdefault(key, []).append(load)
+        for loads in groups.values():
+            tokens = [started[load] for load in loads]
+            self.ir.append(ring_ops.Wait(self._ring, self._indices[loads[0]], *stage, tokens))
 
-    def publish(self, pending: int) -> None:
-        """Make all but the last `pending` steps visible to every wave."""
-        copies = pending * self.async_copies if self.async_copies else None
-        self.ir.unchecked("stage.barrier", [], copies=copies, fences_stores=self.fences_stores)
+    def patch(
+        self, origins: Mapping[Load, Sequence[Value]], started: Mapping[Load, Value], stage: Stage
+    ) -> None:
+        """Where a vector crosses an edge, fill in the part of it that is inside the tensor."""
+        ir, ragged = self.ir, [load for load in origins if not self.plans[load].exact]
+        if not ragged:
+            return
+        needed = constant(False, DType.BOOL)
+        for load in ragged:
+            needed = ir.op("or", self._crosses_edge(load, origins[load]), needed)
+        with ir.inside(Block()) as patching:
+            self.wait({load: started[load] for load in ragged if load in started}, stage)
+            self.barrier()
+            for load in ragged:
+                window = self._window(load, origins[load])
+                patch = ring_ops.Patch(self._ring, self._indices[load], window, stage.offset)
+                self._append(load, patch)
+        ir.control("if", [needed], [patching, Block()])
 
-    def crosses_edge(self, index: int, origin: Sequence[Value]) -> Value:
-        """Whether the tensor ends inside one of this tile's granules."""
-        ir, staging, memref = self.ir, self.stagings[index], self.memrefs[index]
-        if staging.is_rolled:
+    def _crosses_edge(self, load: Load, origin: Sequence[Value]) -> Value:
+        """Whether the tensor ends inside one of this tile's vectors."""
+        ir, plan, memref = self.ir, self.plans[load], load.memref.memref
+        if plan.is_rolled:
             return constant(True, DType.BOOL)
-        axis, extent = memref.memref.rank - 2 + staging.axis, staging.shared.shape[staging.axis]
-        left = ir.op("sub", memref_size(memref, axis), origin[axis])
-        cut = ir.op("ne", ir.op("mod", left, elements_in(memref.memref, staging.granule)), 0)
-        return ir.op("and", cut, ir.op("and", ir.op("gt", left, 0), ir.op("lt", left, extent)))
+        axis = memref.rank - 2 + plan.axis
+        left = ir.op("sub", ir.value(MemRefSize(load.memref, axis)), origin[axis])
+        is_cut = ir.op("ne", ir.op("mod", left, memref.elements_in(plan.vector)), 0)
+        ends_here = ir.op("and", ir.op("gt", left, 0), ir.op("lt", left, load.shape[plan.axis]))
+        return ir.op("and", is_cut, ends_here)
 
-    def patch(self, origins: Origins, slot: Value) -> None:
-        """Where a granule crosses an edge, fill in the part of it that is inside the tensor."""
-        ir, needed = self.ir, constant(False, DType.BOOL)
-        ragged = [index for index, staging in enumerate(self.stagings) if not staging.exact]
-        for index in ragged:
-            needed = ir.op("or", self.crosses_edge(index, origins[index]), needed)
-        if ragged:
-            with ir.inside(Block()) as patching:
-                self.publish(pending=0)
-                for index in ragged:
-                    self._emit(
-                        "stage.patch",
-                        index,
-                        [self.buffers, slot, self.memrefs[index], *origins[index]],
-                    )
-            ir.control("if", [needed], [patching, Block()])
+    def barrier(self) -> None:
+        self.ir.append(ring_ops.RingBarrier(self._ring))
 
-    def turn_into_read(self, load: Op, slot: Value) -> None:
-        index = self.loads.index(load)
-        staging: Staging = self.stagings[index]
-        load.name, load.operands = "stage.read", [self.buffers, slot]
-        operand = load.attrs.get("operand")
-        load.attrs = {"staging": staging, "offset": self.offsets[index], "in_trip": self.in_trip}
-        load.attrs |= {"operand": operand} if operand else {}
+    def read(self, load: Load, stage: Stage, result: Value) -> Op:
+        """An operation that reads the load's tile into `result`, for the caller to place."""
+        op = ring_ops.Read(self._ring, self._indices[load], stage.offset).define([result])
+        op.at = load.at
+        return op
 
-    def release(self, copies_in_flight: bool = False) -> None:
-        drain = copies_in_flight and self.async_copies > self.arrivals
-        self.ir.unchecked("stage.release", [self.buffers], drain=drain, signals=self.signals)
+    def release(self) -> None:
+        self.ir.append(ring_ops.Release(self._ring))
 
 
-def _aligned(offset: int, alignment: int) -> int:
-    return -(-offset // alignment) * alignment
+def _lay_out(parts: Sequence[Mapping[Load, CopyPlan]]) -> tuple[dict[Load, Buffer], int]:
+    """The buffers of one stage, with its mbarriers after them, and the stage's size."""
+    buffers, end = {}, 0
+    for load, plan in (item for part in parts for item in part.items()):
+        k_axis = load.operand.k_axis if load.operand else None
+        offset = align_up(end, plan.shared.alignment_bytes)
+        buffers[load] = Buffer(plan, shaped(load.result), k_axis, offset)
+        end = offset + plan.size_bytes
+    for part in parts:
+        arriving = [load for load, plan in part.items() if plan.uses_mbarrier]
+        for load in arriving:
+            buffers[load] = buffers[load]._replace(mbarrier=end)
+        if arriving:
+            end += _MBARRIER_BYTES
+    alignment = max(buffer.plan.shared.alignment_bytes for buffer in buffers.values())
+    return buffers, align_up(end, alignment)

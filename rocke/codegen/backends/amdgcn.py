@@ -1,0 +1,69 @@
+"""AMD's intrinsics that the catalog offers on some targets: counters and buffer descriptors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rocke.catalog.errata import has_erratum
+from rocke.catalog.waits import waits_of
+from rocke.ir.lane import BUFFER, GLOBAL, I16, I32, I64, VOID, Intrinsic, LaneType, Node
+from rocke.ir.lane_builder import LaneBuilder, Term
+from rocke.passes.context import Context
+
+
+class BufferAddress(NamedTuple):
+    descriptor: Node
+    lane_offset: Node
+    scalar_offset: Node
+
+
+def amdgcn(name: str, overload: str = "") -> Intrinsic:
+    return Intrinsic(f"llvm.amdgcn.{name}{overload}", f"__builtin_amdgcn_{name.replace('.', '_')}")
+
+
+def without_builtin(name: str) -> Intrinsic:
+    """An intrinsic that clang has no builtin for, so that HIP declares and calls it too."""
+    return Intrinsic(f"llvm.amdgcn.{name}", f"rk_{name.replace('.', '_')}", is_declared=True)
+
+
+def wait_for(b: LaneBuilder, isa: str, limits: Mapping[str, int]) -> None:
+    """Wait until each of these counters is at most its limit."""
+    for instruction in waits_of(isa).instructions:
+        if not limits.keys().isdisjoint(instruction.counters):
+            spell = amdgcn if instruction.has_builtin else without_builtin
+            immediate = b.bits(instruction.immediate(limits), LaneType(f"i{instruction.bits}"))
+            b.call(spell(instruction.name), VOID, [immediate], "ordered")
+
+
+def opaque(b: LaneBuilder, word: Node) -> Node:
+    """A uniform word that LLVM cannot take apart."""
+    return b.call(amdgcn("readfirstlane", ".i32"), I32, [word])
+
+
+def descriptor(b: LaneBuilder, context: Context, pointer: Node, size_bytes: Node) -> Node:
+    assert pointer.type == GLOBAL
+    name, size = "llvm.amdgcn.make.buffer.rsrc.p1", size_bytes
+    if context.llvm_version > 20:
+        name, size = "llvm.amdgcn.make.buffer.rsrc.p8.p1", b.convert("zext", size_bytes, I64)
+    arguments: list[Term] = [pointer, b.bits(0, I16), size, context.target.buffer_flags]
+    return b.call(Intrinsic(name, "rk_buffer"), BUFFER, arguments)
+
+
+def _mangled(type: LaneType) -> str:
+    return type.element if type.length == 1 else f"v{type.length}{type.element}"
+
+
+def buffer_load(b: LaneBuilder, type: LaneType, address: BufferAddress) -> Node:
+    name = f"llvm.amdgcn.raw.ptr.buffer.load.{_mangled(type)}"
+    return b.call(Intrinsic(name, f"rk_load_b{type.bits}", 3), type, [*address, 0], "load")
+
+
+def buffer_store(b: LaneBuilder, context: Context, value: Node, address: BufferAddress) -> None:
+    # LLVM may merge stores of whole words into one that is wide enough for the erratum.
+    if value.type.bits >= I32.bits and has_erratum(context.target.gfx, "wide-store"):
+        offset = b.add(address.lane_offset, address.scalar_offset)
+        address = BufferAddress(address.descriptor, offset, b.bits(0))
+    name = f"llvm.amdgcn.raw.ptr.buffer.store.{_mangled(value.type)}"
+    intrinsic = Intrinsic(name, f"rk_store_b{value.type.bits}", 4)
+    b.call(intrinsic, VOID, [value, *address, 0], "ordered")

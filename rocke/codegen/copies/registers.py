@@ -1,0 +1,140 @@
+"""Copies by ordinary loads and stores, which every target has and every tile suits."""
+
+from __future__ import annotations
+
+from rocke.catalog.memory import COPY_KINDS
+from rocke.codegen import lds, views
+from rocke.codegen.addressing import Position
+from rocke.codegen.copies.engine import Source, spare_area, vector_bits
+from rocke.codegen.state import State
+from rocke.codegen.tiles import LaneTile, from_groups, node_of
+from rocke.errors import CompileError
+from rocke.integers import power_of_two_part, trailing_zeros
+from rocke.ir.copy_plan import CopyPlan
+from rocke.ir.lane import Node
+from rocke.ir.types import TileType
+from rocke.layout.shared import VECTOR_BYTES
+from rocke.layout.thread import from_bits
+from rocke.passes.layouts import shared_layout
+from rocke.passes.remarks import ALIGN_ROWS, MAKE_CONTIGUOUS
+from rocke.passes.staging.copy_request import CopyRequest
+
+_WORD_BYTES = 4
+
+
+class RegisterCopy:
+    def plan(self, request: CopyRequest) -> CopyPlan:
+        unit_bytes = request.memref.unit_bytes
+        widest = min(VECTOR_BYTES, power_of_two_part(request.row_bytes))
+        while widest > max(_WORD_BYTES, unit_bytes) and not request.fills_threads(widest):
+            widest //= 2
+        size_bytes = widest
+        while size_bytes > unit_bytes and not _suits(request, size_bytes):
+            size_bytes //= 2
+        plan = _plan_with(request, size_bytes // unit_bytes)
+        if request.has_indexed_rows and not plan.exact:
+            raise CompileError(
+                "rows that indices choose may end inside a byte",
+                fix="make the tensor's rows a whole number of bytes",
+                at=request.load.at,
+            )
+        _remark(request, size_bytes, widest)
+        return plan
+
+    def fetch(self, state: State, plan: CopyPlan, source: Source) -> LaneTile:
+        window, bits = source.window(state, plan), vector_bits(plan)
+        threads, lead = window.threads(plan.layout, in_units=True), (0,) * window.lead
+        groups = plan.layout.groups(plan.units.shape, bits)
+        positions = [Position(threads, lead + group.start) for group in groups]
+        if source.rows:
+            rows = _for_each_unit(source.rows, plan)
+            for index, group in enumerate(groups):
+                row = node_of(state.b, rows.elements[group.registers[0]], rows.type.dtype)
+                at_row = [*threads[:-2], row, threads[-1]]
+                positions[index] = Position(at_row, (*lead, 0, group.start[1]))
+        size_bytes, span = plan.vector * window.type.unit_bytes, 1 if plan.exact else plan.vector
+        vectors = [window.load(at, size_bytes, window.inside(at, span)) for at in positions]
+        return from_groups(plan.units, plan.layout, bits, vectors)
+
+    def write(self, state: State, plan: CopyPlan, start: Node, tile: LaneTile) -> None:
+        start = state.b.add(spare_area(state, plan, state.thread), start)
+        lds.write_tile(state, plan.shared.in_bytes(), start, tile)
+
+    def patch(self, state: State, plan: CopyPlan, source: Source, start: Node) -> None:
+        """Copy, unit by unit, each row's vector in which the tensor ends; or if rolled, all."""
+        b, window, shape = state.b, source.window(state, plan), plan.units.shape
+        along, width, unit_bytes = window.lead + plan.axis, plan.vector, window.type.unit_bytes
+        left = b.integer("sub", window.sizes[along], window.origin[along])
+        first_column = b.integer("and", left, -width)
+        if plan.is_rolled:
+            first_column, width = b.bits(0), shape[plan.axis]
+        is_here = b.compare("ult", first_column, shape[plan.axis])
+        total = shape[1 - plan.axis] * width
+        window = window.with_partial_byte()
+
+        def copy_unit(index: Node) -> None:
+            unit = [b.integer("udiv", index, width)] * 2
+            unit[plan.axis] = b.add(first_column, b.integer("urem", index, width))
+            at = Position([b.bits(0)] * window.lead + unit, (0,) * window.type.rank)
+            value = window.trim_partial_byte(window.load(at, unit_bytes, window.inside(at)), at)
+            offset = lds.element_offset(b, plan.shared.in_bytes(), unit)
+            state.store(state.lds_pointer(b.add(start, offset)), value, unit_bytes)
+
+        def iteration(carried: list[Node]) -> list[Node]:
+            index = b.add(carried[0], state.thread)
+            b.branch(b.all([is_here, b.compare("ult", index, total)]), lambda: copy_unit(index))
+            following = b.add(carried[0], state.context.threads)
+            return [b.compare("ult", following, total), following]
+
+        b.loop([b.bits(0)], iteration, hoists=False)
+
+
+def _suits(request: CopyRequest, size_bytes: int) -> bool:
+    if not request.is_contiguous:
+        return False
+    if request.has_indexed_rows and not request.is_exact(size_bytes // request.memref.unit_bytes):
+        return False  # A patch could not find these rows.
+    if request.is_aligned(size_bytes):
+        return True
+    # A vector that starts left of the tensor is never patched.
+    known = request.load.known[request.lead + request.axis]
+    starts_well = request.starts_on(size_bytes) or known.non_negative
+    return starts_well and request.context.tolerates_misalignment(request.memref, request.extents)
+
+
+def _plan_with(request: CopyRequest, vector: int) -> CopyPlan:
+    packed = [(request.axis, bit) for bit in range(trailing_zeros(vector))]
+    if request.shared_axis == request.axis:
+        layout = from_bits(request.bit_order(vector), request.thread_bits, packed)
+        return request.planned(None, request.best_layout(), vector, layout)
+    # Each thread takes a block of several rows, and transposes it as it writes.
+    row_bits = min(
+        max(len(request.bit_order(vector)) - request.thread_bits, 0),
+        trailing_zeros(VECTOR_BYTES // request.memref.unit_bytes),
+        trailing_zeros(request.rows),
+    )
+    layout = from_bits(request.bit_order(vector, row_bits), request.thread_bits, packed)
+    unswizzled = shared_layout.in_panels(request.shape, request.bits, request.shared_axis)
+    shared = request.best_layout(shared_layout.plain_access(unswizzled, layout))
+    return request.planned(None, shared, vector, layout)
+
+
+def _remark(request: CopyRequest, size_bytes: int, widest: int) -> None:
+    context, at, name = request.context, request.load.at, request.memref.name
+    advice = ALIGN_ROWS if request.is_contiguous else MAKE_CONTIGUOUS
+    if size_bytes < widest:
+        cause = f"{name} is read with narrow accesses: {size_bytes} bytes instead of {widest}"
+        context.remark(at, cause, advice)
+    has_engine = any(map(context.instructions, COPY_KINDS))
+    if has_engine and context.options.async_copies and request.memref.part == "data":
+        if request.shared_axis != request.axis:
+            advice = "store it with K along its contiguous axis"
+        elif request.bits == 6 or request.has_indexed_rows:
+            advice = "this target's copies take neither 6-bit elements nor rows chosen by indices"
+        context.remark(at, f"{name} goes to LDS through registers, not by a direct copy", advice)
+
+
+def _for_each_unit(rows: LaneTile, plan: CopyPlan) -> LaneTile:
+    dtype, (count,) = rows.type
+    column = rows._replace(type=TileType(dtype, (count, 1)))
+    return views.broadcast(column, TileType(dtype, plan.units.shape), plan.layout)

@@ -1,0 +1,138 @@
+"""Lowers a kernel's parameters, its memrefs and the accesses to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from rocke.codegen import arithmetic
+from rocke.codegen.addressing import Advance, LaneMemRef
+from rocke.codegen.copies.engine import Source
+from rocke.codegen.tile_access import IndexedAccess, TileAccess
+from rocke.codegen.tiles import WORD_BITS, register_type
+from rocke.codegen.values import Values
+from rocke.dtypes import DType
+from rocke.errors import reported_at
+from rocke.ir import memory_ops
+from rocke.ir.abi import Slot, slots
+from rocke.ir.lane import GLOBAL, I32, Node
+from rocke.ir.memory_ops import Allocate, Argument, Gather, Load, MemoryWrite, Scatter, Store
+from rocke.ir.nodes import Function, Op, Value
+from rocke.ir.ops import TensorScale
+from rocke.ir.types import TileType
+
+
+class MemoryLowering:
+    def __init__(self, values: Values, function: Function) -> None:
+        self.values = values
+        self.state = values.state
+        self.b = values.b
+        self.parameters: dict[Slot, Node] = {}
+        for parameter in function.parameters:
+            self._add_parameter(parameter)
+        # Arrays that the author allocated live as long as the kernel, below everything else.
+        for op in function.body.walk():
+            if isinstance(op, Allocate):
+                with reported_at(op.at):
+                    values[op.result] = self._allocate(op)
+
+    def _add_parameter(self, parameter: Value) -> None:
+        b = self.b
+        for slot in slots(parameter.name, parameter.type):
+            type = register_type(slot.type.dtype) if isinstance(slot.type, TileType) else GLOBAL
+            # A scalar narrower than a word is passed in one.
+            node = Node("parameter", I32 if type.bits < WORD_BITS else type, attr=slot.name)
+            node.region = b.region
+            b.region.parameters.append(node)
+            self.parameters[slot] = node
+            if slot.role == "value":
+                is_bool = parameter.tile.dtype is DType.BOOL
+                self.values.bind(parameter, [b.compare("ne", node, 0) if is_bool else node])
+
+    def _passed(self, tensor: Value, part: str, role: str) -> list[Node]:
+        return [
+            self.parameters[slot]
+            for slot in slots(tensor.name, tensor.type)
+            if (slot.part, slot.role) == (part, role)
+        ]
+
+    def _allocate(self, op: Allocate) -> LaneMemRef:
+        b, type = self.b, op.result.memref
+        start = self.state.allocate(prod(op.shape) * type.unit_bytes)
+        strides = [prod(op.shape[axis + 1 :]) * type.unit_bytes for axis in range(type.rank)]
+        return LaneMemRef(type, b.bits(start), [*map(b.bits, op.shape)], [*map(b.bits, strides)])
+
+    def _argument(self, op: Argument) -> LaneMemRef:
+        type, (pointer,) = op.result.memref, self._passed(op.tensor, op.part, "pointer")
+        own_sizes, strides = (self._passed(op.tensor, op.part, role) for role in ("size", "stride"))
+        data_sizes = self._passed(op.tensor, "data", "size")
+        sizes = [
+            own_sizes[type.array_axis(axis)]
+            if rule.axis is None
+            else self._blocks(data_sizes[rule.axis], rule.block)
+            for axis, rule in enumerate(type.sizes)
+        ]
+        return LaneMemRef(
+            type, pointer, sizes, [strides[type.array_axis(a)] for a in range(type.rank)]
+        )
+
+    def _integer(self, name: str, left: Node, right: Node | int) -> Node:
+        operands = [left, self.b.term(right, I32)]
+        return arithmetic.apply(self.state, name, DType.I32, operands, {})
+
+    def _blocks(self, size: Node, block: int) -> Node:
+        if block == 1:
+            return size
+        return self._integer(
+            "add", self._integer("floordiv", self._integer("sub", size, 1), block), 1
+        )
+
+    def lower(self, op: Op) -> None:
+        values = self.values
+        match op:
+            case Argument():
+                values[op.result] = self._argument(op)
+            case TensorScale():
+                values.bind(op.result, self._passed(op.source, "data", "tensor_scale"))
+            case memory_ops.MemRefSize():
+                values.bind(op.result, [values[op.memref].sizes[op.axis]])
+            case memory_ops.Remaining():
+                left = self._integer("sub", values.scalar(op.size), values.scalar(op.origin))
+                values.bind(op.result, [self._integer("minimum", left, op.extent)])
+            case Load():
+                values[op.result] = self._tile_access(op).load()
+            case Gather():
+                values[op.result] = self._indexed_access(op).load(op.result.tile)
+            case MemoryWrite():
+                self._write(op)
+            case memory_ops.Window():
+                values[op.result] = self._source(op.memref, op.origin)
+            case memory_ops.Advance():
+                advance = Advance(values.scalar(op.iterations), op.step, values.scalar(op.zero))
+                values[op.result] = values[op.window]._replace(advance=advance)
+
+    def _tile_access(self, op: Load | Store) -> TileAccess:
+        values = self.values
+        memref, origin, layout = (
+            values[op.memref],
+            values.scalars(op.origin),
+            values.layout(op.tile),
+        )
+        return TileAccess(self.state, memref, origin, op.known, op.tile.tile, layout)
+
+    def _indexed_access(self, op: Gather | Scatter) -> IndexedAccess:
+        indices = [self.values.tile(index) for index in op.indices]
+        return IndexedAccess(self.state, self.values[op.memref], indices)
+
+    def _write(self, op: MemoryWrite) -> None:
+        assert isinstance(op, Store | Scatter)
+        self.state.has_written = True
+        access = self._tile_access(op) if isinstance(op, Store) else self._indexed_access(op)
+        write = access.add if op.adds else access.store
+        write(self.values.tile(op.value))
+
+    def _source(self, memref: Value, origin: Sequence[Value]) -> Source:
+        values = self.values
+        rows = values.tile(origin[-2]) if origin[-2].is_tile else None
+        corner = [self.b.bits(0) if at.is_tile else values.scalar(at) for at in origin]
+        return Source(values[memref], corner, rows)

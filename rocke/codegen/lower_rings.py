@@ -1,0 +1,145 @@
+"""Lowers the `ring.*` operations, each by the copy engine that its buffer was planned for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from rocke.catalog.memory import MemoryOp
+from rocke.codegen import lds
+from rocke.codegen.backends.wgmma import InLds
+from rocke.codegen.copies import REGISTERS, engine_of
+from rocke.codegen.copies.engine import Destination
+from rocke.codegen.values import Values
+from rocke.ir import ring_ops
+from rocke.ir.lane import VOID, Node
+from rocke.ir.nodes import Op, Value
+from rocke.ir.ring_ops import AllocateRing, BufferOp, RingOp
+
+
+class _LaneRing(NamedTuple):
+    start: int
+    loop_depth: int
+
+
+class RingLowering:
+    def __init__(self, values: Values) -> None:
+        self.values = values
+        self.state = values.state
+        self.b = values.b
+        self._has_alias_scope = False
+
+    def lower(self, op: Op) -> None:
+        state, values = self.state, self.values
+        match op:
+            case AllocateRing():
+                self._allocate(op)
+            case ring_ops.Release():
+                self._release(op)
+            case ring_ops.RingBarrier():
+                self._barrier(op)
+            case ring_ops.Copy():
+                plan, needed = op.buffer.plan, values.scalar(op.needed)
+                assert plan.instruction
+                with self._in_alias_scope(op):
+                    to = self._destination(op, op.stage)
+                    engine_of(plan.instruction).start(state, plan, values[op.window], to, needed)
+            case ring_ops.Wait():
+                instruction, phase = op.buffer.plan.instruction, values.scalar(op.phase)
+                assert instruction
+                to = self._destination(op, op.stage)
+                engine_of(instruction).wait(state, instruction, to, phase, op.pending or 0)
+            case ring_ops.Fetch():
+                values[op.result] = REGISTERS.fetch(state, op.buffer.plan, values[op.window])
+            case ring_ops.Write():
+                self._write(op)
+            case ring_ops.Patch():
+                start = self._destination(op, op.stage).start
+                REGISTERS.patch(state, op.buffer.plan, values[op.window], start)
+            case ring_ops.Read():
+                with self._in_alias_scope(op):
+                    self._read(op)
+
+    def _destination(self, op: BufferOp, stage: Value) -> Destination:
+        offset, start, buffer = self.values.scalar(stage), self.values[op.ring].start, op.buffer
+        mbarrier = None if buffer.mbarrier is None else self.b.add(offset, start + buffer.mbarrier)
+        return Destination(self.b.add(offset, start + buffer.offset), mbarrier)
+
+    def _allocate(self, op: AllocateRing) -> None:
+        state = self.state
+        start = state.allocate(op.stages * op.stage_bytes, op.alignment_bytes)
+        self.values[op.result] = _LaneRing(start, state.loop_depth)
+        for instruction in _one_of_each_kind(op):
+            engine_of(instruction).open(state, _mbarriers(op, start))
+
+    def _release(self, op: ring_ops.Release) -> None:
+        state, start = self.state, self.values[op.ring].start
+        mbarriers = list(_mbarriers(op.allocation, start))
+        for instruction in _one_of_each_kind(op.allocation):
+            engine_of(instruction).close(state, instruction, mbarriers, op.drains)
+        state.release(start)
+
+    def _barrier(self, op: ring_ops.RingBarrier) -> None:
+        backend = self.state.backend
+        if any(buffer.plan.needs_store_fence for buffer in op.allocation.buffers):
+            backend.publish_stores()
+        backend.barrier("lds", op.keeps_copies)
+        if self._overlaps_copies(op):
+            self.b.effect("alias_scope", VOID, [])
+            self._has_alias_scope = True
+
+    def _overlaps_copies(self, op: RingOp) -> bool:
+        """Whether this is in a loop that reads the ring while counted copies fill it."""
+        is_in_loop: bool = self.state.loop_depth > self.values[op.ring].loop_depth
+        return is_in_loop and op.allocation.counted_copies > 0
+
+    @contextmanager
+    def _in_alias_scope(self, op: RingOp) -> Iterator[None]:
+        """Between two barriers, a ring's reads and copies never touch the same buffer."""
+        with self._new_nodes() as nodes:
+            yield
+        if self._has_alias_scope and self._overlaps_copies(op):
+            for node in nodes:
+                node.staged = node.effect in ("read", "copy")
+
+    @contextmanager
+    def _new_nodes(self) -> Iterator[list[Node]]:
+        """A list that, afterwards, holds the nodes that were added to the present region."""
+        nodes: list[Node] = []
+        first = len(self.b.region.nodes)
+        yield nodes
+        nodes += self.b.region.nodes[first:]
+
+    def _write(self, op: ring_ops.Write) -> None:
+        with self._new_nodes() as nodes:
+            start = self._destination(op, op.stage).start
+            REGISTERS.write(self.state, op.buffer.plan, start, self.values.tile(op.tile))
+        # A tile from an earlier iteration has arrived, so its stores may move among the mmas.
+        if op.tile.op and op.tile not in op.tile.op.results:
+            for node in nodes:
+                if node.op == "store":
+                    node.effect = "copy"
+
+    def _read(self, op: ring_ops.Read) -> None:
+        buffer, start = op.buffer, self._destination(op, op.stage).start
+        shared, access = buffer.plan.shared, buffer.plan.read
+        if access is None:
+            assert buffer.k_axis is not None
+            self.values[op.result] = InLds(shared, start, buffer.k_axis)
+        else:
+            layout = self.values.layout(op.result)
+            tile = lds.read_tile(self.state, shared, access, start, buffer.tile, layout)
+            self.values[op.result] = tile
+
+
+def _one_of_each_kind(ring: AllocateRing) -> list[MemoryOp]:
+    instructions = filter(None, (buffer.plan.instruction for buffer in ring.buffers))
+    return list({instruction.kind: instruction for instruction in instructions}.values())
+
+
+def _mbarriers(ring: AllocateRing, start: int) -> Counter[int]:
+    """The offset of each in LDS, and how many copies arrive on it."""
+    stages = range(start, start + ring.stages * ring.stage_bytes, ring.stage_bytes)
+    return Counter(stage + offset for stage in stages for offset in ring.mbarriers)

@@ -1,0 +1,92 @@
+"""Lowers the operations that compute with tiles."""
+
+from __future__ import annotations
+
+from rocke.codegen import arithmetic, lds, reductions, views
+from rocke.codegen.backends.wgmma import AsyncMma, wait_for_mmas
+from rocke.codegen.casts import remark_on_software_conversion
+from rocke.codegen.mma import RegisterMma
+from rocke.codegen.values import Values
+from rocke.errors import CompileError
+from rocke.ir import ops
+from rocke.ir.control import Priority
+from rocke.ir.layout_ops import Convert, ReshapeInLds, SliceInLds, TiledMma, WaitForMmas
+from rocke.ir.nodes import Op
+from rocke.ir.tensor_ops import Barrier
+
+
+def lower_tile_op(values: Values, op: Op) -> None:
+    state = values.state
+    match op:
+        case ops.Elementwise():
+            operands, layout = [*map(values.tile, op.operands)], values.layout(op.result)
+            values[op.result] = arithmetic.elementwise(
+                state, op.function, op.attrs, operands, op.result.tile, layout
+            )
+            if isinstance(op, ops.Cast) and op.result.is_tile:
+                remark_on_software_conversion(state, op.source.tile.dtype, op.dtype)
+        case ReshapeInLds() | SliceInLds():
+            _view_in_lds(values, op)
+        case ops.View():
+            _view(values, op)
+        case Convert():
+            _convert(values, op)
+        case TiledMma():
+            operands = [values[value] for value in op.operands]
+            mma = AsyncMma if op.is_asynchronous else RegisterMma
+            values[op.result] = mma(state, op, operands).lower()
+        case WaitForMmas():
+            done = wait_for_mmas(state, [*map(values.tile, op.accumulators)], op.pending)
+            values.update(zip(op.results, done, strict=True))
+        case ops.Reduce():
+            elements = reductions.reduce(state, values.tile(op.source), op.kind, op.axis)
+            values.bind(op.result, elements)
+        case ops.ProgramId():
+            values.bind(op.result, [state.backend.workgroup(op.axis)])
+        case ops.Arange():
+            layout = values.layout(op.result)
+            first, groups = state.coordinate(layout, 0), layout.groups((op.size,))
+            values.bind(op.result, [state.b.add(first, group.start[0]) for group in groups])
+        case Barrier():
+            state.backend.barrier("all")
+        case Priority():
+            state.backend.set_priority(op.level)
+        case _:
+            raise CompileError(
+                f"{op.label} cannot be lowered", fix="run the passes that replace it first"
+            )
+
+
+def _view(values: Values, op: ops.View) -> None:
+    source, type, layout = values.tile(op.source), op.result.tile, values.layout(op.result)
+    match op:
+        case ops.Broadcast():
+            values[op.result] = views.broadcast(source, type, layout)
+        case ops.Transpose():
+            values[op.result] = views.transpose(source, op.order, type, layout)
+        case ops.Slice():
+            values[op.result] = views.take(source, op.axis, op.start, op.size)
+        case ops.Reshape():
+            values.bind(op.result, source.elements)
+
+
+def _view_in_lds(values: Values, op: ReshapeInLds | SliceInLds) -> None:
+    source, type, layout = values.tile(op.source), op.result.tile, values.layout(op.result)
+    whole, corner = type.shape, [0] * len(type.shape)
+    if isinstance(op, SliceInLds):
+        whole, corner[op.axis] = source.type.shape, op.start
+    values[op.result] = lds.view(values.state, source, whole, tuple(corner), type, layout)
+    values.state.remark(
+        f"this {op.name.partition('.')[2]} takes a detour through LDS, as it cuts across threads",
+        "use sizes and starts that are multiples of large powers of two, or load that part itself",
+    )
+
+
+def _convert(values: Values, op: Convert) -> None:
+    state, source, layout = values.state, values.tile(op.source), values.layout(op.result)
+    values[op.result] = lds.convert(state, source, layout)
+    if lds.needs_lds(state, source.layout, layout) and not op.widens_store:
+        state.remark(
+            f"a {source.type} takes a detour through LDS, since its uses need it in other threads",
+            "load it again for each use, or use it in one orientation and with one wave grid",
+        )

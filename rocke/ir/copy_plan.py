@@ -1,0 +1,85 @@
+"""How one load travels through LDS, and where its buffer lies in a ring."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from rocke.catalog.memory import MBARRIER, MemoryOp
+from rocke.integers import align_up
+from rocke.ir.known import Known
+from rocke.ir.lds_access import Access
+from rocke.ir.types import TileType
+from rocke.layout.shared import VECTOR_BYTES, SharedLayout
+from rocke.layout.thread import ThreadLayout
+
+_MAX_NARROW_ACCESSES = 64
+
+
+class CopyPlan(NamedTuple):
+    """Copies count in units: bytes for packed elements, and otherwise elements."""
+
+    instruction: MemoryOp | None
+    """An asynchronous copy, or None to go through registers."""
+    shared: SharedLayout
+    read: Access | None
+    """None where a matrix instruction reads LDS by itself."""
+    units: TileType
+    axis: int
+    """The axis of the tile along which a thread moves several units at once."""
+    vector: int
+    """That number of units. A vector that crosses the tensor's edge is copied as zeros."""
+    layout: ThreadLayout
+    """Which thread copies which units. It is empty where an engine copies whole tiles."""
+    waves: int
+    """How many waves share the copy."""
+    exact: bool
+    """Whether no vector can cross an edge, so that none needs patching."""
+    known: tuple[Known, ...]
+    is_rolled: bool = False
+    """Whether a loop copies all of the units when they are needed, as a patch does."""
+
+    @property
+    def vectors_per_thread(self) -> int:
+        return prod(self.layout.local_shape(self.units.shape)) // self.vector
+
+    @property
+    def has_many_narrow_accesses(self) -> bool:
+        """Whether registers could not hold what a thread fetches."""
+        is_narrow = self.vector * self.units.dtype.bits < 8 * VECTOR_BYTES
+        is_long = self.vectors_per_thread > _MAX_NARROW_ACCESSES
+        return self.instruction is None and is_narrow and is_long
+
+    @property
+    def size_bytes(self) -> int:
+        """Threads that have nothing to copy get a spare area, which saves a branch."""
+        size = align_up(self.shared.size_bytes, self.shared.alignment_bytes)
+        return size << self.layout.copies_mask.bit_count()
+
+    @property
+    def uses_mbarrier(self) -> bool:
+        return self.instruction is not None and self.instruction.counter == MBARRIER
+
+    @property
+    def needs_store_fence(self) -> bool:
+        """Hardware that reads LDS by itself, or refills it, sees stores only after a fence."""
+        return self.shared.has_hardware_swizzle and not (self.uses_mbarrier and self.exact)
+
+    @property
+    def counted_copies(self) -> int:
+        """By how much a tile raises the wait counter of each wave that copies it."""
+        if self.instruction is None or self.uses_mbarrier:
+            return 0
+        return self.vectors_per_thread if self.layout.threads else 1
+
+
+class Buffer(NamedTuple):
+    """The part of each stage of a ring that one load has."""
+
+    plan: CopyPlan
+    tile: TileType
+    k_axis: int | None
+    """Set where a matrix instruction reads the tile from LDS."""
+    offset: int
+    mbarrier: int | None = None
+    """Where in the stage the mbarrier lies on which its copies arrive."""

@@ -1,0 +1,94 @@
+"""Operations that depend on which thread holds which element."""
+
+from __future__ import annotations
+
+from rocke.catalog import MmaOp
+from rocke.ir.mma_plan import MmaPlan
+from rocke.ir.nodes import Effect, Op, Value
+from rocke.ir.ops import AnyMma, Reshape, Slice, plain, refuse
+from rocke.ir.types import LdsTileType, Shape, TileType, Type
+
+
+def shaped(value: Value) -> TileType:
+    """The type of a tile, be it in registers or left in LDS."""
+    type = value.type
+    return TileType(type.dtype, type.shape) if isinstance(type, LdsTileType) else value.tile
+
+
+class Convert(Op, names="layout.convert"):
+    """The same tile in its result's layout."""
+
+    source: Value
+    widens_store: bool = False
+    """Whether it is there by choice, to give an mma's result wide stores."""
+
+    def infer(self) -> Type:
+        return plain(self.source.type, self.label)
+
+
+class ReshapeInLds(Reshape, names="layout.reshape"):
+    """A reshape that no layout survives, so that it goes through LDS."""
+
+
+class SliceInLds(Slice, names="layout.slice"):
+    """A slice that no layout survives, so that it goes through LDS."""
+
+
+class TiledMma(AnyMma, names="mma.tiled"):
+    """An mma on plain tiles, with its instruction chosen. Layout assignment gives it its plan."""
+
+    scales: list[Value]
+    """Of a and of b, if the atom takes any."""
+    atom: MmaOp
+    wave_grid: Shape | None = None
+    scales_in_lane_order: bool = False
+    """Whether they come from a buffer that the host arranged for the atom's own lanes."""
+    plan: MmaPlan | None = None
+    waits: bool = True
+    """If not, the result may only be the next mma's accumulator, until `mma.wait` returns it."""
+    ends_group: bool = True
+    """If not, `mma.wait` counts it and the next mma as one."""
+
+    @property
+    def depth(self) -> int:
+        return shaped(self.a).size // self.acc.tile.shape[0]
+
+    @property
+    def is_asynchronous(self) -> bool:
+        """Whether the instruction reads LDS by itself, while the wave goes on."""
+        return bool(self.atom.signature.lds_operands)
+
+    def infer(self) -> Type:
+        atom, total = self.atom, plain(self.acc.type, self.label)
+        m, k = self._matrix(self.a, k_axis=1)
+        n, k_of_b = self._matrix(self.b, k_axis=0)
+        if k != k_of_b or total != TileType(atom.c_dtype, (m, n)):
+            refuse(
+                f"{atom.op_id} cannot add {self.a.type} times {self.b.type} to {total}",
+                "make the shapes agree, and give the accumulator the atom's type",
+            )
+        block = atom.scale_block_k
+        shapes = [(m, k // block), (k // block, n)] if block else []
+        if [plain(value.type, self.label).shape for value in self.scales] != shapes:
+            refuse(f"these scales do not suit {atom.op_id}", f"give tiles of {shapes}")
+        return TileType(atom.d_dtype, (m, n))
+
+    def _matrix(self, operand: Value, k_axis: int) -> tuple[int, int]:
+        """The operand's size across K, and along it."""
+        type = operand.type
+        if isinstance(type, LdsTileType) and self.is_asynchronous:
+            k_axis = type.k_axis
+        elif len(plain(type, self.label).shape) != 2:
+            refuse(f"an operand of {self.label} is {type}", "give a matrix")
+        shape = shaped(operand).shape
+        return shape[1 - k_axis], shape[k_axis]
+
+
+class WaitForMmas(Op, names="mma.wait", effects=Effect.ORDERED):
+    """Waits until at most `pending` groups of mmas run, and returns accumulators that are done."""
+
+    accumulators: list[Value]
+    pending: int
+
+    def infer(self) -> list[Type]:
+        return [plain(value.type, self.label) for value in self.accumulators]

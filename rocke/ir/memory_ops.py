@@ -1,0 +1,244 @@
+"""Accesses to memrefs: the strided arrays that tensors become once their scales are split off."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from rocke.catalog import MmaOp
+from rocke.dtypes import DType
+from rocke.formats.block import block_extents, swizzle_tile
+from rocke.ir import limits
+from rocke.ir.control import require_types
+from rocke.ir.known import Known
+from rocke.ir.nodes import Effect, Op, Value
+from rocke.ir.ops import alike, check_axis, plain, refuse
+from rocke.ir.types import (
+    I32,
+    LDS_PART,
+    LdsTileType,
+    MemRefType,
+    Shape,
+    SizeRule,
+    TensorType,
+    TileType,
+    Type,
+    WindowType,
+)
+
+
+class LdsOperand(NamedTuple):
+    """Says that a matrix instruction reads a loaded tile straight from LDS."""
+
+    atom: MmaOp
+    role: str
+    k_axis: int
+    """Of the tile as it was loaded."""
+
+
+def _stored(dtype: DType) -> DType:
+    """Plain arrays give a whole byte to each bool and to each element narrower than a byte."""
+    return DType.U8 if dtype.bits < 8 or dtype is DType.BOOL else dtype
+
+
+def _memref(op: Op, value: Value) -> MemRefType:
+    if not isinstance(value.type, MemRefType):
+        refuse(f"{op.label} needs a memref, not a {value.type}", "make one with mem.argument")
+    return value.type
+
+
+class Argument(Op, names="mem.argument"):
+    """The "data" or the "scales" of a tensor argument, with its axes in `order` if one is given."""
+
+    tensor: Value
+    part: str
+    order: Shape = ()
+
+    def infer(self) -> Type:
+        type = self.tensor.type
+        parts = ("data", "scales") if isinstance(type, TensorType) and type.block else ("data",)
+        if not isinstance(type, TensorType) or self.part not in parts:
+            refuse(f"a {type} has no {self.part}", "name a tensor argument, and one of its parts")
+        memref = self._data(type) if self.part == "data" else self._scales(type)
+        if not self.order:
+            return memref
+        if sorted(self.order) != list(range(type.rank)):
+            refuse(f"{list(self.order)} is not an order of the axes", "name each axis once")
+        packed = memref.packed_axis
+        return memref._replace(
+            sizes=tuple(memref.sizes[axis] for axis in self.order),
+            packed_axis=None if packed is None else self.order.index(packed),
+            order=self.order,
+        )
+
+    def _data(self, type: TensorType) -> MemRefType:
+        sizes = tuple(SizeRule(axis) for axis in range(type.rank))
+        if type.axis is not None and type.dtype.bits < 8:
+            return MemRefType(self.tensor.name, "data", type.dtype, sizes, packed_axis=type.axis)
+        return MemRefType(self.tensor.name, "data", _stored(type.dtype), sizes)
+
+    def _scales(self, type: TensorType) -> MemRefType:
+        assert type.block and type.axis is not None
+        if type.is_swizzled:
+            row_bytes = prod(swizzle_tile(type.scale_layout, type.block.block_k))
+            sizes = [SizeRule(None)] * (type.rank - 1) + [SizeRule(None, multiple=row_bytes)]
+        else:
+            extents = block_extents(type.block, type.rank, type.axis)
+            sizes = [SizeRule(axis, block=extent) for axis, extent in enumerate(extents)]
+        return MemRefType(self.tensor.name, "scales", type.block.scale, tuple(sizes))
+
+
+class Allocate(Op, names="mem.allocate", effects=Effect.ALLOCATE):
+    """An array in LDS, which lives as long as the kernel."""
+
+    dtype: DType
+    shape: Shape
+
+    def infer(self) -> Type:
+        sizes = tuple(SizeRule(None, multiple=size) for size in limits.tile_shape(self.shape))
+        return MemRefType("", LDS_PART, _stored(self.dtype), sizes)
+
+
+class MemRefSize(Op, names="mem.size"):
+    memref: Value
+    axis: int
+
+    def infer(self) -> Type:
+        check_axis(self.axis, _memref(self, self.memref).rank)
+        return I32
+
+
+class Remaining(Op, names="mem.remaining"):
+    """min(size - origin, extent): how much of a tile lies before a tensor's far edge."""
+
+    size: Value
+    origin: Value
+    extent: int
+
+    def infer(self) -> Type:
+        require_types(f"{self.label} has the operands", self.operands, [I32, I32])
+        return I32
+
+
+def _check_origin(op: Op, memref: MemRefType, origin: Sequence[Value], rows: int | None) -> None:
+    """If the tile has `rows`, a tile of as many indices may stand for their coordinate."""
+    wanted: list[Type] = [I32] * memref.rank
+    if rows and len(origin) == memref.rank and origin[-2].is_tile:
+        wanted[-2] = TileType(DType.I32, (rows,))
+    require_types(f"{op.label} has the origin", origin, wanted)
+
+
+class MemoryAccess(Op):
+    """Elements outside the memref read as zero, and are not written."""
+
+    memref: Value
+
+    @property
+    def tile(self) -> Value:
+        """What is read or written."""
+        return self.result
+
+    def _check_tile(self, shape: Shape, known: tuple[Known, ...]) -> None:
+        rank = _memref(self, self.memref).rank
+        if len(limits.tile_shape(shape)) > rank or len(known) != rank:
+            refuse(
+                f"{self.label} does not suit a memref of rank {rank}",
+                "give a tile of at most that rank, and what is known of each coordinate",
+            )
+
+    def _elements_at(self, indices: list[Value]) -> TileType:
+        memref = _memref(self, self.memref)
+        index = alike(self.label, indices) if indices else I32
+        wanted = [TileType(DType.I32, index.shape)] * memref.rank
+        require_types(f"{self.label} has the indices", indices, wanted)
+        return TileType(memref.dtype, index.shape)
+
+
+class Load(MemoryAccess, names="mem.load", effects=Effect.READ):
+    origin: list[Value]
+    shape: Shape
+    known: tuple[Known, ...]
+    operand: LdsOperand | None = None
+
+    def infer(self) -> Type:
+        self._check_tile(self.shape, self.known)
+        memref = self.memref.memref
+        _check_origin(self, memref, self.origin, self.shape[0] if len(self.shape) == 2 else None)
+        if self.operand:
+            return LdsTileType(memref.dtype, self.shape, self.operand.k_axis)
+        return TileType(memref.dtype, self.shape)
+
+
+class Gather(MemoryAccess, names="mem.gather", effects=Effect.READ):
+    indices: list[Value]
+
+    def infer(self) -> Type:
+        return self._elements_at(self.indices)
+
+
+class MemoryWrite(MemoryAccess, effects=Effect.WRITE):
+    value: Value
+
+    @property
+    def tile(self) -> Value:
+        return self.value
+
+    @property
+    def adds(self) -> bool:
+        return self.name.endswith("add")
+
+
+class Store(MemoryWrite, names=("mem.store", "mem.atomic_add")):
+    origin: list[Value]
+    known: tuple[Known, ...]
+
+    def infer(self) -> None:
+        shape = plain(self.value.type, self.label).shape
+        self._check_tile(shape, self.known)
+        _check_origin(self, self.memref.memref, self.origin, rows=None)
+        wanted = TileType(self.memref.memref.dtype, shape)
+        require_types(f"{self.label} has the value", [self.value], [wanted])
+
+
+class Scatter(MemoryWrite, names=("mem.scatter", "mem.scatter_add")):
+    indices: list[Value]
+
+    def infer(self) -> None:
+        wanted = self._elements_at(self.indices)
+        require_types(f"{self.label} has the value", [self.value], [wanted])
+
+
+class Window(Op, names="mem.window"):
+    """Where a copy to LDS finds its matrix. A tile of indices may stand for its first row."""
+
+    memref: Value
+    origin: list[Value]
+    shape: Shape
+
+    def infer(self) -> Type:
+        memref = _memref(self, self.memref)
+        if len(self.shape) != 2 or memref.rank < 2:
+            refuse(f"a window of {list(self.shape)} is not a matrix", "give it two axes")
+        _check_origin(self, memref, self.origin, self.shape[0])
+        return WindowType(memref, self.shape)
+
+
+class Advance(Op, names="mem.advance"):
+    """The window `iterations` times `step` further on, where the tensor's edges cut it alike.
+
+    `zero` is 0, which LLVM cannot see. Masks are made to depend on it, so that LLVM leaves them
+    where that is computed rather than holding them in registers from further out.
+    """
+
+    window: Value
+    iterations: Value
+    zero: Value
+    step: Shape
+
+    def infer(self) -> Type:
+        type = self.window.type
+        if not isinstance(type, WindowType) or len(self.step) != type.memref.rank:
+            refuse(f"{self.label} cannot move a {type}", "give a window, and a step for each axis")
+        require_types(f"{self.label} has the operands", self.operands, [type, I32, I32])
+        return type

@@ -1,0 +1,172 @@
+"""Operations on a ring: some stages in LDS, each with a buffer for every load that it serves.
+
+A `stage` operand is the byte offset of one stage in its ring. A copy gives a token, and its tile
+may be read once the token has been waited for and, unless it came by way of an mbarrier, a barrier
+has been passed. A buffer may be refilled once a barrier has followed its reads.
+"""
+
+from __future__ import annotations
+
+from rocke.ir.control import require_types
+from rocke.ir.copy_plan import Buffer
+from rocke.ir.nodes import Effect, Op, Value
+from rocke.ir.ops import refuse
+from rocke.ir.types import BOOL, I32, RING, TOKEN, LdsTileType, Type, WindowType
+
+
+class AllocateRing(Op, names="ring.allocate", effects=Effect.ORDERED):
+    stages: int
+    stage_bytes: int
+    buffers: tuple[Buffer, ...]
+    lead: int = 0
+    """For how many later iterations copies may be unpublished while the ring is read."""
+
+    @property
+    def mbarriers(self) -> list[int]:
+        """Where they lie in a stage, once for each buffer that arrives on one."""
+        return [buffer.mbarrier for buffer in self.buffers if buffer.mbarrier is not None]
+
+    @property
+    def counted_copies(self) -> int:
+        return sum(buffer.plan.counted_copies for buffer in self.buffers)
+
+    @property
+    def alignment_bytes(self) -> int:
+        return max(buffer.plan.shared.alignment_bytes for buffer in self.buffers)
+
+    def infer(self) -> Type:
+        end = 0
+        for buffer in self.buffers:
+            if buffer.offset < end or buffer.offset % buffer.plan.shared.alignment_bytes:
+                refuse("a ring's buffers overlap, or are not aligned", "give each room of its own")
+            end = buffer.offset + buffer.plan.size_bytes
+        if not self.buffers or self.stages < 1 or end > self.stage_bytes:
+            refuse("a ring needs a stage that holds all its buffers", "make the stage larger")
+        return RING
+
+
+class RingOp(Op, effects=Effect.ORDERED):
+    ring: Value
+
+    @property
+    def allocation(self) -> AllocateRing:
+        if not isinstance(self.ring.op, AllocateRing):
+            refuse(f"{self.label} needs a ring, not a {self.ring.type}", "use ring.allocate")
+        return self.ring.op
+
+    def _expect(self, *types: Type) -> None:
+        require_types(f"{self.label} has the operands", self.operands, [RING, *types])
+
+
+class BufferOp(RingOp):
+    index: int
+
+    @property
+    def buffer(self) -> Buffer:
+        buffers = self.allocation.buffers
+        if not 0 <= self.index < len(buffers):
+            refuse(f"the ring has no buffer {self.index}", f"count from 0 to {len(buffers) - 1}")
+        return buffers[self.index]
+
+
+class Transfer(BufferOp, effects=Effect.READ | Effect.ORDERED):
+    """Reads global memory for one buffer."""
+
+    window: Value
+
+    @property
+    def source(self) -> WindowType:
+        type = self.window.type
+        if not isinstance(type, WindowType) or type.shape != self.buffer.tile.shape:
+            refuse(f"a {type} does not fill a {self.buffer.tile}", "give a window of that shape")
+        return type
+
+    def _require_engine(self, is_asynchronous: bool) -> None:
+        if (self.buffer.plan.instruction is not None) != is_asynchronous:
+            other = "ring.fetch and ring.write" if is_asynchronous else "ring.copy"
+            refuse(f"buffer {self.index} is not planned for {self.label}", f"use {other}")
+
+
+class Copy(Transfer, names="ring.copy"):
+    """Starts an asynchronous copy. One that arrives on an mbarrier starts only if `needed`."""
+
+    stage: Value
+    needed: Value
+
+    def infer(self) -> Type:
+        self._require_engine(is_asynchronous=True)
+        self._expect(self.source, I32, BOOL)
+        return TOKEN
+
+
+class Fetch(Transfer, names="ring.fetch"):
+    """Loads a buffer's tile into registers, in the layout that `ring.write` takes."""
+
+    def infer(self) -> Type:
+        self._require_engine(is_asynchronous=False)
+        self._expect(self.source)
+        return self.buffer.plan.units
+
+
+class Patch(Transfer, names="ring.patch"):
+    """Copies, unit by unit, the part that is inside the tensor of each vector that an edge cuts."""
+
+    stage: Value
+
+    def infer(self) -> None:
+        self._expect(self.source, I32)
+
+
+class Write(BufferOp, names="ring.write"):
+    stage: Value
+    tile: Value
+
+    def infer(self) -> None:
+        self._expect(I32, self.buffer.plan.units)
+
+
+class Read(BufferOp, names="ring.read"):
+    """A buffer's tile; or, for an instruction that reads LDS by itself, just where it is."""
+
+    stage: Value
+
+    def infer(self) -> Type:
+        self._expect(I32)
+        tile, k_axis = self.buffer.tile, self.buffer.k_axis
+        return tile if k_axis is None else LdsTileType(tile.dtype, tile.shape, k_axis)
+
+
+class Wait(BufferOp, names="ring.wait"):
+    """Waits for copies that complete as those of buffer `index` do: on its mbarrier or counter.
+
+    `phase` is the mbarrier's, which flips each time that the ring comes round.
+    """
+
+    stage: Value
+    phase: Value
+    tokens: list[Value]
+    pending: int | None = None
+    """For a counter: how many later copies may stay in flight. A pass counts them."""
+
+    def infer(self) -> None:
+        if self.buffer.plan.instruction is None or not self.tokens:
+            refuse(f"{self.label} has no copy to wait for", "give the tokens of ring.copy")
+        self._expect(I32, I32, *[TOKEN] * len(self.tokens))
+
+
+class RingBarrier(RingOp, names="ring.barrier"):
+    """Orders the workgroup's accesses to LDS, and the copies that have been waited for."""
+
+    keeps_copies: bool = False
+    """Whether other copies may be in flight, and should stay so. A pass finds that out."""
+
+    def infer(self) -> None:
+        self._expect()
+
+
+class Release(RingOp, names="ring.release"):
+    drains: bool = True
+    """Whether counted copies may still be in flight. A pass finds that out."""
+
+    def infer(self) -> None:
+        self._expect()

@@ -1,0 +1,164 @@
+"""Builds a module with one set of options after another, until one gives good code."""
+
+from __future__ import annotations
+
+import time
+import warnings
+
+from rocke.catalog import ArchTarget
+from rocke.catalog.target import is_nvidia
+from rocke.codegen.compile import Lowered, compile_module, new_context
+from rocke.integers import align_up
+from rocke.ir.lane import GLOBAL, LaneKernel
+from rocke.ir.module import Module
+from rocke.ir.names import identifier
+from rocke.jit.emitters import emitter
+from rocke.jit.verification import VerificationError, verified_code
+from rocke.machine_code.waits import COPY_RULE
+from rocke.passes.context import LdsOverflowError
+from rocke.passes.options import Options, candidates
+from rocke.passes.remarks import Remark
+from rocke.runtime.compiled import Build
+from rocke.toolchain import Toolchain
+from rocke.toolchain.code_object import ArgumentInfo, KernelInfo, read_code_object
+from rocke.toolchain.occupancy_model import occupancy
+
+_MAX_ARGUMENT_ALIGNMENT_BYTES = 64
+_SMALLER = "use smaller tiles or fewer stages"
+
+
+def search(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
+    """The first candidate that fits in LDS and does not spill; else the one that spills least."""
+    return _Search(module, target, toolchain).run()
+
+
+class _Search:
+    def __init__(self, module: Module, target: ArchTarget, toolchain: Toolchain) -> None:
+        self.module = module
+        self.target = target
+        self.toolchain = toolchain
+        self.at = module.function.at
+        self.builds: dict[str, Build] = {}  # By their emitted text.
+        self.overflow: LdsOverflowError | None = None
+        self.may_drop_stages = False
+
+    def run(self) -> Build:
+        tried = list(candidates(self.module, self.target))
+        for options in tried:
+            self._try(options, ())
+            if any(not build.resources.scratch_bytes for build in self.builds.values()):
+                break
+        if not self.builds and self.may_drop_stages:
+            for options in tried:
+                self._try(options._replace(stages=1), ())
+        if not self.builds:
+            assert self.overflow
+            raise self.overflow
+        best = min(self.builds.values(), key=lambda build: build.resources.scratch_bytes)
+        best = best._replace(remarks=(*best.remarks, *self._final_remarks(best, tried[0])))
+        assert best.lowered
+        if best.lowered.is_pipelined:
+            return best
+        return best._replace(options=best.options._replace(stages=1))
+
+    def _try(self, options: Options, remarks: tuple[Remark, ...]) -> None:
+        """Build with these options; or if that fails or spills, with the nearest that may not."""
+        started, toolchain = time.perf_counter(), self.toolchain
+        context = new_context(self.module, self.target, toolchain.llvm_version, options)
+        try:
+            lowered = compile_module(self.module, context)
+        except LdsOverflowError as error:
+            self.overflow = error
+            self.may_drop_stages |= context.may_drop_stages
+            if options.async_copies and options.stages > 1 and not self.module.after:
+                cause = "tiles go through registers, which hold the stage that LDS has no room for"
+                remark = Remark(self.at, cause, _SMALLER)
+                self._try(options._replace(async_copies=False), (*remarks, remark))
+            return
+        text = emitter(toolchain.source).emit(lowered.kernel, toolchain.llvm_version)
+        if text in self.builds:
+            return
+        seconds = {"passes": time.perf_counter() - started}
+        try:
+            binary, insertions = verified_code(text, lowered.kernel, toolchain)
+        except VerificationError as error:
+            safer, remark = self._safer(options, error)
+            self._try(safer, (*remarks, remark))
+            return
+        build = self.builds[text] = Build(
+            binary=binary,
+            options=options,
+            assumed=tuple(lowered.assumed),
+            atom_ids=tuple(atom.op_id for atom in lowered.atoms),
+            resources=_resources(binary, lowered),
+            tensor_maps=lowered.kernel.tensor_maps,
+            insertions=insertions,
+            remarks=(*lowered.remarks, *remarks),
+            lowered=lowered,
+            seconds=seconds | {"llvm": toolchain.llvm_seconds},
+        )
+        if build.resources.scratch_bytes and self.target.agprs and not options.use_agprs:
+            self._try(options._replace(use_agprs=True), remarks)
+
+    def _safer(self, options: Options, error: VerificationError) -> tuple[Options, Remark]:
+        """Options that avoid what the verifier refused. If there are none, the refusal stands."""
+        if error.rule == COPY_RULE and options.async_copies and not self.module.after:
+            cause = f"{error.fact}. It is rebuilt without asynchronous copies, which is slower"
+            warnings.warn(cause, RuntimeWarning, stacklevel=2)
+            return options._replace(async_copies=False), Remark(self.at, cause, error.fix)
+        if options.cautious:
+            raise error
+        cause = f"{error.fact}. It is rebuilt with fewer optimisations"
+        return options._replace(cautious=True), Remark(self.at, cause, error.fix)
+
+    def _final_remarks(self, build: Build, wanted: Options) -> list[Remark]:
+        assert build.lowered
+        remarks, resources = [], build.resources
+        is_explained = build.lowered.is_pipelined or any(each.option for each in build.remarks)
+        if build.options.stages < wanted.stages:
+            cause = f"no load is prefetched, since {wanted.stages} stages do not fit"
+            remarks.append(Remark(self.at, cause, _SMALLER, "stages"))
+        elif self.module.options.get("stages", 1) > 1 and not is_explained:
+            cause = "nothing is prefetched, since no loop loads the operands of an mma"
+            remarks.append(Remark(self.at, cause, "leave stages out", "stages"))
+        if resources.scratch_bytes:
+            cause = f"each lane spills {resources.scratch_bytes} bytes to scratch memory"
+            remarks.append(Remark(self.at, cause, "use smaller tiles, more waves or fewer stages"))
+        if wanted.waves_per_eu and not is_nvidia(self.target):
+            fitting = occupancy(resources, self.target)
+            if fitting < wanted.waves_per_eu:
+                cause = f"only {fitting} of {wanted.waves_per_eu} waves fit on a SIMD"
+                remarks.append(Remark(self.at, cause, _SMALLER, "waves_per_eu"))
+        return remarks
+
+
+def _resources(binary: bytes, lowered: Lowered) -> KernelInfo:
+    if is_nvidia(lowered.kernel.target):
+        return _resources_of_ptx(lowered.kernel)
+    return read_code_object(binary).kernels[0]
+
+
+def _resources_of_ptx(kernel: LaneKernel) -> KernelInfo:
+    """Only the driver knows what PTX will need in registers, so those counts stay 0."""
+    arguments, end = [], 0
+    for node in kernel.body.parameters:
+        size = node.type.bits // 8
+        offset = align_up(end, min(size, _MAX_ARGUMENT_ALIGNMENT_BYTES))
+        kind = "global_buffer" if node.type == GLOBAL else "by_value"
+        arguments.append(ArgumentInfo(node.attr, offset, size, kind))
+        end = offset + size
+    return KernelInfo(
+        name=identifier(kernel.name),
+        symbol=identifier(kernel.name),
+        arguments=tuple(arguments),
+        kernarg_bytes=end,
+        vgprs=0,
+        agprs=0,
+        sgprs=0,
+        lds_bytes=kernel.lds_bytes,
+        scratch_bytes=0,
+        vgpr_spills=0,
+        sgpr_spills=0,
+        wave_size=kernel.target.wave_size,
+        max_threads=kernel.threads,
+    )

@@ -1,0 +1,167 @@
+"""Chooses a thread layout for every tile, and a plan for every mma.
+
+Layouts spread outwards: first from each mma in program order, then from the remaining loads and
+stores, largest first. Tiles made only of scalars and `arange` get none: they are rematerialised in
+each layout that is needed.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from rocke.dtypes import elements_per_byte_group
+from rocke.errors import reported_at
+from rocke.ir.layout_ops import TiledMma, shaped
+from rocke.ir.memory_ops import Gather, Load, MemoryAccess, MemoryWrite, Scatter, Store
+from rocke.ir.mma_plan import ROLES
+from rocke.ir.nodes import Function, Op, Value
+from rocke.ir.ops import Arange, Broadcast, Elementwise, Reduce, View
+from rocke.layout.shared import VECTOR_BYTES
+from rocke.layout.thread import ThreadLayout, coalesced
+from rocke.passes.analysis import Flow, control_edges
+from rocke.passes.context import Context
+from rocke.passes.layouts.views import backward, forward
+from rocke.passes.mma.tiling import Hints, plan_mma
+
+_MAX_REMATERIALIZED_CHAIN = 32
+_Move = Callable[[ThreadLayout], ThreadLayout | None]
+
+
+def memory_axis(op: MemoryAccess, context: Context) -> int | None:
+    """The axis of an access's tile along which its elements are packed, or else adjacent."""
+    memref = op.memref.memref
+    lead = memref.rank - len(shaped(op.tile).shape)
+    axis = memref.packed_axis
+    if axis is None:
+        axis = memref.rank - 1 if memref.is_in_lds else context.assumptions.unit_axis(memref)
+    return None if axis is None or axis < lead else axis - lead
+
+
+def _vector_length(bits: int) -> int:
+    """The most elements in one access, rounded down to a power of two."""
+    return 1 << ((8 * VECTOR_BYTES // bits).bit_length() - 1)
+
+
+def natural_layout(value: Value, context: Context, op: Op | None = None) -> ThreadLayout:
+    """The layout that suits memory; if `op` accesses the tile, that access's memory."""
+    dtype, shape = value.tile
+    axis, shortest = None, 1
+    if isinstance(op, Load | Store):
+        axis = memory_axis(op, context)
+        shortest = elements_per_byte_group(op.memref.memref.dtype)
+    if axis is None:
+        axis = max((at for at, size in enumerate(shape) if size > 1), default=0)
+    longest = 1 if isinstance(op, MemoryWrite) and op.adds else _vector_length(dtype.bits)
+    lengths = range(shortest, longest + 1)
+    return coalesced(shape, axis, lengths, context.lane_bits, context.wave_bits)
+
+
+def _lossless(move: Callable[[ThreadLayout], ThreadLayout]) -> _Move:
+    def careful(layout: ThreadLayout) -> ThreadLayout | None:
+        moved = move(layout)
+        return moved if moved.copies_mask == layout.copies_mask else None
+
+    return careful
+
+
+def _edges(op: Op) -> Iterator[tuple[Value, Value, _Move]]:
+    """From which value to which a layout may spread, and how it changes on the way."""
+    alike = list(control_edges(op))
+    if isinstance(op, Elementwise | Gather):
+        alike += [(value, op.result) for value in op.operands]
+    elif isinstance(op, Scatter):
+        alike += [(index, op.value) for index in op.indices]
+    elif isinstance(op, Broadcast):
+        yield op.result, op.source, partial(backward, op)
+    elif isinstance(op, Reduce):
+        yield op.source, op.result, partial(forward, op)
+    elif isinstance(op, View):
+        yield op.source, op.result, _lossless(partial(forward, op))
+        yield op.result, op.source, _lossless(partial(backward, op))
+    for a, b in alike:
+        yield a, b, lambda layout: layout
+        yield b, a, lambda layout: layout
+
+
+def infer_layouts(function: Function, context: Context) -> set[Value]:
+    """Set the layouts, and return the tiles that are to be rematerialised instead."""
+    inference = _Inference(function, context)
+    inference.spread_from_mmas()
+    inference.spread_from_memory()
+    return set(inference.chain_lengths)
+
+
+class _Inference:
+    def __init__(self, function: Function, context: Context) -> None:
+        self.context = context
+        self.ops = list(function.body.walk())
+        self.flow = Flow(function)
+        # For each tile that can be rematerialised, the longest chain of operations that takes.
+        self.chain_lengths: dict[Value, int] = {}
+        self.edges: dict[Value, list[tuple[Value, _Move]]] = defaultdict(list)
+        for op in self.ops:
+            if isinstance(op, Arange | Elementwise | View) and op.result.is_tile:
+                self._note_chain(op)
+            for source, destination, move in _edges(op):
+                if all(v.is_tile and v not in self.chain_lengths for v in (source, destination)):
+                    self.edges[source].append((destination, move))
+
+    def _note_chain(self, op: Op) -> None:
+        tiles = (value for value in op.operands if value.is_tile)
+        lengths = (self.chain_lengths.get(value, _MAX_REMATERIALIZED_CHAIN) for value in tiles)
+        longest = max(lengths, default=0)
+        if longest < _MAX_REMATERIALIZED_CHAIN:
+            self.chain_lengths[op.result] = longest + 1
+
+    def _is_open(self, value: Value) -> bool:
+        return value.layout is None and value not in self.chain_lengths
+
+    def _spread(self, value: Value, layout: ThreadLayout) -> None:
+        queue: list[tuple[Value, ThreadLayout | None]] = [(value, layout)]
+        for current, given in queue:
+            if given and self._is_open(current):
+                current.layout = given
+                queue += [(other, move(given)) for other, move in self.edges[current]]
+
+    def spread_from_mmas(self) -> None:
+        for op in self.ops:
+            if isinstance(op, TiledMma):
+                with reported_at(op.at):
+                    plan = op.plan = plan_mma(op, self.context, self._hints(op))
+                self._spread(op.result, plan.layout("d"))
+                for role, value in zip(ROLES, op.operands, strict=False):
+                    if value.is_tile and role not in op.atom.signature.lds_operands:
+                        self._spread(value, plan.layout(role))
+
+    def spread_from_memory(self) -> None:
+        def priority(seed: tuple[Value, Op]) -> tuple[int, bool, int]:
+            """Among equals the narrowest type goes first, since it needs the longest vectors."""
+            value, op = seed
+            return -value.tile.size, not isinstance(op, MemoryAccess), value.tile.dtype.bits
+
+        seeds: list[tuple[Value, Op]] = [
+            (op.tile, op) for op in self.ops if isinstance(op, MemoryAccess)
+        ]
+        seeds += [(value, op) for op in self.ops for value in op.results]
+        for value, op in sorted(((v, op) for v, op in seeds if v.is_tile), key=priority):
+            if self._is_open(value):
+                self._spread(value, natural_layout(value, self.context, op))
+
+    def _hints(self, op: TiledMma) -> Hints:
+        operands = {"c": op.acc, "a": op.a, "b": op.b}
+        layouts = {role: value.layout for role, value in operands.items() if value.layout}
+        whole_axis = None
+        widths = []
+        for user, index in self.flow.ends(op.result):
+            value = user.operands[index]
+            is_mma = isinstance(user, TiledMma)
+            if (is_mma and index == 0) or (user.name == "mem.store" and index == 1):
+                widths.append(value.tile.dtype.bits)
+            if value.tile.shape == op.result.tile.shape:
+                if isinstance(user, Reduce):
+                    whole_axis = "mn"[user.axis]
+                elif is_mma and index < 2:
+                    whole_axis = "nm"[index]
+        return Hints(layouts, whole_axis, _vector_length(min(widths)) if widths else 1)

@@ -1,0 +1,24 @@
+"""Notes on the slow paths that a build took."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rocke.errors import Location
+
+ALIGN_ROWS = "start the tile, the array and each of its rows on a multiple of 16 bytes"
+MAKE_CONTIGUOUS = "pass an array that is contiguous along an axis of the tile"
+
+
+class Remark(NamedTuple):
+    """One slow path: where in the source, what caused it, and what to write instead."""
+
+    at: Location | None
+    cause: str
+    advice: str
+    option: str | None = None
+    """The option that it keeps the build from honouring, should that have been given."""
+
+    def __str__(self) -> str:
+        place = f"{self.at}: " if self.at else ""
+        return f"{place}{self.cause}; {self.advice}"

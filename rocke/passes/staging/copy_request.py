@@ -1,0 +1,183 @@
+"""What a copy engine needs to know to plan one load, and the choice among the engines."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Protocol
+
+from rocke.catalog.memory import MemoryOp
+from rocke.dtypes import DType
+from rocke.integers import power_of_two_part, trailing_zeros
+from rocke.ir.copy_plan import CopyPlan
+from rocke.ir.lds_access import Access
+from rocke.ir.memory_ops import Load
+from rocke.ir.types import TileType
+from rocke.layout.shared import VECTOR_BYTES, SharedLayout
+from rocke.layout.thread import Bit, ThreadLayout
+from rocke.passes.context import Context
+from rocke.passes.layouts import shared_layout
+from rocke.passes.layouts.inference import memory_axis
+
+
+class CopyPlanner(Protocol):
+    def plan(self, request: CopyRequest) -> CopyPlan | None:
+        """How this engine would copy the tile, or None if it cannot."""
+
+
+def plan_copy(load: Load, context: Context, waves: int | None = None) -> CopyPlan:
+    """The plan of the first engine that takes the load. By default all waves share the copy."""
+    request = CopyRequest(load, context, waves or context.options.waves)
+    plans = (context.assumptions.attempt(partial(each.plan, request)) for each in context.planners)
+    return next(filter(None, plans))
+
+
+class CopyRequest:
+    """One load of a matrix. Its `axis` is the one along which memory is best read."""
+
+    def __init__(self, load: Load, context: Context, waves: int) -> None:
+        self.load = load
+        self.context = context
+        self.assumptions = context.assumptions
+        self.waves = waves
+        self.memref = load.memref.memref
+        self.shape = load.shape
+        self.bits = self.memref.dtype.bits
+        self.lead = self.memref.rank - 2
+        axis = memory_axis(load, context)
+        self.axis = 1 if axis is None else axis
+        self.is_contiguous = self.assumptions.unit_axis(self.memref) == self.lead + self.axis
+        in_bytes = shared_layout.row_major(self.shape, self.bits, self.axis).in_bytes()
+        self.units = TileType(DType.U8 if self.bits < 8 else self.memref.dtype, in_bytes.shape)
+        self._transposed_read: Access | None = None
+        self.shared_axis = self._shared_axis()
+
+    @property
+    def has_indexed_rows(self) -> bool:
+        return self.load.origin[-2].is_tile
+
+    @property
+    def extents(self) -> tuple[int, ...] | None:
+        """How far the tile reaches along each axis of the memref; None if it may be anywhere."""
+        return None if self.has_indexed_rows else (1,) * self.lead + self.shape
+
+    @property
+    def rows(self) -> int:
+        return self.shape[1 - self.axis]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.units.shape[self.axis] * self.memref.unit_bytes
+
+    @property
+    def thread_bits(self) -> int:
+        return self.context.lane_bits + trailing_zeros(self.waves)
+
+    def _shared_axis(self) -> int:
+        """The reader's own axis, unless an instruction can transpose as it reads."""
+        if operand := self.load.operand:
+            is_wide_enough = self._atom_span_bytes(self.axis) > VECTOR_BYTES
+            transposes = operand.atom.signature.encodes(f"{operand.role}_transposed")
+            return self.axis if is_wide_enough and transposes else operand.k_axis
+        reader = self.load.result.layout
+        assert reader
+        wanted = reader.packed[0][0] if reader.packed and self.bits >= 8 else self.axis
+        if wanted != self.axis and self.bits == 16 and self.is_contiguous:
+            for instruction in self.context.instructions("transposed_read"):
+                self._transposed_read = shared_layout.transposed_access(
+                    self.shape, self.axis, reader, instruction
+                )
+        return self.axis if self._transposed_read else wanted
+
+    def _atom_span_bytes(self, axis: int) -> int:
+        """Along K a matrix instruction may start inside a panel; along M or N it must not."""
+        assert self.load.operand
+        atom, role, k_axis = self.load.operand
+        across_k = atom.m if role == "a" else atom.n
+        span = self.shape[axis] if axis == k_axis else across_k
+        return power_of_two_part(span) * self.bits // 8
+
+    def reads(self, shared: SharedLayout) -> list[Access]:
+        """How threads read the tile: in one way, or in none if a matrix instruction does it."""
+        reader = self.load.result.layout
+        if reader is None:
+            return []
+        return [self._transposed_read or shared_layout.plain_access(shared, reader)]
+
+    def best_layout(self, *writes: Access) -> SharedLayout:
+        """The layout in LDS for an engine that can write any."""
+        target, matrix = self.context.target, (self.shape, self.bits, self.shared_axis)
+        if self.load.operand:
+            return shared_layout.hardware_swizzled(*matrix, self._atom_span_bytes(self.shared_axis))
+        if self.bits == 6:
+            shared = shared_layout.row_major(*matrix)
+            return shared_layout.padded(shared, self.reads(shared), target)
+        shared = shared_layout.in_panels(*matrix)
+        return shared_layout.swizzled(shared, [*self.reads(shared), *writes], target)
+
+    def allows_async_copy(self) -> bool:
+        """What every asynchronous engine needs: rows that reach LDS as they lie in memory."""
+        return (
+            self.context.options.async_copies
+            and self.is_contiguous
+            and self.shared_axis == self.axis
+            and not self.has_indexed_rows
+            and self.context.has_short_offsets(self.memref, self.extents)
+        )
+
+    def starts_on(self, size_bytes: int) -> bool:
+        vector = max(size_bytes // self.memref.unit_bytes, 1)
+        known = self.load.known[self.lead + self.axis]
+        return known.is_multiple_of(self.memref.elements_in(vector))
+
+    def is_aligned(self, size_bytes: int, address_bytes: int | None = None) -> bool:
+        """Whether rows are whole vectors of this size, at addresses that are multiples of it."""
+        return (
+            self.row_bytes % size_bytes == 0
+            and self.starts_on(size_bytes)
+            and self.assumptions.aligned(self.memref, address_bytes or size_bytes)
+        )
+
+    def is_exact(self, vector: int) -> bool:
+        """Whether no vector of this many units can cross an edge of the tensor."""
+        axis, elements = self.lead + self.axis, self.memref.elements_in(vector)
+        starts_well = self.load.known[axis].is_multiple_of(elements)
+        return starts_well and self.assumptions.divisible(self.memref, axis, elements)
+
+    def fills_threads(self, size_bytes: int) -> bool:
+        """Whether at least half of the threads get a vector of this size."""
+        spreadable_bytes = power_of_two_part(self.units.size) * self.memref.unit_bytes
+        return 2 * spreadable_bytes >= size_bytes << self.thread_bits
+
+    def bit_order(self, vector: int, row_bits: int = 0) -> list[Bit]:
+        """The bits of the tile's units in the order of a panelled layout.
+
+        Those within a vector are left out, as are the lowest `row_bits` of the rows.
+        """
+        units, first = self.units, trailing_zeros(vector)
+        along = [(self.axis, bit) for bit in range(first, trailing_zeros(units.shape[self.axis]))]
+        across = [(1 - self.axis, bit) for bit in range(row_bits, trailing_zeros(self.rows))]
+        panel_bytes = shared_layout.in_panels(units.shape, units.dtype.bits, self.axis).panel_bytes
+        in_panel = max(trailing_zeros(panel_bytes // self.memref.unit_bytes) - first, 0)
+        return along[:in_panel] + across + along[in_panel:]
+
+    def planned(
+        self,
+        instruction: MemoryOp | None,
+        shared: SharedLayout,
+        vector: int = 1,
+        layout: ThreadLayout | None = None,
+    ) -> CopyPlan:
+        plan = CopyPlan(
+            instruction=instruction,
+            shared=shared,
+            read=next(iter(self.reads(shared)), None),
+            units=self.units,
+            axis=self.axis,
+            vector=vector,
+            layout=layout or ThreadLayout(()),
+            waves=self.waves,
+            exact=self.is_exact(vector),
+            known=self.load.known,
+        )
+        is_rolled = plan.has_many_narrow_accesses and not self.has_indexed_rows
+        return plan._replace(is_rolled=True, exact=False) if is_rolled else plan

@@ -1,0 +1,115 @@
+"""Turns tokens into counts: a wave's copies complete in order, and it waits for all but n."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rocke.ir.control import AnyLoop, OnlyWaves
+from rocke.ir.lane import CopyBounds
+from rocke.ir.nodes import Block, Function, Op, Value
+from rocke.ir.ring_ops import AllocateRing, Copy, Release, RingBarrier, Wait
+from rocke.passes.context import Context
+
+
+class _Token(NamedTuple):
+    later_copies: int
+    """The fewest that each of its waves can have started since."""
+    waves: range
+
+
+class _InFlight(NamedTuple):
+    tokens: dict[Value, _Token]
+    rings: frozenset[Value]
+    """Those into which counted copies may be on their way."""
+
+    def either(self, other: _InFlight) -> _InFlight:
+        tokens = {
+            value: min(token, other.tokens[value], key=lambda each: each.later_copies)
+            for value, token in self.tokens.items()
+            if value in other.tokens
+        }
+        return _InFlight(tokens, self.rings | other.rings)
+
+    def handing(self, values: Sequence[Value], to: Sequence[Value]) -> _InFlight:
+        pairs = zip(values, to, strict=True)
+        moved = {new: self.tokens[old] for old, new in pairs if old in self.tokens}
+        return self._replace(tokens=self.tokens | moved)
+
+
+def count_copies(function: Function, context: Context) -> None:
+    """Set `pending` of each wait, `keeps_copies` of each barrier and `drains` of each release."""
+    _count(function.body, _InFlight({}, frozenset()), range(context.options.waves))
+
+
+def _count(block: Block, state: _InFlight, waves: range) -> _InFlight:
+    for op in block.ops:
+        if isinstance(op, Copy) and op.buffer.plan.counted_copies:
+            state = _after_copy(op, state, waves)
+        elif isinstance(op, Wait) and op.buffer.plan.counted_copies:
+            tokens = [state.tokens.get(value, _Token(0, waves)) for value in op.tokens]
+            op.pending = min(token.later_copies for token in tokens)
+            if op.pending == 0 and all(
+                _covers(waves, each.waves) for each in state.tokens.values()
+            ):
+                state = state._replace(rings=frozenset())
+        elif isinstance(op, RingBarrier):
+            op.keeps_copies = bool(state.rings)
+        elif isinstance(op, Release):
+            op.drains = op.ring in state.rings
+            state = state._replace(rings=state.rings - {op.ring})
+        elif isinstance(op, AnyLoop):
+            state = _after_loop(op, state, waves)
+        elif op.blocks:
+            state = _after_branch(op, state, waves)
+    return state
+
+
+def _covers(outer: range, inner: range) -> bool:
+    return outer.start <= inner.start and inner.stop <= outer.stop
+
+
+def _after_copy(op: Copy, state: _InFlight, waves: range) -> _InFlight:
+    tokens = dict(state.tokens)
+    for value, token in state.tokens.items():
+        if _covers(waves, token.waves):
+            later_copies = token.later_copies + op.buffer.plan.counted_copies
+            tokens[value] = _Token(later_copies, token.waves)
+    tokens[op.result] = _Token(0, waves)
+    return _InFlight(tokens, state.rings | {op.ring})
+
+
+def _after_branch(op: Op, state: _InFlight, waves: range) -> _InFlight:
+    if isinstance(op, OnlyWaves):
+        waves = range(op.first, op.first + op.count)
+    ends = [_count(block, state, waves).handing(block.yields, op.results) for block in op.blocks]
+    return ends[0].either(ends[-1])
+
+
+def _after_loop(loop: AnyLoop, state: _InFlight, waves: range) -> _InFlight:
+    carried = list(loop.carried())
+    arguments = [each.argument for each in carried]
+    head = state.handing([each.initial for each in carried], arguments)
+    while True:
+        end = _count(loop.body, head, waves)
+        merged = head.either(end.handing([each.following for each in carried], arguments))
+        if merged == head:
+            return head.handing(arguments, loop.results)
+        head = merged
+
+
+def copy_bounds(function: Function) -> CopyBounds:
+    """From the sizes of the rings alone, so that the verifier can hold the waits to them."""
+    live: dict[Value, AllocateRing] = {}
+    at_reads = at_peak = pipelines = 0
+    for op in function.body.walk():
+        if isinstance(op, AllocateRing):
+            live[op.result] = op
+            rings = live.values()
+            at_reads = max(at_reads, sum(ring.lead * ring.counted_copies for ring in rings))
+            at_peak = max(at_peak, sum(max(ring.lead, 1) * ring.counted_copies for ring in rings))
+            if op.lead and op.counted_copies:
+                pipelines += 1
+        elif isinstance(op, Release):
+            del live[op.ring]
+    return CopyBounds(at_reads, at_peak, pipelines)

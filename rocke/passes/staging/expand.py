@@ -1,0 +1,203 @@
+"""Turns a loop and a schedule into a ring, a prologue and a pipelined loop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NoReturn
+
+from rocke.errors import CompileError
+from rocke.ir.builder import IRBuilder, constant
+from rocke.ir.control import AnyLoop, For, Loop
+from rocke.ir.copy_plan import CopyPlan
+from rocke.ir.layout_ops import WaitForMmas
+from rocke.ir.memory_ops import Load
+from rocke.ir.nodes import Block, Effect, Value
+from rocke.ir.types import I32
+from rocke.passes.context import Context
+from rocke.passes.staging.copy_request import plan_copy
+from rocke.passes.staging.forecast import Forecast
+from rocke.passes.staging.frames import Frame, Key, Source
+from rocke.passes.staging.ring import Ring, Stage
+from rocke.passes.staging.schedule import Action, Schedule, Step
+from rocke.passes.staging.steps import emit_step
+
+
+def expand(
+    ir: IRBuilder,
+    forecast: Forecast,
+    plans: Mapping[Load, CopyPlan],
+    schedule: Schedule,
+    context: Context,
+) -> None:
+    """Append the pipelined form of the forecast's loop. It takes over that loop's results."""
+    _check(schedule, forecast.loop)
+    parts = [_plans_of(step, plans, context) for step in schedule.of(Action.COPY)]
+    ring = Ring(ir, parts, schedule.stages, schedule.lead)
+    _Expander(ring, forecast, schedule).emit()
+    ring.release()
+
+
+def _plans_of(step: Step, plans: Mapping[Load, CopyPlan], context: Context) -> dict[Load, CopyPlan]:
+    loads = [load for load in plans if load in step.ops]
+    if step.waves:
+        return {load: plan_copy(load, context, step.waves.size) for load in loads}
+    return {load: plans[load] for load in loads}
+
+
+def _check(schedule: Schedule, loop: AnyLoop) -> None:
+    steps = [*schedule.of(Action.COMPUTE), *schedule.of(Action.START)]
+    for op in loop.body.ops:
+        if not any(each.effects & Effect.WRITE for each in Block(ops=[op]).walk()):
+            continue
+        if [step.ahead for step in steps if op in step.ops] != [0]:
+            raise CompileError(
+                f"the schedule would not run this {op.label} exactly once in each iteration",
+                fix="put it into one step, which is not ahead",
+                at=op.at,
+            )
+
+
+def _refuse_order(key: Key) -> NoReturn:
+    source, _ = key
+    op = source.op if isinstance(source, Value) else source
+    raise CompileError(
+        "the schedule uses this before it is computed",
+        fix="move its step in front of its users, or further ahead",
+        at=op.at if op else None,
+    )
+
+
+class _Expander:
+    def __init__(self, ring: Ring, forecast: Forecast, schedule: Schedule) -> None:
+        self.ir = ring.ir
+        self.ring = ring
+        self.forecast = forecast
+        self.loop = forecast.loop
+        self.schedule = schedule
+        # How far ahead each value and each token is first made.
+        self.made_ahead: dict[Source, int] = {}
+        for step in schedule.of(Action.COPY):
+            self.made_ahead |= {op: step.ahead for op in step.ops if isinstance(op, Load)}
+        for step in (*schedule.of(Action.COMPUTE), *schedule.of(Action.START)):
+            self.made_ahead |= {value: step.ahead for op in step.ops for value in op.results}
+        # The new loop's arguments for what one iteration leaves to a later one.
+        self.in_transit: dict[Key, Value] = {}
+        self.prologue = self._prologue_frame()
+
+    def _prologue_frame(self) -> Frame:
+        values: dict[Key, Value] = {
+            (each.argument, 0): each.initial for each in self.loop.carried()
+        }
+        if isinstance(self.loop, For):
+            values[self.loop.counter, 0] = self.loop.start
+        furthest = max(step.ahead for step in self.schedule.steps)
+        stages = {iteration: self.ring.stage(iteration) for iteration in range(furthest + 1)}
+        return Frame(self.ring, self.forecast, values, stages, _refuse_order)
+
+    def emit(self) -> None:
+        steps = self.schedule.steps
+        for behind in range(max(step.ahead for step in steps), 0, -1):
+            for step in steps:
+                if step.ahead >= behind:
+                    emit_step(step, self.prologue, step.ahead - behind)
+        for step in self.schedule.before:
+            emit_step(step, self.prologue, step.ahead)
+        self._epilogue(self._loop())
+
+    def _cursor(self, first: Stage, last: Stage) -> list[Value]:
+        """A loop's place in the ring: the offsets of the first and last stage, and the phase."""
+        offsets = [first.offset, last.offset] if self.ring.stages > 1 else []
+        return [*offsets, first.phase] if self.ring.has_mbarriers else offsets
+
+    def _stages_at(self, cursor: list[Value]) -> dict[int, Stage]:
+        """The inverse of `_cursor`. The last stage is only ever written, so it needs no phase."""
+        zero = constant(0)
+        first, last = cursor[:2] if self.ring.stages > 1 else (zero, zero)
+        stages = {0: Stage(first, cursor[-1] if self.ring.has_mbarriers else zero)}
+        furthest_wait = max(step.ahead for step in self.schedule.steps if _may_wait(step))
+        if not self.ring.has_mbarriers or furthest_wait < self.ring.stages - 1:
+            stages[self.ring.stages - 1] = Stage(last, zero)
+        return stages
+
+    def _carry(self, key: Key) -> Value:
+        source, iteration = key
+        if iteration >= self.made_ahead.get(source, 0):
+            _refuse_order(key)
+        self.in_transit[key] = self.prologue.get(source, iteration).twin()
+        return self.in_transit[key]
+
+    def _loop(self) -> Frame:
+        """Emit the loop, and return the frame that stands after its last iteration."""
+        ring, loop = self.ring, self.loop
+        first_cursor = self._cursor(ring.stage(0), ring.stage(ring.stages - 1))
+        cursor = [Value(I32) for _ in first_cursor]
+        own = {argument: argument.twin() for argument in loop.body.arguments}
+        values: dict[Key, Value] = {(argument, 0): twin for argument, twin in own.items()}
+        frame = Frame(ring, self.forecast, values, self._stages_at(cursor), self._carry)
+        with self.ir.inside(Block()) as body:
+            for step in self.schedule.steps:
+                emit_step(step, frame, step.ahead)
+            body.yields = self._yields(frame)
+        carried = list(loop.carried())
+        bounds = [loop.start, loop.stop, loop.step] if isinstance(loop, For) else []
+        body.arguments = [
+            *([own[loop.counter]] if isinstance(loop, For) else []),
+            *cursor,
+            *self.in_transit.values(),
+            *(own[each.argument] for each in carried),
+        ]
+        initial = [
+            *first_cursor,
+            *(self.prologue.get(*key) for key in self.in_transit),
+            *(each.initial for each in carried),
+        ]
+        results = iter(self.ir.control(loop.name, [*bounds, *initial], [body]))
+        last_cursor = [next(results) for _ in cursor]
+        keys: list[Key] = [*self.in_transit, *((each.argument, 0) for each in carried)]
+        values = dict(zip(keys, results, strict=True))
+        stages = {0: self._stages_at(last_cursor)[0]}
+        return Frame(ring, self.forecast, values, stages, _refuse_order)
+
+    def _yields(self, frame: Frame) -> list[Value]:
+        goes_on = [frame.get(self.loop.goes_on, 0)] if isinstance(self.loop, Loop) else []
+        own = [frame.get(each.following, 0) for each in self.loop.carried()]
+        in_transit: list[Value] = []
+        while len(in_transit) < len(self.in_transit):  # Asking for one may add another.
+            source, iteration = list(self.in_transit)[len(in_transit)]
+            in_transit.append(frame.get(source, iteration + 1))
+        return [*goes_on, *self._cursor(frame.stage(1), frame.stage(0)), *in_transit, *own]
+
+    def _epilogue(self, frame: Frame) -> None:
+        started = {op.result for step in self.schedule.of(Action.START) for op in step.ops}
+        started -= {op.result for step in self.schedule.of(Action.FINISH) for op in step.ops}
+        running = []
+        for each in self.loop.carried():
+            value = frame.get(each.argument, 0)
+            value.layout = each.result.layout
+            if each.following in started:
+                running.append((value, each.result))
+            else:
+                _take_place(value, each.result)
+        if running:
+            wait = self.ir.append(WaitForMmas([value for value, _ in running], pending=0))
+            wait.define([result for _, result in running])
+        if isinstance(self.loop, Loop) and not self.forecast.knows(self.loop.goes_on):
+            self._wait_for_surplus(frame)
+        for step in self.schedule.after:
+            emit_step(step, frame, step.ahead)
+
+    def _wait_for_surplus(self, frame: Frame) -> None:
+        """Copies started past an end that nobody foresaw must arrive before their mbarriers go."""
+        for (source, iteration), _ in sorted(self.in_transit.items(), key=lambda item: item[0][1]):
+            if isinstance(source, Load) and self.ring.plans[source].uses_mbarrier:
+                self.ring.wait({source: frame.get(source, iteration)}, frame.stage(iteration))
+
+
+def _may_wait(step: Step) -> bool:
+    return step.action not in (Action.COPY, Action.WRITE)
+
+
+def _take_place(new: Value, old: Value) -> None:
+    """Make `old`, which has users, the result that `new` is."""
+    assert new.op
+    new.op.define([old if value is new else value for value in new.op.results])

@@ -1,0 +1,103 @@
+"""The values of a loop's iterations, as seen from before, inside or after its pipelined form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from rocke.dtypes import DType
+from rocke.ir.builder import constant
+from rocke.ir.control import For, Loop
+from rocke.ir.memory_ops import Load
+from rocke.ir.nodes import Value
+from rocke.ir.utils import clone
+from rocke.passes.staging.forecast import Forecast
+from rocke.passes.staging.ring import Ring, Stage
+
+# A value of the old loop's body; or a load, for its token or its tile on the way to LDS.
+Source = Value | Load
+Key = tuple[Source, int]
+
+
+class Frame:
+    """Iterations count from the one that the frame stands at. Before the loop, that is the first.
+
+    What the forecast knows is computed on demand, for any iteration. All else must have been put
+    into `values` by a step, or else `missing` is asked for it.
+    """
+
+    def __init__(
+        self,
+        ring: Ring,
+        forecast: Forecast,
+        values: dict[Key, Value],
+        stages: dict[int, Stage],
+        missing: Callable[[Key], Value],
+    ) -> None:
+        self.ir = ring.ir
+        self.ring = ring
+        self.forecast = forecast
+        self.values = values
+        self._stages = stages
+        self._missing = missing
+
+    def get(self, source: Source, iteration: int) -> Value:
+        if isinstance(source, Value) and self.forecast.is_invariant(source):
+            return source
+        key = source, iteration
+        if key not in self.values:
+            self.values[key] = self._derive(source, iteration) or self._missing(key)
+        return self.values[key]
+
+    def _derive(self, source: Source, iteration: int) -> Value | None:
+        ir, forecast, loop = self.ir, self.forecast, self.forecast.loop
+        if not isinstance(source, Value):
+            return None
+        if isinstance(loop, For) and source is loop.counter:
+            return ir.op("add", self.get(source, 0), ir.op("mul", iteration, loop.step))
+        if source in forecast.following:
+            return self.get(forecast.following[source], iteration - 1)
+        if not forecast.knows(source):
+            return None
+        self._compute_ahead(source, iteration)
+        return self.values[source, iteration]
+
+    def _compute_ahead(self, value: Value, iteration: int) -> None:
+        # In program order, so that a long chain of operations does not become deep recursion.
+        for op in self.forecast.slice_of(value):
+            if (op.result, iteration) not in self.values:
+                copy = self.ir.add(clone(op, lambda operand: self.get(operand, iteration)))
+                for old, new in zip(op.results, copy.results, strict=True):
+                    self.values[old, iteration] = new
+
+    def stage(self, iteration: int) -> Stage:
+        if iteration not in self._stages:
+            self._stages[iteration] = self.ring.following(self.stage(iteration - 1))
+        return self._stages[iteration]
+
+    def is_reached(self, iteration: int) -> Value | None:
+        """Whether the old loop would get that far; None if that cannot be known yet."""
+        loop = self.forecast.loop
+        if isinstance(loop, For):
+            return self._counts_as_far(loop, iteration)
+        assert isinstance(loop, Loop)
+        if not self.forecast.knows(loop.goes_on):
+            return None
+        reached = constant(True, DType.BOOL)
+        for earlier in range(iteration):
+            reached = self.ir.op("and", reached, self.get(loop.goes_on, earlier))
+        return reached
+
+    def _counts_as_far(self, loop: For, iteration: int) -> Value:
+        """In 64 bits, where nothing wraps."""
+        ir = self.ir
+        numbers = (
+            self.get(loop.counter, 0),
+            loop.stop,
+            loop.step,
+            constant(iteration),
+            constant(0),
+        )
+        now, stop, step, count, zero = (ir.op("cast", n, dtype=DType.I64) for n in numbers)
+        later = ir.op("add", now, ir.op("mul", step, count))
+        backwards = ir.op("and", ir.op("lt", step, zero), ir.op("gt", later, stop))
+        return ir.op("where", ir.op("gt", step, zero), ir.op("lt", later, stop), backwards)

@@ -1,0 +1,36 @@
+"""Which loads go through LDS."""
+
+from __future__ import annotations
+
+from math import prod
+
+from rocke.ir.layout_ops import TiledMma
+from rocke.ir.memory_ops import Load
+from rocke.ir.nodes import Function
+from rocke.passes.analysis import Flow
+
+_MIN_STAGED_ELEMS = 32
+
+
+def staged_loads(function: Function) -> set[Load]:
+    """The loads of matrices that feed an mma, or whose rows are chosen by indices."""
+    ops = list(function.body.walk())
+    mmas = [op for op in ops if isinstance(op, TiledMma)]
+    operands = [value for op in mmas for value in (op.a, op.b, *op.scales)]
+    feeding = Flow(function).sources(operands, through_mmas=False)
+    # Scales that a loop applies to its partial results are prefetched with their data.
+    for block in (block for op in ops for block in op.blocks):
+        if any(isinstance(op, TiledMma) for op in block.ops):
+            loads = (op for op in block.ops if isinstance(op, Load))
+            feeding.update(op.result for op in loads if op.memref.memref.part == "scales")
+    matrices = (op for op in ops if isinstance(op, Load) and _is_global_matrix(op))
+    return {
+        load
+        for load in matrices
+        if load.origin[-2].is_tile
+        or (load.result in feeding and prod(load.shape) >= _MIN_STAGED_ELEMS)
+    }
+
+
+def _is_global_matrix(load: Load) -> bool:
+    return len(load.shape) == 2 and not load.memref.memref.is_in_lds

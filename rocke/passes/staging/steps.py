@@ -1,0 +1,137 @@
+"""Emits one step of a schedule, for one iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rocke.ir.control import Priority
+from rocke.ir.layout_ops import TiledMma, WaitForMmas
+from rocke.ir.memory_ops import Load
+from rocke.ir.nodes import Block, Op, Value
+from rocke.ir.types import LdsTileType
+from rocke.ir.utils import clone, inputs
+from rocke.passes.staging.frames import Frame, Key
+from rocke.passes.staging.schedule import Action, Step
+
+
+def emit_step(step: Step, frame: Frame, iteration: int) -> None:
+    emitter = _StepEmitter(step, frame, iteration)
+    if step.waves is None:
+        emitter.emit()
+    else:
+        with emitter.in_some_waves():
+            emitter.emit()
+
+
+class _StepEmitter:
+    def __init__(self, step: Step, frame: Frame, iteration: int) -> None:
+        self.step = step
+        self.frame = frame
+        self.iteration = iteration
+        self.ir = frame.ir
+        self.ring = frame.ring
+        self.loads = [op for op in step.ops if isinstance(op, Load) and op in self.ring.plans]
+        self.made: list[Key] = []
+
+    def _get(self, value: Value) -> Value:
+        return self.frame.get(value, self.iteration)
+
+    def _set(self, source: Value | Load, value: Value) -> None:
+        self.frame.values[source, self.iteration] = value
+        self.made.append((source, self.iteration))
+
+    def _origins(self, loads: Sequence[Load]) -> dict[Load, list[Value]]:
+        return {load: [self._get(value) for value in load.origin] for load in loads}
+
+    def _started(self, in_registers: bool) -> dict[Load, Value]:
+        plans = self.ring.plans
+        return {
+            load: self.frame.get(load, self.iteration)
+            for load in self.loads
+            if (plans[load].instruction is None) == in_registers and not plans[load].is_rolled
+        }
+
+    def _needed(self) -> Value | None:
+        """A copy on an mbarrier must not start unless it will be waited for, nor the reverse."""
+        uses_mbarrier = any(self.ring.plans[load].uses_mbarrier for load in self.loads)
+        return self.frame.is_reached(self.iteration) if uses_mbarrier else None
+
+    def emit(self) -> None:
+        step, ring = self.step, self.ring
+        stage = self.frame.stage(self.iteration)
+        match step.action:
+            case Action.COPY:
+                started = ring.start(self._origins(self.loads), stage, self._needed())
+                for load, value in started.items():
+                    self._set(load, value)
+            case Action.WRITE:
+                ring.write(self._started(in_registers=True), stage)
+            case Action.WAIT:
+                with self._only_if(self._needed() if step.ahead else None):
+                    ring.wait(self._started(in_registers=False), stage)
+            case Action.PATCH:
+                ragged = [load for load in self.loads if not ring.plans[load].exact]
+                ring.patch(self._origins(ragged), self._started(in_registers=False), stage)
+            case Action.BARRIER:
+                ring.barrier()
+            case Action.PRIORITY:
+                self.ir.append(Priority(step.amount))
+            case Action.FINISH:
+                self._finish()
+            case Action.COMPUTE | Action.START:
+                for op in step.ops:
+                    self._compute(op)
+
+    def _compute(self, op: Op) -> None:
+        if isinstance(op, Load) and op in self.ring.plans:
+            copy = self.ring.read(op, self.frame.stage(self.iteration), op.result.twin())
+        elif op.results and (op.result, self.iteration) in self.frame.values:
+            return  # It was computed on demand.
+        else:
+            copy = clone(op, self._get)
+        if self.step.action is Action.START:
+            assert isinstance(copy, TiledMma) and copy.is_asynchronous
+            copy.waits = False
+            copy.ends_group = op is self.step.ops[-1]
+        self.ir.add(copy)
+        for old, new in zip(op.results, copy.results, strict=True):
+            self._set(old, new)
+
+    def _finish(self) -> None:
+        running = [self._get(mma.result) for mma in self.step.ops]
+        wait = self.ir.append(WaitForMmas(running, pending=self.step.amount))
+        for mma, done in zip(self.step.ops, wait.results, strict=True):
+            done.layout = mma.result.layout
+            self._set(mma.result, done)
+
+    @contextmanager
+    def _only_if(self, condition: Value | None) -> Iterator[None]:
+        if condition is None:
+            yield
+            return
+        with self.ir.inside(Block()) as block:
+            yield
+        self.ir.control("if", [condition], [block, Block()])
+
+    @contextmanager
+    def in_some_waves(self) -> Iterator[None]:
+        """Put the step into a `waves.only`, whose results are what other steps need of it."""
+        assert self.step.waves
+        frame, body = self.frame, self.frame.forecast.loop.body
+        frame.stage(self.iteration)
+        with self.ir.inside(Block()) as block:
+            yield
+        needed = {*body.yields, *self.loads}
+        needed.update(value for op in body.ops if op not in self.step.ops for value in inputs(op))
+        keys = [
+            key
+            for key in self.made
+            if key[0] in needed and not isinstance(frame.values[key].type, LdsTileType)
+        ]
+        block.yields = [frame.values[key] for key in keys]
+        inner = {value for op in block.ops for value in op.results}
+        frame.values = {key: value for key, value in frame.values.items() if value not in inner}
+        first, count = self.step.waves
+        results = self.ir.control("waves.only", [], [block], first=first, count=count)
+        frame.values.update(zip(keys, results, strict=True))
