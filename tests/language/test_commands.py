@@ -214,7 +214,7 @@ class Planted:
         ("a=objects.npy", "never loaded"),
         ("a=pickle.npy", "never loaded"),
         ("a=short.npy", "cut short"),
-        ("a=empty.npy", "no .npy file"),
+        ("a=empty.npy", "not a .npy file"),
         ("a=absent.npy", "cannot read absent.npy"),
         ("a=short.safetensors", "truncated"),
         ("a=bf16.npy", "bf16.npy:bf16"),

@@ -98,7 +98,7 @@ def test_sixteen_processes_share_a_small_cache(tmp_path, start_python):
             cache.clear()
     assert hits
     """
-    processes = [start_python(script, tmp_path, seed, flags=["-S"]) for seed in range(16)]
+    processes = [start_python(script, tmp_path, seed) for seed in range(16)]
     for process in processes:
         process.stdout.readline()
     for process in processes:
