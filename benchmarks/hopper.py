@@ -72,6 +72,20 @@ def rocke_add(x, y, out, STEP: rk.Const):
     rk.store(out, at, rk.load(x, at, STEP) + rk.load(y, at, STEP))
 
 
+@rk.kernel
+def rocke_gated_mlp(x, gate, up, out, BM: rk.Const, BN: rk.Const, BK: rk.Const):
+    """silu(x @ gate.T) * (x @ up.T), with the origin along K in a carried variable."""
+    row, col = rk.program_id(0) * BM, rk.program_id(1) * BN
+    gated, value = rk.zeros((BM, BN), "fp32"), rk.zeros((BM, BN), "fp32")
+    k = 0
+    for _ in range(rk.cdiv(x.shape[1], BK)):
+        tile = rk.load(x, (row, k), (BM, BK))
+        gated = rk.mma(tile, rk.load(gate, (col, k), (BN, BK)).T, gated)
+        value = rk.mma(tile, rk.load(up, (col, k), (BN, BK)).T, value)
+        k += BK
+    rk.store(out, (row, col), (gated / (1 + rk.exp(-gated)) * value).astype(out.dtype))
+
+
 def check(contenders, wanted, tolerance):
     for name, run in contenders.items():
         error = float((run().double() - wanted).norm() / wanted.norm())
@@ -123,6 +137,24 @@ def square_matmul(size):
     }
     check(contenders, a.double() @ b.double().T, 3e-3)
     report(f"bf16 {size}^3", device_seconds(contenders), 2 * size**3)
+
+
+def gated_mlp(rows=4096, width=4096, depth=4096):
+    """Against one product with both weights, which has the same operations in its loop."""
+    x = torch.randn(rows, depth, device="cuda", dtype=torch.bfloat16)
+    both = torch.randn(2 * width, depth, device="cuda", dtype=torch.bfloat16) * depth**-0.5
+    (gate, up), out = both.split(width), x.new_empty(rows, width)
+
+    def fused():
+        launch = rocke_gated_mlp[rows // 128, width // 128]
+        launch(x, gate, up, out, BM=128, BN=128, BK=64, waves=8, stages=4)
+        return out
+
+    wide = x.double() @ both.double().T
+    check({"rocke": fused}, torch.nn.functional.silu(wide[:, :width]) * wide[:, width:], 3e-3)
+    contenders = {"rocke": fused, "rk.matmul": lambda: rk.matmul(x, both.T, out_dtype="bf16")}
+    flops = 4 * rows * width * depth
+    report(f"gated MLP {rows}x{width}x{depth}", device_seconds(contenders), flops)
 
 
 def mxfp4_weights(rows=16, size=8192):
@@ -186,6 +218,8 @@ if __name__ == "__main__":
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
     square_matmul(4096)
     square_matmul(8192)
+    gated_mlp()
+    gated_mlp(depth=8192)
     mxfp4_weights()
     attention()
     launch_cost()

@@ -88,7 +88,8 @@ void kernel(
   __builtin_amdgcn_raw_ptr_buffer_load_lds(window1, lds + 2048, 16, offset1, 4096, 0, 0);
   __builtin_amdgcn_raw_ptr_buffer_load_lds(window1, lds + 2048, 16, offset1, (v6 << 3) + 3072, 1024, 0);
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
-  __builtin_amdgcn_s_waitcnt(112);
+  __builtin_amdgcn_s_waitcnt(3952);
+  __builtin_amdgcn_s_waitcnt(49279);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");

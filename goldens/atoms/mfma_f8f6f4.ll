@@ -48,7 +48,8 @@ entry.0:
   %v.38 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !8
   %v.39 = getelementptr i8, ptr addrspace(3) %v.38, i32 2048, !dbg !8
   call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.33, ptr addrspace(3) %v.39, i32 16, i32 %v.29, i32 %v.37, i32 1024, i32 0), !dbg !8
-  call void @llvm.amdgcn.s.waitcnt(i32 112), !dbg !7
+  call void @llvm.amdgcn.s.waitcnt(i32 3952), !dbg !7
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !7
   fence syncscope("workgroup") release, !mmra !9, !dbg !7
   call void @llvm.amdgcn.s.barrier(), !dbg !7
   fence syncscope("workgroup") acquire, !mmra !9, !dbg !7

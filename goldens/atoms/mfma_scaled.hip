@@ -124,7 +124,8 @@ void kernel(
   // sources.py:9: w = rk.load(b, (0, 0), (N, K))
   *(RK_LDS u32*)(lds + i32(lds_offset0 + 3328)) = loaded1;
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
-  __builtin_amdgcn_s_waitcnt(112);
+  __builtin_amdgcn_s_waitcnt(3952);
+  __builtin_amdgcn_s_waitcnt(49279);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");

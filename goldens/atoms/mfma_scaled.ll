@@ -81,7 +81,8 @@ entry.0:
   %v.70 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.67, !dbg !9
   %v.71 = getelementptr i8, ptr addrspace(3) %v.70, i32 3328, !dbg !9
   store i32 %v.26, ptr addrspace(3) %v.71, align 4, !dbg !9
-  call void @llvm.amdgcn.s.waitcnt(i32 112), !dbg !8
+  call void @llvm.amdgcn.s.waitcnt(i32 3952), !dbg !8
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !8
   fence syncscope("workgroup") release, !mmra !10, !dbg !8
   call void @llvm.amdgcn.s.barrier(), !dbg !8
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !8

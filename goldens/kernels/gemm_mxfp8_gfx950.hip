@@ -168,12 +168,12 @@ void kernel(
       u32 v31 = u32(i32(v30) >> 5);
       // gemm.py:11: for k in range(0, a.shape[1], BK):
       u32 v32 = u32(i32(a_size1 - v27 - 1) >> 7) + 1;
-      bool flag2 = i32(v30) >= 0;
-      u32 v33 = u32(rk_min<i32>(i32(v32), i32(flag2 ? (u32(i32(a_size1 - 128 - v30) >> 7) + 1) : 1u)));
-      bool flag3 = i32(v31) >= 0;
-      u32 v34 = u32(rk_min<i32>(i32(v33), i32(flag3 ? (u32(i32(v1 - 3 - v31) >> 2) + 1) : 1u)));
-      u32 v35 = u32(rk_min<i32>(i32(v34), i32(flag2 ? (u32(i32(b_size1 - 128 - v30) >> 7) + 1) : 1u)));
-      u32 v36 = u32(rk_min<i32>(i32(v35), i32(flag3 ? (u32(i32(v3 - 3 - v31) >> 2) + 1) : 1u)));
+      bool flag2 = i32(v31) >= 0;
+      u32 v33 = u32(rk_min<i32>(i32(v32), i32(flag2 ? (u32(i32(v1 - 3 - v31) >> 2) + 1) : 1u)));
+      u32 v34 = u32(rk_min<i32>(i32(v33), i32(flag2 ? (u32(i32(v3 - 3 - v31) >> 2) + 1) : 1u)));
+      bool flag3 = i32(v30) >= 0;
+      u32 v35 = u32(rk_min<i32>(i32(v34), i32(flag3 ? (u32(i32(a_size1 - 128 - v30) >> 7) + 1) : 1u)));
+      u32 v36 = u32(rk_min<i32>(i32(v35), i32(flag3 ? (u32(i32(b_size1 - 128 - v30) >> 7) + 1) : 1u)));
       u32 v37 = u32(rk_max<i32>(i32(v36), 1));
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
       u32 v38 = v10 + v31 + v9;
@@ -204,7 +204,8 @@ void kernel(
       bool again1;
       #pragma nounroll
       do {
-        __builtin_amdgcn_s_waitcnt(112);
+        __builtin_amdgcn_s_waitcnt(3952);
+        __builtin_amdgcn_s_waitcnt(49279);
         rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
         __builtin_amdgcn_s_barrier();
         rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");

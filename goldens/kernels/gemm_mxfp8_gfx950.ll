@@ -118,31 +118,31 @@ loop.94:
   %v.103 = add i32 %v.102, -1, !dbg !12
   %v.104 = ashr i32 %v.103, 7, !dbg !12
   %v.105 = add i32 %v.104, 1, !dbg !12
-  %v.106 = add i32 %a_size1, -128, !dbg !12
-  %v.107 = sub i32 %v.106, %v.100, !dbg !12
-  %v.108 = icmp sge i32 %v.100, 0, !dbg !12
-  %v.109 = ashr i32 %v.107, 7, !dbg !12
+  %v.106 = add i32 %v.4, -3, !dbg !12
+  %v.107 = sub i32 %v.106, %v.101, !dbg !12
+  %v.108 = icmp sge i32 %v.101, 0, !dbg !12
+  %v.109 = ashr i32 %v.107, 2, !dbg !12
   %v.110 = add i32 %v.109, 1, !dbg !12
   %v.111 = select i1 %v.108, i32 %v.110, i32 1, !dbg !12
   %v.112 = call i32 @llvm.smin.i32(i32 %v.105, i32 %v.111), !dbg !12
-  %v.113 = add i32 %v.4, -3, !dbg !12
+  %v.113 = add i32 %v.7, -3, !dbg !12
   %v.114 = sub i32 %v.113, %v.101, !dbg !12
-  %v.115 = icmp sge i32 %v.101, 0, !dbg !12
-  %v.116 = ashr i32 %v.114, 2, !dbg !12
-  %v.117 = add i32 %v.116, 1, !dbg !12
-  %v.118 = select i1 %v.115, i32 %v.117, i32 1, !dbg !12
-  %v.119 = call i32 @llvm.smin.i32(i32 %v.112, i32 %v.118), !dbg !12
-  %v.120 = add i32 %b_size1, -128, !dbg !12
-  %v.121 = sub i32 %v.120, %v.100, !dbg !12
-  %v.122 = ashr i32 %v.121, 7, !dbg !12
+  %v.115 = ashr i32 %v.114, 2, !dbg !12
+  %v.116 = add i32 %v.115, 1, !dbg !12
+  %v.117 = select i1 %v.108, i32 %v.116, i32 1, !dbg !12
+  %v.118 = call i32 @llvm.smin.i32(i32 %v.112, i32 %v.117), !dbg !12
+  %v.119 = add i32 %a_size1, -128, !dbg !12
+  %v.120 = sub i32 %v.119, %v.100, !dbg !12
+  %v.121 = icmp sge i32 %v.100, 0, !dbg !12
+  %v.122 = ashr i32 %v.120, 7, !dbg !12
   %v.123 = add i32 %v.122, 1, !dbg !12
-  %v.124 = select i1 %v.108, i32 %v.123, i32 1, !dbg !12
-  %v.125 = call i32 @llvm.smin.i32(i32 %v.119, i32 %v.124), !dbg !12
-  %v.126 = add i32 %v.7, -3, !dbg !12
-  %v.127 = sub i32 %v.126, %v.101, !dbg !12
-  %v.128 = ashr i32 %v.127, 2, !dbg !12
+  %v.124 = select i1 %v.121, i32 %v.123, i32 1, !dbg !12
+  %v.125 = call i32 @llvm.smin.i32(i32 %v.118, i32 %v.124), !dbg !12
+  %v.126 = add i32 %b_size1, -128, !dbg !12
+  %v.127 = sub i32 %v.126, %v.100, !dbg !12
+  %v.128 = ashr i32 %v.127, 7, !dbg !12
   %v.129 = add i32 %v.128, 1, !dbg !12
-  %v.130 = select i1 %v.115, i32 %v.129, i32 1, !dbg !12
+  %v.130 = select i1 %v.121, i32 %v.129, i32 1, !dbg !12
   %v.131 = call i32 @llvm.smin.i32(i32 %v.125, i32 %v.130), !dbg !12
   %v.132 = call i32 @llvm.smax.i32(i32 %v.131, i32 1), !dbg !12
   %v.133 = icmp ult i32 %v.101, %v.5, !dbg !10
@@ -199,7 +199,8 @@ loop.180:
   %v.183 = phi i32 [%v.97, %loop.94], [%v.182, %loop.180]
   %v.184 = phi <4 x float> [%v.98, %loop.94], [%v.214, %loop.180]
   %v.185 = phi <4 x float> [%v.99, %loop.94], [%v.244, %loop.180]
-  call void @llvm.amdgcn.s.waitcnt(i32 112), !dbg !12
+  call void @llvm.amdgcn.s.waitcnt(i32 3952), !dbg !12
+  call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !12
   fence syncscope("workgroup") release, !mmra !13, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !13, !dbg !12
