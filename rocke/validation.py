@@ -136,7 +136,7 @@ def check_version(document: object, key: str, version: int, what: str) -> None:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    import tomllib  # Compiler workers import this module, and read no TOML.
+    import tomllib  # Late, since some users of this module read no TOML.
 
     try:
         return tomllib.loads(text)

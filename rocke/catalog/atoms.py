@@ -155,13 +155,17 @@ class AtomBuilder:
             names = self._entry.items(f"{role}_layouts", str)
             if not 1 <= len(names) <= MAX_SELECTS:
                 raise InputError(
-                    f"{role}_layouts must list 1 to {MAX_SELECTS}, one for each select"
+                    f"{role}_layouts must list 1 to {MAX_SELECTS}, one for each select",
+                    fix="name the layout of select 0 first",
                 )
             shape = rows, self._k // self._block_k
             layouts = [self._layout(fill(n, self._words), role, shape, SCALE_BITS) for n in names]
             slots = {layout.slots for layout in layouts}
             if slots not in ({4}, {8}):
-                raise InputError(f"{role}_layouts must all have 4 slots (an i32) or all 8 (an i64)")
+                raise InputError(
+                    f"{role}_layouts must all have 4 slots (an i32) or all 8 (an i64)",
+                    fix="name layouts whose slots fill that word; mark the spare ones unused",
+                )
             carrier = Carrier(f"i{slots.pop() * SCALE_BITS}", 1)
             fragments.append(Fragment(role, carrier, tuple(layouts)))
         return tuple(fragments)
@@ -213,7 +217,10 @@ def _scale_spec(entry: Entry, choices: Mapping[str, CrossedValue], k: int) -> Sc
             fix=f"give all of {', '.join(_SCALE_KEYS)}, or none",
         )
     if choices["block_k"].value > k:
-        raise InputError(f"block_k is {choices['block_k'].value}, more than the atom's K of {k}")
+        raise InputError(
+            f"block_k is {choices['block_k'].value}, more than the atom's K of {k}",
+            fix="use a block that divides K",
+        )
     return normalize_scales([choices[key].value for key in _SCALE_SPEC_KEYS]) or UNSCALED
 
 
@@ -233,12 +240,21 @@ def _check_against_signature(op: MmaOp) -> None:
     signature = op.signature
     kind = "scaled" if op.is_scaled else "unscaled"
     if op.family.endswith("_scaled") != op.is_scaled:
-        raise InputError(f"the atom is {kind}, and its family {op.family} is not")
+        raise InputError(
+            f"the atom is {kind}, and its family {op.family} is not",
+            fix="give a family that ends in _scaled to the scaled atoms, and only to them",
+        )
     if ("a_scale" in signature.args) != op.is_scaled:
-        raise InputError(f"the atom is {kind}, and its signature is not")
+        raise InputError(
+            f"the atom is {kind}, and its signature is not",
+            fix="name a signature that has a_scale and b_scale exactly if the atom has scales",
+        )
     c, d = op.fragment("c"), op.fragment("d")
     if signature.assembly and (c.carrier != d.carrier or c.layouts != d.layouts):
-        raise InputError("assembly keeps C in D's registers, so they need one carrier and layout")
+        raise InputError(
+            "assembly keeps C in D's registers, so they need one carrier and layout",
+            fix="give c and d the same dtype and layout",
+        )
     codes, scale_codes = dict(signature.codes), dict(signature.scale_codes)
     for role, dtype, scale in (
         ("a", op.a_dtype, op.a_scale_dtype),
@@ -251,7 +267,10 @@ def _check_against_signature(op: MmaOp) -> None:
         widest = signature.builtin_input_count
         count = op.fragment(role).carrier.count
         if widest is not None and not count <= widest <= MAX_BUILTIN_INPUT_COUNT:
-            raise InputError(f"{role} does not fit the signature's builtin_input_count of {widest}")
+            raise InputError(
+                f"{role} does not fit the signature's builtin_input_count of {widest}",
+                fix=f"set it to between {count} and {MAX_BUILTIN_INPUT_COUNT}, or leave it out",
+            )
         if scale is None:
             continue
         if scale not in scale_codes:
@@ -260,7 +279,13 @@ def _check_against_signature(op: MmaOp) -> None:
                 fix=f"its scale_codes has {', '.join(scale_codes) or 'nothing'}",
             )
         if len(scale_codes) > 1 and not signature.encodes(f"{role}_scale"):
-            raise InputError(f"the signature has no immediate of {role}_scale to name its format")
+            raise InputError(
+                f"the signature has no immediate of {role}_scale to name its format",
+                fix=f'add an argument with of = "{role}_scale", or keep one of its scale_codes',
+            )
         selects = len(op.fragment(f"{role}_scale").layouts)
         if selects > 1 and not signature.encodes(f"{role}_select"):
-            raise InputError(f"the signature has no immediate of {role}_select to pick a layout")
+            raise InputError(
+                f"the signature has no immediate of {role}_select to pick a layout",
+                fix=f'add an argument with of = "{role}_select", or list one layout',
+            )

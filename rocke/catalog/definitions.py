@@ -50,7 +50,9 @@ def read_layout(table: object, known_sources: Collection[str]) -> LaneLayout:
 
 def _pair(value: object, what: str) -> tuple[int, int]:
     if not isinstance(value, list) or len(value) != 2:
-        raise InputError(f"{what} must be a list of two integers, not {brief(value)}")
+        raise InputError(
+            f"{what} must be a list of two integers, not {brief(value)}", fix="write it like [0, 1]"
+        )
     return checked(value[0], int, what), checked(value[1], int, what)
 
 
@@ -70,7 +72,10 @@ def read_signature(table: object) -> Signature:
     listed = entry.get("args", list)
     overloads = entry.items("overloads", str)
     if max(len(listed), len(overloads)) > MAX_ARGS:
-        raise InputError(f"the signature is over the limit of {MAX_ARGS} arguments")
+        raise InputError(
+            f"the signature is over the limit of {MAX_ARGS} arguments",
+            fix="shorten args and overloads",
+        )
     signature = Signature(
         args=tuple(map(_argument, listed)),
         overloads=tuple(one_of(role, ("a", "b", "c", "d"), "overload") for role in overloads),
@@ -144,14 +149,26 @@ def _check_immediate(rule: ImmediateRule, signature: Signature) -> None:
         values = [code for _, code in signature.codes]
     elif rule.of in _TRANSPOSES:
         if rule.of.removesuffix("_transposed") not in in_lds:
-            raise InputError(f"immediate {rule.name} transposes an operand that is not in LDS")
+            raise InputError(
+                f"immediate {rule.name} transposes an operand that is not in LDS",
+                fix="list that operand in lds_operands or optional_lds_operands",
+            )
     elif rule.of and "a_scale" not in signature.args:
-        raise InputError(f"immediate {rule.name} is of {rule.of}, but args has no scales")
+        raise InputError(
+            f"immediate {rule.name} is of {rule.of}, but args has no scales",
+            fix="add a_scale and b_scale to args, or remove the immediate",
+        )
     elif rule.of in ("a_scale", "b_scale"):
         values = [code for _, code in signature.scale_codes]
     elif rule.of and rule.type == "i1":
         raise InputError(f"select {rule.name} is an i1", fix="make it an i16 or an i32")
     if not values:
-        raise InputError(f"immediate {rule.name} has no codes to take its value from")
+        raise InputError(
+            f"immediate {rule.name} has no codes to take its value from",
+            fix="list them in the signature's codes or scale_codes",
+        )
     if max(values) > _IMMEDIATE_LIMITS[rule.type]:
-        raise InputError(f"{max(values)} does not fit {rule.name}, an {rule.type}")
+        raise InputError(
+            f"{max(values)} does not fit {rule.name}, an {rule.type}",
+            fix=f"use at most {_IMMEDIATE_LIMITS[rule.type]}, or a wider type",
+        )

@@ -76,5 +76,8 @@ def _choices(key: str, written: object) -> list[CrossedValue]:
 def fill(template: str, words: Mapping[str, str]) -> str:
     """Replace each `{word}`. Unlike `str.format`, this reaches no attribute and pads nothing."""
     if len(template) > MAX_PATTERN_LENGTH:
-        raise InputError(f"a name's pattern is over the limit of {MAX_PATTERN_LENGTH} characters")
+        raise InputError(
+            f"a name's pattern is over the limit of {MAX_PATTERN_LENGTH} characters",
+            fix="shorten it",
+        )
     return _PLACEHOLDER.sub(lambda match: words[one_of(match[1], words, "placeholder")], template)

@@ -74,7 +74,10 @@ class Loader:
         for name, citation in document.get("source", dict, {}).items():
             self._claim("source", checked_name(name, "source", dotted=True), file)
             if not checked(citation, str, f"source {name}").isprintable():
-                raise InputError(f"source {name} is not one line of printable text")
+                raise InputError(
+                    f"source {name} is not one line of printable text",
+                    fix="remove its line breaks and control characters",
+                )
             self.sources[name] = citation
         for kind, written in self._written.items():
             for name, table in document.get(kind, dict, {}).items():

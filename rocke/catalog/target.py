@@ -21,7 +21,7 @@ LDS_BANK_BYTES = 4
 LDS_READ_BYTES = (4, 8, 16)
 
 
-# Keys that are no attributes of ArchTarget, with their types. Functions below read them.
+# Keys that are not attributes of ArchTarget, with their types. Functions below read them.
 _OPTIONAL_KEYS = {"llvm_processor": str, "simd_sgprs": int, "barriers_per_cu": int}
 
 
@@ -32,7 +32,7 @@ class Stepping(NamedTuple):
     lacks: tuple[str, ...]
     """Patterns of mnemonics, as a shell has them."""
     way_out: str
-    """For those who have no compiler that knows it."""
+    """Advice for a user who has no compiler that knows this processor."""
 
     def has(self, mnemonic: str) -> bool:
         return not any(fnmatchcase(mnemonic, pattern) for pattern in self.lacks)
@@ -259,7 +259,7 @@ def grid_limits(target: ArchTarget, threads: int) -> tuple[int, int, int]:
 def check_grid(
     name: str, grid: Sequence[int], target: ArchTarget, threads: int, at: Location | None = None
 ) -> None:
-    """Refuses a launch of the kernel `name` that the target would cut short or misnumber."""
+    """Refuse a launch of the kernel `name` that the target would cut short or misnumber."""
     limits = grid_limits(target, threads)
     for axis, (count, limit) in enumerate(zip(grid, limits, strict=True)):
         if count <= limit:

@@ -52,7 +52,7 @@ class Checkpoint(Mapping[str, ScaledTensor | Array]):
 def load_checkpoint(
     path: StrPath, *, format: object = None, convention: str | None = None
 ) -> Checkpoint:
-    """Opens a safetensors file, a folder or index of shards, or a GGUF file.
+    """Open a safetensors file, a folder or index of shards, or a GGUF file.
 
     A quantised weight comes as one ScaledTensor, any other tensor as a numpy array. Where a file
     leaves its reading open, the look-up fails and asks for `format` or `convention`.

@@ -67,7 +67,7 @@ class Weight:
 
 
 def group_weights(stored: dict[str, StoredTensor]) -> dict[str, Weight]:
-    """Gathers each tensor of codes with its scales. Any other tensor stands alone."""
+    """Gather each tensor of codes with its scales. Any other tensor stands alone."""
     weights: dict[str, Weight] = {}
     for data in stored.values():
         suffix = next(filter(data.name.endswith, _DATA_SUFFIXES), "")

@@ -203,7 +203,8 @@ def _quantize_blocks(
         for piece in pieces:
             codes, scale_codes = _quantize_piece(matrices[index][piece], format, rule, tensor_scale)
             _store(data[index], piece, codes, element)
-            row, column = piece[0].start // block_rows, piece[1].start // block_k
+            piece_rows, piece_columns = piece
+            row, column = piece_rows.start // block_rows, piece_columns.start // block_k
             height, width = scale_codes.shape
             scales[index][row : row + height, column : column + width] = scale_codes
     if block_rows == 1:

@@ -39,13 +39,13 @@ def mutable_parts(thing: Any, depth: int = 0) -> Iterator[Any]:
             yield from mutable_parts(item, depth + 1)
 
 
-def is_array(thing: Any) -> bool:
+def _exports_dlpack(thing: Any) -> bool:
     return hasattr(type(thing), "__dlpack__")
 
 
 def arrays_in(thing: Any, depth: int = 0) -> Iterator[Any]:
     """The arrays in `thing`, itself included."""
-    if is_array(thing):
+    if _exports_dlpack(thing):
         yield thing
     if depth < _MAX_DEPTH:
         for item in _items(thing):

@@ -63,7 +63,7 @@ def event_of(instruction: Instruction) -> Event | None:
     return None
 
 
-def waits_of(instruction: Instruction) -> dict[str, int]:
+def limits_after(instruction: Instruction) -> dict[str, int]:
     """The most events that each counter may have outstanding after this instruction."""
     mnemonic = instruction.mnemonic
     if mnemonic == "s_waitcnt":

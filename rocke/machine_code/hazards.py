@@ -108,7 +108,7 @@ def _wmma(first: Instruction, target: ArchTarget) -> _Window | None:
 
 
 def _transcendental(first: Instruction, target: ArchTarget) -> _Window | None:
-    """It takes two cycles, and the next vector instruction starts in the second."""
+    """A transcendental takes two cycles, and the next vector instruction starts in the second."""
     if first.unit is not Unit.VECTOR or not _TRANSCENDENTAL.match(first.mnemonic):
         return None
     result, sources = first.writes & VECTOR_REGISTERS, first.reads & VECTOR_REGISTERS

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 _VGPRS, _AGPRS, _SGPRS = 1024, 256, 128
 _FIRST = {"v": 0, "a": _VGPRS, "s": _VGPRS + _AGPRS}
-REGISTER_BITS = 2 * (_VGPRS + _AGPRS + _SGPRS)
+REGISTER_SET_BITS = 2 * (_VGPRS + _AGPRS + _SGPRS)
 VECTOR_REGISTERS = (1 << (2 * _FIRST["s"])) - 1
-_LOW_HALVES = int("01" * (REGISTER_BITS // 2), 2)
+_LOW_HALVES = int("01" * (REGISTER_SET_BITS // 2), 2)
 _HIGH_HALVES = _LOW_HALVES << 1
 
 _REGISTER = re.compile(r"\b([vas])(?:(\d+)|\[(\d+):(\d+)\])(?:\.([lh]))?(?!\w)")

@@ -11,7 +11,7 @@ _FORMAT = re.compile(r"(?:cbsz|blgp):([2-4])")  # Those of 6 and 4 bits.
 
 
 class Distances(NamedTuple):
-    """By what the later instruction does with the result, or with C."""
+    """Wait states after an MFMA, by what the later instruction does with its result or C."""
 
     vector_read: int
     vector_write: int

@@ -59,7 +59,10 @@ def _writes_mode_register(instruction: Instruction) -> bool:
 
 
 def _mode_in_constant(setreg: Instruction) -> int:
-    """The register has the destination's field first, and s_set_vgpr_msb has it last."""
+    """The VGPR mode that a write to the mode register sets, as s_set_vgpr_msb encodes it.
+
+    The register has the destination's field first, and s_set_vgpr_msb has it last.
+    """
     fields = (int(setreg.operands[1].text, 0) >> _SETREG_MODE_SHIFT) & _MODE_MASK
     return (fields >> 2) | ((fields & _FIELD_MASK) << _DESTINATION_SHIFT)
 

@@ -11,9 +11,16 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from rocke.ir.lane import CopyBounds
-from rocke.machine_code.counters import COUNTERS, MAX_COUNT, Event, event_of, full_wait, waits_of
+from rocke.machine_code.counters import (
+    COUNTERS,
+    MAX_COUNT,
+    Event,
+    event_of,
+    full_wait,
+    limits_after,
+)
 from rocke.machine_code.findings import Finding, insert_before
-from rocke.machine_code.instructions import REGISTER_BITS, Instruction, Unit, register_name
+from rocke.machine_code.instructions import REGISTER_SET_BITS, Instruction, Unit, register_name
 from rocke.machine_code.program import Block, Program
 
 USE_RULE = "wait-before-use"
@@ -21,7 +28,7 @@ BARRIER_RULE = "wait-before-barrier"
 COPY_RULE = "wait-for-copies"
 LIMIT_RULE = "tensor-copy-limit"
 
-_LDS_ACCESS = 1 << REGISTER_BITS
+_LDS_ACCESS = 1 << REGISTER_SET_BITS
 _GLOBAL_ACCESS = _LDS_ACCESS << 1
 _COPY = _LDS_ACCESS << 2
 _BETWEEN_LANES = ("ds_swizzle", "ds_bpermute", "ds_permute")
@@ -149,7 +156,7 @@ class _Checker:
         return state
 
     def _wait(self, instruction: Instruction, state: _Outstanding) -> None:
-        for counter, count in waits_of(instruction).items():
+        for counter, count in limits_after(instruction).items():
             state.wait(counter, count)
         if not self.has_barriers:
             state.unpublished = state.copies_in_flight()
@@ -248,7 +255,7 @@ class _Checker:
 def _missing_wait(
     rule: str, position: int, message: str, counter: str, state: _Outstanding
 ) -> Finding:
-    """The analysis goes on as if the wait were there, so that one fault is one finding."""
+    """Report a missing wait, and go on as if it were there, so that one fault is one finding."""
     state.wait(counter, 0)
     return Finding(rule, position, message, insert_before(position, rule, full_wait(counter)))
 

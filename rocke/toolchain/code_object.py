@@ -89,7 +89,7 @@ def read_code_objects(data: bytes, name: str) -> list[CodeObject]:
 
 
 def without_fixed_xnack(binary: bytes, target: "ArchTarget") -> bytes:
-    """Marks code "XNACK any", as LLVM 23 does, where it says "on" and the target has no switch.
+    """Mark code "XNACK any", as LLVM 23 does, where it says "on" and the target has no switch.
 
     LLVM's main branch says "on" for gfx1250, and ROCr then finds no such processor.
     """

@@ -82,10 +82,10 @@ def _say(line: str) -> None:
     try:
         print(line, flush=True)
     except BrokenPipeError:
-        # The file is the product, so `| head` ends only the report.
+        # The file is what matters, so `| head` ends only the report.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _printable(name: str) -> str:
-    """A file's names must not steer the terminal."""
+    """Escape a name from a file, so that it cannot control the terminal."""
     return name if name.isprintable() else ascii(name)

@@ -247,7 +247,7 @@ def _compute_cycles(
     config: Config,
     workgroups_per_cu: float,
 ) -> float:
-    """How long the busiest compute unit takes over its workgroups, if bandwidth is no limit."""
+    """How long the busiest compute unit takes over its workgroups, ignoring bandwidth."""
     target = machine.target
     card = typical_card(target.gfx)
     tiles = tile_count(problem, config.bm, config.bn)

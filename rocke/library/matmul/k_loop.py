@@ -23,7 +23,7 @@ def k_loop(
 
 
 def _step(x: Any, w: Any, acc: Any, method: Method) -> Any:
-    left, right = _fed(x, method.a, method), _fed(w, method.b, method)
+    left, right = _as_operand(x, method.a, method), _as_operand(w, method.b, method)
     if not (method.piece or method.max_terms):
         return _dot(left, right, acc, method)
     depth = x.shape[1]
@@ -36,12 +36,13 @@ def _step(x: Any, w: Any, acc: Any, method: Method) -> Any:
             # The instruction is longer than a block, so it runs once for each, on zeros elsewhere.
             inside = rk.arange(span) // piece == start % span // piece
             p, q = rk.where(inside[None, :], p, 0), rk.where(inside[:, None], q, 0)
-        partial = _dot(p, q, rk.zeros(acc.shape, method.product), method).astype(acc.dtype)
+        partial = _dot(p, q, rk.zeros(acc.shape, method.partial_dtype), method).astype(acc.dtype)
         acc = acc + _scaled(partial, x, w, start, method)
     return acc
 
 
-def _fed(tile: Any, feed: Feed, method: Method) -> Any:
+def _as_operand(tile: Any, feed: Feed, method: Method) -> Any:
+    """Convert a loaded tile to what the instruction takes."""
     if not hasattr(type(tile), "scales"):
         return tile.astype(feed.dtype)
     if feed.scales not in ("atom", "operand"):
@@ -57,7 +58,10 @@ def _dot(left: Any, right: Any, acc: Any, method: Method) -> Any:
 
 
 def _scaled(partial: Any, x: Any, w: Any, start: int, method: Method) -> Any:
-    """The scales meet each other first, so that 2^-127 and 2^127 cancel and do not overflow."""
+    """Multiply a partial sum by its block scales.
+
+    The two scales are multiplied first, so that 2^-127 and 2^127 cancel and do not overflow.
+    """
     scales = []
     if method.a.scales == "sum":
         block = start // method.a.block_k

@@ -69,7 +69,7 @@ def _origin(tile: Any, out: Any, BM: int, BN: int, order: Order) -> Any:
 
 
 def _batch_index(tensor: Any, origin: Any) -> Any:
-    """An axis of size 1 is broadcast."""
+    """The batch coordinates of `origin` in `tensor`. An axis of size 1 is broadcast."""
     sizes = tensor.shape[:-2]
     return [origin[axis - len(sizes) - 2] % sizes[axis] for axis in rk.static_range(len(sizes))]
 
@@ -125,7 +125,7 @@ def grouped_gemm(
     offsets: Any, partials: Any = None, *,
     BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
 ) -> None:
-    """Rows offsets[g] to offsets[g + 1] of a meet b[g].
+    """Multiply rows offsets[g] to offsets[g + 1] of a by b[g].
 
     Group g's rows of tiles are numbered from offsets[g] // BM + g. That leaves room for each
     group's ragged tile, and lets the host size the grid without reading the offsets.
@@ -152,7 +152,7 @@ def grouped_gemm(
 
 
 def _offset(offsets: Any, index: Any, rows: Any) -> Any:
-    """Clamped, since offsets on a GPU cannot be checked before the launch."""
+    """Read one offset, clamped, since offsets on a GPU cannot be checked before the launch."""
     return max(min(offsets[index], rows).astype("i32"), 0)
 
 

@@ -71,7 +71,7 @@ class Method(NamedTuple):
     name: str
     a: Feed
     b: Feed
-    product: DType
+    partial_dtype: DType
     """The type in which the instruction sums."""
     accumulator: DType
     atom_k: int
@@ -162,14 +162,14 @@ def methods(a: TensorType, b: TensorType, target: ArchTarget) -> tuple[Method, .
     native, *others = _exact_methods(a, b, target)
 
     def rank(method: Method) -> tuple[bool, float]:
-        loses_bits = _sums_short(method.a, target)
+        loses_bits = _has_short_sums(method.a, target)
         # Scaling a partial sum of 32 takes about as long as the instruction that made it.
         return loses_bits, method.matrix_work + (32 / method.piece if method.piece else 0)
 
     return native, *sorted(others, key=rank)
 
 
-def _sums_short(feed: Feed, target: ArchTarget) -> bool:
+def _has_short_sums(feed: Feed, target: ArchTarget) -> bool:
     return "short_fp8_sums" in target.features and feed.dtype.is_float and feed.dtype.bits == 8
 
 
@@ -187,8 +187,8 @@ def _exact_methods(a: TensorType, b: TensorType, target: ArchTarget) -> Iterator
 
     def method(name: str, left: Feed, right: Feed, sums: DType = accumulator) -> Method:
         integers = left.dtype.is_integer and right.dtype.is_integer
-        product = DType.I32 if integers else sums
-        wanted = left.dtype, right.dtype, product, "atom" in (left.scales, right.scales)
+        partial_dtype = DType.I32 if integers else sums
+        wanted = left.dtype, right.dtype, partial_dtype, "atom" in (left.scales, right.scales)
         atoms = [
             op
             for op in target.mma.ops
@@ -197,9 +197,9 @@ def _exact_methods(a: TensorType, b: TensorType, target: ArchTarget) -> Iterator
         atom_k = 1 if name == LANES else min((op.k for op in atoms), default=16)
         holds_stage = name == NATIVE and any(op.signature.lds_operands for op in atoms)
         max_terms = 0
-        if product is not accumulator or _sums_short(left, target):
+        if partial_dtype is not accumulator or _has_short_sums(left, target):
             max_terms = _MAX_EXACT_TERMS if integers else _MAX_SHORT_SUM_TERMS
-        return Method(name, left, right, product, accumulator, atom_k, max_terms, holds_stage)
+        return Method(name, left, right, partial_dtype, accumulator, atom_k, max_terms, holds_stage)
 
     yield method(NATIVE, feed(a, a.dtype, "atom"), feed(b, b.dtype, "atom"))
     if a.block or b.block:

@@ -13,7 +13,7 @@ from rocke.library.matmul.config import Config
 from rocke.library.matmul.cost_model import STREAM, SplitK, TargetDevice, ranked
 from rocke.library.matmul.methods import LANES, NATIVE, Method
 from rocke.library.matmul.problem import Operands, Problem
-from rocke.library.matmul.tables import absence, tabled
+from rocke.library.matmul.tables import entries_for, missing_table_note
 from rocke.passes.mma.select_atoms import NoAtomError
 
 _MAX_SPILLING_BUILDS = 6
@@ -77,7 +77,7 @@ def named(request: Request, config: Config, built_as: Candidate | None = None) -
 
 def choose(request: Request, use_tables: bool = True) -> Selection:
     search = _Search(request)
-    for entry, path in tabled(request.problem, request.machine) if use_tables else ():
+    for entry, path in entries_for(request.problem, request.machine) if use_tables else ():
         if request.allows(entry.kernel) and (found := search.attempt(entry.kernel)):
             time = entry.microseconds
             basis = "ranked by the model" if time is None else f"measured at {time} us"
@@ -88,7 +88,7 @@ def choose(request: Request, use_tables: bool = True) -> Selection:
             if found.spilled_bytes:
                 reason = "it spills least"
             if use_tables:
-                reason += absence()
+                reason += missing_table_note()
             search.losers.pop(str(found.config), None)
             if method.name == LANES:
                 warnings.warn(

@@ -95,7 +95,7 @@ def user_table() -> Path | None:
     return Path(named).expanduser() if named else None
 
 
-def absence() -> str:
+def missing_table_note() -> str:
     """A note for a plan's explanation if the named table is missing: it may be misspelt."""
     named = os.environ.get(VARIABLE)
     if named and not os.path.exists(os.path.expanduser(named)):
@@ -103,7 +103,7 @@ def absence() -> str:
     return ""
 
 
-def tabled(problem: Problem, machine: TargetDevice) -> Iterator[tuple[TuningEntry, Path]]:
+def entries_for(problem: Problem, machine: TargetDevice) -> Iterator[tuple[TuningEntry, Path]]:
     """The entries for a problem, in the order of the user's table."""
     path = user_table()
     if path is not None:
@@ -130,7 +130,7 @@ def _parse(text: str, name: str) -> tuple[TuningEntry, ...]:
         with located(f"{name}: entry {number}"):
             parsed.append(_entry(entry))
         if (target := parsed[-1].target) not in known_arches():
-            # Another install that shares the table may know it, so it is no mistake for certain.
+            # Another install that shares the table may know it, so this is only a warning.
             warnings.warn(
                 f"{name}: entry {number} is skipped: unknown target {target!r};"
                 f" {did_you_mean(target, known_arches())}",

@@ -186,7 +186,7 @@ class Gpu(ABC):
 
     @abstractmethod
     def current(self) -> AbstractContextManager[None]:
-        """Sends this thread's calls to this device, and afterwards to where they went before."""
+        """Send this thread's calls to this device, and afterwards to where they went before."""
 
     @abstractmethod
     def launcher(
@@ -241,7 +241,7 @@ class Gpu(ABC):
         return milliseconds.value / 1000
 
     def order(self, earlier: int, later: int) -> None:
-        """Makes one stream wait for what another holds now. The host does not wait."""
+        """Make one stream wait for what another holds now. The host does not wait."""
         with self.event(EVENT_DISABLE_TIMING) as event:
             self.record(event, earlier)
             self.driver.call("stream_wait", c_void_p(later), event, 0)

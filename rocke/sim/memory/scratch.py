@@ -1,4 +1,4 @@
-"""Bytes that the simulator owns, for LDS and for stack vregs, which can also hold poison."""
+"""Bytes that the simulator owns, for LDS and for the stack, which can also hold poison."""
 
 import numpy as np
 
