@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
@@ -78,6 +79,33 @@ def test_imports_run_one_way():
 )
 def test_a_backward_import_is_found(source):
     assert list(backward_imports("rocke/passes/planted.py", source))
+
+
+def import_graph():
+    """What each module imports of rocke when it runs, inside functions too."""
+    files = {
+        installed.removesuffix(".py").removesuffix("/__init__").replace("/", "."): path
+        for installed, path in source_files()
+        if path.suffix == ".py"
+    }
+    graph = {}
+    for module, path in files.items():
+        tree, graph[module] = ast.parse(path.read_text()), set()
+        for node in ast.walk(tree):
+            if isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING":
+                node.body = []
+            elif isinstance(node, ast.ImportFrom):
+                for name in (f"{node.module}.{alias.name}" for alias in node.names):
+                    graph[module].add(name if name in files else node.module)
+    return graph
+
+
+def test_no_modules_import_each_other():
+    graph = import_graph()
+    TopologicalSorter(graph).prepare()
+    graph["rocke.ir.nodes"].add("rocke.ir.builder")
+    with pytest.raises(CycleError):
+        TopologicalSorter(graph).prepare()
 
 
 def test_the_public_interface_only_grows():

@@ -111,7 +111,7 @@ void kernel(
     #pragma nounroll
     do {
       u32 v11 = v10 + 32;
-      u32 v12 = u32(i32(a_size1 - v10 - 1) >> 5) + 1;
+      u32 v12 = ((a_size1 - v10 - 1) >> 5) + 1;
       bool flag2 = i32(v11) >= 0;
       u32 v13 = u32(rk_min<i32>(i32(v12), i32(flag2 ? (u32(i32(a_size1 - 32 - v11) >> 5) + 1) : 1u)));
       u32 v14 = u32(rk_min<i32>(i32(v13), i32(flag2 ? (u32(i32(b_size1 - 32 - v11) >> 5) + 1) : 1u)));

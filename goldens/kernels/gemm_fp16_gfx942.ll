@@ -61,7 +61,7 @@ loop.46:
   %v.50 = add i32 %v.47, 32, !dbg !11
   %v.51 = sub i32 %a_size1, %v.47, !dbg !11
   %v.52 = add i32 %v.51, -1, !dbg !11
-  %v.53 = ashr i32 %v.52, 5, !dbg !11
+  %v.53 = lshr i32 %v.52, 5, !dbg !11
   %v.54 = add i32 %v.53, 1, !dbg !11
   %v.55 = add i32 %a_size1, -32, !dbg !11
   %v.56 = sub i32 %v.55, %v.50, !dbg !11

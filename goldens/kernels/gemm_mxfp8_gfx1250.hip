@@ -168,7 +168,7 @@ void kernel(
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
       u32 v44 = u32(i32(v43) >> 5);
       // gemm.py:11: for k in range(0, a.shape[1], BK):
-      u32 v45 = u32(i32(a_size1 - v40 - 1) >> 7) + 1;
+      u32 v45 = ((a_size1 - v40 - 1) >> 7) + 1;
       bool flag6 = i32(v43) >= 0;
       u32 v46 = u32(rk_min<i32>(i32(v45), i32(flag6 ? (u32(i32(a_size1 - 128 - v43) >> 7) + 1) : 1u)));
       bool flag7 = i32(v44) >= 0;

@@ -171,7 +171,7 @@ loop.151:
   %v.158 = ashr i32 %v.157, 5, !dbg !10
   %v.159 = sub i32 %a_size1, %v.152, !dbg !12
   %v.160 = add i32 %v.159, -1, !dbg !12
-  %v.161 = ashr i32 %v.160, 7, !dbg !12
+  %v.161 = lshr i32 %v.160, 7, !dbg !12
   %v.162 = add i32 %v.161, 1, !dbg !12
   %v.163 = add i32 %a_size1, -128, !dbg !12
   %v.164 = sub i32 %v.163, %v.157, !dbg !12

@@ -167,7 +167,7 @@ void kernel(
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
       u32 v31 = u32(i32(v30) >> 5);
       // gemm.py:11: for k in range(0, a.shape[1], BK):
-      u32 v32 = u32(i32(a_size1 - v27 - 1) >> 7) + 1;
+      u32 v32 = ((a_size1 - v27 - 1) >> 7) + 1;
       bool flag2 = i32(v31) >= 0;
       u32 v33 = u32(rk_min<i32>(i32(v32), i32(flag2 ? (u32(i32(v1 - 3 - v31) >> 2) + 1) : 1u)));
       u32 v34 = u32(rk_min<i32>(i32(v33), i32(flag2 ? (u32(i32(v3 - 3 - v31) >> 2) + 1) : 1u)));

@@ -116,7 +116,7 @@ loop.94:
   %v.101 = ashr i32 %v.100, 5, !dbg !10
   %v.102 = sub i32 %a_size1, %v.95, !dbg !12
   %v.103 = add i32 %v.102, -1, !dbg !12
-  %v.104 = ashr i32 %v.103, 7, !dbg !12
+  %v.104 = lshr i32 %v.103, 7, !dbg !12
   %v.105 = add i32 %v.104, 1, !dbg !12
   %v.106 = add i32 %v.4, -3, !dbg !12
   %v.107 = sub i32 %v.106, %v.101, !dbg !12

@@ -1,4 +1,4 @@
-"""Cures, in the lane IR, for arithmetic that LLVM or the hardware gets wrong.
+"""Workarounds, in the lane IR, for arithmetic that LLVM or the hardware gets wrong.
 
 Each is named after its row of catalogs/errata.toml. All work by hiding a value from LLVM.
 """

@@ -48,6 +48,7 @@ def lower_tile_op(values: Values, op: Op) -> None:
             first, groups = state.coordinate(layout, 0), layout.groups((op.size,))
             values.bind(op.result, [state.b.add(first, group.start[0]) for group in groups])
         case Barrier():
+            state.require_all_waves()
             state.backend.barrier("all")
         case Priority():
             state.backend.set_priority(op.level)

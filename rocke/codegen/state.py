@@ -11,6 +11,7 @@ from rocke.codegen.backends.amd import AmdBackend
 from rocke.codegen.backends.base import Backend
 from rocke.codegen.backends.nvidia import NvidiaBackend
 from rocke.codegen.tiles import from_memory, memory_type, to_memory
+from rocke.errors import CompileError
 from rocke.integers import align_up
 from rocke.ir.lane import I32, LDS, VOID, Effect, LaneType, Node, TensorMap
 from rocke.ir.lane_builder import LaneBuilder
@@ -36,7 +37,7 @@ class State:
         self.lds_bytes = 0
         self.loop_depth = 0
         self.has_written = False  # Whether a store comes earlier in the program.
-        self._leader = 0
+        self._leader: int | None = None  # Set in code that only some waves run.
         self._live: dict[int, int] = {}
 
     def remark(self, cause: str, advice: str) -> None:
@@ -63,6 +64,7 @@ class State:
 
     def allocate(self, size_bytes: int, alignment_bytes: int = VECTOR_BYTES) -> int:
         """LDS above all that is live. If it was in use before, its readers finish first."""
+        self.require_all_waves()
         start = align_up(self._top(), alignment_bytes)
         if start + size_bytes > self.target.lds_bytes:
             raise LdsOverflowError(
@@ -92,8 +94,15 @@ class State:
         yield
         self._leader = outer
 
+    def require_all_waves(self) -> None:
+        if self._leader is not None:
+            raise CompileError(
+                "this needs a barrier, which the waves that skip it would never reach",
+                fix="move it out of waves.only",
+            )
+
     def by_one_thread(self, action: Callable[[], None], enabled: Node | None = None) -> None:
-        is_first = self.b.compare("eq", self.thread, self._leader)
+        is_first = self.b.compare("eq", self.thread, self._leader or 0)
         self.b.branch(self.b.all([is_first, enabled]) if enabled else is_first, action)
 
     def tensor_map(self, map: TensorMap) -> Node:
@@ -109,7 +118,7 @@ class State:
     def lds_pointer(self, offset: Node) -> Node:
         """Made beside its use, so that its constant becomes the instruction's own offset."""
         base, constant = self.b.split(offset)
-        if constant >= 1 << 31:
+        if constant >= (1 << 31):
             base, constant = offset, 0
         far = constant & ~0xFFFF
         return self.b.effect("lds_pointer", LDS, [self.b.add(base, far)], constant - far, "wave")

@@ -54,8 +54,8 @@ class TileAccess:
         self.unit_bytes = memref.type.unit_bytes
         self.vector_bits: tuple[Bit, ...] = ()
         if self.axis >= 0:
-            most = 16 if type.dtype.bits == 6 else 8 * VECTOR_BYTES // type.dtype.bits
-            self.vector_bits = layout.vector_bits(type.shape, self.axis - window.lead, most)
+            max_length = 16 if type.dtype.bits == 6 else 8 * VECTOR_BYTES // type.dtype.bits
+            self.vector_bits = layout.vector_bits(type.shape, self.axis - window.lead, max_length)
         self.vector_bytes = (type.dtype.bits << len(self.vector_bits)) // 8
         self.piece_bytes = self.unit_bytes
         self.exact = True

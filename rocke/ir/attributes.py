@@ -31,6 +31,10 @@ def _classes(annotation: Any) -> tuple[type, ...]:
     return tuple(get_origin(each) or each for each in _alternatives(annotation))
 
 
+def type_names(annotation: Any) -> str:
+    return " or ".join(each.__name__ for each in _classes(annotation))
+
+
 def conforms(value: object, annotation: Any) -> bool:
     """Whether a value is of the annotated class. What it holds is for its operation to check."""
     classes = _classes(annotation)
@@ -86,7 +90,7 @@ def from_text(raw: Any, annotation: Any, target: Callable[[], ArchTarget]) -> An
 def _part(raw: Any, annotation: Any, target: Callable[[], ArchTarget]) -> Any:
     value = from_text(raw, annotation, target)
     if not conforms(value, annotation):
-        wanted = " or ".join(each.__name__ for each in _classes(annotation))
+        wanted = type_names(annotation)
         raise CompileError(f"{value!r} does not belong here", fix=f"give a value of type {wanted}")
     return value
 

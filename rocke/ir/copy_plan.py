@@ -57,8 +57,13 @@ class CopyPlan(NamedTuple):
         return size << self.layout.copies_mask.bit_count()
 
     @property
+    def counter(self) -> str:
+        """What its copies complete on. It is empty for those through registers."""
+        return self.instruction.counter if self.instruction else ""
+
+    @property
     def uses_mbarrier(self) -> bool:
-        return self.instruction is not None and self.instruction.counter == MBARRIER
+        return self.counter == MBARRIER
 
     @property
     def needs_store_fence(self) -> bool:

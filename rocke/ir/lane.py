@@ -207,7 +207,7 @@ class CopyBounds(NamedTuple):
     at_peak: int = 0
     """The most that may be unpublished at any time."""
     pipelines: int = 0
-    """How many loops prefetch with copies."""
+    """How many loops prefetch with copies; 0 if one has a barrier among its first copies."""
 
 
 class LaneKernel(NamedTuple):

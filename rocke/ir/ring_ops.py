@@ -139,7 +139,7 @@ class Read(BufferOp, names="ring.read"):
 class Wait(BufferOp, names="ring.wait"):
     """Waits for copies that complete as those of buffer `index` do: on its mbarrier or counter.
 
-    `phase` is the mbarrier's, which flips each time that the ring comes round.
+    `phase` is the mbarrier's, which alternates each time that the ring comes round.
     """
 
     stage: Value

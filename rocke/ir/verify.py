@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rocke.errors import CompileError, did_you_mean, reported_at
 from rocke.formats.block import broken_layout_rule
 from rocke.ir import limits
-from rocke.ir.attributes import conforms
+from rocke.ir.attributes import conforms, type_names
 from rocke.ir.control import require_types
 from rocke.ir.nodes import Block, Function, Op, Value, attribute_types
 from rocke.ir.types import TensorType, Type
@@ -102,7 +102,8 @@ def _check_attributes(op: Op) -> None:
             raise CompileError(f"{op.label} has no attribute {key}", fix=fix)
         if not conforms(value, declared[key]):
             raise CompileError(
-                f"{value!r} is not a valid {key} for {op.label}", fix="see the table of operations"
+                f"{value!r} is not a valid {key} for {op.label}",
+                fix=f"give a value of type {type_names(declared[key])}",
             )
     for key in declared:
         if key not in op.attrs and key not in op.defaults:

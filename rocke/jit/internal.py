@@ -37,7 +37,7 @@ def variant(kernel: Kernel, args: Sequence[Any], **keywords: Any) -> BuiltKernel
 
     It gives no warnings about speed, since the library drops most candidates that earn one.
     """
-    variants = kernel._traced
+    variants = kernel._variants
     request = variants.request(args, keywords)
     return variants.cached_build(request, variants.cached_trace(request))
 

@@ -33,7 +33,7 @@ class Kernel(KeyedByIdentity):
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         self._source = getattr(definition, "source", None)  # Lets other kernels call this one.
-        self._traced = Variants(definition)
+        self._variants = Variants(definition)
         self._repeats = LaunchCache[_KnownLaunch]()
         constants = definition.constant_names
         self._run_time_names = frozenset(definition.names) - frozenset(constants)
@@ -65,7 +65,7 @@ class Kernel(KeyedByIdentity):
         `waves_per_eu` and `toolchain`. Options that are left out are chosen to fit. `device`
         may stand for its GPU's target.
         """
-        variants = self._traced
+        variants = self._variants
         device = variants.pop_options(keywords, ("device",)).get("device")
         built = variants.new_build(variants.request(args, keywords, device))
         built._warn_if_slow()
@@ -100,7 +100,7 @@ class Kernel(KeyedByIdentity):
 
         names = [*self._definition.names[: len(args)], *keywords]
         positions = {name: position for position, name in enumerate(names)}
-        variants = self._traced
+        variants = self._variants
         run_options = variants.pop_options(keywords, ("device", "emitter"))
         request = variants.request(args, keywords, run_options.get("device"))
         traced = variants.cached_trace(request)

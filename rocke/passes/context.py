@@ -41,8 +41,8 @@ class Context:
         self.lane_bits = trailing_zeros(target.wave_size)
         self.wave_bits = trailing_zeros(options.waves)
         self.remarks: list[Remark] = []
-        # Set where a loop is pipelined that earlier releases built with one stage, whatever
-        # `stages` said. If its stages overflow LDS, that kernel must still build.
+        # Set where a pipelined loop is no plain `for` over its origins. If its stages overflow LDS,
+        # it falls back to one stage rather than being refused.
         self.may_drop_stages = False
 
     def remark(

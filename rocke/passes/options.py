@@ -43,11 +43,11 @@ def check_options(options: Mapping[str, Any], target: ArchTarget) -> None:
             raise CompileError(
                 f"{name}={value!r} is out of range for {target.gfx}", fix=f"choose from {choices}"
             )
-    least = ceil_div(options.get("waves", 1), target.simds_per_cu)
-    if options.get("waves_per_eu", least) < least:
+    min_resident = ceil_div(options.get("waves", 1), target.simds_per_cu)
+    if options.get("waves_per_eu", min_resident) < min_resident:
         raise CompileError(
-            f"{options['waves']} waves put {least} on a SIMD, more than waves_per_eu",
-            fix=f"use waves_per_eu={least} or more",
+            f"{options['waves']} waves put {min_resident} on a SIMD, more than waves_per_eu",
+            fix=f"use waves_per_eu={min_resident} or more",
         )
 
 
@@ -58,11 +58,11 @@ def candidates(module: Module, target: ArchTarget) -> Iterator[Options]:
         wave_counts = [given["waves"]]
     else:
         usual = _usual_waves(module.function, target)
-        most = min(
+        max_waves = min(
             MAX_THREADS // target.wave_size,
             given.get("waves_per_eu", MAX_THREADS) * target.simds_per_cu,
         )
-        wave_counts = sorted({min(usual, most), min(2 * usual, most)})
+        wave_counts = sorted({min(usual, max_waves), min(2 * usual, max_waves)})
     async_copies = bool(given.get("async_copies", 1))
     for stages in [given["stages"]] if "stages" in given else [_USUAL_STAGES, 1]:
         for waves in wave_counts:
@@ -80,8 +80,12 @@ def _usual_waves(function: Function, target: ArchTarget) -> int:
         return min(waves_per_atom << (max(grids) - 1).bit_length(), max_waves)
     shapes = (getattr(value.type, "shape", ()) for op in mmas or ops for value in op.results)
     elements_per_lane = max(map(prod, shapes), default=1) // target.wave_size
-    fewest, most = (256 // target.wave_size, max(128, target.vgprs // 4)) if mmas else (4, 64)
+    min_share, max_share = (
+        (256 // target.wave_size, max(128, target.vgprs // 4)) if mmas else (4, 64)
+    )
     waves = max(
-        min(elements_per_lane // fewest, _USUAL_WAVES), elements_per_lane // most, waves_per_atom
+        min(elements_per_lane // min_share, _USUAL_WAVES),
+        elements_per_lane // max_share,
+        waves_per_atom,
     )
     return min(1 << (waves.bit_length() - 1), max_waves)

@@ -106,7 +106,10 @@ def test_a_kernel_from_a_notebook_cell(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert "first [2 2 2 2]\nsecond [12 12 12 12]" in done.stdout, done.stdout + done.stderr
-    assert "1.5 is no i32\n    rk.store(x, 0, 1.5)\n    ^^^" in done.stdout
+    assert (
+        "1.5 does not fit in i32 (-2147483648 to 2147483647)\n    rk.store(x, 0, 1.5)\n    ^^^"
+        in done.stdout
+    )
 
 
 def test_a_function_ends_where_python_says(tmp_path):

@@ -124,8 +124,8 @@ def test_a_missing_target_names_the_option(capsys):
 def test_a_dump_after_each_pass(capsys):
     assert main(["compile", BY_HAND, "-t", "gfx942", "--dump"]) == 0
     before, after = capsys.readouterr().err.split("// gfx942, after assign-layouts")
-    assert "after split-scales" in before and "// threads" not in before
-    assert "// threads 0:1" in after and "stage.read" in after
+    assert "after split-scales" in before and "threads=" not in before
+    assert "in {threads=[[0, 0]" in after and "ring.read" in after and "after schedule" in after
 
 
 @pytest.mark.parametrize(

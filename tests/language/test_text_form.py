@@ -103,7 +103,7 @@ MMA = "%next = tile.mma(%x, %wt, %acc)"
         (MMA, "%next = tile.mma(%a, %wt, %acc)", "needs a tile"),
         (MMA, "%next = tile.mma(%x, %wt, %row)", "the accumulator is i32"),
         (MMA, '%next = tile.mma(%x, %wt, %acc, atom="mfma_f32_9x9x9")', "mfma_f32_9x9x9"),
-        (MMA, "%next = tile.mma(%x, %wt, %acc, atom=7)", "no valid atom"),
+        (MMA, "%next = tile.mma(%x, %wt, %acc, atom=7)", "not a valid atom"),
         (MMA, "%next = tile.mma(%x, %wt, %acc, shape=[1])", "no attribute shape"),
         (MMA, "%next = tile.mmma(%x, %wt, %acc)", "unknown operation tile.mmma"),
         (MMA, "%next = tile.mma(%x, %wt, %total)", "%total is not defined here"),

@@ -136,7 +136,7 @@ def test_a_cached_build_keeps_its_corrections(monkeypatch, tmp_path):
     half, wide = rk.spec("fp16", (64, 256)), rk.spec("fp32", (64, 64))
 
     def compile_anew():
-        kernels.two_depths._traced.clear()
+        kernels.two_depths._variants.clear()
         return kernels.two_depths.compile(half, half, wide, 3, target="gfx950", waves=1)
 
     first = compile_anew()

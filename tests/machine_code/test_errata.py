@@ -38,7 +38,7 @@ def _forget_builds():
     """A build that was made with a cure must not serve a test that has taken the cure away."""
     for kernel in vars(kernels).values():
         if isinstance(kernel, rk.Kernel):
-            kernel._traced.clear()
+            kernel._variants.clear()
 
 
 def code(built):
@@ -206,7 +206,7 @@ def test_where_c_dies_early_the_verifier_adds_distance(monkeypatch):
     assert inserted(built) == {"wmma-overlap"}
     assert accumulator_overwrites(built) == []
     monkeypatch.delitem(hazards.HAZARDS, "wmma-overlap")
-    kernels.narrow_result._traced.clear()
+    kernels.narrow_result._variants.clear()
     assert accumulator_overwrites(narrow_result(compiler="llvm-23"))
 
 
@@ -271,7 +271,7 @@ def test_instructions_that_are_switched_off(monkeypatch, function, dtype, target
         built = elementwise(function, dtype, dtype, target, waves=1, compiler=compiler)
         assert instruction not in code(built)
     monkeypatch.setattr(Toolchain, "_open_errata", lambda *_: [])
-    kernels.elementwise._traced.clear()
+    kernels.elementwise._variants.clear()
     monkeypatch.setattr(errata, "when_cautious", lambda state, value: value)
     with pytest.raises(VerificationError, match=f"breaks the rule .* at `{instruction}"):
         elementwise(function, dtype, dtype, target, waves=1)
@@ -317,7 +317,7 @@ def test_arithmetic_that_llvm_would_get_wrong(monkeypatch, name):
         monkeypatch.setattr(errata, cure, lambda state, value: value)
     else:
         monkeypatch.setattr(Toolchain, "_open_errata", lambda *_: [])
-    kernels.elementwise._traced.clear()
+    kernels.elementwise._variants.clear()
     assert not is_right(code(elementwise(function, dtype, out, "gfx942")))
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from passes import loops
 
 import rocke as rk
-from passes import loops
 
 pytestmark = pytest.mark.filterwarnings("error::rocke.PerformanceWarning")
 by_name = {"ids": lambda kernel: kernel.__name__}
@@ -12,7 +12,7 @@ by_name = {"ids": lambda kernel: kernel.__name__}
 
 @pytest.mark.targets("gfx942", "gfx950", "gfx1250", "sm_90")
 @pytest.mark.parametrize("kernel", loops.LOOPS, **by_name)
-@pytest.mark.parametrize(("depth", "stages"), [(320, 3), (40, 4), (201, 2)])
+@pytest.mark.parametrize(("depth", "stages"), [(320, 2), (320, 3), (40, 4), (201, 2)])
 def test_a_loop_is_prefetched_and_right(kernel, depth, stages, target, device):
     a, b, c = loops.operands(depth)
     stages = min(stages, 3) if kernel is loops.unrolled else stages

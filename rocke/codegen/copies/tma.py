@@ -84,8 +84,8 @@ class TmaCopy(AsyncEngine):
 
 
 def _box_rows(rows: int, instruction: MemoryOp) -> int:
-    most = instruction.max_box_size
-    return rows if rows <= most else min(power_of_two_part(rows), most)
+    limit = instruction.max_box_size
+    return rows if rows <= limit else min(power_of_two_part(rows), limit)
 
 
 def _has_forward_strides(request: CopyRequest) -> bool:

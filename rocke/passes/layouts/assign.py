@@ -139,7 +139,7 @@ class _Rewriter:
         if axis is None:
             return layout
         vector = layout.vector_bits(shape, axis, 1 << len(natural.packed))
-        if 1 << len(vector) < elements_per_byte_group(memref.dtype):
+        if (1 << len(vector)) < elements_per_byte_group(memref.dtype):
             return natural
         side_by_side = layout.threads[0] == (axis, len(vector)) and not self.has_mma
         is_narrow = len(vector) < len(natural.packed) and len(shape) > 1 and not side_by_side

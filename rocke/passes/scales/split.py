@@ -155,13 +155,13 @@ class _Splitter:
             raise CompileError("a tensor scale needs an fp32 accumulator", fix=fix)
         start = ir.full(acc.tile, 0) if factors else acc
         in_lane_order = any(map(_is_in_lane_order, scale_tiles))
-        product = ir.value(
+        result = ir.value(
             TiledMma(left.data, right.data, start, scale_tiles, atom, op.wave_grid, in_lane_order)
         )
         if not factors:
-            return product
+            return result
         factor = factors[0] if len(factors) == 1 else ir.op("mul", *factors)
-        return ir.op("add", ir.op("mul", product, ir.expand(factor, acc.tile.shape)), acc)
+        return ir.op("add", ir.op("mul", result, ir.expand(factor, acc.tile.shape)), acc)
 
 
 def _is_in_lane_order(scales: Value) -> bool:

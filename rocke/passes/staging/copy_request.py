@@ -146,7 +146,7 @@ class CopyRequest:
     def fills_threads(self, size_bytes: int) -> bool:
         """Whether at least half of the threads get a vector of this size."""
         spreadable_bytes = power_of_two_part(self.units.size) * self.memref.unit_bytes
-        return 2 * spreadable_bytes >= size_bytes << self.thread_bits
+        return 2 * spreadable_bytes >= (size_bytes << self.thread_bits)
 
     def bit_order(self, vector: int, row_bits: int = 0) -> list[Bit]:
         """The bits of the tile's units in the order of a panelled layout.

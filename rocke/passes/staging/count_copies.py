@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from rocke.ir.control import AnyLoop, OnlyWaves
 from rocke.ir.lane import CopyBounds
+from rocke.ir.layout_ops import Convert
 from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ring_ops import AllocateRing, Copy, Release, RingBarrier, Wait
+from rocke.ir.utils import all_blocks
 from rocke.passes.context import Context
 
 
@@ -16,6 +18,7 @@ class _Token(NamedTuple):
     later_copies: int
     """The fewest that each of its waves can have started since."""
     waves: range
+    counter: str
 
 
 class _InFlight(NamedTuple):
@@ -47,11 +50,9 @@ def _count(block: Block, state: _InFlight, waves: range) -> _InFlight:
         if isinstance(op, Copy) and op.buffer.plan.counted_copies:
             state = _after_copy(op, state, waves)
         elif isinstance(op, Wait) and op.buffer.plan.counted_copies:
-            tokens = [state.tokens.get(value, _Token(0, waves)) for value in op.tokens]
-            op.pending = min(token.later_copies for token in tokens)
-            if op.pending == 0 and all(
-                _covers(waves, each.waves) for each in state.tokens.values()
-            ):
+            newest = _Token(0, waves, op.buffer.plan.counter)
+            op.pending = min(state.tokens.get(value, newest).later_copies for value in op.tokens)
+            if op.pending == 0 and all(_covers(newest, each) for each in state.tokens.values()):
                 state = state._replace(rings=frozenset())
         elif isinstance(op, RingBarrier):
             op.keeps_copies = bool(state.rings)
@@ -65,17 +66,19 @@ def _count(block: Block, state: _InFlight, waves: range) -> _InFlight:
     return state
 
 
-def _covers(outer: range, inner: range) -> bool:
-    return outer.start <= inner.start and inner.stop <= outer.stop
+def _covers(outer: _Token, inner: _Token) -> bool:
+    """Whether every wave of `inner` counts the copies of `outer` on the same counter."""
+    has_waves = outer.waves.start <= inner.waves.start and inner.waves.stop <= outer.waves.stop
+    return has_waves and outer.counter == inner.counter
 
 
 def _after_copy(op: Copy, state: _InFlight, waves: range) -> _InFlight:
-    tokens = dict(state.tokens)
+    plan, tokens = op.buffer.plan, dict(state.tokens)
+    new = _Token(0, waves, plan.counter)
     for value, token in state.tokens.items():
-        if _covers(waves, token.waves):
-            later_copies = token.later_copies + op.buffer.plan.counted_copies
-            tokens[value] = _Token(later_copies, token.waves)
-    tokens[op.result] = _Token(0, waves)
+        if _covers(new, token):
+            tokens[value] = token._replace(later_copies=token.later_copies + plan.counted_copies)
+    tokens[op.result] = new
     return _InFlight(tokens, state.rings | {op.ring})
 
 
@@ -112,4 +115,21 @@ def copy_bounds(function: Function) -> CopyBounds:
                 pipelines += 1
         elif isinstance(op, Release):
             del live[op.ring]
+    if any(map(_prologue_has_barrier, all_blocks(function.body))):
+        pipelines = 0
     return CopyBounds(at_reads, at_peak, pipelines)
+
+
+def _prologue_has_barrier(block: Block) -> bool:
+    """Whether a barrier may lie between a pipeline's first copy and its loop."""
+    is_filling = False
+    for op in block.ops:
+        for each in Block(ops=[op]).walk():
+            if isinstance(each, AnyLoop):
+                is_filling = False
+                break
+            if isinstance(each, Copy):
+                is_filling = each.allocation.lead > 0
+            elif is_filling and isinstance(each, RingBarrier | Convert):
+                return True
+    return False

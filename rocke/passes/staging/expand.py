@@ -32,6 +32,7 @@ def expand(
     """Append the pipelined form of the forecast's loop. It takes over that loop's results."""
     _check(schedule, forecast.loop)
     parts = [_plans_of(step, plans, context) for step in schedule.of(Action.COPY)]
+    _check_arrivals(schedule, parts)
     ring = Ring(ir, parts, schedule.stages, schedule.lead)
     _Expander(ring, forecast, schedule).emit()
     ring.release()
@@ -55,6 +56,20 @@ def _check(schedule: Schedule, loop: AnyLoop) -> None:
                 fix="put it into one step, which is not ahead",
                 at=op.at,
             )
+
+
+def _check_arrivals(schedule: Schedule, parts: list[dict[Load, CopyPlan]]) -> None:
+    for load, plan in (item for part in parts for item in part.items()):
+        needed = [Action.WAIT if plan.instruction else Action.WRITE]
+        if not plan.exact:
+            needed.append(Action.PATCH)
+        for action in needed:
+            if not any(load in step.ops for step in schedule.of(action)):
+                raise CompileError(
+                    f"the plan of this load needs a {action.name} step, which the schedule lacks",
+                    fix="add one before the load is read",
+                    at=load.at,
+                )
 
 
 def _refuse_order(key: Key) -> NoReturn:
@@ -83,6 +98,10 @@ class _Expander:
         # The new loop's arguments for what one iteration leaves to a later one.
         self.in_transit: dict[Key, Value] = {}
         self.prologue = self._prologue_frame()
+        # Copies on mbarriers stop at the loop's end, unless that cannot be foreseen or a step ahead
+        # needs them.
+        is_open = isinstance(self.loop, Loop) and not forecast.knows(self.loop.goes_on)
+        self.copies_past_end = is_open or any(step.ahead for step in schedule.of(Action.WAIT))
 
     def _prologue_frame(self) -> Frame:
         values: dict[Key, Value] = {
@@ -99,9 +118,9 @@ class _Expander:
         for behind in range(max(step.ahead for step in steps), 0, -1):
             for step in steps:
                 if step.ahead >= behind:
-                    emit_step(step, self.prologue, step.ahead - behind)
+                    emit_step(step, self.prologue, step.ahead - behind, self.copies_past_end)
         for step in self.schedule.before:
-            emit_step(step, self.prologue, step.ahead)
+            emit_step(step, self.prologue, step.ahead, self.copies_past_end)
         self._epilogue(self._loop())
 
     def _cursor(self, first: Stage, last: Stage) -> list[Value]:
@@ -110,12 +129,13 @@ class _Expander:
         return [*offsets, first.phase] if self.ring.has_mbarriers else offsets
 
     def _stages_at(self, cursor: list[Value]) -> dict[int, Stage]:
-        """The inverse of `_cursor`. The last stage is only ever written, so it needs no phase."""
+        """The inverse of `_cursor`. The last stage has no phase, so it serves only for copies."""
         zero = constant(0)
         first, last = cursor[:2] if self.ring.stages > 1 else (zero, zero)
         stages = {0: Stage(first, cursor[-1] if self.ring.has_mbarriers else zero)}
-        furthest_wait = max(step.ahead for step in self.schedule.steps if _may_wait(step))
-        if not self.ring.has_mbarriers or furthest_wait < self.ring.stages - 1:
+        # The next iteration's stage needs its phase, as does that of every wait.
+        needs_phase = max(1, *(step.ahead for step in self.schedule.steps if _may_wait(step)))
+        if not self.ring.has_mbarriers or needs_phase < self.ring.stages - 1:
             stages[self.ring.stages - 1] = Stage(last, zero)
         return stages
 
@@ -136,7 +156,7 @@ class _Expander:
         frame = Frame(ring, self.forecast, values, self._stages_at(cursor), self._carry)
         with self.ir.inside(Block()) as body:
             for step in self.schedule.steps:
-                emit_step(step, frame, step.ahead)
+                emit_step(step, frame, step.ahead, self.copies_past_end)
             body.yields = self._yields(frame)
         carried = list(loop.carried())
         bounds = [loop.start, loop.stop, loop.step] if isinstance(loop, For) else []
@@ -181,13 +201,13 @@ class _Expander:
         if running:
             wait = self.ir.append(WaitForMmas([value for value, _ in running], pending=0))
             wait.define([result for _, result in running])
-        if isinstance(self.loop, Loop) and not self.forecast.knows(self.loop.goes_on):
+        if self.copies_past_end:
             self._wait_for_surplus(frame)
         for step in self.schedule.after:
-            emit_step(step, frame, step.ahead)
+            emit_step(step, frame, step.ahead, self.copies_past_end)
 
     def _wait_for_surplus(self, frame: Frame) -> None:
-        """Copies started past an end that nobody foresaw must arrive before their mbarriers go."""
+        """Copies that were started past the end must arrive before their mbarriers go."""
         for (source, iteration), _ in sorted(self.in_transit.items(), key=lambda item: item[0][1]):
             if isinstance(source, Load) and self.ring.plans[source].uses_mbarrier:
                 self.ring.wait({source: frame.get(source, iteration)}, frame.stage(iteration))

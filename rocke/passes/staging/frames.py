@@ -52,6 +52,8 @@ class Frame:
         ir, forecast, loop = self.ir, self.forecast, self.forecast.loop
         if not isinstance(source, Value):
             return None
+        if source in loop.body.arguments and iteration == 0:
+            return None
         if isinstance(loop, For) and source is loop.counter:
             return ir.op("add", self.get(source, 0), ir.op("mul", iteration, loop.step))
         if source in forecast.following:
@@ -74,14 +76,12 @@ class Frame:
             self._stages[iteration] = self.ring.following(self.stage(iteration - 1))
         return self._stages[iteration]
 
-    def is_reached(self, iteration: int) -> Value | None:
-        """Whether the old loop would get that far; None if that cannot be known yet."""
+    def is_reached(self, iteration: int) -> Value:
+        """Whether the old loop would get that far."""
         loop = self.forecast.loop
         if isinstance(loop, For):
             return self._counts_as_far(loop, iteration)
         assert isinstance(loop, Loop)
-        if not self.forecast.knows(loop.goes_on):
-            return None
         reached = constant(True, DType.BOOL)
         for earlier in range(iteration):
             reached = self.ir.op("and", reached, self.get(loop.goes_on, earlier))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from rocke.dtypes import DType
 from rocke.ir.builder import IRBuilder, constant
 from rocke.ir.control import AnyLoop, For, If, Loop
 from rocke.ir.memory_ops import Advance, MemRefSize, Remaining, Window
@@ -129,7 +130,10 @@ class _Peeler:
         def counter(iterations: Value) -> Value:
             return ir.op("add", start, ir.op("mul", iterations, loop.step))
 
-        left = self._count(ir.op("sub", ir.op("sub", loop.stop, start), 1), loop.step)
+        # Unsigned, since a negative start can put the stop more than 2**31 away.
+        span = ir.op("bitcast", ir.op("sub", ir.op("sub", loop.stop, start), 1), dtype=DType.U32)
+        later = ir.op("floordiv", span, ir.op("bitcast", loop.step, dtype=DType.U32))
+        left = ir.op("add", ir.op("bitcast", later, dtype=DType.I32), 1)
         length = self._length(left)
         iteration, zero = Value(I32), ir.op("shr", left, 31)
         with ir.inside(Block([iteration, *loop.body.arguments[1:]])) as body:
@@ -150,7 +154,7 @@ class _Peeler:
             following = ir.op("add", iteration, 1)
             goes_on = ir.op("and", loop.goes_on, ir.op("lt", following, length))
             body.yields = [goes_on, following, *loop.body.yields]
-        return ir.control("loop", [0, constant(True, BOOL.dtype), *state], [body])[1:]
+        return ir.control("loop", [0, constant(True, DType.BOOL), *state], [body])[1:]
 
     def _remainders(self) -> Iterator[tuple[Remaining, int]]:
         """Those that stay the same while their tile is clear of the edge, each with its slope."""

@@ -23,7 +23,7 @@ class Stage(NamedTuple):
 
     offset: Value
     phase: Value
-    """Of its mbarriers. It flips each time that the ring comes round."""
+    """Of its mbarriers. It alternates each time that the ring comes round."""
 
 
 class Ring:
@@ -39,6 +39,7 @@ class Ring:
         self.stages = stages
         self.plans = {load: plan for part in parts for load, plan in part.items()}
         self._indices = {load: index for index, load in enumerate(self.plans)}
+        self._rows: dict[tuple[Load, Value], Value] = {}
         self._buffers, self.stage_bytes = _lay_out(parts)
         buffers = tuple(self._buffers.values())
         self._ring = ir.value(ring_ops.AllocateRing(stages, self.stage_bytes, buffers, lead))
@@ -65,10 +66,16 @@ class Ring:
 
     def _window(self, load: Load, origin: Sequence[Value]) -> Value:
         origin = list(origin)
-        if origin[-2].is_tile:  # Each thread needs the indices of the rows that it copies.
-            origin[-2] = self._append(load, Convert(origin[-2])).result
-            origin[-2].layout = self.plans[load].layout.mapped(lambda bit: None if bit[0] else bit)
+        if origin[-2].is_tile:
+            origin[-2] = self._rows_for_copy(load, origin[-2])
         return self._append(load, Window(load.memref, origin, load.shape)).result
+
+    def _rows_for_copy(self, load: Load, indices: Value) -> Value:
+        """Each thread needs the indices of the rows that it copies."""
+        if (load, indices) not in self._rows:
+            rows = self._rows[load, indices] = self._append(load, Convert(indices)).result
+            rows.layout = self.plans[load].layout.mapped(lambda bit: None if bit[0] else bit)
+        return self._rows[load, indices]
 
     def start(
         self, origins: Mapping[Load, Sequence[Value]], stage: Stage, needed: Value | None = None

@@ -15,8 +15,8 @@ from rocke.passes.staging.frames import Frame, Key
 from rocke.passes.staging.schedule import Action, Step
 
 
-def emit_step(step: Step, frame: Frame, iteration: int) -> None:
-    emitter = _StepEmitter(step, frame, iteration)
+def emit_step(step: Step, frame: Frame, iteration: int, copies_past_end: bool) -> None:
+    emitter = _StepEmitter(step, frame, iteration, copies_past_end)
     if step.waves is None:
         emitter.emit()
     else:
@@ -25,7 +25,8 @@ def emit_step(step: Step, frame: Frame, iteration: int) -> None:
 
 
 class _StepEmitter:
-    def __init__(self, step: Step, frame: Frame, iteration: int) -> None:
+    def __init__(self, step: Step, frame: Frame, iteration: int, copies_past_end: bool) -> None:
+        self.copies_past_end = copies_past_end
         self.step = step
         self.frame = frame
         self.iteration = iteration
@@ -53,9 +54,10 @@ class _StepEmitter:
         }
 
     def _needed(self) -> Value | None:
-        """A copy on an mbarrier must not start unless it will be waited for, nor the reverse."""
+        """A copy on an mbarrier must not start unless it will be waited for."""
         uses_mbarrier = any(self.ring.plans[load].uses_mbarrier for load in self.loads)
-        return self.frame.is_reached(self.iteration) if uses_mbarrier else None
+        is_guarded = uses_mbarrier and not self.copies_past_end
+        return self.frame.is_reached(self.iteration) if is_guarded else None
 
     def emit(self) -> None:
         step, ring = self.step, self.ring
@@ -68,8 +70,7 @@ class _StepEmitter:
             case Action.WRITE:
                 ring.write(self._started(in_registers=True), stage)
             case Action.WAIT:
-                with self._only_if(self._needed() if step.ahead else None):
-                    ring.wait(self._started(in_registers=False), stage)
+                ring.wait(self._started(in_registers=False), stage)
             case Action.PATCH:
                 ragged = [load for load in self.loads if not ring.plans[load].exact]
                 ring.patch(self._origins(ragged), self._started(in_registers=False), stage)
@@ -104,15 +105,6 @@ class _StepEmitter:
         for mma, done in zip(self.step.ops, wait.results, strict=True):
             done.layout = mma.result.layout
             self._set(mma.result, done)
-
-    @contextmanager
-    def _only_if(self, condition: Value | None) -> Iterator[None]:
-        if condition is None:
-            yield
-            return
-        with self.ir.inside(Block()) as block:
-            yield
-        self.ir.control("if", [condition], [block, Block()])
 
     @contextmanager
     def in_some_waves(self) -> Iterator[None]:
