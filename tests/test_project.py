@@ -94,7 +94,8 @@ def import_graph():
         for node in ast.walk(tree):
             if isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING":
                 node.body = []
-            elif isinstance(node, ast.ImportFrom):
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom):
                 for name in (f"{node.module}.{alias.name}" for alias in node.names):
                     graph[module].add(name if name in files else node.module)
     return graph
