@@ -12,8 +12,19 @@ from rocke.ir.lane_builder import LaneBuilder
 _WIDENINGS = ("fpext", "sitofp", "uitofp", "concat", "bitcast")
 
 
-def fenced(b: LaneBuilder, value: Node) -> Node:
-    """The same bits, of which LLVM knows nothing. It costs no instruction."""
+def fenced(state: State, value: Node) -> Node:
+    """The same bits, of which LLVM knows nothing. For a value of each lane that costs nothing."""
+    b = state.b
+    if value.op == "const" or (value.varies and not state.context.options.cautious):
+        return _behind_fence(b, value)
+    # LLVM keeps the fence of a uniform value in a scalar register, and then fails if a vector
+    # instruction computes that value. A constant is safe.
+    bits = b.bitcast(value, f"i{value.type.bits // value.type.length}")
+    zero = _behind_fence(b, b.bits(0, bits.type))
+    return b.bitcast(b.integer("xor", bits, zero), value.type.element)
+
+
+def _behind_fence(b: LaneBuilder, value: Node) -> Node:
     element = f"f{value.type.bits // value.type.length}"
     intrinsic = Intrinsic(
         f"llvm.arithmetic.fence.{element}", f"rk_fence_{element}", is_declared=True
@@ -30,23 +41,23 @@ def before_rounding(state: State, value: Node) -> Node:
     while source.op in ("slice", "bitcast"):
         source = source.args[0]
     is_computed = source.op not in ("const", "mma") and source.effect not in ("load", "read")
-    return fenced(state.b, value) if is_computed and state.has_erratum("signed-zero") else value
+    return fenced(state, value) if is_computed and state.has_erratum("signed-zero") else value
 
 
 def dividend(state: State, value: Node) -> Node:
     """divide-24: LLVM must not see that a dividend is short."""
-    return fenced(state.b, value) if state.has_erratum("divide-24") else value
+    return fenced(state, value) if state.has_erratum("divide-24") else value
 
 
 def when_cautious(state: State, value: Node) -> Node:
     """packed-shift: LLVM must not combine one integer operation with the next."""
     is_hidden = state.context.options.cautious and value.type == I32 and value.op != "const"
-    return fenced(state.b, value) if is_hidden else value
+    return fenced(state, value) if is_hidden else value
 
 
 def addend(state: State, value: Node) -> Node:
     """zero-minus: LLVM must not see that it adds to, or subtracts from, zero."""
-    return fenced(state.b, value) if _is_zero(value) and state.has_erratum("zero-minus") else value
+    return fenced(state, value) if _is_zero(value) and state.has_erratum("zero-minus") else value
 
 
 def _is_zero(value: Node) -> bool:
@@ -76,7 +87,7 @@ def keep_until_read(state: State, result: Node, accumulator: Node) -> Node:
     b, words = state.b, state.b.bitcast(result, I32.element)
     # A byte permutation that changes nothing, unknown to LLVM, so that it stays an instruction.
     first = b.slice(words, 0)
-    read = state.backend.permute_bytes(first, first, fenced(b, b.bits(0x03020100)))
+    read = state.backend.permute_bytes(first, first, fenced(state, b.bits(0x03020100)))
     parts = [
         b.pure("keeping_live", I32, [read, accumulator]),
         *(b.slice(words, at) for at in range(1, words.type.length)),

@@ -110,7 +110,18 @@ class MmaUse(NamedTuple):
 class Node:
     """One instruction and its result."""
 
-    __slots__ = ("args", "at", "attr", "effect", "op", "region", "staged", "type", "zeros")
+    __slots__ = (
+        "args",
+        "at",
+        "attr",
+        "effect",
+        "op",
+        "region",
+        "staged",
+        "type",
+        "varies",
+        "zeros",
+    )
 
     def __init__(
         self,
@@ -129,6 +140,9 @@ class Node:
         self.at = at
         self.region: Region | None = None
         self.zeros = 0  # Low bits known to be zero.
+        self.varies = op == "mma"  # Whether it is known to come from a value that differs by lane.
+        for arg in self.args:
+            self.varies |= arg.varies
         # Set on a pipelined iteration's reads and copies, which never touch the same buffer.
         self.staged = False
 

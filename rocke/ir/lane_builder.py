@@ -303,8 +303,9 @@ class LaneBuilder:
 
     def _control(self, op: str, args: Sequence[Node], regions: list[Region]) -> list[Node]:
         results = [Node("result", node.type) for node in result_yields(op, regions[0])]
-        for result in results:
+        for index, result in enumerate(results):
             result.region = self.region
+            result.varies = any(result_yields(op, region)[index].varies for region in regions)
         self.effect(op, VOID, args, Control(regions, results))
         return results
 
@@ -334,7 +335,8 @@ class LaneBuilder:
         """
         with self._inside(hoists) as region:
             region.parameters = [Node("parameter", start.type) for start in starts]
-            for parameter in region.parameters:
+            for parameter, start in zip(region.parameters, starts, strict=True):
                 parameter.region = region
+                parameter.varies = start.varies
             region.yields = list(body(region.parameters))
         return self._control("loop", starts, [region])

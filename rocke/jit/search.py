@@ -8,6 +8,7 @@ import warnings
 from rocke.catalog import ArchTarget
 from rocke.catalog.target import is_nvidia
 from rocke.codegen.compile import Lowered, compile_module, new_context
+from rocke.errors import CompileError
 from rocke.integers import align_up
 from rocke.ir.lane import GLOBAL, LaneKernel
 from rocke.ir.module import Module
@@ -24,6 +25,8 @@ from rocke.toolchain.code_object import ArgumentInfo, KernelInfo, read_code_obje
 from rocke.toolchain.occupancy_model import occupancy
 
 _MAX_ARGUMENT_ALIGNMENT_BYTES = 64
+_MISPLACED_FENCE = "illegal VGPR to SGPR copy"  # LLVM's words; see `codegen.errata.fenced`.
+_SCALAR = "compute such a value as a scalar, and broadcast it last"
 _SMALLER = "use smaller tiles or fewer stages"
 
 
@@ -84,6 +87,15 @@ class _Search:
         except VerificationError as error:
             safer, remark = self._safer(options, error)
             self._try(safer, (*remarks, remark))
+            return
+        except CompileError as error:
+            if _MISPLACED_FENCE not in error.fact or options.cautious:
+                raise
+            cause = "LLVM could not place a value that it found to be the same in all lanes, so"
+            remark = Remark(
+                self.at, f"{cause} the kernel is rebuilt with fewer optimisations", _SCALAR
+            )
+            self._try(options._replace(cautious=True), (*remarks, remark))
             return
         build = self.builds[text] = Build(
             binary=binary,

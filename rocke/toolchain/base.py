@@ -172,9 +172,16 @@ def describe_exit(status: int) -> str:
     return signal.strsignal(-status) or f"signal {-status}"
 
 
+def _shortened(line: str) -> str:
+    """LLVM puts a function's whole signature in front of the cause, so both ends are kept."""
+    return line if len(line) <= 300 else f"{line[:150]} ... {line[-150:]}"
+
+
 def compiler_failure(what: str, log: str) -> CompileError:
     """An error with a compiler's own words, less its stack dump and any flood of detail."""
-    lines = [f"    {line[:300]}" for line in log.splitlines() if not re.match(_CRASH_NOISE, line)]
+    lines = [
+        f"    {_shortened(line)}" for line in log.splitlines() if not re.match(_CRASH_NOISE, line)
+    ]
     if len(lines) > _MAX_MESSAGE_LINES:
         lines[_MAX_MESSAGE_LINES:] = [f"    ... and {len(lines) - _MAX_MESSAGE_LINES} more lines"]
     return CompileError(

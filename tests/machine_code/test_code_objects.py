@@ -81,7 +81,9 @@ def test_insertions_anywhere_keep_branches_on_their_labels(monkeypatch, isa, gfx
     assert bool(re.search(r"s_set_?pc|s_add_pc", assembly)) == long_branches
     assert read_program(assembly).blocks == read_program(listing.as_assembly(lines)).blocks
 
-    places = [at for at in range(0, len(lines) - 1, 3) if "getpc" not in lines[at].text]
+    places = [
+        at for at in range(0, len(lines) - 1, 3) if not re.search("getpc|add_pc", lines[at].text)
+    ]
     insertions = [Insertion(at, at % 2 == 0, "v_nop", "test") for at in places]
     patched = patching.insert_instructions(file, lines, insertions, isa)
     assert len(listing.read_listing(patched)) == len(lines) + len(insertions)

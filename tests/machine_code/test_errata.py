@@ -8,6 +8,7 @@ import re
 import warnings
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 from compiler.machine_code import disassemble
 from machine_code import errata_kernels as kernels
@@ -21,7 +22,7 @@ from goldens import errata_page
 from rocke.catalog.errata import all_errata
 from rocke.cli.main import build_app
 from rocke.codegen import errata
-from rocke.codegen.backends import amd
+from rocke.codegen.backends import amd, amdgcn
 from rocke.codegen.copies import engine
 from rocke.jit.verification import VerificationError
 from rocke.machine_code import hazards, vgpr_mode, waits
@@ -139,7 +140,7 @@ def test_wide_stores_have_no_scalar_offset(target, compiler, dtype):
 
 
 def test_with_scalar_offsets_the_verifier_adds_a_wait_state(monkeypatch):
-    monkeypatch.setattr(amd, "has_erratum", lambda *_: False)
+    monkeypatch.setattr(amdgcn, "has_erratum", lambda *_: False)
     built = compiled(kernels.two_outputs, LARGE, LARGE, LARGE, 2.0, target="gfx950")
     assert inserted(built) == {"wide-store"}
     assert re.search(rf"{WIDE_STORE_WITH_SCALAR_OFFSET}.*\ns_nop 0\nv_", code(built))
@@ -346,3 +347,29 @@ def test_the_doctor_and_the_manual_list_the_errata():
     assert [erratum["name"] for erratum in json.loads(data)["errata"]] == names
     assert all(name in text for name in names)
     assert errata_page.FILE.read_text() == errata_page.refreshed(), "run `make goldens`"
+
+
+def rounded_scalar(a, b, c):
+    return rk.full(256, (rk.sum(a).astype("fp64") * rk.sum(b)).astype("fp16"))
+
+
+def scalar_quotient(a, b, c):
+    return rk.full(256, (rk.sum(a).astype("fp64") * 3).astype("i32") // rk.sum(b).astype("i32"))
+
+
+def uniform_after_folding(a, b, c):
+    return rk.sqrt((rk.arange(256) >> 20).astype("fp32") + rk.sum(a))
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx1201", "gfx1250"])
+@pytest.mark.parametrize("function", [rounded_scalar, scalar_quotient, uniform_after_folding])
+def test_fences_take_uniform_values_that_vector_instructions_compute(function, target):
+    built = elementwise(function, "fp32", "fp16", target)
+    has_scalar_sqrt = target != "gfx90a"
+    is_rebuilt = function is uniform_after_folding and not has_scalar_sqrt
+    assert built._build.options.cautious == is_rebuilt
+    a, b = np.full(256, 0.25, np.float32), np.full(256, 1 / 64, np.float32)
+    out = np.zeros(256, np.float16)
+    built.run(1, a, b, a, out, device="sim")
+    expected = {rounded_scalar: 256, scalar_quotient: 48, uniform_after_folding: 8}[function]
+    assert (out == expected).all()

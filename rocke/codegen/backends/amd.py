@@ -23,6 +23,7 @@ class AmdBackend:
         self.b = b
         self.target = context.target
         self.thread = b.call(amdgcn("workitem.id.x"), I32, [])
+        self.thread.varies = True
         self._waits = waits_of(self.target.isa)
         copies = context.instructions("direct_copy") + context.instructions("tensor_copy")
         self._fence_drains_copies = any(op.counter in self._waits.drained_by_fence for op in copies)
@@ -34,7 +35,9 @@ class AmdBackend:
     def uniform(self, word: Node) -> Node:
         if word.op == "const":
             return word
-        return self.b.call(amdgcn("readfirstlane", ".i32"), I32, [word], "wave")
+        same = self.b.call(amdgcn("readfirstlane", ".i32"), I32, [word], "wave")
+        same.varies = False
+        return same
 
     def exchange(self, word: Node, mask: int) -> Node:
         b = self.b

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
 
@@ -329,9 +330,10 @@ def _inline_assembly(decoder: Decoder, call: Instruction) -> Step | None:
     constraints = [c for c in call.flags[0].split(",") if not c.startswith("~")]
     if not call.detail and call.type is ir.VOID:
         return None
-    if call.detail or constraints[1:2] != ["0"]:
+    if call.detail or "0" not in constraints:
         raise Unsupported(call, f'the simulator cannot run asm "{call.detail}", "{call.flags[0]}"')
-    return decoder.lanewise(call, lambda value: value, arity=1)
+    tied = call.operands[constraints.index("0") - 1]
+    return decoder.lanewise(replace(call, operands=(tied,)), lambda value: value)
 
 
 @RULES.add("llvm.arithmetic.fence")
