@@ -16,7 +16,7 @@ Kind = Literal["float", "int", "uint", "bool"]
 
 
 class DType(StrEnum):
-    """An element type. It equals its canonical name."""
+    """An element type. It equals each of its spellings, and hashes as its canonical name."""
 
     bits: int
     kind: Kind
@@ -58,6 +58,18 @@ class DType(StrEnum):
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is DType:
+            return self is other
+        if isinstance(other, str | type) or "dtype" in type(other).__name__.lower():
+            return _spellings().get(dtype_spelling(other)) is self
+        return NotImplemented
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
 
     @property
     def is_float(self) -> bool:

@@ -79,8 +79,13 @@ template <class Word> RK_INLINE Word rk_in_vgpr(Word scales) {
   return scales;
 }
 
+// A constant that the optimiser cannot see.
+template <class T> RK_INLINE T rk_unknown(T value) {
+  asm("" : "+s"(value));
+  return value;
+}
+
 // LLVM's intrinsics that clang has no builtin for.
-extern "C" __device__ f32 rk_fence_f32(f32) asm("llvm.arithmetic.fence.f32");
 extern "C" __device__ void rk_s_wait_dscnt(u16) asm("llvm.amdgcn.s.wait.dscnt");
 
 #if __clang_major__ >= 19
@@ -168,7 +173,7 @@ void kernel(
   f32x16 acc0 = __builtin_amdgcn_wmma_scale16_f32_32x16x128_f4(rk_join(lhs3, lhs2, lhs1, lhs0), rk_join(rhs1, rhs0), 0, f32x16(0.0f), 0, /* a_scale_format */ 2, rk_in_vgpr(rk_as<u64>(lhs_scales0)), 0, /* b_scale_format */ 2, rk_in_vgpr(rk_as<u64>(rhs_scales0)), 0, 0);
   __builtin_amdgcn_sched_barrier(0);
   f32x2 v28 = f32x2{v3, v3};
-  f32 v29 = rk_fence_f32(0.0f);
+  f32 v29 = rk_unknown(0.0f);
   f32x2 v30 = f32x2{v29, v29};
   f32x2 v31 = rk_fma2(acc0.s01, v28, v30);
   f32x2 v32 = rk_fma2(acc0.s23, v28, v30);

@@ -26,9 +26,10 @@ def fenced(state: State, value: Node) -> Node:
 
 def _behind_fence(b: LaneBuilder, value: Node) -> Node:
     element = f"f{value.type.bits // value.type.length}"
-    intrinsic = Intrinsic(
-        f"llvm.arithmetic.fence.{element}", f"rk_fence_{element}", is_declared=True
-    )
+    name = f"llvm.arithmetic.fence.{element}"
+    intrinsic = Intrinsic(name, f"rk_fence_{element}", is_declared=True)
+    if value.op == "const":  # clang's optimiser folds the fence of a constant.
+        intrinsic = Intrinsic(name, "rk_unknown")
     floats = b.bitcast(value, element)
     parts = [b.slice(floats, at) for at in range(floats.type.length)]
     hidden = [b.call(intrinsic, part.type, [part]) for part in parts]

@@ -9,10 +9,13 @@ from rocke.codegen.mma import RegisterMma
 from rocke.codegen.values import Values
 from rocke.errors import CompileError
 from rocke.ir import ops
-from rocke.ir.control import Priority
+from rocke.ir.control import Assert, Priority
+from rocke.ir.lane import VOID, Intrinsic
 from rocke.ir.layout_ops import Convert, ReshapeInLds, SliceInLds, TiledMma, WaitForMmas
 from rocke.ir.nodes import Op
 from rocke.ir.tensor_ops import Barrier
+
+_TRAP = Intrinsic("llvm.trap", "__builtin_trap")
 
 
 def lower_tile_op(values: Values, op: Op) -> None:
@@ -50,12 +53,21 @@ def lower_tile_op(values: Values, op: Op) -> None:
         case Barrier():
             state.require_all_waves()
             state.backend.barrier("all")
+        case Assert():
+            _trap_unless(values, op)
         case Priority():
             state.backend.set_priority(op.level)
         case _:
             raise CompileError(
                 f"{op.label} cannot be lowered", fix="run the passes that replace it first"
             )
+
+
+def _trap_unless(values: Values, op: Assert) -> None:
+    def trap() -> None:
+        values.b.call(_TRAP, VOID, [], "ordered")
+
+    values.b.branch(values.scalar(op.condition), list, trap)
 
 
 def _view(values: Values, op: ops.View) -> None:

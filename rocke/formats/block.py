@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -69,6 +70,16 @@ class BlockFormat:
 
     def __str__(self) -> str:
         return self.name
+
+    def __eq__(self, other: object) -> bool:
+        """A format equals each of its names too."""
+        with suppress(InputError):
+            if found := _find_block_format(other):
+                return vars(self) == vars(found)
+        return False
+
+    def __hash__(self) -> int:
+        return hash((self.element, self.scale, self.block_k, self.block_rows))
 
 
 def _one_of(dtype: object, allowed: tuple[DType, ...], role: str) -> DType:

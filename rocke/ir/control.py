@@ -105,6 +105,16 @@ class If(Control, names="if", blocks=2):
         self._expect([BOOL], [], types)
 
 
+class Assert(Op, names="assert", effects=Effect.ORDERED):
+    """Stops the kernel unless its condition holds."""
+
+    condition: Value
+    message: str
+
+    def infer(self) -> None:
+        require_types(f"{self.label} has the operands", self.operands, [BOOL])
+
+
 class OnlyWaves(Control, names="waves.only", blocks=1):
     """Runs its block in `count` waves from `first` on. In the others, its results are zero."""
 

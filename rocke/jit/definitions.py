@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, Protocol
 
@@ -13,9 +13,10 @@ from rocke.ir.module import Module
 from rocke.ir.ops import Mma
 from rocke.ir.types import Type
 from rocke.ir.utils import clone_function
-from rocke.language.frontend import Captures, trace_kernel
+from rocke.language.frontend import trace_kernel
 from rocke.language.functions import Const
 from rocke.language.source import Source
+from rocke.language.staleness import Watches
 from rocke.language.trace import current_op_id
 
 
@@ -45,8 +46,12 @@ class Definition(Protocol):
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> BoundCall: ...
 
     def module(
-        self, types: Mapping[str, Type], constants: Mapping[str, Any], target: ArchTarget
-    ) -> tuple[Module, Captures]: ...
+        self,
+        types: Mapping[str, Type],
+        constants: Mapping[str, Any],
+        target: ArchTarget,
+        python_floats: Collection[str],
+    ) -> tuple[Module, Watches]: ...
 
 
 def _is_const(annotation: object) -> bool:
@@ -89,7 +94,7 @@ class PythonDefinition:
     def __init__(self, function: FunctionType) -> None:
         self.source = Source(function)
         self.name = function.__name__
-        parameters = self.source.signature.parameters.values()
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         for parameter in parameters:
             if parameter.kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD):
                 raise CompileError(f"{self.name} takes {parameter}", fix="name each parameter")
@@ -118,11 +123,16 @@ class PythonDefinition:
         return BoundCall({name: given[name] for name in self._run_time_names}, constants)
 
     def module(
-        self, types: Mapping[str, Type], constants: Mapping[str, Any], target: ArchTarget
-    ) -> tuple[Module, Captures]:
+        self,
+        types: Mapping[str, Type],
+        constants: Mapping[str, Any],
+        target: ArchTarget,
+        python_floats: Collection[str],
+    ) -> tuple[Module, Watches]:
         absent = dict.fromkeys(name for name in self._run_time_names if name not in types)
-        function, captures = trace_kernel(self.source, types, {**constants, **absent}, target)
-        return Module(function), captures
+        known = {**constants, **absent}
+        function, watches = trace_kernel(self.source, types, known, target, python_floats)
+        return Module(function), watches
 
 
 class IRDefinition:
@@ -140,14 +150,18 @@ class IRDefinition:
         return BoundCall({name: given[name] for name in self.names if given}, {})
 
     def module(
-        self, types: Mapping[str, Type], constants: Mapping[str, Any], target: ArchTarget
-    ) -> tuple[Module, Captures]:
+        self,
+        types: Mapping[str, Type],
+        constants: Mapping[str, Any],
+        target: ArchTarget,
+        python_floats: Collection[str],
+    ) -> tuple[Module, Watches]:
         retired = target.mma.retired_ids
         named = [op.atom for op in self.stored.function.body.walk() if isinstance(op, Mma)]
         if not any(atom in retired for atom in named):
-            return self.stored, {}
+            return self.stored, Watches()
         module = self.stored._replace(function=clone_function(self.stored.function))
         for op in module.function.body.walk():
             if isinstance(op, Mma) and isinstance(op.atom, str):
                 op.atom = current_op_id(op.atom, target, op.at)
-        return module, {}
+        return module, Watches()

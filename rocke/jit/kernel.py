@@ -94,7 +94,7 @@ class Kernel(KeyedByIdentity):
         entry = self._repeats.entry(*key)
         if entry.value:
             repeat, traced, built = entry.value
-            if traced.is_current():
+            if traced.watches.hold():
                 repeat(grid, values)
                 return built
 

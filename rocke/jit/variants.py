@@ -10,16 +10,19 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
+from rocke.dtypes import DType
 from rocke.errors import CompileError
 from rocke.ir.assumptions import Assumption, tile_extents, written_tensors
 from rocke.ir.module import Module
-from rocke.ir.types import Type
+from rocke.ir.printer import print_module
+from rocke.ir.types import TileType, Type
 from rocke.jit.build import build
 from rocke.jit.built import BuiltKernel
 from rocke.jit.definitions import BoundCall, Definition, IRDefinition
 from rocke.jit.keys import constant_key
 from rocke.jit.target import resolve_target
-from rocke.language.frontend import Captures
+from rocke.language.staleness import Watches
+from rocke.passes.remarks import Remark
 from rocke.runtime.arguments import Argument, describe
 from rocke.runtime.contract import Contract, check_memory, check_type
 from rocke.runtime.launch_cache import LaunchCache
@@ -39,23 +42,27 @@ class CompileRequest(NamedTuple):
     target: ArchTarget
     toolchain: Toolchain
     options: dict[str, Any]
+    python_floats: tuple[str, ...]
+    """The Python floats that are passed whole, as fp64."""
 
 
 class TracedKernel(NamedTuple):
     module: Module
-    captures: Captures
+    watches: Watches
     tile_extents: dict[tuple[str, int], set[int]]
     builds: LaunchCache[BuiltKernel]
 
-    def is_current(self) -> bool:
-        """Whether every outside value that the trace read is still the same."""
-        try:
-            for (source, name), seen in self.captures.items():
-                if source.outer_value(name) is not seen:
-                    return False
-        except KeyError:
-            return False
-        return True
+    def has_code_of(self, other: TracedKernel) -> bool:
+        places = [[op.at for op in each.module.function.body.walk()] for each in (self, other)]
+        return places[0] == places[1] and print_module(self.module) == print_module(other.module)
+
+    @property
+    def remarks(self) -> tuple[Remark, ...]:
+        if self.watches.unwatched is None:
+            return ()
+        what, at = self.watches.unwatched
+        cause = f"each launch traces the kernel again, since it could not tell if {what} changed"
+        return (Remark(at, cause, "compute that value outside, and pass it as an rk.Const"),)
 
 
 class Variants:
@@ -93,7 +100,12 @@ class Variants:
         }
         target = self._target(tools.get("target"), arguments, device)
         toolchain = select(tools.get("toolchain"), target)
-        return CompileRequest(call, arguments, target, toolchain, options)
+        python_floats: tuple[str, ...] = ()
+        if any(argument.type.dtype is DType.FP64 for argument in arguments.values()):
+            python_floats = tuple(n for n, given in call.arguments.items() if type(given) is float)
+        for name in python_floats:
+            arguments[name] = arguments[name]._replace(type=TileType(DType.FP64))
+        return CompileRequest(call, arguments, target, toolchain, options, python_floats)
 
     def _target(
         self, given: object, arguments: dict[str, Argument], device: str | None
@@ -117,11 +129,15 @@ class Variants:
         types = tuple((name, argument.type) for name, argument in request.arguments.items())
         given = [*request.options.items(), *request.call.constants.items()]
         settings = tuple((name, constant_key(value, name)) for name, value in given)
-        entry = self._traces.entry(types, settings, request.target, request.toolchain)
-        traced = entry.value
-        if traced is None or not traced.is_current():
-            traced = self._trace(request)
-            entry.value = traced
+        tools = request.target, request.toolchain
+        entry = self._traces.entry(types, request.python_floats, settings, *tools)
+        earlier = entry.value
+        if earlier and earlier.watches.hold():
+            return earlier
+        traced = self._trace(request)
+        if earlier and traced.has_code_of(earlier):
+            traced = traced._replace(builds=earlier.builds)
+        entry.value = traced
         return traced
 
     def cached_build(self, request: CompileRequest, traced: TracedKernel) -> BuiltKernel:
@@ -134,9 +150,11 @@ class Variants:
 
     def _trace(self, request: CompileRequest) -> TracedKernel:
         types = {name: argument.type for name, argument in request.arguments.items()}
-        module, captures = self._definition.module(types, request.call.constants, request.target)
+        module, watches = self._definition.module(
+            types, request.call.constants, request.target, request.python_floats
+        )
         builds = LaunchCache[BuiltKernel](MAX_BUILDS_PER_TRACE)
-        return TracedKernel(module, captures, tile_extents(module.function), builds)
+        return TracedKernel(module, watches, tile_extents(module.function), builds)
 
     def _build(
         self, request: CompileRequest, traced: TracedKernel, assumptions: tuple[Assumption, ...]
@@ -161,6 +179,7 @@ class Variants:
         catalogs = target.extra_catalogs
         module = Module(function, target.target_id, catalogs, options, assumptions, after)
         result = build(module, target, request.toolchain)
+        result = result._replace(remarks=(*traced.remarks, *result.remarks))
         contract = Contract(types, self._definition.defaults, result.assumed, written)
         constants, given = request.call.constants, tuple(request.options)
         return BuiltKernel(module, constants, contract, target, request.toolchain, result, given)

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rocke.dtypes import DType
 from rocke.errors import CompileError
-from rocke.ir.builder import constant
 from rocke.ir.nodes import Block, Value
-from rocke.ir.types import BOOL, I32, TileType, Type
-from rocke.language.promotion import with_number
+from rocke.ir.types import BOOL, TileType, Type
+from rocke.language.promotion import number_dtype, with_number
+from rocke.language.ranges import range_bounds
 from rocke.language.trace import current
-from rocke.language.values import Tensor, Tile, TracedValue, index_value, is_number, value_of, wrap
+from rocke.language.values import (
+    PythonNumber,
+    Tensor,
+    Tile,
+    TracedValue,
+    exact_value,
+    is_number,
+    type_of,
+    value_of,
+    wrap,
+)
 
 Variables = dict[str, Any]
+
+UNUSED = object()
+"""As a variable's value on one path of a branch: nothing reads it if that path is taken."""
 
 _MISSING = object()
 
@@ -33,148 +45,223 @@ def _flatten(variables: Mapping[str, Any]) -> Variables:
     return dict(leaf for name, thing in variables.items() for leaf in _leaves(name, thing))
 
 
-def _rebuild(name: str, like: Any, leaves: Mapping[str, Any], copy: bool = False) -> Any:
-    """`like` with the given leaves replaced: the inverse of `_leaves`."""
+def _rebuild(name: str, like: Any, leaves: Mapping[str, Any]) -> Any:
+    """A copy of `like` with the given leaves replaced: the inverse of `_leaves`."""
     if not isinstance(like, tuple | list):
         return leaves.get(name, like)
-    items = [_rebuild(f"{name}[{index}]", item, leaves, copy) for index, item in enumerate(like)]
-    if not copy and all(map(operator.is_, items, like)):
+    items = [_rebuild(f"{name}[{index}]", item, leaves) for index, item in enumerate(like)]
+    if isinstance(like, tuple) and all(a is b for a, b in zip(items, like, strict=True)):
         return like
     return getattr(like, "_make", type(like))(items)
 
 
-def _replaced(variables: Variables, names: Sequence[str], values: Sequence[Value]) -> Variables:
-    for name, value in zip(names, values, strict=True):
-        value.name = value.name or name.partition("[")[0]
-    leaves = dict(zip(names, map(wrap, values), strict=True))
+def _replaced(variables: Variables, leaves: Mapping[str, Any]) -> Variables:
     return {name: _rebuild(name, thing, leaves) for name, thing in variables.items()}
 
 
-def fresh_copy(variables: Variables) -> Variables:
-    """Copy the variables' lists, so that assigning into one on one path leaves the others alone."""
-    return {name: _rebuild(name, thing, {}, copy=True) for name, thing in variables.items()}
+def _named(name: str, value: Value, is_python_number: bool) -> Any:
+    value.name = value.name or name.partition("[")[0]
+    return PythonNumber(value) if is_python_number else wrap(value)
+
+
+def _other_structure(name: str, first: Any, second: Any) -> str | None:
+    """The name of a part at which two nests of tuples and lists differ in more than their items."""
+    are_nests = [isinstance(each, tuple | list) for each in (first, second)]
+    if not all(are_nests):
+        return name if any(are_nests) else None
+    fields = {each._fields for each in (first, second) if hasattr(each, "_fields")}
+    if len(first) != len(second) or len(fields) > 1:
+        return name
+    parts = enumerate(zip(first, second, strict=True))
+    return next(filter(None, (_other_structure(f"{name}[{i}]", *pair) for i, pair in parts)), None)
 
 
 def _is_value(thing: Any) -> bool:
     return isinstance(thing, TracedValue) or is_number(thing) or getattr(thing, "shape", None) == ()
 
 
+def _is_python_number(thing: Any) -> bool:
+    return is_number(thing) or isinstance(thing, PythonNumber)
+
+
+def _is_python_float(thing: Any) -> bool:
+    return _is_python_number(thing) and type_of(thing) == TileType(DType.FP32)
+
+
 def _as_type(thing: Any, type: Type) -> Value:
     """A Python number as a value of `type`, where it fits."""
-    if is_number(thing) and isinstance(type, TileType):
-        dtype = with_number(type.dtype, thing)
-        return current().expand(value_of(thing, dtype), type.shape)
-    return value_of(thing)
+    if not (_is_python_number(thing) and isinstance(type, TileType)):
+        return value_of(thing)
+    dtype = with_number(type.dtype, thing) if is_number(thing) else type.dtype
+    return current().expand(value_of(thing, dtype), type.shape)
+
+
+def _as_python_number(thing: Any, dtype: DType) -> Value:
+    """A Python number as i64 or fp64. An i32 scalar may stand for one too."""
+    if dtype is DType.I64 and type_of(thing) == TileType(DType.I32):
+        return current().op("cast", exact_value(thing), dtype=dtype)
+    return _as_type(thing, TileType(dtype))
 
 
 def condition_value(thing: Any) -> Value:
-    value = value_of(thing)
+    type = type_of(thing)
     if isinstance(thing, Tensor):
         fix = "test one of its elements, or an optional argument with `is not None`"
-        raise CompileError(f"the condition is a {value.type}", fix=fix)
-    if not isinstance(value.type, TileType) or value.type.shape:
+        raise CompileError(f"the condition is a {type}", fix=fix)
+    if not isinstance(type, TileType) or type.shape:
         raise CompileError(
-            f"the condition is a {value.type}, so lanes would take different paths",
+            f"the condition is a {type}, so lanes would take different paths",
             fix="use rk.where, or reduce it to a scalar; a matrix instruction needs every lane,"
             " so control flow is never lane-divergent",
         )
-    return current().op("cast", value, dtype=DType.BOOL)
+    return current().op("cast", exact_value(thing), dtype=DType.BOOL)
+
+
+class _OtherTypes(Exception):
+    """A loop must be traced again, since a variable is not of the kind that it started as."""
 
 
 class _Carried:
     """The variables that a loop may change, as block arguments."""
 
-    def __init__(self, variables: Variables) -> None:
+    def __init__(self, variables: Variables, typed: set[str] | None) -> None:
+        """`typed` learns which Python floats become typed. Without it, all count as fp32."""
         self.variables = variables
         self.leaves = _flatten(variables)
+        self.typed = typed
         self.names = [name for name, thing in self.leaves.items() if _is_value(thing)]
-        self.starts = [value_of(self.leaves[name]) for name in self.names]
-        self.arguments = [Value(start.type) for start in self.starts]
+        self.exact: set[str] = set()  # The names of those that stay Python numbers.
+        self.starts = [self._start(name) for name in self.names]
+
+    def _start(self, name: str) -> Value:
+        thing = self.leaves[name]
+        if self.typed is not None and name not in self.typed:
+            if _is_python_float(thing):
+                self.exact.add(name)
+                return value_of(thing, DType.FP64)
+            if isinstance(thing, PythonNumber) and not thing.shape:
+                self.exact.add(name)
+                return exact_value(thing)
+        return value_of(thing)
 
     def named(self, values: Sequence[Value]) -> Variables:
-        return _replaced(self.variables, self.names, values)
+        pairs = zip(self.names, values, strict=True)
+        return _replaced(self.variables, {n: _named(n, v, n in self.exact) for n, v in pairs})
 
     def next_values(self, changed: Variables) -> list[Value]:
         leaves = _flatten({name: changed[name] for name in self.variables})
-        for name in {**self.leaves, **leaves}:
-            before, after = self.leaves.get(name, _MISSING), leaves.get(name, _MISSING)
-            if not (before is after or (_is_value(before) and _is_value(after))):
-                raise CompileError(
-                    f"{name} changes in a run-time loop, but is not a tile or a number throughout",
-                    fix="start it as a tile before the loop, or unroll with rk.static_range",
-                )
-        values = [_as_type(leaves[n], s.type) for n, s in zip(self.names, self.starts, strict=True)]
-        for name, start, value in zip(self.names, self.starts, values, strict=True):
+        wrong = [
+            _other_structure(name, each, changed[name]) for name, each in self.variables.items()
+        ]
+        for name, before in self.leaves.items():
+            after = leaves.get(name, _MISSING)
+            if not (_same(before, after) or (_is_value(before) and _is_value(after))):
+                wrong.append(name)
+        if name := next(filter(None, wrong), ""):
+            raise CompileError(
+                f"{name} changes in a run-time loop, but is not a tile or a number throughout",
+                fix="start it as a tile before the loop, or unroll with rk.static_range",
+            )
+        self._check_kinds(leaves)
+        values = []
+        for name, start in zip(self.names, self.starts, strict=True):
+            if name in self.exact:
+                value = _as_python_number(leaves[name], start.tile.dtype)
+            else:
+                value = _as_type(leaves[name], start.type)
             if start.type != value.type:
                 raise CompileError(
-                    f"{name} enters the loop as {start.type} and ends an iteration as {value.type}",
+                    f"{name} enters the loop as {type_of(self.leaves[name])} and ends an iteration"
+                    f" as {type_of(leaves[name])}",
                     fix="keep one type: start it with rk.zeros(shape, dtype), or use .astype",
                 )
+            values.append(value)
         return values
 
+    def _check_kinds(self, leaves: Variables) -> None:
+        """A Python float that meets a typed value takes its type; an int may need 64 bits."""
+        if self.typed is None:
+            return
+        others: Variables = {}
+        for name in self.names:
+            before, after = self.leaves[name], leaves[name]
+            if name in self.exact and _is_python_float(before) and not _is_python_number(after):
+                if type_of(after) == TileType(DType.FP64):
+                    others[name] = DType.FP64
+                else:
+                    others[name] = DType.FP32
+                    self.typed.add(name)
+            elif type(before) is int and isinstance(after, PythonNumber) and after.dtype.is_integer:
+                others[name] = DType.I64
+        if others:
+            raise _OtherTypes(others)
 
-def _bound(thing: Any) -> Value:
-    """A bound of `range` as i32, the type of counters. A wider bound saturates."""
-    trace = current()
-    value = value_of(thing)
-    dtype = getattr(value.type, "dtype", None)
-    if value.constant is not None and dtype and dtype.is_integer:
-        return constant(value.constant)
-    if isinstance(thing, Tile) and dtype in (DType.U32, DType.U64, DType.I64):
-        value = trace.with_number("minimum", value, 2**31 - 1)
-        if dtype is DType.I64:
-            value = trace.with_number("maximum", value, -(2**31))
-    return index_value(wrap(value))
+
+def _trace_loop(
+    variables: Variables, typed: set[str] | None, trace_with: Callable[[_Carried], Variables]
+) -> Variables:
+    while True:
+        carried = _Carried(variables, typed)
+        try:
+            return trace_with(carried)
+        except _OtherTypes as again:
+            starts = {}
+            for name, dtype in again.args[0].items():
+                start = value_of(carried.leaves[name], dtype)
+                starts[name] = PythonNumber(start) if dtype is DType.I64 else Tile(start)
+            variables = _replaced(variables, starts)
 
 
 def run_for(
-    bounds: Sequence[Any], variables: Variables, body: Callable[[Tile, Variables], Variables]
+    bounds: Sequence[Any],
+    variables: Variables,
+    body: Callable[[Tile, Variables], Variables],
+    typed: set[str] | None = None,
 ) -> Variables:
-    """Trace a loop over `range(*bounds)`, and return the variables as they are after it."""
-    trace = current()
-    given = [_bound(bound) for bound in bounds]
-    if not 1 <= len(given) <= 3 or any(bound.type != I32 for bound in given):
-        types = ", ".join(str(bound.type) for bound in given)
-        raise CompileError(
-            f"range takes one to three integer scalars, not ({types})",
-            fix="divide with // or rk.cdiv",
-        )
-    if len(given) == 1:
-        given.insert(0, constant(0))
-    if len(given) == 2:
-        given.append(constant(1))
-    start, stop, step = given
-    if step.constant == 0:
-        raise CompileError("the step of range is zero", fix="use a step above or below zero")
-    carried = _Carried(variables)
-    counter = Value(I32)
-    with trace.inside(Block([counter, *carried.arguments])) as block:
-        at = trace.at
-        changed = body(Tile(counter), carried.named(carried.arguments))
-        trace.at = at
-        block.yields = carried.next_values(changed)
-    return carried.named(trace.control("for", [start, stop, step, *carried.starts], [block]))
+    """Trace a loop over `range(*bounds)`, and return the variables as they are after it.
+
+    With `typed`, which is as for `_Carried`, the body may be traced more than once.
+    """
+    trace, limits = current(), range_bounds(bounds)
+
+    def trace_with(carried: _Carried) -> Variables:
+        counter, *arguments = (Value(value.type) for value in (limits[0], *carried.starts))
+        with trace.inside(Block([counter, *arguments])) as block:
+            at = trace.at
+            changed = body(Tile(counter), carried.named(arguments))
+            trace.at = at
+            block.yields = carried.next_values(changed)
+        return carried.named(trace.control("for", [*limits, *carried.starts], [block]))
+
+    return _trace_loop(variables, typed, trace_with)
 
 
 def run_while(
-    test: Callable[[Variables], Any], variables: Variables, body: Callable[[Variables], Variables]
+    test: Callable[[Variables], Any],
+    variables: Variables,
+    body: Callable[[Variables], Variables],
+    typed: set[str] | None = None,
 ) -> Variables:
     """Trace a while loop. The IR's loop tests at its end, so a first test goes in front of it."""
     trace = current()
-    carried = _Carried(variables)
-    first = condition_value(test(fresh_copy(variables)))
-    with trace.inside(Block()) as entered:
-        with trace.inside(Block(carried.arguments)) as block:
-            at = trace.at
-            changed = body(carried.named(carried.arguments))
-            trace.at = at
-            values = carried.next_values(changed)
-            goes_on = test(carried.named(values))
-            if not isinstance(goes_on, TracedValue) and goes_on:
-                raise CompileError("this loop never ends", fix="give while a run-time condition")
-            block.yields = [condition_value(goes_on), *values]
-        entered.yields = trace.control("loop", carried.starts, [block])
-    return carried.named(trace.control("if", [first], [entered, Block(yields=carried.starts)]))
+    first = condition_value(test(_replaced(variables, {})))
+
+    def trace_with(carried: _Carried) -> Variables:
+        with trace.inside(Block()) as entered:
+            with trace.inside(Block([Value(start.type) for start in carried.starts])) as block:
+                at = trace.at
+                changed = body(carried.named(block.arguments))
+                trace.at = at
+                values = carried.next_values(changed)
+                goes_on = test(carried.named(values))
+                if not isinstance(goes_on, TracedValue) and goes_on:
+                    fix = "give while a run-time condition"
+                    raise CompileError("this loop never ends", fix=fix)
+                block.yields = [condition_value(goes_on), *values]
+            entered.yields = trace.control("loop", carried.starts, [block])
+        return carried.named(trace.control("if", [first], [entered, Block(yields=carried.starts)]))
+
+    return _trace_loop(variables, typed, trace_with)
 
 
 def run_if(
@@ -188,35 +275,76 @@ def run_if(
     outcomes = []
     for block, path in zip(blocks, (when_true, when_false), strict=True):
         with trace.inside(block):
-            outcomes.append(path())
+            outcomes.append(_replaced(path(), {}))  # A copy, since the other path reuses lists.
     common = [name for name in outcomes[0] if name in outcomes[1]]
+    for name in common:
+        for own, other in ((0, 1), (1, 0)):
+            if outcomes[own][name] is UNUSED:
+                outcomes[own][name] = _stand_in(name, outcomes[other][name], blocks[other])
+        if part := _other_structure(name, *(outcome[name] for outcome in outcomes)):
+            raise _not_mergeable(part)
     first, second = (_flatten({name: outcome[name] for name in common}) for outcome in outcomes)
-    names = [name for name in {**first, **second} if not _same(first, second, name)]
-    for name in names:
-        pair = first.get(name), second.get(name)
-        if not all(map(_is_value, pair)):
-            raise CompileError(
-                f"{name} differs between the paths of a run-time branch,"
-                " but is not a tile or a number",
-                fix="branch on an rk.Const instead",
-            )
-        # A number takes the type of a traced value, and an int that of a float.
-        model = max(pair, key=lambda thing: (not is_number(thing), isinstance(thing, float)))
-        for block, thing in zip(blocks, pair, strict=True):
-            with trace.inside(block):
-                block.yields.append(_as_type(thing, value_of(model).type))
-        types = [block.yields[-1].type for block in blocks]
-        if types[0] != types[1]:
-            raise CompileError(
-                f"{name} is {types[0]} on one path and {types[1]} on the other",
-                fix="give both one type and shape",
-            )
+    names = [name for name in first if not _same(first[name], second[name])]
+    are_exact = [_merge(name, (first[name], second[name]), blocks) for name in names]
     results = trace.control("if", [test], blocks)
-    return _replaced({name: outcomes[0][name] for name in common}, names, results)
+    merged = dict(zip(names, map(_named, names, results, are_exact), strict=True))
+    return _replaced({name: outcomes[0][name] for name in common}, merged)
 
 
-def _same(first: Variables, second: Variables, name: str) -> bool:
-    if name not in first or name not in second:
-        return False
-    a, b = first[name], second[name]
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
+def _not_mergeable(name: str) -> CompileError:
+    return CompileError(
+        f"{name} differs between the paths of a run-time branch, but is not a tile or a number",
+        fix="branch on an rk.Const instead",
+    )
+
+
+def _stand_in(name: str, thing: Any, block: Block) -> Any:
+    """`thing` for the other path: with False, a zero of any type, for what `block` defines."""
+    own = {value for op in block.ops for value in op.results}
+    zeros = {
+        leaf: False
+        for leaf, item in _leaves(name, thing)
+        if isinstance(item, Tile) and exact_value(item) in own
+    }
+    return _rebuild(name, thing, zeros)
+
+
+def _merge(name: str, pair: tuple[Any, Any], blocks: list[Block]) -> bool:
+    """Have each block yield its value of a variable. Returns whether that is a Python number."""
+    if not all(map(_is_value, pair)):
+        raise _not_mergeable(name)
+    exact = _python_dtype(pair)
+    # A number takes the type of a typed value, or else that of the larger number.
+    model = max(pair, key=lambda x: (not _is_python_number(x), _rank(x)))
+    for block, thing in zip(blocks, pair, strict=True):
+        with current().inside(block):
+            value = _as_python_number(thing, exact) if exact else _as_type(thing, type_of(model))
+            block.yields.append(value)
+    types = [block.yields[-1].type for block in blocks]
+    if types[0] != types[1]:
+        raise CompileError(
+            f"{name} is {types[0]} on one path and {types[1]} on the other",
+            fix="give both one type and shape",
+        )
+    return exact is not None
+
+
+def _rank(thing: Any) -> int:
+    return number_dtype(thing).bits if is_number(thing) else 64
+
+
+def _python_dtype(pair: tuple[Any, Any]) -> DType | None:
+    """If a choice between these is a Python number that may not fit 32 bits, the type for it."""
+    if any(getattr(thing, "shape", ()) for thing in pair):
+        return None
+    if all(map(_is_python_number, pair)) and any(map(_is_python_float, pair)):
+        return DType.FP64
+    are_integers = all(is_number(x) or type_of(x) == TileType(DType.I32) for x in pair)
+    has_exact = any(isinstance(thing, PythonNumber) for thing in pair)
+    return DType.I64 if are_integers and has_exact else None
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Whether nothing can tell two values apart. `repr` tells 0.0 from -0.0, as == does not."""
+    is_simple = type(a) is type(b) and isinstance(a, int | float | str)
+    return a is b or (is_simple and repr(a) == repr(b))

@@ -5,314 +5,417 @@ from __future__ import annotations
 import ast
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import Enum
+from functools import reduce
+from types import FunctionType, ModuleType
+from typing import Any, NoReturn, Self
 
 from rocke.dtypes import DType
-from rocke.errors import CompileError, RockeError, did_you_mean
-from rocke.ir import limits
-from rocke.ir.control import Loop
-from rocke.ir.nodes import Block
-from rocke.ir.tensor_ops import Barrier, TensorWrite
+from rocke.errors import CompileError
+from rocke.ir.nodes import Block, Effect, Value
 from rocke.language import control
+from rocke.language.advice import no_attribute
 from rocke.language.functions import where
-from rocke.language.source import Source
-from rocke.language.trace import Trace
+from rocke.language.python_builtins import as_spelled_in, equal, has_unknown_identity
+from rocke.language.scopes import Generator, Scope
 from rocke.language.values import Tile, TracedValue, is_number
 
-OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
-    ast.MatMult: operator.matmul,
-    ast.LShift: operator.lshift,
-    ast.RShift: operator.rshift,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.BitXor: operator.xor,
+# Each binary operator's name in the module `operator`. An "i" in front makes it work in place.
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+}
+_UNARY: dict[type[ast.AST], Callable[[Any], Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
     ast.Invert: operator.invert,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
+}
+_RELATIONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
+    ast.Eq: equal,
+    ast.NotEq: lambda a, b: b != a if isinstance(b, DType) else a != b,
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
-    ast.In: lambda item, group: item in group,
-    ast.NotIn: lambda item, group: item not in group,
 }
-
-# Names that other tile languages and numpy have, and what to write here.
-_ABSENT = {
-    *("sin", "cos", "cumsum", "cumprod", "sort", "argmin", "concatenate", "cat", "join"),
-    *("atomic_max", "atomic_min", "atomic_cas", "device_print"),
-}
-_WRITTEN_AS = {
-    **dict.fromkeys(("dot", "dot_scaled"), "rk.mma(a, b, acc)"),
-    **dict.fromkeys(("to", "cast", "float", "half"), "tile.astype(dtype)"),
-    **dict.fromkeys(("trans", "permute"), "tile.T or tile.transpose(axes)"),
-    **dict.fromkeys(("stride", "strides"), "coordinates: strides come with the tensor"),
-    **{name: f"rk.{name}(tile)" for name in ("sum", "max", "min", "exp", "sqrt")},
-    **{f"float{bits}": f'the name "fp{bits}"' for bits in (16, 32, 64)},
-    "bfloat16": 'the name "bf16"',
-    "num_programs": "an argument that holds the grid's size",
-    "sigmoid": "1 / (1 + rk.exp(-x))",
-    **dict.fromkeys(("clamp", "clip"), "rk.minimum(rk.maximum(x, low), high)"),
-    "broadcast_to": "rk.full(shape, tile)",
-    "zeros_like": "rk.zeros(tile.shape, tile.dtype)",
-    "argmax": "rk.min of rk.where(x == rk.max(x, axis, keepdims=True), index, size)",
-}
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_SINGLETONS = (Enum, type, FunctionType, ModuleType)
+_SEQUENCES = (list, tuple)
 
 
-class Expressions(ABC):
-    """Has a method `_Name` for each kind of expression node `ast.Name` that a kernel may hold."""
+class _Truth(Tile):
+    """The result of a run-time `and` or `or` of which one side is not a number."""
 
-    def __init__(self, source: Source, trace: Trace, variables: control.Variables) -> None:
-        self.source = source
-        self.trace = trace
-        self.variables = variables
-        self.expired: dict[str, str] = {}  # Why a name that was assigned is not defined here.
+    __slots__ = ("condition",)
 
+    def __init__(self, condition: Tile) -> None:
+        self.condition = condition
+
+    @property
+    def _value(self) -> Value:  # type: ignore[override]
+        raise CompileError(
+            "this comes from a run-time `and` or `or` with an operand that is not a number,"
+            " so it can only be tested",
+            fix="put bool() around that operand",
+        )
+
+
+def holds_traced(thing: Any) -> bool:
+    if isinstance(thing, dict):
+        thing = list(thing.values())
+    elif isinstance(thing, Generator):
+        thing = [each for each in thing.named_values() if not isinstance(each, Generator)]
+    if isinstance(thing, tuple | list):
+        return any(map(holds_traced, thing))
+    return isinstance(thing, TracedValue)
+
+
+class Expressions(Scope, ABC):
     @abstractmethod
     def call(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any: ...
 
     @abstractmethod
     def assign(self, target: ast.expr, value: Any) -> None: ...
 
-    @abstractmethod
-    def outer_value(self, name: str) -> Any: ...
+    def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """Let Python run an operator."""
+        with self.effects.running(*operands):
+            return function(*operands)
 
-    @abstractmethod
-    def attribute(self, owner: Any, name: str) -> Any: ...
-
-    @abstractmethod
-    def watch(self, value: Any) -> None: ...
-
-    def visit(self, node: ast.stmt | ast.expr, reads_elements: bool = True) -> Any:
-        """Run a node's handler. Whatever goes wrong is reported at that node."""
-        outer = self.trace.at
-        at = self.source.location(node)
-        self.trace.at = at
-        self.trace.steps += 1
-        try:
-            if self.trace.steps > limits.MAX_EVALUATION_STEPS:
-                raise CompileError(
-                    f"unrolling takes over the limit of {limits.MAX_EVALUATION_STEPS} steps",
-                    fix="loop over a range, at run time",
-                )
-            handler = getattr(self, f"_{type(node).__name__}", None)
-            if handler is None:
-                raise CompileError(
-                    f"a kernel cannot hold Python's {type(node).__name__} syntax",
-                    fix="move it out of the kernel",
-                )
-            value = handler(node)
-            if reads_elements:
-                self.watch(value)
-            return value
-        except RockeError as error:
-            if error.at and isinstance(error, CompileError):
-                raise
-            raise CompileError(error.fact, fix=error.fix, at=at) from None
-        except RecursionError:
+    def refuse_as_text(self, *things: Any) -> None:
+        if holds_traced(things) and not self.session.is_describing:
             raise CompileError(
-                "this nests too deeply", fix="assign its parts to variables first", at=at
-            ) from None
-        except Exception as error:
-            message = f"{type(error).__name__}: {error}"
-            raise CompileError(
-                message, fix="fix it as you would in Python, which runs it at compile time", at=at
-            ) from error
-        finally:
-            self.trace.at = outer
-
-    def unrolled(self, things: Iterable[Any]) -> list[Any]:
-        items = list(islice(things, limits.MAX_UNROLL + 1))
-        if len(items) > limits.MAX_UNROLL:
-            raise CompileError(
-                f"this is over the limit of {limits.MAX_UNROLL} steps for unrolling",
-                fix="loop over a range, at run time",
+                "a value that is known only at run time cannot become text",
+                fix="use its .dtype or .shape",
             )
-        return items
+
+    @contextmanager
+    def describing(self) -> Iterator[None]:
+        """For a message, in which a run-time value may stand as its type."""
+        was_describing, self.session.is_describing = self.session.is_describing, True
+        try:
+            yield
+        finally:
+            self.session.is_describing = was_describing
+
+    def truth(self, thing: Any) -> Any:
+        """`bool(thing)`; for a run-time value, the value, which control flow then tests."""
+        if isinstance(thing, _Truth):
+            return thing.condition
+        if type(thing) in (*_SEQUENCES, dict):
+            self.effects.use_container(thing)
+            return bool(thing)
+        return thing if isinstance(thing, TracedValue) else self.apply(bool, thing)
+
+    def _scalar_truth(self, thing: Any) -> Any:
+        thing = self.truth(thing)
+        if isinstance(thing, Tile) and not thing.shape:
+            return thing.astype(DType.BOOL)
+        if isinstance(thing, TracedValue):
+            raise CompileError(
+                "and, or and not take scalars, not tiles",
+                fix="use &, | and ~, with parentheses around each comparison",
+            )
+        return thing
+
+    def _negated(self, thing: Any) -> Any:
+        holds = self._scalar_truth(thing)
+        return ~holds if isinstance(holds, Tile) else not holds
 
     def _Constant(self, node: ast.Constant) -> Any:
         return node.value
 
     def _Name(self, node: ast.Name) -> Any:
-        if node.id in self.variables:
-            return self.variables[node.id]
-        if node.id in self.expired:
-            raise CompileError(
-                f"{node.id} is not defined here: it is assigned {self.expired[node.id]}",
-                fix="give it a value before that",
-            )
-        try:
-            return self.outer_value(node.id)
-        except KeyError:
-            names = [*self.variables, *self.source.function.__globals__]
-            known = [name for name in names if not name.startswith("__")]
-            raise CompileError(
-                f"{node.id} is not defined", fix=did_you_mean(node.id, known)
-            ) from None
+        return self.lookup(node.id)
 
     def _Attribute(self, node: ast.Attribute) -> Any:
-        owner = self.visit(node.value, node.attr not in ("shape", "ndim", "size", "dtype"))
+        owner = self.visit(node.value)
         try:
-            return self.attribute(owner, node.attr)
+            return self.effects.attribute(owner, node.attr)
         except AttributeError:
-            label = owner.__name__ if isinstance(owner, ModuleType) else repr(owner)
-            names = [name for name in dir(owner) if not name.startswith("_")]
-            fix = did_you_mean(node.attr, names)
-            if node.attr in _WRITTEN_AS and (isinstance(owner, TracedValue) or label == "rocke"):
-                fix = f"use {_WRITTEN_AS[node.attr]}"
-            elif node.attr in _ABSENT and label == "rocke":
-                fix = "the language has nothing like it; docs/language.md lists what there is"
-            raise CompileError(f"{label} has no {node.attr}", fix=fix) from None
+            raise no_attribute(owner, node.attr) from None
 
-    def _items(self, nodes: list[ast.expr]) -> list[Any]:
+    def items(self, nodes: list[ast.expr]) -> list[Any]:
         items: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                items += self.unrolled(self.visit(node.value))
+                items += self.iterate(self.visit(node.value))
             else:
                 items.append(self.visit(node))
         return items
 
     def _Tuple(self, node: ast.Tuple) -> Any:
-        return tuple(self._items(node.elts))
+        return tuple(self.items(node.elts))
 
     def _List(self, node: ast.List) -> Any:
-        return self._items(node.elts)
+        return self.items(node.elts)
+
+    def _Set(self, node: ast.Set) -> Any:
+        return self.apply(set, self.items(node.elts))
 
     def _Dict(self, node: ast.Dict) -> Any:
         result: dict[Any, Any] = {}
-        for key, value in zip(node.keys, node.values, strict=True):
-            result |= {self.visit(key): self.visit(value)} if key else self.visit(value)
+        for key_node, value_node in zip(node.keys, node.values, strict=True):
+            if key_node is None:
+                result |= self._mapping(value_node)
+            else:
+                key = self.visit(key_node)
+                self.effects.use(key)
+                result[key] = self.visit(value_node)
         return result
 
+    def _mapping(self, node: ast.expr) -> dict[Any, Any]:
+        mapping: dict[Any, Any] = self.apply(lambda given: {**given}, self.visit(node))
+        return mapping
+
     def _JoinedStr(self, node: ast.JoinedStr) -> Any:
-        return "".join(str(self.visit(part)) for part in node.values)
+        return "".join([self.visit(part) for part in node.values])
 
     def _FormattedValue(self, node: ast.FormattedValue) -> Any:
-        return self.visit(node.value)
+        value = self.visit(node.value)
+        spec = self.visit(node.format_spec) if node.format_spec else ""
+        self.refuse_as_text(value)
+        if isinstance(value, TracedValue):
+            return repr(value)
+        if node.conversion in _CONVERSIONS:
+            value = self.apply(_CONVERSIONS[node.conversion], value)
+        return self.apply(format, value, spec)
 
     def _Slice(self, node: ast.Slice) -> Any:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
 
     def _Subscript(self, node: ast.Subscript) -> Any:
-        return self.visit(node.value)[self.visit(node.slice)]
+        return self.item(self.visit(node.value), self.visit(node.slice))
+
+    def item(self, owner: Any, index: Any) -> Any:
+        if isinstance(owner, dict):
+            index = self.key_in(owner, index)
+        if type(owner) not in (*_SEQUENCES, dict):
+            return self.apply(operator.getitem, owner, index)
+        self.effects.use_container(owner)
+        self.effects.use(index)
+        return owner[index]
+
+    def key_in(self, keys: Any, key: Any) -> Any:
+        self.effects.use(key)
+        return as_spelled_in(keys, key)
 
     def _BinOp(self, node: ast.BinOp) -> Any:
-        return OPERATORS[type(node.op)](self.visit(node.left), self.visit(node.right))
+        return self.combine(OPERATORS[type(node.op)], self.visit(node.left), self.visit(node.right))
+
+    def combine(self, name: str, left: Any, right: Any) -> Any:
+        function = getattr(operator, f"__{name}__")
+        if isinstance(left, str) and name in ("mod", "imod"):
+            self.refuse_as_text(right)
+        if name in ("add", "iadd") and type(left) in _SEQUENCES and type(right) in _SEQUENCES:
+            self.effects.use_container(left)
+            self.effects.use_container(right)
+            if name == "iadd" and isinstance(left, list):
+                self.effects.aliases.change(left)
+            return function(left, right)
+        return self.apply(function, left, right)
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Any:
         operand = self.visit(node.operand)
-        if not isinstance(node.op, ast.Not):
-            return OPERATORS[type(node.op)](operand)
-        return ~_truth(operand) if isinstance(operand, TracedValue) else not operand
+        if isinstance(node.op, ast.Not):
+            return self._negated(operand)
+        return self.apply(_UNARY[type(node.op)], operand)
 
     def _Compare(self, node: ast.Compare) -> Any:
-        left = self.visit(node.left)
-        result: Any = True
-        for relation, other in zip(node.ops, node.comparators, strict=True):
-            right = self.visit(other)
-            holds = OPERATORS[type(relation)](left, right)
-            if not isinstance(holds, TracedValue) and not holds:
-                return False
-            result = holds if result is True else result & holds
-            left = right
-        return result
+        def from_link(index: int, left: Any) -> Any:
+            right = self.visit(node.comparators[index])
+            holds = self._relation(node.ops[index], left, right)
+            if index + 1 == len(node.ops):
+                return holds
+            if isinstance(holds, Tile) and holds.shape:
+                return holds & from_link(index + 1, right)
+            return self._short_circuit(True, holds, lambda: from_link(index + 1, right), tiles=True)
+
+        return from_link(0, self.visit(node.left))
+
+    def _relation(self, relation: ast.cmpop, left: Any, right: Any) -> Any:
+        if isinstance(relation, ast.Is | ast.IsNot):
+            return self._is(left, right) == isinstance(relation, ast.Is)
+        if isinstance(relation, ast.In | ast.NotIn):
+            found = self._contains(right, left)
+            if isinstance(relation, ast.In):
+                return found
+            return ~found if isinstance(found, Tile) else not found
+        return self.apply(_RELATIONS[type(relation)], left, right)
+
+    def _is(self, left: Any, right: Any) -> bool:
+        aliases, pair = self.effects.aliases, (left, right)
+        are_lists = isinstance(left, list) and isinstance(right, list) and left is not right
+        if has_unknown_identity(left, right) or (are_lists and aliases.may_be_one(left, right)):
+            raise CompileError(
+                "whether these are one object is known only at run time",
+                fix="compare values with ==",
+            )
+        may_be_constant = self.session.has_constants and any(map(self.effects.is_outside, pair))
+        if may_be_constant and type(left) is type(right) and not isinstance(left, _SINGLETONS):
+            self.effects.cannot_watch("an object's identity")  # Equal constants share a build.
+        return left is right
+
+    def _contains(self, group: Any, item: Any) -> Any:
+        self.effects.use(group, item)
+        is_listed = isinstance(group, tuple | list | set | frozenset)
+        if is_listed and (isinstance(item, Tile) or any(isinstance(x, Tile) for x in group)):
+            if any(each is item for each in group):
+                return True
+            tests = [self._scalar_truth(item == each) for each in group]
+            return reduce(operator.or_, tests, False)
+        if isinstance(group, tuple | list):
+            return any(each is item or equal(each, item) for each in group)
+        if isinstance(group, dict | set | frozenset | type({}.keys())):
+            item = as_spelled_in(group, item)
+        return self.apply(operator.contains, group, item)
 
     def _BoolOp(self, node: ast.BoolOp) -> Any:
         is_and = isinstance(node.op, ast.And)
-        result = self.visit(node.values[0])
-        for other in node.values[1:]:
-            if isinstance(result, TracedValue):
-                holds = _truth(result)
-                second = self._without_effects(other)
-                if not (is_number(second) or (isinstance(second, Tile) and not second.shape)):
-                    second = _truth(second)
-                if isinstance(result, Tile) and result.dtype is DType.BOOL and _is_bool(second):
-                    result = result & second if is_and else result | second
-                elif is_and:
-                    result = where(holds, second, result)
-                else:
-                    result = where(holds, result, second)
-            elif bool(result) == is_and:
-                result = self.visit(other)
-        return result
 
-    def _without_effects(self, node: ast.expr) -> Any:
-        """The second operand of a run-time `and` or `or`, which is evaluated either way."""
-        first = len(self.trace.block.ops)
-        value = self.visit(node)
-        added = Block(ops=self.trace.block.ops[first:])
-        if any(isinstance(op, TensorWrite | Barrier | Loop) for op in added.walk()):
-            raise CompileError(
-                "`and` and `or` always evaluate this operand, but it has effects or may not end",
-                fix="use nested ifs",
-                at=self.source.location(node),
-            )
-        return value
+        def from_operand(index: int) -> Any:
+            value = self.visit(node.values[index])
+            if index + 1 == len(node.values):
+                return value
+            return self._short_circuit(is_and, value, lambda: from_operand(index + 1))
+
+        return from_operand(0)
+
+    def _short_circuit(
+        self, is_and: bool, first: Any, rest: Callable[[], Any], tiles: bool = False
+    ) -> Any:
+        """`first and rest()`, or `first or rest()`. With `tiles`, `rest` may give a mask."""
+        holds = self._scalar_truth(first)
+        if not isinstance(holds, Tile):
+            return rest() if holds == is_and else first
+        second = self._only_if(holds, is_and, rest)
+        if tiles and isinstance(second, Tile):
+            return first & second
+        is_scalar = not isinstance(second, _Truth) and getattr(second, "shape", None) == ()
+        if isinstance(first, _Truth) or not (is_number(second) or is_scalar):
+            second = self._scalar_truth(second)
+            return _Truth(holds & second if is_and else holds | second)
+        if first.dtype is DType.BOOL and _is_bool(second):
+            return first & second if is_and else first | second
+        return where(holds, second, first) if is_and else where(holds, first, second)
+
+    def _only_if(self, holds: Tile, wanted: bool, run: Callable[[], Any]) -> Any:
+        """The value of `run`, whose effects happen only if `holds` is as wanted."""
+        trace = self.trace
+        with trace.inside(Block()) as block, self.effects.region(self.visible_variables()):
+            value = run()
+        if not any(op.effects & (Effect.WRITE | Effect.ORDERED) for op in block.walk()):
+            trace.block.ops += block.ops
+            return value
+
+        def taken() -> control.Variables:
+            trace.block.ops += block.ops
+            return {"result": value.condition if isinstance(value, _Truth) else value}
+
+        test = holds if wanted else ~holds
+        result = control.run_if(test, taken, lambda: {"result": control.UNUSED})["result"]
+        return _Truth(result) if isinstance(value, _Truth) else result
 
     def _IfExp(self, node: ast.IfExp) -> Any:
-        test = self.visit(node.test)
+        test = self.truth(self.visit(node.test))
         if not isinstance(test, TracedValue):
             return self.visit(node.body if test else node.orelse)
-        return control.run_if(
-            test,
-            lambda: {"result": self.visit(node.body)},
-            lambda: {"result": self.visit(node.orelse)},
-        )["result"]
+        outcomes: list[control.Variables] = []
 
-    def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
-        def expand(clauses: list[ast.comprehension]) -> Iterator[Any]:
-            if not clauses:
-                yield self.visit(node.elt)
-                return
-            for item in self.unrolled(self.visit(clauses[0].iter)):
-                self.assign(clauses[0].target, item)
-                if all(self.visit(test) for test in clauses[0].ifs):
-                    yield from expand(clauses[1:])
+        def path(expression: ast.expr) -> control.Variables:
+            with self.effects.region(self.visible_variables()):
+                outcomes.append({"result": self.visit(expression)})
+            return outcomes[-1]
 
-        outer = self.variables
-        self.variables = dict(outer)
-        try:
-            return self.unrolled(expand(node.generators))
-        finally:
-            self.variables = outer
+        merged = control.run_if(test, lambda: path(node.body), lambda: path(node.orelse))
+        return self.with_identities(merged, outcomes)["result"]
 
-    _GeneratorExp = _ListComp
+    def with_identities(
+        self, merged: control.Variables, outcomes: list[control.Variables]
+    ) -> control.Variables:
+        """The result of a branch, with the very objects that all its paths agree on."""
+        for name in merged:
+            first, *others = [o[name] for o in outcomes if o[name] is not control.UNUSED] or [None]
+            if len(others) + 1 == len(outcomes) and all(other is first for other in others):
+                merged[name] = first
+        self.effects.aliases.derive(merged, outcomes)
+        return merged
+
+    def inner_scope(self, variables: control.Variables) -> Self:
+        return type(self)(self.session, self.source, variables, self)
+
+    def _comprehension(
+        self, clauses: list[ast.comprehension], element: Callable[[Self], Any]
+    ) -> Iterator[Any]:
+        """The first iterable is evaluated at once, and all else as the items are asked for."""
+        scope = self.inner_scope({})
+
+        def expand(index: int, things: Any) -> Iterator[Any]:
+            clause = clauses[index]
+            for item in scope.iterate(things):
+                scope.assign(clause.target, item)
+                if not all(scope.truth(scope.visit(test)) for test in clause.ifs):
+                    continue
+                if index + 1 == len(clauses):
+                    yield element(scope)
+                else:
+                    yield from expand(index + 1, scope.visit(clauses[index + 1].iter))
+
+        return expand(0, self.visit(clauses[0].iter))
+
+    def _GeneratorExp(self, node: ast.GeneratorExp) -> Any:
+        items = self._comprehension(node.generators, lambda scope: scope.visit(node.elt))
+        return Generator(self, node, items)
+
+    def _ListComp(self, node: ast.ListComp | ast.SetComp) -> Any:
+        return list(self._comprehension(node.generators, lambda scope: scope.visit(node.elt)))
+
+    def _SetComp(self, node: ast.SetComp) -> Any:
+        return self.apply(set, self._ListComp(node))
+
+    def _DictComp(self, node: ast.DictComp) -> Any:
+        def pair(scope: Scope) -> tuple[Any, Any]:
+            return scope.visit(node.key), scope.visit(node.value)
+
+        return self.apply(dict, list(self._comprehension(node.generators, pair)))
 
     def _Call(self, node: ast.Call) -> Any:
         function = self.visit(node.func)
-        args = self._items(node.args)
+        if function is print:
+            with self.describing():
+                return self._call_with_arguments(function, node)
+        return self._call_with_arguments(function, node)
+
+    def _call_with_arguments(self, function: Any, node: ast.Call) -> Any:
+        args = self.items(node.args)
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
-            value = self.visit(keyword.value)
-            keywords |= {keyword.arg: value} if keyword.arg else value
+            if keyword.arg:
+                given = {keyword.arg: self.visit(keyword.value)}
+            else:
+                given = self._mapping(keyword.value)
+            if repeated := given.keys() & keywords.keys():
+                _refuse_repeated(min(repeated))
+            keywords |= given
         return self.call(function, args, keywords)
+
+
+def _refuse_repeated(name: str) -> NoReturn:
+    raise CompileError(f"this call gets {name} twice", fix="give each keyword once")
 
 
 def _is_bool(thing: Any) -> bool:
     return isinstance(thing, bool) or getattr(thing, "dtype", None) is DType.BOOL
-
-
-def _truth(thing: Any) -> Any:
-    if isinstance(thing, Tile) and not thing.shape:
-        return thing.astype("bool")
-    if isinstance(thing, TracedValue):
-        raise CompileError(
-            "and, or and not take scalars, not tiles",
-            fix="use &, | and ~, with parentheses around each comparison",
-        )
-    return bool(thing)

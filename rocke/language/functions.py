@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
@@ -12,9 +11,11 @@ from rocke.formats.block import block_format
 from rocke.integers import ceil_div
 from rocke.ir import limits
 from rocke.ir.ops import plain
-from rocke.language.promotion import broadcast_shapes
 from rocke.language.trace import current, current_op_id
 from rocke.language.values import (
+    ChosenNumbers,
+    Operands,
+    PythonNumber,
     ScaledTile,
     Tile,
     TracedValue,
@@ -22,7 +23,6 @@ from rocke.language.values import (
     elementwise,
     from_start,
     static_integers,
-    unify,
     value_of,
 )
 
@@ -40,9 +40,9 @@ def program_id(axis: int) -> Tile:
 
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up, in a kernel or on the host."""
-    if isinstance(b, TracedValue) or b < 0:
-        return ceil_div(a, b)
-    return (a + (b - 1)) // b
+    if hasattr(a, "dtype") or hasattr(b, "dtype"):  # Negating or adding first could wrap.
+        return a // b + (a % b != 0)
+    return ceil_div(a, b)
 
 
 def static_range(*bounds: int) -> Sequence[int]:
@@ -75,6 +75,11 @@ def zeros(shape: Sequence[int] | int, dtype: object = "fp32") -> Tile:
 def arange(start: Any, stop: int | None = None) -> Tile:
     """The i32 values from `start` up to `stop`, or from 0 up to `start`."""
     first, end = static_integers((0, start) if stop is None else (start, stop), "arange")
+    if end > 2**31:
+        raise CompileError(
+            f"arange gives i32, which {end - 1} does not fit in",
+            fix='add the start to rk.arange(size).astype("i64")',
+        )
     steps = Tile(current().op("arange", size=end - first))
     return elementwise("add", steps, first) if first else steps
 
@@ -83,9 +88,14 @@ def where(condition: Any, a: Any, b: Any) -> Tile:
     """`a` where `condition` holds, else `b`."""
     trace = current()
     mask = value_of(condition)
-    choices = unify("where", (a, b), plain(mask.type, "where").shape)
-    shape = broadcast_shapes([mask.tile.shape, choices[0].tile.shape])
-    return Tile(trace.op("where", trace.expand(mask, shape), *choices))
+    operands = Operands("where", (a, b), plain(mask.type, "where").shape)
+    mask = trace.expand(mask, operands.shape)
+    if exact := operands.python_dtype:
+        return PythonNumber(trace.op("where", mask, *operands.values(exact)))
+    result = trace.op("where", mask, *operands.values(operands.dtype))
+    if operands.dtype is DType.FP32 and not operands.dtypes:
+        return ChosenNumbers(result, mask, (a, b))
+    return Tile(result)
 
 
 def minimum(a: Any, b: Any) -> Tile:
@@ -250,37 +260,3 @@ def quantize(
         "rule": rule,
     }
     return ScaledTile(trace.op("quantize", value, *scale_operands, **attrs))
-
-
-def _extreme(name: str, python: Any) -> Any:
-    """Python's `min` or `max`, extended to run-time values by the operation `name`."""
-
-    def choose(*items: Any, **options: Any) -> Any:
-        if len(items) == 1 and isinstance(items[0], TracedValue):
-            raise CompileError(
-                f"Python's {python.__name__} cannot reduce a tile",
-                fix=f"use rk.{python.__name__}(tile, axis)",
-            )
-        values = list(items[0] if len(items) == 1 else items)
-        if not any(isinstance(value, TracedValue) for value in values):
-            return python(values, **options)
-        for value in values[1:]:
-            values[0] = elementwise(name, values[0], value)
-        return values[0]
-
-    return choose
-
-
-def _conversion(python: type, dtype: DType) -> Any:
-    return lambda x: x.astype(dtype) if isinstance(x, Tile) else python(x)
-
-
-# What Python's own functions mean when a kernel gives them run-time values.
-BUILTINS: dict[object, Any] = {
-    builtins.min: _extreme("minimum", builtins.min),
-    builtins.max: _extreme("maximum", builtins.max),
-    int: _conversion(int, DType.I32),
-    float: _conversion(float, DType.FP32),
-    bool: _conversion(bool, DType.BOOL),
-    divmod: lambda a, b: (a // b, a % b),
-}

@@ -1,7 +1,8 @@
 """The type and shape in which an operation on mixed operands is computed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
+from math import inf
 
 from rocke.dtypes import DType, integer_range, normalize_dtype
 from rocke.errors import CompileError
@@ -15,7 +16,7 @@ def number_dtype(number: Number) -> DType:
         return DType.BOOL
     if isinstance(number, float):
         return DType.FP32
-    return DType.I32 if number in integer_range(DType.I32) else DType.I64
+    return DType.I32 if int(number) in integer_range(DType.I32) else DType.I64
 
 
 def with_number(dtype: DType, number: Number) -> DType:
@@ -46,6 +47,29 @@ def promote(a: DType, b: DType) -> DType:
             f"no integer type holds both {a} and {b}", fix="convert one with .astype"
         )
     return normalize_dtype(f"i{max(signed.bits, 2 * unsigned.bits)}")
+
+
+def working_dtype(
+    dtype: DType, operands: Sequence[DType], numbers: Sequence[Number], compares: bool
+) -> DType:
+    """The type to compute in: the result's `dtype`, unless an operand would be lost in it."""
+    if not (dtype.is_float and has_arithmetic(dtype)):
+        return dtype
+    integer_bits = max((each.bits for each in operands if each.is_integer), default=0)
+    if compares and integer_bits >= 32:
+        return DType.FP64
+    if integer_bits > 8 and dtype.bits < 32:
+        dtype = DType.FP32
+    for wider in (DType.FP32, DType.FP64):
+        if not all(_is_in_range(number, dtype) for number in numbers):
+            dtype = max(dtype, wider, key=lambda each: each.bits)
+    return dtype
+
+
+def _is_in_range(number: Number, dtype: DType) -> bool:
+    """Whether a float type holds a number to its full precision."""
+    size, smallest_normal = abs(number), 2.0 ** (1 - dtype.exponent_bias)
+    return not (0 < size < smallest_normal or dtype.largest < size < inf)
 
 
 def broadcast_shapes(shapes: Iterable[Shape]) -> Shape:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
-from typing import Any
 
 from rocke.errors import CompileError, Location
 from rocke.ir import limits
+from rocke.language.bytecode import is_source_of
+
+
+class NoSourceError(CompileError):
+    """A function's source is gone, or is not what Python compiled."""
 
 
 class Source:
@@ -20,8 +23,8 @@ class Source:
 
     def __init__(self, function: FunctionType) -> None:
         self.function = function
-        self.file = function.__code__.co_filename
-        self.signature = inspect.signature(function, follow_wrapped=False)
+        self.code = function.__code__
+        self.file = self.code.co_filename
         self._tree: ast.FunctionDef | ast.Lambda | None = None
         try:
             self._lines = inspect.findsource(function.__code__)[0]
@@ -35,7 +38,7 @@ class Source:
         return self._tree
 
     def _parse(self) -> ast.FunctionDef | ast.Lambda:
-        code = self.function.__code__
+        code = self.code
         at = Location(self.file, code.co_firstlineno)
         nodes: list[ast.AST] = []
         candidates = ["".join(self._lines)] if code.co_name == "<lambda>" else self._blocks()
@@ -48,21 +51,27 @@ class Source:
                 break
         named = [n for n in nodes if isinstance(n, ast.FunctionDef) and n.name == code.co_name]
         lambdas = [n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == at.line]
-        found = named[:1] or lambdas
-        if len(found) != 1:
-            raise CompileError(
-                f"cannot read the source of {code.co_name}",
-                fix="define it with `def` in a file or a notebook cell, or use rk.Builder",
+        for tree in named[:1] or lambdas:
+            if is_source_of(tree, self.function):
+                return tree
+        if self._lines:
+            raise NoSourceError(
+                f"the file no longer holds the {code.co_name} that Python compiled from it",
+                fix="reload its module, or restart Python",
                 at=at,
             )
-        return found[0]
+        raise NoSourceError(
+            f"cannot read the source of {code.co_name}",
+            fix="define it with `def` in a file or a notebook cell, or use rk.Builder",
+            at=at,
+        )
 
     def _blocks(self) -> Iterator[str]:
         """The text up to each line that may end the function. The first that parses is right.
 
         inspect.getblock would do, but starting its tokenizer takes longer than a cached compile.
         """
-        code = self.function.__code__
+        code = self.code
         lines = self._lines
         first = code.co_firstlineno - 1
         if first >= len(lines):
@@ -86,16 +95,9 @@ class Source:
         column, width = (len(part.decode(errors="replace")) for part in (before, marked))
         return Location(self.file, node.lineno, column + 1, width, text)
 
-    def outer_value(self, name: str) -> Any:
-        """The value of a name that the function does not define. Raises KeyError."""
-        code = self.function.__code__
-        if name in code.co_freevars and self.function.__closure__:
-            try:
-                return self.function.__closure__[code.co_freevars.index(name)].cell_contents
-            except ValueError:
-                raise KeyError(name) from None
-        names = self.function.__globals__
-        return names[name] if name in names else vars(builtins)[name]
+    def current(self) -> Source:
+        """Itself, unless a tool that reloads modules has replaced the function's code."""
+        return self if self.function.__code__ is self.code else source_of(self.function)
 
 
 def _indentation(line: str) -> int:

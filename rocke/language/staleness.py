@@ -1,115 +1,64 @@
-"""Tracks the Python values that a kernel read, so that a launch can tell if its build is stale.
-
-Each read is recorded as a watcher, a name and the value that `outer_value(name)` then gave. The
-build is stale once the same call gives another.
-"""
+"""Watches the Python state that a kernel read, so that a launch can tell if its build is stale."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
-import numpy as np
+from rocke.errors import Location
+from rocke.language.objects import contents
 
-from rocke.errors import CompileError
-
-_MAX_DEPTH = 8
-_MAX_WATCHED_BYTES = 64 << 10  # Each launch compares them.
-
-
-class Watched(Protocol):
-    """What a kernel read at compile time, which may have changed by the next launch."""
-
-    def outer_value(self, name: str) -> Any:
-        """The current value under `name`. Raises KeyError if it is gone."""
+Reader = Callable[[], object]
 
 
-def _items(thing: Any) -> list[Any]:
-    if isinstance(thing, dict):
-        return [*thing, *thing.values()]
-    return list(thing) if isinstance(thing, tuple | list | set) else []
+class Unwatched(NamedTuple):
+    """Something that a kernel read, and whose changes cannot be seen."""
+
+    what: str
+    at: Location | None
 
 
-def mutable_parts(thing: Any, depth: int = 0) -> Iterator[Any]:
-    """The lists, dicts and sets in `thing`, itself included."""
-    if isinstance(thing, list | dict | set):
-        yield thing
-    if depth < _MAX_DEPTH:
-        for item in _items(thing):
-            yield from mutable_parts(item, depth + 1)
+class Watches:
+    """Readers of Python state, each with the object that it gave at first."""
 
+    def __init__(self) -> None:
+        self._labels: dict[Hashable, str] = {}
+        self._readers: list[Reader] = []
+        self._seen: list[object] = []
+        self.unwatched: Unwatched | None = None
 
-def _exports_dlpack(thing: Any) -> bool:
-    return hasattr(type(thing), "__dlpack__")
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._labels
 
+    def add(self, key: Hashable, label: str, reader: Reader) -> None:
+        if key not in self._labels:
+            self._labels[key] = label
+            self._readers.append(reader)
+            self._seen.append(reader())
 
-def arrays_in(thing: Any, depth: int = 0) -> Iterator[Any]:
-    """The arrays in `thing`, itself included."""
-    if _exports_dlpack(thing):
-        yield thing
-    if depth < _MAX_DEPTH:
-        for item in _items(thing):
-            yield from arrays_in(item, depth + 1)
+    def add_contents(self, thing: Any, label: str) -> None:
+        if id(thing) not in self._labels:
+            self.add(id(thing), label, contents_reader(thing))
 
-
-class WatchedArray:
-    """Compares an array with the elements that it has now."""
-
-    def __init__(self, array: Any) -> None:
-        if not isinstance(array, np.ndarray) or array.nbytes > _MAX_WATCHED_BYTES:
-            raise CompileError(
-                "this array is from outside the kernel, and a launch could not tell if it changed:"
-                f" only numpy arrays of up to {_MAX_WATCHED_BYTES} bytes are watched",
-                fix="pass it as an argument, or pass the values that you need as rk.Const",
-            )
-        self._array = array
-        self._held = self._contents()
-
-    def _contents(self) -> object:
-        return self._array.dtype, self._array.shape, self._array.tobytes()
-
-    def outer_value(self, name: str) -> Any:
-        return self._contents() == self._held
-
-
-class WatchedContainers:
-    """Compares the lists, dicts and sets in some variables with the items that they have now."""
-
-    def __init__(self, variables: Mapping[str, Any]) -> None:
-        self._held = [
-            (name, part, _items(part))
-            for name, thing in variables.items()
-            for part in mutable_parts(thing)
-        ]
-
-    def __bool__(self) -> bool:
-        return bool(self._held)
+    def hold(self) -> bool:
+        """Whether nothing has changed. It runs at every launch."""
+        now = map(operator.call, self._readers)
+        return self.unwatched is None and all(map(operator.is_, now, self._seen))
 
     def changed(self) -> str | None:
-        """The name of a variable whose contents have changed since."""
-        for name, part, items in self._held:
-            if [*map(id, _items(part))] != [*map(id, items)]:
-                return name
-        return None
-
-    def outer_value(self, name: str) -> Any:
-        return self.changed()
+        """The label of something that has changed."""
+        watches = zip(self._labels.values(), self._readers, self._seen, strict=True)
+        return next((label for label, reader, seen in watches if reader() is not seen), None)
 
 
-class WatchedAttributes:
-    """Reads the attributes of one object, which is told from others by identity."""
+def contents_reader(thing: Any) -> Callable[[], bool]:
+    """A function that tells whether `thing` still holds what it does now."""
+    parts, data = contents(thing)
 
-    def __init__(self, owner: object) -> None:
-        self._owner = owner
+    def is_unchanged() -> bool:
+        now = contents(thing)
+        is_as_long = len(now.parts) == len(parts)
+        return is_as_long and now.data == data and all(map(operator.is_, now.parts, parts))
 
-    def __hash__(self) -> int:
-        return id(self._owner)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, WatchedAttributes) and other._owner is self._owner
-
-    def outer_value(self, name: str) -> Any:
-        try:
-            return getattr(self._owner, name)
-        except AttributeError:
-            raise KeyError(name) from None
+    return is_unchanged

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from rocke.dtypes import DType, integer_range
 from rocke.errors import CompileError, Location
 from rocke.ir.builder import IRBuilder
+from rocke.ir.nodes import Value
 
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
@@ -22,6 +24,31 @@ class Trace(IRBuilder):
         super().__init__()
         self.target = target
         self.steps = 0  # Expressions and statements evaluated so far.
+        self.needed_constant: CompileError | None = None  # Kept, in case Python code catches it.
+
+    def require(self, condition: Value, message: str) -> None:
+        """Stop the kernel at run time unless all of `condition` holds."""
+        if condition.is_tile:
+            condition = self.op("cast", condition, dtype=DType.I32)
+            while condition.is_tile:
+                condition = self.op("reduce", condition, kind="min", axis=0)
+        self.effect("assert", self.op("cast", condition, dtype=DType.BOOL), message=message)
+
+    def fits(self, value: Value, dtype: DType) -> Value:
+        """Whether an integer is in the range of another integer type."""
+        own, wanted = integer_range(value.tile.dtype), integer_range(dtype)
+        below = self.with_number("le", value, min(own[-1], wanted[-1]))
+        if own[0] >= wanted[0]:
+            return below
+        return self.op("and", below, self.with_number("ge", value, wanted[0]))
+
+    def convert_exactly(self, value: Value, dtype: DType) -> Value:
+        """An integer as another integer type. The kernel stops if it does not fit."""
+        own, wanted = integer_range(value.tile.dtype), integer_range(dtype)
+        if own[0] < wanted[0] or own[-1] > wanted[-1]:
+            advice = "convert with .astype, which wraps, or keep it in a wider type"
+            self.require(self.fits(value, dtype), f"an integer does not fit in {dtype}: {advice}")
+        return self.op("cast", value, dtype=dtype)
 
 
 def current_op_id(op_id: str, target: ArchTarget, at: Location | None) -> str:

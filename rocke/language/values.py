@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 from math import prod
 from numbers import Integral
@@ -13,10 +14,18 @@ from rocke.errors import CompileError
 from rocke.formats.block import BlockFormat
 from rocke.ir.builder import constant
 from rocke.ir.nodes import Number, Value
-from rocke.ir.ops import FLOAT_FUNCTIONS, plain
-from rocke.ir.types import ScaledType, Shape, SharedType, TensorType, TileType
-from rocke.language.promotion import broadcast_shapes, number_dtype, promote, with_number
+from rocke.ir.ops import COMPARISONS, FLOAT_FUNCTIONS, plain
+from rocke.ir.types import ScaledType, Shape, SharedType, TensorType, TileType, Type
+from rocke.language.promotion import (
+    broadcast_shapes,
+    number_dtype,
+    promote,
+    with_number,
+    working_dtype,
+)
 from rocke.language.trace import current
+
+_ARITHMETIC = ("add", "sub", "mul", "div")
 
 
 def _binary(name: str, reflected: bool = False) -> Callable[[TracedValue, Any], Any]:
@@ -39,21 +48,28 @@ class TracedValue:
     def __init__(self, value: Value) -> None:
         self._value = value
 
+    @property
+    def _type(self) -> Type:
+        return self._value.type
+
     def __repr__(self) -> str:
-        return f"<{self._value.type}>"
+        return f"<{self._type}>"
 
     def _not_constant(self, *_: object, **__: object) -> NoReturn:
-        raise CompileError(
-            f"this {self._value.type} is known only at run time, and Python needs it now",
+        error = CompileError(
+            f"this {self._type} is known only at run time, and Python needs it now",
             fix="use a function of the kernel language, a parameter marked rk.Const, or a loop over"
             " rk.static_range",
         )
+        with suppress(CompileError):
+            current().needed_constant = error
+        raise error
 
     __bool__ = __index__ = __float__ = __iter__ = __len__ = __array__ = _not_constant
 
     def __setitem__(self, *_: object) -> NoReturn:
         raise CompileError(
-            f"a {self._value.type} cannot be assigned into",
+            f"a {self._type} cannot be assigned into",
             fix="write a tensor with rk.store(tensor, origin, tile); change a tile with rk.where",
         )
 
@@ -128,7 +144,8 @@ class _Shaped(TracedValue):
         return Tile(current().op("reshape", self._value, shape=sizes))
 
     def astype(self, dtype: object) -> Tile:
-        return Tile(current().op("cast", self._value, dtype=element_dtype(dtype)))
+        wanted = element_dtype(dtype)
+        return Tile(current().op("cast", exact_value(self, wanted), dtype=wanted))
 
     def __getitem__(self, index: Any) -> Any:
         """None adds an axis; constant slices and integers take a part."""
@@ -187,6 +204,38 @@ class Tile(_Shaped):
     def dequantize(self, dtype: object = "fp32") -> Tile:
         """As astype, so that one kernel serves plain and scaled operands."""
         return self.astype(dtype)
+
+
+class PythonNumber(Tile):
+    """A Python int or float that is known only at run time, held as i64 or fp64.
+
+    It promotes as i32 or fp32 does, and is narrowed only where it is used as that.
+    """
+
+    __slots__ = ("_exact",)
+
+    def __init__(self, exact: Value) -> None:
+        self._exact = exact
+
+    @property
+    def _type(self) -> TileType:
+        dtype, shape = self._exact.tile
+        return TileType(DType.FP32 if dtype.is_float else DType.I32, shape)
+
+    @property
+    def _value(self) -> Value:  # type: ignore[override]
+        return value_of(self, self.dtype)
+
+
+class ChosenNumbers(Tile):
+    """An fp32 tile of two Python floats, which get their other bits back if it meets fp64."""
+
+    __slots__ = ("_mask", "_numbers")
+
+    def __init__(self, value: Value, mask: Value, numbers: Sequence[Number]) -> None:
+        super().__init__(value)
+        self._mask = mask
+        self._numbers = numbers
 
 
 class ScaledTile(_Shaped):
@@ -300,7 +349,7 @@ def static_integers(items: object, what: str) -> tuple[int, ...]:
     for item in found:
         if isinstance(item, TracedValue):
             raise CompileError(
-                f"{what} must be known at compile time, but holds a run-time {item._value.type}",
+                f"{what} must be known at compile time, but holds a run-time {item._type}",
                 fix="use numbers, or parameters marked rk.Const; edges are handled for you",
             )
         if isinstance(item, bool) or not isinstance(item, Integral):
@@ -309,13 +358,31 @@ def static_integers(items: object, what: str) -> tuple[int, ...]:
 
 
 def is_number(thing: object) -> bool:
-    return type(thing) in (bool, int, float)
+    """Whether this is a Python number, which has no type of its own. An IntEnum is one."""
+    return isinstance(thing, int | float) and not hasattr(thing, "dtype")
+
+
+def exact_value(thing: Any, wanted: DType | None = None) -> Value:
+    """As `value_of`, but a Python number that is known only at run time keeps all its bits."""
+    if isinstance(thing, PythonNumber):
+        return thing._exact
+    if wanted is DType.FP64 and isinstance(thing, ChosenNumbers):
+        trace, type = current(), TileType(wanted, thing.shape)
+        return trace.op("where", thing._mask, *(trace.full(type, each) for each in thing._numbers))
+    return value_of(thing)
 
 
 def value_of(thing: Any, dtype: DType | None = None) -> Value:
     """The IR value of a symbol or a number. A Python number takes `dtype` if that is given."""
+    if isinstance(thing, PythonNumber):
+        exact = thing._exact
+        if dtype is None or (thing.dtype.is_float and not dtype.is_float):
+            dtype = thing.dtype
+        if dtype.is_integer:
+            return current().convert_exactly(exact, dtype)
+        return current().op("cast", exact, dtype=dtype)
     if isinstance(thing, TracedValue):
-        return thing._value
+        return exact_value(thing, dtype) if dtype is DType.FP64 else thing._value
     if is_number(thing):
         return constant(thing, dtype or number_dtype(thing))
     if getattr(thing, "shape", None) == () and hasattr(thing, "item"):
@@ -328,37 +395,71 @@ def value_of(thing: Any, dtype: DType | None = None) -> Value:
     raise CompileError(f"{what} is not a tile or a number", fix=fix)
 
 
-def unify(use: str, things: Sequence[Any], shape: Shape = (), floats: bool = False) -> list[Value]:
-    """Operands promoted to one type and broadcast to one shape."""
-    numbers: list[Number] = [thing for thing in things if is_number(thing)]
-    types = [plain(value_of(thing).type, use) for thing in things if not is_number(thing)]
-    dtypes = [type.dtype for type in types] or [number_dtype(number) for number in numbers]
-    dtype = reduce(with_number, numbers, reduce(promote, dtypes))
-    if floats and not dtype.is_float:
-        dtype = DType.FP32
-    shapes = [type.shape for type in types]
-    shape = broadcast_shapes([*shapes, shape] if shape else shapes)
-    trace = current()
-    return [trace.expand(trace.op("cast", value_of(x, dtype), dtype=dtype), shape) for x in things]
+def type_of(thing: Any) -> Type:
+    return thing._type if isinstance(thing, TracedValue) else value_of(thing).type
 
 
-def elementwise(name: str, *operands: Any) -> Tile:
-    floats = name == "div" or name in FLOAT_FUNCTIONS
-    return Tile(current().op(name, *unify(name, operands, floats=floats)))
+class Operands:
+    """The operands of one operation, with the type and the shape of its result."""
+
+    def __init__(self, use: str, things: Sequence[Any], shape: Shape = ()) -> None:
+        self.things = things
+        self.numbers: list[Number] = [thing for thing in things if is_number(thing)]
+        types = [plain(type_of(thing), use) for thing in things if not is_number(thing)]
+        self.dtypes = [type.dtype for type in types]
+        starts = self.dtypes or [number_dtype(number) for number in self.numbers]
+        self.dtype = reduce(with_number, self.numbers, reduce(promote, starts))
+        if (use == "div" or use in FLOAT_FUNCTIONS) and not self.dtype.is_float:
+            self.dtype = DType.FP32
+        shapes = [type.shape for type in types]
+        self.shape = broadcast_shapes([*shapes, shape] if shape else shapes)
+
+    @property
+    def has_python_integer(self) -> bool:
+        return any(isinstance(x, PythonNumber) and x.dtype.is_integer for x in self.things)
+
+    @property
+    def python_dtype(self) -> DType | None:
+        """If the result is a Python number, the type that holds it."""
+        typed = [x for x in self.things if not (is_number(x) or isinstance(x, PythonNumber))]
+        if self.shape or any(plain(type_of(x), "").dtype.is_float for x in typed):
+            return None
+        if self.dtype is DType.FP32:
+            return DType.FP64
+        return DType.I64 if self.dtype is DType.I32 and self.has_python_integer else None
+
+    def values(self, dtype: DType) -> list[Value]:
+        trace = current()
+        converted = (trace.op("cast", value_of(x, dtype), dtype=dtype) for x in self.things)
+        return [trace.expand(value, self.shape) for value in converted]
+
+
+def elementwise(name: str, *things: Any) -> Tile:
+    trace, operands, compares = current(), Operands(name, things), name in COMPARISONS
+    exact = operands.python_dtype if operands.dtypes and name not in FLOAT_FUNCTIONS else None
+    if exact:
+        result = trace.op(name, *operands.values(exact))
+        return Tile(result) if compares else PythonNumber(result)
+    working = operands.dtype
+    if compares and working is DType.I32 and operands.has_python_integer:
+        working = DType.I64
+    elif compares or name in _ARITHMETIC:
+        working = working_dtype(working, operands.dtypes, operands.numbers, compares)
+    result = trace.op(name, *operands.values(working))
+    return Tile(result if compares else trace.op("cast", result, dtype=operands.dtype))
 
 
 def index_value(thing: Any) -> Value:
     """An integer of any width as i32. One that does not fit stays outside every tensor."""
-    value = value_of(thing)
-    if not isinstance(value.type, TileType) or not value.type.dtype.is_integer:
-        return value
-    trace = current()
+    if not isinstance(type := type_of(thing), TileType) or not type.dtype.is_integer:
+        return value_of(thing)
+    trace, value = current(), exact_value(thing)
     narrow = trace.op("cast", value, dtype=DType.I32)
-    if value.type.dtype.bits < 64:
+    if value.tile.dtype.bits < 32 or value.tile.dtype is DType.I32:
         return narrow
-    fits = trace.op("eq", trace.op("cast", narrow, dtype=value.tile.dtype), value)
     # Unlike the largest integer, the lowest is a multiple of every block size.
-    return trace.op("where", fits, narrow, trace.full(narrow.tile, -(2**31)))
+    outside = trace.full(narrow.tile, -(2**31))
+    return trace.op("where", trace.fits(value, DType.I32), narrow, outside)
 
 
 def broadcast_indices(indices: Sequence[Any], shape: Shape = ()) -> list[Value]:

@@ -10,6 +10,7 @@ from typing import Any
 from rocke import sim
 from rocke.catalog import ArchTarget
 from rocke.errors import ContractError, Location, SimulationError
+from rocke.ir.control import Assert
 from rocke.ir.names import printable
 from rocke.ir.nodes import Function
 from rocke.runtime.arguments import Argument
@@ -17,6 +18,7 @@ from rocke.runtime.arrays import Memory, host_view
 from rocke.runtime.compiled import Build, dynamic_lds_bytes
 from rocke.runtime.gpu.tensor_maps import geometry
 from rocke.runtime.launch import Counts, slot_value, slots_of
+from rocke.sim.context import TRAPPED
 from rocke.toolchain import Toolchain, hip_to_llvm, optimize
 from rocke.toolchain.selection import hip_front_end
 
@@ -39,6 +41,7 @@ class Simulation:
         self.lines = {
             (printable(os.path.basename(at.file)), at.line): at._replace(column=0) for at in places
         }
+        self.asserts = [op for op in function.body.walk() if isinstance(op, Assert)]
         self.locate: Callable[[int], Location | None] | None = None
         if emitter == "hip":
             self.locate = dict(enumerate(self._hip_places(text), 1)).get
@@ -92,7 +95,16 @@ class Simulation:
         except SimulationError as error:
             if error.at and (known := self.lines.get((error.at.file, error.at.line))):
                 error.at = known._replace(column=error.at.column)
+            who, _, fault = error.fact.partition(": ")
+            if fault == TRAPPED and self.asserts:
+                raise ContractError(f"{who}: {self._failed(error.at)}", at=error.at) from None
             raise
+
+    def _failed(self, at: Location | None) -> str:
+        """The message of the assert at a place. LLVM may merge several, and lose their places."""
+        line = at and (at.file, at.line)
+        here = [op for op in self.asserts if op.at and (op.at.file, op.at.line) == line]
+        return "; or ".join(dict.fromkeys(op.message for op in here or self.asserts))
 
 
 def _buffer(name: str, part: str, memory: Memory, is_written: bool) -> sim.Buffer:

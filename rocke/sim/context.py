@@ -15,6 +15,8 @@ from rocke.sim.memory.tensor_map import TensorMap
 from rocke.sim.operand_cache import RecentOperands
 from rocke.sim.values import Array
 
+TRAPPED = "the kernel trapped"
+
 
 @dataclass(frozen=True)
 class BatchState:

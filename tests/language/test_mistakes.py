@@ -93,8 +93,12 @@ MISTAKES = [
     ("for k in «rk.static_range(n)»:\n    pass", "known at compile time", "rk.Const"),
     ("ys = []\n«for k in range(n):»\n    ys.append(x)", "ys is changed in place", "static_range"),
     ("d = {0: n}\n«for k in range(n):»\n    d[0] += 1", "d is changed in place", "new value"),
-    ("u = v = [n]\n«if n:»\n    u[0] = 1", "u is changed in place", "one name"),
-    ("y = n > 0 and «rk.store(c, (0, 0), acc)»", "always evaluate", "nested ifs"),
+    ("u, v = [n], [1]\nw = u if n else v\nw[0] = 2\ny = «u[0]»", "under another name", "a copy"),
+    ('y = n > 0 and "text"\nz = «y + 1»', "can only be tested", "bool()"),
+    ("y = «isinstance(n, int)»", "Python class of this i32", ".dtype"),
+    ("y = «(n > 0) is True»", "one object", "=="),
+    ("y = «str(n)»", "cannot become text", ".dtype"),
+    ("y = «rk.arange(2**31 - 2, 2**31 + 2)»", "2147483649 does not fit", "i64"),
     # Scales
     ("y = «q * 2»", "would drop the scales", "dequantize"),
     ('y = «q.astype("bf16")»', "would drop the scales", "dequantize"),
@@ -175,12 +179,3 @@ def test_a_kernel_returns_nothing():
 def test_the_language_is_refused_outside_a_kernel():
     with pytest.raises(rk.CompileError, match="outside a kernel"):
         rk.program_id(0)
-
-
-def test_a_helper_cannot_change_its_callers_list_in_a_run_time_loop():
-    def count(totals, n):
-        for _ in range(n):
-            totals[0] += 1
-
-    with pytest.raises(rk.CompileError, match="totals is changed in place"):
-        rk.kernel(lambda n: count([0], n)).compile(1, target="gfx950")

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from rocke.sim.context import ExecutionContext
+from rocke.sim.context import TRAPPED, ExecutionContext
 from rocke.sim.decoder import Decoder, Rule, Rules, Step, Unsupported, Violation
 from rocke.sim.llvm import program as ir
 from rocke.sim.llvm.program import Instruction, Type
@@ -314,7 +314,7 @@ def _assume(decoder: Decoder, call: Instruction) -> Step:
 @RULES.add("llvm.trap")
 def _trap(decoder: Decoder, call: Instruction) -> Step:
     def step(context: ExecutionContext) -> None:
-        raise context.fault(call, context.leader(), "the kernel trapped")
+        raise context.fault(call, context.leader(), TRAPPED)
 
     return step
 
