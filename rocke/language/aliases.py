@@ -39,6 +39,13 @@ def _all_pairs(new: Variables, source: Variables) -> list[_Pair]:
     return [pair for name in new if name in source for pair in _pairs(new[name], source[name])]
 
 
+def _lists(thing: Any) -> Iterator[list[Any]]:
+    if isinstance(thing, list):
+        yield thing
+    for item in thing if isinstance(thing, tuple | list) else ():
+        yield from _lists(item)
+
+
 def _refuse() -> NoReturn:
     raise CompileError(
         "a list is changed in place and used under another name, but whether the two names are"
@@ -67,6 +74,10 @@ class Aliases:
         for loop in self._loops:
             loop.used.add(id(items))
 
+    def use_all(self, variables: Variables) -> None:
+        for items in _lists(tuple(variables.values())):
+            self.use(items)
+
     def change(self, items: Any) -> None:
         for loop in self._loops:
             loop.changed.add(id(items))
@@ -90,7 +101,6 @@ class Aliases:
         self._linked += pairs
         links = set[tuple[int, int]]()
         for new, source in pairs:
-            self.use(source)
             others = [other for other in self._may_be(source) if among is None or other in among]
             links.update((id(new), other) for other in others if other != id(new))
         for (first, first_source), (second, second_source) in combinations(pairs, 2):
@@ -114,16 +124,14 @@ class Aliases:
     def repeat(self, first: Variables, last: Variables) -> None:
         """Record that the next iteration starts with `last`, where this one did with `first`."""
         loop, pairs = self._loops[-1], _all_pairs(first, last)
+        self.use_all(last)
         # A list that is handed on as it is can still turn out to be another variable's.
-        for kept, _ in _all_pairs(first, {name: _copied(each) for name, each in first.items()}):
-            if all(kept is not new for new, _ in pairs):
-                pairs.append((kept, kept))
+        replaced = {id(new) for new, _ in pairs}
+        pairs += [
+            (each, each) for each in _lists(tuple(first.values())) if id(each) not in replaced
+        ]
         while links := self._implied_links(pairs, loop.older):
             for a, b in links:
                 if any(x in loop.changed and y in loop.used for x, y in ((a, b), (b, a))):
                     _refuse()
             self._add(links)
-
-
-def _copied(thing: Any) -> Any:
-    return [_copied(item) for item in thing] if isinstance(thing, tuple | list) else thing

@@ -16,7 +16,7 @@ from rocke.formats.block import BlockFormat
 from rocke.ir import limits
 from rocke.language.control import Variables
 from rocke.language.expressions import Expressions, holds_traced
-from rocke.language.objects import is_iterator, is_pure
+from rocke.language.objects import is_iterator, is_pure, module_of
 from rocke.language.python_builtins import BUILTINS, as_spelled_in
 from rocke.language.scopes import Generator, InnerCode
 from rocke.language.source import NoSourceError, Source, source_of
@@ -30,10 +30,6 @@ _SHALLOW_METHODS: dict[type, tuple[str, ...]] = {
     dict: ("get", "items", "keys", "values"),
 }
 _TAKES_KEY = ("get", "pop", "setdefault")
-
-
-def _module_of(function: Any) -> str:
-    return str(getattr(function, "__module__", None) or type(function).__module__)
 
 
 def _is_one_of(function: Any, functions: Any) -> bool:
@@ -123,7 +119,7 @@ class Calls(Expressions):
         source = getattr(function, "_source", None)
         if isinstance(source, Source):
             return self._inline(source.current(), args, keywords)
-        if _module_of(function).startswith("rocke.language"):
+        if module_of(function).startswith("rocke.language"):
             return self._call_language(function, args, keywords)
         if _is_one_of(function, (getattr, hasattr)) and len(args) > 1 and not keywords:
             return self._get_attribute(function, *args)
@@ -166,7 +162,7 @@ class Calls(Expressions):
         if function is print:
             fix = "store it to a tensor argument, and look at that"
             raise CompileError("print cannot show a run-time value", fix=fix)
-        if _module_of(function).partition(".")[0] in ("numpy", "math", "torch"):
+        if module_of(function).partition(".")[0] in ("numpy", "math", "torch"):
             name = getattr(function, "__name__", "")
             message = f"{name} works on host values, and this one is known only at run time"
             raise CompileError(message, fix="use the kernel language's functions, such as rk.exp")
@@ -205,7 +201,7 @@ class Calls(Expressions):
     def _with_numpy_types(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         """Call a function. If it is numpy's, types get numpy's names: its "i8" has 64 bits."""
         owner = getattr(function, "__self__", None)
-        modules = (_module_of(function), type(owner).__module__)
+        modules = (module_of(function), module_of(type(owner)))
         if any(module.partition(".")[0] in ("numpy", "ml_dtypes") for module in modules):
             args = [each.numpy if isinstance(each, DType) else each for each in args]
             keywords = {n: v.numpy if isinstance(v, DType) else v for n, v in keywords.items()}
@@ -269,7 +265,7 @@ def _is_library(function: Callable[..., Any]) -> bool:
     """Whether a function is from Python's own library or numpy, and wraps none of the user's."""
     if isinstance(function, MethodType | partial) or hasattr(function, "__wrapped__"):
         return False
-    return is_pure(function) and not _module_of(function).startswith("rocke")
+    return is_pure(function) and not module_of(function).startswith("rocke")
 
 
 def _as_function(

@@ -351,6 +351,8 @@ class Expressions(Scope, ABC):
             first, *others = [o[name] for o in outcomes if o[name] is not control.UNUSED] or [None]
             if len(others) + 1 == len(outcomes) and all(other is first for other in others):
                 merged[name] = first
+            else:
+                self.effects.aliases.use_all({name: tuple(o[name] for o in outcomes)})
         self.effects.aliases.derive(merged, outcomes)
         return merged
 

@@ -57,9 +57,13 @@ class Contents(NamedTuple):
     """Any other state, as a value."""
 
 
+def module_of(thing: Any) -> str:
+    return str(getattr(thing, "__module__", None) or type(thing).__module__)
+
+
 def is_pure(thing: Any) -> bool:
     """Whether a function or class is known to depend on its arguments alone."""
-    module = getattr(thing, "__module__", None) or type(thing).__module__
+    module = module_of(thing)
     if isinstance(thing, FunctionType):  # A wrapper takes the __module__ of what it wraps.
         module = thing.__globals__.get("__name__", "")
     name = getattr(thing, "__name__", "")
@@ -77,13 +81,14 @@ def _remembered(function: Callable[[type], _T]) -> Callable[[type], _T]:
 @_remembered
 def is_fixed(kind: type) -> bool:
     """Whether nothing that a kernel can learn from an object of this class ever changes."""
-    if kind in _FIXED_TYPES or f"{kind.__module__}.{kind.__name__}" in _PURE_NAMES:
+    module = module_of(kind)
+    if kind in _FIXED_TYPES or f"{module}.{kind.__name__}" in _PURE_NAMES:
         return True
     if issubclass(kind, np.dtype | np.ufunc | np.number | np.bool_):
         return True
-    package = kind.__module__.partition(".")[0]
+    package = module.partition(".")[0]
     if package == "rocke":
-        holds_arrays = kind.__module__.startswith(("rocke.formats.tensor", "rocke.checkpoints"))
+        holds_arrays = module.startswith(("rocke.formats.tensor", "rocke.checkpoints"))
         return not (holds_arrays or issubclass(kind, tuple) or hasattr(kind, "__next__"))
     return package in ("ml_dtypes", "typing", "logging") and not issubclass(kind, type)
 
@@ -137,7 +142,7 @@ def contents(thing: Any) -> Contents:
     if kind is FunctionType:
         own = [thing.__code__, thing.__defaults__, thing.__kwdefaults__, *vars(thing).values()]
         return Contents([*own, *(thing.__closure__ or ())])
-    if kind.__module__.startswith("rocke.language"):  # A generator, which the trace itself runs.
+    if module_of(kind).startswith("rocke.language"):  # A generator, which the trace itself runs.
         return Contents([])
     native = _native_contents(thing)
     own_attributes = attributes(thing)

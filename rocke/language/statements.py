@@ -318,6 +318,7 @@ class Interpreter(Calls):
         typed_floats = self.session.typed_floats
         is_outermost = not typed_floats
         changing = _Changing(self, node.body, is_loop=True)
+        self.effects.aliases.use_all(changing.entry)
         try:
             yield changing, typed_floats.setdefault(node, set())
         finally:
