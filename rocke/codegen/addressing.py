@@ -105,7 +105,7 @@ class LaneWindow:
 
     def _fits(self, axis: int, start: Node) -> Node:
         extent, limit = self.extents[axis], self.memref.sizes[axis]
-        if extent.bit_count() > 1:  # A start that has wrapped is not a multiple of it.
+        if extent.bit_count() > 1:  # A prefetch past a loop's end may wrap off its multiples.
             limit = self.b.integer("smax", self.b.add(limit, 1 - extent), 0)
         return self.b.compare("ult", start, limit)
 

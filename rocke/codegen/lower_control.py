@@ -8,6 +8,7 @@ from rocke.codegen.tiles import WORD_BITS, from_registers, to_registers
 from rocke.codegen.values import Values
 from rocke.ir.control import AnyLoop, Control, DoFor, For, If, Loop, OnlyWaves
 from rocke.ir.lane import I32, Node, signed
+from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.nodes import Block, Value
 from rocke.ir.types import TOKEN
 from rocke.layout.thread import ThreadLayout
@@ -114,7 +115,7 @@ class ControlLowering:
             if step.constant is not None and abs(signed(step.constant, I32)) == 1:
                 return [is_before(after, stop), after, *following]
             # A longer step could carry the counter past the largest integer.
-            return [is_before(counter, b.integer("sub", stop, step)), after, *following]
+            return [is_before(counter, _step_back(b, stop, step)), after, *following]
 
         def run() -> list[Node]:
             _, *results = b.loop([start, *initial], iteration, _is_innermost(op))
@@ -123,6 +124,13 @@ class ControlLowering:
         if isinstance(op, DoFor):
             return run()
         return b.branch(is_before(start, stop), run, lambda: initial)
+
+
+def _step_back(b: LaneBuilder, stop: Node, step: Node) -> Node:
+    """`stop - step`, saturated."""
+    forwards = b.integer("smax", stop, b.add(step, -(2**31)))
+    backwards = b.integer("smin", stop, b.add(step, 2**31 - 1))
+    return b.integer("sub", b.select(b.compare("sgt", step, 0), forwards, backwards), step)
 
 
 def _is_innermost(loop: AnyLoop) -> bool:

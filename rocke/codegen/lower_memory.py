@@ -69,7 +69,7 @@ class MemoryLowering:
         sizes = [
             own_sizes[type.array_axis(axis)]
             if rule.axis is None
-            else self._blocks(data_sizes[rule.axis], rule.block)
+            else self.b.mul(self._blocks(data_sizes[rule.axis], rule.block), rule.multiple)
             for axis, rule in enumerate(type.sizes)
         ]
         return LaneMemRef(
@@ -87,6 +87,13 @@ class MemoryLowering:
             "add", self._integer("floordiv", self._integer("sub", size, 1), block), 1
         )
 
+    def _remaining(self, op: memory_ops.Remaining) -> Node:
+        """The size less a negative origin could overflow, so the two parts are counted apart."""
+        b, (size, origin) = self.b, self.values.scalars([op.size, op.origin])
+        before = b.integer("sub", 0, b.integer("smin", b.integer("smax", origin, -op.extent), 0))
+        inside = b.integer("smin", b.integer("sub", size, b.integer("smax", origin, 0)), op.extent)
+        return b.integer("smin", b.add(before, inside), op.extent)
+
     def lower(self, op: Op) -> None:
         values = self.values
         match op:
@@ -97,8 +104,7 @@ class MemoryLowering:
             case memory_ops.MemRefSize():
                 values.bind(op.result, [values[op.memref].sizes[op.axis]])
             case memory_ops.Remaining():
-                left = self._integer("sub", values.scalar(op.size), values.scalar(op.origin))
-                values.bind(op.result, [self._integer("minimum", left, op.extent)])
+                values.bind(op.result, [self._remaining(op)])
             case Load():
                 values[op.result] = self._tile_access(op).load()
             case Gather():

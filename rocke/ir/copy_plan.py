@@ -38,6 +38,8 @@ class CopyPlan(NamedTuple):
     known: tuple[Known, ...]
     is_rolled: bool = False
     """Whether a loop copies all of the units when they are needed, as a patch does."""
+    forward_axes: tuple[int, ...] = ()
+    """The memref's axes along which the copy cannot start before the tensor. A patch then does."""
 
     @property
     def vectors_per_thread(self) -> int:

@@ -167,7 +167,7 @@ class LaneBuilder:
             if x is not a or y is not b:
                 return self.add(self.add(x, y), first + second)
         node = self.pure(op, a.type, (a, b))
-        node.zeros = _known_zeros(op, a, b)
+        node.zeros = min(_known_zeros(op, a, b), _ZEROS_OF_ZERO)
         return node
 
     def _fold_constant(self, op: str, a: Node, bits: int) -> Node | None:

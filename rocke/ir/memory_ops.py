@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
 from typing import NamedTuple
 
 from rocke.catalog import MmaOp
 from rocke.dtypes import DType
 from rocke.formats.block import block_extents, swizzle_tile
+from rocke.formats.scale_layouts import digits
 from rocke.ir import limits
 from rocke.ir.control import require_types
 from rocke.ir.known import Known
@@ -80,12 +80,18 @@ class Argument(Op, names="mem.argument"):
 
     def _scales(self, type: TensorType) -> MemRefType:
         assert type.block and type.axis is not None
+        extents = block_extents(type.block, type.rank, type.axis)
+        sizes = [SizeRule(axis, block=extent) for axis, extent in enumerate(extents)]
         if type.is_swizzled:
-            row_bytes = prod(swizzle_tile(type.scale_layout, type.block.block_k))
-            sizes = [SizeRule(None)] * (type.rank - 1) + [SizeRule(None, multiple=row_bytes)]
-        else:
-            extents = block_extents(type.block, type.rank, type.axis)
-            sizes = [SizeRule(axis, block=extent) for axis, extent in enumerate(extents)]
+            # The buffer may be padded further, but swizzle tiles that hold no data are outside.
+            rows, blocks = swizzle_tile(type.scale_layout, type.block.block_k)
+            major, minor = (
+                SizeRule(type.row_axis, rows),
+                SizeRule(type.axis, blocks * extents[type.axis]),
+            )
+            if digits(type.scale_layout, type.block.block_k)[0].axis == "block":
+                major, minor = minor, major
+            sizes[-2:] = major, minor._replace(multiple=rows * blocks)
         return MemRefType(self.tensor.name, "scales", type.block.scale, tuple(sizes))
 
 

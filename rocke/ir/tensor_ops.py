@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import lcm
 
 from rocke.dtypes import DType, elements_per_byte_group
 from rocke.ir import limits
@@ -11,6 +12,11 @@ from rocke.ir.ops import alike, plain, refuse
 from rocke.ir.types import I32, ScaledType, Shape, SharedType, TensorType, TileType, Type
 
 ATOMIC_DTYPES = (DType.FP32, DType.FP64, DType.I32, DType.U32, DType.I64, DType.U64)
+
+
+def access_unit(tensor: TensorType) -> int:
+    """The fewest elements along a tensor's block axis that are whole blocks and whole bytes."""
+    return lcm(tensor.block.block_k if tensor.block else 1, elements_per_byte_group(tensor.dtype))
 
 
 class TensorAccess(Op):
@@ -43,10 +49,11 @@ class TensorAccess(Op):
         if isinstance(tensor, SharedType) or tensor.axis is None:
             return TileType(tensor.dtype, shape)
         axis = tensor.axis - (tensor.rank - len(shape))
-        unit = tensor.block.block_k if tensor.block else elements_per_byte_group(tensor.dtype)
+        block_k, unit = tensor.block.block_k if tensor.block else 1, access_unit(tensor)
         if axis < 0 or shape[axis] % unit:
+            whole = "bytes" if axis >= 0 and shape[axis] % block_k == 0 else f"blocks of {block_k}"
             refuse(
-                f"a tile of {list(shape)} holds no whole blocks of {unit} along axis {tensor.axis}",
+                f"a tile of {list(shape)} holds no whole {whole} along axis {tensor.axis}",
                 f"make that size a multiple of {unit}",
             )
         if not (tensor.block or tensor.tensor_scale):

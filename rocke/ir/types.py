@@ -95,7 +95,7 @@ class SharedType:
 
 
 class SizeRule(NamedTuple):
-    """A memref's size is its tensor's size along `axis`, over `block`; or some `multiple`."""
+    """A memref's size is `multiple` for each `block` of its tensor's `axis`; or some multiple."""
 
     axis: int | None
     block: int = 1

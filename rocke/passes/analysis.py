@@ -1,87 +1,13 @@
-"""What can be proved of a function's integer scalars, and where its tiles flow."""
+"""Where a function's tiles flow."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from rocke.ir.control import AnyLoop, For
-from rocke.ir.known import Known
-from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import AnyMma, Cast, Elementwise, ProgramId, Size, View
-
-
-class Integers:
-    def __init__(self, function: Function) -> None:
-        self._known: dict[Value, Known] = {}
-        self._visit(function.body)
-
-    def __getitem__(self, value: Value) -> Known:
-        if isinstance(value.constant, int):
-            return Known(abs(value.constant), value.constant >= 0)
-        return self._known.get(value, Known())
-
-    def _visit(self, block: Block) -> None:
-        for op in block.ops:
-            if isinstance(op, AnyLoop):
-                self._visit_loop(op)
-            elif op.blocks:
-                for inner in op.blocks:
-                    self._visit(inner)
-                for result, a, b in zip(op.results, *(b.yields for b in op.blocks), strict=True):
-                    self._known[result] = self[a].either(self[b])
-            elif op.results and op.result.is_scalar and op.result.tile.dtype.is_integer:
-                self._known[op.result] = self._of(op)
-
-    def _visit_loop(self, op: AnyLoop) -> None:
-        body, known = op.body, self._known
-        if isinstance(op, For):
-            known[op.counter] = self[op.start].either(self[op.step])
-        # A second visit starts from what the first one left, so nested visits never multiply.
-        for start, argument, _, _ in op.carried():
-            known[argument] = self[start].either(known.get(argument, self[start]))
-        settled = False
-        while not settled:
-            self._visit(body)
-            settled = True
-            for _, argument, following, result in op.carried():
-                known[result] = known[argument].either(self[following])
-                settled &= known[result] == known[argument]
-                known[argument] = known[result]
-
-    def _of(self, op: Op) -> Known:
-        if isinstance(op, ProgramId | Size):
-            return Known(1, True)
-        if isinstance(op, Cast) and op.source.tile.dtype.is_integer:
-            return Known(min(self[op.source].power_of_two, 1 << op.dtype.bits))
-        if (
-            not isinstance(op, Elementwise)
-            or len(op.operands) < 2
-            or op.result.tile.dtype.bits < 32
-        ):
-            return Known()
-        a, b = (self[value] for value in op.operands[-2:])
-        both, right = a.either(b), op.operands[-1].constant
-        if op.name == "shl" and isinstance(right, int) and 0 <= right < 31:
-            return a.times(1 << right)
-        if op.name == "floordiv" and isinstance(right, int) and right > 0:
-            return a.over(right)
-        if op.name == "mul":
-            product = a.times(b.multiple)
-            if both.non_negative:
-                return product
-            # An integer of unknown sign may be anything, and odd factors do not survive wrapping.
-            return Known(product.power_of_two if product.multiple else 0)
-        return {
-            "add": both,
-            "where": both,
-            "minimum": both,
-            "maximum": Known(both.multiple, a.non_negative or b.non_negative),
-            "and": Known(max(a.power_of_two, b.power_of_two), a.non_negative or b.non_negative),
-            "sub": Known(both.multiple),
-            "floordiv": Known(1, both.non_negative),
-            "mod": Known(both.multiple, b.non_negative),
-        }.get(op.name, Known())
+from rocke.ir.control import AnyLoop
+from rocke.ir.nodes import Function, Op, Value
+from rocke.ir.ops import AnyMma, Elementwise, View
 
 
 class Flow:

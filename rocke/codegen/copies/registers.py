@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from rocke.catalog.memory import COPY_KINDS
 from rocke.codegen import lds, views
-from rocke.codegen.addressing import Position
+from rocke.codegen.addressing import LaneWindow, Position
 from rocke.codegen.copies.engine import Source, spare_area, vector_bits
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, from_groups, node_of
 from rocke.errors import CompileError
 from rocke.integers import power_of_two_part, trailing_zeros
 from rocke.ir.copy_plan import CopyPlan
-from rocke.ir.lane import Node
+from rocke.ir.lane import I1, Node
 from rocke.ir.types import TileType
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import from_bits
@@ -61,32 +61,48 @@ class RegisterCopy:
         lds.write_tile(state, plan.shared.in_bytes(), start, tile)
 
     def patch(self, state: State, plan: CopyPlan, source: Source, start: Node) -> None:
-        """Copy, unit by unit, each row's vector in which the tensor ends; or if rolled, all."""
-        b, window, shape = state.b, source.window(state, plan), plan.units.shape
-        along, width, unit_bytes = window.lead + plan.axis, plan.vector, window.type.unit_bytes
-        left = b.integer("sub", window.sizes[along], window.origin[along])
-        first_column = b.integer("and", left, -width)
-        if plan.is_rolled:
-            first_column, width = b.bits(0), shape[plan.axis]
-        is_here = b.compare("ult", first_column, shape[plan.axis])
-        total = shape[1 - plan.axis] * width
-        window = window.with_partial_byte()
+        """Copy, unit by unit, what the plan's own copy has left out."""
+        b, window = state.b, source.window(state, plan)
 
-        def copy_unit(index: Node) -> None:
-            unit = [b.integer("udiv", index, width)] * 2
-            unit[plan.axis] = b.add(first_column, b.integer("urem", index, width))
-            at = Position([b.bits(0)] * window.lead + unit, (0,) * window.type.rank)
-            value = window.trim_partial_byte(window.load(at, unit_bytes, window.inside(at)), at)
-            offset = lds.element_offset(b, plan.shared.in_bytes(), unit)
-            state.store(state.lds_pointer(b.add(start, offset)), value, unit_bytes)
+        def whole_tile() -> None:
+            _copy_columns(state, plan, window, start, b.bits(0), plan.units.shape[plan.axis])
 
-        def iteration(carried: list[Node]) -> list[Node]:
-            index = b.add(carried[0], state.thread)
-            b.branch(b.all([is_here, b.compare("ult", index, total)]), lambda: copy_unit(index))
-            following = b.add(carried[0], state.context.threads)
-            return [b.compare("ult", following, total), following]
+        def last_vectors() -> None:
+            along = window.lead + plan.axis
+            left = b.integer("sub", window.sizes[along], window.origin[along])
+            first_column = b.integer("and", left, -plan.vector)
+            _copy_columns(state, plan, window, start, first_column, plan.vector)
 
-        b.loop([b.bits(0)], iteration, hoists=False)
+        needs_all = b.bits(plan.is_rolled, I1)
+        for axis in plan.forward_axes:
+            needs_all = b.integer("or", needs_all, b.compare("slt", window.origin[axis], 0))
+        b.branch(needs_all, whole_tile, last_vectors)
+
+
+def _copy_columns(
+    state: State, plan: CopyPlan, window: LaneWindow, start: Node, first_column: Node, width: int
+) -> None:
+    """Copy `width` units of each row to the buffer at `start`, if the tile has `first_column`."""
+    b, shape, unit_bytes = state.b, plan.units.shape, window.type.unit_bytes
+    is_here = b.compare("ult", first_column, shape[plan.axis])
+    total = shape[1 - plan.axis] * width
+    window = window.with_partial_byte()
+
+    def copy_unit(index: Node) -> None:
+        unit = [b.integer("udiv", index, width)] * 2
+        unit[plan.axis] = b.add(first_column, b.integer("urem", index, width))
+        at = Position([b.bits(0)] * window.lead + unit, (0,) * window.type.rank)
+        value = window.trim_partial_byte(window.load(at, unit_bytes, window.inside(at)), at)
+        offset = lds.element_offset(b, plan.shared.in_bytes(), unit)
+        state.store(state.lds_pointer(b.add(start, offset)), value, unit_bytes)
+
+    def iteration(carried: list[Node]) -> list[Node]:
+        index = b.add(carried[0], state.thread)
+        b.branch(b.all([is_here, b.compare("ult", index, total)]), lambda: copy_unit(index))
+        following = b.add(carried[0], state.context.threads)
+        return [b.compare("ult", following, total), following]
+
+    b.loop([b.bits(0)], iteration, hoists=False)
 
 
 def _suits(request: CopyRequest, size_bytes: int) -> bool:
@@ -96,17 +112,19 @@ def _suits(request: CopyRequest, size_bytes: int) -> bool:
         return False  # A patch could not find these rows.
     if request.is_aligned(size_bytes):
         return True
-    # A vector that starts left of the tensor is never patched.
+    # A vector that starts left of the tensor needs a patch of the whole tile, so it must be rare.
     known = request.load.known[request.lead + request.axis]
-    starts_well = request.starts_on(size_bytes) or known.non_negative
+    starts_well = request.starts_on(size_bytes) or known.nominally_non_negative
     return starts_well and request.context.tolerates_misalignment(request.memref, request.extents)
 
 
 def _plan_with(request: CopyRequest, vector: int) -> CopyPlan:
     packed = [(request.axis, bit) for bit in range(trailing_zeros(vector))]
+    may_straddle = vector > 1 and not request.starts_on(vector * request.memref.unit_bytes)
+    forward_axes = [request.lead + request.axis] if may_straddle else []
     if request.shared_axis == request.axis:
         layout = from_bits(request.bit_order(vector), request.thread_bits, packed)
-        return request.planned(None, request.best_layout(), vector, layout)
+        return request.planned(None, request.best_layout(), vector, layout, forward_axes)
     # Each thread takes a block of several rows, and transposes it as it writes.
     row_bits = min(
         max(len(request.bit_order(vector)) - request.thread_bits, 0),
@@ -116,7 +134,7 @@ def _plan_with(request: CopyRequest, vector: int) -> CopyPlan:
     layout = from_bits(request.bit_order(vector, row_bits), request.thread_bits, packed)
     unswizzled = shared_layout.in_panels(request.shape, request.bits, request.shared_axis)
     shared = request.best_layout(shared_layout.plain_access(unswizzled, layout))
-    return request.planned(None, shared, vector, layout)
+    return request.planned(None, shared, vector, layout, forward_axes)
 
 
 def _remark(request: CopyRequest, size_bytes: int, widest: int) -> None:

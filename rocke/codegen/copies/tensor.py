@@ -34,10 +34,13 @@ class TensorCopy(AsyncEngine):
 
     def plan_with(self, request: CopyRequest, instruction: MemoryOp) -> CopyPlan | None:
         # It cannot start left of the tensor and end inside.
-        starts_well = all(
-            known.non_negative or known.is_multiple_of(size)
-            for known, size in zip(request.load.known[request.lead :], request.shape, strict=True)
-        )
+        known = request.load.known
+        forward_axes = [
+            axis
+            for axis, size in enumerate(request.shape, request.lead)
+            if not known[axis].is_multiple_of(size)
+        ]
+        starts_well = all(known[axis].nominally_non_negative for axis in forward_axes)
         width, rows = request.row_bytes, request.rows
         fits = (
             width % _WORD_BYTES == 0
@@ -52,7 +55,7 @@ class TensorCopy(AsyncEngine):
         if may_pad and width.bit_count() == 1:
             target = request.context.target
             shared = shared_layout.padded(shared, request.reads(shared), target, _PADDINGS_BYTES)
-        return request.planned(instruction, shared)
+        return request.planned(instruction, shared, forward_axes=forward_axes)
 
     def start(
         self, state: State, plan: CopyPlan, source: Source, to: Destination, needed: Node

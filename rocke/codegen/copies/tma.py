@@ -20,6 +20,7 @@ from rocke.passes.staging.copy_request import CopyRequest
 _PANELS_BYTES = (128, 64, 32, 16)
 _SWIZZLE_ROWS = 8
 _MAX_MAP_AXES = 5
+_OUTSIDE = -(1 << 31)
 
 
 class TmaCopy(AsyncEngine):
@@ -104,6 +105,17 @@ def _layouts(request: CopyRequest) -> list[SharedLayout]:
     return [shared_layout.hardware_swizzled(*matrix, width) for width in _PANELS_BYTES]
 
 
+def _hiding_padding(state: State, window: LaneWindow) -> list[Node]:
+    """The window's origin. A map of swizzled scales includes their padding, which is outside."""
+    if window.type.part != "scales":
+        return window.origin
+    b = state.b
+    return [
+        b.select(b.compare("slt", start, size), start, _OUTSIDE)
+        for start, size in zip(window.origin, window.sizes, strict=True)
+    ]
+
+
 def _copy_boxes(
     state: State, plan: CopyPlan, window: LaneWindow, start: Node, mbarrier: Node
 ) -> None:
@@ -129,10 +141,11 @@ def _copy_boxes(
     run_ptx(
         b, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", mbarrier, shared.size_bytes
     )
+    origin = _hiding_padding(state, window)
     columns = range(0, shared.shape[shared.axis], width)
     for column, row in product(columns, range(0, shared.rows, rows)):
         steps = (column, row, *[0] * lead)
-        corner = [b.add(window.origin[axis], step) for axis, step in zip(axes, steps, strict=True)]
+        corner = [b.add(origin[axis], step) for axis, step in zip(axes, steps, strict=True)]
         offset = shared.unswizzled_offset((row, column) if shared.axis else (column, row))
         address = state.lds_address(b.add(start, offset))
         run_ptx(b, text, address, state.tensor_map(described), *corner, mbarrier)

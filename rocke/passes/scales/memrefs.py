@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from math import prod
+from math import gcd, lcm, prod
 from typing import NamedTuple
 
-from rocke.dtypes import DType, elements_per_byte_group
+from rocke.dtypes import DType
 from rocke.errors import CompileError
 from rocke.formats.block import block_extents
 from rocke.formats.scale_layouts import Digit, digits, logical_order, swizzle_tile
@@ -16,7 +16,11 @@ from rocke.ir.builder import IRBuilder, constant
 from rocke.ir.known import Known
 from rocke.ir.memory_ops import Allocate, Argument, MemRefSize, Remaining
 from rocke.ir.nodes import Value
+from rocke.ir.tensor_ops import access_unit
 from rocke.ir.types import FP32, ScaledType, Shape, SharedType, TensorType, TileType, Type
+
+_I32_LIMIT = 1 << 31
+_MAX_ALIGNMENT = 1 << 10
 
 
 class Scaled(NamedTuple):
@@ -120,7 +124,7 @@ class MemRefs:
 
     def read(self, name: str, place: Place, type: Type) -> Value | Scaled:
         assert isinstance(type, TileType | ScaledType)
-        self._check_start(place)
+        place = self._on_boundaries(place, type.shape)
         data = self._retype(self._read(name, self.data, place, type.shape), type.dtype)
         if isinstance(type, TileType):
             return data
@@ -135,7 +139,8 @@ class MemRefs:
         return Scaled(data, scales, self.tensor_scale, self._on_row_blocks(place, shape))
 
     def write(self, name: str, place: Place, tile: Value | Scaled) -> None:
-        self._check_start(place)
+        data = tile if isinstance(tile, Value) else tile.data
+        place = self._on_boundaries(place, data.tile.shape)
         if isinstance(tile, Value):
             return self._write(name, self.data, place, tile)
         if tile.tensor_scale is not self.tensor_scale:
@@ -148,15 +153,38 @@ class MemRefs:
             self._write_scales(self.scales, place, tile.scales, tile.whole_row_blocks)
         return None
 
-    def _check_start(self, place: Place) -> None:
-        block, axis = self.type.block, self.type.axis
-        unit = block.block_k if block else elements_per_byte_group(self.type.dtype)
-        if axis is not None and not place.known[axis].is_multiple_of(unit):
+    def _on_boundaries(self, place: Place, shape: Shape) -> Place:
+        """`place`, now proved to start where blocks and bytes do; or else a refusal."""
+        block, axis, unit = self.type.block, self.type.axis, access_unit(self.type)
+        if axis is None:
+            return place
+        if place.known[axis].nominal_multiple % unit:
+            boundary = "block" if block and block.block_k == unit else "byte"
             raise CompileError(
-                f"this may not start on a block boundary: along axis {axis}, the origin is not"
+                f"this may not start on a {boundary} boundary: along axis {axis}, the origin is not"
                 f" known to be a multiple of {unit}",
                 fix=f"step by a multiple of {unit}, or count blocks and multiply by {unit}",
             )
+        place = self._multiple_or_outside(place, axis, unit)
+        if block and block.block_rows > 1:
+            axis, rows = self.type.row_axis, block.block_rows
+            if gcd(place.known[axis].nominal_multiple, self._padded(shape)[axis]) % rows == 0:
+                place = self._multiple_or_outside(place, axis, rows)
+        return place
+
+    def _multiple_or_outside(self, place: Place, axis: int, unit: int) -> Place:
+        """A coordinate that is no multiple of `unit` because it has wrapped counts as outside."""
+        ir, start, known = self.ir, place.coordinates[axis], place.known[axis]
+        if known.is_multiple_of(unit):
+            return place
+        # The stand-in must be as well aligned as the coordinate is known to be.
+        multiple = lcm(unit, gcd(known.multiple, _MAX_ALIGNMENT))
+        outside = -(_I32_LIMIT // multiple * multiple)
+        is_multiple = ir.op("eq", ir.op("mod", start, unit), 0)
+        coordinates, facts = list(place.coordinates), list(place.known)
+        coordinates[axis] = ir.op("where", is_multiple, start, outside)
+        facts[axis] = known._replace(multiple=multiple, non_negative=False)
+        return Place(coordinates, facts)
 
     def _extents(self) -> tuple[int, ...]:
         assert self.type.block and self.type.axis is not None
@@ -226,11 +254,12 @@ class MemRefs:
             scales = ir.op("reshape", scales, shape=(*before, count, *after))
         return self._write("store", memref, self._in_blocks(place), scales)
 
-    def _inside(self, indices: Sequence[Value], axes: Sequence[int]) -> Value:
+    def _inside(self, indices: Sequence[Value]) -> Value:
         """Whether scales belong to the tensor, rather than to a swizzled buffer's padding."""
+        assert self.type.axis is not None
         ir, shape = self.ir, indices[0].tile.shape
         inside = ir.expand(constant(True, DType.BOOL), shape)
-        for axis in axes:
+        for axis in (self.type.row_axis, self.type.axis):
             count = ir.expand(_ceil_div(ir, self.size(axis), self._extents()[axis]), shape)
             index, count = (ir.op("bitcast", v, dtype=DType.U32) for v in (indices[axis], count))
             inside = ir.op("and", inside, ir.op("lt", index, count))
@@ -261,7 +290,7 @@ class MemRefs:
             for position, digit in enumerate(others)
         ]
         minor = reduce(partial(ir.op, "add"), terms)
-        inside = self._inside(indices, (self.type.row_axis, self.type.axis))
+        inside = self._inside(indices)
         major = ir.op("where", inside, major, ir.full(major.tile, -1))
         return Place([*indices[:-2], major, minor], [])
 
@@ -284,10 +313,10 @@ class MemRefs:
         in_memory = self._digits()
         major, unit = self._axis_of(in_memory[0]), in_memory[0].step
         minor = block_axis if major == row_axis else row_axis
-        start = [ir.op("floordiv", blocks.coordinates[major], unit)]
-        start.append(ir.op("mul", blocks.coordinates[minor], unit))
-        known = [blocks.known[major].over(unit), blocks.known[minor].times(unit)]
-        stored = Place(blocks.coordinates[:-2] + start, blocks.known[:-2] + known)
+        first_row = ir.op("floordiv", blocks.coordinates[major], unit)
+        offset, offset_known = self._offset_in_row(blocks, minor, unit)
+        known = [blocks.known[major].over(unit), offset_known]
+        stored = Place([*blocks.coordinates[:-2], first_row, offset], blocks.known[:-2] + known)
         tile = self._read("load", self.scales, stored, (sizes[major] // unit, sizes[minor] * unit))
         radices = tuple(digit.radix(rows, columns) for digit in in_memory)
         tile = ir.op("reshape", tile, shape=radices)
@@ -295,7 +324,8 @@ class MemRefs:
         tile = ir.op("reshape", tile, shape=(rows, columns))
         if block_axis < row_axis:
             tile = ir.op("transpose", tile, order=(1, 0))
-        # Padding may hold any code, NaN too. Tiles that divide the tensor never mix it with data.
+        # Padding may hold any code, NaN too. The memref ends with the last swizzle tile that has
+        # data, so only a tile that an edge of the tensor cuts can meet any.
         ragged = [
             axis
             for axis in (row_axis, block_axis)
@@ -307,10 +337,20 @@ class MemRefs:
             tile = ir.op("where", self._before_edge(place, shape, axis), tile, zero)
         return tile
 
+    def _offset_in_row(self, blocks: Place, axis: int, unit: int) -> tuple[Value, Known]:
+        """`unit` times a coordinate, such that one outside the tensor does not wrap into it."""
+        ir, start, known = self.ir, blocks.coordinates[axis], blocks.known[axis]
+        product = known.times(Known.surely(unit, True)).wrapped(32)
+        offset, extent = ir.op("mul", start, unit), self._extents()[axis]
+        # A count of blocks has bits to spare. Needing one more only makes the product negative.
+        if unit <= extent or (unit <= 2 * extent and known.non_negative):
+            return offset, product
+        fits = ir.op("eq", ir.op("floordiv", offset, unit), start)
+        multiple = gcd(product.multiple, _I32_LIMIT)
+        return ir.op("where", fits, offset, -_I32_LIMIT), product._replace(multiple=multiple)
+
     def _before_edge(self, place: Place, shape: Shape, axis: int) -> Value:
-        """As `_inside`, but from `mem.remaining`, which leaves a loop with its other edges."""
-        if not place.known[axis].non_negative:
-            return self._inside(self._indices(place, shape), [axis])
+        """Whether scales lie before the far edge. Those before the near one have read as zero."""
         ir, along, block = self.ir, axis - (self.type.rank - len(shape)), self._extents()[axis]
         left = ir.value(Remaining(self.size(axis), place.coordinates[axis], shape[along] * block))
         starts = ir.with_number("mul", ir.coordinates(constant(0), shape, along), block)

@@ -18,8 +18,8 @@ from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import Mma, Size, View, Where
 from rocke.ir.tensor_ops import TensorAccess, TensorWrite
 from rocke.ir.types import ScaledType, SharedType, TensorType, TileType
-from rocke.passes.analysis import Integers
 from rocke.passes.context import Context
+from rocke.passes.integers import Integers
 from rocke.passes.scales import quantization
 from rocke.passes.scales.memrefs import (
     MemRefs,

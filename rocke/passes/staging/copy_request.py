@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
@@ -166,7 +167,10 @@ class CopyRequest:
         shared: SharedLayout,
         vector: int = 1,
         layout: ThreadLayout | None = None,
+        forward_axes: Sequence[int] = (),
     ) -> CopyPlan:
+        """Along `forward_axes` of the memref, the engine needs an origin that is not negative."""
+        unproved = tuple(axis for axis in forward_axes if not self.load.known[axis].non_negative)
         plan = CopyPlan(
             instruction=instruction,
             shared=shared,
@@ -176,8 +180,9 @@ class CopyRequest:
             vector=vector,
             layout=layout or ThreadLayout(()),
             waves=self.waves,
-            exact=self.is_exact(vector),
+            exact=self.is_exact(vector) and not unproved,
             known=self.load.known,
+            forward_axes=unproved,
         )
         is_rolled = plan.has_many_narrow_accesses and not self.has_indexed_rows
         return plan._replace(is_rolled=True, exact=False) if is_rolled else plan

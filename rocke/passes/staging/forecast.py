@@ -23,7 +23,8 @@ class Forecast:
         self.following = {each.argument: each.following for each in loop.carried()}
         self.written = {op.memref.memref.name for op in body.walk() if isinstance(op, MemoryWrite)}
         # A barrier by hand may order these loads after stores through another argument.
-        self.is_fenced = bool(self.written) and any(isinstance(op, Barrier) for op in body.walk())
+        self.has_barrier = any(isinstance(op, Barrier) for op in body.walk())
+        self.is_fenced = bool(self.written) and self.has_barrier
         self._inputs = {op: inputs(op) for op in body.ops if self._can_run_early(op)}
         self._own = {*body.arguments, *(value for op in body.ops for value in op.results)}
         self._unknown = self._unknown_from(
@@ -80,10 +81,18 @@ class Forecast:
         return self.counter is not None and self._unknown_from(others).isdisjoint(values)
 
     def slope(self, value: Value) -> int | None:
-        """How much a value grows in each iteration, if that is a constant."""
+        """How much a value grows in each iteration, if that is a constant.
+
+        It holds modulo 2**32, and only while none of the value's `dividends` wraps.
+        """
         if not self._slopes:
             self._find_slopes()
         return 0 if self.is_invariant(value) else self._slopes.get(value)
+
+    def dividends(self, value: Value) -> list[Value]:
+        """The growing values that are divided on the way to one that has a slope."""
+        quotients = (op for op in self.slice_of(value) if op.name == "floordiv")
+        return [op.operands[0] for op in quotients if self.slope(op.result)]
 
     def _find_slopes(self) -> None:
         if isinstance(self.loop, For):
@@ -129,7 +138,7 @@ class Forecast:
         left, right = (int(value.constant or 0) for value in op.operands)
         if op.name == "mul" and (left or right):
             return a * right + b * left
-        if op.name == "floordiv" and right > 0 and a % right == 0:
+        if op.name == "floordiv" and right > 0 and 0 < a < 2**31 and a % right == 0:
             return a // right
         return {"add": a + b, "sub": a - b}.get(op.name)
 

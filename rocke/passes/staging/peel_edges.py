@@ -21,7 +21,7 @@ from rocke.passes.context import Context
 from rocke.passes.staging.forecast import Forecast
 
 _MAX_STEP = 1 << 24
-_MAX_SEGMENT = (1 << 31) - 1
+_MAX_I32 = (1 << 31) - 1
 
 
 def peel_edges(function: Function, context: Context) -> None:
@@ -131,9 +131,10 @@ class _Peeler:
             return ir.op("add", start, ir.op("mul", iterations, loop.step))
 
         # Unsigned, since a negative start can put the stop more than 2**31 away.
-        span = ir.op("bitcast", ir.op("sub", ir.op("sub", loop.stop, start), 1), dtype=DType.U32)
-        later = ir.op("floordiv", span, ir.op("bitcast", loop.step, dtype=DType.U32))
-        left = ir.op("add", ir.op("bitcast", later, dtype=DType.I32), 1)
+        span = self._unsigned(ir.op("sub", ir.op("sub", loop.stop, start), 1))
+        later = ir.op("floordiv", span, self._unsigned(loop.step))
+        most = ir.op("minimum", later, constant(_MAX_I32 - 1, DType.U32))
+        left = ir.op("add", ir.op("bitcast", most, dtype=DType.I32), 1)
         length = self._length(left)
         iteration, zero = Value(I32), ir.op("shr", left, 31)
         with ir.inside(Block([iteration, *loop.body.arguments[1:]])) as body:
@@ -141,13 +142,13 @@ class _Peeler:
             self._body(windows, iteration, zero)
             body.yields = loop.body.yields
         results = ir.control("control.do_for", [0, length, 1, *carried], [body])
-        return [ir.op("lt", length, left), counter(length), *results]
+        return [ir.op("le", self._unsigned(length), later), counter(length), *results]
 
     def _open_segment(self, windows: dict[Copy | Fetch, Value], state: list[Value]) -> list[Value]:
         """The inner loop also ends where the old one does, and then hands that on."""
         ir, loop = self.ir, self.loop
         assert isinstance(loop, Loop)
-        length = self._length(constant(_MAX_SEGMENT))
+        length = self._length(constant(_MAX_I32))
         iteration, zero = Value(I32), ir.op("shr", length, 31)
         with ir.inside(Block([iteration, Value(BOOL), *loop.body.arguments])) as body:
             self._body(windows, iteration, zero)
@@ -164,6 +165,9 @@ class _Peeler:
             if slope := self._slope(op.origin):
                 yield op, slope
 
+    def _unsigned(self, value: Value) -> Value:
+        return self.ir.op("bitcast", value, dtype=DType.U32)
+
     def _count(self, room: Value, step: Value | int) -> Value:
         """How many of 0, step, 2 * step ... are at most `room`."""
         return self.ir.op("add", self.ir.op("floordiv", room, step), 1)
@@ -172,15 +176,25 @@ class _Peeler:
         """For how many iterations a tile that moves by `step` stays clear of both edges."""
         ir = self.ir
         room = ir.op("sub", ir.op("sub", size, extent), origin)
-        return ir.op("where", ir.op("ge", origin, 0), self._count(room, step), 1)
+        starts_inside = ir.op("lt", self._unsigned(origin), self._unsigned(size))
+        return ir.op("where", starts_inside, self._count(room, step), 1)
+
+    def _unwrapped_for(self, value: Value) -> Value:
+        """For how many iterations, at least, a growing value does not wrap."""
+        ir, slope = self.ir, self.forecast.slope(value)
+        assert slope
+        room = ir.op("sub", _MAX_I32, ir.op("maximum", self._at_first(value), 1))
+        return self._count(room, slope)
 
     def _length(self, longest: Value) -> Value:
         """For how many iterations every tile keeps its edges, and no tile needs a patch."""
         ir, length = self.ir, longest
+        moving: list[Value] = []
         for window in map(_window, self.transfers):
             extents = (1,) * (len(window.origin) - 2) + window.shape
             for axis, step in enumerate(self._step(window) or ()):
                 if step:
+                    moving.append(window.origin[axis])
                     size = ir.value(MemRefSize(window.memref, axis))
                     origin = self._at_first(window.origin[axis])
                     length = ir.op(
@@ -190,6 +204,11 @@ class _Peeler:
             size, origin = self._at_first(op.size), self._at_first(op.origin)
             length = ir.op("minimum", length, self._clear_for(size, origin, op.extent, slope))
             self._at_first(op.result)
+            moving.append(op.origin)
+        # A quotient jumps where its dividend wraps. An origin meets an edge before it can wrap.
+        dividends = (each for origin in moving for each in self.forecast.dividends(origin))
+        for value in dict.fromkeys(each for each in dividends if each not in moving):
+            length = ir.op("minimum", length, self._unwrapped_for(value))
         # A patched tile trails its buffer's copies, so it cannot reach an edge before they do.
         for patch in self.patches:
             length = ir.op("where", self._at_first(patch.operands[0]), 1, length)

@@ -10,6 +10,7 @@ from rocke.ir.control import AnyLoop
 from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.memory_ops import Load
 from rocke.ir.nodes import Block, Function
+from rocke.ir.tensor_ops import Barrier
 from rocke.ir.utils import remove_unused
 from rocke.passes.context import Context
 from rocke.passes.staging.copy_request import plan_copy
@@ -74,6 +75,8 @@ class _Pipeliner:
             origins = [value for load in plans for value in load.origin]
             has_branch = any(load not in loop.body.ops for load in loads)
             context.may_drop_stages |= has_branch or not forecast.needs_only_counter(origins)
+            if forecast.has_barrier:  # It also orders the loads after stores in front of the loop.
+                ir.append(Barrier())
             expand(ir, forecast, plans, self.scheduler(loop, plans, context), context)
         return bool(plans)
 

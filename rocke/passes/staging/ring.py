@@ -137,7 +137,7 @@ class Ring:
         ir.control("if", [needed], [patching, Block()])
 
     def _crosses_edge(self, load: Load, origin: Sequence[Value]) -> Value:
-        """Whether the tensor ends inside one of this tile's vectors."""
+        """Whether the tensor ends inside one of this tile's vectors, or the copy cannot start."""
         ir, plan, memref = self.ir, self.plans[load], load.memref.memref
         if plan.is_rolled:
             return constant(True, DType.BOOL)
@@ -145,7 +145,10 @@ class Ring:
         left = ir.op("sub", ir.value(MemRefSize(load.memref, axis)), origin[axis])
         is_cut = ir.op("ne", ir.op("mod", left, memref.elements_in(plan.vector)), 0)
         ends_here = ir.op("and", ir.op("gt", left, 0), ir.op("lt", left, load.shape[plan.axis]))
-        return ir.op("and", is_cut, ends_here)
+        crosses = ir.op("and", is_cut, ends_here)
+        for axis in plan.forward_axes:
+            crosses = ir.op("or", crosses, ir.op("lt", origin[axis], 0))
+        return crosses
 
     def barrier(self) -> None:
         self.ir.append(ring_ops.RingBarrier(self._ring))
