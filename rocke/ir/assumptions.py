@@ -85,7 +85,9 @@ class Assumptions:
         rule = memref.sizes[axis]
         if rule.multiple % divisor == 0:
             return True
-        return rule.axis is not None and self._rely(
+        if rule.axis is None or rule.is_swizzled:
+            return False
+        return self._rely(
             Assumption(memref.tensor, "data", "divisible", rule.axis, divisor * rule.block)
         )
 

@@ -85,10 +85,8 @@ class Argument(Op, names="mem.argument"):
         if type.is_swizzled:
             # The buffer may be padded further, but swizzle tiles that hold no data are outside.
             rows, blocks = swizzle_tile(type.scale_layout, type.block.block_k)
-            major, minor = (
-                SizeRule(type.row_axis, rows),
-                SizeRule(type.axis, blocks * extents[type.axis]),
-            )
+            major = SizeRule(type.row_axis, rows, is_swizzled=True)
+            minor = SizeRule(type.axis, blocks * type.block.block_k, is_swizzled=True)
             if digits(type.scale_layout, type.block.block_k)[0].axis == "block":
                 major, minor = minor, major
             sizes[-2:] = major, minor._replace(multiple=rows * blocks)

@@ -100,6 +100,8 @@ class SizeRule(NamedTuple):
     axis: int | None
     block: int = 1
     multiple: int = 1
+    is_swizzled: bool = False
+    """Such an axis always has edge checks: they cost a loop less than a whole axis's offsets."""
 
 
 class MemRefType(NamedTuple):

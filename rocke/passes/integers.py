@@ -80,8 +80,9 @@ class Integers:
                 for result, a, b in zip(op.results, *(b.yields for b in op.blocks), strict=True):
                     if _is_integer(result):
                         self._facts[result] = self.facts(a).either(self.facts(b))
-            elif op.results and _is_integer(op.result) and (exact := self._exact(op)):
-                self._facts[op.result] = exact.within(op.result.tile.dtype)
+            elif op.results and _is_integer(op.result):
+                dtype = op.result.tile.dtype
+                self._facts[op.result] = (self._exact(op) or Facts.of_type(dtype)).within(dtype)
 
     def _visit_loop(self, op: AnyLoop) -> None:
         facts = self._facts
