@@ -199,7 +199,7 @@ class LaneWindow:
             corner, advance = b.bits(0, I64), self.advance_bytes()
             start = b.add(*(b.mul(self.origin[axis], self.stride(axis)) for axis in axes))
             # LLVM makes an added constant the immediate, and the rest must then not be negative.
-            if start.op != "const" and not all(known.non_negative for known in self.known):
+            if start.op != "const" and any(map(self._may_have_negative_part, axes)):
                 start = amdgcn.opaque(b, start)
             lanes = b.add(start, lanes)
         else:
@@ -224,6 +224,15 @@ class LaneWindow:
         size = b.select(self.any_inside, limit, 0)
         descriptor = amdgcn.descriptor(b, self.state.context, base, size)
         return BufferAddress(descriptor, b.add(b.select(inside, lanes, limit), immediate), scalar)
+
+    def _may_have_negative_part(self, axis: int) -> bool:
+        """Whether a coordinate inside the tensor may be a negative number plus a constant."""
+        known = self.known[axis]
+        if known.non_negative:
+            return False
+        # Along a whole axis, a negative coordinate masks every lane, but a negative term does not.
+        is_plain = self.whole[axis] and not _has_added_constant(self.origin[axis])
+        return not (known.nominally_non_negative and is_plain)
 
     def corner_bytes(self, corner: Sequence[Node]) -> Node:
         b = self.b
@@ -290,3 +299,17 @@ class LaneWindow:
             self.b.effect("atomic_add", VOID, [value, pointer])
 
         self._guarded(position, inside, add_at)
+
+
+def _has_added_constant(node: Node) -> bool:
+    """Whether LLVM might find a constant term in a sum."""
+    seen, todo = set(), [node]
+    while todo:
+        node = todo.pop()
+        if node in seen or node.op not in ("add", "sub", "or", "mul", "shl", "trunc"):
+            continue
+        if node.op in ("add", "sub", "or") and any(arg.op == "const" for arg in node.args):
+            return True
+        seen.add(node)
+        todo += node.args
+    return False
