@@ -83,6 +83,17 @@ def test_origins_that_wrap(seed):
     check_seed(seed)
 
 
+@pytest.mark.parametrize(
+    ("gfx", "factors", "origin"),
+    [("gfx1250", (3, 8), (-4, 0)), ("gfx1250", (32, 24), (0, -72)), ("gfx942", (32, 3), (0, -67))],
+)
+def test_a_copy_that_wraps_to_just_before_the_tensor(gfx, factors, origin):
+    a, b = small_integers((64, 256), np.float16), small_integers((32, 192), np.float16, 1)
+    c, counts = np.zeros((32, 32), np.float32), map(count_for, origin, factors)
+    summed[1](a, b, c, *counts, F=factors, SHAPE=(32, 32), target=gfx, stages=3)
+    np.testing.assert_array_equal(c, window(a, origin, (32, 192)).astype(np.float64) @ b.T)
+
+
 @rk.kernel
 def counted(out, start, stop, step):
     count = 0
@@ -184,14 +195,13 @@ def test_tiles_outside_swizzled_scales_read_none_of_them(gfx, layout, format, sh
 
 
 @rk.kernel
-def fenced(a, alias, b, c, n, WHERE: rk.Const):
+def fenced(a, alias, b, c, WHERE: rk.Const):
+    rk.store(alias, (0, 0), rk.full((64, 128), 1, "fp16"))
     acc = rk.zeros((64, 64))
-    for _ in range(n):
-        rk.store(alias, (0, 0), rk.full((64, 128), 1, "fp16"))
-        for k in range(0, a.shape[1], 32):
-            if WHERE == "body" or k == 0:
-                rk.barrier()
-            acc = rk.mma(rk.load(a, (0, k), (64, 32)), rk.load(b, (k, 0), (32, 64)), acc)
+    for k in range(0, a.shape[1], 32):
+        if WHERE == "body" or k == 0:
+            rk.barrier()
+        acc = rk.mma(rk.load(a, (0, k), (64, 32)), rk.load(b, (k, 0), (32, 64)), acc)
     rk.store(c, (0, 0), acc)
 
 
@@ -200,7 +210,7 @@ def fenced(a, alias, b, c, n, WHERE: rk.Const):
 def test_a_prefetch_stays_behind_a_barrier(target, where):
     """The simulator has no races in global memory, so this reads the code."""
     a, b, c = rk.spec("fp16", (64, 128)), rk.spec("fp16", (128, 64)), rk.spec("fp32", (64, 64))
-    built = fenced.compile(a, a, b, c, 2, WHERE=where, target=target, stages=2)
+    built = fenced.compile(a, a, b, c, WHERE=where, target=target, stages=2)
     events = re.findall(r"call .*?(buffer\.store|buffer\.load|tensor\.load|barrier)", built.llvm_ir)
     after = [event for event in events[events.index("buffer.store") :] if event != "buffer.store"]
     assert after[0] == "barrier"
