@@ -111,18 +111,19 @@ void kernel(
     #pragma nounroll
     do {
       u32 v11 = v10 + 32;
-      u32 v12 = ((a_size1 - v10 - 1) >> 5) + 1;
-      bool flag2 = i32(v11) >= 0;
-      u32 v13 = u32(rk_min<i32>(i32(v12), i32(flag2 ? (u32(i32(a_size1 - 32 - v11) >> 5) + 1) : 1u)));
-      u32 v14 = u32(rk_min<i32>(i32(v13), i32(flag2 ? (u32(i32(b_size1 - 32 - v11) >> 5) + 1) : 1u)));
+      u32 v12 = (a_size1 - v10 - 1) >> 5;
+      bool flag2 = v11 < a_size1;
+      u32 v13 = u32(rk_min<i32>(i32(rk_min<u32>(v12, 0x7ffffffe) + 1), i32(flag2 ? (u32(i32(a_size1 - 32 - v11) >> 5) + 1) : 1u)));
+      bool flag3 = v11 < b_size1;
+      u32 v14 = u32(rk_min<i32>(i32(v13), i32(flag3 ? (u32(i32(b_size1 - 32 - v11) >> 5) + 1) : 1u)));
       u32 v15 = u32(rk_max<i32>(i32(v14), 1));
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
       u32 v16 = v10 << 1;
       u32 v17 = v6 + v16 + v5;
-      buffer window2 = rk_buffer(a, 0, u64((flag0 && (v11 < a_size1)) ? 0x80000000u : 0u), 0x27000);
+      buffer window2 = rk_buffer(a, 0, u64((flag0 && flag2) ? 0x80000000u : 0u), 0x27000);
       // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
       u32 v18 = v9 + v16 + v8;
-      buffer window3 = rk_buffer(b, 0, u64((flag1 && (v11 < b_size1)) ? 0x80000000u : 0u), 0x27000);
+      buffer window3 = rk_buffer(b, 0, u64((flag1 && flag3) ? 0x80000000u : 0u), 0x27000);
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
       u32 v19 = ((thread & 15) << 6) + (((thread >> 4) & 3) << 4);
       u32 v20 = ((thread >> 1) & 1) << 5;
@@ -178,7 +179,7 @@ void kernel(
         again1 = i32(v23) < i32(v15);
         v21 = v23;
       } while (again1);
-      again0 = i32(v15) < i32(v12);
+      again0 = v15 <= v12;
       v10 = v10 + (v15 << 5);
     } while (again0);
     acc0 = acc2;

@@ -62,32 +62,32 @@ loop.46:
   %v.51 = sub i32 %a_size1, %v.47, !dbg !11
   %v.52 = add i32 %v.51, -1, !dbg !11
   %v.53 = lshr i32 %v.52, 5, !dbg !11
-  %v.54 = add i32 %v.53, 1, !dbg !11
-  %v.55 = add i32 %a_size1, -32, !dbg !11
-  %v.56 = sub i32 %v.55, %v.50, !dbg !11
-  %v.57 = icmp sge i32 %v.50, 0, !dbg !11
-  %v.58 = ashr i32 %v.56, 5, !dbg !11
-  %v.59 = add i32 %v.58, 1, !dbg !11
-  %v.60 = select i1 %v.57, i32 %v.59, i32 1, !dbg !11
-  %v.61 = call i32 @llvm.smin.i32(i32 %v.54, i32 %v.60), !dbg !11
-  %v.62 = add i32 %b_size1, -32, !dbg !11
-  %v.63 = sub i32 %v.62, %v.50, !dbg !11
-  %v.64 = ashr i32 %v.63, 5, !dbg !11
-  %v.65 = add i32 %v.64, 1, !dbg !11
-  %v.66 = select i1 %v.57, i32 %v.65, i32 1, !dbg !11
-  %v.67 = call i32 @llvm.smin.i32(i32 %v.61, i32 %v.66), !dbg !11
-  %v.68 = call i32 @llvm.smax.i32(i32 %v.67, i32 1), !dbg !11
-  %v.69 = icmp ult i32 %v.50, %a_size1, !dbg !9
-  %v.70 = and i1 %v.6, %v.69, !dbg !9
-  %v.71 = shl i32 %v.47, 1, !dbg !9
-  %v.72 = add i32 %v.17, %v.71, !dbg !9
-  %v.73 = add i32 %v.72, %v.16, !dbg !9
-  %v.74 = select i1 %v.70, i32 -2147483648, i32 0, !dbg !9
-  %v.75 = zext i32 %v.74 to i64, !dbg !9
-  %v.76 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %a, i16 0, i64 %v.75, i32 159744), !dbg !9
-  %v.77 = icmp ult i32 %v.50, %b_size1, !dbg !10
-  %v.78 = and i1 %v.23, %v.77, !dbg !10
-  %v.79 = add i32 %v.29, %v.71, !dbg !10
+  %v.54 = call i32 @llvm.umin.i32(i32 %v.53, i32 2147483646), !dbg !11
+  %v.55 = add i32 %v.54, 1, !dbg !11
+  %v.56 = add i32 %a_size1, -32, !dbg !11
+  %v.57 = sub i32 %v.56, %v.50, !dbg !11
+  %v.58 = icmp ult i32 %v.50, %a_size1, !dbg !11
+  %v.59 = ashr i32 %v.57, 5, !dbg !11
+  %v.60 = add i32 %v.59, 1, !dbg !11
+  %v.61 = select i1 %v.58, i32 %v.60, i32 1, !dbg !11
+  %v.62 = call i32 @llvm.smin.i32(i32 %v.55, i32 %v.61), !dbg !11
+  %v.63 = add i32 %b_size1, -32, !dbg !11
+  %v.64 = sub i32 %v.63, %v.50, !dbg !11
+  %v.65 = icmp ult i32 %v.50, %b_size1, !dbg !11
+  %v.66 = ashr i32 %v.64, 5, !dbg !11
+  %v.67 = add i32 %v.66, 1, !dbg !11
+  %v.68 = select i1 %v.65, i32 %v.67, i32 1, !dbg !11
+  %v.69 = call i32 @llvm.smin.i32(i32 %v.62, i32 %v.68), !dbg !11
+  %v.70 = call i32 @llvm.smax.i32(i32 %v.69, i32 1), !dbg !11
+  %v.71 = and i1 %v.6, %v.58, !dbg !9
+  %v.72 = shl i32 %v.47, 1, !dbg !9
+  %v.73 = add i32 %v.17, %v.72, !dbg !9
+  %v.74 = add i32 %v.73, %v.16, !dbg !9
+  %v.75 = select i1 %v.71, i32 -2147483648, i32 0, !dbg !9
+  %v.76 = zext i32 %v.75 to i64, !dbg !9
+  %v.77 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %a, i16 0, i64 %v.76, i32 159744), !dbg !9
+  %v.78 = and i1 %v.23, %v.65, !dbg !10
+  %v.79 = add i32 %v.29, %v.72, !dbg !10
   %v.80 = add i32 %v.79, %v.28, !dbg !10
   %v.81 = select i1 %v.78, i32 -2147483648, i32 0, !dbg !10
   %v.82 = zext i32 %v.81 to i64, !dbg !10
@@ -132,9 +132,9 @@ loop.99:
   %v.114 = getelementptr i8, ptr addrspace(3) %v.113, i32 3072, !dbg !10
   %v.115 = load <4 x i32>, ptr addrspace(3) %v.114, align 16, !dbg !10
   %v.116 = shl i32 %v.100, 6, !dbg !9
-  %v.117 = add i32 %v.73, %v.116, !dbg !9
+  %v.117 = add i32 %v.74, %v.116, !dbg !9
   %v.118 = add i32 %v.117, 64, !dbg !9
-  %v.119 = call <4 x i32> @llvm.amdgcn.raw.ptr.buffer.load.v4i32(ptr addrspace(8) %v.76, i32 %v.118, i32 0, i32 0), !dbg !9
+  %v.119 = call <4 x i32> @llvm.amdgcn.raw.ptr.buffer.load.v4i32(ptr addrspace(8) %v.77, i32 %v.118, i32 0, i32 0), !dbg !9
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
   %v.120 = shufflevector <4 x i32> %v.115, <4 x i32> poison, <2 x i32> <i32 0, i32 1>, !dbg !13
@@ -163,11 +163,11 @@ loop.99:
   %v.136 = getelementptr i8, ptr addrspace(3) %v.135, i32 2048, !dbg !10
   store <4 x i32> %v.125, ptr addrspace(3) %v.136, align 16, !dbg !10
   %v.137 = add i32 %v.100, 1, !dbg !11
-  %v.138 = icmp slt i32 %v.137, %v.68, !dbg !11
+  %v.138 = icmp slt i32 %v.137, %v.70, !dbg !11
   br i1 %v.138, label %loop.99, label %after.99, !dbg !11
 after.99:
-  %v.139 = icmp slt i32 %v.68, %v.54, !dbg !11
-  %v.140 = shl i32 %v.68, 5, !dbg !11
+  %v.139 = icmp ule i32 %v.70, %v.53, !dbg !11
+  %v.140 = shl i32 %v.70, 5, !dbg !11
   %v.141 = add i32 %v.47, %v.140, !dbg !11
   br i1 %v.139, label %loop.46, label %after.46, !dbg !11
 after.46:
@@ -212,6 +212,7 @@ declare i32 @llvm.amdgcn.workgroup.id.y()
 declare i32 @llvm.amdgcn.workitem.id.x()
 declare i32 @llvm.smax.i32(i32, i32)
 declare i32 @llvm.smin.i32(i32, i32)
+declare i32 @llvm.umin.i32(i32, i32)
 declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
 declare void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32>, ptr addrspace(8), i32, i32, i32)
 declare void @llvm.amdgcn.s.barrier()

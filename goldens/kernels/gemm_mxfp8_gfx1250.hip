@@ -168,30 +168,28 @@ void kernel(
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
       u32 v44 = u32(i32(v43) >> 5);
       // gemm.py:11: for k in range(0, a.shape[1], BK):
-      u32 v45 = ((a_size1 - v40 - 1) >> 7) + 1;
-      bool flag6 = i32(v43) >= 0;
-      u32 v46 = u32(rk_min<i32>(i32(v45), i32(flag6 ? (u32(i32(a_size1 - 128 - v43) >> 7) + 1) : 1u)));
-      bool flag7 = i32(v44) >= 0;
+      u32 v45 = (a_size1 - v40 - 1) >> 7;
+      bool flag6 = v43 < a_size1;
+      u32 v46 = u32(rk_min<i32>(i32(rk_min<u32>(v45, 0x7ffffffe) + 1), i32(flag6 ? (u32(i32(a_size1 - 128 - v43) >> 7) + 1) : 1u)));
+      bool flag7 = v44 < v2;
       u32 v47 = u32(rk_min<i32>(i32(v46), i32(flag7 ? (u32(i32(v1 - 3 - v44) >> 2) + 1) : 1u)));
-      u32 v48 = u32(rk_min<i32>(i32(v47), i32(flag6 ? (u32(i32(b_size1 - 128 - v43) >> 7) + 1) : 1u)));
-      u32 v49 = u32(rk_min<i32>(i32(v48), i32(flag7 ? (u32(i32(v3 - 3 - v44) >> 2) + 1) : 1u)));
+      bool flag8 = v43 < b_size1;
+      u32 v48 = u32(rk_min<i32>(i32(v47), i32(flag8 ? (u32(i32(b_size1 - 128 - v43) >> 7) + 1) : 1u)));
+      bool flag9 = v44 < v4;
+      u32 v49 = u32(rk_min<i32>(i32(v48), i32(flag9 ? (u32(i32(v3 - 3 - v44) >> 2) + 1) : 1u)));
       u32 v50 = u32(rk_max<i32>(i32(v49), 1));
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-      bool flag8 = v43 < a_size1;
       u64 v51 = u64(i32(v43));
       u64 v52 = ((v10 + (v12 + v51)) & 0x1ffffffffffffff) | 0x8000000000000000;
-      i32x8 v53 = i32x8{0x7100000, i32((flag8 ? rk_min<u32>(a_size1 - v43, 128) : 0u) << 16), i32(((flag0 && flag8) ? v9 : 0u) << 16), 0x800000, 16, i32(v17), 0, 0};
-      bool flag9 = v44 < v2;
+      i32x8 v53 = i32x8{0x7100000, i32((flag6 ? rk_min<u32>(a_size1 - v43, 128) : 0u) << 16), i32(((flag0 && flag6) ? v9 : 0u) << 16), 0x800000, 16, i32(v17), 0, 0};
       u64 v54 = u64(i32(v44));
       u64 v55 = ((v19 + (v20 + v54)) & 0x1ffffffffffffff) | 0x8000000000000000;
-      i32x8 v56 = i32x8{0, i32((flag9 ? rk_min<u32>(v2 - v44, 4) : 0u) << 16), i32(((flag0 && flag9) ? v9 : 0u) << 16), 0x40000, 16, i32(v24), 0, 0};
+      i32x8 v56 = i32x8{0, i32((flag7 ? rk_min<u32>(v2 - v44, 4) : 0u) << 16), i32(((flag0 && flag7) ? v9 : 0u) << 16), 0x40000, 16, i32(v24), 0, 0};
       // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-      bool flag10 = v43 < b_size1;
       u64 v57 = ((v28 + (v30 + v51)) & 0x1ffffffffffffff) | 0x8000000000000000;
-      i32x8 v58 = i32x8{0x7100000, i32((flag10 ? rk_min<u32>(b_size1 - v43, 128) : 0u) << 16), i32(((flag3 && flag10) ? v27 : 0u) << 16), 0x800000, 16, i32(v32), 0, 0};
-      bool flag11 = v44 < v4;
+      i32x8 v58 = i32x8{0x7100000, i32((flag8 ? rk_min<u32>(b_size1 - v43, 128) : 0u) << 16), i32(((flag3 && flag8) ? v27 : 0u) << 16), 0x800000, 16, i32(v32), 0, 0};
       u64 v59 = ((v34 + (v35 + v54)) & 0x1ffffffffffffff) | 0x8000000000000000;
-      i32x8 v60 = i32x8{0, i32((flag11 ? rk_min<u32>(v4 - v44, 4) : 0u) << 16), i32(((flag3 && flag11) ? v27 : 0u) << 16), 0x40000, 16, i32(v37), 0, 0};
+      i32x8 v60 = i32x8{0, i32((flag9 ? rk_min<u32>(v4 - v44, 4) : 0u) << 16), i32(((flag3 && flag9) ? v27 : 0u) << 16), 0x40000, 16, i32(v37), 0, 0};
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
       u32 v61 = thread & 15;
       u32 v62 = (v61 * 144) + (((thread >> 4) & 1) << 4);
@@ -266,7 +264,7 @@ void kernel(
         v41 = v42;
         v42 = next0;
       } while (again1);
-      again0 = i32(v50) < i32(v45);
+      again0 = v50 <= v45;
       v40 = v40 + (v50 << 7);
     } while (again0);
     offset0 = v41;

@@ -167,26 +167,28 @@ void kernel(
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
       u32 v31 = u32(i32(v30) >> 5);
       // gemm.py:11: for k in range(0, a.shape[1], BK):
-      u32 v32 = ((a_size1 - v27 - 1) >> 7) + 1;
-      bool flag2 = i32(v31) >= 0;
-      u32 v33 = u32(rk_min<i32>(i32(v32), i32(flag2 ? (u32(i32(v1 - 3 - v31) >> 2) + 1) : 1u)));
-      u32 v34 = u32(rk_min<i32>(i32(v33), i32(flag2 ? (u32(i32(v3 - 3 - v31) >> 2) + 1) : 1u)));
-      bool flag3 = i32(v30) >= 0;
-      u32 v35 = u32(rk_min<i32>(i32(v34), i32(flag3 ? (u32(i32(a_size1 - 128 - v30) >> 7) + 1) : 1u)));
-      u32 v36 = u32(rk_min<i32>(i32(v35), i32(flag3 ? (u32(i32(b_size1 - 128 - v30) >> 7) + 1) : 1u)));
+      u32 v32 = (a_size1 - v27 - 1) >> 7;
+      bool flag2 = v31 < v2;
+      u32 v33 = u32(rk_min<i32>(i32(rk_min<u32>(v32, 0x7ffffffe) + 1), i32(flag2 ? (u32(i32(v1 - 3 - v31) >> 2) + 1) : 1u)));
+      bool flag3 = v31 < v4;
+      u32 v34 = u32(rk_min<i32>(i32(v33), i32(flag3 ? (u32(i32(v3 - 3 - v31) >> 2) + 1) : 1u)));
+      bool flag4 = v30 < a_size1;
+      u32 v35 = u32(rk_min<i32>(i32(v34), i32(flag4 ? (u32(i32(a_size1 - 128 - v30) >> 7) + 1) : 1u)));
+      bool flag5 = v30 < b_size1;
+      u32 v36 = u32(rk_min<i32>(i32(v35), i32(flag5 ? (u32(i32(b_size1 - 128 - v30) >> 7) + 1) : 1u)));
       u32 v37 = u32(rk_max<i32>(i32(v36), 1));
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
       u32 v38 = v10 + v31 + v9;
-      buffer window4 = rk_buffer(a_scales, 0, u64((flag0 && (v31 < v2)) ? 0x80000000u : 0u), 0x27000);
+      buffer window4 = rk_buffer(a_scales, 0, u64((flag0 && flag2) ? 0x80000000u : 0u), 0x27000);
       // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
       u32 v39 = v13 + v31 + v12;
-      buffer window5 = rk_buffer(b_scales, 0, u64((flag1 && (v31 < v4)) ? 0x80000000u : 0u), 0x27000);
+      buffer window5 = rk_buffer(b_scales, 0, u64((flag1 && flag3) ? 0x80000000u : 0u), 0x27000);
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
       u32 v40 = v20 + v27 + v19;
-      buffer window6 = rk_buffer(pointer0, 0, u64((flag0 && (v30 < a_size1)) ? 0x80001000u : 0u), 0x27000);
+      buffer window6 = rk_buffer(pointer0, 0, u64((flag0 && flag4) ? 0x80001000u : 0u), 0x27000);
       // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
       u32 v41 = v23 + v27 + v22;
-      buffer window7 = rk_buffer(pointer1, 0, u64((flag1 && (v30 < b_size1)) ? 0x80001000u : 0u), 0x27000);
+      buffer window7 = rk_buffer(pointer1, 0, u64((flag1 && flag5) ? 0x80001000u : 0u), 0x27000);
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
       u32 v42 = thread & 15;
       u32 v43 = (v42 << 7) + (v14 << 4);
@@ -265,7 +267,7 @@ void kernel(
         v28 = v29;
         v29 = next0;
       } while (again1);
-      again0 = i32(v37) < i32(v32);
+      again0 = v37 <= v32;
       v27 = v27 + (v37 << 7);
     } while (again0);
     offset4 = v28;

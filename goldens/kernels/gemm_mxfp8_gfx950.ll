@@ -107,221 +107,220 @@ entry.0:
 then.93:
   br label %loop.94
 loop.94:
-  %v.95 = phi i32 [0, %then.93], [%v.255, %after.180]
-  %v.96 = phi i32 [0, %then.93], [%v.183, %after.180]
-  %v.97 = phi i32 [9216, %then.93], [%v.182, %after.180]
-  %v.98 = phi <4 x float> [zeroinitializer, %then.93], [%v.214, %after.180]
-  %v.99 = phi <4 x float> [zeroinitializer, %then.93], [%v.244, %after.180]
+  %v.95 = phi i32 [0, %then.93], [%v.254, %after.179]
+  %v.96 = phi i32 [0, %then.93], [%v.182, %after.179]
+  %v.97 = phi i32 [9216, %then.93], [%v.181, %after.179]
+  %v.98 = phi <4 x float> [zeroinitializer, %then.93], [%v.213, %after.179]
+  %v.99 = phi <4 x float> [zeroinitializer, %then.93], [%v.243, %after.179]
   %v.100 = add i32 %v.95, 128, !dbg !12
   %v.101 = ashr i32 %v.100, 5, !dbg !10
   %v.102 = sub i32 %a_size1, %v.95, !dbg !12
   %v.103 = add i32 %v.102, -1, !dbg !12
   %v.104 = lshr i32 %v.103, 7, !dbg !12
-  %v.105 = add i32 %v.104, 1, !dbg !12
-  %v.106 = add i32 %v.4, -3, !dbg !12
-  %v.107 = sub i32 %v.106, %v.101, !dbg !12
-  %v.108 = icmp sge i32 %v.101, 0, !dbg !12
-  %v.109 = ashr i32 %v.107, 2, !dbg !12
-  %v.110 = add i32 %v.109, 1, !dbg !12
-  %v.111 = select i1 %v.108, i32 %v.110, i32 1, !dbg !12
-  %v.112 = call i32 @llvm.smin.i32(i32 %v.105, i32 %v.111), !dbg !12
-  %v.113 = add i32 %v.7, -3, !dbg !12
-  %v.114 = sub i32 %v.113, %v.101, !dbg !12
-  %v.115 = ashr i32 %v.114, 2, !dbg !12
-  %v.116 = add i32 %v.115, 1, !dbg !12
-  %v.117 = select i1 %v.108, i32 %v.116, i32 1, !dbg !12
-  %v.118 = call i32 @llvm.smin.i32(i32 %v.112, i32 %v.117), !dbg !12
-  %v.119 = add i32 %a_size1, -128, !dbg !12
-  %v.120 = sub i32 %v.119, %v.100, !dbg !12
-  %v.121 = icmp sge i32 %v.100, 0, !dbg !12
-  %v.122 = ashr i32 %v.120, 7, !dbg !12
-  %v.123 = add i32 %v.122, 1, !dbg !12
-  %v.124 = select i1 %v.121, i32 %v.123, i32 1, !dbg !12
-  %v.125 = call i32 @llvm.smin.i32(i32 %v.118, i32 %v.124), !dbg !12
-  %v.126 = add i32 %b_size1, -128, !dbg !12
-  %v.127 = sub i32 %v.126, %v.100, !dbg !12
-  %v.128 = ashr i32 %v.127, 7, !dbg !12
-  %v.129 = add i32 %v.128, 1, !dbg !12
-  %v.130 = select i1 %v.121, i32 %v.129, i32 1, !dbg !12
-  %v.131 = call i32 @llvm.smin.i32(i32 %v.125, i32 %v.130), !dbg !12
-  %v.132 = call i32 @llvm.smax.i32(i32 %v.131, i32 1), !dbg !12
-  %v.133 = icmp ult i32 %v.101, %v.5, !dbg !10
-  %v.134 = and i1 %v.13, %v.133, !dbg !10
-  %v.135 = add i32 %v.19, %v.101, !dbg !10
-  %v.136 = add i32 %v.135, %v.18, !dbg !10
-  %v.137 = select i1 %v.134, i32 -2147483648, i32 0, !dbg !10
-  %v.138 = zext i32 %v.137 to i64, !dbg !10
-  %v.139 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %a_scales, i16 0, i64 %v.138, i32 159744), !dbg !10
-  %v.140 = icmp ult i32 %v.101, %v.8, !dbg !11
-  %v.141 = and i1 %v.25, %v.140, !dbg !11
-  %v.142 = add i32 %v.30, %v.101, !dbg !11
-  %v.143 = add i32 %v.142, %v.29, !dbg !11
-  %v.144 = select i1 %v.141, i32 -2147483648, i32 0, !dbg !11
-  %v.145 = zext i32 %v.144 to i64, !dbg !11
-  %v.146 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %b_scales, i16 0, i64 %v.145, i32 159744), !dbg !11
-  %v.147 = icmp ult i32 %v.100, %a_size1, !dbg !10
-  %v.148 = and i1 %v.13, %v.147, !dbg !10
+  %v.105 = call i32 @llvm.umin.i32(i32 %v.104, i32 2147483646), !dbg !12
+  %v.106 = add i32 %v.105, 1, !dbg !12
+  %v.107 = add i32 %v.4, -3, !dbg !12
+  %v.108 = sub i32 %v.107, %v.101, !dbg !12
+  %v.109 = icmp ult i32 %v.101, %v.5, !dbg !12
+  %v.110 = ashr i32 %v.108, 2, !dbg !12
+  %v.111 = add i32 %v.110, 1, !dbg !12
+  %v.112 = select i1 %v.109, i32 %v.111, i32 1, !dbg !12
+  %v.113 = call i32 @llvm.smin.i32(i32 %v.106, i32 %v.112), !dbg !12
+  %v.114 = add i32 %v.7, -3, !dbg !12
+  %v.115 = sub i32 %v.114, %v.101, !dbg !12
+  %v.116 = icmp ult i32 %v.101, %v.8, !dbg !12
+  %v.117 = ashr i32 %v.115, 2, !dbg !12
+  %v.118 = add i32 %v.117, 1, !dbg !12
+  %v.119 = select i1 %v.116, i32 %v.118, i32 1, !dbg !12
+  %v.120 = call i32 @llvm.smin.i32(i32 %v.113, i32 %v.119), !dbg !12
+  %v.121 = add i32 %a_size1, -128, !dbg !12
+  %v.122 = sub i32 %v.121, %v.100, !dbg !12
+  %v.123 = icmp ult i32 %v.100, %a_size1, !dbg !12
+  %v.124 = ashr i32 %v.122, 7, !dbg !12
+  %v.125 = add i32 %v.124, 1, !dbg !12
+  %v.126 = select i1 %v.123, i32 %v.125, i32 1, !dbg !12
+  %v.127 = call i32 @llvm.smin.i32(i32 %v.120, i32 %v.126), !dbg !12
+  %v.128 = add i32 %b_size1, -128, !dbg !12
+  %v.129 = sub i32 %v.128, %v.100, !dbg !12
+  %v.130 = icmp ult i32 %v.100, %b_size1, !dbg !12
+  %v.131 = ashr i32 %v.129, 7, !dbg !12
+  %v.132 = add i32 %v.131, 1, !dbg !12
+  %v.133 = select i1 %v.130, i32 %v.132, i32 1, !dbg !12
+  %v.134 = call i32 @llvm.smin.i32(i32 %v.127, i32 %v.133), !dbg !12
+  %v.135 = call i32 @llvm.smax.i32(i32 %v.134, i32 1), !dbg !12
+  %v.136 = and i1 %v.13, %v.109, !dbg !10
+  %v.137 = add i32 %v.19, %v.101, !dbg !10
+  %v.138 = add i32 %v.137, %v.18, !dbg !10
+  %v.139 = select i1 %v.136, i32 -2147483648, i32 0, !dbg !10
+  %v.140 = zext i32 %v.139 to i64, !dbg !10
+  %v.141 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %a_scales, i16 0, i64 %v.140, i32 159744), !dbg !10
+  %v.142 = and i1 %v.25, %v.116, !dbg !11
+  %v.143 = add i32 %v.30, %v.101, !dbg !11
+  %v.144 = add i32 %v.143, %v.29, !dbg !11
+  %v.145 = select i1 %v.142, i32 -2147483648, i32 0, !dbg !11
+  %v.146 = zext i32 %v.145 to i64, !dbg !11
+  %v.147 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %b_scales, i16 0, i64 %v.146, i32 159744), !dbg !11
+  %v.148 = and i1 %v.13, %v.123, !dbg !10
   %v.149 = add i32 %v.56, %v.95, !dbg !10
   %v.150 = add i32 %v.149, %v.55, !dbg !10
   %v.151 = select i1 %v.148, i32 -2147479552, i32 0, !dbg !10
   %v.152 = zext i32 %v.151 to i64, !dbg !10
   %v.153 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %v.58, i16 0, i64 %v.152, i32 159744), !dbg !10
-  %v.154 = icmp ult i32 %v.100, %b_size1, !dbg !11
-  %v.155 = and i1 %v.25, %v.154, !dbg !11
-  %v.156 = add i32 %v.71, %v.95, !dbg !11
-  %v.157 = add i32 %v.156, %v.70, !dbg !11
-  %v.158 = select i1 %v.155, i32 -2147479552, i32 0, !dbg !11
-  %v.159 = zext i32 %v.158 to i64, !dbg !11
-  %v.160 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %v.73, i16 0, i64 %v.159, i32 159744), !dbg !11
-  %v.161 = and i32 %v.1, 15, !dbg !10
-  %v.162 = shl i32 %v.161, 7, !dbg !10
-  %v.163 = shl i32 %v.39, 4, !dbg !10
-  %v.164 = add i32 %v.162, %v.163, !dbg !10
-  %v.165 = lshr i32 %v.1, 6, !dbg !10
-  %v.166 = and i32 %v.165, 1, !dbg !10
-  %v.167 = shl i32 %v.166, 11, !dbg !10
-  %v.168 = add i32 %v.164, %v.167, !dbg !10
-  %v.169 = lshr i32 %v.1, 1, !dbg !10
-  %v.170 = and i32 %v.169, 3, !dbg !10
-  %v.171 = shl i32 %v.170, 5, !dbg !10
-  %v.172 = xor i32 %v.168, %v.171, !dbg !10
-  %v.173 = xor i32 %v.172, 64, !dbg !10
-  %v.174 = shl i32 %v.161, 2, !dbg !10
-  %v.175 = add i32 %v.174, %v.39, !dbg !10
-  %v.176 = shl i32 %v.166, 6, !dbg !10
-  %v.177 = add i32 %v.175, %v.176, !dbg !10
-  %v.178 = xor i32 %v.164, %v.171, !dbg !11
-  %v.179 = xor i32 %v.178, 64, !dbg !11
-  br label %loop.180
-loop.180:
-  %v.181 = phi i32 [0, %loop.94], [%v.251, %loop.180]
-  %v.182 = phi i32 [%v.96, %loop.94], [%v.183, %loop.180]
-  %v.183 = phi i32 [%v.97, %loop.94], [%v.182, %loop.180]
-  %v.184 = phi <4 x float> [%v.98, %loop.94], [%v.214, %loop.180]
-  %v.185 = phi <4 x float> [%v.99, %loop.94], [%v.244, %loop.180]
+  %v.154 = and i1 %v.25, %v.130, !dbg !11
+  %v.155 = add i32 %v.71, %v.95, !dbg !11
+  %v.156 = add i32 %v.155, %v.70, !dbg !11
+  %v.157 = select i1 %v.154, i32 -2147479552, i32 0, !dbg !11
+  %v.158 = zext i32 %v.157 to i64, !dbg !11
+  %v.159 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %v.73, i16 0, i64 %v.158, i32 159744), !dbg !11
+  %v.160 = and i32 %v.1, 15, !dbg !10
+  %v.161 = shl i32 %v.160, 7, !dbg !10
+  %v.162 = shl i32 %v.39, 4, !dbg !10
+  %v.163 = add i32 %v.161, %v.162, !dbg !10
+  %v.164 = lshr i32 %v.1, 6, !dbg !10
+  %v.165 = and i32 %v.164, 1, !dbg !10
+  %v.166 = shl i32 %v.165, 11, !dbg !10
+  %v.167 = add i32 %v.163, %v.166, !dbg !10
+  %v.168 = lshr i32 %v.1, 1, !dbg !10
+  %v.169 = and i32 %v.168, 3, !dbg !10
+  %v.170 = shl i32 %v.169, 5, !dbg !10
+  %v.171 = xor i32 %v.167, %v.170, !dbg !10
+  %v.172 = xor i32 %v.171, 64, !dbg !10
+  %v.173 = shl i32 %v.160, 2, !dbg !10
+  %v.174 = add i32 %v.173, %v.39, !dbg !10
+  %v.175 = shl i32 %v.165, 6, !dbg !10
+  %v.176 = add i32 %v.174, %v.175, !dbg !10
+  %v.177 = xor i32 %v.163, %v.170, !dbg !11
+  %v.178 = xor i32 %v.177, 64, !dbg !11
+  br label %loop.179
+loop.179:
+  %v.180 = phi i32 [0, %loop.94], [%v.250, %loop.179]
+  %v.181 = phi i32 [%v.96, %loop.94], [%v.182, %loop.179]
+  %v.182 = phi i32 [%v.97, %loop.94], [%v.181, %loop.179]
+  %v.183 = phi <4 x float> [%v.98, %loop.94], [%v.213, %loop.179]
+  %v.184 = phi <4 x float> [%v.99, %loop.94], [%v.243, %loop.179]
   call void @llvm.amdgcn.s.waitcnt(i32 3952), !dbg !12
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !12
   fence syncscope("workgroup") release, !mmra !13, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !13, !dbg !12
   call void @llvm.experimental.noalias.scope.decl(metadata !16), !dbg !12
-  %v.186 = add i32 %v.177, %v.182, !dbg !10
-  %v.187 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.186, !dbg !10
-  %v.188 = getelementptr i8, ptr addrspace(3) %v.187, i32 4096, !dbg !10
-  %v.189 = load i8, ptr addrspace(3) %v.188, align 1, !noalias !16, !dbg !10
-  %v.190 = add i32 %v.175, %v.182, !dbg !11
-  %v.191 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.190, !dbg !11
-  %v.192 = getelementptr i8, ptr addrspace(3) %v.191, i32 8704, !dbg !11
-  %v.193 = load i8, ptr addrspace(3) %v.192, align 1, !noalias !16, !dbg !11
-  %v.194 = add i32 %v.173, %v.182, !dbg !10
-  %v.195 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.194, !dbg !10
-  %v.196 = load <4 x i32>, ptr addrspace(3) %v.195, align 16, !noalias !16, !dbg !10
-  %v.197 = add i32 %v.172, %v.182, !dbg !10
-  %v.198 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.197, !dbg !10
-  %v.199 = load <4 x i32>, ptr addrspace(3) %v.198, align 16, !noalias !16, !dbg !10
-  %v.200 = add i32 %v.179, %v.182, !dbg !11
-  %v.201 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.200, !dbg !11
-  %v.202 = getelementptr i8, ptr addrspace(3) %v.201, i32 4608, !dbg !11
-  %v.203 = load <4 x i32>, ptr addrspace(3) %v.202, align 16, !noalias !16, !dbg !11
-  %v.204 = add i32 %v.178, %v.182, !dbg !11
-  %v.205 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.204, !dbg !11
-  %v.206 = getelementptr i8, ptr addrspace(3) %v.205, i32 4608, !dbg !11
-  %v.207 = load <4 x i32>, ptr addrspace(3) %v.206, align 16, !noalias !16, !dbg !11
+  %v.185 = add i32 %v.176, %v.181, !dbg !10
+  %v.186 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.185, !dbg !10
+  %v.187 = getelementptr i8, ptr addrspace(3) %v.186, i32 4096, !dbg !10
+  %v.188 = load i8, ptr addrspace(3) %v.187, align 1, !noalias !16, !dbg !10
+  %v.189 = add i32 %v.174, %v.181, !dbg !11
+  %v.190 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.189, !dbg !11
+  %v.191 = getelementptr i8, ptr addrspace(3) %v.190, i32 8704, !dbg !11
+  %v.192 = load i8, ptr addrspace(3) %v.191, align 1, !noalias !16, !dbg !11
+  %v.193 = add i32 %v.172, %v.181, !dbg !10
+  %v.194 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.193, !dbg !10
+  %v.195 = load <4 x i32>, ptr addrspace(3) %v.194, align 16, !noalias !16, !dbg !10
+  %v.196 = add i32 %v.171, %v.181, !dbg !10
+  %v.197 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.196, !dbg !10
+  %v.198 = load <4 x i32>, ptr addrspace(3) %v.197, align 16, !noalias !16, !dbg !10
+  %v.199 = add i32 %v.178, %v.181, !dbg !11
+  %v.200 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.199, !dbg !11
+  %v.201 = getelementptr i8, ptr addrspace(3) %v.200, i32 4608, !dbg !11
+  %v.202 = load <4 x i32>, ptr addrspace(3) %v.201, align 16, !noalias !16, !dbg !11
+  %v.203 = add i32 %v.177, %v.181, !dbg !11
+  %v.204 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.203, !dbg !11
+  %v.205 = getelementptr i8, ptr addrspace(3) %v.204, i32 4608, !dbg !11
+  %v.206 = load <4 x i32>, ptr addrspace(3) %v.205, align 16, !noalias !16, !dbg !11
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  %v.208 = shufflevector <4 x i32> %v.207, <4 x i32> %v.203, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
-  %v.209 = shufflevector <4 x i32> %v.199, <4 x i32> %v.196, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
-  %v.210 = zext i8 %v.193 to i32, !dbg !11
-  %v.211 = call i32 asm "", "=v,0"(i32 %v.210) nounwind memory(none), !dbg !17
-  %v.212 = zext i8 %v.189 to i32, !dbg !10
-  %v.213 = call i32 asm "", "=v,0"(i32 %v.212) nounwind memory(none), !dbg !17
-  %v.214 = call <4 x float> @llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v8i32.v8i32(<8 x i32> %v.208, <8 x i32> %v.209, <4 x float> %v.184, i32 0, i32 0, i32 0, i32 %v.211, i32 0, i32 %v.213), !dbg !17
+  %v.207 = shufflevector <4 x i32> %v.206, <4 x i32> %v.202, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
+  %v.208 = shufflevector <4 x i32> %v.198, <4 x i32> %v.195, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
+  %v.209 = zext i8 %v.192 to i32, !dbg !11
+  %v.210 = call i32 asm "", "=v,0"(i32 %v.209) nounwind memory(none), !dbg !17
+  %v.211 = zext i8 %v.188 to i32, !dbg !10
+  %v.212 = call i32 asm "", "=v,0"(i32 %v.211) nounwind memory(none), !dbg !17
+  %v.213 = call <4 x float> @llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v8i32.v8i32(<8 x i32> %v.207, <8 x i32> %v.208, <4 x float> %v.183, i32 0, i32 0, i32 0, i32 %v.210, i32 0, i32 %v.212), !dbg !17
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  %v.215 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.190, !dbg !11
-  %v.216 = getelementptr i8, ptr addrspace(3) %v.215, i32 8768, !dbg !11
-  %v.217 = load i8, ptr addrspace(3) %v.216, align 1, !noalias !16, !dbg !11
-  %v.218 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.200, !dbg !11
-  %v.219 = getelementptr i8, ptr addrspace(3) %v.218, i32 6656, !dbg !11
-  %v.220 = load <4 x i32>, ptr addrspace(3) %v.219, align 16, !noalias !16, !dbg !11
-  %v.221 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.204, !dbg !11
-  %v.222 = getelementptr i8, ptr addrspace(3) %v.221, i32 6656, !dbg !11
-  %v.223 = load <4 x i32>, ptr addrspace(3) %v.222, align 16, !noalias !16, !dbg !11
-  %v.224 = shl i32 %v.181, 2, !dbg !10
-  %v.225 = add i32 %v.136, %v.224, !dbg !10
-  %v.226 = call i32 @llvm.amdgcn.raw.ptr.buffer.load.i32(ptr addrspace(8) %v.139, i32 %v.225, i32 0, i32 0), !dbg !10
-  %v.227 = add i32 %v.143, %v.224, !dbg !11
-  %v.228 = call i32 @llvm.amdgcn.raw.ptr.buffer.load.i32(ptr addrspace(8) %v.146, i32 %v.227, i32 0, i32 0), !dbg !11
-  %v.229 = add i32 %v.44, %v.183, !dbg !10
-  %v.230 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.229, !dbg !10
-  %v.231 = shl i32 %v.181, 7, !dbg !10
-  %v.232 = add i32 %v.150, %v.231, !dbg !10
-  %v.233 = add i32 %v.232, 128, !dbg !10
-  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.153, ptr addrspace(3) %v.230, i32 16, i32 %v.233, i32 4096, i32 0, i32 0), !alias.scope !16, !dbg !10
-  %v.234 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.229, !dbg !10
-  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.153, ptr addrspace(3) %v.234, i32 16, i32 %v.233, i32 %v.64, i32 1024, i32 0), !alias.scope !16, !dbg !10
-  %v.235 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.229, !dbg !11
-  %v.236 = getelementptr i8, ptr addrspace(3) %v.235, i32 4608, !dbg !11
-  %v.237 = add i32 %v.157, %v.231, !dbg !11
-  %v.238 = add i32 %v.237, 128, !dbg !11
-  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.160, ptr addrspace(3) %v.236, i32 16, i32 %v.238, i32 4096, i32 0, i32 0), !alias.scope !16, !dbg !11
-  %v.239 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.229, !dbg !11
-  %v.240 = getelementptr i8, ptr addrspace(3) %v.239, i32 4608, !dbg !11
-  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.160, ptr addrspace(3) %v.240, i32 16, i32 %v.238, i32 %v.80, i32 1024, i32 0), !alias.scope !16, !dbg !11
+  %v.214 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.189, !dbg !11
+  %v.215 = getelementptr i8, ptr addrspace(3) %v.214, i32 8768, !dbg !11
+  %v.216 = load i8, ptr addrspace(3) %v.215, align 1, !noalias !16, !dbg !11
+  %v.217 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.199, !dbg !11
+  %v.218 = getelementptr i8, ptr addrspace(3) %v.217, i32 6656, !dbg !11
+  %v.219 = load <4 x i32>, ptr addrspace(3) %v.218, align 16, !noalias !16, !dbg !11
+  %v.220 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.203, !dbg !11
+  %v.221 = getelementptr i8, ptr addrspace(3) %v.220, i32 6656, !dbg !11
+  %v.222 = load <4 x i32>, ptr addrspace(3) %v.221, align 16, !noalias !16, !dbg !11
+  %v.223 = shl i32 %v.180, 2, !dbg !10
+  %v.224 = add i32 %v.138, %v.223, !dbg !10
+  %v.225 = call i32 @llvm.amdgcn.raw.ptr.buffer.load.i32(ptr addrspace(8) %v.141, i32 %v.224, i32 0, i32 0), !dbg !10
+  %v.226 = add i32 %v.144, %v.223, !dbg !11
+  %v.227 = call i32 @llvm.amdgcn.raw.ptr.buffer.load.i32(ptr addrspace(8) %v.147, i32 %v.226, i32 0, i32 0), !dbg !11
+  %v.228 = add i32 %v.44, %v.182, !dbg !10
+  %v.229 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.228, !dbg !10
+  %v.230 = shl i32 %v.180, 7, !dbg !10
+  %v.231 = add i32 %v.150, %v.230, !dbg !10
+  %v.232 = add i32 %v.231, 128, !dbg !10
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.153, ptr addrspace(3) %v.229, i32 16, i32 %v.232, i32 4096, i32 0, i32 0), !alias.scope !16, !dbg !10
+  %v.233 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.228, !dbg !10
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.153, ptr addrspace(3) %v.233, i32 16, i32 %v.232, i32 %v.64, i32 1024, i32 0), !alias.scope !16, !dbg !10
+  %v.234 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.228, !dbg !11
+  %v.235 = getelementptr i8, ptr addrspace(3) %v.234, i32 4608, !dbg !11
+  %v.236 = add i32 %v.156, %v.230, !dbg !11
+  %v.237 = add i32 %v.236, 128, !dbg !11
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.159, ptr addrspace(3) %v.235, i32 16, i32 %v.237, i32 4096, i32 0, i32 0), !alias.scope !16, !dbg !11
+  %v.238 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.228, !dbg !11
+  %v.239 = getelementptr i8, ptr addrspace(3) %v.238, i32 4608, !dbg !11
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.159, ptr addrspace(3) %v.239, i32 16, i32 %v.237, i32 %v.80, i32 1024, i32 0), !alias.scope !16, !dbg !11
   call void @llvm.amdgcn.sched.barrier(i32 0)
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  %v.241 = shufflevector <4 x i32> %v.223, <4 x i32> %v.220, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
-  %v.242 = zext i8 %v.217 to i32, !dbg !11
-  %v.243 = call i32 asm "", "=v,0"(i32 %v.242) nounwind memory(none), !dbg !17
-  %v.244 = call <4 x float> @llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v8i32.v8i32(<8 x i32> %v.241, <8 x i32> %v.209, <4 x float> %v.185, i32 0, i32 0, i32 0, i32 %v.243, i32 0, i32 %v.213), !dbg !17
+  %v.240 = shufflevector <4 x i32> %v.222, <4 x i32> %v.219, <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, !dbg !17
+  %v.241 = zext i8 %v.216 to i32, !dbg !11
+  %v.242 = call i32 asm "", "=v,0"(i32 %v.241) nounwind memory(none), !dbg !17
+  %v.243 = call <4 x float> @llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v8i32.v8i32(<8 x i32> %v.240, <8 x i32> %v.208, <4 x float> %v.184, i32 0, i32 0, i32 0, i32 %v.242, i32 0, i32 %v.212), !dbg !17
   call void @llvm.amdgcn.sched.barrier(i32 0)
-  %v.245 = add i32 %v.85, %v.183, !dbg !10
-  %v.246 = add i32 %v.86, %v.245, !dbg !10
-  %v.247 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.246, !dbg !10
-  %v.248 = getelementptr i8, ptr addrspace(3) %v.247, i32 4096, !dbg !10
-  store i32 %v.226, ptr addrspace(3) %v.248, align 4, !dbg !10
-  %v.249 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.246, !dbg !11
-  %v.250 = getelementptr i8, ptr addrspace(3) %v.249, i32 8704, !dbg !11
-  store i32 %v.228, ptr addrspace(3) %v.250, align 4, !dbg !11
-  %v.251 = add i32 %v.181, 1, !dbg !12
-  %v.252 = icmp slt i32 %v.251, %v.132, !dbg !12
-  br i1 %v.252, label %loop.180, label %after.180, !dbg !12
-after.180:
-  %v.253 = icmp slt i32 %v.132, %v.105, !dbg !12
-  %v.254 = shl i32 %v.132, 7, !dbg !12
-  %v.255 = add i32 %v.95, %v.254, !dbg !12
-  br i1 %v.253, label %loop.94, label %after.94, !dbg !12
+  %v.244 = add i32 %v.85, %v.182, !dbg !10
+  %v.245 = add i32 %v.86, %v.244, !dbg !10
+  %v.246 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.245, !dbg !10
+  %v.247 = getelementptr i8, ptr addrspace(3) %v.246, i32 4096, !dbg !10
+  store i32 %v.225, ptr addrspace(3) %v.247, align 4, !dbg !10
+  %v.248 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.245, !dbg !11
+  %v.249 = getelementptr i8, ptr addrspace(3) %v.248, i32 8704, !dbg !11
+  store i32 %v.227, ptr addrspace(3) %v.249, align 4, !dbg !11
+  %v.250 = add i32 %v.180, 1, !dbg !12
+  %v.251 = icmp slt i32 %v.250, %v.135, !dbg !12
+  br i1 %v.251, label %loop.179, label %after.179, !dbg !12
+after.179:
+  %v.252 = icmp ule i32 %v.135, %v.104, !dbg !12
+  %v.253 = shl i32 %v.135, 7, !dbg !12
+  %v.254 = add i32 %v.95, %v.253, !dbg !12
+  br i1 %v.252, label %loop.94, label %after.94, !dbg !12
 after.94:
   br label %after.93
 after.93:
-  %v.256 = phi i32 [%v.183, %after.94], [0, %entry.0]
-  %v.257 = phi i32 [%v.182, %after.94], [9216, %entry.0]
-  %v.258 = phi <4 x float> [%v.214, %after.94], [zeroinitializer, %entry.0]
-  %v.259 = phi <4 x float> [%v.244, %after.94], [zeroinitializer, %entry.0]
+  %v.255 = phi i32 [%v.182, %after.94], [0, %entry.0]
+  %v.256 = phi i32 [%v.181, %after.94], [9216, %entry.0]
+  %v.257 = phi <4 x float> [%v.213, %after.94], [zeroinitializer, %entry.0]
+  %v.258 = phi <4 x float> [%v.243, %after.94], [zeroinitializer, %entry.0]
   call void @llvm.amdgcn.s.waitcnt(i32 3952), !dbg !12
-  %v.260 = icmp ult i32 %v.10, %c_size0, !dbg !18
-  %v.261 = icmp ult i32 %v.12, %c_size1, !dbg !18
-  %v.262 = and i1 %v.260, %v.261, !dbg !18
-  %v.263 = and i32 %v.1, 15, !dbg !18
-  %v.264 = lshr i32 %v.1, 6, !dbg !18
-  %v.265 = and i32 %v.264, 1, !dbg !18
-  %v.266 = shl i32 %v.265, 4, !dbg !18
-  %v.267 = add i32 %v.263, %v.266, !dbg !18
-  %v.268 = shl i32 %v.39, 2, !dbg !18
-  %v.269 = bitcast <4 x float> %v.258 to <4 x i32>, !dbg !18
-  %v.270 = trunc i64 %c_stride0 to i32, !dbg !18
-  %v.271 = mul i32 %v.267, %v.270, !dbg !18
-  %v.272 = shl i32 %v.268, 2, !dbg !18
-  %v.273 = add i32 %v.271, %v.272, !dbg !18
-  %v.274 = mul i32 %v.10, %v.270, !dbg !18
-  %v.275 = shl i32 %v.12, 2, !dbg !18
-  %v.276 = add i32 %v.274, %v.275, !dbg !18
-  %v.277 = add i32 %v.276, %v.273, !dbg !18
-  %v.278 = select i1 %v.262, i32 -2147483648, i32 0, !dbg !18
-  %v.279 = zext i32 %v.278 to i64, !dbg !18
-  %v.280 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.279, i32 159744), !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.269, ptr addrspace(8) %v.280, i32 %v.277, i32 0, i32 0), !dbg !18
-  %v.281 = bitcast <4 x float> %v.259 to <4 x i32>, !dbg !18
-  %v.282 = add i32 %v.277, 64, !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.281, ptr addrspace(8) %v.280, i32 %v.282, i32 0, i32 0), !dbg !18
+  %v.259 = icmp ult i32 %v.10, %c_size0, !dbg !18
+  %v.260 = icmp ult i32 %v.12, %c_size1, !dbg !18
+  %v.261 = and i1 %v.259, %v.260, !dbg !18
+  %v.262 = and i32 %v.1, 15, !dbg !18
+  %v.263 = lshr i32 %v.1, 6, !dbg !18
+  %v.264 = and i32 %v.263, 1, !dbg !18
+  %v.265 = shl i32 %v.264, 4, !dbg !18
+  %v.266 = add i32 %v.262, %v.265, !dbg !18
+  %v.267 = shl i32 %v.39, 2, !dbg !18
+  %v.268 = bitcast <4 x float> %v.257 to <4 x i32>, !dbg !18
+  %v.269 = trunc i64 %c_stride0 to i32, !dbg !18
+  %v.270 = mul i32 %v.266, %v.269, !dbg !18
+  %v.271 = shl i32 %v.267, 2, !dbg !18
+  %v.272 = add i32 %v.270, %v.271, !dbg !18
+  %v.273 = mul i32 %v.10, %v.269, !dbg !18
+  %v.274 = shl i32 %v.12, 2, !dbg !18
+  %v.275 = add i32 %v.273, %v.274, !dbg !18
+  %v.276 = add i32 %v.275, %v.272, !dbg !18
+  %v.277 = select i1 %v.261, i32 -2147483648, i32 0, !dbg !18
+  %v.278 = zext i32 %v.277 to i64, !dbg !18
+  %v.279 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.278, i32 159744), !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.268, ptr addrspace(8) %v.279, i32 %v.276, i32 0, i32 0), !dbg !18
+  %v.280 = bitcast <4 x float> %v.258 to <4 x i32>, !dbg !18
+  %v.281 = add i32 %v.276, 64, !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.280, ptr addrspace(8) %v.279, i32 %v.281, i32 0, i32 0), !dbg !18
   ret void
 }
 
@@ -333,6 +332,7 @@ declare i32 @llvm.amdgcn.workgroup.id.y()
 declare i32 @llvm.amdgcn.workitem.id.x()
 declare i32 @llvm.smax.i32(i32, i32)
 declare i32 @llvm.smin.i32(i32, i32)
+declare i32 @llvm.umin.i32(i32, i32)
 declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
 declare void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8), ptr addrspace(3), i32, i32, i32, i32, i32)
 declare void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32>, ptr addrspace(8), i32, i32, i32)
