@@ -95,11 +95,13 @@ class SharedType:
 
 
 class SizeRule(NamedTuple):
-    """A memref's size is its tensor's size along `axis`, over `block`; or some `multiple`."""
+    """A memref's size is `multiple` for each `block` of its tensor's `axis`; or some multiple."""
 
     axis: int | None
     block: int = 1
     multiple: int = 1
+    is_swizzled: bool = False
+    """Such an axis always has edge checks: they cost a loop less than a whole axis's offsets."""
 
 
 class MemRefType(NamedTuple):
