@@ -24,6 +24,7 @@ from rocke.passes.layouts.assign import assign_layouts
 from rocke.passes.mma.lds_operands import keep_operands_in_lds
 from rocke.passes.mma.select_atoms import select_atoms
 from rocke.passes.options import Options
+from rocke.passes.padding.pad import pad_tiles
 from rocke.passes.remarks import Remark
 from rocke.passes.scales.split import split_scales
 from rocke.passes.simplify import simplify
@@ -39,6 +40,7 @@ PASSES: dict[str, Callable[[Function, Context], None]] = {
     "split-scales": split_scales,
     "squeeze-loads": squeeze_loads,
     "simplify": simplify,
+    "pad-tiles": pad_tiles,
     "lds-operands": keep_operands_in_lds,
     "assign-layouts": assign_layouts,
     "pipeline": pipeline,

@@ -154,7 +154,7 @@ def needs_lds(state: State, old: ThreadLayout, new: ThreadLayout) -> bool:
 def convert(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile:
     """The same tile in another layout."""
     if needs_lds(state, tile.layout, layout):
-        return _in_whole_bytes(state, tile, lambda moved: _through_lds(state, moved, layout))
+        return in_whole_bytes(state, tile, lambda moved: _through_lds(state, moved, layout))
     for index in _crossed_bits(tile.layout, layout):
         tile = _gather_lanes(state, tile, index)
     for index, bit in enumerate(layout.threads):
@@ -214,7 +214,7 @@ def _keep_own_half(state: State, tile: LaneTile, index: int, wanted: ThreadLayou
     return LaneTile(tile.type, _with_thread_bit(tile.layout, index, bit), elements)
 
 
-def _in_whole_bytes(state: State, tile: LaneTile, move: Callable[[LaneTile], LaneTile]) -> LaneTile:
+def in_whole_bytes(state: State, tile: LaneTile, move: Callable[[LaneTile], LaneTile]) -> LaneTile:
     """Apply `move`, with bools and elements narrower than a byte widened to one byte each."""
     b = state.b
     dtype, shape = tile.type
@@ -266,7 +266,7 @@ def view(
             first = state.b.add(start, corner_bytes)
             return read_tile(state, seen, access, first, TileType(dtype, type.shape), layout)
 
-    return _in_whole_bytes(state, tile, move)
+    return in_whole_bytes(state, tile, move)
 
 
 def _through_lds(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile:

@@ -8,6 +8,7 @@ from math import prod
 from rocke.codegen import arithmetic
 from rocke.codegen.addressing import Advance, LaneMemRef
 from rocke.codegen.copies.engine import Source
+from rocke.codegen.repack import lds_array
 from rocke.codegen.tile_access import IndexedAccess, TileAccess
 from rocke.codegen.tiles import WORD_BITS, register_type
 from rocke.codegen.values import Values
@@ -57,10 +58,9 @@ class MemoryLowering:
         ]
 
     def _allocate(self, op: Allocate) -> LaneMemRef:
-        b, type = self.b, op.result.memref
+        type = op.result.memref
         start = self.state.allocate(prod(op.shape) * type.unit_bytes)
-        strides = [prod(op.shape[axis + 1 :]) * type.unit_bytes for axis in range(type.rank)]
-        return LaneMemRef(type, b.bits(start), [*map(b.bits, op.shape)], [*map(b.bits, strides)])
+        return lds_array(self.state, start, type.dtype, op.shape)
 
     def _argument(self, op: Argument) -> LaneMemRef:
         type, (pointer,) = op.result.memref, self._passed(op.tensor, op.part, "pointer")
@@ -118,11 +118,11 @@ class MemoryLowering:
             values.scalars(op.origin),
             values.layout(op.tile),
         )
-        return TileAccess(self.state, memref, origin, op.known, op.tile.tile, layout)
+        return TileAccess(self.state, memref, origin, op.known, op.tile.tile, layout, op.extents)
 
     def _indexed_access(self, op: Gather | Scatter) -> IndexedAccess:
         indices = [self.values.tile(index) for index in op.indices]
-        return IndexedAccess(self.state, self.values[op.memref], indices)
+        return IndexedAccess(self.state, self.values[op.memref], indices, op.extents)
 
     def _write(self, op: MemoryWrite) -> None:
         assert isinstance(op, Store | Scatter)

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from rocke.codegen import arithmetic, lds, reductions, views
+from rocke.codegen import arithmetic, lds, padding, reductions, views
 from rocke.codegen.backends.wgmma import AsyncMma, wait_for_mmas
 from rocke.codegen.casts import remark_on_software_conversion
 from rocke.codegen.mma import RegisterMma
+from rocke.codegen.repack import repack
 from rocke.codegen.values import Values
 from rocke.errors import CompileError
 from rocke.ir import ops
 from rocke.ir.control import Priority
-from rocke.ir.layout_ops import Convert, ReshapeInLds, SliceInLds, TiledMma, WaitForMmas
+from rocke.ir.layout_ops import (
+    Convert,
+    Repack,
+    ReshapeInLds,
+    SliceInLds,
+    TiledMma,
+    Unpadded,
+    WaitForMmas,
+)
 from rocke.ir.nodes import Op
 from rocke.ir.tensor_ops import Barrier
 
@@ -27,6 +36,8 @@ def lower_tile_op(values: Values, op: Op) -> None:
                 remark_on_software_conversion(state, op.source.tile.dtype, op.dtype)
         case ReshapeInLds() | SliceInLds():
             _view_in_lds(values, op)
+        case Repack():
+            _repack(values, op)
         case ops.View():
             _view(values, op)
         case Convert():
@@ -43,6 +54,11 @@ def lower_tile_op(values: Values, op: Op) -> None:
             values.bind(op.result, elements)
         case ops.ProgramId():
             values.bind(op.result, [state.backend.workgroup(op.axis)])
+        case Unpadded():
+            layout = values.layout(op.result)
+            starts = (group.start for group in layout.groups((op.size,)))
+            masks = [padding.is_unpadded(state, layout, start, (op.extent,)) for start in starts]
+            values.bind(op.result, masks)
         case ops.Arange():
             layout = values.layout(op.result)
             first, groups = state.coordinate(layout, 0), layout.groups((op.size,))
@@ -76,10 +92,24 @@ def _view_in_lds(values: Values, op: ReshapeInLds | SliceInLds) -> None:
     whole, corner = type.shape, [0] * len(type.shape)
     if isinstance(op, SliceInLds):
         whole, corner[op.axis] = source.type.shape, op.start
-    values[op.result] = lds.view(values.state, source, whole, tuple(corner), type, layout)
-    values.state.remark(
+    state, shape = values.state, type.shape
+    source_bytes = source.type.size * max(type.dtype.bits // 8, 1)
+    if isinstance(op, SliceInLds) and source_bytes > state.scratch_budget():
+        values[op.result] = repack(state, source, tuple(corner), shape, shape, shape, layout)
+    else:
+        values[op.result] = lds.view(state, source, whole, tuple(corner), type, layout)
+    state.remark(
         f"this {op.name.partition('.')[2]} takes a detour through LDS, as it cuts across threads",
         "use sizes and starts that are multiples of large powers of two, or load that part itself",
+    )
+
+
+def _repack(values: Values, op: Repack) -> None:
+    state, source, layout = values.state, values.tile(op.source), values.layout(op.result)
+    values[op.result] = repack(state, source, op.corner, op.part, op.extents, op.shape, layout)
+    state.remark(
+        f"this view of {list(op.extents)} takes a detour through LDS, as it cuts across padding",
+        "use sizes that are powers of two, or load the tile in the shape that is needed",
     )
 
 

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
+from typing import NamedTuple
 
 from rocke.codegen.addressing import LaneMemRef, LaneWindow, Position
+from rocke.codegen.padding import all_of, is_unpadded
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, from_groups, join, node_of, pack, piece_of
-from rocke.integers import power_of_two_part, trailing_zeros
+from rocke.integers import ceil_div, power_of_two_part, trailing_zeros
 from rocke.ir.known import Known
-from rocke.ir.lane import I32, Node
-from rocke.ir.types import TileType
+from rocke.ir.lane import I1, I32, LaneType, Node
+from rocke.ir.lane_builder import LaneBuilder
+from rocke.ir.types import Shape, TileType
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import Bit, Group, ThreadLayout
 from rocke.passes.remarks import ALIGN_ROWS, MAKE_CONTIGUOUS
+
+_WORD_BYTES = 4
 
 
 def _widest_bytes(window: LaneWindow, max_bytes: int, starts_on: Callable[[int], bool]) -> int:
@@ -32,8 +36,35 @@ def _widest_bytes(window: LaneWindow, max_bytes: int, starts_on: Callable[[int],
     return unit_bytes
 
 
+class _Piece(NamedTuple):
+    """One instruction's part of a thread's vector."""
+
+    position: Position
+    offset_bytes: int
+    size_bytes: int
+    is_wanted: Node
+    """False in the lanes where it is padding, or where another piece covers it."""
+
+
+def _zeros(b: LaneBuilder, size_bytes: int) -> Node:
+    return b.bits(0, LaneType("i32", ceil_div(size_bytes, _WORD_BYTES)))
+
+
+def _merged(b: LaneBuilder, words: Node, part: Node, offset_bytes: int) -> Node:
+    """`words` with `part` at an offset. In each lane, one of the two is zero there."""
+    first, byte = divmod(offset_bytes, _WORD_BYTES)
+    merged = [b.slice(words, at) for at in range(words.type.length)]
+    for at in range(part.type.length):
+        shifted = b.integer("shl", b.slice(part, at), 8 * byte)
+        merged[first + at] = b.integer("or", merged[first + at], shifted)
+    return b.concat(merged)
+
+
 class TileAccess:
-    """Whole vectors where that is safe; unit by unit where an edge may cut through a vector."""
+    """Whole vectors where that is safe; unit by unit where an edge may cut through a vector.
+
+    The vector in which the tile's padding starts is moved in a few shorter pieces.
+    """
 
     def __init__(
         self,
@@ -43,12 +74,14 @@ class TileAccess:
         known: Sequence[Known],
         type: TileType,
         layout: ThreadLayout,
+        extents: Shape = (),
     ) -> None:
         self.state = state
         self.b = state.b
         self.type = type
         self.layout = layout
-        window = self.window = LaneWindow(state, memref, origin, known, type.shape)
+        self.extents = extents or type.shape
+        window = self.window = LaneWindow(state, memref, origin, known, self.extents)
         axis = window.unit_axis if memref.type.packed_axis is None else memref.type.packed_axis
         self.axis = -1 if axis is None or axis < window.lead else axis
         self.unit_bytes = memref.type.unit_bytes
@@ -82,12 +115,46 @@ class TileAccess:
         elif self.piece_bytes < widest:
             self.state.remark(f"{cause} instead of {widest}", ALIGN_ROWS)
 
-    def _positions(self, group: Group, size_bytes: int) -> Iterator[Position]:
+    def _pieces(self, group: Group, size_bytes: int) -> Iterator[_Piece]:
+        """The accesses for one vector, without those that are padding in every lane."""
         window = self.window
         start = [window.units(a, at) for a, at in enumerate((0,) * window.lead + group.start)]
-        for past in range(0, self.vector_bytes // self.unit_bytes, size_bytes // self.unit_bytes):
+
+        def piece(offset_bytes: int, length_bytes: int, is_wanted: Node) -> _Piece:
+            past = offset_bytes // self.unit_bytes
             registers = [at + past if axis == self.axis else at for axis, at in enumerate(start)]
-            yield Position(self.threads, registers)
+            return _Piece(Position(self.threads, registers), offset_bytes, length_bytes, is_wanted)
+
+        tail_bytes = self.extents[self.axis - window.lead] if self.axis >= 0 else 0
+        tail_bytes = tail_bytes * self.type.dtype.bits // 8 % size_bytes
+        for offset in range(0, self.vector_bytes, size_bytes):
+            is_whole = self._has_bytes(group, offset + size_bytes)
+            if is_whole.constant != 0:
+                yield piece(offset, size_bytes, is_whole)
+            if not tail_bytes or is_whole.constant == 1:
+                continue
+            is_cut = self._ends_after(group, offset + tail_bytes)
+            done = 0
+            while done < tail_bytes and is_cut.constant != 0:
+                length = 1 << ((tail_bytes - done).bit_length() - 1)
+                yield piece(offset + done, length, is_cut)
+                done += length
+
+    def _has_bytes(self, group: Group, size_bytes: int) -> Node:
+        """Whether a vector has this many bytes that are not padding."""
+        last = list(group.start)
+        if self.axis >= 0:
+            last[self.axis - self.window.lead] += ceil_div(8 * size_bytes, self.type.dtype.bits) - 1
+        return is_unpadded(self.state, self.layout, tuple(last), self.extents)
+
+    def _ends_after(self, group: Group, size_bytes: int) -> Node:
+        """Whether the padding starts after just this many bytes of a vector."""
+        axis, state = self.axis - self.window.lead, self.state
+        coordinate = self.extents[axis] - group.start[axis] - 8 * size_bytes // self.type.dtype.bits
+        if coordinate & ~sum(self.layout.weights(axis).values()):  # No thread has it.
+            return self.b.bits(0, I1)
+        is_last = self.b.compare("eq", state.coordinate(self.layout, axis), coordinate)
+        return all_of(state, [self._has_bytes(group, size_bytes), is_last])
 
     def _either(self, path: Callable[[LaneWindow, int, bool], list[Node]]) -> list[Node]:
         """Take `path` with wide accesses; or with single units, where an edge cuts the tile."""
@@ -103,14 +170,21 @@ class TileAccess:
         )
 
     def load(self) -> LaneTile:
-        def path(window: LaneWindow, size: int, cut: bool) -> list[Node]:
-            def piece(at: Position) -> Node:
-                loaded = window.load(at, size, window.inside(at))
-                return window.trim_partial_byte(loaded, at) if cut else loaded
+        b = self.b
 
-            return [
-                join(self.b, [*map(piece, self._positions(g, size))], size) for g in self.groups
-            ]
+        def vector(window: LaneWindow, group: Group, size: int, cut: bool) -> Node:
+            parts = [_zeros(b, size)] * (self.vector_bytes // size)
+            for at, offset, length, is_wanted in self._pieces(group, size):
+                loaded = window.load(at, length, b.all([window.inside(at), is_wanted]))
+                loaded = window.trim_partial_byte(loaded, at) if cut else loaded
+                index, within = divmod(offset, size)
+                parts[index] = (
+                    loaded if length == size else _merged(b, parts[index], loaded, within)
+                )
+            return join(b, parts, size)
+
+        def path(window: LaneWindow, size: int, cut: bool) -> list[Node]:
+            return [vector(window, group, size, cut) for group in self.groups]
 
         return from_groups(self.type, self.layout, self.vector_bits, self._either(path))
 
@@ -121,10 +195,10 @@ class TileAccess:
 
         def path(window: LaneWindow, size: int, cut: bool) -> list[Node]:
             for group, vector in zip(self.groups, vectors, strict=True):
-                for index, at in zip(count(), self._positions(group, size)):
-                    words = piece_of(b, vector, index, size)
+                for at, offset, length, is_wanted in self._pieces(group, size):
+                    words = piece_of(b, vector, offset // length, length)
                     words = window.trim_partial_byte(words, at) if cut else words
-                    window.store(at, words, size, b.all([window.inside(at), original]))
+                    window.store(at, words, length, b.all([window.inside(at), original, is_wanted]))
             return []
 
         self._either(path)
@@ -133,20 +207,24 @@ class TileAccess:
         b, window, original = self.b, self.window, self.state.is_original(self.layout)
         for element, group in zip(tile.elements, self.layout.groups(self.type.shape), strict=True):
             at = Position(self.threads, (0,) * window.lead + group.start)
-            window.add(
-                at, node_of(b, element, tile.type.dtype), b.all([window.inside(at), original])
-            )
+            is_wanted = is_unpadded(self.state, self.layout, group.start, self.extents)
+            if is_wanted.constant != 0:
+                inside = b.all([window.inside(at), original, is_wanted])
+                window.add(at, node_of(b, element, tile.type.dtype), inside)
 
 
 class IndexedAccess:
     """Element by element, except where neighbouring indices provably make an aligned vector."""
 
-    def __init__(self, state: State, memref: LaneMemRef, indices: Sequence[LaneTile]) -> None:
+    def __init__(
+        self, state: State, memref: LaneMemRef, indices: Sequence[LaneTile], extents: Shape = ()
+    ) -> None:
         self.state = state
         self.b = state.b
         self.window = LaneWindow(state, memref)
         self.layout = indices[0].layout
         self.shape = indices[0].type.shape
+        self.extents = extents or self.shape
         self.indices = [
             [node_of(self.b, e, tile.type.dtype) for e in tile.elements] for tile in indices
         ]
@@ -157,7 +235,8 @@ class IndexedAccess:
         window, shape = self.window, self.shape
         bits: tuple[Bit, ...] = ()
         if window.unit_axis is not None and shape:
-            bits = self.layout.vector_bits(shape, len(shape) - 1, VECTOR_BYTES // self.unit_bytes)
+            longest = min(VECTOR_BYTES // self.unit_bytes, power_of_two_part(self.extents[-1]))
+            bits = self.layout.vector_bits(shape, len(shape) - 1, longest)
             while bits and not self._makes_vectors(bits, window.unit_axis):
                 bits = bits[:-1]
         if not (bits or window.in_lds) and len(self.indices[0]) > 1:
@@ -186,36 +265,37 @@ class IndexedAccess:
             for step, at in enumerate(registers)
         )
 
-    def _position(self, register: int) -> Position:
-        return Position([index[register] for index in self.indices], [0] * len(self.indices))
+    def _accesses(self, groups: list[Group]) -> Iterator[tuple[Group, Position, Node]]:
+        """Each group that some lane has outside the padding, its place, and its mask."""
+        for group in groups:
+            is_wanted = is_unpadded(self.state, self.layout, group.start, self.extents)
+            if is_wanted.constant != 0:
+                indices = [index[group.registers[0]] for index in self.indices]
+                at = Position(indices, [0] * len(indices))
+                yield group, at, self.b.all([self.window.inside(at), is_wanted])
 
     def load(self, type: TileType) -> LaneTile:
-        vector_bits, window = self._vector_bits(), self.window
-        positions = [
-            self._position(g.registers[0]) for g in self.layout.groups(self.shape, vector_bits)
-        ]
-        vectors = [
-            window.load(at, self.unit_bytes << len(vector_bits), window.inside(at))
-            for at in positions
-        ]
+        vector_bits = self._vector_bits()
+        groups = self.layout.groups(self.shape, vector_bits)
+        size = self.unit_bytes << len(vector_bits)
+        loaded = {
+            group.start: self.window.load(at, size, inside)
+            for group, at, inside in self._accesses(groups)
+        }
+        vectors = [loaded.get(group.start) or _zeros(self.b, size) for group in groups]
         return from_groups(type, self.layout, vector_bits, vectors)
 
     def store(self, tile: LaneTile) -> None:
         b, window, vector_bits = self.b, self.window, self._vector_bits()
         original, size = self.state.is_original(self.layout), self.unit_bytes << len(vector_bits)
-        for group in self.layout.groups(self.shape, vector_bits):
-            at = self._position(group.registers[0])
+        for group, at, inside in self._accesses(self.layout.groups(self.shape, vector_bits)):
             packed = pack(
                 b, [tile.elements[register] for register in group.registers], tile.type.dtype
             )
-            window.store(
-                at, piece_of(b, packed, 0, size), size, b.all([window.inside(at), original])
-            )
+            window.store(at, piece_of(b, packed, 0, size), size, b.all([inside, original]))
 
     def add(self, tile: LaneTile) -> None:
-        b, window, original = self.b, self.window, self.state.is_original(self.layout)
-        for register, element in enumerate(tile.elements):
-            at = self._position(register)
-            window.add(
-                at, node_of(b, element, tile.type.dtype), b.all([window.inside(at), original])
-            )
+        b, original = self.b, self.state.is_original(self.layout)
+        for group, at, inside in self._accesses(self.layout.groups(self.shape)):
+            element = node_of(b, tile.elements[group.registers[0]], tile.type.dtype)
+            self.window.add(at, element, b.all([inside, original]))

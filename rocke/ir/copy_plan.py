@@ -9,7 +9,7 @@ from rocke.catalog.memory import MBARRIER, MemoryOp
 from rocke.integers import align_up
 from rocke.ir.known import Known
 from rocke.ir.lds_access import Access
-from rocke.ir.types import TileType
+from rocke.ir.types import Shape, TileType
 from rocke.layout.shared import VECTOR_BYTES, SharedLayout
 from rocke.layout.thread import ThreadLayout
 
@@ -38,6 +38,8 @@ class CopyPlan(NamedTuple):
     known: tuple[Known, ...]
     is_rolled: bool = False
     """Whether a loop copies all of the units when they are needed, as a patch does."""
+    extents: Shape = ()
+    """If the tile is padded, how much of it is copied. The rest becomes zeros."""
 
     @property
     def vectors_per_thread(self) -> int:

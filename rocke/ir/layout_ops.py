@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from rocke.catalog import MmaOp
+from rocke.dtypes import DType
+from rocke.ir import limits
+from rocke.ir.memory_ops import check_part
 from rocke.ir.mma_plan import MmaPlan
 from rocke.ir.nodes import Effect, Op, Value
-from rocke.ir.ops import AnyMma, Reshape, Slice, plain, refuse
+from rocke.ir.ops import AnyMma, Arange, Reshape, Slice, plain, refuse
 from rocke.ir.types import LdsTileType, Shape, TileType, Type
 
 
@@ -32,6 +37,41 @@ class ReshapeInLds(Reshape, names="layout.reshape"):
 
 class SliceInLds(Slice, names="layout.slice"):
     """A slice that no layout survives, so that it goes through LDS."""
+
+
+class Unpadded(Arange, names="layout.unpadded"):
+    """arange(size) < extent: which elements along a padded axis are not padding."""
+
+    extent: int
+
+    def infer(self) -> Type:
+        check_part(self, (self.extent,), limits.tile_shape((self.size,)))
+        return TileType(DType.BOOL, (self.size,))
+
+
+class Repack(Op, names="layout.repack"):
+    """The `part` of a tile at `corner`, reshaped to `extents` and padded with zeros to `shape`.
+
+    It stands for a reshape or a slice that padding cannot pass, and goes through LDS.
+    """
+
+    source: Value
+    corner: Shape
+    part: Shape
+    extents: Shape
+    shape: Shape
+
+    def infer(self) -> Type:
+        dtype, whole = plain(self.source.type, self.label)
+        check_part(self, self.part, whole)
+        check_part(self, self.extents, limits.tile_shape(self.shape))
+        places = zip(self.corner, self.part, whole, strict=False)
+        is_inside = all(0 <= at <= size - length for at, length, size in places)
+        if not (whole and self.shape and is_inside and len(self.corner) == len(whole)):
+            refuse(f"{self.label} has no part at {list(self.corner)}", "stay inside a tile")
+        if prod(self.part) != prod(self.extents):
+            refuse(f"{list(self.part)} cannot become {list(self.extents)}", "keep their number")
+        return TileType(dtype, self.shape)
 
 
 class TiledMma(AnyMma, names="mma.tiled"):

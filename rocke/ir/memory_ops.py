@@ -129,8 +129,19 @@ def _check_origin(op: Op, memref: MemRefType, origin: Sequence[Value], rows: int
     require_types(f"{op.label} has the origin", origin, wanted)
 
 
+def check_part(op: Op, part: Shape, shape: Shape) -> None:
+    if len(part) != len(shape) or not all(0 < a <= b for a, b in zip(part, shape, strict=True)):
+        refuse(
+            f"{op.label} names {list(part)} of a tile of {list(shape)}",
+            "give a size for each axis, from 1 up to the tile's",
+        )
+
+
 class MemoryAccess(Op):
-    """Elements outside the memref read as zero, and are not written."""
+    """Elements outside the memref read as zero, and are not written.
+
+    So do those beyond the access's `extents`, if it has any: the rest of its tile is padding.
+    """
 
     memref: Value
 
@@ -147,11 +158,22 @@ class MemoryAccess(Op):
                 "give a tile of at most that rank, and what is known of each coordinate",
             )
 
-    def _elements_at(self, indices: list[Value]) -> TileType:
+    def _check_extents(self, shape: Shape, extents: Shape) -> None:
+        if not extents:
+            return
+        check_part(self, extents, shape)
+        memref = self.memref.memref
+        if memref.packed_axis is not None:
+            extent = ((1,) * memref.rank + extents)[memref.packed_axis - memref.rank]
+            if extent % memref.elements_in(1):
+                refuse(f"the extents {list(extents)} cut a byte", "give whole bytes")
+
+    def _elements_at(self, indices: list[Value], extents: Shape) -> TileType:
         memref = _memref(self, self.memref)
         index = alike(self.label, indices) if indices else I32
         wanted = [TileType(DType.I32, index.shape)] * memref.rank
         require_types(f"{self.label} has the indices", indices, wanted)
+        self._check_extents(index.shape, extents)
         return TileType(memref.dtype, index.shape)
 
 
@@ -160,9 +182,11 @@ class Load(MemoryAccess, names="mem.load", effects=Effect.READ):
     shape: Shape
     known: tuple[Known, ...]
     operand: LdsOperand | None = None
+    extents: Shape = ()
 
     def infer(self) -> Type:
         self._check_tile(self.shape, self.known)
+        self._check_extents(self.shape, self.extents)
         memref = self.memref.memref
         _check_origin(self, memref, self.origin, self.shape[0] if len(self.shape) == 2 else None)
         if self.operand:
@@ -172,9 +196,10 @@ class Load(MemoryAccess, names="mem.load", effects=Effect.READ):
 
 class Gather(MemoryAccess, names="mem.gather", effects=Effect.READ):
     indices: list[Value]
+    extents: Shape = ()
 
     def infer(self) -> Type:
-        return self._elements_at(self.indices)
+        return self._elements_at(self.indices, self.extents)
 
 
 class MemoryWrite(MemoryAccess, effects=Effect.WRITE):
@@ -192,10 +217,12 @@ class MemoryWrite(MemoryAccess, effects=Effect.WRITE):
 class Store(MemoryWrite, names=("mem.store", "mem.atomic_add")):
     origin: list[Value]
     known: tuple[Known, ...]
+    extents: Shape = ()
 
     def infer(self) -> None:
         shape = plain(self.value.type, self.label).shape
         self._check_tile(shape, self.known)
+        self._check_extents(shape, self.extents)
         _check_origin(self, self.memref.memref, self.origin, rows=None)
         wanted = TileType(self.memref.memref.dtype, shape)
         require_types(f"{self.label} has the value", [self.value], [wanted])
@@ -203,9 +230,10 @@ class Store(MemoryWrite, names=("mem.store", "mem.atomic_add")):
 
 class Scatter(MemoryWrite, names=("mem.scatter", "mem.scatter_add")):
     indices: list[Value]
+    extents: Shape = ()
 
     def infer(self) -> None:
-        wanted = self._elements_at(self.indices)
+        wanted = self._elements_at(self.indices, self.extents)
         require_types(f"{self.label} has the value", [self.value], [wanted])
 
 

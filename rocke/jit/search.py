@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 import warnings
+from contextlib import suppress
 
 from rocke.catalog import ArchTarget
 from rocke.catalog.target import is_nvidia
@@ -44,6 +45,7 @@ class _Search:
         self.builds: dict[str, Build] = {}  # By their emitted text.
         self.overflow: LdsOverflowError | None = None
         self.may_drop_stages = False
+        self.is_padded = False
 
     def run(self) -> Build:
         tried = list(candidates(self.module, self.target))
@@ -54,6 +56,8 @@ class _Search:
         if not self.builds and self.may_drop_stages:
             for options in tried:
                 self._try(options._replace(stages=1), ())
+        if not self.builds and self.is_padded and not self.module.after:
+            self._try_unspread(tried)
         if not self.builds:
             assert self.overflow
             raise self.overflow
@@ -64,6 +68,17 @@ class _Search:
             return best
         return best._replace(options=best.options._replace(stages=1))
 
+    def _try_unspread(self, tried: list[Options]) -> None:
+        """A tile that every lane holds whole needs no LDS to be reduced or reshaped."""
+        overflow = self.overflow
+        cause = "tiles of odd sizes are not spread over the lanes, since LDS has no room for that"
+        remark = Remark(self.at, cause, "use sizes that are powers of two, or less LDS")
+        for options in tried:
+            if not self.builds:
+                with suppress(CompileError):  # Then the overflow is what the author should hear of.
+                    self._try(options._replace(spreads_odd_sizes=False), (remark,))
+        self.overflow = overflow
+
     def _try(self, options: Options, remarks: tuple[Remark, ...]) -> None:
         """Build with these options; or if that fails or spills, with the nearest that may not."""
         started, toolchain = time.perf_counter(), self.toolchain
@@ -73,6 +88,7 @@ class _Search:
         except LdsOverflowError as error:
             self.overflow = error
             self.may_drop_stages |= context.may_drop_stages
+            self.is_padded |= context.is_padded
             if options.async_copies and options.stages > 1 and not self.module.after:
                 cause = "tiles go through registers, which hold the stage that LDS has no room for"
                 remark = Remark(self.at, cause, _SMALLER)

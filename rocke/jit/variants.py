@@ -20,6 +20,7 @@ from rocke.jit.definitions import BoundCall, Definition, IRDefinition
 from rocke.jit.keys import constant_key
 from rocke.jit.target import resolve_target
 from rocke.language.frontend import Captures
+from rocke.passes.options import plain_options
 from rocke.runtime.arguments import Argument, describe
 from rocke.runtime.contract import Contract, check_memory, check_type
 from rocke.runtime.launch_cache import LaunchCache
@@ -84,7 +85,7 @@ class Variants:
     ) -> CompileRequest:
         """Bind a call. The options are removed from `keywords`."""
         tools = self.pop_options(keywords, ("target", "toolchain"))
-        options = self.pop_options(keywords, _BUILD_OPTIONS)
+        options = plain_options(self.pop_options(keywords, _BUILD_OPTIONS))
         call = self._definition.bind(args, keywords)
         arguments = {
             name: describe(name, given)

@@ -114,3 +114,8 @@ def _swizzle_map(pairs: tuple[tuple[int, int], ...]) -> LinearLayout:
     width = max(masks, default=0) + 1
     columns = (masks.get(bit, 0) for bit in range(width))
     return LinearLayout({"offset": width}, {"mask": width}, columns)
+
+
+def vector_length(bits: int) -> int:
+    """The most elements in one access, rounded down to a power of two."""
+    return 1 << ((8 * VECTOR_BYTES // bits).bit_length() - 1)

@@ -44,6 +44,7 @@ class Context:
         # Set where a pipelined loop is no plain `for` over its origins. If its stages overflow LDS,
         # it falls back to one stage rather than being refused.
         self.may_drop_stages = False
+        self.is_padded = False
 
     def remark(
         self, at: Location | None, cause: str, advice: str, option: str | None = None

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from math import prod
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
 from rocke.errors import CompileError
-from rocke.integers import ceil_div
+from rocke.integers import align_up, ceil_div, next_power_of_two
 from rocke.ir.module import Module
-from rocke.ir.nodes import Function
+from rocke.ir.nodes import Function, Op
 from rocke.ir.ops import Mma
+from rocke.ir.tensor_ops import TensorLoad, TensorStore
+from rocke.ir.types import ScaledType, TileType
+from rocke.layout.shared import vector_length
 
 MAX_THREADS = 1024
 MAX_STAGES = 8
+SLIGHT_GROWTH = Fraction(9, 8)  # Padding that is not worth avoiding.
+_MAX_SHARE_ELEMS = 64
 _USUAL_WAVES = 4
 _USUAL_STAGES = 2
 
@@ -27,6 +34,16 @@ class Options(NamedTuple):
     use_agprs: bool = False
     cautious: bool = False
     """For code that the verifier refused: no packed fma, and integers hidden from LLVM."""
+    spreads_odd_sizes: bool = True
+    """If not, tiles are padded only as far as their atoms need."""
+
+
+def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options with an int for each integer of another type, such as numpy's or an IntEnum."""
+    return {
+        name: int(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
+        for name, value in options.items()
+    }
 
 
 def check_options(options: Mapping[str, Any], target: ArchTarget) -> None:
@@ -78,14 +95,42 @@ def _usual_waves(function: Function, target: ArchTarget) -> int:
     waves_per_atom = max((atom.a_layout().lanes // target.wave_size for atom in atoms), default=1)
     if grids := [prod(op.wave_grid) for op in mmas if op.wave_grid]:
         return min(waves_per_atom << (max(grids) - 1).bit_length(), max_waves)
-    shapes = (getattr(value.type, "shape", ()) for op in mmas or ops for value in op.results)
-    elements_per_lane = max(map(prod, shapes), default=1) // target.wave_size
+    if mmas:
+        sizes = [_padded_result_elems(op, target) for op in mmas]
+    else:
+        sizes = [prod(getattr(value.type, "shape", ())) for op in ops for value in op.results]
+    elements_per_lane = max(sizes, default=1) // target.wave_size
     min_share, max_share = (
-        (256 // target.wave_size, max(128, target.vgprs // 4)) if mmas else (4, 64)
+        (256 // target.wave_size, max(128, target.vgprs // 4)) if mmas else (4, _MAX_SHARE_ELEMS)
     )
     waves = max(
         min(elements_per_lane // min_share, _USUAL_WAVES),
         elements_per_lane // max_share,
         waves_per_atom,
     )
-    return min(1 << (waves.bit_length() - 1), max_waves)
+    waves = min(1 << (waves.bit_length() - 1), max_waves)
+    return waves if mmas else _with_little_padding(waves, ops, max(sizes, default=1), target)
+
+
+def _padded_result_elems(op: Mma, target: ArchTarget) -> int:
+    (m, n), atoms = op.result.tile.shape, target.mma.ops
+    rows = align_up(m, min((atom.m for atom in atoms), default=1))
+    return rows * align_up(n, min((atom.n for atom in atoms), default=1))
+
+
+def _with_little_padding(waves: int, ops: list[Op], elems: int, target: ArchTarget) -> int:
+    """Fewer waves, if whole vectors for each lane would take much padding with this many."""
+    types = [op.result.type for op in ops if isinstance(op, TensorLoad)]
+    types += [op.value.type for op in ops if isinstance(op, TensorStore)]
+    tiles = [type for type in types if isinstance(type, TileType | ScaledType)]
+    widths = [tile.dtype.bits for tile in tiles if prod(tile.shape) == elems]
+    longest = vector_length(min(widths)) if widths else 1
+
+    def padded_elems(count: int) -> int:
+        threads = count * target.wave_size
+        return align_up(elems, threads * min(longest, next_power_of_two(ceil_div(elems, threads))))
+
+    fewer = (waves >> halvings for halvings in range(1, waves.bit_length()))
+    counts = [waves, *(n for n in fewer if elems <= _MAX_SHARE_ELEMS * n * target.wave_size)]
+    least = min(map(padded_elems, counts))
+    return next(count for count in counts if padded_elems(count) <= least * SLIGHT_GROWTH)

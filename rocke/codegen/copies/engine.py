@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 from rocke.catalog.memory import MemoryOp
 from rocke.codegen.addressing import Advance, LaneMemRef, LaneWindow
 from rocke.codegen.backends.amdgcn import wait_for
+from rocke.codegen.padding import clamped
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile
 from rocke.integers import trailing_zeros
@@ -29,8 +30,9 @@ class Source(NamedTuple):
 
     def window(self, state: State, plan: CopyPlan, bias_bytes: int = 0) -> LaneWindow:
         shape, is_indexed = plan.shared.shape, self.rows is not None
+        memref = clamped(state, self.memref, self.origin, shape, plan.extents or shape)
         return LaneWindow(
-            state, self.memref, self.origin, plan.known, shape, self.advance, bias_bytes, is_indexed
+            state, memref, self.origin, plan.known, shape, self.advance, bias_bytes, is_indexed
         )
 
 

@@ -131,6 +131,8 @@ def _remark(request: CopyRequest, size_bytes: int, widest: int) -> None:
             advice = "store it with K along its contiguous axis"
         elif request.bits == 6 or request.has_indexed_rows:
             advice = "this target's copies take neither 6-bit elements nor rows chosen by indices"
+        elif request.load.extents:
+            advice = f"load a tile of {list(request.shape)}, to which this one is padded"
         context.remark(at, f"{name} goes to LDS through registers, not by a direct copy", advice)
 
 

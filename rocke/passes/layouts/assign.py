@@ -10,7 +10,7 @@ from rocke.errors import CompileError, reported_at
 from rocke.integers import trailing_zeros
 from rocke.ir import limits
 from rocke.ir.control import AnyLoop
-from rocke.ir.layout_ops import Convert, ReshapeInLds, SliceInLds, TiledMma
+from rocke.ir.layout_ops import Convert, Repack, ReshapeInLds, SliceInLds, TiledMma
 from rocke.ir.memory_ops import Load, MemoryAccess, MemoryWrite
 from rocke.ir.mma_plan import ROLES
 from rocke.ir.nodes import Block, Function, Op, Value
@@ -23,6 +23,7 @@ from rocke.passes.layouts.views import backward, forward
 
 # Each thread bit that a view has no place for doubles a lane's share. Past these, LDS does it.
 _MAX_LOST_BITS = 2
+_MAX_GATHERED_ELEMS = 256
 
 
 def assign_layouts(function: Function, context: Context) -> None:
@@ -73,6 +74,8 @@ class _Rewriter:
             layout = self._present(op.source)
             op.source = self._in_layout(op.source, layout, op)
             _set_layout(op.result, forward(op, layout))
+        elif isinstance(op, Repack):
+            op.source = self._in_layout(op.source, self._present(op.source), op)
         elif isinstance(op, MemoryAccess):
             self._rewrite_access(op)
         elif op.results and any(value.is_tile for value in (op.result, *op.operands)):
@@ -119,8 +122,7 @@ class _Rewriter:
     def _following_result(self, op: Op, layout: ThreadLayout) -> Op:
         """`op`, or what replaces it, with the operands that give its result about this layout."""
         needed = backward(op, layout)
-        lost = needed.copies_mask.bit_count() - layout.copies_mask.bit_count()
-        if isinstance(op, Reshape | Slice) and op.source.is_tile and lost > _MAX_LOST_BITS:
+        if isinstance(op, Reshape | Slice) and self._loses_threads(op.source, needed, layout):
             source = self._in_layout(op.source, self._present(op.source), op)
             _set_layout(op.result, layout)
             if isinstance(op, Reshape):
@@ -129,6 +131,15 @@ class _Rewriter:
         op.operands = [self._in_layout(value, needed, op) for value in op.operands]
         _set_layout(op.result, layout if isinstance(op, Broadcast) else forward(op, needed))
         return op
+
+    def _loses_threads(self, source: Value, needed: ThreadLayout, layout: ThreadLayout) -> bool:
+        """Whether a view's source would be far less spread than its result, or than it is now."""
+        if not source.is_tile:
+            return False
+        copies = layout.copies_mask.bit_count()
+        if _held(source, needed) > _MAX_GATHERED_ELEMS:
+            copies = min(copies, self._present(source).copies_mask.bit_count())
+        return needed.copies_mask.bit_count() - copies > _MAX_LOST_BITS
 
     def _access_layout(self, op: MemoryAccess) -> ThreadLayout:
         """The tile's own layout, unless that would cut bytes apart or make a store narrow."""
@@ -180,13 +191,17 @@ def _set_layout(value: Value, layout: ThreadLayout) -> None:
         value.layout = layout
 
 
+def _held(value: Value, layout: ThreadLayout) -> int:
+    return value.tile.size >> sum(bit is not None for bit in layout.threads)
+
+
 def _check_size(value: Value) -> None:
     if value.layout is None:
         return
-    held = value.tile.size >> sum(bit is not None for bit in value.layout.threads)
+    held = _held(value, value.layout)
     if held > limits.MAX_ELEMS_PER_LANE:
         raise CompileError(
             f"each lane would hold {held} elements of this {value.type},"
             f" over the limit of {limits.MAX_ELEMS_PER_LANE}",
-            fix="use smaller tiles, sizes with more factors of two, or more waves",
+            fix="use smaller tiles or more waves",
         )

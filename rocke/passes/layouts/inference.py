@@ -18,7 +18,7 @@ from rocke.ir.memory_ops import Gather, Load, MemoryAccess, MemoryWrite, Scatter
 from rocke.ir.mma_plan import ROLES
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import Arange, Broadcast, Elementwise, Reduce, View
-from rocke.layout.shared import VECTOR_BYTES
+from rocke.layout.shared import vector_length
 from rocke.layout.thread import ThreadLayout, coalesced
 from rocke.passes.analysis import Flow, control_edges
 from rocke.passes.context import Context
@@ -39,11 +39,6 @@ def memory_axis(op: MemoryAccess, context: Context) -> int | None:
     return None if axis is None or axis < lead else axis - lead
 
 
-def _vector_length(bits: int) -> int:
-    """The most elements in one access, rounded down to a power of two."""
-    return 1 << ((8 * VECTOR_BYTES // bits).bit_length() - 1)
-
-
 def natural_layout(value: Value, context: Context, op: Op | None = None) -> ThreadLayout:
     """The layout that suits memory; if `op` accesses the tile, that access's memory."""
     dtype, shape = value.tile
@@ -53,7 +48,7 @@ def natural_layout(value: Value, context: Context, op: Op | None = None) -> Thre
         shortest = elements_per_byte_group(op.memref.memref.dtype)
     if axis is None:
         axis = max((at for at, size in enumerate(shape) if size > 1), default=0)
-    longest = 1 if isinstance(op, MemoryWrite) and op.adds else _vector_length(dtype.bits)
+    longest = 1 if isinstance(op, MemoryWrite) and op.adds else vector_length(dtype.bits)
     lengths = range(shortest, longest + 1)
     return coalesced(shape, axis, lengths, context.lane_bits, context.wave_bits)
 
@@ -164,4 +159,4 @@ class _Inference:
                     whole_axis = "mn"[user.axis]
                 elif is_mma and index < 2:
                     whole_axis = "nm"[index]
-        return Hints(layouts, whole_axis, _vector_length(min(widths)) if widths else 1)
+        return Hints(layouts, whole_axis, vector_length(min(widths)) if widths else 1)

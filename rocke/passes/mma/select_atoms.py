@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 from rocke.catalog import MmaOp
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import CompileError, reported_at
-from rocke.integers import power_of_two_part
+from rocke.integers import align_up, ceil_div, power_of_two_part
 from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import Data, Mma, Reduce, Reshape, Transpose
 from rocke.ir.tensor_ops import TensorLoad
@@ -16,6 +16,9 @@ from rocke.ir.types import ScaledType, TileType
 from rocke.ir.utils import parent_blocks
 from rocke.passes.analysis import Flow
 from rocke.passes.context import Context
+
+# Among atoms that need padding, a larger one may multiply this much more than the least.
+_MAX_EXTRA_WORK = 1.5
 
 
 class NoAtomError(CompileError):
@@ -91,7 +94,7 @@ def _takes(atom: MmaOp, op: Mma, pinned: bool) -> bool:
 
 
 def _candidates(op: Mma, context: Context) -> list[MmaOp]:
-    """The atoms that take the operands, divide the tile and have enough waves. Never none."""
+    """The atoms that take the operands, have enough waves and suit the tile. Never none."""
     a, b, acc = map(_tile, op.operands)
     (m, k), n = a.shape, b.shape[1]
     target, pin = context.target, op.atom
@@ -115,27 +118,24 @@ def _candidates(op: Mma, context: Context) -> list[MmaOp]:
                 f"{target.gfx} has no {types} atom of shape {'x'.join(map(str, pin))}",
                 fix=f"this target offers {shapes}",
             )
-    fitting = [atom for atom in atoms if not (m % atom.m or n % atom.n or k % atom.k)]
-    if not fitting:
+    usable = [atom for atom in atoms if atom.a_layout().lanes <= context.threads]
+    if not usable:
+        waves = atoms[0].a_layout().lanes // target.wave_size
         raise CompileError(
-            f"a {m}x{n}x{k} tile is not a multiple of {target.gfx}'s {types} atom ({shapes})",
-            fix="round the tile up: what lies outside a tensor reads as zero",
+            f"{atoms[0].op_id} runs on {waves} waves", fix=f"use waves={waves} or more"
         )
-
-    enough_waves = [atom for atom in fitting if atom.a_layout().lanes <= context.threads]
-    if not enough_waves:
-        waves = fitting[0].a_layout().lanes // target.wave_size
-        raise CompileError(
-            f"{fitting[0].op_id} runs on {waves} waves", fix=f"use waves={waves} or more"
-        )
-    return enough_waves
+    work = [align_up(m, atom.m) * align_up(n, atom.n) * align_up(k, atom.k) for atom in usable]
+    most = m * n * k if m * n * k in work else min(work) * _MAX_EXTRA_WORK
+    return [atom for atom, padded in zip(usable, work, strict=True) if padded <= most]
 
 
 def _choose(op: Mma, context: Context, chained: bool, b_is_loaded: bool) -> MmaOp:
     m, n = op.result.tile.shape
 
     def preference(atom: MmaOp) -> _Preference:
-        places = power_of_two_part(m // atom.m) * power_of_two_part(n // atom.n)
+        places = ceil_div(m, atom.m) * ceil_div(n, atom.n)
+        if not (m % atom.m or n % atom.n):  # Otherwise it is padded for the waves as well.
+            places = power_of_two_part(places)
         return _Preference(
             avoids_lds_round_trip=b_is_loaded or not atom.signature.lds_operands,
             scale_block=atom.scale_block_k or 0,

@@ -141,6 +141,8 @@ class CopyRequest:
         """Whether no vector of this many units can cross an edge of the tensor."""
         axis, elements = self.lead + self.axis, self.memref.elements_in(vector)
         starts_well = self.load.known[axis].is_multiple_of(elements)
+        if self.load.extents and self.load.extents[self.axis] % elements:
+            return False
         return starts_well and self.assumptions.divisible(self.memref, axis, elements)
 
     def fills_threads(self, size_bytes: int) -> bool:
@@ -178,6 +180,7 @@ class CopyRequest:
             waves=self.waves,
             exact=self.is_exact(vector),
             known=self.load.known,
+            extents=self.load.extents,
         )
         is_rolled = plan.has_many_narrow_accesses and not self.has_indexed_rows
         return plan._replace(is_rolled=True, exact=False) if is_rolled else plan

@@ -143,6 +143,8 @@ class Ring:
             return constant(True, DType.BOOL)
         axis = memref.rank - 2 + plan.axis
         left = ir.op("sub", ir.value(MemRefSize(load.memref, axis)), origin[axis])
+        if load.extents:
+            left = ir.op("minimum", left, load.extents[plan.axis])
         is_cut = ir.op("ne", ir.op("mod", left, memref.elements_in(plan.vector)), 0)
         ends_here = ir.op("and", ir.op("gt", left, 0), ir.op("lt", left, load.shape[plan.axis]))
         return ir.op("and", is_cut, ends_here)
