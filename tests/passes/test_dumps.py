@@ -29,6 +29,9 @@ BUILDS = {
     "tensor copies": lambda: scaled_gemm("gfx1250", "gfx1250_k_tiled"),
     "patched registers": lambda: loop(loops.while_less, "gfx942", 201),
     "running wgmma": lambda: loop(loops.two_accumulators, "sm_90", 320),
+    "padding": lambda: gemm.compile(
+        *[rk.spec("fp16", (96, 96))] * 3, BM=5, BN=72, BK=24, target="gfx950"
+    ),
     "a reduction": lambda: loop(loops.until_a_tile_says, "gfx1201", 320),
 }
 

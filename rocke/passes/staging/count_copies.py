@@ -19,6 +19,7 @@ class _Token(NamedTuple):
     """The fewest that each of its waves can have started since."""
     waves: range
     counter: str
+    ring: Value
 
 
 class _InFlight(NamedTuple):
@@ -50,7 +51,7 @@ def _count(block: Block, state: _InFlight, waves: range) -> _InFlight:
         if isinstance(op, Copy) and op.buffer.plan.counted_copies:
             state = _after_copy(op, state, waves)
         elif isinstance(op, Wait) and op.buffer.plan.counted_copies:
-            newest = _Token(0, waves, op.buffer.plan.counter)
+            newest = _Token(0, waves, op.buffer.plan.counter, op.ring)
             op.pending = min(state.tokens.get(value, newest).later_copies for value in op.tokens)
             if op.pending == 0 and all(_covers(newest, each) for each in state.tokens.values()):
                 state = state._replace(rings=frozenset())
@@ -58,7 +59,11 @@ def _count(block: Block, state: _InFlight, waves: range) -> _InFlight:
             op.keeps_copies = bool(state.rings)
         elif isinstance(op, Release):
             op.drains = op.ring in state.rings
-            state = state._replace(rings=state.rings - {op.ring})
+            # Its tokens go too, or every later copy would take the time to count past them.
+            tokens = {
+                value: each for value, each in state.tokens.items() if each.ring is not op.ring
+            }
+            state = _InFlight(tokens, state.rings - {op.ring})
         elif isinstance(op, AnyLoop):
             state = _after_loop(op, state, waves)
         elif op.blocks:
@@ -74,7 +79,7 @@ def _covers(outer: _Token, inner: _Token) -> bool:
 
 def _after_copy(op: Copy, state: _InFlight, waves: range) -> _InFlight:
     plan, tokens = op.buffer.plan, dict(state.tokens)
-    new = _Token(0, waves, plan.counter)
+    new = _Token(0, waves, plan.counter, op.ring)
     for value, token in state.tokens.items():
         if _covers(new, token):
             tokens[value] = token._replace(later_copies=token.later_copies + plan.counted_copies)
