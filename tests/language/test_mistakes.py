@@ -116,17 +116,6 @@ MISTAKES = [
     ('y = x.astype("fp8fnuz")\ny = «rk.mma(y, y)»', "fp8e4m3fnuz", "FNUZ and OCP", "gfx1250"),
     ('y = rk.quantize(x, "fp4_e8m0_16")\ny = «rk.mma(y, y.T)»', "e8m0_16", "per 32"),
     ('y = rk.quantize(x, "fp4_fp32_32")\ny = «rk.mma(y, y.T)»', "fp32_32", "e8m0"),
-    (
-        "y = «rk.mma(q[:, :32], q[:, :32].T)»",
-        "64x64x32 tile is not a multiple",
-        "round the tile up",
-    ),
-    (
-        "y = «rk.mma(x[:, :24], x[:24])»",
-        "64x64x24 tile is not a multiple",
-        "reads as zero",
-        "gfx1201",
-    ),
     ("y = «rk.mma(x, x, atom=(16, 16, 32))»", "shape 16x16x32", "16x16x16", "gfx942"),
     ('y = «rk.mma(x, x, atom="wmma_f32_16x16x16_f16")»', "wmma_f32_16x16x16_f16", "", "gfx1201"),
     ("y = «rk.mma(x, x, wave_grid=(3, 1))»\nrk.store(c, (0, 0), y)", "3", "powers of two"),

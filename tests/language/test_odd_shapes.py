@@ -284,3 +284,42 @@ def test_options_may_be_integers_of_any_type():
     plain = build(waves=4, stages=1, waves_per_eu=2)
     other = build(waves=np.int64(4), stages=count.ONE, waves_per_eu=np.uint8(2))
     assert (other.isa, repr(other.manifest)) == (plain.isa, repr(plain.manifest))
+
+
+@pytest.mark.parametrize(
+    ("target", "layout", "shape"),
+    [("gfx950", "gfx950_shuffled", (96, 8, 256)), ("gfx1250", "gfx1250_k_tiled", (5, 40, 96))],
+)
+def test_padded_tiles_with_swizzled_scales(target, layout, shape):
+    m, n, k = shape
+    x, w = spread((128, 3 * k)), spread((64, 3 * k), seed=1)
+    x[m:], w[n:] = np.nan, np.nan
+    a, b = (rk.quantize(each, "mxfp4").with_scale_layout(layout) for each in (x, w))
+    every = slice(None)
+    check_product(a, b, a.dequantize(), b.dequantize(), every, shape, k, "plain", target=target)
+
+
+@rk.kernel
+def one_product(a, b, c, SHAPE: rk.Const, ATOM: rk.Const, GRID: rk.Const):
+    m, n, k = SHAPE
+    x, w = rk.load(a, (0, 0), (m, k)), rk.load(b, (0, 0), (n, k)).T
+    rk.store(c, (0, 0), rk.mma(x, w, atom=ATOM, wave_grid=GRID).astype(c.dtype))
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "shape", "atom", "grid"),
+    [
+        ("sm_90", "f2", (100, 60, 40), None, None),
+        ("sm_90", "i1", (3, 5, 7), None, None),
+        ("gfx942", "f4", (7, 9, 3), None, None),
+        ("gfx950", "f2", (40, 8, 24), (32, 32, 16), (2, 2)),
+        ("gfx1100", "i1", (112, 112, 16), None, None),
+    ],
+)
+def test_other_types_and_named_atoms_are_padded(target, dtype, shape, atom, grid):
+    m, n, k = shape
+    a, b = (small_integers((128, 64), dtype, seed) for seed in range(2))
+    c = np.full((128, 128), GUARD, np.float32)
+    one_product[1](a, b, c, SHAPE=shape, ATOM=atom, GRID=grid, target=target)
+    expected = a[:m, :k].astype(np.float64) @ b[:n, :k].T
+    np.testing.assert_array_equal(c, placed(expected, (0, 0), c.shape, GUARD))

@@ -102,7 +102,6 @@ def test_every_option_is_in_the_name():
     ("name", "keywords", "message"),
     [
         ("native-256x256x256-w8-s4", {}, "is refused: .*LDS"),
-        ("native-16x16x32-w1-s2", {}, "is refused: .*not a multiple"),
         ("native-16x16x128-w3-s2", {}, "is refused: waves=3"),
         ("bf16-16x16x48-w1-s2", {}, "is refused: .*whole blocks"),
         ("fp64-16x16x32-w1-s2", {}, "is refused: the method fp64"),

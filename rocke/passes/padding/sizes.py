@@ -23,6 +23,7 @@ from rocke.passes.padding.axes import Dimension
 _FEW_ELEMS = 4
 _SOME_ELEMS = 16
 _SOME_ATOMS = 32
+_LARGE_SAVING = 1.5
 
 
 class _Tile(NamedTuple):
@@ -159,7 +160,7 @@ class _Spreader:
         held, then = (_held(prod(shape), self.threads) for shape in (before, after))
         if held <= _FEW_ELEMS and prod(before) < self.wave_size:
             return False
-        saves_much = held > _SOME_ELEMS and held >= 2 * then
+        saves_much = held > _SOME_ELEMS and held >= _LARGE_SAVING * then
         for dimension, old, new in zip(tile.dimensions, before, after, strict=True):
             if new == old:
                 continue
