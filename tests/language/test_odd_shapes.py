@@ -323,3 +323,19 @@ def test_other_types_and_named_atoms_are_padded(target, dtype, shape, atom, grid
     one_product[1](a, b, c, SHAPE=shape, ATOM=atom, GRID=grid, target=target)
     expected = a[:m, :k].astype(np.float64) @ b[:n, :k].T
     np.testing.assert_array_equal(c, placed(expected, (0, 0), c.shape, GUARD))
+
+
+@rk.kernel
+def quantized_product(a, b, c):
+    x = rk.load(a, (0, 0), (5, 96))
+    x = rk.quantize(x * x / x, "mxfp8")  # The blocks of its padding get NaN for a scale.
+    rk.store(c, (0, 0), rk.mma(x, rk.load(b, (0, 0), (8, 96)).T))
+
+
+@pytest.mark.parametrize("target", ["gfx950", "gfx1250"])
+def test_the_scales_of_computed_padding_are_masked(target):
+    x, b = spread((5, 96)), rk.quantize(spread((8, 96), seed=1), "mxfp8")
+    c = np.zeros((5, 8), np.float32)
+    quantized_product[1](x, b, c, target=target)
+    x, w = rk.quantize(x * x / x, "mxfp8").dequantize().astype(np.float64), b.dequantize().T
+    assert (np.abs(c - x @ w) <= 1e-5 * np.abs(x) @ np.abs(w)).all()

@@ -21,7 +21,7 @@ from rocke.passes.padding.axes import Dimension
 
 # Up to these, repeating work in several threads or waves costs less than avoiding it.
 _FEW_ELEMS = 4
-_SOME_ELEMS = 16
+_SOME_ELEMS = 8
 _SOME_ATOMS = 32
 _LARGE_SAVING = 1.5
 
