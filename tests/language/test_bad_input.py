@@ -159,7 +159,7 @@ def text(body):
 
 CASES = [
     python("rk.zeros((1 << 20, 1 << 20))"),
-    python("rk.store(x, 0, rk.load(x, 0, 99999))"),
+    python("rk.store(x, 0, rk.load(x, 0, 9999999))"),
     python("rk.zeros([1] * 17)"),
     python("for i in rk.static_range(10**12): pass"),
     python("for i in rk.static_range(10**30): pass"),

@@ -339,3 +339,9 @@ def test_the_scales_of_computed_padding_are_masked(target):
     quantized_product[1](x, b, c, target=target)
     x, w = rk.quantize(x * x / x, "mxfp8").dequantize().astype(np.float64), b.dequantize().T
     assert (np.abs(c - x @ w) <= 1e-5 * np.abs(x) @ np.abs(w)).all()
+
+
+def test_a_share_that_is_too_large_for_a_lane_is_refused():
+    x = rk.spec("fp32", (8, 999_999))
+    with pytest.raises(rk.CompileError, match="each lane would hold"):
+        normalize.compile(x, x, WIDTH=999_999, target="gfx950", waves=1)
