@@ -158,13 +158,17 @@ class MemRefs:
         block, axis, unit = self.type.block, self.type.axis, access_unit(self.type)
         if axis is None:
             return place
-        if place.known[axis].nominal_multiple % unit:
-            boundary = "block" if block and block.block_k == unit else "byte"
+        nominal, needed = place.known[axis].nominal_multiple, block.block_k if block else unit
+        if nominal % needed:
             raise CompileError(
-                f"this may not start on a {boundary} boundary: along axis {axis}, the origin is not"
-                f" known to be a multiple of {unit}",
+                f"this may not start on a block boundary: along axis {axis}, the origin is not"
+                f" known to be a multiple of {needed}",
                 fix=f"step by a multiple of {unit}, or count blocks and multiply by {unit}",
             )
+        if nominal % unit:  # Its blocks are not whole bytes.
+            on_byte = self.ir.op("eq", self.ir.op("mod", place.coordinates[axis], unit), 0)
+            message = f"this starts inside a byte: along axis {axis}, use a multiple of {unit}"
+            self.ir.effect("assert", on_byte, message=message)
         place = self._multiple_or_outside(place, axis, unit)
         if block and block.block_rows > 1:
             axis, rows = self.type.row_axis, block.block_rows
