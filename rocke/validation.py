@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 from rocke.errors import InputError, did_you_mean
@@ -78,6 +78,26 @@ def positive_integer(value: object, what: str) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise InputError(f"{what} is {value!r}", fix="give an integer of 1 or more")
     return int(value)
+
+
+def real_number(value: Any) -> float | None:
+    """A number of Python's or numpy's as a float; None for anything else, or beyond fp64."""
+    if type(value) is float:
+        return value
+    # The scalars of ml_dtypes, such as bfloat16, are not registered as Real.
+    is_narrow_float = type(value).__module__ == "ml_dtypes"
+    try:
+        return float(value) if isinstance(value, Real) or is_narrow_float else None
+    except OverflowError:
+        return None
+
+
+def truth(value: object, what: str) -> bool:
+    """A caller's flag as a bool. An array of several elements is neither true nor false."""
+    try:
+        return bool(value)
+    except (ValueError, TypeError, RuntimeError):
+        raise InputError(f"{what} is {brief(value)}", fix="give True or False") from None
 
 
 class Table:

@@ -1,11 +1,12 @@
-"""Flash attention. examples/flash_attention.py shows the same kernel; a test keeps them alike."""
+"""Flash attention. examples/flash_attention.py shows the same loop; a test keeps them alike."""
 
 from __future__ import annotations
 
 import math
 from functools import cache
-from numbers import Real
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rocke.catalog import ArchTarget
 from rocke.catalog.target import grid_limits
@@ -16,14 +17,19 @@ from rocke.ir.types import TensorType
 from rocke.jit.kernel import kernel
 from rocke.jit.target import default_target_name, resolve_target
 from rocke.language import functions as rk, memory
+from rocke.library.attention_fp64 import attend_in_fp64
 from rocke.runtime.arguments import Argument, describe
 from rocke.runtime.arrays import empty_like_kind
-from rocke.runtime.launch_cache import LaunchCache
+from rocke.runtime.launch import check_contents
+from rocke.runtime.launch_cache import CacheEntry, LaunchCache
 from rocke.runtime.signatures import signature
+from rocke.validation import brief, real_number, truth
 
 _MAX_HEAD_SIZE = 256
 _HEAD_SIZE_MULTIPLE = 32
 _MIN_SCALE = 1e-30  # As good as zero, but a masked score times it is still -inf.
+_MAX_SCALE = 2.0**64  # A bf16 score that underflows fp32, times this, is as good as zero.
+_MAX_PEAK = 2.0**15  # Beyond it, the last bit of an fp32 score shows in its weight.
 
 
 class _AttentionPlan(NamedTuple):
@@ -39,11 +45,14 @@ _plans = LaunchCache[_AttentionPlan]()
 
 @kernel
 def flash_attention(
-    q: Any, k: Any, v: Any, out: Any, scale: Any,
+    q: Any, k: Any, v: Any, out: Any, scale: Any, fp64_scale: Any = None,
     CAUSAL: rk.Const = False, BM: rk.Const = 128, BN: rk.Const = 64, D: rk.Const = 128,
     NEGATED: rk.Const = False,
 ) -> None:  # fmt: skip
-    """softmax(scale * q @ k.T) @ v, for a positive scale; with NEGATED, for minus that scale."""
+    """softmax(scale * q @ k.T) @ v, for a positive scale; with NEGATED, for minus that scale.
+
+    Given the signed scale in fp64 too, it computes a tile again where fp32 did not suffice.
+    """
     # The grid is (row tiles * heads * batch,), or within a target's limits those three as axes.
     tiles = max(rk.cdiv(q.shape[2], BM), 1)
     row, matrix = rk.program_id(0) % tiles * BM, rk.program_id(0) // tiles
@@ -60,19 +69,30 @@ def flash_attention(
         last_limit = min(first_limit + BM - 1, length)
     unmasked = max(min(first_limit, length), 0) // BN * BN
 
+    # The largest weight is 2^headroom and not 1, so that small ones survive in v's dtype.
+    headroom = 14 if v.dtype.largest < 2**16 else 40
     peak, total, acc = rk.full((BM, 1), -1e38), rk.zeros((BM, 1)), rk.zeros((BM, D))
     for start, stop, masked in ((0, unmasked, False), (unmasked, last_limit, True)):
         for key in range(start, stop, BN):
             scores = rk.mma(queries, memory.load(k, (batch, kv_head, key, 0), (BN, D)).T)
             if masked:
                 scores = rk.where(key + rk.arange(BN) < limits, scores, -math.inf)
-            new_peak = rk.maximum(peak, rk.max(scores, 1, keepdims=True) * scale)
+            new_peak = rk.maximum(peak, rk.max(scores, 1, keepdims=True) * scale - headroom)
             weights, decay = rk.exp2(scores * scale - new_peak), rk.exp2(peak - new_peak)
             total, peak = total * decay + rk.sum(weights, 1, keepdims=True), new_peak
             values = memory.load(v, (batch, kv_head, key, 0), (BN, D))
             acc = rk.mma(weights.astype(v.dtype), values, acc * decay)
     result = acc * rk.where(total == 0, 0, 1 / total)
     memory.store(out, (batch, head, row, 0), result.astype(out.dtype))
+
+    if fp64_scale is not None:
+        sizes = rk.where((limits <= 0) | (rk.abs(peak) < _MAX_PEAK), rk.abs(result), math.inf)
+        is_right = rk.max(sizes) <= out.dtype.largest  # False for NaN
+        if q.dtype is DType.BF16:
+            magnitude = rk.abs(fp64_scale)
+            is_right = is_right and magnitude >= _MIN_SCALE and magnitude <= _MAX_SCALE
+        if not is_right:
+            attend_in_fp64(q, k, v, out, fp64_scale, (batch, head, row), kv_head, CAUSAL, (BM, D))
 
 
 def attention(
@@ -90,17 +110,23 @@ def attention(
     k and v may have fewer heads, which groups of q's heads share. `scale` defaults to
     1 / sqrt(head size). The causal mask is aligned bottom-right; rows that see no key are zero.
     """
-    entry = _plans.entry(
-        signature(q), signature(k), signature(v), target or default_target_name(), device
-    )
+    entry: CacheEntry[_AttentionPlan]
+    try:
+        named = default_target_name() if target is None else target
+        entry = _plans.entry(signature(q), signature(k), signature(v), named, device)
+    except TypeError:  # an option without a hash, which is refused below
+        entry = CacheEntry()
     if entry.value is None:
         entry.value = _plan(q, k, v, target, device)
     shape, workgroups_per_item, items_per_launch, options = entry.value
     if scale is None:
         scale = 1 / math.sqrt(q.shape[3] or 1)
-    if isinstance(scale, bool) or not isinstance(scale, Real) or not math.isfinite(scale):
-        raise ContractError(f"scale is {scale!r}", fix="give a finite number")
-    out, magnitude = empty_like_kind(q, shape, q.dtype), max(abs(float(scale)), _MIN_SCALE)
+    number = real_number(scale)
+    if number is None or not math.isfinite(number) or isinstance(scale, bool):
+        raise ContractError(f"scale is {brief(scale)}", fix="give a finite number")
+    scales = min(max(abs(number), _MIN_SCALE), _MAX_SCALE), np.float64(number)
+    constants = {"CAUSAL": truth(causal, "causal"), "NEGATED": number < 0}
+    out = empty_like_kind(q, shape, q.dtype)
     if not all(shape):
         return out
     batch = shape[0]
@@ -110,7 +136,7 @@ def attention(
         if items < batch:
             arrays = [array[first : first + items] for array in arrays]
         launch = flash_attention[items * workgroups_per_item]
-        launch(*arrays, magnitude, CAUSAL=bool(causal), NEGATED=float(scale) < 0, **options)
+        launch(*arrays, *scales, **constants, **options)
     return out
 
 
@@ -119,6 +145,7 @@ def _plan(
 ) -> _AttentionPlan:
     arguments = {name: describe(name, given) for name, given in zip("qkv", (q, k, v), strict=True)}
     _check(arguments)
+    check_contents(arguments)
     chosen = resolve_target(target, arguments, device)
     batch, heads, rows, size = q.shape
     value_size = v.shape[3]

@@ -19,7 +19,13 @@ from rocke.library.matmul.config import Config
 from rocke.library.matmul.cost_model import STREAM, SplitK, TargetDevice
 from rocke.library.matmul.overlap import OverlapCheck
 from rocke.library.matmul.plan import MatmulPlan as MatmulPlan, candidate_of
-from rocke.library.matmul.problem import Operands, factors, scalar, state_problem
+from rocke.library.matmul.problem import (
+    Operands,
+    factors,
+    has_extreme_factors,
+    scalar,
+    state_problem,
+)
 from rocke.runtime.arguments import Argument, Spec, describe
 from rocke.runtime.arrays import device_of, empty_like_kind, memory_of
 from rocke.runtime.gpu.devices import compute_units
@@ -27,6 +33,7 @@ from rocke.runtime.launch_cache import CacheEntry, LaunchCache
 from rocke.runtime.placement import gpu_for
 from rocke.runtime.signatures import signature
 from rocke.toolchain.selection import chosen_in_environment
+from rocke.validation import truth
 
 _MAX_SPLITS = 1024
 
@@ -148,7 +155,7 @@ def make_request(given: Operands, options: MatmulOptions) -> selection.Request:
         raise ContractError("a grouped product cannot split K", fix="leave split_k out")
     arguments = {n: describe(n, x) for n, x in operands._asdict().items() if x is not None}
     return selection.Request(
-        problem, operands, _machine(arguments, options), split_k, bool(options.native)
+        problem, operands, _machine(arguments, options), split_k, truth(options.native, "native")
     )
 
 
@@ -156,7 +163,7 @@ def _machine(arguments: dict[str, Argument], options: MatmulOptions) -> TargetDe
     gpu = gpu_for(arguments, options.device)
     named = options.kernel
     planned = named.built.target if isinstance(named, MatmulPlan) and gpu is None else None
-    target = resolve_target(options.target or planned, arguments, options.device)
+    target = resolve_target(planned if options.target is None else options.target, arguments, options.device)
     return TargetDevice(target, gpu.compute_units if gpu else compute_units(target))
 
 
@@ -193,6 +200,7 @@ def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
             *map(signature, (a, b, out, bias, c, offsets)),
             alpha is None,
             beta is None,
+            has_extreme_factors(a, b, alpha, beta),
             options,
             type(split_k),  # True and 1.0 equal 1, but are refused
             default_target_name(),
@@ -257,10 +265,10 @@ def _as_matrices(given: Operands) -> Operands:
     is_column = _rank(given.b) == 1
 
     def widened(term: Any) -> Any:
-        if _rank(term) is None or isinstance(term, ScaledTensor):
+        if _rank(term) is None or isinstance(term, ScaledTensor | np.generic):
             return term
         term = term[..., None] if is_column else term
-        return term[..., None, :] if is_row else term
+        return term[..., None, :] if is_row and term.ndim else term
 
     a = given.a[None] if is_row else given.a
     b = given.b

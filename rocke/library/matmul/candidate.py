@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
+from rocke.dtypes import DType
 from rocke.errors import CompileError, ContractError
 from rocke.formats import BlockFormat, ScaleLayout
 from rocke.integers import ceil_div
@@ -17,7 +18,14 @@ from rocke.jit.kernel import Kernel
 from rocke.library.convert_scales import ScaleCopy
 from rocke.library.matmul import kernels
 from rocke.library.matmul.config import Config
-from rocke.library.matmul.methods import Method, kernel_block, methods
+from rocke.library.matmul.epilogue import Epilogue
+from rocke.library.matmul.methods import (
+    Method,
+    fp64_method,
+    has_wide_range,
+    kernel_block,
+    methods,
+)
 from rocke.library.matmul.problem import OUT_POSITION, Operands, Problem
 from rocke.runtime.arguments import spec
 from rocke.runtime.arrays import empty_like_kind
@@ -53,7 +61,7 @@ def as_read(problem: Problem) -> Problem:
 
 def methods_for(problem: Problem, target: ArchTarget) -> tuple[Method, ...]:
     read = as_read(problem)
-    return methods(read.a, read.b, target)
+    return methods(read.a, read.b, problem.accumulator, target)
 
 
 class Candidate:
@@ -77,8 +85,11 @@ class Candidate:
         self.method = _named_method(problem, config, target)
         self.copies = _scale_copies(problem, operands, config)
         self.partials = _partials_shape(problem, config)
-        self.epilogue = kernels.Epilogue(
-            problem.scalar_dtype, problem.bias_repeats, problem.c_repeats
+        self.epilogue = Epilogue(
+            problem.scalar_dtype,
+            problem.bias_repeats,
+            problem.c_repeats,
+            _fallback(problem, operands, self.method),
         )
         operands = operands._replace(**{name: copy.result for name, copy in self.copies.items()})
         args = *operands, spec(problem.accumulator, self.partials) if self.partials else None
@@ -176,6 +187,22 @@ def _named_method(problem: Problem, config: Config, target: ArchTarget) -> Metho
             fix=f"use a multiple of {multiple}",
         )
     return method
+
+
+def _fallback(problem: Problem, operands: Operands, method: Method) -> Method | None:
+    """The method for a tile whose sums left fp32's range, if its result may fit even so."""
+    if problem.accumulator is not DType.FP32 or not has_wide_range(problem.a, problem.b):
+        return None
+    is_rescaled = (
+        method.has_wide_scales
+        or problem.scalar_dtype is DType.FP64
+        or problem.a.tensor_scale
+        or problem.b.tensor_scale
+        or operands.alpha is not None
+        or operands.beta is not None
+    )
+    read = as_read(problem)
+    return fp64_method(read.a, read.b) if is_rescaled else None
 
 
 def _scale_copies(problem: Problem, operands: Operands, config: Config) -> dict[str, ScaleCopy]:

@@ -5,6 +5,12 @@ from typing import Any
 import rocke as rk
 from rocke.library.matmul.methods import LANES, NATIVE, Feed, Method
 
+_HEADROOM = 2.0**40
+"""A product of two block scales is raised by this, which exceeds any partial sum of bytes.
+
+So it underflows only if the scaled sum does. Overflow is not lost: the epilogue finds it.
+"""
+
 
 def k_loop(
     a: Any, b: Any, a_at: Any, b_at: Any, k_range: Any, tile: tuple[int, ...], method: Method
@@ -19,7 +25,11 @@ def k_loop(
         x = rk.load(a, (*a_at, k), (rows, depth))
         w = rk.load(b, (*b_at[:-1], k, b_at[-1]), (depth, columns))
         acc = _step(x, w, acc, method)
-    return acc
+    return acc * (1 / _HEADROOM) if _has_headroom(method) else acc
+
+
+def _has_headroom(method: Method) -> bool:
+    return method.has_wide_scales and method.a.scales == method.b.scales
 
 
 def _step(x: Any, w: Any, acc: Any, method: Method) -> Any:
@@ -58,10 +68,7 @@ def _dot(left: Any, right: Any, acc: Any, method: Method) -> Any:
 
 
 def _scaled(partial: Any, x: Any, w: Any, start: int, method: Method) -> Any:
-    """Multiply a partial sum by its block scales.
-
-    The two scales are multiplied first, so that 2^-127 and 2^127 cancel and do not overflow.
-    """
+    """Multiply a partial sum by its block scales."""
     scales = []
     if method.a.scales == "sum":
         block = start // method.a.block_k
@@ -69,6 +76,9 @@ def _scaled(partial: Any, x: Any, w: Any, start: int, method: Method) -> Any:
     if method.b.scales == "sum":
         block = start // method.b.block_k
         scales += [w.scales[block : block + 1, :].astype(partial.dtype)]
+    if _has_headroom(method):
+        raised = 1 if w.format.block_rows > 1 else 0  # the operand with fewer scales
+        scales[raised] = scales[raised] * _HEADROOM
     if len(scales) == 2:
         return partial * (scales[0] * scales[1])
     return partial * scales[0] if scales else partial

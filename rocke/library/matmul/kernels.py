@@ -7,7 +7,7 @@ Those that split K leave sums in `partials`, which a second kernel adds up in a 
 from typing import Any, NamedTuple
 
 import rocke as rk
-from rocke.dtypes import DType
+from rocke.library.matmul.epilogue import batch_index, finish
 from rocke.library.matmul.k_loop import k_loop
 from rocke.library.matmul.methods import Method
 
@@ -22,12 +22,6 @@ class Order(NamedTuple):
 
     def __str__(self) -> str:
         return f"band={self.band}, chiplets={self.chiplets}"
-
-
-class Epilogue(NamedTuple):
-    dtype: DType
-    bias_repeats: tuple[bool, ...]
-    c_repeats: tuple[bool, ...]
 
 
 def _workgroup(count: Any, order: Order) -> Any:
@@ -68,41 +62,9 @@ def _origin(tile: Any, out: Any, BM: int, BN: int, order: Order) -> Any:
     return *batch, row * BM, column * BN
 
 
-def _batch_index(tensor: Any, origin: Any) -> Any:
-    """The batch coordinates of `origin` in `tensor`. An axis of size 1 is broadcast."""
-    sizes = tensor.shape[:-2]
-    return [origin[axis - len(sizes) - 2] % sizes[axis] for axis in rk.static_range(len(sizes))]
-
-
 def _tile_sum(a: Any, b: Any, origin: Any, k_range: Any, tile: Any, method: Method) -> Any:
-    a_at, b_at = (*_batch_index(a, origin), origin[-2]), (*_batch_index(b, origin), origin[-1])
+    a_at, b_at = (*batch_index(a, origin), origin[-2]), (*batch_index(b, origin), origin[-1])
     return k_loop(a, b, a_at, b_at, k_range, tile, method)
-
-
-def _term(tensor: Any, origin: Any, shape: Any, repeats: tuple[bool, ...]) -> Any:
-    axes = rk.static_range(-len(repeats), 0)
-    start = [0 if repeats[axis] else origin[axis] for axis in axes]
-    sizes = [1 if repeats[axis] else shape[axis] for axis in axes]
-    return rk.load(tensor, (*_batch_index(tensor, origin), *start), sizes)
-
-
-def _result(acc: Any, args: Any, origin: Any, epilogue: Epilogue, group: Any = None) -> Any:
-    a, b, out, bias, c, alpha, beta = args
-    result, factor = acc.astype(epilogue.dtype), None
-    for number in (a.tensor_scale, b.tensor_scale, alpha):
-        if number is not None:
-            factor = number.astype(epilogue.dtype) if factor is None else factor * number
-    if factor is not None:
-        result = result * factor
-    if c is not None:
-        old = _term(c, origin, acc.shape, epilogue.c_repeats).astype(epilogue.dtype)
-        result = result + (old if beta is None else old * beta)
-    if bias is not None:
-        at, shape = (
-            (origin, acc.shape) if group is None else ((group, origin[1]), (1, acc.shape[1]))
-        )
-        result = result + _term(bias, at, shape, epilogue.bias_repeats).astype(epilogue.dtype)
-    return result.astype(out.dtype)
 
 
 # fmt: off
@@ -116,7 +78,7 @@ def gemm(
     """One workgroup for each tile."""
     origin = _origin(_workgroup(_tiles(out, BM, BN), order), out, BM, BN, order)
     acc = _tile_sum(a, b, origin, (0, a.shape[-1]), (BM, BN, BK), method)
-    rk.store(out, origin, _result(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue))
+    finish(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue)
 
 
 @rk.kernel
@@ -143,12 +105,7 @@ def grouped_gemm(
     row, column = start + max(tile_row - start // BM - group, 0) * BM, column * BN
     if row < end:
         acc = k_loop(a, b, (row,), (group, column), (0, a.shape[1]), (BM, BN, BK), method)
-        result = _result(acc, (a, b, out, bias, c, alpha, beta), (row, column), epilogue, group)
-        if end - row >= BM:
-            rk.store(out, (row, column), result)
-        else:
-            own = row + rk.arange(BM)[:, None]
-            rk.scatter(out, (rk.where(own < end, own, -1), column + rk.arange(BN)[None, :]), result)
+        finish(acc, (a, b, out, bias, c, alpha, beta), (row, column), epilogue, group, end)
 
 
 def _offset(offsets: Any, index: Any, rows: Any) -> Any:
@@ -180,7 +137,7 @@ def split_k_sum(
     acc = rk.zeros((BM, BN), partials.dtype)
     for part in range(partials.shape[0]):
         acc = acc + rk.load(partials, (part, *origin), (BM, BN))
-    rk.store(out, origin, _result(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue))
+    finish(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue)
 
 
 def _share(total: Any, parts: Any, part: Any) -> Any:
@@ -207,7 +164,7 @@ def stream_k_gemm(
         origin = _origin(tile, out, BM, BN, order)
         acc = _tile_sum(a, b, origin, (first * BK, last * BK), (BM, BN, BK), method)
         if last - first == steps:
-            rk.store(out, origin, _result(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue))
+            finish(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue)
         else:
             rk.store(partials, (workgroup, min(tile - start // steps, 1), 0, 0), acc)
 
@@ -230,5 +187,5 @@ def stream_k_sum(
             acc = acc + rk.load(partials, (worker, which, top, 0), (rows, BN))
         corner = _origin(tile, out, BM, BN, order)
         origin = (*corner[:-2], corner[-2] + top, corner[-1])
-        rk.store(out, origin, _result(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue))
+        finish(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue)
 # fmt: on

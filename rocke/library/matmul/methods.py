@@ -23,6 +23,8 @@ MAX_BLOCK_K = 128
 _MAX_EXACT_TERMS = 256
 """So many products of two bytes sum exactly in fp32."""
 _MAX_SHORT_SUM_TERMS = 128
+_MODERATE_MAGNITUDE = 2.0**40
+"""Sums of products of numbers within this factor of 1 stay far inside fp32's range."""
 
 
 class _Values(NamedTuple):
@@ -79,6 +81,8 @@ class Method(NamedTuple):
     """If not 0, the instruction sums at most this many products before they are added on."""
     holds_stage: bool = False
     """Whether instructions may still be reading one step from LDS while the next one starts."""
+    has_wide_scales: bool = False
+    """Whether partial sums are scaled, and may leave fp32's range where the result does not."""
 
     def __str__(self) -> str:
         return self.name
@@ -156,10 +160,38 @@ def accumulator_of(a: TensorType, b: TensorType) -> DType:
     return DType.FP64 if DType.FP64 in (a.dtype, b.dtype) else DType.FP32
 
 
+def has_wide_range(a: TensorType, b: TensorType) -> bool:
+    """Whether a sum of these types' products, with block scales, can leave fp32's range."""
+    for type in (a, b):
+        values = _VALUES[type.dtype]
+        if type.block:
+            values = values.times(_VALUES[type.block.scale])
+        if max(values.largest, 1 / values.quantum) > _MODERATE_MAGNITUDE:
+            return True
+    return False
+
+
+def can_overflow_i32(a: TensorType, b: TensorType, k: int) -> bool:
+    """Whether a sum of k products of these integers can be beyond i32."""
+    largest_a, largest_b = (_VALUES[type.dtype].largest for type in (a, b))
+    return k * largest_a * largest_b >= 2**31
+
+
+def fp64_method(a: TensorType, b: TensorType) -> Method:
+    """The method in which nothing overflows or underflows: lanes multiply whole values in fp64."""
+    left, right = (
+        Feed(DType.FP64, "operand", type.block.block_k) if type.block else Feed(DType.FP64)
+        for type in (a, b)
+    )
+    return Method(LANES, left, right, DType.FP64, DType.FP64, atom_k=1)
+
+
 @cache
-def methods(a: TensorType, b: TensorType, target: ArchTarget) -> tuple[Method, ...]:
+def methods(
+    a: TensorType, b: TensorType, accumulator: DType, target: ArchTarget
+) -> tuple[Method, ...]:
     """List the exact methods: the native one, then the others, cheapest first."""
-    native, *others = _exact_methods(a, b, target)
+    native, *others = _exact_methods(a, b, accumulator, target)
 
     def rank(method: Method) -> tuple[bool, float]:
         loses_bits = _has_short_sums(method.a, target)
@@ -173,9 +205,9 @@ def _has_short_sums(feed: Feed, target: ArchTarget) -> bool:
     return "short_fp8_sums" in target.features and feed.dtype.is_float and feed.dtype.bits == 8
 
 
-def _exact_methods(a: TensorType, b: TensorType, target: ArchTarget) -> Iterator[Method]:
-    accumulator = accumulator_of(a, b)
-
+def _exact_methods(
+    a: TensorType, b: TensorType, accumulator: DType, target: ArchTarget
+) -> Iterator[Method]:
     def feed(type: TensorType, dtype: DType, scales: str) -> Feed:
         return Feed(dtype, scales, type.block.block_k) if type.block else Feed(dtype)
 
@@ -199,12 +231,14 @@ def _exact_methods(a: TensorType, b: TensorType, target: ArchTarget) -> Iterator
         max_terms = 0
         if partial_dtype is not accumulator or _has_short_sums(left, target):
             max_terms = _MAX_EXACT_TERMS if integers else _MAX_SHORT_SUM_TERMS
-        return Method(name, left, right, partial_dtype, accumulator, atom_k, max_terms, holds_stage)
+        made = Method(name, left, right, partial_dtype, accumulator, atom_k, max_terms, holds_stage)
+        is_wide = made.piece > 0 and accumulator is DType.FP32 and has_wide_range(a, b)
+        return made._replace(has_wide_scales=is_wide)
 
     yield method(NATIVE, feed(a, a.dtype, "atom"), feed(b, b.dtype, "atom"))
     if a.block or b.block:
         yield method(ELEMENTS, feed(a, a.dtype, "sum"), feed(b, b.dtype, "sum"))
-    if accumulator is DType.I32:
+    if accumulator.is_integer:
         in_floats = method("bf16", Feed(DType.BF16), Feed(DType.BF16), DType.FP32)
         yield in_floats._replace(max_terms=_MAX_EXACT_TERMS)
         return

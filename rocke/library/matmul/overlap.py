@@ -1,4 +1,4 @@
-"""Refuses an output that shares memory with an input, which workgroups would race on."""
+"""Refuses an output that shares memory with an input or itself, which workgroups would race on."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from rocke.errors import ContractError
 from rocke.formats import ScaledTensor
+from rocke.formats.codec import Array
 from rocke.library.matmul.problem import OUT_POSITION, Operands
 from rocke.runtime.arrays import ByteSpan, Memory, address_of, host_view, memory_of
 
@@ -27,7 +28,9 @@ class OverlapCheck:
     """Checks calls whose arrays have the shapes and strides of `operands`, by addresses alone."""
 
     def __init__(self, operands: Sequence[Any]) -> None:
-        self._out_span = memory_of(operands[OUT_POSITION]).span
+        out = memory_of(operands[OUT_POSITION])
+        _refuse_if_overlapping_itself(out)
+        self._out_span = out.span
         self._inputs: list[_Input] = []
         for position, (name, given) in enumerate(zip(Operands._fields, operands, strict=True)):
             if name in ("out", "alpha", "beta"):
@@ -53,6 +56,26 @@ class OverlapCheck:
                 _refuse_if_shared(Operands._fields[position], memory_of(array), memory_of(out))
 
 
+def _share_memory(first: Array, second: Array) -> bool:
+    """Only addresses and strides are looked at, so views of a GPU's memory serve too."""
+    try:
+        return bool(np.shares_memory(first, second, max_work=_MAX_WORK))
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _refuse_if_overlapping_itself(out: Memory) -> None:
+    # Two elements at one address first differ along some axis, and can be moved to its start.
+    rest = host_view(out)
+    while rest.ndim and rest.size:
+        if _share_memory(rest[:1], rest[1:]):
+            raise ContractError(
+                f"elements of out share memory: its strides are {out.strides_bytes} bytes",
+                fix="write to an array in which each element has a place of its own",
+            )
+        rest = rest[0, ...]
+
+
 def _refuse_if_shared(name: str, given: Memory, out: Memory) -> None:
     def elements(memory: Memory) -> object:
         axes = zip(memory.shape, memory.strides_bytes, strict=True)
@@ -61,12 +84,7 @@ def _refuse_if_shared(name: str, given: Memory, out: Memory) -> None:
 
     if given.device != out.device or (name == "c" and elements(given) == elements(out)):
         return
-    try:
-        # Only addresses and strides are looked at, so views of a GPU's memory serve too.
-        is_shared = np.shares_memory(host_view(given), host_view(out), max_work=_MAX_WORK)
-    except np.exceptions.TooHardError:
-        is_shared = True
-    if is_shared:
+    if _share_memory(host_view(given), host_view(out)):
         raise ContractError(
             f"out overlaps {name}, so the result would depend on the order of workgroups",
             fix="write to another array; only c may be out, element for element",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from math import prod
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +10,15 @@ import numpy as np
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import ContractError
 from rocke.ir.types import Shape, TensorType
-from rocke.library.matmul.methods import accumulator_of
+from rocke.library.matmul.methods import accumulator_of, can_overflow_i32
 from rocke.runtime.arguments import Argument, describe, spec
 from rocke.runtime.contract import check_memory
+from rocke.validation import brief, real_number
 
 OUTPUT_DTYPES = (DType.FP32, DType.FP16, DType.BF16, DType.FP64, DType.I32)
 
 FORMS = ("nn", "nt", "tn", "tt")
+_MAX_FP32_FACTOR = 2.0**60
 
 
 class Operands(NamedTuple):
@@ -51,6 +52,8 @@ class Problem(NamedTuple):
     bias_repeats: tuple[bool, ...] = ()
     """For each of bias's last two axes, whether its one element serves the whole output."""
     c_repeats: tuple[bool, ...] = ()
+    has_fp64_terms: bool = False
+    """Whether a factor, the bias or c is beyond what an epilogue in fp32 could take."""
 
     @property
     def out_shape(self) -> Shape:
@@ -62,14 +65,18 @@ class Problem(NamedTuple):
 
     @property
     def accumulator(self) -> DType:
-        return accumulator_of(self.a, self.b)
+        usual = accumulator_of(self.a, self.b)
+        # Sums that wrap around still give any result that fits in i32.
+        may_not_wrap = usual is DType.I32 and self.out_dtype is not DType.I32
+        return DType.I64 if may_not_wrap and can_overflow_i32(self.a, self.b, self.k) else usual
 
     @property
     def scalar_dtype(self) -> DType:
         """The type of alpha and beta, in which the epilogue is computed."""
         if self.out_dtype is DType.I32:
             return DType.I32
-        return DType.FP64 if DType.FP64 in (self.accumulator, self.out_dtype) else DType.FP32
+        is_wide = self.has_fp64_terms or DType.FP64 in (self.accumulator, self.out_dtype)
+        return DType.FP64 if is_wide else DType.FP32
 
     def __str__(self) -> str:
         count = f", {self.groups} groups" if self.groups is not None else ""
@@ -84,17 +91,41 @@ def format_label(type: TensorType) -> str:
 
 def factors(alpha: Any, beta: Any, c: Any) -> tuple[Any, Any, Any]:
     """alpha, beta and c, with None for each that the kernel can do without."""
-    for name, number in (("alpha", alpha), ("beta", beta)):
-        if number is not None and type(number) is not float and not isinstance(number, Real):
-            raise ContractError(
-                f"{name} is a {type(number).__name__}, not a number", fix="pass a Python number"
-            )
+    if type(alpha) is not float:
+        alpha = _factor("alpha", alpha)
+    if beta is not None:
+        beta = _factor("beta", beta)
     if beta == 0:
         # As in BLAS, c is then not read, so it may hold NaN.
         beta = c = None
     elif c is None and beta is not None:
         raise ContractError(f"beta is {beta}, but there is no c", fix="pass c; it may be out")
     return None if alpha == 1 else alpha, None if beta == 1 else beta, c
+
+
+def _factor(name: str, given: Any) -> float | None:
+    number = real_number(given)
+    if number is None and given is not None:
+        raise ContractError(
+            f"{name} is a {type(given).__name__}, not a number that fp64 holds: {brief(given)}",
+            fix="pass a Python number",
+        )
+    return number
+
+
+def has_extreme_factors(a: Any, b: Any, alpha: float | None, beta: float | None) -> bool:
+    """Whether beta, or the product of the tensor scales and alpha at any step, is too far from 1."""
+    product = 1.0
+    for factor in (getattr(a, "tensor_scale", None), getattr(b, "tensor_scale", None), alpha):
+        if factor is not None:
+            product *= float(factor)
+            if _is_extreme(product) or _is_extreme(float(factor)):
+                return True
+    return beta is not None and _is_extreme(beta)
+
+
+def _is_extreme(factor: float) -> bool:
+    return abs(factor) > _MAX_FP32_FACTOR or 0 < abs(factor) < 1 / _MAX_FP32_FACTOR
 
 
 def scalar(name: str, number: Any, dtype: DType) -> Any:
@@ -105,7 +136,7 @@ def scalar(name: str, number: Any, dtype: DType) -> Any:
         return float(number)
     if dtype is DType.FP64:
         return np.float64(number)
-    if not (isinstance(number, Integral) or float(number).is_integer()) or abs(number) >= 2**31:
+    if not float(number).is_integer() or abs(number) >= 2**31:
         raise ContractError(
             f"{name} is {number}, but the output is i32", fix='pass out_dtype="fp32"'
         )
@@ -132,6 +163,8 @@ def state_problem(given: Operands, out_dtype: object) -> tuple[Problem, Operands
     problem = problem._replace(
         bias_repeats=_repeats("bias", given.bias, bias_shape, dtype),
         c_repeats=_repeats("c", given.c, problem.out_shape, dtype),
+        has_fp64_terms=has_extreme_factors(given.a, given.b, given.alpha, given.beta)
+        or any(_is_fp64(name, getattr(given, name)) for name in ("bias", "c")),
     )
     return problem, given._replace(
         out=spec(dtype, problem.out_shape) if given.out is None else given.out,
@@ -166,6 +199,10 @@ def _plain(name: str, given: Any) -> tuple[DType, Shape]:
     if type.axis is not None:
         raise ContractError(f"{name} is a scaled tensor", fix="pass a plain array")
     return type.dtype, shape
+
+
+def _is_fp64(name: str, term: Any) -> bool:
+    return term is not None and _plain(name, term)[0] is DType.FP64
 
 
 def _check_blocks(name: str, type: TensorType, k_axis: int) -> None:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from rocke.dtypes import DType
 from rocke.errors import CompileError, ContractError, RockeError
 from rocke.jit.built import BuiltKernel
 from rocke.library.matmul.candidate import Candidate, as_read, methods_for
@@ -65,14 +66,25 @@ def named(request: Request, config: Config, built_as: Candidate | None = None) -
         )
     try:
         candidate = request.build(config, built_as.builts if built_as else ())
-        if built_as and built_as.epilogue != candidate.epilogue:
-            raise ContractError(
-                "bias or c is broadcast along other axes than it was built for",
-                fix="make a plan with these arguments",
-            )
+        if built_as:
+            _check_same_arithmetic(built_as, candidate)
     except (CompileError, ContractError) as error:
         raise type(error)(f"the kernel {config} is refused: {error.fact}", fix=error.fix) from None
     return _warn_if_spilled(Selection(candidate, "the caller named it", {}))
+
+
+def _check_same_arithmetic(planned: Candidate, needed: Candidate) -> None:
+    """Check what a plan's contract cannot see."""
+    old, new = planned.epilogue, needed.epilogue
+    if (old.bias_repeats, old.c_repeats) != (new.bias_repeats, new.c_repeats):
+        fact = "bias or c is broadcast along other axes than it was built for"
+    elif old.dtype is DType.FP32 and new.dtype is DType.FP64:
+        fact = "alpha, beta or a tensor scale is too far from 1 for its epilogue in fp32"
+    elif planned.problem.accumulator is DType.I32 and needed.problem.accumulator is DType.I64:
+        fact = f"K={needed.problem.k} can overflow its sums in i32"
+    else:
+        return
+    raise ContractError(fact, fix="make a plan with these arguments")
 
 
 def choose(request: Request, use_tables: bool = True) -> Selection:

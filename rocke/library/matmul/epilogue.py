@@ -1,0 +1,123 @@
+"""From a tile's sum to the output. These functions run inside kernels.
+
+`args` is (a, b, out, bias, c, alpha, beta). In a grouped product, `group` is the tile's group and
+`end` the row at which that ends.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import rocke as rk
+from rocke.dtypes import DType
+from rocke.library.matmul.k_loop import k_loop
+from rocke.library.matmul.methods import Method
+
+_TINY_SUM = 2.0**-100
+"""A sum below this may have lost terms to underflow."""
+_LARGE_FACTOR = 2.0**16
+"""A factor above this could bring such terms back into view."""
+
+
+class Epilogue(NamedTuple):
+    dtype: DType
+    bias_repeats: tuple[bool, ...]
+    c_repeats: tuple[bool, ...]
+    fallback: Method | None = None
+    """How to compute a tile again if its sums left fp32's range. None leaves the check out."""
+
+
+def batch_index(tensor: Any, origin: Any) -> Any:
+    """The batch coordinates of `origin` in `tensor`. An axis of size 1 is broadcast."""
+    sizes = tensor.shape[:-2]
+    return [origin[axis - len(sizes) - 2] % sizes[axis] for axis in rk.static_range(len(sizes))]
+
+
+def finish(
+    acc: Any, args: Any, origin: Any, epilogue: Epilogue, group: Any = None, end: Any = None
+) -> None:
+    """Store `alpha * acc + beta * c + bias`, with the tensor scales."""
+    out = args[2]
+    result = _result(acc, args, origin, epilogue, group)
+    if epilogue.fallback is None:
+        _store(out, origin, result, end)
+    elif _left_range(acc, result, args, origin, epilogue):
+        _recompute(acc.shape, args, origin, epilogue, group, end)
+    else:
+        _store(out, origin, result, end)
+
+
+def _factor(args: Any, dtype: DType) -> Any:
+    a, b, _out, _bias, _c, alpha, _beta = args
+    factor = None
+    for number in (a.tensor_scale, b.tensor_scale, alpha):
+        if number is not None:
+            factor = number.astype(dtype) if factor is None else factor * number
+    return factor
+
+
+def _term(tensor: Any, origin: Any, shape: Any, repeats: tuple[bool, ...]) -> Any:
+    axes = rk.static_range(-len(repeats), 0)
+    start = [0 if repeats[axis] else origin[axis] for axis in axes]
+    sizes = [1 if repeats[axis] else shape[axis] for axis in axes]
+    return rk.load(tensor, (*batch_index(tensor, origin), *start), sizes)
+
+
+def _result(acc: Any, args: Any, origin: Any, epilogue: Epilogue, group: Any) -> Any:
+    _a, _b, _out, bias, c, _alpha, beta = args
+    result, factor = acc.astype(epilogue.dtype), _factor(args, epilogue.dtype)
+    if factor is not None:
+        result = result * factor
+    if c is not None:
+        old = _term(c, origin, acc.shape, epilogue.c_repeats).astype(epilogue.dtype)
+        result = result + (old if beta is None else old * beta)
+    if bias is not None:
+        at, shape = (
+            (origin, acc.shape) if group is None else ((group, origin[1]), (1, acc.shape[1]))
+        )
+        result = result + _term(bias, at, shape, epilogue.bias_repeats).astype(epilogue.dtype)
+    return result
+
+
+def _store(out: Any, origin: Any, result: Any, end: Any) -> None:
+    result = result.astype(out.dtype)
+    rows, columns = result.shape
+    if end is None or end - origin[0] >= rows:
+        rk.store(out, origin, result)
+    else:
+        own = origin[0] + rk.arange(rows)[:, None]
+        rk.scatter(out, (rk.where(own < end, own, -1), origin[1] + rk.arange(columns)), result)
+
+
+def _left_range(acc: Any, result: Any, args: Any, origin: Any, epilogue: Epilogue) -> Any:
+    """Whether anything in the tile overflowed, or underflowed where the output would show it."""
+    out, factor = args[2], _factor(args, epilogue.dtype)
+    # Zero times a finite number is zero, and NaN otherwise. It takes one instruction an element.
+    has_left = rk.sum(result * 0) != 0
+    shows_tiny_sums = out.dtype is DType.FP64
+    if factor is not None and not shows_tiny_sums:
+        shows_tiny_sums = rk.abs(factor) > _LARGE_FACTOR
+    if shows_tiny_sums:
+        rows, columns = acc.shape
+        is_inside = (rk.arange(rows)[:, None] < out.shape[-2] - origin[-2]) & (
+            rk.arange(columns) < out.shape[-1] - origin[-1]
+        )
+        has_left = has_left or rk.min(rk.where(is_inside, rk.abs(acc), math.inf)) < _TINY_SUM
+    return has_left
+
+
+def _recompute(shape: Any, args: Any, origin: Any, epilogue: Any, group: Any, end: Any) -> None:
+    """Compute the tile in fp64, in pieces that need fewer registers than the main loop does."""
+    a, b, out = args[:3]
+    depth = max(epilogue.fallback.k_multiple, 32)
+    side = math.gcd(8 if depth == 32 else 4, *shape)
+    in_fp64 = Epilogue(DType.FP64, epilogue.bias_repeats, epilogue.c_repeats)
+    a_batch = batch_index(a, origin)
+    b_batch = batch_index(b, origin) if group is None else [group]
+    top, left = origin[-2:]
+    bottom = top + min(shape[0], (out.shape[-2] if end is None else end) - top)
+    right = left + min(shape[1], out.shape[-1] - left)
+    for row in range(top, bottom, side):
+        for column in range(left, right, side):
+            a_at, b_at, at = (*a_batch, row), (*b_batch, column), (*origin[:-2], row, column)
+            acc = k_loop(a, b, a_at, b_at, (0, a.shape[-1]), (side, side, depth), epilogue.fallback)
+            _store(out, at, _result(acc, args, at, in_fp64, group), end)
