@@ -70,7 +70,9 @@ class DiskCache:
         path = _path(self.folder, key)
         try:
             with open(path, "rb") as file:
-                parts = _decode(key, file.read(self.limit_bytes))
+                # read() allocates all that it is asked for.
+                size = min(os.fstat(file.fileno()).st_size, self.limit_bytes)
+                parts = _decode(key, file.read(size))
         except OSError:
             return None
         if parts is not None:
@@ -132,7 +134,8 @@ class DiskCache:
             with suppress(OSError), os.scandir(self.folder) as listing:
                 for item in listing:
                     with suppress(OSError):
-                        if item.name.endswith(suffix) and item.is_file(follow_symlinks=False):
+                        is_own = item.name.endswith(suffix) and not item.name.startswith(".")
+                        if is_own and item.is_file(follow_symlinks=False):
                             status = item.stat()
                             files.append(_File(status.st_mtime, status.st_size, item.path))
         return files

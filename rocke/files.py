@@ -2,20 +2,43 @@
 
 import os
 import secrets
+import shutil
+import stat
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from rocke.errors import InputError
+from rocke.validation import brief
 
 StrPath = str | os.PathLike[str]
+
+_CHUNK_BYTES = 1 << 16
+_MAX_LINKS = 40
+
+
+def checked_path(path: Any) -> Path:
+    """A caller's argument as a Path, if the system can take it for one."""
+    with suppress(TypeError, UnicodeError):
+        if b"\0" not in os.fsencode(path):
+            return Path(os.fsdecode(path))
+    raise InputError(f"{brief(path)} is not a path", fix="give a string or a pathlib.Path")
+
+
+def _read_at_most(file: BinaryIO, limit_bytes: int) -> bytes:
+    """As `file.read(limit_bytes)`, which would allocate the whole limit first."""
+    content = bytearray()
+    while chunk := file.read(min(_CHUNK_BYTES, limit_bytes - len(content))):
+        content += chunk
+    return bytes(content)
 
 
 def read_bytes(path: StrPath, limit_bytes: int) -> bytes:
     try:
-        with open(path, "rb") as file:
-            content = file.read(limit_bytes + 1)
+        with open(checked_path(path), "rb") as file:
+            content = _read_at_most(file, limit_bytes + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}", fix="check the path") from None
     if len(content) > limit_bytes:
@@ -38,23 +61,80 @@ def read_text(path: StrPath, limit_bytes: int) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def is_stream(path: StrPath) -> bool:
+    """Whether `path` leads to a pipe, a device or an open descriptor such as /dev/stdout."""
+    try:
+        mode = os.stat(path).st_mode
+    except OSError:
+        return False
+    return not stat.S_ISDIR(mode) and (not stat.S_ISREG(mode) or _descriptor(path) is not None)
+
+
+def is_standard_output(path: StrPath) -> bool:
+    """Whether `path` is such as /dev/stdout."""
+    return _descriptor(path) == 1
+
+
+def _descriptor(path: StrPath) -> int | None:
+    """The descriptor of this process that `path` names, as /dev/stdout names 1."""
+    descriptors = os.path.realpath("/dev/fd")
+    for _ in range(_MAX_LINKS):
+        folder, name = os.path.split(path)
+        if name.isdecimal() and os.path.realpath(folder) == descriptors:
+            return int(name)
+        if not os.path.islink(path):
+            break
+        path = os.path.join(folder, os.readlink(path))
+    return None
+
+
 @contextmanager
 def atomic_writer(path: StrPath) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if the block ends without an error."""
-    final = Path(path)
-    partial = final.parent / f".{final.name}.{secrets.token_hex(4)}.partial"
+    """A seekable file whose content reaches `path` only if the block ends without an error.
+
+    A link is followed, a stream is written through, and a plain file is replaced in one step.
+    """
+    given = checked_path(path)
     try:
-        final.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(partial, "xb") as file:
-                yield file
-            os.replace(partial, final)
-        finally:
-            partial.unlink(missing_ok=True)
+        with _streaming(given) if is_stream(given) else _replacing(given) as file:
+            yield file
     except OSError as error:
         raise InputError(
-            f"cannot write {final}: {error.strerror}", fix="choose a writable place with room"
+            f"cannot write {given}: {error.strerror}", fix="choose a writable place with room"
         ) from None
+
+
+@contextmanager
+def _streaming(path: Path) -> Iterator[BinaryIO]:
+    # Opening /dev/stdout anew would lose its position in a file that the shell redirected it to.
+    descriptor = _descriptor(path)
+    with tempfile.TemporaryFile() as whole:
+        yield whole
+        whole.seek(0)
+        with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
+            shutil.copyfileobj(whole, stream)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    final = Path(os.path.realpath(path))
+    try:
+        old = final.stat()
+    except FileNotFoundError:
+        old = None
+        final.parent.mkdir(parents=True, exist_ok=True)
+    partial = final.parent / f".rocke-{secrets.token_hex(8)}.partial"
+    try:
+        with open(partial, "xb") as file:
+            if old is not None:
+                with suppress(OSError):  # only root may give a file away
+                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                with suppress(OSError):  # some file systems have no modes
+                    os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            yield file
+        os.replace(partial, final)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_atomically(path: StrPath, content: bytes | str) -> None:

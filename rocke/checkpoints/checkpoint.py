@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rocke.checkpoints import conventions, gguf_file, native, safetensors_file
 from rocke.checkpoints.stored import MAX_HEADER_BYTES, StoredTensor, corrupt, json_object, opened
 from rocke.errors import InputError, RockeError, did_you_mean
-from rocke.files import StrPath, read_text
+from rocke.files import StrPath, checked_path, read_text
 from rocke.formats.block import block_format
 from rocke.formats.codec import Array
 from rocke.formats.tensor import ScaledTensor
@@ -57,7 +57,7 @@ def load_checkpoint(
     A quantised weight comes as one ScaledTensor, any other tensor as a numpy array. Where a file
     leaves its reading open, the look-up fails and asks for `format` or `convention`.
     """
-    place = Path(path).absolute()
+    place = checked_path(path).absolute()
     known_format = None if format is None else block_format(format)
     if convention is not None and convention not in conventions.CONVENTIONS:
         raise InputError(
@@ -113,10 +113,16 @@ def _quantization_config(path: Path) -> dict[str, Any]:
     return config if isinstance(config, dict) else {}
 
 
+def _visible_files(folder: Path, pattern: str) -> list[Path]:
+    """What matches, less hidden litter such as macOS's `._` files and editors' locks."""
+    found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("._"))
+    return [path for path in found if not path.name.startswith(".")] or found
+
+
 def _shard_paths(path: Path) -> list[Path]:
     if _is_folder(path):
-        indexes = sorted(path.glob("*.safetensors.index.json"))
-        found = indexes or sorted(path.glob("*.safetensors"))
+        indexes = _visible_files(path, "*.safetensors.index.json")
+        found = indexes or _visible_files(path, "*.safetensors")
         if not found:
             raise InputError(f"{path} has no safetensors files", fix="name the checkpoint's file")
         if len(indexes) > 1:

@@ -1,6 +1,7 @@
 """Quantises a whole checkpoint, a few megabytes at a time."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -112,8 +113,8 @@ class Conversion:
         destination: Path,
         advance: Callable[[int], None],
         report: Callable[[QuantizationStats], None],
-    ) -> None:
-        """Write the new checkpoint, atomically.
+    ) -> int:
+        """Write the new checkpoint, atomically, and return its size in bytes.
 
         `advance` gets each count of source bytes that is done, and `report` each tensor's error.
         """
@@ -134,6 +135,7 @@ class Conversion:
                 except RockeError as error:
                     raise InputError(f"{name}: {error.fact}", fix=error.fix) from None
                 report(stats)
+            return file.seek(0, os.SEEK_END)
 
     def _quantize(
         self, tensor: StoredTensor, writer: Writer, advance: Callable[[int], None]

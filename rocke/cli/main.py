@@ -6,7 +6,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from importlib import import_module
 from typing import Annotated
 
@@ -15,6 +15,7 @@ import typer
 import rocke
 from rocke.cli import commands
 from rocke.errors import RockeError
+from rocke.files import is_standard_output
 
 
 def _show_version(asked: bool) -> None:
@@ -70,10 +71,17 @@ def _unwinding_on_sigterm() -> Iterator[None]:
             raise SystemExit(128 + signal.SIGTERM)
 
 
+def _messages_apart_from_data(argv: Sequence[str]) -> AbstractContextManager[object]:
+    """If a file is to be written to standard output, send what is printed to standard error."""
+    paths = (word.removeprefix("-o").rpartition("=")[2] for word in argv)
+    return redirect_stdout(sys.stderr) if any(map(is_standard_output, paths)) else nullcontext()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit codes: 0 done, 1 refused or nothing found, 2 bad usage, 130 Ctrl-C, 143 SIGTERM."""
     try:
-        with _unwinding_on_sigterm(), warnings.catch_warnings():
+        apart = _messages_apart_from_data(sys.argv[1:] if argv is None else argv)
+        with _unwinding_on_sigterm(), warnings.catch_warnings(), apart:
             warnings.showwarning = _print_warning
             warnings.filterwarnings("default", category=DeprecationWarning)
             build_app()(args=argv, prog_name="rocke")

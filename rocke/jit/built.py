@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from rocke.catalog import ArchTarget, MmaOp
 from rocke.catalog.target import is_nvidia
 from rocke.errors import CompileError, InputError, PerformanceWarning, did_you_mean
-from rocke.files import StrPath, write_atomically
+from rocke.files import StrPath, checked_path, is_stream, write_atomically
 from rocke.ir.assumptions import written_tensors
 from rocke.ir.module import Module
 from rocke.ir.printer import print_module
@@ -40,6 +40,7 @@ from rocke.runtime.placement import gpu_for
 from rocke.runtime.signatures import signatures
 from rocke.toolchain import Toolchain
 from rocke.toolchain.selection import for_launch
+from rocke.validation import truth
 
 if TYPE_CHECKING:
     from rocke.codegen.compile import Lowered
@@ -165,7 +166,7 @@ class BuiltKernel:
             )
 
     def _check_emitter(self, emitter: str) -> None:
-        if emitter not in EMITTERS:
+        if not isinstance(emitter, str) or emitter not in EMITTERS:
             raise InputError(
                 f"unknown emitter {emitter!r}", fix=did_you_mean(str(emitter), EMITTERS)
             )
@@ -177,14 +178,20 @@ class BuiltKernel:
         return self.hip if emitter == "hip" else self.llvm_ir
 
     def save(self, path: StrPath) -> None:
-        """Write the code object or PTX to `path`, and the manifest beside it, ending in `.json`."""
-        beside = self._manifest_path(path)
+        """Write the code object or PTX to `path`, and the manifest beside it, ending in `.json`.
+
+        A pipe or a device gets the code alone.
+        """
+        beside = self._manifest_path(checked_path(path))
         self._warn_unless_ready()
         write_atomically(path, self._build.binary)
-        write_atomically(beside, json.dumps(self.manifest, indent=2) + "\n")
+        if beside is not None:
+            write_atomically(beside, json.dumps(self.manifest, indent=2) + "\n")
 
-    def _manifest_path(self, path: StrPath) -> Path:
+    def _manifest_path(self, path: StrPath) -> Path | None:
         """Where the manifest goes. Raises InputError for a `path` that `save` must not write to."""
+        if is_stream(path):
+            return None
         ending, other = (".ptx", ".hsaco") if is_nvidia(self._target) else (".hsaco", ".ptx")
         if Path(path).suffix in (".json", ".py", ".rk", other) or not Path(path).name:
             message = f"{path} is not a valid name for {self._target.gfx}'s code"
@@ -306,6 +313,7 @@ class BuiltKernel:
 
         `optimize` runs the IR as LLVM's optimiser leaves it.
         """
+        optimize = truth(optimize, "optimize")
         return self._simulate(grid, self._checked(args), emitter, optimize, report=True)
 
     def _simulate(

@@ -70,7 +70,7 @@ def written_parameters(built: BuiltKernel) -> Collection[str]:
     return built._written
 
 
-def manifest_path(built: BuiltKernel, path: StrPath) -> Path:
+def manifest_path(built: BuiltKernel, path: StrPath) -> Path | None:
     """Where `built.save(path)` would put the manifest. Raises InputError if it would refuse."""
     return built._manifest_path(path)
 

@@ -13,7 +13,7 @@ import rocke
 from rocke.catalog import ArchTarget
 from rocke.catalog.target import grid_limits, is_nvidia
 from rocke.errors import InputError
-from rocke.files import read_text
+from rocke.files import is_stream, read_text
 from rocke.ir.assumptions import written_tensors
 from rocke.ir.nodes import Function
 from rocke.ir.types import TensorType, TileType, Type
@@ -110,7 +110,7 @@ def manifest(
 
 def check_replaceable(path: Path) -> None:
     """Refuse to overwrite any file but a manifest, since the caller did not name this one."""
-    if not os.path.exists(path):
+    if not os.path.exists(path) or is_stream(path):
         return
     try:
         old = json.loads(read_text(path, _MAX_FILE_BYTES)) if path.is_file() else None

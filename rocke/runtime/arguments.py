@@ -27,6 +27,7 @@ from rocke.ir.types import TensorType, TileType
 from rocke.language.promotion import number_dtype
 from rocke.language.values import is_number
 from rocke.runtime.arrays import Memory, memory_of
+from rocke.validation import truth
 
 Sizes = tuple[int | None, ...]
 
@@ -103,14 +104,16 @@ def spec(
     sizes = _sizes(shape, "shape")
     layout = ScaleLayout(scale_layout)
     rank = len(sizes)
-    has_scale = str(format) == "nvfp4" if tensor_scale is None else tensor_scale
+    has_scale = str(format) == "nvfp4"
+    if tensor_scale is not None:
+        has_scale = truth(tensor_scale, "tensor_scale")
     is_scaled = bool(block) or has_scale
-    if is_scaled and not (isinstance(axis, int) and -rank <= axis < rank):
+    if is_scaled and not (isinstance(axis, Integral) and -rank <= int(axis) < rank):
         raise InputError(
             f"axis {axis} is outside a rank of {rank}",
             fix=f"use an axis from {-rank} to {rank - 1}",
         )
-    axis = axis % rank if is_scaled else rank - 1
+    axis = int(axis) % rank if is_scaled else rank - 1
     if layout is not ScaleLayout.COMPACT:
         if block is None:
             raise InputError(f"{dtype} has no scales to lay out", fix="name a block format")
@@ -201,6 +204,8 @@ def _describe(given: Any) -> Argument:
         return Argument(TileType(number_dtype(given)), number=given)
     if isinstance(given, np.generic):
         return Argument(TileType(normalize_dtype(given.dtype)), number=given.item())
+    if isinstance(given, int | float):  # such as an IntEnum
+        return _describe(int(given) if isinstance(given, int) else float(given))
     if isinstance(given, ScaledTensor):
         format = given.format
         block = format if isinstance(format, BlockFormat) else None

@@ -79,12 +79,19 @@ def _plain_counts(given: object) -> tuple[int, ...]:
 def _call_grid_function(function: Callable[..., Any], constants: _Constants) -> Any:
     """Call it with the constants that it names, or with the mapping if it names anything else."""
     code = getattr(function, "__code__", None)
-    if code is None:
-        return function(constants)
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    if not constants.keys() >= set(names):
-        return function(constants)
-    return function(**{name: constants[name] for name in names})
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    try:
+        if code is None or not constants.keys() >= set(names):
+            return function(constants)
+        return function(**{name: constants[name] for name in names})
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise  # from inside the function, where the traceback shows the caller's own line
+        raise ContractError(
+            f"the grid function cannot be called: {error}",
+            fix="give it one parameter for all constants, or parameters named as constants;"
+            f" there are {', '.join(constants) or 'none'}",
+        ) from None
 
 
 def slots_of(function: Function) -> list[Slot]:

@@ -61,6 +61,10 @@ def _learn_type(x: Any) -> None:
         _SIGNERS[type(x)] = lambda n: (type(n), signature(int(n)))
     elif isinstance(x, np.generic):
         _SIGNERS[type(x)] = type
+    elif isinstance(x, int):  # such as an IntEnum
+        _SIGNERS[type(x)] = _integer_signature
+    elif isinstance(x, float):
+        _SIGNERS[type(x)] = lambda _: float
     else:
         _SIGNERS[type(x)] = _other_signature
 

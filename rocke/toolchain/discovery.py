@@ -112,6 +112,6 @@ def _clang_major(path: str, real: str) -> int | None:
 
 def _entries(folder: str) -> list[str]:
     try:
-        return os.listdir(folder)
+        return [name for name in os.listdir(folder) if not name.startswith(".")]
     except OSError:
         return []

@@ -23,7 +23,7 @@ from rocke.cli.kernel_files import (
     targets_of,
 )
 from rocke.errors import InputError
-from rocke.files import write_atomically
+from rocke.files import is_stream, write_atomically
 
 if TYPE_CHECKING:
     from rocke.jit.built import BuiltKernel
@@ -118,10 +118,10 @@ def compile_command(
     for built, text, path in zip(builds, texts, paths, strict=True):
         if text is None:
             built.save(path)
-            print(f"wrote {path} and {path.with_suffix('.json')}")
         else:
             write_atomically(path, text)
-            print(f"wrote {path}")
+        has_manifest = text is None and not is_stream(path)
+        print(f"wrote {path}" + (f" and {path.with_suffix('.json')}" if has_manifest else ""))
 
 
 def _text(built: BuiltKernel, emit: Emit) -> str | None:
@@ -141,7 +141,7 @@ def _destination(built: BuiltKernel, emit: Emit, output: str | None, is_only: bo
     if not output or output.endswith(("/", os.sep)) or os.path.isdir(output):
         return Path(output or "", f"{identifier(module_of(built).function.name)}.{label}.{suffix}")
     path = Path(output)
-    return path if is_only else path.with_name(f"{path.stem}.{label}{path.suffix or f'.{suffix}'}")
+    return path if is_only or is_stream(path) else path.with_name(f"{path.stem}.{label}{path.suffix or f'.{suffix}'}")
 
 
 def _dump_passes(built: BuiltKernel) -> None:

@@ -7,6 +7,7 @@ import typer
 
 from rocke.cli import matmul_options as options
 from rocke.cli.catalog_options import target_option_advice
+from rocke.files import is_stream
 
 
 def register(app: typer.Typer) -> None:
@@ -63,6 +64,9 @@ def gemm(
         if candidate.copies:
             print("note       the kernel takes the scales as copied; --explain says how")
         for built, suffix in zip(candidate.builts, ("", ".sum"), strict=False):
+            if is_stream(output):
+                built.save(output)
+                continue
             path = output.parent / f"{output.stem}{suffix}{output.suffix}" if suffix else output
             built.save(path)
             print(f"wrote      {path} and {path.with_suffix('.json')}")

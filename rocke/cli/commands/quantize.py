@@ -69,10 +69,10 @@ def quantize(
 
     with progress:
         task = progress.add_task("quantising", total=conversion.total_bytes)
-        conversion.write(destination, lambda done: progress.advance(task, done), report)
+        size = conversion.write(destination, lambda done: progress.advance(task, done), report)
 
     worst = max(errors, key=lambda error: error.relative_rms)
-    sizes = f"{decimal(conversion.total_bytes)} to {decimal(destination.stat().st_size)}"
+    sizes = f"{decimal(conversion.total_bytes)} to {decimal(size)}"
     copied = len(conversion.tensors) - len(errors)
     _say(f"wrote {destination}: {len(errors)} quantised, {copied} copied, {sizes}")
     _say(f"largest relative rms error: {worst.relative_rms:.3e}, in {_printable(worst.name)}")

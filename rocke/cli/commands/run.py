@@ -21,7 +21,7 @@ from rocke.cli.kernel_files import (
 )
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import InputError
-from rocke.files import atomic_writer
+from rocke.files import atomic_writer, is_stream
 
 
 def register(app: typer.Typer) -> None:
@@ -96,7 +96,8 @@ def _check_output(path: Path, tensors: Mapping[str, Any]) -> None:
     """Refuse a file that cannot hold the results, before a simulation that may be long."""
     from rocke.checkpoints.safetensors_file import DTYPE_OF
 
-    if path.suffix not in (".npy", ".safetensors") or not tensors:
+    is_known = path.suffix in (".npy", ".safetensors") or is_stream(path)
+    if not is_known or not tensors:
         message = (
             f"{path} is not a .npy or .safetensors file" if tensors else "the kernel writes nothing"
         )

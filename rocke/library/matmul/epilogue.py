@@ -12,6 +12,8 @@ from rocke.dtypes import DType
 from rocke.library.matmul.k_loop import k_loop
 from rocke.library.matmul.methods import Method
 
+_MARGIN = 16.0
+"""A product within this factor of overflow could cancel a `beta * c` that has overflowed."""
 _TINY_SUM = 2.0**-100
 """A sum below this may have lost terms to underflow."""
 _LARGE_FACTOR = 2.0**16
@@ -36,14 +38,12 @@ def finish(
     acc: Any, args: Any, origin: Any, epilogue: Epilogue, group: Any = None, end: Any = None
 ) -> None:
     """Store `alpha * acc + beta * c + bias`, with the tensor scales."""
-    out = args[2]
-    result = _result(acc, args, origin, epilogue, group)
-    if epilogue.fallback is None:
-        _store(out, origin, result, end)
-    elif _left_range(acc, result, args, origin, epilogue):
+    has_left = epilogue.fallback is not None and _left_range(acc, args, origin, epilogue)
+    # Two branches, since with an `else` LLVM keeps `acc` in registers during the other one.
+    if not has_left:
+        _store(args[2], origin, _result(acc, args, origin, epilogue, group), end)
+    if has_left:
         _recompute(acc.shape, args, origin, epilogue, group, end)
-    else:
-        _store(out, origin, result, end)
 
 
 def _factor(args: Any, dtype: DType) -> Any:
@@ -88,20 +88,22 @@ def _store(out: Any, origin: Any, result: Any, end: Any) -> None:
         rk.scatter(out, (rk.where(own < end, own, -1), origin[1] + rk.arange(columns)), result)
 
 
-def _left_range(acc: Any, result: Any, args: Any, origin: Any, epilogue: Epilogue) -> Any:
-    """Whether anything in the tile overflowed, or underflowed where the output would show it."""
+def _left_range(acc: Any, args: Any, origin: Any, epilogue: Epilogue) -> Any:
+    """Whether a sum overflowed or is about to, or underflowed where the output would show it."""
     out, factor = args[2], _factor(args, epilogue.dtype)
-    # Zero times a finite number is zero, and NaN otherwise. It takes one instruction an element.
-    has_left = rk.sum(result * 0) != 0
+    # Reducing the matrix itself would make the compiler plan the main loop's waves for that.
+    sums = acc[None]
+    gain = factor if factor is not None and epilogue.dtype is DType.FP32 else 1.0
+    has_left = not rk.abs(rk.sum(rk.sum(sums * (gain * _MARGIN), 2))) < math.inf
     shows_tiny_sums = out.dtype is DType.FP64
     if factor is not None and not shows_tiny_sums:
         shows_tiny_sums = rk.abs(factor) > _LARGE_FACTOR
     if shows_tiny_sums:
         rows, columns = acc.shape
-        is_inside = (rk.arange(rows)[:, None] < out.shape[-2] - origin[-2]) & (
-            rk.arange(columns) < out.shape[-1] - origin[-1]
-        )
-        has_left = has_left or rk.min(rk.where(is_inside, rk.abs(acc), math.inf)) < _TINY_SUM
+        row_is_inside = rk.arange(rows)[:, None] < out.shape[-2] - origin[-2]
+        column_is_inside = rk.arange(columns) < out.shape[-1] - origin[-1]
+        is_tiny = row_is_inside & column_is_inside & (rk.abs(sums) < _TINY_SUM)
+        has_left = has_left or rk.max(rk.max(is_tiny.astype("i32"), 2)) > 0
     return has_left
 
 

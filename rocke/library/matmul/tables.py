@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rocke.catalog import ArchTarget, known_arches
 from rocke.dtypes import normalize_dtype
 from rocke.errors import InputError, did_you_mean
-from rocke.files import StrPath, read_text, write_atomically
+from rocke.files import StrPath, checked_path, is_stream, read_text, write_atomically
 from rocke.formats.block import tensor_format
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.cost_model import TargetDevice
@@ -112,7 +112,7 @@ def entries_for(problem: Problem, machine: TargetDevice) -> Iterator[tuple[Tunin
 
 def read_table(path: StrPath) -> tuple[TuningEntry, ...]:
     """Read a table's entries. A file that does not exist is an empty table."""
-    if not os.path.exists(path):
+    if not os.path.exists(checked_path(path)):
         return ()
     return _parse(read_text(path, _MAX_FILE_BYTES), os.fspath(path))
 
@@ -183,7 +183,7 @@ def record(path: StrPath, entry: TuningEntry) -> bool:
     def problems(of: TuningEntry) -> TuningEntry:
         return of._replace(kernel=entry.kernel, microseconds=None)
 
-    old = read_table(path)
+    old = () if is_stream(checked_path(path)) else read_table(path)
     same = [other for other in old if problems(other) == problems(entry)]
     if entry.microseconds is None and any(other.microseconds is not None for other in same):
         return False

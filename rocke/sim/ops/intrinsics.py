@@ -170,6 +170,22 @@ def _saturating(opcode: str, is_signed: bool) -> Callable[[Type], Function]:
     return build
 
 
+def _saturating_shift(is_signed: bool) -> Callable[[Type], Function]:
+    def build(type: Type) -> Function:
+        ones = (1 << type.bits) - 1
+
+        def shift(value: Array, amount: Array) -> Array:
+            result = wrap(value << amount, type)
+            if not is_signed:
+                return np.where(result >> amount == value, result, ones)
+            is_exact = signed(result, type) >> signed(amount, type) == signed(value, type)
+            return np.where(is_exact, result, (value >> (type.bits - 1)) + (ones >> 1))
+
+        return shift
+
+    return build
+
+
 # Each entry makes the function for the type of the first operand.
 _BY_TYPE: dict[str, Callable[[Type], Function]] = {
     "fma": _fused_multiply_add,
@@ -182,6 +198,8 @@ _BY_TYPE: dict[str, Callable[[Type], Function]] = {
     "ctpop": _count(lambda bits: bits),
     "bswap": _reverse(8),
     "bitreverse": _reverse(1),
+    "ushl.sat": _saturating_shift(is_signed=False),
+    "sshl.sat": _saturating_shift(is_signed=True),
     "fshl": _funnel_shift(left=True),
     "fshr": _funnel_shift(left=False),
     **{f"{s}{op}.sat": _saturating(op, s == "s") for s in "su" for op in ("add", "sub")},
@@ -294,7 +312,49 @@ def _reduce_vector(decoder: Decoder, call: Instruction) -> Step:
     return decoder.lanewise(call, fold, mixes_elements=True)
 
 
-@RULES.add("llvm.expect")
+@RULES.add("llvm.experimental.cttz.elts")
+def _count_trailing_zero_elements(decoder: Decoder, call: Instruction) -> Step:
+    def count(vector: Array) -> Array:
+        zeros = (vector != 0).cumsum(axis=-1) == 0
+        return wrap(zeros.sum(axis=-1, keepdims=True), call.type)
+
+    violation: Violation | None = None
+    if decoder.immediate(call, 1):
+        violation = Violation(
+            lambda vector, _: ~vector.any(axis=-1, keepdims=True),
+            f"{call.detail} is given the vector of zeros that it excludes",
+        )
+    return decoder.lanewise(call, count, violation, arity=1, mixes_elements=True)
+
+
+@RULES.add("llvm.get.active.lane.mask")
+def _active_lane_mask(decoder: Decoder, call: Instruction) -> Step:
+    steps = np.arange(call.type.length, dtype=np.uint64)
+    return decoder.lanewise(
+        call, lambda base, end: (base < end) & (steps < end - base), mixes_elements=True
+    )
+
+
+@RULES.add("llvm.vector.reverse")
+def _reverse_vector(decoder: Decoder, call: Instruction) -> Step:
+    return decoder.lanewise(call, lambda vector: vector[..., ::-1].copy(), mixes_elements=True)
+
+
+@RULES.add("llvm.fptosi.sat", "llvm.fptoui.sat")
+def _saturating_conversion(decoder: Decoder, call: Instruction) -> Step:
+    bits = call.type.bits
+    low = -(1 << (bits - 1)) if call.detail.startswith("llvm.fptosi") else 0
+    high = low + (1 << bits) - 1
+
+    def convert(number: float) -> int:
+        whole = 0 if number != number else int(min(max(number, low), high))
+        return whole % (1 << bits)
+
+    each = np.vectorize(convert, otypes=[np.uint64])
+    return decoder.lanewise(call, lambda value: wrap(each(value.astype(np.float64)), call.type))
+
+
+@RULES.add("llvm.expect", "llvm.ssa.copy")
 def _expect(decoder: Decoder, call: Instruction) -> Step:
     return decoder.lanewise(call, lambda value: value, arity=1)
 
