@@ -80,6 +80,11 @@ def positive_integer(value: object, what: str) -> int:
     return int(value)
 
 
+def is_index(value: object, count: int) -> bool:
+    """Whether `value` is a Python or numpy integer from 0 to just below `count`."""
+    return isinstance(value, int | Integral) and 0 <= int(value) < count
+
+
 def real_number(value: Any) -> float | None:
     """A number of Python's or numpy's as a float; None for anything else, or beyond fp64."""
     if type(value) is float:

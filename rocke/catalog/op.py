@@ -10,6 +10,7 @@ from rocke.catalog.signature import Carrier, Signature
 from rocke.dtypes import DType
 from rocke.errors import InputError
 from rocke.layout.lane import LaneLayout
+from rocke.validation import is_index
 
 
 class Fragment(NamedTuple):
@@ -65,14 +66,14 @@ class MmaOp:
 
     def fragment(self, role: str) -> Fragment:
         for fragment in self.fragments:
-            if fragment.role == role:
+            if isinstance(role, str) and fragment.role == role:
                 return fragment
         roles = ", ".join(fragment.role for fragment in self.fragments)
         raise InputError(f"{self.op_id} has no operand {role!r}", fix=f"it has {roles}")
 
     def layout(self, role: str, select: int = 0) -> LaneLayout:
         layouts = self.fragment(role).layouts
-        if not 0 <= select < len(layouts):
+        if not is_index(select, len(layouts)):
             raise InputError(
                 f"operand {role} of {self.op_id} has no select {select}",
                 fix=f"use {' or '.join(map(str, range(len(layouts))))}",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import IntEnum, StrEnum
 from numbers import Integral
+from typing import NoReturn
 
 from rocke.dtypes import DType, dtype_spelling, normalize_dtype
 from rocke.errors import InputError
@@ -15,6 +16,10 @@ class MmaScaleDType(StrEnum):
     E8M0 = "e8m0"
     E4M3 = "e4m3"
     E5M3 = "e5m3"
+
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise InputError(f"unknown scale format {value!r}", fix=f"choose from {', '.join(cls)}")
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -30,6 +35,10 @@ class MmaScaleBlockK(IntEnum):
 
     K16 = 16
     K32 = 32
+
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise InputError(f"no atom has scale blocks of {value!r}", fix="choose 16 or 32")
 
 
 ScaleSpec = tuple[MmaScaleDType, MmaScaleDType, MmaScaleBlockK] | tuple[None, None, None]

@@ -117,6 +117,8 @@ class ArchTarget:
 
     def with_catalog_text(self, text: str, name: str = "<catalog>") -> ArchTarget:
         """As `with_catalog`, for a file's text. `name` stands for the file in errors."""
+        if not isinstance(text, str):
+            raise InputError(f"the catalog is a {type(text).__name__}", fix="give its text")
         text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         extended = replace(self, extra_catalogs=(*self.extra_catalogs, text))
         vars(extended)["_loaded"] = extended._load(name)

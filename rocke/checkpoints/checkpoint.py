@@ -28,7 +28,7 @@ class Checkpoint(Mapping[str, ScaledTensor | Array]):
         self._readers = readers
 
     def __getitem__(self, name: str) -> ScaledTensor | Array:
-        if name not in self._readers:
+        if name not in self:
             advice = did_you_mean(str(name), self._readers)
             raise _NoSuchTensorError(f"{self._path} has no tensor {name!r}", fix=advice)
         try:
@@ -37,7 +37,7 @@ class Checkpoint(Mapping[str, ScaledTensor | Array]):
             raise InputError(f"{self._path}: {name}: {error.fact}", fix=error.fix) from None
 
     def __contains__(self, name: object) -> bool:
-        return name in self._readers
+        return isinstance(name, str) and name in self._readers
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._readers)
@@ -59,7 +59,7 @@ def load_checkpoint(
     """
     place = checked_path(path).absolute()
     known_format = None if format is None else block_format(format)
-    if convention is not None and convention not in conventions.CONVENTIONS:
+    if convention is not None and str(convention) not in conventions.CONVENTIONS:
         raise InputError(
             f"unknown convention {convention!r}",
             fix=f"choose from {', '.join(conventions.CONVENTIONS)}; the others are recognised",

@@ -1,8 +1,10 @@
 """The rules that a scaled tensor's arrays must meet. They read only shapes, dtypes and strides."""
 
 from collections.abc import Iterable
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from rocke.dtypes import DType, dtype_spelling, normalize_dtype
 from rocke.errors import ContractError, InputError
@@ -14,6 +16,7 @@ from rocke.formats.block import (
     data_shape,
 )
 from rocke.formats.scale_layouts import ScaleLayout, padded_shape, swizzle_tile
+from rocke.validation import brief, real_number
 
 Shape = tuple[int, ...]
 
@@ -46,12 +49,13 @@ def checked_tensor_scale(value: Any) -> float | None:
         return None
     if is_array(value) and all(size == 1 for size in value.shape):
         value = value.item()
-    if not isinstance(value, Real) or not abs(float(value)) <= DType.FP32.largest:
+    number = real_number(value)
+    if number is None or not abs(number) <= DType.FP32.largest:
         raise ContractError(
-            f"tensor_scale is {value!r}, not one finite fp32 number",
+            f"tensor_scale is {brief(value)}, not one finite fp32 number",
             fix="for a scale per row, use a BlockFormat whose block_k is the row's length",
         )
-    return float(value)
+    return number
 
 
 def checked_storage(array: Any, dtype: DType, role: str) -> Any:
@@ -87,7 +91,7 @@ def checked_shape(data: Any, shape: Iterable[int] | None, element: DType, axis: 
     stored = shape_of(data)
     if shape is None:
         return (*stored[:axis], stored[axis] * 8 // min(element.bits, 8), *stored[axis + 1 :])
-    sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    sizes: tuple[Any, ...] = tuple(shape) if np.iterable(shape) else (shape,)
     if len(sizes) != len(stored) or not all(isinstance(n, Integral) and n >= 0 for n in sizes):
         raise ContractError(
             f"shape {sizes} does not describe data of shape {stored}",

@@ -17,6 +17,7 @@ from typing import Literal, NamedTuple, NoReturn
 
 from rocke.errors import InputError, did_you_mean
 from rocke.integers import align_up
+from rocke.validation import MAX_INTEGER, positive_integer
 
 Axis = Literal["row", "block"]
 
@@ -36,6 +37,18 @@ class ScaleLayout(StrEnum):
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+
+def scale_layout_of(name: object) -> ScaleLayout:
+    """As `ScaleLayout(name)`, where Enum would fail to compare an array with its members."""
+    return ScaleLayout(name if isinstance(name, str) else repr(name))
+
+
+def checked_row_multiple(given: object) -> int:
+    multiple = 1 if given is None else positive_integer(given, "row_multiple")
+    if multiple > MAX_INTEGER:
+        raise InputError(f"row_multiple is over {MAX_INTEGER}", fix="give a tile's number of rows")
+    return multiple
 
 
 class Digit(NamedTuple):

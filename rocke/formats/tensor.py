@@ -30,10 +30,9 @@ from rocke.formats.checks import (
     checked_tensor_scale,
 )
 from rocke.formats.codec import Array, decode, unpack
-from rocke.formats.scale_layouts import ScaleLayout
+from rocke.formats.scale_layouts import ScaleLayout, checked_row_multiple, scale_layout_of
 from rocke.formats.swizzle import swizzle, unswizzle
 from rocke.integers import ceil_div
-from rocke.validation import positive_integer
 
 _Index = int | slice
 _DEQUANTIZE_STEP_ELEMS = 1 << 18
@@ -60,7 +59,7 @@ class ScaledTensor:
         scale_layout: str = "compact",
     ) -> None:
         self._format = tensor_format(format)
-        self._layout = ScaleLayout(scale_layout)
+        self._layout = scale_layout_of(scale_layout)
         self._tensor_scale = checked_tensor_scale(tensor_scale)
         self._data = checked_storage(data, element_of(self._format), "data")
         self._axis = checked_axis(axis, len(data.shape))
@@ -179,9 +178,9 @@ class ScaledTensor:
 
         `row_multiple` pads a swizzled buffer's rows further than its layout requires.
         """
-        layout = ScaleLayout(name)
+        layout = scale_layout_of(name)
         format = self._format
-        multiple = 1 if row_multiple is None else positive_integer(row_multiple, "row_multiple")
+        multiple = checked_row_multiple(row_multiple)
         if layout is ScaleLayout.COMPACT and row_multiple is not None:
             raise InputError("compact scales are never padded", fix="leave row_multiple out")
         if layout is self._layout and (multiple == 1 or self._scales.shape[-2] % multiple == 0):

@@ -61,6 +61,8 @@ def _grammar() -> Lark:
 
 
 def parse_module(text: str, file: str = "<text>") -> Module:
+    if not isinstance(text, str):
+        raise CompileError(f"the kernel is a {type(text).__name__}", fix="give its `.rk` text")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return _Parser(text, file).module()
 

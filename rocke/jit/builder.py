@@ -64,6 +64,9 @@ class Builder:
     def __init__(
         self, name: str, parameters: Mapping[str, Any], *, target: str | ArchTarget | None = None
     ) -> None:
+        if not isinstance(parameters, Mapping):
+            fix = "give a dict from names to specs or example arguments"
+            raise CompileError(f"the parameters are {parameters!r:.60}", fix=fix, at=_caller())
         for given in (name, *parameters):
             if not (isinstance(given, str) and 0 < len(given) <= limits.MAX_NAME_LENGTH):
                 fix = f"give a string of 1 to {limits.MAX_NAME_LENGTH} characters"

@@ -24,6 +24,8 @@ def resolve_target(
     """The target given; or else that of the arrays' GPU, of `device`, or of $ROCKE_TARGET."""
     if isinstance(given, ArchTarget):
         return given
+    if given is not None and not isinstance(given, str):
+        return ArchTarget.from_gfx(given)  # type: ignore[arg-type]  # which refuses it
     if not given and (gpu := gpu_for(arguments, device)):
         return gpu.target
     name = given or default_target_name()
@@ -32,4 +34,4 @@ def resolve_target(
             "there is no target: none was given, no array is on a GPU, and ROCKE_TARGET is not set",
             fix=f"pass target=, one of {', '.join(known_arches())}",
         )
-    return ArchTarget.from_gfx(name)  # type: ignore[arg-type]
+    return ArchTarget.from_gfx(name)

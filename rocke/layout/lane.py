@@ -11,12 +11,14 @@ lane 17 (bits 0 and 4), slot 2 (bit 1) holds (0, 1) ^ (4, 0) ^ (2, 0) = (6, 1).
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import NamedTuple
 
 from rocke.errors import InputError
 from rocke.integers import ceil_div, trailing_zeros
 from rocke.layout.linear import LinearLayout
 from rocke.properties import cached_property
+from rocke.validation import is_index
 
 REGISTER_BITS = 32
 
@@ -108,7 +110,9 @@ class LaneLayout:
 
     def register_bit(self, slot: int) -> tuple[int, int]:
         """The register and bit at which a slot starts. Six-bit slots can end in the next one."""
-        return divmod(slot * self.bits, REGISTER_BITS)
+        if not isinstance(slot, Integral):
+            raise InputError(f"the slot is {slot!r}", fix="give an integer")
+        return divmod(int(slot) * self.bits, REGISTER_BITS)
 
     @cached_property
     def _linear(self) -> LinearLayout:
@@ -147,7 +151,7 @@ class LaneLayout:
         return found
 
     def _check_position(self, lane: int, slot: int) -> None:
-        if not (0 <= lane < self.lanes and 0 <= slot < self.slots):
+        if not (is_index(lane, self.lanes) and is_index(slot, self.slots)):
             raise InputError(
                 f"lane {lane}, slot {slot} is outside the layout",
                 fix=f"lanes run from 0 to {self.lanes - 1} and slots from 0 to {self.slots - 1}",
@@ -155,7 +159,7 @@ class LaneLayout:
 
     def _check_coordinate(self, row: int, col: int) -> None:
         rows, cols = self.shape
-        if not (0 <= row < rows and 0 <= col < cols):
+        if not (is_index(row, rows) and is_index(col, cols)):
             raise InputError(
                 f"({row}, {col}) is outside the {rows}x{cols} matrix",
                 fix=f"rows run from 0 to {rows - 1} and columns from 0 to {cols - 1}",

@@ -11,7 +11,7 @@ from rocke.errors import ContractError, InputError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
 from rocke.formats.block import check_swizzle_applies, compact_scale_shape
 from rocke.formats.codec import encode
-from rocke.formats.scale_layouts import digits, padded_shape
+from rocke.formats.scale_layouts import checked_row_multiple, digits, padded_shape, scale_layout_of
 from rocke.integers import ceil_div
 from rocke.ir.types import Shape, TensorType
 from rocke.jit.built import BuiltKernel
@@ -19,7 +19,6 @@ from rocke.jit.internal import variant
 from rocke.jit.target import resolve_target
 from rocke.runtime.arguments import Argument, Spec, describe, spec
 from rocke.runtime.arrays import empty_like_kind
-from rocke.validation import positive_integer
 
 # The tile of scales that one workgroup copies.
 _ROWS, _COLUMNS = 32, 8
@@ -166,14 +165,14 @@ def convert_scales(
     if isinstance(tensors, list | tuple):
         options: dict[str, Any] = {"row_multiple": row_multiple, "target": target, "device": device}
         return [convert_scales(tensor, layout, **options) for tensor in tensors]
-    wanted = ScaleLayout(layout)
+    wanted = scale_layout_of(layout)
     tensor = tensors
     if not isinstance(tensor, ScaledTensor) or not isinstance(tensor.format, BlockFormat):
         raise ContractError(
             f"this {type(tensor).__name__} has no block scales to lay out as {wanted}",
             fix="pass a ScaledTensor of a block format",
         )
-    multiple = 1 if row_multiple is None else positive_integer(row_multiple, "row_multiple")
+    multiple = checked_row_multiple(row_multiple)
     if wanted is ScaleLayout.COMPACT and row_multiple is not None:
         raise InputError("compact scales are never padded", fix="leave row_multiple out")
     if wanted is tensor.scale_layout and (multiple == 1 or tensor.scales.shape[-2] % multiple == 0):

@@ -21,7 +21,7 @@ from rocke.formats.block import (
     swizzle_tile,
     tensor_format,
 )
-from rocke.formats.scale_layouts import stored_shape
+from rocke.formats.scale_layouts import scale_layout_of, stored_shape
 from rocke.integers import align_up, ceil_div
 from rocke.ir.types import TensorType, TileType
 from rocke.language.promotion import number_dtype
@@ -102,7 +102,7 @@ def spec(
     if shape is None and not block:
         return Spec(Argument(TileType(dtype)))
     sizes = _sizes(shape, "shape")
-    layout = ScaleLayout(scale_layout)
+    layout = scale_layout_of(scale_layout)
     rank = len(sizes)
     has_scale = str(format) == "nvfp4"
     if tensor_scale is not None:

@@ -18,7 +18,7 @@ import rocke as rk
 from rocke.formats.block import ELEMENT_DTYPES, SCALE_DTYPES
 from rocke.formats.codec import decode
 from rocke.ir.types import TensorType
-from rocke.library.matmul.methods import methods
+from rocke.library.matmul.methods import accumulator_of, methods
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no matrix instruction")
 
@@ -111,7 +111,9 @@ def _all_values(dtype):
 def test_whatever_is_widened_is_held_exactly(element):
     for scale in SCALE_DTYPES:
         type = TensorType(element, 2, rk.BlockFormat(element, scale, 32), 1)
-        for method in methods(type, type, rk.ArchTarget.from_gfx("gfx950")):
+        for method in methods(
+            type, type, accumulator_of(type, type), rk.ArchTarget.from_gfx("gfx950")
+        ):
             wanted = _all_values(element)
             if method.a.scales == "operand":
                 wanted = np.multiply.outer(wanted, _all_values(scale))

@@ -141,7 +141,11 @@ def _destination(built: BuiltKernel, emit: Emit, output: str | None, is_only: bo
     if not output or output.endswith(("/", os.sep)) or os.path.isdir(output):
         return Path(output or "", f"{identifier(module_of(built).function.name)}.{label}.{suffix}")
     path = Path(output)
-    return path if is_only or is_stream(path) else path.with_name(f"{path.stem}.{label}{path.suffix or f'.{suffix}'}")
+    return (
+        path
+        if is_only or is_stream(path)
+        else path.with_name(f"{path.stem}.{label}{path.suffix or f'.{suffix}'}")
+    )
 
 
 def _dump_passes(built: BuiltKernel) -> None:

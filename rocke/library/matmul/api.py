@@ -163,7 +163,9 @@ def _machine(arguments: dict[str, Argument], options: MatmulOptions) -> TargetDe
     gpu = gpu_for(arguments, options.device)
     named = options.kernel
     planned = named.built.target if isinstance(named, MatmulPlan) and gpu is None else None
-    target = resolve_target(planned if options.target is None else options.target, arguments, options.device)
+    target = resolve_target(
+        planned if options.target is None else options.target, arguments, options.device
+    )
     return TargetDevice(target, gpu.compute_units if gpu else compute_units(target))
 
 

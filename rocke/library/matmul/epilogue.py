@@ -92,9 +92,9 @@ def _left_range(acc: Any, args: Any, origin: Any, epilogue: Epilogue) -> Any:
     """Whether a sum overflowed or is about to, or underflowed where the output would show it."""
     out, factor = args[2], _factor(args, epilogue.dtype)
     # Reducing the matrix itself would make the compiler plan the main loop's waves for that.
-    sums = acc[None]
-    gain = factor if factor is not None and epilogue.dtype is DType.FP32 else 1.0
-    has_left = not rk.abs(rk.sum(rk.sum(sums * (gain * _MARGIN), 2))) < math.inf
+    magnitudes = rk.abs(acc[None])
+    gain = rk.abs(factor) if factor is not None and epilogue.dtype is DType.FP32 else 1.0
+    has_left = not rk.sum(rk.sum(magnitudes, 2)) * gain * _MARGIN < math.inf
     shows_tiny_sums = out.dtype is DType.FP64
     if factor is not None and not shows_tiny_sums:
         shows_tiny_sums = rk.abs(factor) > _LARGE_FACTOR
@@ -102,7 +102,7 @@ def _left_range(acc: Any, args: Any, origin: Any, epilogue: Epilogue) -> Any:
         rows, columns = acc.shape
         row_is_inside = rk.arange(rows)[:, None] < out.shape[-2] - origin[-2]
         column_is_inside = rk.arange(columns) < out.shape[-1] - origin[-1]
-        is_tiny = row_is_inside & column_is_inside & (rk.abs(sums) < _TINY_SUM)
+        is_tiny = row_is_inside & column_is_inside & (magnitudes < _TINY_SUM)
         has_left = has_left or rk.max(rk.max(is_tiny.astype("i32"), 2)) > 0
     return has_left
 

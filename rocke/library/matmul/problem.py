@@ -114,7 +114,7 @@ def _factor(name: str, given: Any) -> float | None:
 
 
 def has_extreme_factors(a: Any, b: Any, alpha: float | None, beta: float | None) -> bool:
-    """Whether beta, or the product of the tensor scales and alpha at any step, is too far from 1."""
+    """Whether a factor, or the running product of tensor scales and alpha, is far from 1."""
     product = 1.0
     for factor in (getattr(a, "tensor_scale", None), getattr(b, "tensor_scale", None), alpha):
         if factor is not None:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from rocke.catalog.target import processor_of, targets_for
 from rocke.errors import CompileError, ContractError, DeviceError, InputError, SimulationError
-from rocke.files import StrPath
+from rocke.files import StrPath, checked_path
 from rocke.jit.internal import PortableKernel, prepared_launch
 from rocke.jit.target import default_target_name
 from rocke.library.matmul import tables
@@ -30,7 +30,7 @@ from rocke.runtime.arrays import empty_like_kind
 from rocke.runtime.gpu.devices import Device, find_gpu, time_launch
 from rocke.runtime.gpu.driver import Gpu
 from rocke.runtime.placement import gpu_for
-from rocke.validation import positive_integer
+from rocke.validation import positive_integer, truth
 
 _TILES_ON_GPU = 4
 _TILES_ON_SIMULATOR = 1
@@ -118,11 +118,11 @@ def autotune(
         raise InputError(
             f"there is nothing to tune in {request.problem}", fix="use sizes above zero"
         )
-    path = tables.user_table() if table is None else Path(table)
+    path = tables.user_table() if table is None else checked_path(table)
     if path is not None:
         tables.read_table(path)  # A bad table is refused before the work, not after it.
     configs = _configs(request, candidates)
-    with _progress(progress, len(configs) * (2 if gpu else 1)) as advance:
+    with _progress(truth(progress, "progress"), len(configs) * (2 if gpu else 1)) as advance:
         built, refused = _build_all(request, configs, executor, gpu is None, advance)
         trials = _timed(request, built, gpu, advance) if gpu else _modelled(request, built)
     trials += refused
@@ -146,7 +146,7 @@ def _gpu(given: Operands, target: object, device: str | None) -> Gpu | None:
 
 
 def _configs(request: Request, candidates: int | Iterable[str]) -> list[Config]:
-    if isinstance(candidates, Iterable):
+    if isinstance(candidates, Iterable) and getattr(candidates, "ndim", 1):
         names = [candidates] if isinstance(candidates, str) else list(candidates)
         positive_integer(len(names), "the number of candidates")
         return list(dict.fromkeys(map(Config.parse, names)))

@@ -40,7 +40,9 @@ def select_atoms(function: Function, context: Context) -> None:
     """Set each mma's `atom` to an op id."""
     ops = list(function.body.walk())
     mmas = [op for op in ops if isinstance(op, Mma)]
-    consumed = [op.source for op in ops if isinstance(op, Reduce)]
+    reduced = [op.source for op in ops if isinstance(op, Reduce)]
+    # As for layouts, a kernel reduces `matrix[None]` to say that this reduction costs little.
+    consumed = [value for value in reduced if value.tile.shape[:-2] != (1,)]
     consumed += [operand for op in mmas for operand in (op.a, op.b)]
     reused = Flow(function).sources(consumed)
     chained = any(op.result in reused for op in mmas)

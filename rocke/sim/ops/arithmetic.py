@@ -20,6 +20,7 @@ from rocke.sim.values import (
     is_native,
     merge_poison,
     narrow,
+    poison_where,
     regroup_poison,
     reinterpret,
     signed,
@@ -159,11 +160,18 @@ def _shift(decoder: Decoder, instruction: Instruction) -> Step:
     return decoder.lanewise(instruction, _shifter(instruction.opcode, type), violation)
 
 
-@RULES.add("udiv", "sdiv", "urem", "srem")
+_DIVISIONS = ("udiv", "sdiv", "urem", "srem")
+
+
+@RULES.add(*_DIVISIONS, *(f"llvm.masked.{name}" for name in _DIVISIONS))
 def _divide(decoder: Decoder, instruction: Instruction) -> Step:
+    """In the masked forms, an element that is switched off cannot fault, and gives poison."""
     type = instruction.type
-    is_signed = instruction.opcode[0] == "s"
-    dividend, divisor = decoder.uses(instruction.operands)
+    dividend, divisor, *masks = decoder.uses(instruction.operands)
+    name = instruction.detail.split(".")[2] if masks else instruction.opcode
+    is_signed = name[0] == "s"
+    masked_off = decoder.cause(instruction, "its element of a division is masked off")
+    out = decoder.result(instruction)
 
     def divide(a: Array, b: Array) -> Array:
         a, b = (signed(a, type), signed(b, type)) if is_signed else (_as_number(a), _as_number(b))
@@ -173,15 +181,19 @@ def _divide(decoder: Decoder, instruction: Instruction) -> Step:
             # numpy rounds down, and LLVM towards zero.
             was_rounded_down = (quotient * b != a) & ((a < 0) != (b < 0))
             quotient = np.where(was_rounded_down, quotient + 1, quotient)
-        return wrap(quotient if instruction.opcode.endswith("div") else a - quotient * b, type)
+        return wrap(quotient if name.endswith("div") else a - quotient * b, type)
 
     inexact = _claims(instruction, {"exact": lambda a, b, r: wrapping("mul", type)(r, b) != a})
-    compute = decoder.lanewise(instruction, divide, inexact)
+    compute = decoder.lanewise(instruction, divide, inexact, arity=2)
 
     def step(context: ExecutionContext) -> None:
         a = context.values[dividend]
         b = context.values[divisor]
-        context.refuse_poison(instruction, context.poison[divisor], "the divisor")
+        is_on = context.values[masks[0]] if masks else None
+        if is_on is not None:
+            context.refuse_poison(instruction, context.poison[masks[0]], "the mask")
+            b = np.where(is_on, b, 1)
+        context.refuse_poison(instruction, context.poison[divisor], "the divisor", is_on)
         if index := context.first(b == 0):
             raise context.fault(instruction, index, "integer division by zero")
         if is_signed and (
@@ -189,6 +201,9 @@ def _divide(decoder: Decoder, instruction: Instruction) -> Step:
         ):
             raise context.fault(instruction, index, "signed division overflows")
         compute(context)
+        if is_on is not None:
+            unset = poison_where(~is_on, masked_off)
+            context.poison[out] = merge_poison((context.poison[out], unset))
 
     return step
 
