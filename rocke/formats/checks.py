@@ -16,7 +16,7 @@ from rocke.formats.block import (
     data_shape,
 )
 from rocke.formats.scale_layouts import ScaleLayout, padded_shape, swizzle_tile
-from rocke.validation import brief, real_number
+from rocke.validation import brief, is_index, real_number
 
 Shape = tuple[int, ...]
 
@@ -92,7 +92,7 @@ def checked_shape(data: Any, shape: Iterable[int] | None, element: DType, axis: 
     if shape is None:
         return (*stored[:axis], stored[axis] * 8 // min(element.bits, 8), *stored[axis + 1 :])
     sizes: tuple[Any, ...] = tuple(shape) if np.iterable(shape) else (shape,)
-    if len(sizes) != len(stored) or not all(isinstance(n, Integral) and n >= 0 for n in sizes):
+    if len(sizes) != len(stored) or not all(is_index(n, 2**63) for n in sizes):
         raise ContractError(
             f"shape {sizes} does not describe data of shape {stored}",
             fix="give one size in elements for each axis",

@@ -146,7 +146,7 @@ def _gpu(given: Operands, target: object, device: str | None) -> Gpu | None:
 
 
 def _configs(request: Request, candidates: int | Iterable[str]) -> list[Config]:
-    if isinstance(candidates, Iterable) and getattr(candidates, "ndim", 1):
+    if isinstance(candidates, Iterable) and getattr(candidates, "shape", None) != ():
         names = [candidates] if isinstance(candidates, str) else list(candidates)
         positive_integer(len(names), "the number of candidates")
         return list(dict.fromkeys(map(Config.parse, names)))
