@@ -172,7 +172,7 @@ def checked_format(format: object, rule: str) -> BlockFormat | DType:
         raise InputError(
             f"cannot quantize to {target}", fix=f"choose from {', '.join(ELEMENT_DTYPES)}"
         )
-    if rule not in SCALE_RULES:
+    if not isinstance(rule, str) or rule not in SCALE_RULES:
         raise InputError(f"unknown scale rule {rule!r}", fix=did_you_mean(str(rule), SCALE_RULES))
     if rule != "floor" and not (isinstance(target, BlockFormat) and target.scale is DType.E8M0):
         raise InputError(

@@ -115,7 +115,9 @@ class Variants:
         definition = self._definition
         if not isinstance(definition, IRDefinition):
             return resolve_target(given, arguments, device)
-        target = resolve_target(given or definition.stored.target, arguments, device)
+        stored = definition.stored.target
+        given = None if isinstance(given, str) and not given else given
+        target = resolve_target(stored if given is None else given, arguments, device)
         for number, text in enumerate(definition.stored.catalogs, 1):
             if text not in target.extra_catalogs:
                 target = target.with_catalog_text(text, f"catalog {number} of {definition.name}")

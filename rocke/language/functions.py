@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from rocke.dtypes import DType
-from rocke.errors import CompileError
+from rocke.errors import CompileError, InputError
 from rocke.formats.block import block_format
 from rocke.integers import ceil_div
 from rocke.ir import limits
@@ -25,6 +25,7 @@ from rocke.language.values import (
     static_integers,
     value_of,
 )
+from rocke.validation import brief
 
 if TYPE_CHECKING:
     from rocke.catalog import MmaOp
@@ -40,9 +41,14 @@ def program_id(axis: int) -> Tile:
 
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up, in a kernel or on the host."""
-    if hasattr(a, "dtype") or hasattr(b, "dtype"):  # Negating or adding first could wrap.
-        return a // b + (a % b != 0)
-    return ceil_div(a, b)
+    try:
+        if hasattr(a, "dtype") or hasattr(b, "dtype"):  # Negating or adding first could wrap.
+            return a // b + (a % b != 0)
+        return ceil_div(a, b)
+    except TypeError:
+        raise InputError(
+            f"cdiv cannot divide {brief(a)} by {brief(b)}", fix="give integers"
+        ) from None
 
 
 def static_range(*bounds: int) -> Sequence[int]:
