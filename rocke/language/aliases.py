@@ -62,6 +62,9 @@ class Aliases:
         self._outdated: set[int] = set()
         self._loops: list[_Loop] = []
 
+    def has(self, items: Any) -> bool:
+        return id(items) in self._links
+
     def may_be_one(self, first: Any, second: Any) -> bool:
         return id(second) in self._may_be(first)
 

@@ -5,6 +5,7 @@ import __future__
 
 import ast
 import dis
+import re
 from collections.abc import Container, Iterator
 from types import CodeType, FunctionType, ModuleType
 
@@ -37,8 +38,11 @@ def _compiled(tree: ast.FunctionDef | ast.Lambda, function: FunctionType) -> Cod
     code, names = function.__code__, function.__globals__
     modules = [name for name in code.co_names if isinstance(names.get(name), ModuleType)]
     imports = "".join(f"import {name}\n" for name in modules if name.isidentifier())
-    module = ast.parse(f"{imports}def outer({', '.join(code.co_freevars)}): pass")
-    outer = module.body[-1]
+    # The innermost class around it decides how names such as __x are mangled.
+    classes = re.sub(r"[^.]+\.<locals>\.", "", code.co_qualname).split(".")[:-1]
+    owner = classes[-1] if classes and classes[-1].isidentifier() else "_"
+    module = ast.parse(f"{imports}class {owner}:\n def outer({', '.join(code.co_freevars)}): pass")
+    outer = module.body[-1].body[0]  # type: ignore[attr-defined]
     assert isinstance(outer, ast.FunctionDef)
     if isinstance(tree, ast.Lambda):
         outer.body = [ast.copy_location(ast.Expr(tree), tree)]
@@ -47,8 +51,10 @@ def _compiled(tree: ast.FunctionDef | ast.Lambda, function: FunctionType) -> Cod
         if tree.name not in code.co_freevars:
             outer.body.insert(0, ast.copy_location(ast.Global([tree.name]), tree))
     flags = code.co_flags & __future__.annotations.compiler_flag
-    compiled = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
-    return _inner_code(_inner_code(compiled)[-1])[-1]
+    compiled: CodeType = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+    for _ in ("the class", "outer", "the function"):
+        compiled = _inner_code(compiled)[-1]
+    return compiled
 
 
 def _inner_code(code: CodeType) -> list[CodeType]:

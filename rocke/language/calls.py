@@ -7,20 +7,21 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from inspect import Parameter, Signature, getattr_static, signature
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 from rocke.dtypes import DType
 from rocke.errors import CompileError, RockeError
 from rocke.formats.block import BlockFormat
 from rocke.ir import limits
+from rocke.ir.control import AnyLoop
+from rocke.ir.nodes import Block
 from rocke.language.control import Variables
 from rocke.language.expressions import Expressions, holds_traced
 from rocke.language.objects import is_iterator, is_pure, module_of
-from rocke.language.python_builtins import BUILTINS, as_spelled_in
+from rocke.language.python_builtins import BUILTINS
 from rocke.language.scopes import Generator, InnerCode
-from rocke.language.source import NoSourceError, Source, source_of
-from rocke.language.staleness import Watches
+from rocke.language.source import Source, source_of
 
 _MAKES_TEXT = (str, repr, ascii, format)
 # These use a list or a dict without looking inside its items.
@@ -29,6 +30,8 @@ _SHALLOW_METHODS: dict[type, tuple[str, ...]] = {
     list: ("append", "insert", "pop"),
     dict: ("get", "items", "keys", "values"),
 }
+_SEE_THEIR_CALLER = (globals, locals, vars, dir, super, eval, exec)
+_MAX_TYPES = 16  # A longer list of arguments is not searched for types.
 _TAKES_KEY = ("get", "pop", "setdefault")
 
 
@@ -123,14 +126,68 @@ class Calls(Expressions):
             return self._call_language(function, args, keywords)
         if _is_one_of(function, (getattr, hasattr)) and len(args) > 1 and not keywords:
             return self._get_attribute(function, *args)
+        if _is_one_of(function, _SEE_THEIR_CALLER) and len(args) <= _is_one_of(
+            function, (eval, exec)
+        ):
+            return self._inspect_frame(function)
         if isinstance(function, BuiltinFunctionType | type) and is_pure(function):
             return self._call_builtin(function, args, keywords)
-        if not holds_traced([args, keywords]):
-            return self._run_or_inline(function, args, keywords)
-        self._refuse_host_function(function)
-        if isinstance(function, FunctionType) and not _is_library(function):
-            return self._inline_or_run(function, args, keywords)
-        return self._run_or_inline(function, args, keywords)
+        return self._call_python(function, args, keywords)
+
+    def _inspect_frame(self, function: Any) -> Any:
+        if function is globals:
+            return self.effects.from_outside(self.source.function.__globals__, "globals()")
+        raise CompileError(
+            f"{function.__name__}() looks at its caller's frame, and a kernel has none",
+            fix="name what you need",
+        )
+
+    def _call_python(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """Inline a call or let Python run it, whichever suits its arguments, or else the other."""
+        has_traced, inner = holds_traced([args, keywords]), _as_function(function, args, keywords)
+        if has_traced:
+            self._refuse_host_function(function)
+        run = partial(self._run, function, args, keywords)
+        if inner is None:
+            return run()
+        source = source_of(inner[0])
+        inline = partial(self._inline, source, *inner[1:])
+        if has_traced and function is inner[0]:
+            if (problem := source.problem()) is None:
+                return inline()
+            try:
+                return run()  # That needs no source, if it has no run-time branch.
+            except RockeError:
+                raise problem from None
+
+        # Inlined, a function compares types as the kernel does. But its loops count at run time.
+        has_type = _holds_type([*args, *keywords.values()]) and not is_pure(inner[0])
+        inlines_first = (has_traced or has_type) and not source.problem()
+        ops = self.trace.block.ops
+        first_op, is_unchanged = (
+            len(ops),
+            self.effects.checkpoint(function, *args, *keywords.values()),
+        )
+        try:
+            result = inline() if inlines_first else run()
+            if has_traced or not inlines_first:
+                return result
+            has_loop = any(isinstance(op, AnyLoop) for op in Block(ops=ops[first_op:]).walk())
+            if not (has_loop and is_unchanged()):
+                return result
+        except RockeError:
+            has_iterator = any(map(is_iterator, (*args, *keywords.values())))
+            is_final = self.trace.is_undecidable or has_iterator or source.problem()
+            if is_final or not is_unchanged():
+                raise
+        del ops[first_op:]
+        if not inlines_first:
+            return inline()
+        try:
+            return run()
+        except RockeError:
+            del ops[first_op:]
+            return inline()  # Its error, if it has one, names the place.
 
     def _call_language(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         args = [self._listed(each) for each in args]
@@ -170,7 +227,7 @@ class Calls(Expressions):
     def _call_builtin(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         """Call a class or a C function of Python's own library, or of numpy."""
         owner, name = getattr(function, "__self__", None), function.__name__
-        if isinstance(owner, dict) and name in _TAKES_KEY and args:
+        if isinstance(owner, dict | MappingProxyType) and name in _TAKES_KEY and args:
             args = [self.key_in(owner, args[0]), *args[1:]]
         if name in _SHALLOW_METHODS.get(type(owner), ()):
             self.effects.use_container(owner)
@@ -207,14 +264,10 @@ class Calls(Expressions):
             keywords = {n: v.numpy if isinstance(v, DType) else v for n, v in keywords.items()}
         return function(*args, **keywords)
 
-    def _run(self, function: Any, args: list[Any], keywords: dict[str, Any], undo: Watches) -> Any:
-        """Let Python run a call. `undo` learns what it could change."""
+    def _run(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """Let Python run a call."""
         trace = self.trace
-        with self.effects.running(function, *args, *keywords.values()) as reached:
-            if not _is_library(function):
-                _refuse_misspelled_keys(reached, [*args, *keywords.values()])
-                for thing in reached:
-                    undo.add_contents(thing, "")
+        with self.effects.running(function, *args, *keywords.values()):
             earlier, trace.needed_constant = trace.needed_constant, None
             try:
                 result = self._with_numpy_types(function, args, keywords)
@@ -222,36 +275,9 @@ class Calls(Expressions):
                     raise trace.needed_constant  # The function caught it.
             finally:
                 trace.needed_constant = earlier
+        if module_of(function) == "logging" and result is not None:
+            self.effects.cannot_watch("a logger")
         return result
-
-    def _run_or_inline(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-        """Run a call as Python. If that meets a run-time value that it cannot handle, inline it."""
-        first_op, before = len(self.trace.block.ops), Watches()
-        try:
-            return self._run(function, args, keywords, before)
-        except RockeError as error:
-            inner = _as_function(function, args, keywords)
-            has_iterator = any(map(is_iterator, (*args, *keywords.values())))
-            if inner is None or has_iterator or before.changed() is not None:
-                raise
-            del self.trace.block.ops[first_op:]
-            try:
-                source_of(inner[0]).tree  # noqa: B018 - it is parsed on demand
-            except NoSourceError:
-                raise error from None
-        return self._inline(source_of(inner[0]), *inner[1:])
-
-    def _inline_or_run(self, function: FunctionType, args: list[Any], keywords: Variables) -> Any:
-        """Inline a function. Without its source, it can still run if it has no run-time branch."""
-        source = source_of(function)
-        try:
-            source.tree  # noqa: B018 - it is parsed on demand
-        except NoSourceError as error:
-            try:
-                return self._run(function, args, keywords, Watches())
-            except RockeError:
-                raise error from None
-        return self._inline(source, args, keywords)
 
     def _inline(self, source: Source, args: list[Any], keywords: dict[str, Any]) -> Any:
         function = source.function
@@ -284,14 +310,7 @@ def _as_function(
     return None
 
 
-def _refuse_misspelled_keys(reached: list[Any], arguments: list[Any]) -> None:
-    """Python's own dicts and sets find a type only under the name that it hashes as."""
-    types = [getattr(each, "dtype", each) for each in arguments]
-    tables = [thing for thing in reached if isinstance(thing, dict | set | frozenset)]
-    for wanted in (each for each in types if isinstance(each, DType | BlockFormat)):
-        for table in tables:
-            if (key := as_spelled_in(table, wanted)) is not wanted:
-                raise CompileError(
-                    f"this call runs as Python, which will not find {wanted} under {key!r}",
-                    fix="look it up in the kernel, or make the keys with rk.normalize_dtype",
-                )
+def _holds_type(thing: Any) -> bool:
+    if type(thing) in (list, tuple) and len(thing) <= _MAX_TYPES:
+        return any(map(_holds_type, thing))
+    return isinstance(thing, DType | BlockFormat)

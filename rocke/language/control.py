@@ -69,8 +69,8 @@ def _other_structure(name: str, first: Any, second: Any) -> str | None:
     are_nests = [isinstance(each, tuple | list) for each in (first, second)]
     if not all(are_nests):
         return name if any(are_nests) else None
-    fields = {each._fields for each in (first, second) if hasattr(each, "_fields")}
-    if len(first) != len(second) or len(fields) > 1:
+    subclasses = {type(first), type(second)} - {tuple, list}
+    if len(first) != len(second) or len(subclasses) > 1:
         return name
     parts = enumerate(zip(first, second, strict=True))
     return next(filter(None, (_other_structure(f"{name}[{i}]", *pair) for i, pair in parts)), None)
@@ -78,6 +78,10 @@ def _other_structure(name: str, first: Any, second: Any) -> str | None:
 
 def _is_value(thing: Any) -> bool:
     return isinstance(thing, TracedValue) or is_number(thing) or getattr(thing, "shape", None) == ()
+
+
+def _has_axes(thing: Any) -> bool:
+    return getattr(thing, "ndim", 0) > 0
 
 
 def _is_python_number(thing: Any) -> bool:
@@ -124,24 +128,32 @@ class _OtherTypes(Exception):
 class _Carried:
     """The variables that a loop may change, as block arguments."""
 
-    def __init__(self, variables: Variables, typed: set[str] | None) -> None:
-        """`typed` learns which Python floats become typed. Without it, all count as fp32."""
+    def __init__(
+        self, variables: Variables, typed: dict[str, DType] | None, may_retry: bool
+    ) -> None:
+        """`typed` learns the types that Python numbers turn into. Without it, they have 32 bits."""
         self.variables = variables
         self.leaves = _flatten(variables)
         self.typed = typed
+        self.may_retry = may_retry
         self.names = [name for name, thing in self.leaves.items() if _is_value(thing)]
         self.exact: set[str] = set()  # The names of those that stay Python numbers.
         self.starts = [self._start(name) for name in self.names]
 
     def _start(self, name: str) -> Value:
         thing = self.leaves[name]
-        if self.typed is not None and name not in self.typed:
-            if _is_python_float(thing):
+        if self.typed is None or not _is_python_number(thing) or _has_axes(thing):
+            return value_of(thing)
+        if _is_python_float(thing):
+            dtype = self.typed.get(name)
+            if dtype is None or not dtype.is_float:
                 self.exact.add(name)
                 return value_of(thing, DType.FP64)
-            if isinstance(thing, PythonNumber) and not thing.shape:
-                self.exact.add(name)
-                return exact_value(thing)
+            return value_of(thing, dtype)
+        is_widened = type(thing) is int and self.typed.get(name) is DType.I64
+        if isinstance(thing, PythonNumber) or is_widened:
+            self.exact.add(name)
+            return value_of(thing, DType.I64)
         return value_of(thing)
 
     def named(self, values: Sequence[Value]) -> Variables:
@@ -182,41 +194,39 @@ class _Carried:
         """A Python float that meets a typed value takes its type; an int may need 64 bits."""
         if self.typed is None:
             return
-        others: Variables = {}
+        learnt = {}
         for name in self.names:
             before, after = self.leaves[name], leaves[name]
-            if name in self.exact and _is_python_float(before) and not _is_python_number(after):
-                if type_of(after) == TileType(DType.FP64):
-                    others[name] = DType.FP64
-                else:
-                    others[name] = DType.FP32
-                    self.typed.add(name)
+            if _is_python_float(before) and not _is_python_number(after):
+                is_wide = type_of(after) == TileType(DType.FP64)
+                learnt[name] = DType.FP64 if is_wide else DType.FP32
             elif type(before) is int and isinstance(after, PythonNumber) and after.dtype.is_integer:
-                others[name] = DType.I64
-        if others:
-            raise _OtherTypes(others)
+                learnt[name] = DType.I64
+        new = {n: dtype for n, dtype in learnt.items() if self.typed.get(n) is not dtype}
+        if new and self.may_retry:
+            self.typed |= new
+            raise _OtherTypes
 
 
 def _trace_loop(
-    variables: Variables, typed: set[str] | None, trace_with: Callable[[_Carried], Variables]
+    variables: Variables,
+    typed: dict[str, DType] | None,
+    trace_with: Callable[[_Carried], Variables],
 ) -> Variables:
+    """Each new trace settles one variable or more, and each of them at most twice."""
+    retries = 2 * len(_flatten(variables))
     while True:
-        carried = _Carried(variables, typed)
         try:
-            return trace_with(carried)
-        except _OtherTypes as again:
-            starts = {}
-            for name, dtype in again.args[0].items():
-                start = value_of(carried.leaves[name], dtype)
-                starts[name] = PythonNumber(start) if dtype is DType.I64 else Tile(start)
-            variables = _replaced(variables, starts)
+            return trace_with(_Carried(variables, typed, may_retry=retries > 0))
+        except _OtherTypes:
+            retries -= 1
 
 
 def run_for(
     bounds: Sequence[Any],
     variables: Variables,
     body: Callable[[Tile, Variables], Variables],
-    typed: set[str] | None = None,
+    typed: dict[str, DType] | None = None,
 ) -> Variables:
     """Trace a loop over `range(*bounds)`, and return the variables as they are after it.
 
@@ -240,7 +250,7 @@ def run_while(
     test: Callable[[Variables], Any],
     variables: Variables,
     body: Callable[[Variables], Variables],
-    typed: set[str] | None = None,
+    typed: dict[str, DType] | None = None,
 ) -> Variables:
     """Trace a while loop. The IR's loop tests at its end, so a first test goes in front of it."""
     trace = current()
@@ -335,7 +345,7 @@ def _rank(thing: Any) -> int:
 
 def _python_dtype(pair: tuple[Any, Any]) -> DType | None:
     """If a choice between these is a Python number that may not fit 32 bits, the type for it."""
-    if any(getattr(thing, "shape", ()) for thing in pair):
+    if any(map(_has_axes, pair)):
         return None
     if all(map(_is_python_number, pair)) and any(map(_is_python_float, pair)):
         return DType.FP64

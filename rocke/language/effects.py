@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import builtins
 from collections import namedtuple
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from inspect import getattr_static
 from types import (
+    BuiltinMethodType,
     FunctionType,
     MemberDescriptorType,
     MethodDescriptorType,
@@ -28,6 +29,7 @@ from rocke.language.objects import (
     CACHED_FUNCTION,
     MAX_WATCHED_BYTES,
     contents,
+    hides_state,
     is_array,
     is_fixed,
     is_iterator,
@@ -87,6 +89,7 @@ class Effects:
         self._outside: dict[int, Any] = {}
         self._labels: dict[int, str] = {}
         self._opened: set[int] = set()
+        self._surveyed: dict[tuple[object, ...], list[Any]] = {}
         self._regions: list[_Region] = []
         self.aliases = Aliases(self._outside)
 
@@ -128,6 +131,9 @@ class Effects:
 
     def attribute(self, owner: Any, name: str) -> Any:
         if is_fixed(type(owner)):
+            if hasattr(owner, "__wrapped__") and name in vars(owner):  # Users set these on kernels.
+                self._watch_attribute(owner, name)
+                return self.from_outside(getattr(owner, name), name)
             return getattr(owner, name)
         if isinstance(owner, ModuleType) and is_pure_module(owner):
             value = getattr(owner, name)
@@ -182,8 +188,26 @@ class Effects:
                     f" changed: only numpy arrays of up to {MAX_WATCHED_BYTES} bytes are watched",
                     fix="pass it as an argument, or pass the values that you need as rk.Const",
                 )
+            owner = root.__self__ if isinstance(root, BuiltinMethodType) else root
+            if self._is_older(owner) and hides_state(owner):
+                _refuse_change(self._label(owner))
         names = [thing for thing in things if type(thing) is str]
-        survey = Survey(self._outside).visit([*roots, *names])
+        # What is outside is surveyed once for each region: its watches then notice any change.
+        key = (self._regions[-1] if self._regions else None, *map(id, roots), *names)
+        reached = self._surveyed.get(key)
+        if reached is None:
+            reached = self._survey([*roots, *names])
+            if all(map(self.is_outside, roots)):
+                self._surveyed[key] = reached
+        for thing in reached:
+            if isinstance(thing, list):
+                self.aliases.use(thing)
+            elif is_iterator(thing) and self._is_older(thing):
+                _refuse_change(self._label(thing))  # Its position cannot be read.
+        return reached
+
+    def _survey(self, roots: list[Any]) -> list[Any]:
+        survey = Survey(self._outside).visit(roots)
         for thing in survey.unknown:
             self.cannot_watch(self._label(thing))
         for thing in survey.outside:
@@ -191,24 +215,29 @@ class Effects:
         for namespace, name in survey.entries:
             for watches in (self.watches, *(region.watches for region in self._regions)):
                 watches.add((id(namespace), name), name, partial(namespace.get, name, _MISSING))
-        reached = [*survey.own, *survey.outside]
-        for thing in reached:
-            if isinstance(thing, list):
-                self.aliases.use(thing)
-            elif is_iterator(thing) and any(id(thing) in region for region in self._regions):
-                _refuse_change(self._label(thing))  # Its position cannot be read.
-        return reached
+        return [*survey.own, *survey.outside]
+
+    def _is_older(self, thing: Any) -> bool:
+        return any(id(thing) in region for region in self._regions)
 
     @contextmanager
-    def running(self, *things: Any) -> Iterator[list[Any]]:
+    def running(self, *things: Any) -> Iterator[None]:
         """As `use`, around Python code that may change lists."""
-        reached = self.use(*things)
-        lists = [thing for thing in reached if isinstance(thing, list)]
-        readers = [(items, contents_reader(items)) for items in lists]
-        yield reached
+        lists = [thing for thing in self.use(*things) if isinstance(thing, list)]
+        tracked = [each for each in lists if not self.is_outside(each) or self.aliases.has(each)]
+        readers = [(items, contents_reader(items)) for items in tracked]
+        yield
         for items, is_unchanged in readers:
             if not is_unchanged():
                 self.aliases.change(items)
+
+    def checkpoint(self, *things: Any) -> Callable[[], bool]:
+        """A function that tells whether all that these reach is as it is now."""
+        own = Watches()
+        for thing in self.use(*things):
+            if not self.is_outside(thing):
+                own.add_contents(thing, "", with_cached=False)
+        return lambda: own.changed() is None and self.watches.changed() is None
 
     def _label(self, thing: Any) -> str:
         own = next((r.labels[id(thing)] for r in self._regions if id(thing) in r.labels), None)
@@ -217,11 +246,10 @@ class Effects:
     def _watch(self, thing: Any) -> None:
         if type(thing) in (tuple, frozenset, MethodType):
             return
-        if self.watches.unwatched is None:
-            self.watches.add_contents(thing, "")
+        self.watches.add_contents(thing, "")
         if not isinstance(thing, CACHED_FUNCTION):  # Filling a cache changes no later result.
             for region in self._regions:
-                region.watches.add_contents(thing, self._label(thing))
+                region.watches.add_contents(thing, self._label(thing), with_cached=False)
 
     @contextmanager
     def region(
@@ -244,7 +272,7 @@ class Effects:
                 region.labels[id(thing)] = label
                 todo += [(label, part) for part in parts]
                 if not (id(thing) in exempt or scope or is_iterator(thing)):
-                    region.watches.add_contents(thing, label)
+                    region.watches.add_contents(thing, label, with_cached=False)
         self._regions.append(region)
         try:
             yield region

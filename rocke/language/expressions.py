@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from enum import Enum
-from functools import reduce
-from types import FunctionType, ModuleType
+from functools import partial, reduce
+from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any, NoReturn, Self
 
 from rocke.dtypes import DType
@@ -18,7 +18,7 @@ from rocke.ir.nodes import Block, Effect, Value
 from rocke.language import control
 from rocke.language.advice import no_attribute
 from rocke.language.functions import where
-from rocke.language.python_builtins import as_spelled_in, equal, has_unknown_identity
+from rocke.language.python_builtins import as_members_of, as_spelled_in, equal, has_unknown_identity
 from rocke.language.scopes import Generator, Scope
 from rocke.language.values import Tile, TracedValue, is_number
 
@@ -56,7 +56,7 @@ _SINGLETONS = (Enum, type, FunctionType, ModuleType)
 _SEQUENCES = (list, tuple)
 
 
-class _Truth(Tile):
+class Truth(Tile):
     """The result of a run-time `and` or `or` of which one side is not a number."""
 
     __slots__ = ("condition",)
@@ -97,7 +97,7 @@ class Expressions(Scope, ABC):
 
     def refuse_as_text(self, *things: Any) -> None:
         if holds_traced(things) and not self.session.is_describing:
-            raise CompileError(
+            raise self.trace.undecidable(
                 "a value that is known only at run time cannot become text",
                 fix="use its .dtype or .shape",
             )
@@ -113,7 +113,7 @@ class Expressions(Scope, ABC):
 
     def truth(self, thing: Any) -> Any:
         """`bool(thing)`; for a run-time value, the value, which control flow then tests."""
-        if isinstance(thing, _Truth):
+        if isinstance(thing, Truth):
             return thing.condition
         if type(thing) in (*_SEQUENCES, dict):
             self.effects.use_container(thing)
@@ -201,7 +201,7 @@ class Expressions(Scope, ABC):
         return self.item(self.visit(node.value), self.visit(node.slice))
 
     def item(self, owner: Any, index: Any) -> Any:
-        if isinstance(owner, dict):
+        if isinstance(owner, dict | MappingProxyType):
             index = self.key_in(owner, index)
         if type(owner) not in (*_SEQUENCES, dict):
             return self.apply(operator.getitem, owner, index)
@@ -226,6 +226,9 @@ class Expressions(Scope, ABC):
             if name == "iadd" and isinstance(left, list):
                 self.effects.aliases.change(left)
             return function(left, right)
+        if type(left) in (set, frozenset) and not name.startswith("i"):
+            self.effects.use(left)
+            left = as_members_of(left, right)
         return self.apply(function, left, right)
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Any:
@@ -254,13 +257,14 @@ class Expressions(Scope, ABC):
             if isinstance(relation, ast.In):
                 return found
             return ~found if isinstance(found, Tile) else not found
-        return self.apply(_RELATIONS[type(relation)], left, right)
+        with self.effects.running(left, right):
+            return _RELATIONS[type(relation)](as_members_of(left, right), right)
 
     def _is(self, left: Any, right: Any) -> bool:
         aliases, pair = self.effects.aliases, (left, right)
         are_lists = isinstance(left, list) and isinstance(right, list) and left is not right
         if has_unknown_identity(left, right) or (are_lists and aliases.may_be_one(left, right)):
-            raise CompileError(
+            raise self.trace.undecidable(
                 "whether these are one object is known only at run time",
                 fix="compare values with ==",
             )
@@ -279,20 +283,16 @@ class Expressions(Scope, ABC):
             return reduce(operator.or_, tests, False)
         if isinstance(group, tuple | list):
             return any(each is item or equal(each, item) for each in group)
-        if isinstance(group, dict | set | frozenset | type({}.keys())):
+        if isinstance(group, dict | MappingProxyType | Set):
             item = as_spelled_in(group, item)
         return self.apply(operator.contains, group, item)
 
     def _BoolOp(self, node: ast.BoolOp) -> Any:
         is_and = isinstance(node.op, ast.And)
-
-        def from_operand(index: int) -> Any:
-            value = self.visit(node.values[index])
-            if index + 1 == len(node.values):
-                return value
-            return self._short_circuit(is_and, value, lambda: from_operand(index + 1))
-
-        return from_operand(0)
+        value = self.visit(node.values[0])
+        for operand in node.values[1:]:
+            value = self._short_circuit(is_and, value, partial(self.visit, operand))
+        return value
 
     def _short_circuit(
         self, is_and: bool, first: Any, rest: Callable[[], Any], tiles: bool = False
@@ -304,10 +304,10 @@ class Expressions(Scope, ABC):
         second = self._only_if(holds, is_and, rest)
         if tiles and isinstance(second, Tile):
             return first & second
-        is_scalar = not isinstance(second, _Truth) and getattr(second, "shape", None) == ()
-        if isinstance(first, _Truth) or not (is_number(second) or is_scalar):
+        is_scalar = not isinstance(second, Truth) and getattr(second, "shape", None) == ()
+        if isinstance(first, Truth) or not (is_number(second) or is_scalar):
             second = self._scalar_truth(second)
-            return _Truth(holds & second if is_and else holds | second)
+            return Truth(holds & second if is_and else holds | second)
         if first.dtype is DType.BOOL and _is_bool(second):
             return first & second if is_and else first | second
         return where(holds, second, first) if is_and else where(holds, first, second)
@@ -323,11 +323,11 @@ class Expressions(Scope, ABC):
 
         def taken() -> control.Variables:
             trace.block.ops += block.ops
-            return {"result": value.condition if isinstance(value, _Truth) else value}
+            return {"result": value.condition if isinstance(value, Truth) else value}
 
         test = holds if wanted else ~holds
         result = control.run_if(test, taken, lambda: {"result": control.UNUSED})["result"]
-        return _Truth(result) if isinstance(value, _Truth) else result
+        return Truth(result) if isinstance(value, Truth) else result
 
     def _IfExp(self, node: ast.IfExp) -> Any:
         test = self.truth(self.visit(node.test))

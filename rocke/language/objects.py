@@ -17,6 +17,7 @@ from types import (
     GetSetDescriptorType,
     MemberDescriptorType,
     MethodDescriptorType,
+    ModuleType,
     NoneType,
     WrapperDescriptorType,
 )
@@ -32,7 +33,7 @@ _PURE_MODULES = frozenset(
         *("rocke", "numpy", "ml_dtypes", "builtins", "math", "cmath", "numbers", "fractions"),
         *("operator", "itertools", "functools", "collections", "heapq", "bisect", "statistics"),
         *("abc", "types", "typing", "enum", "dataclasses", "copy", "reprlib", "array", "struct"),
-        *("re", "string", "logging", "warnings"),
+        *("re", "string", "json", "contextlib", "logging", "warnings"),
     }
 )
 _IMPURE_PREFIXES = (
@@ -61,6 +62,10 @@ def module_of(thing: Any) -> str:
     return str(getattr(thing, "__module__", None) or type(thing).__module__)
 
 
+def is_pure_package(name: str) -> bool:
+    return name in _PURE_MODULES
+
+
 def is_pure(thing: Any) -> bool:
     """Whether a function or class is known to depend on its arguments alone."""
     module = module_of(thing)
@@ -84,7 +89,7 @@ def is_fixed(kind: type) -> bool:
     module = module_of(kind)
     if kind in _FIXED_TYPES or f"{module}.{kind.__name__}" in _PURE_NAMES:
         return True
-    if issubclass(kind, np.dtype | np.ufunc | np.number | np.bool_):
+    if issubclass(kind, np.dtype | np.number | np.bool_):
         return True
     package = module.partition(".")[0]
     if package == "rocke":
@@ -115,17 +120,28 @@ def is_understood(thing: Any) -> bool:
     """Whether `contents` gives all of an object's state, and quickly."""
     if is_array(thing):
         return isinstance(thing, np.ndarray) and thing.nbytes <= MAX_WATCHED_BYTES
-    return is_pure(native_base(type(thing))) and not is_iterator(thing)
+    if isinstance(thing, np.void):  # It is a view of an array.
+        return False
+    return isinstance(thing, tuple) or (
+        is_pure(native_base(type(thing))) and not is_iterator(thing)
+    )
 
 
-def attributes(thing: Any) -> dict[str, Any]:
+def hides_state(thing: Any) -> bool:
+    """Whether an object of an extension module may change with no sign in its `contents`."""
+    if isinstance(thing, type | ModuleType) or is_array(thing) or is_understood(thing):
+        return False
+    return _native_contents(thing) == Contents([])
+
+
+def attributes(thing: Any, with_cached: bool = True) -> dict[str, Any]:
     """An instance's own attributes, from its dict and its slots."""
     kind = type(thing)
     found = dict(vars(thing)) if kind.__dictoffset__ else {}
     for base in kind.__mro__:
         has_slots = "__slots__" in vars(base)
         for name, member in vars(base).items() if base.__flags__ & _HEAP_TYPE else ():
-            if isinstance(member, cached_property):  # Filling it changes no later result.
+            if isinstance(member, cached_property) and not with_cached:
                 found.pop(name, None)
             elif has_slots and isinstance(member, MemberDescriptorType):
                 with suppress(AttributeError):
@@ -133,20 +149,20 @@ def attributes(thing: Any) -> dict[str, Any]:
     return found
 
 
-def contents(thing: Any) -> Contents:
+def contents(thing: Any, with_cached: bool = True) -> Contents:
     kind = type(thing)
     if kind in (list, tuple):
         return Contents(list(thing))
     if isinstance(thing, type):
         return Contents([*thing.__bases__, *vars(thing).values()])
     if kind is FunctionType:
-        own = [thing.__code__, thing.__defaults__, thing.__kwdefaults__, *vars(thing).values()]
-        return Contents([*own, *(thing.__closure__ or ())])
+        own = [thing.__code__, thing.__defaults__, thing.__kwdefaults__, thing.__name__]
+        return Contents([*own, *vars(thing).values(), *(thing.__closure__ or ())])
     if module_of(kind).startswith("rocke.language"):  # A generator, which the trace itself runs.
         return Contents([])
     native = _native_contents(thing)
-    own_attributes = attributes(thing)
-    return Contents([*native.parts, *own_attributes.values()], (native.data, *own_attributes))
+    named = attributes(thing, with_cached)
+    return Contents([kind, *native.parts, *named.values()], (native.data, *named))
 
 
 def _native_contents(thing: Any) -> Contents:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import builtins
 import numbers
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Set
 from types import UnionType
 from typing import Any, NoReturn, get_args
 
@@ -86,7 +87,7 @@ def _int(x: Any = 0, *base: Any, **keywords: Any) -> Any:
         message = "int() of NaN, or of a float beyond i64: convert with .astype, which saturates"
         trace.require(value_of(abs(wide) < 2.0**63), message)
         return PythonNumber(value_of(x.astype(DType.I64)))
-    if dtype in (DType.U32, DType.I64, DType.U64):
+    if dtype in (DType.U32, DType.I64, DType.U64) or (dtype.is_integer and not x.shape):
         return PythonNumber(trace.convert_exactly(value, DType.I64))
     return x.astype(DType.I32)
 
@@ -104,7 +105,7 @@ def _bool(x: Any = False) -> Any:
 
 
 def _refuse_class(thing: TracedValue) -> NoReturn:
-    raise CompileError(
+    raise current().undecidable(
         f"the Python class of this {thing._type} is not known in a kernel",
         fix="test its .dtype or .ndim, or pass an rk.Const",
     )
@@ -172,6 +173,14 @@ def as_spelled_in(keys: Any, key: Any) -> Any:
         if is_candidate and equal(key, known) is True:
             return known
     return key
+
+
+def as_members_of(first: Any, second: Any) -> Any:
+    """If both are sets, `first` with its types spelled as `second` spells them."""
+    if type(first) not in (set, frozenset) or not isinstance(second, Set):
+        return first
+    respelled = [as_spelled_in(second, member) for member in first]
+    return first if all(map(operator.is_, respelled, first)) else type(first)(respelled)
 
 
 def equal(first: Any, second: Any) -> Any:

@@ -11,7 +11,7 @@ from rocke.ir.builder import constant
 from rocke.ir.nodes import Block, Value
 from rocke.ir.types import TileType
 from rocke.language.functions import cdiv, maximum, minimum, where
-from rocke.language.trace import current
+from rocke.language.trace import before_widening, current
 from rocke.language.values import Tile, exact_value, type_of, value_of
 
 _WIDE = (DType.U32, DType.I64, DType.U64)
@@ -28,7 +28,7 @@ def range_bounds(bounds: Sequence[Any]) -> list[Value]:
             f"range takes one to three integer scalars, not ({', '.join(map(str, types))})",
             fix="divide with // or rk.cdiv",
         )
-    given = [exact_value(bound) for bound in bounds]
+    given = [before_widening(exact_value(bound)) for bound in bounds]
     given = [value if value.constant is None else constant(value.constant) for value in given]
     if len(given) == 1:
         given.insert(0, constant(0))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from rocke.dtypes import DType
 from rocke.errors import CompileError, RockeError, did_you_mean
 from rocke.ir import limits
 from rocke.language.control import Variables
@@ -29,7 +30,7 @@ class Session:
     depth: int = 0
     is_describing: bool = False
     """Whether the text that is being made is only for the user to read."""
-    typed_floats: dict[ast.AST, set[str]] = field(default_factory=dict)
+    loop_types: dict[ast.AST, dict[str, DType]] = field(default_factory=dict)
     """What the open loops, and those inside them, have learnt; see `control.run_for`."""
 
 

@@ -37,6 +37,14 @@ class Source:
             self._tree = self._parse()
         return self._tree
 
+    def problem(self) -> NoSourceError | None:
+        """Why the function cannot be compiled from its source, if it cannot."""
+        try:
+            self._tree = self.tree
+        except NoSourceError as error:
+            return error
+        return None
+
     def _parse(self) -> ast.FunctionDef | ast.Lambda:
         code = self.code
         at = Location(self.file, code.co_firstlineno)

@@ -28,18 +28,15 @@ class Watches:
         self._seen: list[object] = []
         self.unwatched: Unwatched | None = None
 
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._labels
-
     def add(self, key: Hashable, label: str, reader: Reader) -> None:
         if key not in self._labels:
             self._labels[key] = label
             self._readers.append(reader)
             self._seen.append(reader())
 
-    def add_contents(self, thing: Any, label: str) -> None:
+    def add_contents(self, thing: Any, label: str, with_cached: bool = True) -> None:
         if id(thing) not in self._labels:
-            self.add(id(thing), label, contents_reader(thing))
+            self.add(id(thing), label, contents_reader(thing, with_cached))
 
     def hold(self) -> bool:
         """Whether nothing has changed. It runs at every launch."""
@@ -52,12 +49,12 @@ class Watches:
         return next((label for label, reader, seen in watches if reader() is not seen), None)
 
 
-def contents_reader(thing: Any) -> Callable[[], bool]:
+def contents_reader(thing: Any, with_cached: bool = True) -> Callable[[], bool]:
     """A function that tells whether `thing` still holds what it does now."""
-    parts, data = contents(thing)
+    parts, data = contents(thing, with_cached)
 
     def is_unchanged() -> bool:
-        now = contents(thing)
+        now = contents(thing, with_cached)
         is_as_long = len(now.parts) == len(parts)
         return is_as_long and now.data == data and all(map(operator.is_, now.parts, parts))
 

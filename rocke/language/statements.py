@@ -10,11 +10,12 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
+from rocke.dtypes import DType
 from rocke.errors import CompileError
 from rocke.language import control, syntax
 from rocke.language.calls import Calls
 from rocke.language.control import UNUSED, Variables
-from rocke.language.expressions import OPERATORS
+from rocke.language.expressions import OPERATORS, Truth
 from rocke.language.values import TracedValue, exact_value
 
 # Up to this depth, the rest of a function goes into the one path of a branch that has not returned.
@@ -126,7 +127,7 @@ class Interpreter(Calls):
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
             self.variables[target.id] = value
-            if isinstance(value, TracedValue) and not hasattr(value, "condition"):
+            if isinstance(value, TracedValue) and not isinstance(value, Truth):
                 exact_value(value).name = exact_value(value).name or target.id
         elif isinstance(target, ast.Subscript):
             self._set_item(self._owner(target), self.visit(target.slice), value)
@@ -311,19 +312,19 @@ class Interpreter(Calls):
             self._leave(changing, node, control.run_while(test, changing.entry, body, typed))
 
     @contextmanager
-    def _loop(self, node: ast.For | ast.While) -> Iterator[tuple[_Changing, set[str]]]:
+    def _loop(self, node: ast.For | ast.While) -> Iterator[tuple[_Changing, dict[str, DType]]]:
         counters = syntax.counters(node)
         self.expired |= dict.fromkeys(counters, "only as the counter of a loop")
         self.variables = {n: value for n, value in self.variables.items() if n not in counters}
-        typed_floats = self.session.typed_floats
-        is_outermost = not typed_floats
+        loop_types = self.session.loop_types
+        is_outermost = not loop_types
         changing = _Changing(self, node.body, is_loop=True)
         self.effects.aliases.use_all(changing.entry)
         try:
-            yield changing, typed_floats.setdefault(node, set())
+            yield changing, loop_types.setdefault(node, {})
         finally:
             if is_outermost:
-                typed_floats.clear()
+                loop_types.clear()
 
     def _iteration(
         self, changing: _Changing, state: Variables, node: ast.For | ast.While, counter: Any = None

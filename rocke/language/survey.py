@@ -9,14 +9,24 @@ from __future__ import annotations
 import builtins
 import dis
 import operator
+import sys
 from collections.abc import Container, Iterable, Mapping
 from functools import lru_cache
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
 
-from rocke.language.objects import contents, is_array, is_fixed, is_pure, is_understood
+import numpy as np
 
-_MAX_OBJECTS = 20_000
+from rocke.language.objects import (
+    contents,
+    is_array,
+    is_fixed,
+    is_pure,
+    is_pure_package,
+    is_understood,
+)
+
+_MAX_OBJECTS, _MAX_FUNCTIONS = 20_000, 200
 _REFLECTION = (getattr, hasattr, vars, dir, operator.attrgetter, operator.methodcaller)
 _REFLECTIVE_NAMES = frozenset(("__dict__", "__getattribute__", "__globals__"))
 # What Python keeps in every class for its own use.
@@ -28,6 +38,7 @@ class _Mentions(NamedTuple):
     constants: tuple[Any, ...]
     """With the names of attributes among them."""
     imports: bool
+    """Whether it imports a module that may have state."""
 
 
 @lru_cache(maxsize=1024)
@@ -36,7 +47,7 @@ def _mentions(code: CodeType) -> _Mentions:
     for instruction in dis.get_instructions(code):
         if instruction.opname in ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"):
             names.add(instruction.argval)
-        imports |= instruction.opname == "IMPORT_NAME"
+        imports |= instruction.opname == "IMPORT_NAME" and not is_pure_package(instruction.argval)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             inner = _mentions(constant)
@@ -64,6 +75,7 @@ class Survey:
         self._todo: list[tuple[Any, bool]] = []
         self._names: set[str] = set()
         self._takes_any_name = False
+        self._functions = 0
         self._namespaces: list[tuple[Any, set[str]]] = []  # Each with the names already taken.
 
     def visit(self, roots: Iterable[Any]) -> Survey:
@@ -98,6 +110,9 @@ class Survey:
                 self._todo.append((owner, is_outside))
             if not is_pure(thing):
                 self.unknown.append(thing)
+        elif isinstance(thing, np.ufunc):
+            if "(vectorized)" in thing.__name__:  # It calls a Python function.
+                self.unknown.append(thing)
         else:
             self._visit_instance(thing, is_outside)
 
@@ -107,7 +122,7 @@ class Survey:
             if is_array(thing):
                 return
         (self.outside if is_outside else self.own).append(thing)
-        self._todo += [(part, is_outside) for part in (type(thing), *contents(thing).parts)]
+        self._todo += [(part, is_outside) for part in contents(thing).parts]
 
     def _visit_class(self, kind: type) -> None:
         if is_pure(kind):
@@ -122,7 +137,15 @@ class Survey:
     def _visit_function(self, function: FunctionType) -> None:
         if is_pure(function):  # It may wrap one that is not.
             for cell in function.__closure__ or ():
-                self._todo += [(part, True) for part in contents(cell).parts if callable(part)]
+                held = [
+                    each for each in contents(cell).parts if callable(each) or type(each) is dict
+                ]
+                self._todo += [(each, True) for each in held]
+            return
+        self._functions += 1
+        package = function.__globals__.get("__name__", "").partition(".")[0]
+        if self._functions > _MAX_FUNCTIONS or package in sys.stdlib_module_names:
+            self.unknown.append(function)
             return
         self.outside.append(function)
         mentions = _mentions(function.__code__)
@@ -137,12 +160,13 @@ class Survey:
     def _take_attributes(self, namespace: Any, taken: set[str]) -> None:
         held, is_module = vars(namespace), isinstance(namespace, ModuleType)
         names = self._names.copy()
-        if self._takes_any_name or not names.isdisjoint(_REFLECTIVE_NAMES):
-            names.update(held)
-            if is_module and not taken:
-                self.unknown.append(namespace)
-        elif is_module:
+        takes_any = self._takes_any_name or not names.isdisjoint(_REFLECTIVE_NAMES)
+        if is_module:
             names.add("__getattr__")
+            if takes_any and not is_pure_package(namespace.__name__):
+                self.unknown.append(namespace)
+        elif takes_any:
+            names.update(held)
         else:
             names.update(name for name in held if name.startswith("__"))
         for name in names.difference(taken, _BOOKKEEPING):
@@ -151,7 +175,8 @@ class Survey:
                 self._todo.append((held[name], True))
             elif is_module and "__getattr__" in held and name in dir(namespace):
                 self._todo.append((getattr(namespace, name), True))  # It is imported on demand.
-            if is_module and not is_pure_module(namespace):
+            is_function = name in held and callable(held[name]) and is_pure(held[name])
+            if is_module and not (is_pure_module(namespace) and (is_function or name not in held)):
                 self.entries.append((held, name))
 
 

@@ -12,6 +12,7 @@ from rocke.dtypes import DType, integer_range
 from rocke.errors import CompileError, Location
 from rocke.ir.builder import IRBuilder
 from rocke.ir.nodes import Value
+from rocke.ir.ops import Cast
 
 if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
@@ -25,6 +26,12 @@ class Trace(IRBuilder):
         self.target = target
         self.steps = 0  # Expressions and statements evaluated so far.
         self.needed_constant: CompileError | None = None  # Kept, in case Python code catches it.
+        self.is_undecidable = False  # Whether an error arose that running as Python would hide.
+
+    def undecidable(self, fact: str, fix: str) -> CompileError:
+        """An error for a question about a run-time value, which Python would answer wrongly."""
+        self.is_undecidable = True
+        return CompileError(fact, fix=fix)
 
     def require(self, condition: Value, message: str) -> None:
         """Stop the kernel at run time unless all of `condition` holds."""
@@ -44,11 +51,21 @@ class Trace(IRBuilder):
 
     def convert_exactly(self, value: Value, dtype: DType) -> Value:
         """An integer as another integer type. The kernel stops if it does not fit."""
+        value = before_widening(value)
         own, wanted = integer_range(value.tile.dtype), integer_range(dtype)
         if own[0] < wanted[0] or own[-1] > wanted[-1]:
             advice = "convert with .astype, which wraps, or keep it in a wider type"
             self.require(self.fits(value, dtype), f"an integer does not fit in {dtype}: {advice}")
         return self.op("cast", value, dtype=dtype)
+
+
+def before_widening(value: Value) -> Value:
+    """The narrower integer that an i64 was made from, or else the value itself."""
+    if isinstance(value.op, Cast) and value.op.dtype is DType.I64:
+        source = value.op.source
+        if source.tile.dtype.is_integer and source.tile.dtype.bits < 64:
+            return source
+    return value
 
 
 def current_op_id(op_id: str, target: ArchTarget, at: Location | None) -> str:

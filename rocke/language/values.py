@@ -23,7 +23,7 @@ from rocke.language.promotion import (
     with_number,
     working_dtype,
 )
-from rocke.language.trace import current
+from rocke.language.trace import before_widening, current
 
 _ARITHMETIC = ("add", "sub", "mul", "div")
 
@@ -91,7 +91,15 @@ class TracedValue:
     def __pos__(self) -> TracedValue:
         return self
 
-    def __pow__(self, exponent: object) -> TracedValue:
+    def __deepcopy__(self, memo: object) -> TracedValue:
+        return self
+
+    def __round__(self, *_: object) -> NoReturn:
+        raise CompileError("round takes no run-time value", fix="use rk.floor(x + 0.5)")
+
+    def __pow__(self, exponent: object, modulus: object = None) -> TracedValue:
+        if modulus is not None:
+            raise CompileError("pow takes no modulus at run time", fix="multiply, and use %")
         if type(exponent) is not int or not 1 <= exponent <= 16:
             raise CompileError(
                 f"** takes a constant integer from 1 to 16, not {exponent!r}",
@@ -453,7 +461,7 @@ def index_value(thing: Any) -> Value:
     """An integer of any width as i32. One that does not fit stays outside every tensor."""
     if not isinstance(type := type_of(thing), TileType) or not type.dtype.is_integer:
         return value_of(thing)
-    trace, value = current(), exact_value(thing)
+    trace, value = current(), before_widening(exact_value(thing))
     narrow = trace.op("cast", value, dtype=DType.I32)
     if value.tile.dtype.bits < 32 or value.tile.dtype is DType.I32:
         return narrow

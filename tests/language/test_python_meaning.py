@@ -1,11 +1,13 @@
 """Short functions that a kernel must compute as CPython does, or refuse for the stated reason."""
 
 import collections
+import contextlib
 import enum
 import functools
 import itertools
 import math
 import operator
+import queue
 import random
 import textwrap
 import types
@@ -54,11 +56,37 @@ def fill(items, n):
         items[0] = items[0] + i
 
 
+class Doubler:
+    def floats(self, x):
+        return x * 2 if isinstance(x, float) else x
+
+    def by_index(self, items):
+        total = 0
+        for i in range(len(items)):
+            total += items[i]
+        return total
+
+    @staticmethod
+    def mangled(x):
+        __twice = 2 * x
+        return __twice if x > 0 else x
+
+
+@contextlib.contextmanager
+def two():
+    yield 2.0
+
+
+def managed():
+    with two() as value:
+        return value
+
+
 def outside():
-    modules = collections, enum, functools, itertools, math, operator, random, types
+    modules = collections, enum, functools, itertools, math, operator, queue, random, types
     return {
         **{module.__name__: module for module in modules},
-        **{each.__name__: each for each in (Counter, ticker, forgiving, fill)},
+        **{each.__name__: each for each in (Counter, Doubler, ticker, forgiving, fill, managed)},
         "np": np,
         "Mode": enum.IntFlag("Mode", "A B"),
         "P": collections.namedtuple("P", "x y"),
@@ -118,6 +146,10 @@ AGREE = [
     "s = 0.1; for i in range(n):;     s = s * 0.3; return s",
     "s = 0; for i in range(n):;     s += int(x * 2**40); return s",
     "return x + 1 / (n + 7)",
+    "return int(n + 100000) * int(n + 100000)",
+    "return Doubler().by_index([n, x]) + Doubler.mangled(x) + managed()",
+    "return " + " and ".join(f"n + {i}" for i in range(40)),
+    "return len(globals().get('LOG', 'ab'))",
     "return n * 0.1 or 0.7",
     "return float(np.iinfo(np.int8).max) + int(x * 1e12) // 7",
     "return functools.reduce(lambda a, b: a * b, [n, n, x]) + operator.neg(x)",
@@ -146,6 +178,7 @@ IN_A_LOOP = [
     ("d = random.Random(1)", "d.random()"),
     ("a = [0]; d = lambda: a.append(1)", "d()"),
     ("d = [0]", "fill(d, 2)"),
+    ("d = queue.SimpleQueue()", "d.put(1)"),
     *(("pass", change) for change in ("COUNTER.tick()", "LOG.append(1)", "next(STEPS)")),
     *(("pass", change) for change in ("random.random()", "np.random.rand()")),
 ]
@@ -170,6 +203,9 @@ REFUSED = [
     ("return (P(1, 2) if n else Q(1, 2)).x", "differs between"),
     ("return len([[]] if n else [[], []])", "differs between"),
     ("return forgiving(types.SimpleNamespace(value=x))", "Try"),
+    ("return Doubler().floats(x)", "Python class"),
+    ("return functools.partial(Doubler.floats, 0)(x)", "Python class"),
+    ("return 'n' in locals()", "caller's frame"),
     ("return type(n) is int", "Python class"),
     ("return len('%s' % n)", "become text"),
     ("return len('{}'.format(x))", "become text"),
@@ -184,7 +220,11 @@ def test_it_is_refused(body, reason):
 
 
 def is_half(dtype):
-    return dtype in (np.float16, "bfloat16")
+    return dtype in {np.float16, np.float32}
+
+
+def largest(dtype):
+    return np.iinfo(dtype).max
 
 
 def by_name(dtype):
@@ -199,13 +239,14 @@ TYPE_TESTS = [
     ("fp16", "(t.dtype, 1) in {('float16', 1): 0} and 'half' in {t.dtype} and is_half(t.dtype)"),
     ("fp8", "t.dtype == ml_dtypes.float8_e4m3fn and t.format == 'e4m3' and t.format != 'mxfp8'"),
     ("i8", "np.dtype('int64') != t.dtype and np.iinfo(t.dtype).max == 127"),
+    ("i8", "largest(t.dtype) == 127 and {t.dtype} <= {'int8', 'u8'} and {t.dtype} & {np.int8}"),
     ("mxfp4", "t.format == 'mxfp4' and t.format in {'fp4_e8m0_32'} and t.format != t.dtype"),
 ]
 
 
 @pytest.mark.parametrize(("dtype", "test"), TYPE_TESTS)
 def test_a_type_equals_each_of_its_spellings(dtype, test):
-    names = {"np": np, "ml_dtypes": ml_dtypes, "is_half": is_half}
+    names = {"np": np, "ml_dtypes": ml_dtypes, "is_half": is_half, "largest": largest}
     for prefix in ("", "not "):
         kernel = rk.kernel(define(f"def f(t):\n    assert {prefix}({test})\n", names)["f"])
         try:

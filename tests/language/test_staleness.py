@@ -157,6 +157,11 @@ def default(x, k=2.0):
 def other(x, k=2.0):
     return x * 5
 
+@functools.singledispatch
+def dispatched(x):
+    return 2.0
+inner, plain = rk.kernel(default), Base()
+inner.scale = 2.0
 config, state, module = Config(), types.SimpleNamespace(value=2.0), types.ModuleType("m")
 module.value, ring, large = 2.0, collections.deque([2.0, 5.0]), np.full(1 << 16, 2.0)
 state.method, bound = config.times, functools.partial(default, k=2.0)
@@ -184,6 +189,9 @@ READS = [
     ("largest()", "large[7] = 5"),
     ("float(os.environ.get('ROCKE_TEST_SCALE', 2))", "os.environ['ROCKE_TEST_SCALE'] = '5'"),
     ("float(os.getenv('ROCKE_TEST_SCALE', 2))", "os.environ['ROCKE_TEST_SCALE'] = '5'"),
+    ("inner.scale", "inner.scale = 5.0"),
+    ("dispatched(1)", "dispatched.register(int, lambda x: 5.0)"),
+    ("Config.times(plain, 1.0)", "plain.__class__ = type('Other', (), {'scale': 5.0})"),
     ("abs(-2.0)", "abs = lambda x: 5.0"),
 ]
 
