@@ -69,8 +69,13 @@ def _other_structure(name: str, first: Any, second: Any) -> str | None:
     are_nests = [isinstance(each, tuple | list) for each in (first, second)]
     if not all(are_nests):
         return name if any(are_nests) else None
-    subclasses = {type(first), type(second)} - {tuple, list}
-    if len(first) != len(second) or len(subclasses) > 1:
+    # A tuple, a list and one class of named tuples are alike to code that only takes their items.
+    kinds = {type(first), type(second)}
+    subclasses = kinds - {tuple, list}
+    are_alike = len(kinds) == 1 or (
+        len(subclasses) < 2 and all(hasattr(k, "_fields") for k in subclasses)
+    )
+    if len(first) != len(second) or not are_alike:
         return name
     parts = enumerate(zip(first, second, strict=True))
     return next(filter(None, (_other_structure(f"{name}[{i}]", *pair) for i, pair in parts)), None)

@@ -31,6 +31,7 @@ from rocke.language.objects import (
     contents,
     hides_state,
     is_array,
+    is_cached_property,
     is_fixed,
     is_iterator,
     is_pure,
@@ -147,7 +148,9 @@ class Effects:
         stored = getattr_static(owner, name, _MISSING)
         if not _is_plain_lookup(owner, stored):
             with self.running(owner, name):
-                return getattr(owner, name)
+                value = getattr(owner, name)
+            is_kept = is_cached_property(stored) and self._is_older(owner)
+            return self.from_outside(value, name) if is_kept else value
         value = getattr(owner, name)
         if self.is_outside(owner) or isinstance(owner, type | ModuleType | FunctionType):
             if not isinstance(stored, MethodDescriptorType | _TUPLE_FIELD):  # These never change.

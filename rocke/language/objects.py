@@ -47,7 +47,7 @@ _FIXED_TYPES = (
     *(GetSetDescriptorType, MemberDescriptorType, MethodDescriptorType, WrapperDescriptorType),
 )
 _T = TypeVar("_T")
-_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # CPython's flags of a class
 CACHED_FUNCTION = type(lru_cache(len))
 
 
@@ -103,7 +103,7 @@ def native_base(kind: type) -> type:
     """The first of a class's bases that is not written in Python."""
     for base in kind.__mro__:
         new = vars(base).get("__new__")
-        if not base.__flags__ & _HEAP_TYPE or isinstance(new, BuiltinFunctionType):
+        if base.__flags__ & _IMMUTABLE_TYPE or isinstance(new, BuiltinFunctionType):
             return base
     return object
 
@@ -134,6 +134,10 @@ def hides_state(thing: Any) -> bool:
     return _native_contents(thing) == Contents([])
 
 
+def is_cached_property(thing: Any) -> bool:
+    return isinstance(thing, cached_property)
+
+
 def attributes(thing: Any, with_cached: bool = True) -> dict[str, Any]:
     """An instance's own attributes, from its dict and its slots."""
     kind = type(thing)
@@ -141,7 +145,7 @@ def attributes(thing: Any, with_cached: bool = True) -> dict[str, Any]:
     for base in kind.__mro__:
         has_slots = "__slots__" in vars(base)
         for name, member in vars(base).items() if base.__flags__ & _HEAP_TYPE else ():
-            if isinstance(member, cached_property) and not with_cached:
+            if is_cached_property(member) and not with_cached:
                 found.pop(name, None)
             elif has_slots and isinstance(member, MemberDescriptorType):
                 with suppress(AttributeError):

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import enum
 import functools
+import hashlib
 import itertools
 import math
 import operator
@@ -31,6 +32,10 @@ class Counter:
     @functools.cached_property  # noqa: TID251 - users have it
     def seven(self):
         return 7
+
+    @functools.cached_property  # noqa: TID251
+    def history(self):
+        return []
 
 
 def ticker():
@@ -83,7 +88,7 @@ def managed():
 
 
 def outside():
-    modules = collections, enum, functools, itertools, math, operator, queue, random, types
+    modules = collections, enum, functools, hashlib, itertools, math, operator, queue, random, types
     return {
         **{module.__name__: module for module in modules},
         **{each.__name__: each for each in (Counter, Doubler, ticker, forgiving, fill, managed)},
@@ -178,6 +183,8 @@ IN_A_LOOP = [
     ("d = random.Random(1)", "d.random()"),
     ("a = [0]; d = lambda: a.append(1)", "d()"),
     ("d = [0]", "fill(d, 2)"),
+    ("d = hashlib.md5()", "d.update(b'a')"),
+    ("d = Counter()", "d.history.append(1)"),
     ("d = queue.SimpleQueue()", "d.put(1)"),
     *(("pass", change) for change in ("COUNTER.tick()", "LOG.append(1)", "next(STEPS)")),
     *(("pass", change) for change in ("random.random()", "np.random.rand()")),
