@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 from rocke.dtypes import DType
 from rocke.errors import CompileError
 from rocke.language import control, syntax
-from rocke.language.calls import Calls
+from rocke.language.calls import Calls, Closure
 from rocke.language.control import UNUSED, Variables
 from rocke.language.expressions import OPERATORS, Truth
 from rocke.language.values import TracedValue, exact_value
@@ -63,9 +63,9 @@ class _Changing:
         return assigned | {label: tuple(items) for label, items in self._lists.items()}
 
     def restore(self, state: Variables) -> None:
-        self._scope.variables = {
-            name: value for name, value in (self._outer | state).items() if name not in self._lists
-        }
+        unchanged = {name: value for name, value in self._outer.items() if name not in self.names}
+        assigned = {name: value for name, value in state.items() if name not in self._lists}
+        self._scope.variables = unchanged | assigned
         for label, items in self._lists.items():
             items[:] = state[label]
 
@@ -254,6 +254,8 @@ class Interpreter(Calls):
                 outcome |= dict.fromkeys(changing.names, UNUSED)
             outcome[_RESULT] = returned.value if returned else UNUSED
             outcome[_RETURNED] = returned.when if returned else False
+            if outcomes:
+                _drop_redefined_functions(outcome, outcomes[0])
             outcomes.append(outcome)
             return outcome
 
@@ -313,9 +315,12 @@ class Interpreter(Calls):
 
     @contextmanager
     def _loop(self, node: ast.For | ast.While) -> Iterator[tuple[_Changing, dict[str, DType]]]:
-        counters = syntax.counters(node)
-        self.expired |= dict.fromkeys(counters, "only as the counter of a loop")
-        self.variables = {n: value for n, value in self.variables.items() if n not in counters}
+        dropped = dict.fromkeys(syntax.counters(node), "only as the counter of a loop")
+        for name in syntax.assigned_names(node.body):
+            if isinstance(self.variables.get(name), Closure):
+                dropped[name] = f"again inside the loop on line {node.lineno}"
+        self.expired |= dropped
+        self.variables = {n: value for n, value in self.variables.items() if n not in dropped}
         loop_types = self.session.loop_types
         is_outermost = not loop_types
         changing = _Changing(self, node.body, is_loop=True)
@@ -347,6 +352,14 @@ class Interpreter(Calls):
         self.effects.aliases.derive(after, [changing.entry, changing.last])
         changing.restore(after)
         self._note_dropped(changing, f"only inside the loop on line {node.lineno}")
+
+
+def _drop_redefined_functions(outcome: Variables, other: Variables) -> None:
+    """Two functions cannot be merged. That matters only if their name is used later."""
+    for name in [name for name in outcome if name in other and name.isidentifier()]:
+        pair = outcome[name], other[name]
+        if all(isinstance(each, Closure) for each in pair) and pair[0] is not pair[1]:
+            del outcome[name]
 
 
 def _refuse_else(node: ast.For | ast.While) -> None:
