@@ -63,7 +63,7 @@ class DType(StrEnum):
         if type(other) is DType:
             return self is other
         if isinstance(other, str | type) or "dtype" in type(other).__name__.lower():
-            return _spellings().get(dtype_spelling(other)) is self
+            return find_dtype(other) is self
         return NotImplemented
 
     def __ne__(self, other: object) -> bool:
@@ -192,12 +192,14 @@ def dtype_spelling(dtype: object) -> str:
     return name.strip().lower().removeprefix("torch.").replace("_", "").replace("-", "")
 
 
+def find_dtype(dtype: object) -> DType | None:
+    return dtype if isinstance(dtype, DType) else _spellings().get(dtype_spelling(dtype))
+
+
 def normalize_dtype(dtype: object) -> DType:
     """The canonical name of a dtype, given in any usual spelling. It never depends on a target."""
-    if isinstance(dtype, DType):
-        return dtype
-    spelling = dtype_spelling(dtype)
-    found = _spellings().get(spelling)
+    found = find_dtype(dtype)
     if found is None:
-        raise InputError(f"unknown dtype {dtype!r}", fix=did_you_mean(spelling, map(str, DType)))
+        advice = did_you_mean(dtype_spelling(dtype), map(str, DType))
+        raise InputError(f"unknown dtype {dtype!r}", fix=advice)
     return found

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass, field
 
 from rocke.catalog.entry import Entry, checked_name
 from rocke.catalog.expand import CrossedValue, fill
@@ -52,8 +53,10 @@ class Scope:
         """A layout at an element width. A name that ends in `.T` gives the transpose."""
         if (name, bits) not in self._sized:
             layout = self.layouts[one_of(name.removesuffix(".T"), self.layouts, "layout")]
-            layout = layout.transposed() if name.endswith(".T") else layout
-            self._sized[name, bits] = replace(layout, bits=bits)
+            # A copy, since the width needs no check and the map has had one.
+            layout = copy(layout.transposed() if name.endswith(".T") else layout)
+            object.__setattr__(layout, "bits", bits)
+            self._sized[name, bits] = layout
         return self._sized[name, bits]
 
 

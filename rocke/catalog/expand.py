@@ -80,4 +80,6 @@ def fill(template: str, words: Mapping[str, str]) -> str:
             f"a name's pattern is over the limit of {MAX_PATTERN_LENGTH} characters",
             fix="shorten it",
         )
+    if "{" not in template:
+        return template
     return _PLACEHOLDER.sub(lambda match: words[one_of(match[1], words, "placeholder")], template)

@@ -74,6 +74,7 @@ class LaneBuilder:
         self.region = Region()
         self.at: Location | None = None
         self._made: dict[tuple[Any, ...], Node] = {}
+        self._folded: dict[tuple[str, Term, Term], Node] = {}
         self._count = 0
 
     def _place(self, node: Node, region: Region) -> Node:
@@ -144,8 +145,12 @@ class LaneBuilder:
 
     def _alike(self, terms: Sequence[Term]) -> list[Node]:
         """The terms as nodes. Numbers take the type of the first node, or else i32."""
-        type = next((term.type for term in terms if isinstance(term, Node)), I32)
-        return [self.term(term, type) for term in terms]
+        type = I32
+        for term in terms:
+            if isinstance(term, Node):
+                type = term.type
+                break
+        return [term if isinstance(term, Node) else self.term(term, type) for term in terms]
 
     def real(self, op: str, *terms: Term) -> Node:
         """A floating-point operation. These are never folded."""
@@ -154,7 +159,14 @@ class LaneBuilder:
 
     def integer(self, op: str, left: Term, right: Term) -> Node:
         """An integer operation, folded where its right operand is a constant."""
-        a, b = self._alike((left, right))
+        # Addresses ask for the same sums again and again, and folding them is most of lowering.
+        key = (op, left, right)
+        node = self._folded.get(key)
+        if node is None or not (node.op == "const" or (node.region and node.region.open)):
+            node = self._folded[key] = self._fold(op, *self._alike((left, right)))
+        return node
+
+    def _fold(self, op: str, a: Node, b: Node) -> Node:
         if a.op == "const" and op in _COMMUTATIVE:
             a, b = b, a
         folded = self._fold_constant(op, a, b.attr) if b.op == "const" else None
@@ -204,6 +216,8 @@ class LaneBuilder:
         return node, 0
 
     def add(self, *terms: Term) -> Node:
+        if len(terms) == 2:
+            return self.integer("add", *terms)
         return reduce(lambda a, b: self.integer("add", a, b), self._alike(terms or (0,)))
 
     def mul(self, a: Term, b: Term) -> Node:

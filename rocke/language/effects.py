@@ -254,28 +254,37 @@ class Effects:
             for region in self._regions:
                 region.watches.add_contents(thing, self._label(thing), with_cached=False)
 
-    @contextmanager
-    def region(
-        self, variables: Mapping[str, Any], carried: Collection[Any] = ()
-    ) -> Iterator[_Region]:
-        """Refuse a change to anything that `variables` reach, but for the lists in `carried`."""
-        region, exempt = _Region(self._outside), set(map(id, carried))
+    def own_objects(self, variables: Mapping[str, Any]) -> dict[int, tuple[str, Any]]:
+        """The kernel's own objects that variables reach, by id, each with such a variable's name."""
+        found: dict[int, tuple[str, Any]] = {}
         todo = list(variables.items())
         while todo:
-            label, thing = todo.pop()
+            name, thing = todo.pop()
+            if id(thing) in found or self.is_outside(thing):
+                continue
             if scope := getattr(type(thing), "_visible_variables", None):
                 parts = list(scope(thing).values())
             elif _is_simple(thing) or isinstance(thing, type | ModuleType | FunctionType):
                 continue
-            elif self.is_outside(thing):
-                continue  # It is watched once it is used.
             else:
                 parts = contents(thing).parts
-            if id(thing) not in region.labels:
-                region.labels[id(thing)] = label
-                todo += [(label, part) for part in parts]
-                if not (id(thing) in exempt or scope or is_iterator(thing)):
-                    region.watches.add_contents(thing, label, with_cached=False)
+            found[id(thing)] = name, thing
+            todo += [(name, part) for part in parts]
+        return found
+
+    @contextmanager
+    def region(
+        self, variables: Mapping[str, Any], carried: Collection[Any] = ()
+    ) -> Iterator[_Region]:
+        """Refuse a change to anything that `variables` reach, but for the lists in `carried`.
+
+        What is from outside the kernel is watched once it is used.
+        """
+        region, exempt = _Region(self._outside), set(map(id, carried))
+        for key, (name, thing) in self.own_objects(variables).items():
+            region.labels[key] = name
+            if not (key in exempt or is_fixed(type(thing)) or is_iterator(thing)):
+                region.watches.add_contents(thing, name, with_cached=False)
         self._regions.append(region)
         try:
             yield region

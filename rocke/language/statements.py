@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -42,9 +42,14 @@ class _Changing:
         self.names = syntax.assigned_names(statements)
         self._lists: dict[str, list[Any]] = {}
         visible = scope.visible_variables()
-        for name, depth in syntax.assigned_items(statements).items():
-            if not (is_loop and name in self.names):  # A loop carries a copy of those.
-                self._find_lists(name, visible.get(name), depth)
+        depths = syntax.assigned_items(statements)
+        if is_loop:  # It carries a copy of the lists whose names it assigns.
+            depths = {name: depth for name, depth in depths.items() if name not in self.names}
+        elif depths:  # An assignment may give any of their lists a name that is assigned into.
+            depths = dict.fromkeys(self.names, min(depths.values())) | depths
+        for name, depth in depths.items():
+            self._find_lists(name, visible.get(name), depth)
+        self.entry: Variables = {}
         self.entry = self.state()
         self.last = self.entry  # For a loop, the state at the end of an iteration.
 
@@ -60,14 +65,23 @@ class _Changing:
     def state(self) -> Variables:
         variables = self._scope.variables
         assigned = {name: variables[name] for name in self.names if name in variables}
-        return assigned | {label: tuple(items) for label, items in self._lists.items()}
+        for label, items in self._lists.items():
+            before = self.entry.get(label, ())
+            is_same = len(before) == len(items) and all(map(operator.is_, before, items))
+            assigned[label] = before if is_same else tuple(items)
+        return assigned
+
+    def unused_after_return(self) -> Variables:
+        """Marks all but the lists that the function's caller can see."""
+        own = [label for label, each in self._lists.items() if id(each) not in self._scope.borrowed]
+        return dict.fromkeys([*self.names, *own], UNUSED)
 
     def restore(self, state: Variables) -> None:
         unchanged = {name: value for name, value in self._outer.items() if name not in self.names}
         assigned = {name: value for name, value in state.items() if name not in self._lists}
         self._scope.variables = unchanged | assigned
         for label, items in self._lists.items():
-            items[:] = state[label]
+            items[:] = self.entry[label] if state[label] is UNUSED else state[label]
 
     @contextmanager
     def region(self, state: Variables) -> Iterator[Any]:
@@ -88,10 +102,13 @@ class Interpreter(Calls):
     _following: Sequence[ast.stmt] | None = None
     """For an `if`, the rest of the function; None if that cannot be moved into its paths."""
     _moves = 0
+    borrowed: Container[int] = ()
+    """The ids of the objects that its caller can reach too."""
 
     def run(self, tree: ast.FunctionDef | ast.Lambda) -> Any:
         if isinstance(tree, ast.Lambda):
             return self.visit(tree.body)
+        self.borrowed = self.effects.own_objects(self.visible_variables())
         self.expired = dict.fromkeys(syntax.assigned_names(tree.body), "only later, or not at all")
         returned = self._execute([*tree.body, ast.copy_location(ast.Return(), tree)], ())
         assert returned
@@ -251,7 +268,7 @@ class Interpreter(Calls):
                 returned = run()
             outcome = changing.state()
             if returned and returned.when is True:
-                outcome |= dict.fromkeys(changing.names, UNUSED)
+                outcome |= changing.unused_after_return()
             outcome[_RESULT] = returned.value if returned else UNUSED
             outcome[_RETURNED] = returned.when if returned else False
             if outcomes:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rocke.dtypes import DType, normalize_dtype
+from rocke.dtypes import DType, find_dtype, normalize_dtype
 from rocke.errors import ContractError, InputError, RockeError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
 from rocke.formats.arrays import exports_memory
@@ -93,10 +93,7 @@ def spec(
     A size or stride given as a name promises nothing. Strides count the elements of the array that
     would be passed, which for packed formats are bytes. Without a shape it is a scalar.
     """
-    try:
-        format: BlockFormat | DType = normalize_dtype(dtype_or_format)
-    except InputError:
-        format = tensor_format(dtype_or_format)
+    format = find_dtype(dtype_or_format) or tensor_format(dtype_or_format)
     dtype = element_of(format)
     block = format if isinstance(format, BlockFormat) else None
     if shape is None and not block:

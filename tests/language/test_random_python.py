@@ -13,7 +13,7 @@ from language.support import TARGETS, define
 import rocke as rk
 
 SEEDS = range(*map(int, os.environ.get("ROCKE_TEST_SEEDS", "0:48").split(":")))
-REFUSALS = "changed in place"
+REFUSAL = "changed in place"
 IN_PYTHON = SimpleNamespace(
     Const=None,
     static_range=range,
@@ -44,7 +44,7 @@ def test_a_random_program_means_what_it_does_in_python(seed):
         try:
             kernel[1](*found, *scalars, constant, target=target)
         except rk.CompileError as error:
-            if program.is_risky and REFUSALS in error.fact:
+            if program.is_risky and REFUSAL in error.fact:
                 return
             raise
         np.testing.assert_array_equal(found[0], expected[0], f"launch {launch} of {scalars}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from rocke.catalog import ArchTarget
 from rocke.catalog.memory import MemoryOp
@@ -94,17 +95,23 @@ def conflicts(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarg
 def _conflicts_of_phase(shared: SharedLayout, access: Access, target: ArchTarget) -> int:
     """How many of the words that one phase of lanes accesses fall on a bank that is taken."""
     word_bytes = max(access.piece_bytes, LDS_BANK_BYTES)
-    masks = target.lds_read_phases[word_bytes]
-    phase = LinearLayout({"member": len(masks)}, {"lane": trailing_zeros(target.wave_size)}, masks)
     thread_offsets = shared.thread_offsets(access.addressed)
+    offsets = _phase_offsets(tuple(target.lds_read_phases[word_bytes]), tuple(thread_offsets))
     swizzle = shared.swizzle_map
-    words = set()
-    for lane in phase.table():
-        # With padding this is a true sum, and not an XOR.
-        offset = sum(part for bit, part in enumerate(thread_offsets) if (lane >> bit) & 1)
-        words.add((offset ^ swizzle.apply_packed(offset)) // word_bytes)
+    words = {(offset ^ swizzle.apply_packed(offset)) // word_bytes for offset in offsets}
     words_in_bank_row = target.lds_banks * LDS_BANK_BYTES // word_bytes
     return len(words) - len({word % words_in_bank_row for word in words})
+
+
+@lru_cache(maxsize=256)
+def _phase_offsets(masks: tuple[int, ...], thread_offsets: tuple[int, ...]) -> list[int]:
+    """The offset of each lane of a phase, before any swizzle."""
+    phase = LinearLayout({"member": len(masks)}, {"lane": max(masks).bit_length()}, masks)
+    # With padding this is a true sum, and not an XOR.
+    return [
+        sum(part for bit, part in enumerate(thread_offsets) if (lane >> bit) & 1)
+        for lane in phase.table()
+    ]
 
 
 def swizzled(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarget) -> SharedLayout:
@@ -125,6 +132,8 @@ def swizzled(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarge
             if (count := conflicts(trial, accesses, target)) < fewest:
                 shared = trial
                 fewest = count
+            if fewest == 0:
+                break
     return shared
 
 
