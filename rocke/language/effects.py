@@ -255,7 +255,7 @@ class Effects:
                 region.watches.add_contents(thing, self._label(thing), with_cached=False)
 
     def own_objects(self, variables: Mapping[str, Any]) -> dict[int, tuple[str, Any]]:
-        """The kernel's own objects that variables reach, by id, each with such a variable's name."""
+        """The kernel's own objects that variables reach, by id, each with a variable's name."""
         found: dict[int, tuple[str, Any]] = {}
         todo = list(variables.items())
         while todo:
