@@ -23,6 +23,8 @@ from rocke.language.python_builtins import BUILTINS
 from rocke.language.scopes import Generator, InnerCode
 from rocke.language.source import Source, source_of
 
+_Way = Callable[[], Any]
+
 _MAKES_TEXT = (str, repr, ascii, format)
 # These use a list or a dict without looking inside its items.
 _SHALLOW_FUNCTIONS = (len, list, tuple)
@@ -144,7 +146,8 @@ class Calls(Expressions):
 
     def _call_python(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         """Inline a call or let Python run it, whichever suits its arguments, or else the other."""
-        has_traced, inner = holds_traced([args, keywords]), _as_function(function, args, keywords)
+        given = [*args, *keywords.values()]
+        has_traced, inner = holds_traced(given), _as_function(function, args, keywords)
         if has_traced:
             self._refuse_host_function(function)
         run = partial(self._run, function, args, keywords)
@@ -153,41 +156,50 @@ class Calls(Expressions):
         source = source_of(inner[0])
         inline = partial(self._inline, source, *inner[1:])
         if has_traced and function is inner[0]:
-            if (problem := source.problem()) is None:
-                return inline()
-            try:
-                return run()  # That needs no source, if it has no run-time branch.
-            except RockeError:
-                raise problem from None
+            return _inline_if_readable(source, inline, run)
 
-        # Inlined, a function compares types as the kernel does. But its loops count at run time.
-        has_type = _holds_type([*args, *keywords.values()]) and not is_pure(inner[0])
-        inlines_first = (has_traced or has_type) and not source.problem()
+        def inline_without_loops() -> Any:
+            """Inlined, a function compares types as the kernel does. But its loops count later."""
+            first_op = len(self.trace.block.ops)
+            result = inline()
+            added = Block(ops=self.trace.block.ops[first_op:])
+            if any(isinstance(op, AnyLoop) for op in added.walk()):
+                raise CompileError(
+                    "a function that gets a type has a loop, and changes an object",
+                    fix="move the loop into a function that gets no type",
+                )
+            return result
+
+        ways: list[_Way]
+        if has_traced:
+            ways = [
+                inline,
+                run,
+                inline,
+            ]  # The last one fails again, with an error that has a place.
+        elif _holds_type(given) and not is_pure(inner[0]):
+            ways = [inline_without_loops, run, inline]
+        else:
+            ways = [run, inline]
+        return self._first_that_works(ways, run, source, [function, *given])
+
+    def _first_that_works(
+        self, ways: list[_Way], run: _Way, source: Source, reached: list[Any]
+    ) -> Any:
+        """Try each way to make a call in turn, while the failed ones have left no trace."""
         ops = self.trace.block.ops
-        first_op, is_unchanged = (
-            len(ops),
-            self.effects.checkpoint(function, *args, *keywords.values()),
-        )
-        try:
-            result = inline() if inlines_first else run()
-            if has_traced or not inlines_first:
-                return result
-            has_loop = any(isinstance(op, AnyLoop) for op in Block(ops=ops[first_op:]).walk())
-            if not (has_loop and is_unchanged()):
-                return result
-        except RockeError:
-            has_iterator = any(map(is_iterator, (*args, *keywords.values())))
-            is_final = self.trace.is_undecidable or has_iterator or source.problem()
-            if is_final or not is_unchanged():
-                raise
-        del ops[first_op:]
-        if not inlines_first:
-            return inline()
-        try:
-            return run()
-        except RockeError:
+        first_op, is_unchanged = len(ops), self.effects.checkpoint(*reached)
+        for way in ways[:-1]:
+            if way is not run and source.problem():
+                continue
+            try:
+                return way()
+            except RockeError:
+                is_final = self.trace.is_undecidable or source.problem()
+                if is_final or any(map(is_iterator, reached)) or not is_unchanged():
+                    raise
             del ops[first_op:]
-            return inline()  # Its error, if it has one, names the place.
+        return ways[-1]()
 
     def _call_language(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         args = [self._listed(each) for each in args]
@@ -285,6 +297,17 @@ class Calls(Expressions):
         parameters = signature(function, follow_wrapped=False)
         variables = _bind_arguments(function.__name__, parameters, args, keywords)
         return type(self)(self.session, source, variables).run_inlined(source.tree)
+
+
+def _inline_if_readable(source: Source, inline: _Way, run: _Way) -> Any:
+    """Without its source, a function can still run, if it has no run-time branch."""
+    problem = source.problem()
+    if problem is None:
+        return inline()
+    try:
+        return run()
+    except RockeError:
+        raise problem from None
 
 
 def _is_library(function: Callable[..., Any]) -> bool:
