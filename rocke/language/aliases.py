@@ -98,6 +98,28 @@ class Aliases:
             links |= self._implied_links(_all_pairs(new, source))
         self._add(links)
 
+    @contextmanager
+    def path(self, outdated: list[set[int]]) -> Iterator[None]:
+        """For one path of a branch. What it outdates is set aside in `outdated`, until `join`."""
+        before = self._outdated
+        self._outdated = set(before)
+        try:
+            yield
+        finally:
+            outdated.append(self._outdated)
+            self._outdated = before
+
+    def join(self, new: Variables, sources: Sequence[Variables], outdated: list[set[int]]) -> None:
+        """As `derive`, for the outcomes of a branch's paths."""
+        for source, on_its_path in zip(sources, outdated, strict=True):
+            self._outdated |= on_its_path
+            for merged, items in _all_pairs(new, source):
+                for loop in self._loops:
+                    loop.used.add(id(items))
+                if id(items) in on_its_path:
+                    self._outdated.add(id(merged))
+        self.derive(new, sources)
+
     def _implied_links(
         self, pairs: list[_Pair], among: Container[int] | None = None
     ) -> set[tuple[int, int]]:

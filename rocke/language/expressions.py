@@ -334,26 +334,25 @@ class Expressions(Scope, ABC):
         if not isinstance(test, TracedValue):
             return self.visit(node.body if test else node.orelse)
         outcomes: list[control.Variables] = []
+        outdated: list[set[int]] = []
 
         def path(expression: ast.expr) -> control.Variables:
-            with self.effects.region(self.visible_variables()):
+            with self.effects.region(self.visible_variables()), self.effects.aliases.path(outdated):
                 outcomes.append({"result": self.visit(expression)})
             return outcomes[-1]
 
         merged = control.run_if(test, lambda: path(node.body), lambda: path(node.orelse))
-        return self.with_identities(merged, outcomes)["result"]
+        return self.with_identities(merged, outcomes, outdated)["result"]
 
     def with_identities(
-        self, merged: control.Variables, outcomes: list[control.Variables]
+        self, merged: control.Variables, outcomes: list[control.Variables], outdated: list[set[int]]
     ) -> control.Variables:
         """The result of a branch, with the very objects that all its paths agree on."""
         for name in merged:
             first, *others = [o[name] for o in outcomes if o[name] is not control.UNUSED] or [None]
             if len(others) + 1 == len(outcomes) and all(other is first for other in others):
                 merged[name] = first
-            else:
-                self.effects.aliases.use_all({name: tuple(o[name] for o in outcomes)})
-        self.effects.aliases.derive(merged, outcomes)
+        self.effects.aliases.join(merged, outcomes, outdated)
         return merged
 
     def inner_scope(self, variables: control.Variables) -> Self:

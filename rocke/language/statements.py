@@ -87,13 +87,11 @@ class _Changing:
     def region(self, state: Variables) -> Iterator[Any]:
         """Start a path or an iteration from `state`, and refuse any other change."""
         self.restore(state)
-        scope, older = self._scope, self._older()
-        with scope.effects.region(older, self._lists.values()) as region:
+        scope = self._scope
+        inner, scope.variables = scope.variables, self._outer  # Closures look there too.
+        with scope.effects.region(scope.visible_variables(), self._lists.values()) as region:
+            scope.variables = inner
             yield region
-
-    def _older(self) -> Variables:
-        parent = self._scope.parent
-        return (parent.visible_variables() if parent else {}) | self._outer
 
 
 class Interpreter(Calls):
@@ -262,9 +260,10 @@ class Interpreter(Calls):
     ) -> _Returned | None:
         changing = _Changing(self, code, is_loop=False)
         outcomes: list[Variables] = []
+        outdated: list[set[int]] = []
 
         def path(run: _Step) -> Variables:
-            with changing.region(changing.entry):
+            with changing.region(changing.entry), self.effects.aliases.path(outdated):
                 returned = run()
             outcome = changing.state()
             if returned and returned.when is True:
@@ -277,7 +276,7 @@ class Interpreter(Calls):
             return outcome
 
         merged = control.run_if(test, partial(path, when_true), partial(path, when_false))
-        merged = self.with_identities(merged, outcomes)
+        merged = self.with_identities(merged, outcomes, outdated)
         value, when = merged.pop(_RESULT), merged.pop(_RETURNED)
         changing.restore(merged)
         if when is True:  # Only a closure could still read them.
