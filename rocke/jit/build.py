@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -49,11 +52,24 @@ def build(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
     if (parts := disk.get(key)) is not None:
         return _restored(parts["binary"], json.loads(parts["summary"]), places)
     toolchain.prepare(target)
-    from rocke.jit.search import search  # After `prepare`, so that LLVM loads meanwhile.
+    with _no_garbage_collection():
+        from rocke.jit.search import search  # After `prepare`, so that LLVM loads meanwhile.
 
-    result = search(module, target, toolchain)
+        result = search(module, target, toolchain)
     disk.put(key, {"binary": result.binary, "summary": _summary(result, places).encode()})
     return result
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A build makes many objects that all stay alive, and each collection would walk them again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _summary(result: Build, places: list[Location | None]) -> str:
