@@ -12,6 +12,7 @@ from rocke.cli.main import build_app
 from rocke.language.values import ScaledTile, Tensor, Tile
 from rocke.runtime.contract import Contract
 from rocke.sim import Report
+from rocke.timing.profile import Profile, Stall
 
 FILE = FOLDER / "interface.txt"
 
@@ -35,7 +36,7 @@ def _returned_classes():
     """Users get these from public functions, but have no name for them."""
     mma = rk.ArchTarget.from_gfx("gfx950").mma
     examples = mma, mma.ops[0].a_layout(), rk.spec("fp32")
-    return *map(type, examples), Contract, Report, Tile, ScaledTile, Tensor
+    return *map(type, examples), Contract, Report, Profile, Stall, Tile, ScaledTile, Tensor
 
 
 def _describe(path, thing):

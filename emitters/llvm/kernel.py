@@ -67,7 +67,8 @@ class _ModuleWriter:
         self.symbol = identifier(kernel.name)
         self.dialect = NVPTX if kernel.target.isa == "ptx" else AMDGPU
         self.elements = {**LLVM_FLOATS, **_POINTERS, **self.dialect.opaque_types}
-        self.metadata = Metadata(self.symbol, kernel.at, self.dialect.module_flags(kernel))
+        flags = self.dialect.module_flags(kernel)
+        self.metadata = Metadata(self.symbol, kernel.at, flags, kernel.line_tables)
         self.lines: list[str] = []
         self.declarations: set[str] = set()
         self.names: dict[Node, str] = {}

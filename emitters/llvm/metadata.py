@@ -9,18 +9,23 @@ from rocke.errors import Location
 from rocke.ir.names import printable
 
 _MAX_COLUMN = 65535
+_PLAIN_BYTES = frozenset(range(ord(" "), ord("~") + 1)) - frozenset(b'"\\;')
 
 
 class Metadata:
-    """Source positions are for the simulator. With NoDebug they leave no trace in the object."""
+    """The simulator always reads source positions. Only `line_tables` puts them in the object."""
 
-    def __init__(self, symbol: str, at: Location | None, module_flags: Sequence[str]) -> None:
+    def __init__(
+        self, symbol: str, at: Location | None, module_flags: Sequence[str], line_tables: bool
+    ) -> None:
         self._at = at
+        self._line_tables = line_tables
         self._numbers: dict[str, str] = {}
         self._suffixes: dict[Location, str] = {}
         file = self._file(at)
+        kind = "LineTablesOnly" if line_tables else "NoDebug"
         self._unit = self.node(
-            f"distinct !DICompileUnit(language: DW_LANG_C, file: {file}, emissionKind: NoDebug)"
+            f"distinct !DICompileUnit(language: DW_LANG_C, file: {file}, emissionKind: {kind})"
         )
         type = self.node(f"!DISubroutineType(types: {self.node('!{}')})")
         self.subprogram = self.node(
@@ -58,4 +63,12 @@ class Metadata:
 
     def _file(self, at: Location | None) -> str:
         name = printable(os.path.basename(at.file) if at else "kernel").replace('"', "_")
-        return self.node(f'!DIFile(filename: "{name}", directory: "")')
+        # A profiler must find the file. Other output is the same from whichever folder it is built.
+        folder = os.path.dirname(os.path.abspath(at.file)) if at and self._line_tables else ""
+        return self.node(f'!DIFile(filename: "{name}", directory: "{_escaped(folder)}")')
+
+
+def _escaped(path: str) -> str:
+    return "".join(
+        chr(byte) if byte in _PLAIN_BYTES else f"\\{byte:02X}" for byte in os.fsencode(path)
+    )

@@ -237,6 +237,8 @@ class LaneKernel(NamedTuple):
     at: Location | None
     tensor_maps: tuple[TensorMap, ...]
     copy_bounds: CopyBounds
+    line_tables: bool = False
+    """Whether the machine code is to name the source line of each instruction."""
 
 
 def signed(bits: int, type: LaneType) -> int:

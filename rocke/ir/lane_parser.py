@@ -38,6 +38,7 @@ _HEADER_TYPES: dict[str, Any] = {
     "accumulators_in_agprs": bool,
     "tensor_maps": tuple[TensorMap, ...],
     "copy_bounds": CopyBounds,
+    "line_tables": bool,
 }
 # Lowering makes several regions of one loop of the source.
 _MAX_DEPTH = 8 * MAX_NESTING

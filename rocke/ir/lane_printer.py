@@ -35,6 +35,7 @@ HEADER_DEFAULTS: dict[str, Any] = {
     "accumulators_in_agprs": False,
     "tensor_maps": (),
     "copy_bounds": CopyBounds(),
+    "line_tables": False,
 }
 _MAX_DECIMAL = 0xFFFF
 

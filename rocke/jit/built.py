@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from rocke.runtime.gpu.launch import LoadedKernel
     from rocke.runtime.simulation import Simulation
     from rocke.sim import Report
+    from rocke.timing.profile import Profile
 
 
 class BuiltKernel:
@@ -142,6 +143,18 @@ class BuiltKernel:
             return self._build.binary.decode(errors="replace")
         assembly = self._toolchain.assembly(self._text(self._toolchain.source), self._target)
         return with_insertions(assembly, self._build.insertions)
+
+    def profile(self, *, workgroups: int | None = None) -> Profile:
+        """The timing model's account of the main loop: cycles, utilisation and stalls.
+
+        As many workgroups share a compute unit as fit, unless `workgroups` gives fewer.
+        """
+        from rocke.jit.profiling import listing_of
+        from rocke.timing.model import profile_of, require_timing
+
+        require_timing(self._target)
+        listing = listing_of(self._module, self._lowered.kernel, self._toolchain, self.isa)
+        return profile_of(listing, self._target, workgroups=workgroups)
 
     @cached_property
     def ir(self) -> str:

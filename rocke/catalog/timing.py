@@ -1,0 +1,138 @@
+"""The constants of the timing model. catalogs/timing.toml explains them."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+from rocke.catalog.entry import Entry, packaged_text, parse
+from rocke.catalog.target import ArchTarget, known_arches, processor_of
+from rocke.errors import InputError
+from rocke.validation import checked, located, one_of
+
+EVIDENCE = ("measured", "documented", "fitted", "assumed")
+
+
+class Evidence(NamedTuple):
+    known_by: str
+    source: str
+
+
+class Rate(NamedTuple):
+    """How long the instructions take whose text matches `pattern`."""
+
+    pattern: re.Pattern[str]
+    cycles: int
+    slots: str
+    exclusive: bool
+    evidence: Evidence
+
+
+class Timing(NamedTuple):
+    issue_cycles: int
+    branch_cycles: int
+    barrier_cycles: int
+    scalar_load_cycles: int
+    vector_latency_cycles: int
+    scale_fetch_cycles: int
+    packed_gap_cycles: int
+    sched_mode_mask: int
+    lds_bytes_per_cycle: int
+    lds_write_bytes_per_cycle: int
+    lds_segment_bytes: int
+    lds_port_bytes_per_cycle: int
+    lds_queue_entries: int
+    lds_latency_cycles: int
+    lds_write_word_cycles: int
+    l1_bytes_per_cycle: int
+    l1_line_cycles: float
+    l1_queue_entries: int
+    in_flight_bytes: int
+    memory_latency_cycles: int
+    matrix: tuple[Rate, ...]
+    vector: tuple[Rate, ...]
+    ladder: str
+    """How the model was checked against measured loops; empty if it never was."""
+    evidence: Mapping[str, Evidence]
+    """For each constant."""
+
+    def matrix_rate(self, text: str) -> Rate | None:
+        return next((rate for rate in self.matrix if rate.pattern.search(text)), None)
+
+    def vector_rate(self, text: str) -> Rate | None:
+        return next((rate for rate in self.vector if rate.pattern.search(text)), None)
+
+
+_CONSTANTS = {name: kind for name, kind in Timing.__annotations__.items() if kind in (int, float)}
+_RATE_KEYS = ("pattern", "cycles", "slots", "exclusive", "known_by", "source")
+
+
+def timing_of(target: ArchTarget) -> Timing | None:
+    """None for a target that the model cannot describe, such as NVIDIA's."""
+    listed = _document().get("target", dict)
+    if processor_of(target) in listed:
+        return _timing(processor_of(target))
+    relatives = [ArchTarget.from_gfx(gfx) for gfx in listed if gfx in known_arches()]
+    relatives = [other for other in relatives if other.isa == target.isa]
+    relatives.sort(key=lambda other: other.architecture != target.architecture)
+    return _borrowed(relatives[0].gfx) if relatives else None
+
+
+@cache
+def _document() -> Entry:
+    with located("catalogs/timing.toml"):
+        return parse(packaged_text("timing"), ["source", "target"])
+
+
+@cache
+def _borrowed(name: str) -> Timing:
+    timing = _timing(name)
+    evidence = {key: Evidence("assumed", each.source) for key, each in timing.evidence.items()}
+    return timing._replace(ladder="", evidence=evidence)
+
+
+@cache
+def _timing(name: str) -> Timing:
+    tables = _document().get("target", dict)
+    with located(f"catalogs/timing.toml: target {name}"):
+        entry = Entry(tables[name], ["like", "ladder", "matrix", "vector", *_CONSTANTS])
+        values: dict[str, Any] = {"evidence": {}}
+        if "like" in entry:
+            values = _borrowed(one_of(entry.get("like", str), tables, "target"))._asdict()
+        else:
+            entry.require("matrix", "vector", *_CONSTANTS)
+        evidence = dict(values["evidence"])
+        for key, kind in _CONSTANTS.items():
+            if key in entry:
+                values[key], evidence[key] = _constant(entry, key, kind)
+        for key in ("matrix", "vector"):
+            if key in entry:
+                values[key] = tuple(map(_rate, entry.items(key, dict)))
+        values.update(ladder=entry.get("ladder", str, ""), evidence=evidence)
+        return Timing(**values)
+
+
+def _constant(entry: Entry, key: str, kind: type[float]) -> tuple[float, Evidence]:
+    parts = entry.get(key, list)
+    if len(parts) != 3:
+        raise InputError(f"{key} has {len(parts)} items", fix="give [value, known by, source]")
+    value, known_by, source = parts
+    return checked(value, kind, key), _evidence(known_by, source)
+
+
+def _rate(table: dict[str, Any]) -> Rate:
+    row = Entry(table, _RATE_KEYS)
+    return Rate(
+        pattern=re.compile(row.get("pattern", str)),
+        cycles=row.positive("cycles"),
+        slots=row.get("slots", str, ""),
+        exclusive=row.get("exclusive", bool, False),
+        evidence=_evidence(row.get("known_by", str), row.get("source", str)),
+    )
+
+
+def _evidence(known_by: str, source: str) -> Evidence:
+    sources = _document().get("source", dict)
+    return Evidence(
+        one_of(known_by, EVIDENCE, "kind of evidence"), sources[one_of(source, sources, "source")]
+    )
