@@ -161,7 +161,12 @@ class Expressions:
         # The HIP name may be a macro with arguments of its own, such as RK_READ(builtin, type).
         helper, _, _ = intrinsic.hip.partition("(")
         function = named(helper)._replace(text=intrinsic.hip)
-        return call(function, *map(self.converted, node.args[: intrinsic.hip_arguments]))
+        result = call(function, *map(self.converted, node.args[: intrinsic.hip_arguments]))
+        # For a struct, the builtin gives a vector of unsigned elements.
+        return call(type_of(node.type), result) if intrinsic.returns_struct else result
+
+    def _poison(self, node: Node) -> Expression:
+        return literal(0, node.type)
 
     def _element(self, vector: Node, index: int) -> Expression:
         return fill("{}[{}]", self.value(vector).operand, number(index))
@@ -267,6 +272,7 @@ SPELLINGS: Mapping[str, Callable[[Expressions, Node], Expression]] = {
     "slice": Expressions._slice,
     "concat": Expressions._concat,
     "call": Expressions._call,
+    "poison": Expressions._poison,
     "mma": Expressions._mma,
     "lds_base": Expressions._lds_base,
     "lds_pointer": Expressions._lds_pointer,

@@ -72,7 +72,7 @@ class _ModuleWriter:
         self.lines: list[str] = []
         self.declarations: set[str] = set()
         self.names: dict[Node, str] = {}
-        self.assembly_results: dict[Node, list[str]] = {}  # Register by register.
+        self.fields: dict[Node, list[str]] = {}  # Of results that come as a struct.
         self.name_count = 0
         self.block = ""
         self.debug_suffix = ""
@@ -178,11 +178,26 @@ class _ModuleWriter:
         overload = element if length == 1 else f"v{length}{element}"
         return self._call_to(f"llvm.{node.op}.{overload}", node)
 
-    def _call(self, node: Node) -> str:
-        return self._call_to(node.attr.llvm, node)
+    def _call(self, node: Node) -> str | None:
+        if not node.attr.returns_struct:
+            return self._call_to(node.attr.llvm, node)
+        struct = self._assign(self._call_to(node.attr.llvm, node, self._struct(node.type)))
+        self.names[node] = self._vector(node.type, self._fields(node, struct))
+        return None
 
-    def _call_to(self, name: str, node: Node) -> str:
-        result = self._type(node.type)
+    def _struct(self, type: LaneType) -> str:
+        return f"{{{', '.join([self._type(type.scalar)] * type.length)}}}"
+
+    def _fields(self, node: Node, struct: str) -> list[str]:
+        """Take apart the struct that holds a node's elements, and give their names."""
+        self.fields[node] = [
+            self._assign(f"extractvalue {self._struct(node.type)} {struct}, {index}")
+            for index in range(node.type.length)
+        ]
+        return self.fields[node]
+
+    def _call_to(self, name: str, node: Node, result: str = "") -> str:
+        result = result or self._type(node.type)
         types = ", ".join(self._type(arg.type) for arg in node.args)
         self.declarations.add(f"declare {result} @{name}({types})")
         return f"call {result} @{name}({self._arguments(node)})"
@@ -207,7 +222,7 @@ class _ModuleWriter:
             return [_literal(node.attr, node.type.scalar)] * node.type.length
         if node.type.length == 1:
             return [self.names[node]]
-        return self.assembly_results.get(node) or [
+        return self.fields.get(node) or [
             self._assign(f"extractelement {self._typed(node)}, i32 {index}")
             for index in range(node.type.length)
         ]
@@ -237,14 +252,10 @@ class _ModuleWriter:
             for operand in operands
             for scalar in self._scalars(operand)
         )
-        fields = f"{{{', '.join([self._type(node.type.scalar)] * node.type.length)}}}"
-        result = self._assign(self._inline(call, fields, arguments, node.effect))
-        self.assembly_results[node] = [
-            self._assign(f"extractvalue {fields} {result}, {index}")
-            for index in range(node.type.length)
-        ]
+        struct = self._assign(self._inline(call, self._struct(node.type), arguments, node.effect))
+        fields = self._fields(node, struct)
         if not use.in_lds:
-            self.names[node] = self._vector(node.type, self.assembly_results[node])
+            self.names[node] = self._vector(node.type, fields)
 
     def _mma(self, node: Node) -> str | None:
         use = node.attr
@@ -264,8 +275,8 @@ class _ModuleWriter:
 
     def _slice(self, node: Node) -> str | None:
         (source,) = node.args
-        if node.type.length == 1 and source in self.assembly_results:
-            self.names[node] = self.assembly_results[source][node.attr]
+        if node.type.length == 1 and source in self.fields:
+            self.names[node] = self.fields[source][node.attr]
             return None
         if node.type.length == 1:
             return f"extractelement {self._typed(source)}, i32 {node.attr}"
@@ -289,6 +300,9 @@ class _ModuleWriter:
                 self._assign(f"shufflevector {half} {a}, {half} {b}, {mask}") for a, b in pairs
             ]
         self.names[node] = parts[0]
+
+    def _poison(self, node: Node) -> None:
+        self.names[node] = "poison"
 
     def _offset_pointer(self, node: Node) -> str:
         return f"getelementptr i8, {self._arguments(node)}"
@@ -409,6 +423,7 @@ SPELLINGS: Mapping[str, Callable[[_ModuleWriter, Node], str | None]] = {
     "mma": _ModuleWriter._mma,
     "slice": _ModuleWriter._slice,
     "concat": _ModuleWriter._concat,
+    "poison": _ModuleWriter._poison,
     "offset_pointer": _ModuleWriter._offset_pointer,
     "pointer_bits": _ModuleWriter._pointer_bits,
     "lds_base": _ModuleWriter._lds_base,

@@ -116,78 +116,77 @@ void kernel(
   f32 v6 = ((i32(v3) >= 0) && (i32(v3) < i32(x_size1)) && flag1) ? v4[1] : rk_as<f32>(u32(0xff800000));
   // sources.py:16: weights = rk.exp(row - rk.max(row, 1, keepdims=True))
   f32 v7 = rk_maximum(v5, v6);
-  u32 v8 = __builtin_amdgcn_ds_swizzle(rk_as<u32>(v7), 1055);
-  f32 v9 = rk_maximum(v7, rk_as<f32>(v8));
-  u32 v10 = __builtin_amdgcn_ds_swizzle(rk_as<u32>(v9), 2079);
-  f32 v11 = rk_maximum(v9, rk_as<f32>(v10));
-  u32 v12 = __builtin_amdgcn_ds_swizzle(rk_as<u32>(v11), 4127);
-  f32 v13 = rk_maximum(v11, rk_as<f32>(v12));
-  u32 v14 = __builtin_amdgcn_ds_swizzle(rk_as<u32>(v13), 8223);
-  f32 v15 = rk_maximum(v13, rk_as<f32>(v14));
-  u32 v16 = __builtin_amdgcn_ds_swizzle(rk_as<u32>(v15), 16415);
-  f32 v17 = rk_maximum(v15, rk_as<f32>(v16));
-  u32 v18 = thread & 63;
-  u32 v19 = (v18 ^ 32) << 2;
-  u32 v20 = __builtin_amdgcn_ds_bpermute(v19, rk_as<u32>(v17));
-  f32 v21 = rk_maximum(v17, rk_as<f32>(v20));
-  bool flag2 = v18 == 0;
+  u32 v8 = 0u;
+  u32 v9 = __builtin_amdgcn_update_dpp(v8, rk_as<u32>(v7), 177, 15, 15, true);
+  f32 v10 = rk_maximum(v7, rk_as<f32>(v9));
+  u32 v11 = __builtin_amdgcn_update_dpp(v8, rk_as<u32>(v10), 78, 15, 15, true);
+  f32 v12 = rk_maximum(v10, rk_as<f32>(v11));
+  u32 v13 = __builtin_amdgcn_update_dpp(v8, rk_as<u32>(v12), 321, 15, 15, true);
+  f32 v14 = rk_maximum(v12, rk_as<f32>(v13));
+  u32 v15 = __builtin_amdgcn_update_dpp(v8, rk_as<u32>(v14), 296, 15, 15, true);
+  f32 v16 = rk_maximum(v14, rk_as<f32>(v15));
+  u32 v17 = __builtin_amdgcn_update_dpp(v8, rk_as<u32>(v16), 322, 15, 15, true);
+  f32 v18 = rk_maximum(v16, rk_as<f32>(v17));
+  u32 v19 = __builtin_amdgcn_update_dpp(v8, rk_as<u32>(v18), 323, 15, 15, true);
+  u32 v20 = __builtin_amdgcn_readlane(rk_as<u32>(rk_maximum(v18, rk_as<f32>(v19))), 63);
+  bool flag2 = (thread & 63) == 0;
   if (flag2) {
-    *(RK_LDS u32*)(lds + i32(((thread >> 6) & 1) << 2)) = rk_as<u32>(v21);
+    *(RK_LDS u32*)(lds + i32(((thread >> 6) & 1) << 2)) = v20;
   }
   __builtin_amdgcn_s_waitcnt(49279);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   i32x2 loaded3 = *(RK_LDS i32x2*)(lds + 0);
-  f32x2 v22 = rk_as<f32x2>(loaded3);
-  f32 v23 = rk_maximum(v22[0], v22[1]);
-  f32x2 v24 = f32x2{v5, v6} - f32x2{v23, v23};
-  f32 v25 = __builtin_amdgcn_exp2f(v24[0] * 1.44269502f);
-  f32 v26 = __builtin_amdgcn_exp2f(v24[1] * 1.44269502f);
+  f32x2 v21 = rk_as<f32x2>(loaded3);
+  f32 v22 = rk_maximum(v21[0], v21[1]);
+  f32x2 v23 = f32x2{v5, v6} - f32x2{v22, v22};
+  f32 v24 = __builtin_amdgcn_exp2f(v23[0] * 1.44269502f);
+  f32 v25 = __builtin_amdgcn_exp2f(v23[1] * 1.44269502f);
   // sources.py:17: rk.store(y, (rk.program_id(0), 0), weights / rk.sum(weights, 1, keepdims=True))
-  f32 v27 = v25 + v26;
-  u32 v28 = __builtin_amdgcn_ds_swizzle(rk_as<u32>(v27), 1055);
-  f32 v29 = v27 + rk_as<f32>(v28);
-  u32 v30 = __builtin_amdgcn_ds_swizzle(rk_as<u32>(v29), 2079);
-  f32 v31 = v29 + rk_as<f32>(v30);
-  u32 v32 = __builtin_amdgcn_ds_swizzle(rk_as<u32>(v31), 4127);
-  f32 v33 = v31 + rk_as<f32>(v32);
-  u32 v34 = __builtin_amdgcn_ds_swizzle(rk_as<u32>(v33), 8223);
-  f32 v35 = v33 + rk_as<f32>(v34);
-  u32 v36 = __builtin_amdgcn_ds_swizzle(rk_as<u32>(v35), 16415);
-  f32 v37 = v35 + rk_as<f32>(v36);
-  u32 v38 = __builtin_amdgcn_ds_bpermute(v19, rk_as<u32>(v37));
-  f32 v39 = v37 + rk_as<f32>(v38);
+  f32 v26 = v24 + v25;
+  u32 v27 = __builtin_amdgcn_update_dpp(v8, rk_as<u32>(v26), 177, 15, 15, true);
+  f32 v28 = v26 + rk_as<f32>(v27);
+  u32 v29 = __builtin_amdgcn_update_dpp(v8, rk_as<u32>(v28), 78, 15, 15, true);
+  f32 v30 = v28 + rk_as<f32>(v29);
+  u32 v31 = __builtin_amdgcn_update_dpp(v8, rk_as<u32>(v30), 321, 15, 15, true);
+  f32 v32 = v30 + rk_as<f32>(v31);
+  u32 v33 = __builtin_amdgcn_update_dpp(v8, rk_as<u32>(v32), 296, 15, 15, true);
+  f32 v34 = v32 + rk_as<f32>(v33);
+  u32 v35 = __builtin_amdgcn_update_dpp(v8, rk_as<u32>(v34), 322, 15, 15, true);
+  f32 v36 = v34 + rk_as<f32>(v35);
+  u32 v37 = __builtin_amdgcn_update_dpp(v8, rk_as<u32>(v36), 323, 15, 15, true);
+  u32 v38 = __builtin_amdgcn_readlane(rk_as<u32>(v36 + rk_as<f32>(v37)), 63);
   __builtin_amdgcn_s_waitcnt(49279);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   if (flag2) {
-    *(RK_LDS u32*)(lds + i32(((thread >> 6) & 1) << 2)) = rk_as<u32>(v39);
+    *(RK_LDS u32*)(lds + i32(((thread >> 6) & 1) << 2)) = v38;
   }
   __builtin_amdgcn_s_waitcnt(49279);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
   i32x2 loaded4 = *(RK_LDS i32x2*)(lds + 0);
-  f32x2 v40 = rk_as<f32x2>(loaded4);
-  f32 v41 = v40[0] + v40[1];
+  f32x2 v39 = rk_as<f32x2>(loaded4);
+  f32 v40 = v39[0] + v39[1];
   __builtin_amdgcn_s_waitcnt(49279);
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
   bool flag3 = group_x < y_size0;
-  f32x2 v42 = f32x2{v25 / v41, v26 / v41};
+  f32x2 v41 = f32x2{v24 / v40, v25 / v40};
   if (0 < u32(rk_max<i32>(i32(y_size1 - 255), 0))) {
     buffer window2 = rk_buffer(y, 0, u64(flag3 ? 0x80000000u : 0u), 0x27000);
     u32 offset1 = (v0 < y_size1) ? ((group_x * u32(y_stride0)) + (v0 << 2)) : 0x80000000u;
-    rk_store_b64(rk_as<i32x2>(v42), window2, offset1, 0);
+    rk_store_b64(rk_as<i32x2>(v41), window2, offset1, 0);
   } else {
-    i32x2 v43 = rk_as<i32x2>(v42);
-    u32 v44 = (group_x * u32(y_stride0)) + (v0 << 2);
+    i32x2 v42 = rk_as<i32x2>(v41);
+    u32 v43 = (group_x * u32(y_stride0)) + (v0 << 2);
     buffer window3 = rk_buffer(y, 0, u64(flag3 ? 0x80000000u : 0u), 0x27000);
-    rk_store_b32(u32(v43[0]), window3, (v0 < y_size1) ? v44 : 0x80000000u, 0);
-    rk_store_b32(u32(v43[1]), window3, (v3 < y_size1) ? (v44 + 4) : 0x80000000u, 0);
+    rk_store_b32(u32(v42[0]), window3, (v0 < y_size1) ? v43 : 0x80000000u, 0);
+    rk_store_b32(u32(v42[1]), window3, (v3 < y_size1) ? (v43 + 4) : 0x80000000u, 0);
   }
 }
 

@@ -66,103 +66,103 @@ after.9:
   %v.54 = select i1 %v.49, float %v.53, float 0xFFF0000000000000, !dbg !8
   %v.55 = call float @llvm.maximum.f32(float %v.52, float %v.54), !dbg !9
   %v.56 = bitcast float %v.55 to i32, !dbg !9
-  %v.57 = call i32 @llvm.amdgcn.ds.swizzle(i32 %v.56, i32 1055), !dbg !9
+  %v.57 = call i32 @llvm.amdgcn.update.dpp.i32(i32 poison, i32 %v.56, i32 177, i32 15, i32 15, i1 true), !dbg !9
   %v.58 = bitcast i32 %v.57 to float, !dbg !9
   %v.59 = call float @llvm.maximum.f32(float %v.55, float %v.58), !dbg !9
   %v.60 = bitcast float %v.59 to i32, !dbg !9
-  %v.61 = call i32 @llvm.amdgcn.ds.swizzle(i32 %v.60, i32 2079), !dbg !9
+  %v.61 = call i32 @llvm.amdgcn.update.dpp.i32(i32 poison, i32 %v.60, i32 78, i32 15, i32 15, i1 true), !dbg !9
   %v.62 = bitcast i32 %v.61 to float, !dbg !9
   %v.63 = call float @llvm.maximum.f32(float %v.59, float %v.62), !dbg !9
   %v.64 = bitcast float %v.63 to i32, !dbg !9
-  %v.65 = call i32 @llvm.amdgcn.ds.swizzle(i32 %v.64, i32 4127), !dbg !9
+  %v.65 = call i32 @llvm.amdgcn.update.dpp.i32(i32 poison, i32 %v.64, i32 321, i32 15, i32 15, i1 true), !dbg !9
   %v.66 = bitcast i32 %v.65 to float, !dbg !9
   %v.67 = call float @llvm.maximum.f32(float %v.63, float %v.66), !dbg !9
   %v.68 = bitcast float %v.67 to i32, !dbg !9
-  %v.69 = call i32 @llvm.amdgcn.ds.swizzle(i32 %v.68, i32 8223), !dbg !9
+  %v.69 = call i32 @llvm.amdgcn.update.dpp.i32(i32 poison, i32 %v.68, i32 296, i32 15, i32 15, i1 true), !dbg !9
   %v.70 = bitcast i32 %v.69 to float, !dbg !9
   %v.71 = call float @llvm.maximum.f32(float %v.67, float %v.70), !dbg !9
   %v.72 = bitcast float %v.71 to i32, !dbg !9
-  %v.73 = call i32 @llvm.amdgcn.ds.swizzle(i32 %v.72, i32 16415), !dbg !9
+  %v.73 = call i32 @llvm.amdgcn.update.dpp.i32(i32 poison, i32 %v.72, i32 322, i32 15, i32 15, i1 true), !dbg !9
   %v.74 = bitcast i32 %v.73 to float, !dbg !9
   %v.75 = call float @llvm.maximum.f32(float %v.71, float %v.74), !dbg !9
   %v.76 = bitcast float %v.75 to i32, !dbg !9
-  %v.77 = and i32 %v.1, 63, !dbg !9
-  %v.78 = xor i32 %v.77, 32, !dbg !9
-  %v.79 = shl i32 %v.78, 2, !dbg !9
-  %v.80 = call i32 @llvm.amdgcn.ds.bpermute(i32 %v.79, i32 %v.76), !dbg !9
-  %v.81 = bitcast i32 %v.80 to float, !dbg !9
-  %v.82 = call float @llvm.maximum.f32(float %v.75, float %v.81), !dbg !9
-  %v.83 = icmp eq i32 %v.77, 0, !dbg !9
+  %v.77 = call i32 @llvm.amdgcn.update.dpp.i32(i32 poison, i32 %v.76, i32 323, i32 15, i32 15, i1 true), !dbg !9
+  %v.78 = bitcast i32 %v.77 to float, !dbg !9
+  %v.79 = call float @llvm.maximum.f32(float %v.75, float %v.78), !dbg !9
+  %v.80 = bitcast float %v.79 to i32, !dbg !9
+  %v.81 = call i32 @llvm.amdgcn.readlane.i32(i32 %v.80, i32 63), !dbg !9
+  %v.82 = and i32 %v.1, 63, !dbg !9
+  %v.83 = icmp eq i32 %v.82, 0, !dbg !9
   br i1 %v.83, label %then.84, label %after.84, !dbg !9
 then.84:
   %v.85 = lshr i32 %v.1, 6, !dbg !9
   %v.86 = and i32 %v.85, 1, !dbg !9
   %v.87 = shl i32 %v.86, 2, !dbg !9
   %v.88 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.87, !dbg !9
-  %v.89 = bitcast float %v.82 to i32, !dbg !9
-  store i32 %v.89, ptr addrspace(3) %v.88, align 4, !dbg !9
+  store i32 %v.81, ptr addrspace(3) %v.88, align 4, !dbg !9
   br label %after.84
 after.84:
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !9
   fence syncscope("workgroup") release, !mmra !10, !dbg !9
   call void @llvm.amdgcn.s.barrier(), !dbg !9
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !9
-  %v.90 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !9
-  %v.91 = load <2 x i32>, ptr addrspace(3) %v.90, align 8, !dbg !9
-  %v.92 = bitcast <2 x i32> %v.91 to <2 x float>, !dbg !9
-  %v.93 = extractelement <2 x float> %v.92, i32 0, !dbg !9
-  %v.94 = extractelement <2 x float> %v.92, i32 1, !dbg !9
-  %v.95 = call float @llvm.maximum.f32(float %v.93, float %v.94), !dbg !9
-  %v.96 = insertelement <2 x float> poison, float %v.52, i32 0, !dbg !11
-  %v.97 = insertelement <2 x float> %v.96, float %v.54, i32 1, !dbg !11
-  %v.98 = insertelement <2 x float> poison, float %v.95, i32 0, !dbg !11
-  %v.99 = insertelement <2 x float> %v.98, float %v.95, i32 1, !dbg !11
-  %v.100 = fsub <2 x float> %v.97, %v.99, !dbg !11
-  %v.101 = extractelement <2 x float> %v.100, i32 0, !dbg !12
-  %v.102 = extractelement <2 x float> %v.100, i32 1, !dbg !12
-  %v.103 = fmul float %v.101, 0x3FF7154760000000, !dbg !12
-  %v.104 = call float @llvm.amdgcn.exp2.f32(float %v.103), !dbg !12
-  %v.105 = fmul float %v.102, 0x3FF7154760000000, !dbg !12
-  %v.106 = call float @llvm.amdgcn.exp2.f32(float %v.105), !dbg !12
-  %v.107 = fadd float %v.104, %v.106, !dbg !13
-  %v.108 = bitcast float %v.107 to i32, !dbg !13
-  %v.109 = call i32 @llvm.amdgcn.ds.swizzle(i32 %v.108, i32 1055), !dbg !13
-  %v.110 = bitcast i32 %v.109 to float, !dbg !13
-  %v.111 = fadd float %v.107, %v.110, !dbg !13
-  %v.112 = bitcast float %v.111 to i32, !dbg !13
-  %v.113 = call i32 @llvm.amdgcn.ds.swizzle(i32 %v.112, i32 2079), !dbg !13
-  %v.114 = bitcast i32 %v.113 to float, !dbg !13
-  %v.115 = fadd float %v.111, %v.114, !dbg !13
-  %v.116 = bitcast float %v.115 to i32, !dbg !13
-  %v.117 = call i32 @llvm.amdgcn.ds.swizzle(i32 %v.116, i32 4127), !dbg !13
-  %v.118 = bitcast i32 %v.117 to float, !dbg !13
-  %v.119 = fadd float %v.115, %v.118, !dbg !13
-  %v.120 = bitcast float %v.119 to i32, !dbg !13
-  %v.121 = call i32 @llvm.amdgcn.ds.swizzle(i32 %v.120, i32 8223), !dbg !13
-  %v.122 = bitcast i32 %v.121 to float, !dbg !13
-  %v.123 = fadd float %v.119, %v.122, !dbg !13
-  %v.124 = bitcast float %v.123 to i32, !dbg !13
-  %v.125 = call i32 @llvm.amdgcn.ds.swizzle(i32 %v.124, i32 16415), !dbg !13
-  %v.126 = bitcast i32 %v.125 to float, !dbg !13
-  %v.127 = fadd float %v.123, %v.126, !dbg !13
-  %v.128 = bitcast float %v.127 to i32, !dbg !13
-  %v.129 = call i32 @llvm.amdgcn.ds.bpermute(i32 %v.79, i32 %v.128), !dbg !13
-  %v.130 = bitcast i32 %v.129 to float, !dbg !13
-  %v.131 = fadd float %v.127, %v.130, !dbg !13
+  %v.89 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !9
+  %v.90 = load <2 x i32>, ptr addrspace(3) %v.89, align 8, !dbg !9
+  %v.91 = bitcast <2 x i32> %v.90 to <2 x float>, !dbg !9
+  %v.92 = extractelement <2 x float> %v.91, i32 0, !dbg !9
+  %v.93 = extractelement <2 x float> %v.91, i32 1, !dbg !9
+  %v.94 = call float @llvm.maximum.f32(float %v.92, float %v.93), !dbg !9
+  %v.95 = insertelement <2 x float> poison, float %v.52, i32 0, !dbg !11
+  %v.96 = insertelement <2 x float> %v.95, float %v.54, i32 1, !dbg !11
+  %v.97 = insertelement <2 x float> poison, float %v.94, i32 0, !dbg !11
+  %v.98 = insertelement <2 x float> %v.97, float %v.94, i32 1, !dbg !11
+  %v.99 = fsub <2 x float> %v.96, %v.98, !dbg !11
+  %v.100 = extractelement <2 x float> %v.99, i32 0, !dbg !12
+  %v.101 = extractelement <2 x float> %v.99, i32 1, !dbg !12
+  %v.102 = fmul float %v.100, 0x3FF7154760000000, !dbg !12
+  %v.103 = call float @llvm.amdgcn.exp2.f32(float %v.102), !dbg !12
+  %v.104 = fmul float %v.101, 0x3FF7154760000000, !dbg !12
+  %v.105 = call float @llvm.amdgcn.exp2.f32(float %v.104), !dbg !12
+  %v.106 = fadd float %v.103, %v.105, !dbg !13
+  %v.107 = bitcast float %v.106 to i32, !dbg !13
+  %v.108 = call i32 @llvm.amdgcn.update.dpp.i32(i32 poison, i32 %v.107, i32 177, i32 15, i32 15, i1 true), !dbg !13
+  %v.109 = bitcast i32 %v.108 to float, !dbg !13
+  %v.110 = fadd float %v.106, %v.109, !dbg !13
+  %v.111 = bitcast float %v.110 to i32, !dbg !13
+  %v.112 = call i32 @llvm.amdgcn.update.dpp.i32(i32 poison, i32 %v.111, i32 78, i32 15, i32 15, i1 true), !dbg !13
+  %v.113 = bitcast i32 %v.112 to float, !dbg !13
+  %v.114 = fadd float %v.110, %v.113, !dbg !13
+  %v.115 = bitcast float %v.114 to i32, !dbg !13
+  %v.116 = call i32 @llvm.amdgcn.update.dpp.i32(i32 poison, i32 %v.115, i32 321, i32 15, i32 15, i1 true), !dbg !13
+  %v.117 = bitcast i32 %v.116 to float, !dbg !13
+  %v.118 = fadd float %v.114, %v.117, !dbg !13
+  %v.119 = bitcast float %v.118 to i32, !dbg !13
+  %v.120 = call i32 @llvm.amdgcn.update.dpp.i32(i32 poison, i32 %v.119, i32 296, i32 15, i32 15, i1 true), !dbg !13
+  %v.121 = bitcast i32 %v.120 to float, !dbg !13
+  %v.122 = fadd float %v.118, %v.121, !dbg !13
+  %v.123 = bitcast float %v.122 to i32, !dbg !13
+  %v.124 = call i32 @llvm.amdgcn.update.dpp.i32(i32 poison, i32 %v.123, i32 322, i32 15, i32 15, i1 true), !dbg !13
+  %v.125 = bitcast i32 %v.124 to float, !dbg !13
+  %v.126 = fadd float %v.122, %v.125, !dbg !13
+  %v.127 = bitcast float %v.126 to i32, !dbg !13
+  %v.128 = call i32 @llvm.amdgcn.update.dpp.i32(i32 poison, i32 %v.127, i32 323, i32 15, i32 15, i1 true), !dbg !13
+  %v.129 = bitcast i32 %v.128 to float, !dbg !13
+  %v.130 = fadd float %v.126, %v.129, !dbg !13
+  %v.131 = bitcast float %v.130 to i32, !dbg !13
+  %v.132 = call i32 @llvm.amdgcn.readlane.i32(i32 %v.131, i32 63), !dbg !13
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !13
   fence syncscope("workgroup") release, !mmra !10, !dbg !13
   call void @llvm.amdgcn.s.barrier(), !dbg !13
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !13
-  br i1 %v.83, label %then.132, label %after.132, !dbg !13
-then.132:
-  %v.133 = lshr i32 %v.1, 6, !dbg !13
-  %v.134 = and i32 %v.133, 1, !dbg !13
-  %v.135 = shl i32 %v.134, 2, !dbg !13
-  %v.136 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.135, !dbg !13
-  %v.137 = bitcast float %v.131 to i32, !dbg !13
-  store i32 %v.137, ptr addrspace(3) %v.136, align 4, !dbg !13
-  br label %after.132
-after.132:
+  br i1 %v.83, label %then.133, label %after.133, !dbg !13
+then.133:
+  %v.134 = lshr i32 %v.1, 6, !dbg !13
+  %v.135 = and i32 %v.134, 1, !dbg !13
+  %v.136 = shl i32 %v.135, 2, !dbg !13
+  %v.137 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.136, !dbg !13
+  store i32 %v.132, ptr addrspace(3) %v.137, align 4, !dbg !13
+  br label %after.133
+after.133:
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !13
   fence syncscope("workgroup") release, !mmra !10, !dbg !13
   call void @llvm.amdgcn.s.barrier(), !dbg !13
@@ -173,8 +173,8 @@ after.132:
   %v.141 = extractelement <2 x float> %v.140, i32 0, !dbg !13
   %v.142 = extractelement <2 x float> %v.140, i32 1, !dbg !13
   %v.143 = fadd float %v.141, %v.142, !dbg !13
-  %v.144 = fdiv float %v.104, %v.143, !dbg !14
-  %v.145 = fdiv float %v.106, %v.143, !dbg !14
+  %v.144 = fdiv float %v.103, %v.143, !dbg !14
+  %v.145 = fdiv float %v.105, %v.143, !dbg !14
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !15
   fence syncscope("workgroup") release, !dbg !15
   call void @llvm.amdgcn.s.barrier(), !dbg !15
@@ -225,9 +225,9 @@ after.152:
 declare <2 x i32> @llvm.amdgcn.raw.ptr.buffer.load.v2i32(ptr addrspace(8), i32, i32, i32)
 declare float @llvm.amdgcn.exp2.f32(float)
 declare float @llvm.maximum.f32(float, float)
-declare i32 @llvm.amdgcn.ds.bpermute(i32, i32)
-declare i32 @llvm.amdgcn.ds.swizzle(i32, i32)
 declare i32 @llvm.amdgcn.raw.ptr.buffer.load.i32(ptr addrspace(8), i32, i32, i32)
+declare i32 @llvm.amdgcn.readlane.i32(i32, i32)
+declare i32 @llvm.amdgcn.update.dpp.i32(i32, i32, i32, i32, i32, i1)
 declare i32 @llvm.amdgcn.workgroup.id.x()
 declare i32 @llvm.amdgcn.workitem.id.x()
 declare i32 @llvm.smax.i32(i32, i32)

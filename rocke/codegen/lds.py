@@ -9,9 +9,9 @@ from operator import or_
 
 from rocke.catalog.memory import MemoryOp
 from rocke.codegen import views
+from rocke.codegen.lane_conversion import convert_in_waves, needs_lds
 from rocke.codegen.state import State
 from rocke.codegen.tiles import (
-    WORD_BITS,
     Element,
     LaneTile,
     from_groups,
@@ -28,7 +28,7 @@ from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.lds_access import Access
 from rocke.ir.types import Shape, TileType
 from rocke.layout.shared import VECTOR_BYTES, SharedLayout
-from rocke.layout.thread import Bit, Coordinates, ThreadLayout
+from rocke.layout.thread import Coordinates, ThreadLayout
 from rocke.passes.layouts import shared_layout
 from rocke.passes.layouts.shared_layout import plain_access
 
@@ -140,78 +140,11 @@ def write_tile(state: State, shared: SharedLayout, start: Node, tile: LaneTile) 
             state.store(pointer, piece, access.piece_bytes)
 
 
-def _crossed_bits(old: ThreadLayout, new: ThreadLayout) -> list[int]:
-    """Data crosses between threads along each thread bit that selects something else afterwards."""
-    return [at for at, bit in enumerate(old.threads) if bit is not None and bit != new.threads[at]]
-
-
-def needs_lds(state: State, old: ThreadLayout, new: ThreadLayout) -> bool:
-    """Whether selects and one exchange between lanes cannot turn one layout into the other."""
-    crossed = _crossed_bits(old, new)
-    return len(crossed) > 1 or any(index >= state.context.lane_bits for index in crossed)
-
-
 def convert(state: State, tile: LaneTile, layout: ThreadLayout) -> LaneTile:
     """The same tile in another layout."""
     if needs_lds(state, tile.layout, layout):
         return in_whole_bytes(state, tile, lambda moved: _through_lds(state, moved, layout))
-    for index in _crossed_bits(tile.layout, layout):
-        tile = _gather_lanes(state, tile, index)
-    for index, bit in enumerate(layout.threads):
-        if bit != tile.layout.threads[index]:
-            tile = _keep_own_half(state, tile, index, layout)
-    return tile._replace(layout=layout)
-
-
-def _with_thread_bit(layout: ThreadLayout, index: int, bit: Bit | None) -> ThreadLayout:
-    return ThreadLayout((*layout.threads[:index], bit, *layout.threads[index + 1 :]))
-
-
-def _is_set(state: State, index: int) -> Node:
-    """Whether a bit of this thread's number is set."""
-    return state.b.compare("ne", state.b.integer("and", state.thread, 1 << index), 0)
-
-
-def exchange(state: State, value: Node, mask: int) -> Node:
-    """A value of any register type, from the lane that differs by `mask`."""
-    b = state.b
-    if value.type.bits < WORD_BITS:
-        return b.compare("ne", exchange(state, b.convert("zext", value, I32), mask), 0)
-    words = b.bitcast(value, "i32")
-    others = [state.backend.exchange(b.slice(words, at), mask) for at in range(words.type.length)]
-    return b.bitcast(b.concat(others), value.type.element)
-
-
-def _gather_lanes(state: State, tile: LaneTile, index: int) -> LaneTile:
-    """Give both lanes that differ in thread bit `index` the elements of both."""
-    b = state.b
-    dtype, shape = tile.type
-    bit = tile.layout.threads[index]
-    assert bit
-    layout = _with_thread_bit(tile.layout, index, None)
-    is_upper = _is_set(state, index)
-    elements = tile.elements * 2
-    for element, group in zip(tile.elements, layout.groups(shape, [bit]), strict=True):
-        own = node_of(b, element, dtype)
-        other = exchange(state, own, 1 << index)
-        low, high = group.registers
-        elements[low] = b.select(is_upper, other, own)
-        elements[high] = b.select(is_upper, own, other)
-    return LaneTile(tile.type, layout, elements)
-
-
-def _keep_own_half(state: State, tile: LaneTile, index: int, wanted: ThreadLayout) -> LaneTile:
-    """Make thread bit `index`, which made copies, select what it selects in `wanted`."""
-    b = state.b
-    dtype, shape = tile.type
-    bit = wanted.threads[index]
-    assert bit
-    is_upper = _is_set(state, index)
-    elements: list[Element] = []
-    for group in tile.layout.groups(shape, [bit]):
-        low, high = (tile.elements[register] for register in group.registers)
-        elements.append(b.select(is_upper, node_of(b, high, dtype), node_of(b, low, dtype)))
-    return LaneTile(tile.type, _with_thread_bit(tile.layout, index, bit), elements)
+    return convert_in_waves(state, tile, layout)
 
 
 def in_whole_bytes(state: State, tile: LaneTile, move: Callable[[LaneTile], LaneTile]) -> LaneTile:

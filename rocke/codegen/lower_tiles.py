@@ -5,6 +5,7 @@ from __future__ import annotations
 from rocke.codegen import arithmetic, lds, padding, reductions, views
 from rocke.codegen.backends.wgmma import AsyncMma, wait_for_mmas
 from rocke.codegen.casts import remark_on_software_conversion
+from rocke.codegen.lane_conversion import needs_lds
 from rocke.codegen.mma import RegisterMma
 from rocke.codegen.repack import repack
 from rocke.codegen.values import Values
@@ -128,7 +129,7 @@ def _repack(values: Values, op: Repack) -> None:
 def _convert(values: Values, op: Convert) -> None:
     state, source, layout = values.state, values.tile(op.source), values.layout(op.result)
     values[op.result] = lds.convert(state, source, layout)
-    if lds.needs_lds(state, source.layout, layout) and not op.widens_store:
+    if needs_lds(state, source.layout, layout) and not op.widens_store:
         state.remark(
             f"a {source.type} takes a detour through LDS, since its uses need it in other threads",
             "load it again for each use, or use it in one orientation and with one wave grid",

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce as fold
 
-from rocke.codegen import views
+from rocke.codegen import lanes, views
 from rocke.codegen.arithmetic import apply
 from rocke.codegen.casts import narrow, widen
-from rocke.codegen.lds import convert, exchange
+from rocke.codegen.lds import convert
 from rocke.codegen.state import State
 from rocke.codegen.tiles import Element, LaneTile, pack
 from rocke.dtypes import DType
@@ -26,12 +26,14 @@ def reduce(state: State, tile: LaneTile, kind: str, axis: int) -> list[Element]:
     """
     dtype, shape = tile.type
     thread_bits = tile.layout.weights(axis)
-    lane_bits = [bit for bit in thread_bits if bit < state.context.lane_bits]
+    masks = [1 << bit for bit in thread_bits if bit < state.context.lane_bits]
     wave_bits = [bit for bit in thread_bits if bit >= state.context.lane_bits]
+
+    def combine(x: Node, y: Node) -> Node:
+        return apply(state, _COMBINE[kind], dtype, [x, y], {})
+
     totals = [_in_lane(state, row, kind, dtype) for row in views.rows_along(tile, axis)]
-    for bit in lane_bits:
-        pairs = ([total, exchange(state, total, 1 << bit)] for total in totals)
-        totals = [apply(state, _COMBINE[kind], dtype, pair, {}) for pair in pairs]
+    totals = _across_lanes(state, totals, combine, masks, tile.layout.copies_mask)
     elements = [narrow(state, [total], dtype)[0] for total in totals]
     if not wave_bits:
         return elements
@@ -43,6 +45,35 @@ def reduce(state: State, tile: LaneTile, kind: str, axis: int) -> list[Element]:
     type = TileType(dtype, (*shape[:axis], 1 << len(wave_bits), *shape[axis + 1 :]))
     partial_totals = LaneTile(type, ThreadLayout(tuple(by_wave)), elements)
     return reduce(state, convert(state, partial_totals, ThreadLayout(tuple(copied))), kind, axis)
+
+
+def _across_lanes(
+    state: State,
+    totals: list[Node],
+    combine: Callable[[Node, Node], Node],
+    masks: Sequence[int],
+    copies: int,
+) -> list[Node]:
+    """Combine the totals of lanes that differ by each mask in turn. Every way has the same tree.
+
+    Lanes that differ only in the bits of `copies` hold the same totals.
+    """
+    if not masks:
+        return totals
+    mask, *later = masks
+    ends_in_one_value = ~(copies | sum(masks)) & (state.target.wave_size - 1) == 0
+    if ends_in_one_value and all(lanes.has_carry(state, each) for each in masks):
+        for each in masks:
+            totals = [combine(total, lanes.carry(state, total, each)) for total in totals]
+        return [lanes.of_last_lane(state, total) for total in totals]
+    if lanes.has_swap(state, mask) and len(totals) % 2 == 0:
+        # Each of the two lanes finishes half of the rows, and they share the results at the end.
+        pairs = zip(totals[::2], totals[1::2], strict=True)
+        halves = [combine(*lanes.swap(state, first, second, mask)) for first, second in pairs]
+        halves = _across_lanes(state, halves, combine, later, copies)
+        return [total for half in halves for total in lanes.swap(state, half, half, mask)]
+    totals = [combine(*lanes.both(state, total, mask, copies)) for total in totals]
+    return _across_lanes(state, totals, combine, later, copies | mask)
 
 
 def _in_lane(state: State, row: Sequence[Element], kind: str, dtype: DType) -> Node:

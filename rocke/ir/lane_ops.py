@@ -195,6 +195,8 @@ LANE_OPS: Mapping[str, LaneOp] = {
         MmaUse,
         ("wave", "ordered"),
     ),
+    # An argument that the instruction does not read.
+    "poison": LaneOp(_named(), _NUMBER),
     # The same value, in a per-lane register even if it is constant or uniform.
     "in_vector_register": LaneOp(_named(source=_NUMBER), _like("source", 0)),
     # The same word. `other` keeps its registers until that has been computed.

@@ -17,6 +17,7 @@ _WIDE_STORE = re.compile(r"(buffer|global|flat|scratch)_store_dwordx[34]")
 _NARROW_FORMAT = re.compile(r"matrix_[ab]_fmt:MATRIX_FMT_(?:FP6|BF6|FP4)")
 _TRANSCENDENTAL = re.compile(r"v_(s_)?(exp|log|rcp|rcp_iflag|rsq|sqrt|sin|cos|tanh)_b?f(16|32)")
 _SCALAR_TO_MEMORY_STATES = 5
+_EVERY_REGISTER = -1
 
 
 class _Window(NamedTuple):
@@ -33,6 +34,8 @@ class Hazard(NamedTuple):
     window: Callable[[Instruction, ArchTarget], _Window | None]
     filler: str
     """s_nop where distance is in wait states, and v_nop where only vector instructions count."""
+    needs_one_of: tuple[str, ...] = ()
+    """Parts of mnemonics. If there are any, code without them is not searched."""
 
 
 def _wide_store(store: Instruction, target: ArchTarget) -> _Window | None:
@@ -120,9 +123,37 @@ def _transcendental(first: Instruction, target: ArchTarget) -> _Window | None:
     return _Window(1, result | sources, distance)
 
 
+def _between_lanes(first: Instruction, target: ArchTarget) -> _Window | None:
+    """Instructions that read other lanes get nothing forwarded from a vector instruction."""
+    if first.unit is not Unit.VECTOR:
+        return None
+    if first.mnemonic.startswith("v_cmpx"):
+        return _Window(5, _EVERY_REGISTER, _distance_from_exec)
+    has_readlane_rules = target.architecture not in ("CDNA1", "CDNA2")
+    is_readlane = has_readlane_rules and first.mnemonic.startswith("v_readlane")
+
+    def distance(second: Instruction) -> int:
+        if second.mnemonic.startswith("v_permlane"):  # A swap also reads what it writes.
+            return 2
+        if second.unit is not Unit.VECTOR or not second.reads & first.writes:
+            return 0
+        if is_readlane or (second.mnemonic.endswith("_dpp") and first.writes & VECTOR_REGISTERS):
+            return 2
+        return 1 if has_readlane_rules and second.mnemonic.startswith("v_readlane") else 0
+
+    return _Window(2, first.writes, distance)
+
+
+def _distance_from_exec(second: Instruction) -> int:
+    if second.mnemonic.endswith("_dpp"):
+        return 5
+    return 4 if second.mnemonic.startswith("v_permlane") else 0
+
+
 HAZARDS = {
     "wide-store": Hazard(_wide_store, "s_nop 0"),
     "mfma-distance": Hazard(_cdna_result, "s_nop 0"),
+    "lane-distance": Hazard(_between_lanes, "s_nop 0", ("_dpp", "v_permlane")),
     "wmma-overlap": Hazard(_wmma, "v_nop"),
     "transcendental-overlap": Hazard(_transcendental, "v_nop"),
 }
@@ -130,6 +161,10 @@ HAZARDS = {
 
 def check_hazard(program: Program, target: ArchTarget, rule: str) -> list[Finding]:
     hazard = HAZARDS[rule]
+    if hazard.needs_one_of:
+        mnemonics = " ".join({instruction.mnemonic for instruction in program.instructions})
+        if not any(part in mnemonics for part in hazard.needs_one_of):
+            return []
     findings: dict[int, Finding] = {}
     for first, instruction in enumerate(program.instructions):
         window = hazard.window(instruction, target)

@@ -22,6 +22,7 @@ def findings(target, text, bounds=NO_COPIES, waves=4):
 MFMA = "v_mfma_f32_16x16x16_f16 v[0:3], v[4:5], v[6:7], v[0:3]"
 WMMA = "v_wmma_f32_16x16x32_f16 v[0:7], v[8:15], v[16:23], v[24:31]"
 LOAD = "buffer_load_dword v{}, v9, s[0:3], 0 offen"
+DPP = "v_add_f32_dpp v1, v0, v0 row_ror:8 row_mask:0xf bank_mask:0xf"
 STORE = "buffer_store_b32 v0, v1, s[0:3], null offen"
 
 # In each, the code is right with what stands in braces, and breaks the rule without it.
@@ -123,6 +124,19 @@ CASES = [
         f"{MFMA}|{MFMA}|{{s_nop 5}}|v_mfma_f32_16x16x32_f16 v[0:3], v[4:7], v[8:11], v[0:3]",
     ),
     ("gfx942", "mfma-distance", f"v_readfirstlane_b32 s3, v0|s_nop 3|{{s_nop 0}}|{LOAD.format(1)}"),
+    (
+        "gfx90a",
+        "lane-distance",
+        f"v_mov_b32 v0, 0|s_cbranch_scc1 .L1|s_nop 3|.L1:|{{s_nop 0}}|{DPP}",
+    ),
+    ("gfx908", "lane-distance", f"v_cmpx_eq_u32_e32 vcc, 0, v5|s_nop 3|{{s_nop 0}}|{DPP}"),
+    ("gfx950", "lane-distance", "v_mov_b32 v1, v0|s_nop 0|{s_nop 0}|v_permlane16_swap_b32 v0, v1"),
+    ("gfx942", "lane-distance", f"{DPP}|{{s_nop 0}}|v_readlane_b32 s0, v1, 63"),
+    (
+        "gfx942",
+        "lane-distance",
+        f"{DPP}|v_readlane_b32 s0, v2, 63|s_nop 0|{{s_nop 0}}|v_add_f32 v2, s0, v2",
+    ),
     ("gfx1250", "wmma-overlap", f"{WMMA}|v_nop|v_nop|v_nop|s_nop 7|{{v_nop}}|v_mov_b32 v31, 0"),
     (
         "gfx1250",
@@ -169,6 +183,7 @@ def test_what_only_looks_like_a_fault(target, code):
     [
         ("gfx950", "packed-fma", "v_pk_fma_f32 v[0:1], v[2:3], v[4:5], v[0:1] op_sel:[0,1,0]"),
         ("gfx942", "signed-zero", "v_fma_mixlo_f16 v1, v1, v2, 0 op_sel_hi:[1,1,0]"),
+        ("gfx942", "reversed-dpp", "v_subrev_u32_dpp v1, v0, v2 row_ror:8"),
         ("gfx1250", "entry-prefetch", "global_prefetch_b8 v0, null scope:SCOPE_SE"),
         ("gfx942", "known-instruction", "image_load v0, v1, s[0:7]"),
     ],

@@ -48,6 +48,11 @@ class AmdBackend:
         address = b.mul(b.integer("xor", lane, mask), 4)
         return b.call(amdgcn("ds.bpermute"), I32, [address, word], "wave")
 
+    def read_lane(self, word: Node, lane: int) -> Node:
+        same = self.b.call(amdgcn("readlane", ".i32"), I32, [word, lane], "wave")
+        same.varies = False
+        return same
+
     def approximate(self, name: str, x: Node) -> Node:
         name = name.replace("log2", "log")
         intrinsic = Intrinsic(f"llvm.amdgcn.{name}.f32", f"__builtin_amdgcn_{name}f")

@@ -23,7 +23,10 @@ class Backend(Protocol):
         """A word that every lane agrees on, so that the compiler knows it too."""
 
     def exchange(self, word: Node, mask: int) -> Node:
-        """The word of the lane whose number differs from this one's by `mask`."""
+        """The word of the lane whose number differs from this one's by `mask`, for any mask."""
+
+    def read_lane(self, word: Node, lane: int) -> Node:
+        """The word of one lane."""
 
     def approximate(self, name: str, x: Node) -> Node:
         """The hardware's "exp2", "log2" or "rcp": good to an ulp, and blind to subnormals."""

@@ -52,6 +52,9 @@ class NvidiaBackend:
     def exchange(self, word: Node, mask: int) -> Node:
         return self._shuffle("bfly", word, mask)
 
+    def read_lane(self, word: Node, lane: int) -> Node:
+        return self._shuffle("idx", word, lane)
+
     def approximate(self, name: str, x: Node) -> Node:
         opcode = {"exp2": "ex2", "log2": "lg2"}.get(name, name)
         return self.b.pure(
