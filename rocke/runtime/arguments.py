@@ -198,11 +198,11 @@ def _describe(given: Any) -> Argument:
     if isinstance(given, Spec):
         return given._argument
     if is_number(given):
-        return Argument(TileType(number_dtype(given)), number=given)
+        # A range would search for an IntEnum one by one, so subclasses become plain numbers.
+        number = next(kind(given) for kind in (bool, int, float) if isinstance(given, kind))
+        return Argument(TileType(number_dtype(number)), number=number)
     if isinstance(given, np.generic):
         return Argument(TileType(normalize_dtype(given.dtype)), number=given.item())
-    if isinstance(given, int | float):  # such as an IntEnum
-        return _describe(int(given) if isinstance(given, int) else float(given))
     if isinstance(given, ScaledTensor):
         format = given.format
         block = format if isinstance(format, BlockFormat) else None

@@ -96,12 +96,11 @@ def test_only_the_tiles_of_the_grid_are_written(engine):
     assert np.array_equal(report.unwritten["c"], np.isnan(c))
 
 
-def test_a_tile_that_is_no_multiple_of_the_instruction_is_right_or_refused():
-    ones, c = np.ones((64, 24), np.float16), np.zeros((64, 64), np.float32)
-    with pytest.raises(rk.CompileError, match=r"gemm.py:\d+.*24"):
-        gemm[1, 1](ones, ones, c, target="gfx1201", BM=64, BN=64, BK=24)
-    gemm[1, 1](ones, ones, c, target="gfx1201", BM=64, BN=64, BK=16)
-    assert (c == 24).all()
+def test_a_tile_that_is_no_multiple_of_the_instruction_is_padded():
+    a, b = np.random.default_rng(0).integers(-3, 5, (2, 64, 60)).astype(np.float16)
+    c = np.zeros((64, 64), np.float32)
+    gemm[1, 1](a, b, c, target="gfx1201", BM=64, BN=64, BK=24)
+    np.testing.assert_array_equal(c, a.astype(np.float64) @ b.T)
 
 
 def test_a_tile_that_does_not_fit_names_the_way_out():

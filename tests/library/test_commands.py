@@ -70,9 +70,9 @@ def test_tune_in_processes_makes_a_table_that_gemm_reads(tmp_path, capsys, monke
     monkeypatch.setenv("ROCKE_TUNING_TABLE", str(tmp_path / "table.toml"))
     name = "native-32x16x64-w2-s3"
     command = [sys.executable, "-m", "rocke", "tune", *GEMM[1:], "-j", "2", "--device", "sim"]
-    command += ["--kernel", name, "--kernel", "native-16x16x8-w1-s2"]
+    command += ["--kernel", name, "--kernel", "native-256x256x512-w4-s4"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ, check=False)
     assert done.returncode == 0, done.stderr
-    assert "nothing was timed" in done.stdout and "out: a 16x16x8 tile" in done.stdout
+    assert "nothing was timed" in done.stdout and "out: this needs" in done.stdout
     assert main([*GEMM, "--no-check"]) == 0
     assert name in capsys.readouterr().out

@@ -65,9 +65,10 @@ def keeps_numbers(out, a, b, c, d, e, f, g):
 
 def test_numbers_of_every_width_are_where_the_binary_says(stand_in):
     numbers = True, np.float64(0.1), np.int8(-2), -(2**40), ml_dtypes.bfloat16(1.5), 1e39, -7
+    # Beside an fp64 argument, a Python float is passed as fp64 too.
     keeps_numbers[1](np.zeros(32), *numbers, device=stand_in.kind)
-    found = stand_in.launches[0].numbers("Qiq idiqifi")[3:]
-    assert found == [1, 0.1, 0xFE, -(2**40), 0x3FC0, np.inf, -7]
+    found = stand_in.launches[0].numbers("Qiq idiqidi")[3:]
+    assert found == [1, 0.1, 0xFE, -(2**40), 0x3FC0, 1e39, -7]
 
 
 def test_an_empty_grid_launches_nothing(stand_in):
