@@ -17,6 +17,9 @@ _WRITE_BANKS = 32
 _OFFSET = re.compile(r" offset([01]?):(-?\w+)")
 _WIDTH = re.compile(r"_(?:[biuf](\d+)|dword(?:x(\d))?|[su]?(short|byte))(?:_|$)")
 _TWO_ADDRESSES = re.compile(r"ds_(?:read|write)2|_2addr")
+_MODIFIER = re.compile(
+    r"\w+:|offen|idxen|lds|glc|slc|sc\d|nt"
+)  # Some tools put commas before them.
 _BY_64 = re.compile(r"st64|stride64")
 _CROSS_LANE = ("ds_bpermute", "ds_permute", "ds_swizzle")
 
@@ -104,6 +107,7 @@ def cache_lines(instruction: Instruction, registers: Registers, line_bytes: int)
 def _address_operands(instruction: Instruction) -> list[str]:
     """Those whose sum is the address."""
     mnemonic, texts = instruction.mnemonic, [operand.text for operand in instruction.operands]
+    texts = [text for text in texts if not _MODIFIER.match(text)]
     if mnemonic.startswith("buffer_"):
         return texts[-3:]
     if not mnemonic.startswith(("global_", "flat_")):

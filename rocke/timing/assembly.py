@@ -11,7 +11,7 @@ from rocke.machine_code.instructions import Unit
 from rocke.machine_code.program import Program, read_program
 from rocke.validation import brief
 
-_TARGET = re.compile(r'^\s*\.amdgcn_target\s+"[\w-]*?-(gfx[^"]*)"', re.MULTILINE)
+_TARGET = re.compile(r'^\s*\.amdgcn_target\s+"[\w.-]*?-(gfx[^"]*)"', re.MULTILINE)
 _KERNEL = re.compile(r"^\s*\.amdhsa_kernel\s+(\S+)", re.MULTILINE)
 _FILE = re.compile(r'\s*\.file\s+(\d{1,9})\s+(?:"([^"]*)"\s+)?"([^"]*)"')
 _LOC = re.compile(r"\s*\.loc\s+(\d{1,9})\s+(\d{1,9})")

@@ -32,6 +32,8 @@ _TRUTH_TABLE = re.compile(r"bitop3:(\w+)")
 _NOT_FOLLOWED = re.compile(r"_dpp|op_sel|dst_sel:[BW]|clamp")
 _SCHED_MODE = re.compile(r"hwreg\((?:HW_REG_\w*SCHED_MODE|26)(?:, (\d+), (\d+))?\)")
 _ZERO = np.int64(0)
+# LLVM leaves half of a 64-bit operand unwritten where only the result's low half counts.
+_UNWRITTEN_VGPRS = {f"v{number}": _ZERO for number in range(1024)}
 
 
 class _Operand(NamedTuple):
@@ -79,6 +81,7 @@ class Registers:
         self._scc: Value = None
         given = [f"s{number}" for number in range(_LAUNCH_SGPRS)] + ["ttmp7", "ttmp9"]
         self._words: dict[str, Value] = dict.fromkeys(given, np.int64(_WORKGROUP_ID))
+        self._words |= _UNWRITTEN_VGPRS
         self._words["ttmp6"] = _ZERO
         self._words["ttmp8"] = np.int64(wave << _WAVE_ID_SHIFT)
         self._words["exec_lo"] = self._words["exec_hi"] = np.int64(WORD)

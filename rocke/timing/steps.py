@@ -292,9 +292,9 @@ class _Tracer:
         moved_bytes = width * self.target.wave_size
         touched = fresh = ceil_div(moved_bytes, self.line_bytes)
         lines = cache_lines(instruction, registers, self.line_bytes)
-        if lines is None:
+        if lines is None and not instruction.mnemonic.startswith("scratch"):
             self.traces.unknown_addresses.add(position)
-        elif len(lines) >= touched:  # With fewer, the stand-in problem may have masked lanes off.
+        if lines and len(lines) >= touched:  # With fewer, lanes may have been masked off.
             touched, fresh = len(lines), len(lines - lines_in_flight)
             lines_in_flight |= lines
         # The cache takes a word from each lane, or else four.
