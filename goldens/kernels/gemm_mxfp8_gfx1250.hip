@@ -151,54 +151,52 @@ void kernel(
   i32x8 v38 = i32x8{0, i32((flag5 ? rk_min<u32>(v4, 4) : 0u) << 16), i32(((flag3 && flag5) ? v27 : 0u) << 16), 0x40000, 16, i32(v37), 0, 0};
   rk_tensor_load(i32x4{1, i32(v23 + 9344), v36[0], v36[1]}, v38);
   // gemm.py:11: for k in range(0, a.shape[1], BK):
-  u32 offset0;
-  u32 v39;
   f32x8 acc0;
   f32x8 acc1;
   if (0 < i32(a_size1)) {
+    u32 v39 = 0;
     u32 v40 = 0;
-    u32 v41 = 0;
-    u32 v42 = 9472;
+    u32 v41 = 9472;
     f32x8 acc2 = f32x8(0.0f);
     f32x8 acc3 = f32x8(0.0f);
     bool again0;
     #pragma nounroll
     do {
-      u32 v43 = v40 + 128;
+      u32 v42 = v39 + 128;
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-      u32 v44 = u32(i32(v43) >> 5);
+      u32 v43 = u32(i32(v42) >> 5);
       // gemm.py:11: for k in range(0, a.shape[1], BK):
-      u32 v45 = (a_size1 - v40 - 1) >> 7;
-      bool flag6 = v43 < a_size1;
-      u32 v46 = u32(rk_min<i32>(i32(rk_min<u32>(v45, 0x7ffffffe) + 1), i32(flag6 ? (u32(i32(a_size1 - 128 - v43) >> 7) + 1) : 1u)));
-      bool flag7 = v44 < v2;
-      u32 v47 = u32(rk_min<i32>(i32(v46), i32(flag7 ? (u32(i32(v1 - 3 - v44) >> 2) + 1) : 1u)));
-      bool flag8 = v43 < b_size1;
-      u32 v48 = u32(rk_min<i32>(i32(v47), i32(flag8 ? (u32(i32(b_size1 - 128 - v43) >> 7) + 1) : 1u)));
-      bool flag9 = v44 < v4;
-      u32 v49 = u32(rk_min<i32>(i32(v48), i32(flag9 ? (u32(i32(v3 - 3 - v44) >> 2) + 1) : 1u)));
-      u32 v50 = u32(rk_max<i32>(i32(v49), 1));
+      u32 v44 = (a_size1 - v39 - 1) >> 7;
+      bool flag6 = v42 < a_size1;
+      u32 v45 = u32(rk_min<i32>(i32(rk_min<u32>(v44, 0x7ffffffe) + 1), i32(flag6 ? (u32(i32(a_size1 - 128 - v42) >> 7) + 1) : 1u)));
+      bool flag7 = v43 < v2;
+      u32 v46 = u32(rk_min<i32>(i32(v45), i32(flag7 ? (u32(i32(v1 - 3 - v43) >> 2) + 1) : 1u)));
+      bool flag8 = v42 < b_size1;
+      u32 v47 = u32(rk_min<i32>(i32(v46), i32(flag8 ? (u32(i32(b_size1 - 128 - v42) >> 7) + 1) : 1u)));
+      bool flag9 = v43 < v4;
+      u32 v48 = u32(rk_min<i32>(i32(v47), i32(flag9 ? (u32(i32(v3 - 3 - v43) >> 2) + 1) : 1u)));
+      u32 v49 = u32(rk_max<i32>(i32(v48), 1));
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-      u64 v51 = u64(i32(v43));
-      u64 v52 = ((v10 + (v12 + v51)) & 0x1ffffffffffffff) | 0x8000000000000000;
-      i32x8 v53 = i32x8{0x7100000, i32((flag6 ? rk_min<u32>(a_size1 - v43, 128) : 0u) << 16), i32(((flag0 && flag6) ? v9 : 0u) << 16), 0x800000, 16, i32(v17), 0, 0};
-      u64 v54 = u64(i32(v44));
-      u64 v55 = ((v19 + (v20 + v54)) & 0x1ffffffffffffff) | 0x8000000000000000;
-      i32x8 v56 = i32x8{0, i32((flag7 ? rk_min<u32>(v2 - v44, 4) : 0u) << 16), i32(((flag0 && flag7) ? v9 : 0u) << 16), 0x40000, 16, i32(v24), 0, 0};
+      u64 v50 = u64(i32(v42));
+      u64 v51 = ((v10 + (v12 + v50)) & 0x1ffffffffffffff) | 0x8000000000000000;
+      i32x8 v52 = i32x8{0x7100000, i32((flag6 ? rk_min<u32>(a_size1 - v42, 128) : 0u) << 16), i32(((flag0 && flag6) ? v9 : 0u) << 16), 0x800000, 16, i32(v17), 0, 0};
+      u64 v53 = u64(i32(v43));
+      u64 v54 = ((v19 + (v20 + v53)) & 0x1ffffffffffffff) | 0x8000000000000000;
+      i32x8 v55 = i32x8{0, i32((flag7 ? rk_min<u32>(v2 - v43, 4) : 0u) << 16), i32(((flag0 && flag7) ? v9 : 0u) << 16), 0x40000, 16, i32(v24), 0, 0};
       // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-      u64 v57 = ((v28 + (v30 + v51)) & 0x1ffffffffffffff) | 0x8000000000000000;
-      i32x8 v58 = i32x8{0x7100000, i32((flag8 ? rk_min<u32>(b_size1 - v43, 128) : 0u) << 16), i32(((flag3 && flag8) ? v27 : 0u) << 16), 0x800000, 16, i32(v32), 0, 0};
-      u64 v59 = ((v34 + (v35 + v54)) & 0x1ffffffffffffff) | 0x8000000000000000;
-      i32x8 v60 = i32x8{0, i32((flag9 ? rk_min<u32>(v4 - v44, 4) : 0u) << 16), i32(((flag3 && flag9) ? v27 : 0u) << 16), 0x40000, 16, i32(v37), 0, 0};
+      u64 v56 = ((v28 + (v30 + v50)) & 0x1ffffffffffffff) | 0x8000000000000000;
+      i32x8 v57 = i32x8{0x7100000, i32((flag8 ? rk_min<u32>(b_size1 - v42, 128) : 0u) << 16), i32(((flag3 && flag8) ? v27 : 0u) << 16), 0x800000, 16, i32(v32), 0, 0};
+      u64 v58 = ((v34 + (v35 + v53)) & 0x1ffffffffffffff) | 0x8000000000000000;
+      i32x8 v59 = i32x8{0, i32((flag9 ? rk_min<u32>(v4 - v43, 4) : 0u) << 16), i32(((flag3 && flag9) ? v27 : 0u) << 16), 0x40000, 16, i32(v37), 0, 0};
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-      u32 v61 = thread & 15;
-      u32 v62 = (v61 * 144) + (((thread >> 4) & 1) << 4);
-      u32 v63 = (thread >> 5) & 1;
-      u32 v64 = v62 + (v63 * 2304);
-      u32 v65 = v61 << 2;
-      u32 v66 = v65 + (v63 << 6);
+      u32 v60 = thread & 15;
+      u32 v61 = (v60 * 144) + (((thread >> 4) & 1) << 4);
+      u32 v62 = (thread >> 5) & 1;
+      u32 v63 = v61 + (v62 * 2304);
+      u32 v64 = v60 << 2;
+      u32 v65 = v64 + (v62 << 6);
       // gemm.py:11: for k in range(0, a.shape[1], BK):
-      u32 v67 = 0;
+      u32 v66 = 0;
       bool again1;
       #pragma nounroll
       do {
@@ -208,18 +206,18 @@ void kernel(
         __builtin_amdgcn_s_barrier();
         rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-        u32 rhs_scales0 = *(RK_LDS u32*)(lds + i32(v66 + v41 + 4608));
+        u32 rhs_scales0 = *(RK_LDS u32*)(lds + i32(v65 + v40 + 4608));
         // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-        u32 lds_offset0 = v65 + v41;
+        u32 lds_offset0 = v64 + v40;
         u32 lhs_scales0 = *(RK_LDS u32*)(lds + i32(lds_offset0 + 9344));
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-        u32 lds_offset1 = v64 + v41;
+        u32 lds_offset1 = v63 + v40;
         i32x4 rhs0 = *(RK_LDS i32x4*)(lds + i32(lds_offset1 + 96));
         i32x4 rhs1 = *(RK_LDS i32x4*)(lds + i32(lds_offset1 + 64));
         i32x4 rhs2 = *(RK_LDS i32x4*)(lds + i32(lds_offset1 + 32));
         i32x4 rhs3 = *(RK_LDS i32x4*)(lds + i32(lds_offset1));
         // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-        u32 lds_offset2 = v62 + v41;
+        u32 lds_offset2 = v61 + v40;
         i32x4 lhs0 = *(RK_LDS i32x4*)(lds + i32(lds_offset2 + 4832));
         i32x4 lhs1 = *(RK_LDS i32x4*)(lds + i32(lds_offset2 + 4800));
         i32x4 lhs2 = *(RK_LDS i32x4*)(lds + i32(lds_offset2 + 4768));
@@ -237,56 +235,52 @@ void kernel(
         i32x4 lhs6 = *(RK_LDS i32x4*)(lds + i32(lds_offset2 + 7072));
         i32x4 lhs7 = *(RK_LDS i32x4*)(lds + i32(lds_offset2 + 7040));
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-        u32 v68 = v15 + (v14 + v42);
-        u64 v69 = u64(v67);
-        u64 v70 = v69 << 7;
-        i32x2 v71 = rk_as<i32x2>(v52 + v70);
-        rk_tensor_load(i32x4{1, i32(v68), v71[0], v71[1]}, v53);
-        u32 v72 = v15 + (v22 + v42);
-        u64 v73 = v69 << 2;
-        i32x2 v74 = rk_as<i32x2>(v55 + v73);
-        rk_tensor_load(i32x4{1, i32(v72 + 4608), v74[0], v74[1]}, v56);
+        u32 v67 = v15 + (v14 + v41);
+        u64 v68 = u64(v66);
+        u64 v69 = v68 << 7;
+        i32x2 v70 = rk_as<i32x2>(v51 + v69);
+        rk_tensor_load(i32x4{1, i32(v67), v70[0], v70[1]}, v52);
+        u32 v71 = v15 + (v22 + v41);
+        u64 v72 = v68 << 2;
+        i32x2 v73 = rk_as<i32x2>(v54 + v72);
+        rk_tensor_load(i32x4{1, i32(v71 + 4608), v73[0], v73[1]}, v55);
         // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-        i32x2 v75 = rk_as<i32x2>(v57 + v70);
-        rk_tensor_load(i32x4{1, i32(v68 + 4736), v75[0], v75[1]}, v58);
-        i32x2 v76 = rk_as<i32x2>(v59 + v73);
-        rk_tensor_load(i32x4{1, i32(v72 + 9344), v76[0], v76[1]}, v60);
+        i32x2 v74 = rk_as<i32x2>(v56 + v69);
+        rk_tensor_load(i32x4{1, i32(v67 + 4736), v74[0], v74[1]}, v57);
+        i32x2 v75 = rk_as<i32x2>(v58 + v72);
+        rk_tensor_load(i32x4{1, i32(v71 + 9344), v75[0], v75[1]}, v59);
         __builtin_amdgcn_sched_barrier(0);
         __builtin_amdgcn_sched_barrier(0);
         // gemm.py:14: acc = rk.mma(x, w.T, acc)
         acc3 = __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(0, rk_join(lhs7, lhs6, lhs5, lhs4), 0, rhs4, 0, acc3, 0, 0, rk_in_vgpr(lhs_scales1), 0, 0, rhs_scales1, 0, 0);
         __builtin_amdgcn_sched_barrier(0);
         // gemm.py:11: for k in range(0, a.shape[1], BK):
-        u32 v77 = v67 + 1;
-        u32 next0 = v41;
-        again1 = i32(v77) < i32(v50);
-        v67 = v77;
-        v41 = v42;
-        v42 = next0;
+        u32 v76 = v66 + 1;
+        u32 next0 = v40;
+        again1 = i32(v76) < i32(v49);
+        v66 = v76;
+        v40 = v41;
+        v41 = next0;
       } while (again1);
-      again0 = v50 <= v45;
-      v40 = v40 + (v50 << 7);
+      again0 = v49 <= v44;
+      v39 = v39 + (v49 << 7);
     } while (again0);
-    offset0 = v41;
-    v39 = v42;
     acc0 = acc2;
     acc1 = acc3;
   } else {
-    offset0 = 0;
-    v39 = 9472;
     acc0 = f32x8(0.0f);
     acc1 = f32x8(0.0f);
   }
   __builtin_amdgcn_s_wait_tensorcnt(0);
   // gemm.py:15: rk.store(c, (row, col), acc.astype(c.dtype))
-  u32 v78 = u32(c_stride0);
-  u32 v79 = (((thread & 15) + (((thread >> 5) & 1) << 4)) * v78) + ((((thread >> 4) & 1) << 3) << 2);
-  u32 offset1 = (v5 * v78) + (v6 << 2) + v79;
+  u32 v77 = u32(c_stride0);
+  u32 v78 = (((thread & 15) + (((thread >> 5) & 1) << 4)) * v77) + ((((thread >> 4) & 1) << 3) << 2);
+  u32 offset0 = (v5 * v77) + (v6 << 2) + v78;
   buffer window0 = rk_buffer(c, 0, u64(((v5 < c_size0) && (v6 < c_size1)) ? 0x80000000u : 0u), 0);
-  rk_store_b128(rk_as<i32x4>(acc0.s0123), window0, offset1, 0);
-  rk_store_b128(rk_as<i32x4>(acc0.s4567), window0, offset1 + 16, 0);
-  rk_store_b128(rk_as<i32x4>(acc1.s0123), window0, offset1 + 64, 0);
-  rk_store_b128(rk_as<i32x4>(acc1.s4567), window0, offset1 + 80, 0);
+  rk_store_b128(rk_as<i32x4>(acc0.s0123), window0, offset0, 0);
+  rk_store_b128(rk_as<i32x4>(acc0.s4567), window0, offset0 + 16, 0);
+  rk_store_b128(rk_as<i32x4>(acc1.s0123), window0, offset0 + 64, 0);
+  rk_store_b128(rk_as<i32x4>(acc1.s4567), window0, offset0 + 80, 0);
 }
 
 }  // namespace rk

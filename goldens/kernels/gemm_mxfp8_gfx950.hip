@@ -150,59 +150,57 @@ void kernel(
   // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
   *(RK_LDS u32*)(lds + i32(lds_offset1 + 8704)) = loaded1;
   // gemm.py:11: for k in range(0, a.shape[1], BK):
-  u32 offset4;
-  u32 v26;
   f32x4 acc0;
   f32x4 acc1;
   if (0 < i32(a_size1)) {
+    u32 v26 = 0;
     u32 v27 = 0;
-    u32 v28 = 0;
-    u32 v29 = 9216;
+    u32 v28 = 9216;
     f32x4 acc2 = f32x4(0.0f);
     f32x4 acc3 = f32x4(0.0f);
     bool again0;
     #pragma nounroll
     do {
-      u32 v30 = v27 + 128;
+      u32 v29 = v26 + 128;
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-      u32 v31 = u32(i32(v30) >> 5);
+      u32 v30 = u32(i32(v29) >> 5);
       // gemm.py:11: for k in range(0, a.shape[1], BK):
-      u32 v32 = (a_size1 - v27 - 1) >> 7;
-      bool flag2 = v31 < v2;
-      u32 v33 = u32(rk_min<i32>(i32(rk_min<u32>(v32, 0x7ffffffe) + 1), i32(flag2 ? (u32(i32(v1 - 3 - v31) >> 2) + 1) : 1u)));
-      bool flag3 = v31 < v4;
-      u32 v34 = u32(rk_min<i32>(i32(v33), i32(flag3 ? (u32(i32(v3 - 3 - v31) >> 2) + 1) : 1u)));
-      bool flag4 = v30 < a_size1;
-      u32 v35 = u32(rk_min<i32>(i32(v34), i32(flag4 ? (u32(i32(a_size1 - 128 - v30) >> 7) + 1) : 1u)));
-      bool flag5 = v30 < b_size1;
-      u32 v36 = u32(rk_min<i32>(i32(v35), i32(flag5 ? (u32(i32(b_size1 - 128 - v30) >> 7) + 1) : 1u)));
-      u32 v37 = u32(rk_max<i32>(i32(v36), 1));
+      u32 v31 = (a_size1 - v26 - 1) >> 7;
+      bool flag2 = v30 < v2;
+      u32 v32 = u32(rk_min<i32>(i32(rk_min<u32>(v31, 0x7ffffffe) + 1), i32(flag2 ? (u32(i32(v1 - 3 - v30) >> 2) + 1) : 1u)));
+      bool flag3 = v30 < v4;
+      u32 v33 = u32(rk_min<i32>(i32(v32), i32(flag3 ? (u32(i32(v3 - 3 - v30) >> 2) + 1) : 1u)));
+      bool flag4 = v29 < a_size1;
+      u32 v34 = u32(rk_min<i32>(i32(v33), i32(flag4 ? (u32(i32(a_size1 - 128 - v29) >> 7) + 1) : 1u)));
+      bool flag5 = v29 < b_size1;
+      u32 v35 = u32(rk_min<i32>(i32(v34), i32(flag5 ? (u32(i32(b_size1 - 128 - v29) >> 7) + 1) : 1u)));
+      u32 v36 = u32(rk_max<i32>(i32(v35), 1));
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-      u32 v38 = v10 + v31 + v9;
+      u32 v37 = v10 + v30 + v9;
       buffer window4 = rk_buffer(a_scales, 0, u64((flag0 && flag2) ? 0x80000000u : 0u), 0x27000);
       // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-      u32 v39 = v13 + v31 + v12;
+      u32 v38 = v13 + v30 + v12;
       buffer window5 = rk_buffer(b_scales, 0, u64((flag1 && flag3) ? 0x80000000u : 0u), 0x27000);
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-      u32 v40 = v20 + v27 + v19;
+      u32 v39 = v20 + v26 + v19;
       buffer window6 = rk_buffer(pointer0, 0, u64((flag0 && flag4) ? 0x80001000u : 0u), 0x27000);
       // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-      u32 v41 = v23 + v27 + v22;
+      u32 v40 = v23 + v26 + v22;
       buffer window7 = rk_buffer(pointer1, 0, u64((flag1 && flag5) ? 0x80001000u : 0u), 0x27000);
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-      u32 v42 = thread & 15;
-      u32 v43 = (v42 << 7) + (v14 << 4);
-      u32 v44 = (thread >> 6) & 1;
-      u32 v45 = ((thread >> 1) & 3) << 5;
-      u32 v46 = (v43 + (v44 << 11)) ^ v45;
-      u32 v47 = v46 ^ 64;
-      u32 v48 = (v42 << 2) + v14;
-      u32 v49 = v48 + (v44 << 6);
+      u32 v41 = thread & 15;
+      u32 v42 = (v41 << 7) + (v14 << 4);
+      u32 v43 = (thread >> 6) & 1;
+      u32 v44 = ((thread >> 1) & 3) << 5;
+      u32 v45 = (v42 + (v43 << 11)) ^ v44;
+      u32 v46 = v45 ^ 64;
+      u32 v47 = (v41 << 2) + v14;
+      u32 v48 = v47 + (v43 << 6);
       // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-      u32 v50 = v43 ^ v45;
-      u32 v51 = v50 ^ 64;
+      u32 v49 = v42 ^ v44;
+      u32 v50 = v49 ^ 64;
       // gemm.py:11: for k in range(0, a.shape[1], BK):
-      u32 v52 = 0;
+      u32 v51 = 0;
       bool again1;
       #pragma nounroll
       do {
@@ -212,17 +210,17 @@ void kernel(
         __builtin_amdgcn_s_barrier();
         rk_lds_fence(__ATOMIC_ACQUIRE, "workgroup");
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-        u8 loaded2 = *(RK_LDS u8*)(lds + i32(v49 + v28 + 4096));
+        u8 loaded2 = *(RK_LDS u8*)(lds + i32(v48 + v27 + 4096));
         // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-        u32 lds_offset2 = v48 + v28;
+        u32 lds_offset2 = v47 + v27;
         u8 loaded3 = *(RK_LDS u8*)(lds + i32(lds_offset2 + 8704));
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-        i32x4 rhs0 = *(RK_LDS i32x4*)(lds + i32(v47 + v28));
-        i32x4 rhs1 = *(RK_LDS i32x4*)(lds + i32(v46 + v28));
+        i32x4 rhs0 = *(RK_LDS i32x4*)(lds + i32(v46 + v27));
+        i32x4 rhs1 = *(RK_LDS i32x4*)(lds + i32(v45 + v27));
         // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-        u32 lds_offset3 = v51 + v28;
+        u32 lds_offset3 = v50 + v27;
         i32x4 lhs0 = *(RK_LDS i32x4*)(lds + i32(lds_offset3 + 4608));
-        u32 lds_offset4 = v50 + v28;
+        u32 lds_offset4 = v49 + v27;
         i32x4 lhs1 = *(RK_LDS i32x4*)(lds + i32(lds_offset4 + 4608));
         __builtin_amdgcn_sched_barrier(0);
         // gemm.py:14: acc = rk.mma(x, w.T, acc)
@@ -235,59 +233,55 @@ void kernel(
         i32x4 lhs2 = *(RK_LDS i32x4*)(lds + i32(lds_offset3 + 6656));
         i32x4 lhs3 = *(RK_LDS i32x4*)(lds + i32(lds_offset4 + 6656));
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-        u32 v53 = v52 << 2;
-        u32 loaded5 = rk_load_b32(window4, v38 + v53, 0);
+        u32 v52 = v51 << 2;
+        u32 loaded5 = rk_load_b32(window4, v37 + v52, 0);
         // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-        u32 loaded6 = rk_load_b32(window5, v39 + v53, 0);
+        u32 loaded6 = rk_load_b32(window5, v38 + v52, 0);
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-        u32 lds_offset5 = lds_offset0 + v29;
-        u32 v54 = v52 << 7;
-        u32 offset5 = v40 + v54 + 128;
-        __builtin_amdgcn_raw_ptr_buffer_load_lds(window6, lds + i32(lds_offset5), 16, offset5, 4096, 0, 0);
-        __builtin_amdgcn_raw_ptr_buffer_load_lds(window6, lds + i32(lds_offset5), 16, offset5, offset1, 1024, 0);
+        u32 lds_offset5 = lds_offset0 + v28;
+        u32 v53 = v51 << 7;
+        u32 offset4 = v39 + v53 + 128;
+        __builtin_amdgcn_raw_ptr_buffer_load_lds(window6, lds + i32(lds_offset5), 16, offset4, 4096, 0, 0);
+        __builtin_amdgcn_raw_ptr_buffer_load_lds(window6, lds + i32(lds_offset5), 16, offset4, offset1, 1024, 0);
         // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-        u32 offset6 = v41 + v54 + 128;
-        __builtin_amdgcn_raw_ptr_buffer_load_lds(window7, lds + i32(lds_offset5 + 4608), 16, offset6, 4096, 0, 0);
-        __builtin_amdgcn_raw_ptr_buffer_load_lds(window7, lds + i32(lds_offset5 + 4608), 16, offset6, offset3, 1024, 0);
+        u32 offset5 = v40 + v53 + 128;
+        __builtin_amdgcn_raw_ptr_buffer_load_lds(window7, lds + i32(lds_offset5 + 4608), 16, offset5, 4096, 0, 0);
+        __builtin_amdgcn_raw_ptr_buffer_load_lds(window7, lds + i32(lds_offset5 + 4608), 16, offset5, offset3, 1024, 0);
         __builtin_amdgcn_sched_barrier(0);
         __builtin_amdgcn_sched_barrier(0);
         // gemm.py:14: acc = rk.mma(x, w.T, acc)
         acc3 = __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(rk_join(lhs3, lhs2), rhs2, acc3, 0, 0, 0, rk_in_vgpr(u32(loaded4)), 0, rhs_scales0);
         __builtin_amdgcn_sched_barrier(0);
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-        u32 lds_offset6 = v25 + (v24 + v29);
+        u32 lds_offset6 = v25 + (v24 + v28);
         *(RK_LDS u32*)(lds + i32(lds_offset6 + 4096)) = loaded5;
         // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
         *(RK_LDS u32*)(lds + i32(lds_offset6 + 8704)) = loaded6;
         // gemm.py:11: for k in range(0, a.shape[1], BK):
-        u32 v55 = v52 + 1;
-        u32 next0 = v28;
-        again1 = i32(v55) < i32(v37);
-        v52 = v55;
-        v28 = v29;
-        v29 = next0;
+        u32 v54 = v51 + 1;
+        u32 next0 = v27;
+        again1 = i32(v54) < i32(v36);
+        v51 = v54;
+        v27 = v28;
+        v28 = next0;
       } while (again1);
-      again0 = v37 <= v32;
-      v27 = v27 + (v37 << 7);
+      again0 = v36 <= v31;
+      v26 = v26 + (v36 << 7);
     } while (again0);
-    offset4 = v28;
-    v26 = v29;
     acc0 = acc2;
     acc1 = acc3;
   } else {
-    offset4 = 0;
-    v26 = 9216;
     acc0 = f32x4(0.0f);
     acc1 = f32x4(0.0f);
   }
   __builtin_amdgcn_s_waitcnt(3952);
   // gemm.py:15: rk.store(c, (row, col), acc.astype(c.dtype))
-  u32 v56 = u32(c_stride0);
-  u32 v57 = (((thread & 15) + (((thread >> 6) & 1) << 4)) * v56) + ((v14 << 2) << 2);
-  u32 offset7 = (v5 * v56) + (v6 << 2) + v57;
+  u32 v55 = u32(c_stride0);
+  u32 v56 = (((thread & 15) + (((thread >> 6) & 1) << 4)) * v55) + ((v14 << 2) << 2);
+  u32 offset6 = (v5 * v55) + (v6 << 2) + v56;
   buffer window8 = rk_buffer(c, 0, u64(((v5 < c_size0) && (v6 < c_size1)) ? 0x80000000u : 0u), 0x27000);
-  rk_store_b128(rk_as<i32x4>(acc0), window8, offset7, 0);
-  rk_store_b128(rk_as<i32x4>(acc1), window8, offset7 + 64, 0);
+  rk_store_b128(rk_as<i32x4>(acc0), window8, offset6, 0);
+  rk_store_b128(rk_as<i32x4>(acc1), window8, offset6 + 64, 0);
 }
 
 }  // namespace rk

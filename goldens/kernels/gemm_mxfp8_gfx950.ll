@@ -291,36 +291,34 @@ after.179:
 after.94:
   br label %after.93
 after.93:
-  %v.255 = phi i32 [%v.182, %after.94], [0, %entry.0]
-  %v.256 = phi i32 [%v.181, %after.94], [9216, %entry.0]
-  %v.257 = phi <4 x float> [%v.213, %after.94], [zeroinitializer, %entry.0]
-  %v.258 = phi <4 x float> [%v.243, %after.94], [zeroinitializer, %entry.0]
+  %v.255 = phi <4 x float> [%v.213, %after.94], [zeroinitializer, %entry.0]
+  %v.256 = phi <4 x float> [%v.243, %after.94], [zeroinitializer, %entry.0]
   call void @llvm.amdgcn.s.waitcnt(i32 3952), !dbg !12
-  %v.259 = icmp ult i32 %v.10, %c_size0, !dbg !18
-  %v.260 = icmp ult i32 %v.12, %c_size1, !dbg !18
-  %v.261 = and i1 %v.259, %v.260, !dbg !18
-  %v.262 = and i32 %v.1, 15, !dbg !18
-  %v.263 = lshr i32 %v.1, 6, !dbg !18
-  %v.264 = and i32 %v.263, 1, !dbg !18
-  %v.265 = shl i32 %v.264, 4, !dbg !18
-  %v.266 = add i32 %v.262, %v.265, !dbg !18
-  %v.267 = shl i32 %v.39, 2, !dbg !18
-  %v.268 = bitcast <4 x float> %v.257 to <4 x i32>, !dbg !18
-  %v.269 = trunc i64 %c_stride0 to i32, !dbg !18
-  %v.270 = mul i32 %v.266, %v.269, !dbg !18
-  %v.271 = shl i32 %v.267, 2, !dbg !18
-  %v.272 = add i32 %v.270, %v.271, !dbg !18
-  %v.273 = mul i32 %v.10, %v.269, !dbg !18
-  %v.274 = shl i32 %v.12, 2, !dbg !18
-  %v.275 = add i32 %v.273, %v.274, !dbg !18
-  %v.276 = add i32 %v.275, %v.272, !dbg !18
-  %v.277 = select i1 %v.261, i32 -2147483648, i32 0, !dbg !18
-  %v.278 = zext i32 %v.277 to i64, !dbg !18
-  %v.279 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.278, i32 159744), !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.268, ptr addrspace(8) %v.279, i32 %v.276, i32 0, i32 0), !dbg !18
-  %v.280 = bitcast <4 x float> %v.258 to <4 x i32>, !dbg !18
-  %v.281 = add i32 %v.276, 64, !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.280, ptr addrspace(8) %v.279, i32 %v.281, i32 0, i32 0), !dbg !18
+  %v.257 = icmp ult i32 %v.10, %c_size0, !dbg !18
+  %v.258 = icmp ult i32 %v.12, %c_size1, !dbg !18
+  %v.259 = and i1 %v.257, %v.258, !dbg !18
+  %v.260 = and i32 %v.1, 15, !dbg !18
+  %v.261 = lshr i32 %v.1, 6, !dbg !18
+  %v.262 = and i32 %v.261, 1, !dbg !18
+  %v.263 = shl i32 %v.262, 4, !dbg !18
+  %v.264 = add i32 %v.260, %v.263, !dbg !18
+  %v.265 = shl i32 %v.39, 2, !dbg !18
+  %v.266 = bitcast <4 x float> %v.255 to <4 x i32>, !dbg !18
+  %v.267 = trunc i64 %c_stride0 to i32, !dbg !18
+  %v.268 = mul i32 %v.264, %v.267, !dbg !18
+  %v.269 = shl i32 %v.265, 2, !dbg !18
+  %v.270 = add i32 %v.268, %v.269, !dbg !18
+  %v.271 = mul i32 %v.10, %v.267, !dbg !18
+  %v.272 = shl i32 %v.12, 2, !dbg !18
+  %v.273 = add i32 %v.271, %v.272, !dbg !18
+  %v.274 = add i32 %v.273, %v.270, !dbg !18
+  %v.275 = select i1 %v.259, i32 -2147483648, i32 0, !dbg !18
+  %v.276 = zext i32 %v.275 to i64, !dbg !18
+  %v.277 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.276, i32 159744), !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.266, ptr addrspace(8) %v.277, i32 %v.274, i32 0, i32 0), !dbg !18
+  %v.278 = bitcast <4 x float> %v.256 to <4 x i32>, !dbg !18
+  %v.279 = add i32 %v.274, 64, !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.278, ptr addrspace(8) %v.277, i32 %v.279, i32 0, i32 0), !dbg !18
   ret void
 }
 

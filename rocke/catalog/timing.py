@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from rocke.catalog.entry import Entry, packaged_text, parse
+from rocke.catalog.op import MmaOp
 from rocke.catalog.target import ArchTarget, known_arches, processor_of
 from rocke.errors import InputError
 from rocke.validation import checked, located, one_of
@@ -58,6 +59,13 @@ class Timing(NamedTuple):
 
     def matrix_rate(self, text: str) -> Rate | None:
         return next((rate for rate in self.matrix if rate.pattern.search(text)), None)
+
+    def atom_rate(self, atom: MmaOp) -> Rate:
+        """The rate of an atom's instruction. An atom that no row takes gets the last one's."""
+        bits = max(atom.a_dtype.bits, atom.b_dtype.bits)
+        # How the assembler spells formats of fewer than eight bits, on gfx950 and on gfx1250.
+        formats = f"cbsz:4 blgp:4 a_fmt:MATRIX_FMT_FP{bits} b_fmt:MATRIX_FMT_FP{bits}"
+        return self.matrix_rate(f"{atom.mnemonic} {formats if bits < 8 else ''}") or self.matrix[-1]
 
     def vector_rate(self, text: str) -> Rate | None:
         return next((rate for rate in self.vector if rate.pattern.search(text)), None)

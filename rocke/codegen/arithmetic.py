@@ -178,6 +178,10 @@ def apply(
 ) -> Node:
     """One operation on widened values of `dtype`."""
     b = state.b
+    is_pair = values[0].type.length == 2
+    if is_pair and state.is_beside_mmas and "packing_stalls_mfma" in state.target.features:
+        halves = ([b.slice(value, at) for value in values] for at in range(2))
+        return b.concat([apply(state, name, dtype, half, attrs) for half in halves])
     if name == "cast":
         return convert_value(b, values[0], dtype, attrs["dtype"])
     if name in COMPARISONS:

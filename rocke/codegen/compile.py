@@ -8,8 +8,9 @@ from typing import NamedTuple
 from rocke.catalog import ArchTarget, MmaOp
 from rocke.codegen.copies import ENGINES
 from rocke.codegen.lower import lower
-from rocke.codegen.registers import keep_results_in_agprs, needs_agprs
-from rocke.codegen.schedule import schedule
+from rocke.codegen.registers import crowds_vgprs, keep_results_in_agprs
+from rocke.codegen.scheduling.early_reads import plan_reads
+from rocke.codegen.scheduling.schedule import Scheduler
 from rocke.errors import CompileError, did_you_mean, reported_at
 from rocke.ir.assumptions import Assumption, Assumptions
 from rocke.ir.lane import LaneKernel, remove_dead_nodes
@@ -26,6 +27,7 @@ from rocke.passes.mma.select_atoms import select_atoms
 from rocke.passes.options import Options
 from rocke.passes.padding.pad import pad_tiles
 from rocke.passes.remarks import Remark
+from rocke.passes.rescale import skip_rescaling
 from rocke.passes.scales.split import split_scales
 from rocke.passes.simplify import simplify
 from rocke.passes.squeeze_loads import squeeze_loads
@@ -43,6 +45,7 @@ PASSES: dict[str, Callable[[Function, Context], None]] = {
     "pad-tiles": pad_tiles,
     "lds-operands": keep_operands_in_lds,
     "assign-layouts": assign_layouts,
+    "skip-rescaling": skip_rescaling,
     "pipeline": pipeline,
     "peel-edges": peel_edges,
     "stage-loads": stage_loads,
@@ -59,6 +62,8 @@ class Lowered(NamedTuple):
     assumed: list[Assumption]
     remarks: tuple[Remark, ...]
     is_pipelined: bool
+    planned_registers: int
+    """How many its overlapped loops were meant to stay within; 0 if it has none."""
 
 
 def new_context(module: Module, target: ArchTarget, llvm_version: int, options: Options) -> Context:
@@ -88,7 +93,7 @@ def compile_module(module: Module, context: Context, dump: Dump | None = None) -
             PASSES[name](function, context)
             if dump:
                 dump(name, function)
-        kernel = _lane_kernel(function, context, dump)
+        kernel, planned_registers = _lane_kernel(function, context, dump)
     ops = list(function.body.walk())
     return Lowered(
         kernel,
@@ -96,15 +101,19 @@ def compile_module(module: Module, context: Context, dump: Dump | None = None) -
         assumed=context.assumptions.strongest(),
         remarks=tuple(context.remarks),
         is_pipelined=any(isinstance(op, AllocateRing) and op.lead for op in ops),
+        planned_registers=planned_registers,
     )
 
 
-def _lane_kernel(function: Function, context: Context, dump: Dump | None) -> LaneKernel:
+def _lane_kernel(function: Function, context: Context, dump: Dump | None) -> tuple[LaneKernel, int]:
     state, target, options = lower(function, context), context.target, context.options
     body, budget = state.b.region, context.register_budget
     body.parameters += state.tensor_maps.values()
+    rooms = plan_reads(body, state.freedom, context, state.lds_bytes)
     remove_dead_nodes(body)
-    in_agprs = budget > target.vgprs and needs_agprs(body, target, options.use_agprs)
+    planned = max((room.in_all for room in rooms.values()), default=0)
+    needs_more = options.use_agprs or planned > target.vgprs
+    in_agprs = budget > target.vgprs and (needs_more or crowds_vgprs(body, target, rooms))
     if in_agprs:
         keep_results_in_agprs(body)
     else:
@@ -123,7 +132,7 @@ def _lane_kernel(function: Function, context: Context, dump: Dump | None) -> Lan
     )
     if dump:
         dump("lower", kernel)
-    schedule(body, budget, state.backend.scheduling_fence)
+    Scheduler(target, budget, state.backend.scheduling_fence, state.freedom, rooms).schedule(body)
     if dump:
         dump("schedule", kernel)
-    return kernel
+    return kernel, planned

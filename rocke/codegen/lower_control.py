@@ -9,6 +9,7 @@ from rocke.codegen.values import Values
 from rocke.ir.control import AnyLoop, Control, DoFor, For, If, Loop, OnlyWaves
 from rocke.ir.lane import I32, Node, signed
 from rocke.ir.lane_builder import LaneBuilder
+from rocke.ir.layout_ops import TiledMma
 from rocke.ir.nodes import Block, Value
 from rocke.ir.types import TOKEN
 from rocke.layout.thread import ThreadLayout
@@ -82,7 +83,8 @@ class ControlLowering:
     def _iteration(self, op: AnyLoop, registers: Sequence[Node]) -> list[Node]:
         self._bind_registers([each.argument for each in op.carried()], registers)
         self.state.loop_depth += 1
-        with self.state.backend.iteration():
+        has_mmas = any(isinstance(each, TiledMma) for each in op.body.ops)
+        with self.state.backend.iteration(), self.state.beside_mmas(has_mmas):
             self.lower_block(op.body)
         self.state.loop_depth -= 1
         self.b.at = op.at

@@ -12,9 +12,12 @@ from rocke.codegen import lds
 from rocke.codegen.backends.wgmma import InLds
 from rocke.codegen.copies import REGISTERS, engine_of
 from rocke.codegen.copies.engine import Destination
+from rocke.codegen.scheduling.freedom import CopyWait
+from rocke.codegen.tiles import LaneTile, vector_of
 from rocke.codegen.values import Values
 from rocke.ir import ring_ops
 from rocke.ir.lane import VOID, Node
+from rocke.ir.lds_access import Access
 from rocke.ir.nodes import Op, Value
 from rocke.ir.ring_ops import AllocateRing, BufferOp, RingOp
 
@@ -38,8 +41,11 @@ class RingLowering:
                 self._allocate(op)
             case ring_ops.Release():
                 self._release(op)
+            case ring_ops.Turn():
+                self._turn(op)
             case ring_ops.RingBarrier():
-                self._barrier(op)
+                with self._synchronising(op):
+                    self._barrier(op)
             case ring_ops.Copy():
                 plan, needed = op.buffer.plan, values.scalar(op.needed)
                 assert plan.instruction
@@ -47,10 +53,7 @@ class RingLowering:
                     to = self._destination(op, op.stage)
                     engine_of(plan.instruction).start(state, plan, values[op.window], to, needed)
             case ring_ops.Wait():
-                instruction, phase = op.buffer.plan.instruction, values.scalar(op.phase)
-                assert instruction
-                to = self._destination(op, op.stage)
-                engine_of(instruction).wait(state, instruction, to, phase, op.pending or 0)
+                self._wait(op)
             case ring_ops.Fetch():
                 values[op.result] = REGISTERS.fetch(state, op.buffer.plan, values[op.window])
             case ring_ops.Write():
@@ -81,6 +84,16 @@ class RingLowering:
             engine_of(instruction).close(state, instruction, mbarriers, op.drains)
         state.release(start)
 
+    def _wait(self, op: ring_ops.Wait) -> None:
+        instruction, phase = op.buffer.plan.instruction, self.values.scalar(op.phase)
+        assert instruction
+        to, pending = self._destination(op, op.stage), op.pending or 0
+        with self._synchronising(op) as nodes:
+            engine_of(instruction).wait(self.state, instruction, to, phase, pending)
+        if op.allocation.overlaps:
+            (node,) = nodes
+            self.state.freedom.waits[node] = CopyWait(instruction.counter, pending)
+
     def _barrier(self, op: ring_ops.RingBarrier) -> None:
         backend = self.state.backend
         if any(buffer.plan.needs_store_fence for buffer in op.allocation.buffers):
@@ -90,10 +103,28 @@ class RingLowering:
             self.b.effect("alias_scope", VOID, [])
             self._has_alias_scope = True
 
+    def _turn(self, op: ring_ops.Turn) -> None:
+        """The wave that uses memory goes first, so that mmas never hold up its addresses."""
+        backend = self.state.backend
+        with self._synchronising(op) as nodes:
+            backend.set_priority(0)
+            self._barrier(op)
+        self.state.freedom.turns.add(nodes[-1])
+        with self._synchronising(op):
+            backend.barrier("lds", op.keeps_copies)
+            backend.set_priority(1)
+
+    @contextmanager
+    def _synchronising(self, op: RingOp) -> Iterator[list[Node]]:
+        with self._new_nodes() as nodes:
+            yield nodes
+        if op.allocation.overlaps:
+            self.state.freedom.syncs.update(nodes)
+
     def _overlaps_copies(self, op: RingOp) -> bool:
-        """Whether this is in a loop that reads the ring while counted copies fill it."""
+        """Whether the ring is read here while counted copies fill it."""
         is_in_loop: bool = self.state.loop_depth > self.values[op.ring].loop_depth
-        return is_in_loop and op.allocation.counted_copies > 0
+        return (is_in_loop or op.allocation.overlaps) and op.allocation.counted_copies > 0
 
     @contextmanager
     def _in_alias_scope(self, op: RingOp) -> Iterator[None]:
@@ -132,6 +163,14 @@ class RingLowering:
             layout = self.values.layout(op.result)
             tile = lds.read_tile(self.state, shared, access, start, buffer.tile, layout)
             self.values[op.result] = tile
+            for earlier in op.earlier:
+                self._offer(self.values.tile(earlier), tile, access)
+
+    def _offer(self, earlier: LaneTile, tile: LaneTile, access: Access) -> None:
+        """Let the scheduler take each vector of a tile from the earlier read instead."""
+        for group in tile.layout.groups(tile.type.shape, access.vector_bits):
+            old, new = (vector_of(each.elements[group.registers[0]]) for each in (earlier, tile))
+            self.state.freedom.earlier[new] = old
 
 
 def _one_of_each_kind(ring: AllocateRing) -> list[MemoryOp]:

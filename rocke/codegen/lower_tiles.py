@@ -8,6 +8,7 @@ from rocke.codegen.casts import remark_on_software_conversion
 from rocke.codegen.lane_conversion import needs_lds
 from rocke.codegen.mma import RegisterMma
 from rocke.codegen.repack import repack
+from rocke.codegen.rescale import rescale
 from rocke.codegen.values import Values
 from rocke.errors import CompileError
 from rocke.ir import ops
@@ -16,6 +17,7 @@ from rocke.ir.lane import VOID, Intrinsic
 from rocke.ir.layout_ops import (
     Convert,
     Repack,
+    Rescale,
     ReshapeInLds,
     SliceInLds,
     TiledMma,
@@ -46,6 +48,8 @@ def lower_tile_op(values: Values, op: Op) -> None:
             _view(values, op)
         case Convert():
             _convert(values, op)
+        case Rescale():
+            values[op.result] = rescale(state, values.tile(op.source), values.tile(op.factor))
         case TiledMma():
             operands = [values[value] for value in op.operands]
             mma = AsyncMma if op.is_asynchronous else RegisterMma

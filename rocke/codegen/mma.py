@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import groupby, product
 
 from rocke.codegen import errata
 from rocke.codegen.casts import narrow, widen
 from rocke.codegen.state import State
-from rocke.codegen.tiles import Element, LaneTile, pack
+from rocke.codegen.tiles import Element, LaneTile, pack, vector_of
 from rocke.ir.lane import LaneType, MmaUse, Node
 from rocke.ir.layout_ops import TiledMma
 from rocke.ir.mma_plan import AXES, ROLES, MmaPlan
@@ -116,16 +116,39 @@ class RegisterMma:
         values = [widen(self.b, (result, slot), dtype) for slot in range(len(self.result.slots))]
         return self._carried(acc, [narrow(self.state, [value], acc.dtype)[0] for value in values])
 
-    def lower(self) -> LaneTile:
+    def _order(self) -> list[tuple[int, _Key]]:
+        """The K and the place in the result of each instruction."""
         a, b = self.operands["a"], self.operands["b"]
         rows, depths = (list(dict.fromkeys(key[axis] for key in a.groups)) for axis in (0, 1))
         columns = list(dict.fromkeys(key[1] for key in b.groups))
-        places = list(product(rows, columns))
         # The operand with fewer registers stays live while the other one streams past it.
-        if len(rows) * a.carrier.bits < len(columns) * b.carrier.bits:
-            places.sort(key=lambda place: place[::-1])
+        streams_b = len(rows) * a.carrier.bits < len(columns) * b.carrier.bits
+        outer, inner = (columns, rows) if streams_b else (rows, columns)
+        blocks, steps = [(outer, inner)], [[k] for k in depths]
+        if self.state.is_beside_mmas and self.state.freedom.syncs:
+            # LLVM shuffles accumulators that fill the AGPRs, unless all are used at even intervals.
+            if not 0 < self.state.target.agprs <= len(self.tiles["c"].elements):
+                steps = self._sharing_reads("a", rows[0], depths)
+            roles = self.operands.keys() & {"a", "a_scale"}
+            if any(len(self._sharing_reads(role, rows[0], depths)) == 1 for role in roles):
+                # No operand would be done with before the end. By quadrants, half of each is.
+                blocks = list(product(_halves(outer), _halves(inner)))
+        return [
+            (k, (second, first) if streams_b else (first, second))
+            for firsts, seconds in blocks
+            for step, first in product(steps, firsts)
+            for k, second in product(step, seconds)
+        ]
+
+    def _sharing_reads(self, role: str, row: int, depths: list[int]) -> list[list[int]]:
+        """The steps along K, in groups for which one vector holds a row of this operand."""
+        groups, elements = self.operands[role].groups, self.tiles[role].elements
+        runs = groupby(depths, key=lambda k: vector_of(elements[groups[row, k][0]]))
+        return [list(run) for _, run in runs]
+
+    def lower(self) -> LaneTile:
         results: dict[_Key, Node] = {}
-        for k, (m, n) in product(depths, places):
+        for k, (m, n) in self._order():
             acc = (
                 self._as_accumulator(results[m, n])
                 if (m, n) in results
@@ -139,3 +162,8 @@ class RegisterMma:
             if member is not None
         }
         return LaneTile(self.type, self.plan.layout("d"), [held[at] for at in range(len(held))])
+
+
+def _halves(items: list[int]) -> tuple[list[int], list[int]]:
+    middle = (len(items) + 1) // 2
+    return items[:middle], items[middle:]

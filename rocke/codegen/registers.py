@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from rocke.catalog import ArchTarget
-from rocke.codegen.schedule import carried_registers
+from rocke.codegen.scheduling.groups import carried_registers
 from rocke.ir.lane import IN_AGPRS, Node, Region
 
 
-def needs_agprs(body: Region, target: ArchTarget, forced: bool) -> bool:
-    """Whether accumulators should live in AGPRs.
+def crowds_vgprs(body: Region, target: ArchTarget, planned: Collection[Region]) -> bool:
+    """Whether a loop, other than those whose registers are `planned`, leaves few VGPRs free.
 
-    They stay in VGPRs, where other instructions reach them, unless a loop would crowd those.
+    Otherwise accumulators stay in VGPRs, where other instructions reach them.
     """
-    if forced:
-        return True
-    loops = (region for node in body.walk() if node.op == "loop" for region in node.regions)
-    return any(carried_registers(loop) > target.vgprs * 3 // 4 for loop in loops)
+    loops = (node.regions[0] for node in body.walk() if node.op == "loop")
+    others = (loop for loop in loops if not _holds_any(loop, planned))
+    return any(carried_registers(loop) > target.vgprs * 3 // 4 for loop in others)
+
+
+def _holds_any(loop: Region, regions: Collection[Region]) -> bool:
+    inner = (region for node in loop.walk() for region in node.regions)
+    return any(region in regions for region in (loop, *inner))
 
 
 def keep_results_in_agprs(body: Region) -> None:

@@ -10,6 +10,7 @@ from rocke.catalog.target import is_nvidia
 from rocke.codegen.backends.amd import AmdBackend
 from rocke.codegen.backends.base import Backend
 from rocke.codegen.backends.nvidia import NvidiaBackend
+from rocke.codegen.scheduling.freedom import Freedom
 from rocke.codegen.tiles import from_memory, memory_type, to_memory
 from rocke.errors import CompileError
 from rocke.integers import align_up
@@ -34,6 +35,8 @@ class State:
         self.thread = self.backend.thread
         # The first thread of this wave: as `thread`, for what only the wave's bits decide.
         self.first_thread = self.backend.uniform(self.thread)
+        self.freedom = Freedom()
+        self.is_beside_mmas = False  # Whether this is in a loop whose mmas could hide vector work.
         self.lds_bytes = 0
         self.loop_depth = 0
         self.has_written = False  # Whether a store comes earlier in the program.
@@ -93,6 +96,12 @@ class State:
         outer, self._leader = self._leader, thread
         yield
         self._leader = outer
+
+    @contextmanager
+    def beside_mmas(self, is_beside: bool) -> Iterator[None]:
+        outer, self.is_beside_mmas = self.is_beside_mmas, is_beside
+        yield
+        self.is_beside_mmas = outer
 
     def require_all_waves(self) -> None:
         if self._leader is not None:

@@ -42,6 +42,11 @@ def unpack(packed: Node, count: int) -> list[Element]:
     return [(packed, index) for index in range(count)]
 
 
+def vector_of(element: Element) -> Node:
+    """The node that holds an element."""
+    return element if isinstance(element, Node) else element[0]
+
+
 def node_of(b: LaneBuilder, element: Element, dtype: DType) -> Node:
     """An element in a register of its own."""
     if isinstance(element, Node):

@@ -7,6 +7,7 @@ operations; `lane_verifier.py`, `lane_printer.py` and `lane_parser.py` follow fr
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from rocke.errors import Location
@@ -249,18 +250,42 @@ def signed(bits: int, type: LaneType) -> int:
 
 
 def remove_dead_nodes(body: Region) -> None:
-    """Remove the nodes that need not run, and whose values nothing uses."""
+    """Remove the nodes that need not run, and the carried values, that nothing uses."""
+    # What a result of a loop or branch, or a loop's parameter, needs in turn.
+    sources: dict[Node, list[Node]] = {}
+    todo: list[Node] = []
+    for node in body.walk():
+        if node.op == "loop":
+            (region,) = node.regions
+            goes_on, *following = region.yields
+            todo.append(goes_on)
+            for result, parameter, start, value in zip(
+                node.results, region.parameters, node.args, following, strict=True
+            ):
+                sources[result] = [parameter]
+                sources[parameter] = [start, value]
+        elif node.effect in ("ordered", "copy"):
+            todo.append(node)
+            for index, result in enumerate(node.results):
+                sources[result] = [region.yields[index] for region in node.regions]
     live: set[Node] = set()
+    while todo:
+        node = todo.pop()
+        if node not in live:
+            live.add(node)
+            todo += sources.get(node, node.args)
+    _keep_only(body, live)
 
-    def sweep(region: Region) -> None:
-        live.update(region.yields)
-        kept = []
-        for node in reversed(region.nodes):
-            if node in live or node.effect in ("ordered", "copy"):
-                kept.append(node)
-                live.update(node.args)
-                for inner in node.regions:
-                    sweep(inner)
-        region.nodes = kept[::-1]
 
-    sweep(body)
+def _keep_only(region: Region, live: set[Node]) -> None:
+    region.nodes = [node for node in region.nodes if node in live or node.op == "loop"]
+    for node in (node for node in region.nodes if node.regions):
+        is_loop = node.op == "loop"
+        kept = [each in live for each in (node.regions[0].parameters if is_loop else node.results)]
+        node.attr.results[:] = compress(node.results, kept)
+        if is_loop:
+            node.args = tuple(compress(node.args, kept))
+        for inner in node.regions:
+            inner.parameters = list(compress(inner.parameters, kept))
+            inner.yields = list(compress(inner.yields, [True, *kept] if is_loop else kept))
+            _keep_only(inner, live)

@@ -74,6 +74,23 @@ class Repack(Op, names="layout.repack"):
         return TileType(dtype, self.shape)
 
 
+class Rescale(Op, names="layout.rescale"):
+    """`source` times `factor`, broadcast. A wave whose factors are all one skips the work."""
+
+    source: Value
+    factor: Value
+
+    def infer(self) -> Type:
+        type, factor = plain(self.source.type, self.label), plain(self.factor.type, self.label)
+        sizes = zip(factor.shape, type.shape, strict=False)
+        fits = len(factor.shape) == len(type.shape) and all(own in (1, n) for own, n in sizes)
+        if not (fits and type.dtype is factor.dtype is DType.FP32):
+            refuse(
+                f"{factor} cannot rescale {type}", "give fp32 tiles, with factors that broadcast"
+            )
+        return type
+
+
 class TiledMma(AnyMma, names="mma.tiled"):
     """An mma on plain tiles, with its instruction chosen. Layout assignment gives it its plan."""
 

@@ -20,6 +20,14 @@ class AllocateRing(Op, names="ring.allocate", effects=Effect.ORDERED):
     buffers: tuple[Buffer, ...]
     lead: int = 0
     """For how many later iterations copies may be unpublished while the ring is read."""
+    peak: int = 1
+    """For how many they may be at other times, if that is more."""
+    overlaps: bool = False
+    """Whether its barriers and waits may move in among the instructions of the mmas after them."""
+
+    @property
+    def most_unpublished(self) -> int:
+        return max(self.lead, self.peak)
 
     @property
     def mbarriers(self) -> list[int]:
@@ -129,10 +137,12 @@ class Read(BufferOp, names="ring.read"):
     """A buffer's tile; or, for an instruction that reads LDS by itself, just where it is."""
 
     stage: Value
+    earlier: list[Value]
+    """The same tile from an earlier read, if any. Each vector is then taken from one of the two."""
 
     def infer(self) -> Type:
-        self._expect(I32)
         tile, k_axis = self.buffer.tile, self.buffer.k_axis
+        self._expect(I32, *([tile] if self.earlier and k_axis is None else []))
         return tile if k_axis is None else LdsTileType(tile.dtype, tile.shape, k_axis)
 
 
@@ -162,6 +172,10 @@ class RingBarrier(RingOp, names="ring.barrier"):
 
     def infer(self) -> None:
         self._expect()
+
+
+class Turn(RingBarrier, names="ring.turn"):
+    """Two barriers, between which the wave runs an equal share of the mmas that follow."""
 
 
 class Release(RingOp, names="ring.release"):

@@ -29,6 +29,7 @@ _MAX_ARGUMENT_ALIGNMENT_BYTES = 64
 _MISPLACED_FENCE = "illegal VGPR to SGPR copy"  # LLVM's words; see `codegen.errata.fenced`.
 _SCALAR = "compute such a value as a scalar, and broadcast it last"
 _SMALLER = "use smaller tiles or fewer stages"
+_FEWER_REGISTERS = "use smaller tiles, or another number of waves"
 
 
 def search(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
@@ -61,12 +62,15 @@ class _Search:
         if not self.builds:
             assert self.overflow
             raise self.overflow
-        best = min(self.builds.values(), key=lambda build: build.resources.scratch_bytes)
+        best = min(self.builds.values(), key=self._flaws)
         best = best._replace(remarks=(*best.remarks, *self._final_remarks(best, tried[0])))
         assert best.lowered
         if best.lowered.is_pipelined:
             return best
         return best._replace(options=best.options._replace(stages=1))
+
+    def _flaws(self, build: Build) -> tuple[int, bool]:
+        return build.resources.scratch_bytes, self._overran(build)
 
     def _try_unspread(self, tried: list[Options]) -> None:
         """A tile that every lane holds whole needs no LDS to be reduced or reshaped."""
@@ -125,8 +129,24 @@ class _Search:
             lowered=lowered,
             seconds=seconds | {"llvm": toolchain.llvm_seconds},
         )
-        if build.resources.scratch_bytes and self.target.agprs and not options.use_agprs:
+        if self._overran(build):
+            if options.saves_registers:
+                cause = "barriers and reads are not overlapped with mmas, for lack of registers"
+                plain = options._replace(overlaps=False, saves_registers=False)
+                self._try(plain, (*remarks, Remark(self.at, cause, _FEWER_REGISTERS)))
+            else:
+                self._try(options._replace(saves_registers=True), remarks)
+        elif build.resources.scratch_bytes and self.target.agprs and not options.use_agprs:
             self._try(options._replace(use_agprs=True), remarks)
+
+    def _overran(self, build: Build) -> bool:
+        """Whether overlapped loops took so many registers that they spill, or fewer waves fit."""
+        assert build.lowered
+        planned, resources = build.lowered.planned_registers, build.resources
+        if not planned:
+            return False
+        wanted = occupancy(resources._replace(vgprs=planned), self.target)
+        return bool(resources.scratch_bytes) or occupancy(resources, self.target) < wanted
 
     def _safer(self, options: Options, error: VerificationError) -> tuple[Options, Remark]:
         """Options that avoid what the verifier refused. If there are none, the refusal stands."""

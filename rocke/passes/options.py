@@ -36,6 +36,10 @@ class Options(NamedTuple):
     """For code that the verifier refused: no packed fma, and integers hidden from LLVM."""
     spreads_odd_sizes: bool = True
     """If not, tiles are padded only as far as their atoms need."""
+    overlaps: bool = True
+    """Whether loops may take the schedules that hide more latency, and need more registers."""
+    saves_registers: bool = False
+    """Whether such loops keep as few operands in registers as they can."""
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:

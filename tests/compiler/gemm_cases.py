@@ -118,6 +118,27 @@ def random_case(seed):
     )
 
 
+def random_overlapped_case(seed):
+    """A case with enough work in an iteration for the schedules that overlap it with memory."""
+    rng = random.Random(seed)
+    target = rng.choice(["gfx942", "gfx950", "gfx950", "gfx950", "gfx1250"])
+    format = rng.choice(FORMATS.get(target, PLAIN))
+    rows, columns = (rng.choice([64, 96, 128, 192, 256, 256]) for _ in range(2))
+    depth = rng.choice([32, 64, 64] if format in PLAIN else [128])
+    views = [rng.choice(["dense"] * 8 + ["padded"] * 16 + list(VIEWS)) for _ in range(4)]
+    return Case(
+        target,
+        format,
+        (_size(rng, rows, 1), _size(rng, columns, 1), _size(rng, depth, 7)),
+        (rows, columns, depth),
+        rng.choice([4, 8, 8]),
+        rng.choice([2, 2, 3, 4]),
+        tuple(views[:3]),
+        views[3],
+        engine=rng.choice(["llvm", "llvm", "llvm", "optimised", "hip"]),
+    )
+
+
 def check_if_it_fits(case):
     """False if the kernel was refused for lack of LDS, the one excuse that there is."""
     try:
@@ -130,9 +151,10 @@ def check_if_it_fits(case):
 if __name__ == "__main__":
     failures = 0
     for seed in range(*map(int, sys.argv[1:])):
+        case = random_case(seed) if seed % 4 else random_overlapped_case(seed)
         try:
-            check_if_it_fits(random_case(seed))
+            check_if_it_fits(case)
         except Exception as error:
             failures += 1
-            print(f"{seed}: {random_case(seed)}\n{type(error).__name__}: {error}\n", flush=True)
+            print(f"{seed}: {case}\n{type(error).__name__}: {error}\n", flush=True)
     sys.exit(failures > 0)

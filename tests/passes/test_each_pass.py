@@ -103,8 +103,9 @@ def test_assign_layouts_converts_only_where_uses_disagree(second, converts):
 @pytest.mark.parametrize(
     ("gfx", "stages", "iteration"),
     [
-        ("gfx942", 2, "barrier fetch fetch read read tiled barrier write write"),
-        ("gfx942", 3, "barrier write write fetch fetch read read tiled"),
+        ("gfx90a", 2, "barrier fetch fetch read read tiled barrier write write"),
+        ("gfx90a", 3, "barrier write write fetch fetch read read tiled"),
+        ("gfx942", 2, "read read barrier write write fetch fetch barrier read read tiled"),
         ("gfx950", 3, "wait barrier copy copy read read tiled"),
         ("sm_90", 3, "wait read read tiled wait barrier copy copy"),
     ],

@@ -2,8 +2,9 @@
 
 import pytest
 
-from rocke.codegen.registers import keep_results_in_agprs, needs_agprs
-from rocke.codegen.schedule import schedule
+from rocke.codegen.registers import crowds_vgprs, keep_results_in_agprs
+from rocke.codegen.scheduling.freedom import Freedom
+from rocke.codegen.scheduling.schedule import Scheduler
 from rocke.ir.lane import VOID, Intrinsic, Node
 from rocke.ir.lane_parser import parse_lane
 from rocke.ir.lane_printer import print_lane
@@ -45,7 +46,7 @@ def order(region):
 
 def scheduled(lines, budget=256):
     kernel = kernel_of(lines)
-    schedule(kernel.body, budget, fence)
+    Scheduler(kernel.target, budget, fence, Freedom(), {}).schedule(kernel.body)
     verify_lane(kernel)
     return kernel.body
 
@@ -115,9 +116,8 @@ def test_a_loop_is_scheduled_inside():
 def test_agprs_are_for_loops_that_crowd_the_vgprs():
     small = kernel_of(loop("f32x188"))
     large = kernel_of(loop("f32x189"))
-    assert not needs_agprs(small.body, small.target, forced=False)
-    assert needs_agprs(small.body, small.target, forced=True)
-    assert needs_agprs(large.body, large.target, forced=False)
+    assert not crowds_vgprs(small.body, small.target, planned=())
+    assert crowds_vgprs(large.body, large.target, planned=())
 
 
 def test_only_accumulators_stay_in_agprs_after_a_loop():

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rocke.catalog.waits import waits_of
 from rocke.codegen.backends.amdgcn import amdgcn, wait_for, without_builtin
 from rocke.codegen.backends.base import Space
-from rocke.ir.lane import F32, I16, I32, VOID, Intrinsic, Node
+from rocke.ir.lane import F32, I16, I32, VOID, Intrinsic, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder, Term
 from rocke.passes.context import Context
 
@@ -52,6 +52,13 @@ class AmdBackend:
         same = self.b.call(amdgcn("readlane", ".i32"), I32, [word, lane], "wave")
         same.varies = False
         return same
+
+    def for_wave(self, condition: Node) -> Node:
+        lanes = self.target.wave_size
+        ballot = Intrinsic(f"llvm.amdgcn.ballot.i{lanes}", f"__builtin_amdgcn_ballot_w{lanes}")
+        votes = self.b.call(ballot, LaneType(f"i{lanes}"), [condition], "wave")
+        votes.varies = False
+        return self.b.compare("ne", votes, 0)
 
     def approximate(self, name: str, x: Node) -> Node:
         name = name.replace("log2", "log")

@@ -36,6 +36,13 @@ def wait_for(b: LaneBuilder, isa: str, limits: Mapping[str, int]) -> None:
             b.call(spell(instruction.name), VOID, [immediate], "ordered")
 
 
+def wait_immediate(isa: str, counter: str, limit: int) -> Node:
+    """The operand of the instruction that waits until one counter is at most `limit`."""
+    (instruction,) = (each for each in waits_of(isa).instructions if counter in each.counters)
+    type = LaneType(f"i{instruction.bits}")
+    return Node("const", type, attr=instruction.immediate({counter: limit}))
+
+
 def opaque(b: LaneBuilder, word: Node) -> Node:
     """A uniform word that LLVM cannot take apart."""
     return b.call(amdgcn("readfirstlane", ".i32"), I32, [word])

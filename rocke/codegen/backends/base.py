@@ -28,6 +28,9 @@ class Backend(Protocol):
     def read_lane(self, word: Node, lane: int) -> Node:
         """The word of one lane."""
 
+    def for_wave(self, condition: Node) -> Node:
+        """The condition that is cheapest to branch on, of those that hold wherever this does."""
+
     def approximate(self, name: str, x: Node) -> Node:
         """The hardware's "exp2", "log2" or "rcp": good to an ulp, and blind to subnormals."""
 

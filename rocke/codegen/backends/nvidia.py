@@ -55,6 +55,9 @@ class NvidiaBackend:
     def read_lane(self, word: Node, lane: int) -> Node:
         return self._shuffle("idx", word, lane)
 
+    def for_wave(self, condition: Node) -> Node:
+        return condition
+
     def approximate(self, name: str, x: Node) -> Node:
         opcode = {"exp2": "ex2", "log2": "lg2"}.get(name, name)
         return self.b.pure(

@@ -9,14 +9,14 @@ from rocke.errors import CompileError
 from rocke.ir.builder import IRBuilder, constant
 from rocke.ir.control import AnyLoop, For, Loop
 from rocke.ir.copy_plan import CopyPlan
-from rocke.ir.layout_ops import WaitForMmas
+from rocke.ir.layout_ops import TiledMma, WaitForMmas
 from rocke.ir.memory_ops import Load
 from rocke.ir.nodes import Block, Effect, Value
 from rocke.ir.types import I32
 from rocke.passes.context import Context
 from rocke.passes.staging.copy_request import plan_copy
 from rocke.passes.staging.forecast import Forecast
-from rocke.passes.staging.frames import Frame, Key, Source
+from rocke.passes.staging.frames import EarlyRead, Frame, Key, Source
 from rocke.passes.staging.ring import Ring, Stage
 from rocke.passes.staging.schedule import Action, Schedule, Step
 from rocke.passes.staging.steps import emit_step
@@ -33,9 +33,29 @@ def expand(
     _check(schedule, forecast.loop)
     parts = [_plans_of(step, plans, context) for step in schedule.of(Action.COPY)]
     _check_arrivals(schedule, parts)
-    ring = Ring(ir, parts, schedule.stages, schedule.lead)
-    _Expander(ring, forecast, schedule).emit()
-    ring.release()
+
+    def emit() -> list[Value]:
+        ring = Ring(ir, parts, schedule.stages, *schedule.unpublished(), schedule.overlaps)
+        results = _Expander(ring, forecast, schedule).emit()
+        ring.release()
+        return results
+
+    loop = forecast.loop
+    if isinstance(loop, For) and (loop.step.constant or 0) > 0 and _multiplies_ahead(schedule):
+        with ir.inside(Block()) as entered:
+            entered.yields = emit()
+        skipped = Block(yields=loop.initial)
+        results = ir.control("if", [ir.op("lt", loop.start, loop.stop)], [entered, skipped])
+    else:
+        results = emit()
+    for new, old in zip(results, loop.results, strict=True):
+        _take_place(new, old)
+
+
+def _multiplies_ahead(schedule: Schedule) -> bool:
+    """Whether the prologue is worth skipping for a loop that does not run."""
+    ahead = (op for step in schedule.of(Action.COMPUTE) if step.ahead for op in step.ops)
+    return any(isinstance(op, TiledMma) for op in ahead)
 
 
 def _plans_of(step: Step, plans: Mapping[Load, CopyPlan], context: Context) -> dict[Load, CopyPlan]:
@@ -74,6 +94,8 @@ def _check_arrivals(schedule: Schedule, parts: list[dict[Load, CopyPlan]]) -> No
 
 def _refuse_order(key: Key) -> NoReturn:
     source, _ = key
+    if isinstance(source, EarlyRead):
+        source = source.load
     op = source.op if isinstance(source, Value) else source
     raise CompileError(
         "the schedule uses this before it is computed",
@@ -95,6 +117,10 @@ class _Expander:
             self.made_ahead |= {op: step.ahead for op in step.ops if isinstance(op, Load)}
         for step in (*schedule.of(Action.COMPUTE), *schedule.of(Action.START)):
             self.made_ahead |= {value: step.ahead for op in step.ops for value in op.results}
+        self.read_early = {op for step in schedule.of(Action.READ) for op in step.ops}
+        for step in schedule.of(Action.READ):
+            loads = (op for op in step.ops if isinstance(op, Load))
+            self.made_ahead |= {EarlyRead(load): step.ahead for load in loads}
         # The new loop's arguments for what one iteration leaves to a later one.
         self.in_transit: dict[Key, Value] = {}
         self.prologue = self._prologue_frame()
@@ -111,9 +137,10 @@ class _Expander:
             values[self.loop.counter, 0] = self.loop.start
         furthest = max(step.ahead for step in self.schedule.steps)
         stages = {iteration: self.ring.stage(iteration) for iteration in range(furthest + 1)}
-        return Frame(self.ring, self.forecast, values, stages, _refuse_order)
+        return Frame(self.ring, self.forecast, values, stages, _refuse_order, self.read_early)
 
-    def emit(self) -> None:
+    def emit(self) -> list[Value]:
+        """Emit everything, and give the values of the old loop's results."""
         steps = self.schedule.steps
         for behind in range(max(step.ahead for step in steps), 0, -1):
             for step in steps:
@@ -121,7 +148,7 @@ class _Expander:
                     emit_step(step, self.prologue, step.ahead - behind, self.copies_past_end)
         for step in self.schedule.before:
             emit_step(step, self.prologue, step.ahead, self.copies_past_end)
-        self._epilogue(self._loop())
+        return self._epilogue(self._loop())
 
     def _cursor(self, first: Stage, last: Stage) -> list[Value]:
         """A loop's place in the ring: the offsets of the first and last stage, and the phase."""
@@ -153,7 +180,8 @@ class _Expander:
         cursor = [Value(I32) for _ in first_cursor]
         own = {argument: argument.twin() for argument in loop.body.arguments}
         values: dict[Key, Value] = {(argument, 0): twin for argument, twin in own.items()}
-        frame = Frame(ring, self.forecast, values, self._stages_at(cursor), self._carry)
+        stages = self._stages_at(cursor)
+        frame = Frame(ring, self.forecast, values, stages, self._carry, self.read_early)
         with self.ir.inside(Block()) as body:
             for step in self.schedule.steps:
                 emit_step(step, frame, step.ahead, self.copies_past_end)
@@ -176,7 +204,7 @@ class _Expander:
         keys: list[Key] = [*self.in_transit, *((each.argument, 0) for each in carried)]
         values = dict(zip(keys, results, strict=True))
         stages = {0: self._stages_at(last_cursor)[0]}
-        return Frame(ring, self.forecast, values, stages, _refuse_order)
+        return Frame(ring, self.forecast, values, stages, _refuse_order, self.read_early)
 
     def _yields(self, frame: Frame) -> list[Value]:
         goes_on = [frame.get(self.loop.goes_on, 0)] if isinstance(self.loop, Loop) else []
@@ -187,24 +215,25 @@ class _Expander:
             in_transit.append(frame.get(source, iteration + 1))
         return [*goes_on, *self._cursor(frame.stage(1), frame.stage(0)), *in_transit, *own]
 
-    def _epilogue(self, frame: Frame) -> None:
+    def _epilogue(self, frame: Frame) -> list[Value]:
         started = {op.result for step in self.schedule.of(Action.START) for op in step.ops}
         started -= {op.result for step in self.schedule.of(Action.FINISH) for op in step.ops}
-        running = []
+        results, running = [], []
         for each in self.loop.carried():
-            value = frame.get(each.argument, 0)
-            value.layout = each.result.layout
+            results.append(frame.get(each.argument, 0))
+            results[-1].layout = each.result.layout
             if each.following in started:
-                running.append((value, each.result))
-            else:
-                _take_place(value, each.result)
+                running.append(results[-1])
         if running:
-            wait = self.ir.append(WaitForMmas([value for value, _ in running], pending=0))
-            wait.define([result for _, result in running])
+            wait = self.ir.append(WaitForMmas(running, pending=0))
+            for value, done in zip(running, wait.results, strict=True):
+                done.layout = value.layout
+                results[results.index(value)] = done
         if self.copies_past_end:
             self._wait_for_surplus(frame)
         for step in self.schedule.after:
             emit_step(step, frame, step.ahead, self.copies_past_end)
+        return results
 
     def _wait_for_surplus(self, frame: Frame) -> None:
         """Copies that were started past the end must arrive before their mbarriers go."""

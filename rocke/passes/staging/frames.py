@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from rocke.dtypes import DType
 from rocke.ir.builder import constant
 from rocke.ir.control import For, Loop
 from rocke.ir.memory_ops import Load
-from rocke.ir.nodes import Value
+from rocke.ir.nodes import Op, Value
 from rocke.ir.utils import clone
 from rocke.passes.staging.forecast import Forecast
 from rocke.passes.staging.ring import Ring, Stage
 
-# A value of the old loop's body; or a load, for its token or its tile on the way to LDS.
-Source = Value | Load
+
+class EarlyRead(NamedTuple):
+    load: Load
+
+
+# A value of the old loop's body; a load, for its token or its tile on the way to LDS; or what a
+# READ step has of it.
+Source = Value | Load | EarlyRead
 Key = tuple[Source, int]
 
 
@@ -32,6 +39,7 @@ class Frame:
         values: dict[Key, Value],
         stages: dict[int, Stage],
         missing: Callable[[Key], Value],
+        read_early: Collection[Op],
     ) -> None:
         self.ir = ring.ir
         self.ring = ring
@@ -39,6 +47,7 @@ class Frame:
         self.values = values
         self._stages = stages
         self._missing = missing
+        self.read_early = read_early
 
     def get(self, source: Source, iteration: int) -> Value:
         if isinstance(source, Value) and self.forecast.is_invariant(source):
@@ -72,6 +81,8 @@ class Frame:
                     self.values[old, iteration] = new
 
     def stage(self, iteration: int) -> Stage:
+        if not self.ring.has_mbarriers:  # Then there is no phase to tell its rounds apart.
+            iteration %= self.ring.stages
         if iteration not in self._stages:
             self._stages[iteration] = self.ring.following(self.stage(iteration - 1))
         return self._stages[iteration]

@@ -13,10 +13,11 @@ from rocke.ir.nodes import Block, Function
 from rocke.ir.tensor_ops import Barrier
 from rocke.ir.utils import remove_unused
 from rocke.passes.context import Context
+from rocke.passes.staging.choice import choose_schedule
 from rocke.passes.staging.copy_request import plan_copy
 from rocke.passes.staging.expand import expand
 from rocke.passes.staging.forecast import Forecast
-from rocke.passes.staging.schedule import Schedule, choose_schedule
+from rocke.passes.staging.schedule import Schedule
 from rocke.passes.staging.staged_loads import staged_loads
 
 Scheduler = Callable[[AnyLoop, Mapping[Load, CopyPlan], Context], Schedule]

@@ -33,6 +33,8 @@ class Ring:
         parts: Sequence[Mapping[Load, CopyPlan]],
         stages: int,
         lead: int = 0,
+        peak: int = 1,
+        overlaps: bool = False,
     ) -> None:
         """Allocate the ring. The loads of one part are copied together, and share an mbarrier."""
         self.ir = ir
@@ -42,7 +44,12 @@ class Ring:
         self._rows: dict[tuple[Load, Value], Value] = {}
         self._buffers, self.stage_bytes = _lay_out(parts)
         buffers = tuple(self._buffers.values())
-        self._ring = ir.value(ring_ops.AllocateRing(stages, self.stage_bytes, buffers, lead))
+        allocation = ring_ops.AllocateRing(stages, self.stage_bytes, buffers, lead)
+        if peak > allocation.most_unpublished:
+            allocation.peak = peak
+        if overlaps:
+            allocation.overlaps = True
+        self._ring = ir.value(allocation)
 
     @property
     def has_mbarriers(self) -> bool:
@@ -155,11 +162,21 @@ class Ring:
     def barrier(self) -> None:
         self.ir.append(ring_ops.RingBarrier(self._ring))
 
-    def read(self, load: Load, stage: Stage, result: Value) -> Op:
+    def turn(self) -> None:
+        self.ir.append(ring_ops.Turn(self._ring))
+
+    def read(self, load: Load, stage: Stage, result: Value, earlier: Sequence[Value] = ()) -> Op:
         """An operation that reads the load's tile into `result`, for the caller to place."""
-        op = ring_ops.Read(self._ring, self._indices[load], stage.offset).define([result])
+        op = ring_ops.Read(self._ring, self._indices[load], stage.offset, list(earlier))
         op.at = load.at
-        return op
+        return op.define([result])
+
+    def read_early(self, load: Load, stage: Stage) -> Value:
+        """The load's tile, in vectors as they are read, so that each can be kept or dropped."""
+        tile, layout, access = load.result.twin(), load.result.layout, self.plans[load].read
+        assert layout and access
+        tile.layout = layout._replace(packed=tuple(access.vector_bits))
+        return self.ir.add(self.read(load, stage, tile)).result
 
     def release(self) -> None:
         self.ir.append(ring_ops.Release(self._ring))

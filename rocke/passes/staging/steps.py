@@ -11,7 +11,7 @@ from rocke.ir.memory_ops import Load
 from rocke.ir.nodes import Block, Op, Value
 from rocke.ir.types import LdsTileType
 from rocke.ir.utils import clone, inputs
-from rocke.passes.staging.frames import Frame, Key
+from rocke.passes.staging.frames import EarlyRead, Frame, Key, Source
 from rocke.passes.staging.schedule import Action, Step
 
 
@@ -38,7 +38,7 @@ class _StepEmitter:
     def _get(self, value: Value) -> Value:
         return self.frame.get(value, self.iteration)
 
-    def _set(self, source: Value | Load, value: Value) -> None:
+    def _set(self, source: Source, value: Value) -> None:
         self.frame.values[source, self.iteration] = value
         self.made.append((source, self.iteration))
 
@@ -76,6 +76,11 @@ class _StepEmitter:
                 ring.patch(self._origins(ragged), self._started(in_registers=False), stage)
             case Action.BARRIER:
                 ring.barrier()
+            case Action.TURN:
+                ring.turn()
+            case Action.READ:
+                for load in self.loads:
+                    self._set(EarlyRead(load), ring.read_early(load, stage))
             case Action.PRIORITY:
                 self.ir.append(Priority(step.amount))
             case Action.FINISH:
@@ -86,7 +91,9 @@ class _StepEmitter:
 
     def _compute(self, op: Op) -> None:
         if isinstance(op, Load) and op in self.ring.plans:
-            copy = self.ring.read(op, self.frame.stage(self.iteration), op.result.twin())
+            frame, iteration = self.frame, self.iteration
+            earlier = [frame.get(EarlyRead(op), iteration)] if op in frame.read_early else []
+            copy = self.ring.read(op, frame.stage(iteration), op.result.twin(), earlier)
         elif op.results and (op.result, self.iteration) in self.frame.values:
             return  # It was computed on demand.
         else:

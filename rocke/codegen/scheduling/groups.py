@@ -1,4 +1,4 @@
-"""Interleaves memory instructions with matrix instructions, and keeps LLVM to that order.
+"""Interleaves memory instructions with matrix instructions, between two barriers.
 
 Matrix instructions are cut into groups by the LDS reads that they need. Each group issues the next
 one's reads, last needed first, so that a single wait covers them all. An iteration's prefetches
@@ -7,28 +7,18 @@ are spread over its first instructions.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from rocke.codegen.scheduling.order import DIRECT_REGISTERS, SchedulingFence, registers
 from rocke.integers import ceil_div
 from rocke.ir.lane import Node, Region
-from rocke.layout.lane import REGISTER_BITS
-
-# Makes the nodes that keep LLVM from moving instructions across a point.
-SchedulingFence = Callable[[], list[Node]]
 
 _ADDRESS_REGISTERS = 24
 _MAX_GROUP_REGISTERS = 64
 _MIN_GROUP_REGISTERS = 8
 _MAX_LOADS_PER_WAIT = 4
 _MAX_LIVE_MASKS = 8
-# Beyond these, an instruction's registers are named with the help of another instruction.
-_DIRECT_REGISTERS = 256
-
-
-def registers(nodes: Iterable[Node]) -> int:
-    """How many registers the values of `nodes` fill."""
-    return sum(ceil_div(node.type.bits, REGISTER_BITS) for node in nodes)
 
 
 def carried_registers(region: Region) -> int:
@@ -37,28 +27,16 @@ def carried_registers(region: Region) -> int:
     return registers(region.parameters) + registers(loads)
 
 
-def schedule(region: Region, budget: int, fence: SchedulingFence) -> None:
-    """Reorder the nodes of a region and of those inside it, for a lane with `budget` registers."""
-    group_registers = _group_registers(region, budget)
-    scheduled: list[Node] = []
-    movable: list[Node] = []
-    for node in region.nodes:
-        if node.effect != "ordered":
-            movable.append(node)
-            continue
-        scheduled += _Segment(movable, fence).scheduled(group_registers)
-        scheduled.append(node)
-        movable = []
-        for inner in node.regions:
-            schedule(inner, budget, fence)
-    region.nodes = scheduled + _Segment(movable, fence).scheduled(group_registers)
+def in_groups(nodes: list[Node], group_registers: int, fence: SchedulingFence) -> list[Node]:
+    """Reorder nodes of which none must keep its place, and at least one is an mma."""
+    return _Segment(nodes, fence).scheduled(group_registers)
 
 
-def _group_registers(region: Region, budget: int) -> int:
+def group_registers(region: Region, budget: int) -> int:
     """How many registers the LDS reads of one group should fill."""
     taken = carried_registers(region) + _ADDRESS_REGISTERS
-    if taken < _DIRECT_REGISTERS * 3 // 4:
-        budget = min(budget, _DIRECT_REGISTERS)
+    if taken < DIRECT_REGISTERS * 3 // 4:
+        budget = min(budget, DIRECT_REGISTERS)
     # Two groups are live at once, and one operand outlives its group.
     share = max((budget - taken) // 3, _MIN_GROUP_REGISTERS)
     return min(1 << (share.bit_length() - 1), _MAX_GROUP_REGISTERS)
@@ -104,8 +82,6 @@ class _Segment:
 
     def scheduled(self, group_registers: int) -> list[Node]:
         work = [node for node in self.nodes if node in self.fixed]
-        if not work:
-            return self.nodes
         read_registers = registers(node for node in self.nodes if node.effect == "read")
         groups = self._groups(work, min(group_registers, max(read_registers // 2, 1)))
         # Both kinds of memory instruction go out in the first half of the mmas that hide them.

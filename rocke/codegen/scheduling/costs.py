@@ -1,0 +1,57 @@
+"""The cycles by which the scheduler spaces a wave's instructions, from the timing catalog."""
+
+from __future__ import annotations
+
+from rocke.catalog import ArchTarget, MmaOp
+from rocke.catalog.timing import Rate, timing_of
+from rocke.ir.lane import Node
+
+_FREE = frozenset(("slice", "concat", "bitcast", "lds_pointer", "in_vector_register", "fneg"))
+# Two of these make one instruction.
+_PAIRED = frozenset(("maximum", "minimum", "maxnum", "minnum"))
+_TRANSCENDENTALS = ("llvm.amdgcn.exp2", "llvm.amdgcn.log", "llvm.amdgcn.rcp")
+_WIDE_BYTES = 16
+
+
+class Costs:
+    def __init__(self, target: ArchTarget) -> None:
+        timing = timing_of(target)
+        assert timing
+        self.target = target
+        self.timing = timing
+        self.slot = timing.issue_cycles
+        self.lds_latency = 2 * timing.lds_latency_cycles  # With the queue in front of it.
+        # From one wide load to the next, if every SIMD loads as fast as memory can deliver.
+        round_bytes = _WIDE_BYTES * target.wave_size * target.simds_per_cu
+        self.transfer_gap = timing.memory_latency_cycles * round_bytes / timing.in_flight_bytes
+        exponential = timing.vector_rate("v_exp_f32")
+        self._transcendental = exponential.cycles if exponential else self.slot
+        self._rates: dict[str, Rate] = {}
+
+    def _rate(self, atom: MmaOp) -> Rate:
+        if atom.op_id not in self._rates:
+            self._rates[atom.op_id] = self.timing.atom_rate(atom)
+        return self._rates[atom.op_id]
+
+    def matrix(self, node: Node) -> int:
+        return self._rate(node.attr.atom).cycles
+
+    def hidden(self, node: Node) -> int:
+        """How many cycles of other instructions fit beside a matrix instruction."""
+        atom = node.attr.atom
+        rate = self._rate(atom)
+        fetch = self.timing.scale_fetch_cycles if atom.is_scaled else 0
+        return rate.cycles - rate.slots.count("-") * self.slot - fetch
+
+    def issue(self, node: Node) -> float:
+        if node.op in _FREE or node.type.element == "buffer":
+            return 0
+        if node.op == "call" and node.attr.llvm.startswith(_TRANSCENDENTALS):
+            return self._transcendental
+        return self.slot / 2 if node.op in _PAIRED else self.slot
+
+    def read_gap(self, node: Node) -> float:
+        """From one read to the next, if every SIMD reads as fast as LDS can deliver."""
+        target = self.target
+        size_bytes = max(node.type.bits // 8, 4) * target.wave_size * target.simds_per_cu
+        return size_bytes / self.timing.lds_bytes_per_cycle

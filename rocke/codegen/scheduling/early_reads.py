@@ -1,0 +1,91 @@
+"""Decides which operands of an overlapped loop are read ahead, and how many registers all get."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from rocke.codegen.scheduling.freedom import Freedom
+from rocke.codegen.scheduling.order import DIRECT_REGISTERS, registers, uses_by_mmas
+from rocke.integers import ceil_div
+from rocke.ir.lane import Node, Region
+from rocke.passes.context import Context
+
+# For addresses and results that live briefly.
+_SPARE_REGISTERS = 16
+# With fewer, reads could not be far enough ahead of their mmas.
+FEWEST_OPERAND_REGISTERS = 24
+
+
+class Room(NamedTuple):
+    operands: int
+    """How many registers a loop's reads may fill at a time."""
+    in_all: int
+
+
+def plan_reads(
+    body: Region, freedom: Freedom, context: Context, lds_bytes: int
+) -> dict[Region, Room]:
+    """Take each vector that is offered twice from one read. The other is left without a use."""
+    rooms = {}
+    for loop in (node.regions[0] for node in body.walk() if node.op == "loop"):
+        offered = [node for node in loop.nodes if node in freedom.earlier]
+        if offered:
+            rooms[loop] = room = _room(loop, freedom, context, lds_bytes)
+            _choose(loop, offered, freedom, room)
+    return rooms
+
+
+def _choose(loop: Region, offered: list[Node], freedom: Freedom, room: Room) -> None:
+    uses = uses_by_mmas(loop.nodes)
+    offered = sorted((node for node in offered if node in uses), key=uses.__getitem__)
+    if turns := len(freedom.turns.intersection(loop.nodes)):
+        share = ceil_div(sum(node.op == "mma" for node in loop.nodes), turns)
+        early = [node for node in offered if uses[node].first < share]
+    else:
+        early, left = [], min(registers(offered), room.operands) // 2
+        for node in offered:
+            if left > 0:
+                early.append(node)
+                left -= registers([node])
+    replaced = {}
+    for node in early:
+        old = replaced[node] = freedom.earlier[node]
+        if old.type != node.type:  # It has been carried as words.
+            replaced[node] = Node("bitcast", node.type, [old], at=node.at)
+            loop.nodes.insert(loop.nodes.index(node), replaced[node])
+    for region in (loop, *(inner for node in loop.walk() for inner in node.regions)):
+        region.yields = [replaced.get(node, node) for node in region.yields]
+        for node in region.nodes:
+            if not replaced.keys().isdisjoint(node.args):
+                node.args = tuple(replaced.get(arg, arg) for arg in node.args)
+
+
+def _room(loop: Region, freedom: Freedom, context: Context, lds_bytes: int) -> Room:
+    """As many registers as keep the most waves resident that LDS and the loop's needs allow."""
+    target, uses = context.target, uses_by_mmas(loop.nodes)
+    operands = registers(node for node in loop.nodes if node.effect == "read" and node in uses)
+    taken = _lasting_registers(loop, set(freedom.earlier.values())) + _SPARE_REGISTERS
+    wanted = taken + min(operands, max(operands // 3, FEWEST_OPERAND_REGISTERS))
+    workgroups = target.lds_bytes_per_cu // lds_bytes
+    most_resident = workgroups * context.options.waves // target.simds_per_cu
+    granule = target.register_granule
+    limits = [DIRECT_REGISTERS, context.register_budget]
+    limits += [target.simd_registers // n // granule * granule for n in range(1, most_resident + 1)]
+    limit = min([context.register_budget, *(limit for limit in limits if limit >= wanted)])
+    room = 0 if context.options.saves_registers else min(limit - taken, DIRECT_REGISTERS // 2)
+    return Room(max(room, FEWEST_OPERAND_REGISTERS), limit)
+
+
+def _lasting_registers(loop: Region, early: Collection[Node]) -> int:
+    """Those of carried values, of invariants, and of the sums that an iteration starts."""
+    carried = [
+        node
+        for node in loop.parameters
+        if node not in early and (node.varies or node.type.is_float or node.type.length > 1)
+    ]
+    own = {*loop.parameters, *(value for node in loop.nodes for value in (node, *node.results))}
+    invariants = {arg for node in loop.nodes for arg in node.args if arg.varies and arg not in own}
+    sums = [node for node in loop.nodes if node.op == "mma" and node.args[2].op == "const"]
+    # A new sum becomes an operand, of half its size, before the old one's registers are free.
+    return registers([*carried, *invariants]) + registers(sums) * 3 // 2

@@ -1,0 +1,286 @@
+"""Spreads everything else in an overlapped loop over the gaps between its matrix instructions.
+
+Slot n is the gap in front of mma n. Accesses, barriers and waits get their slots first, by the
+matrix unit's clock. Vector and scalar work then fills what is left of each gap.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from heapq import heappop, heappush
+from itertools import accumulate, pairwise
+
+from rocke.codegen.backends.amdgcn import wait_immediate
+from rocke.codegen.scheduling.costs import Costs
+from rocke.codegen.scheduling.freedom import Freedom
+from rocke.codegen.scheduling.order import (
+    Order,
+    SchedulingFence,
+    Uses,
+    registers,
+    take_with_inputs,
+    uses_by_mmas,
+)
+from rocke.codegen.scheduling.windows import Window, dependences, windows_of
+from rocke.ir.lane import Node
+
+# After this many further mmas, a result can be used without a stall.
+_RESULT_SLOTS = 2
+
+
+def interleave(
+    nodes: Sequence[Node],
+    handed_to: Mapping[Node, Node],
+    room: int,
+    freedom: Freedom,
+    costs: Costs,
+    fence: SchedulingFence,
+) -> list[Node]:
+    """`handed_to` gives the loop's parameter for each of its yields. Reads get `room` registers."""
+    mmas = [node for node in nodes if node.op == "mma"]
+    windows = windows_of(nodes, freedom.syncs)
+    slots = _AccessPlanner(nodes, windows, handed_to, freedom, costs).plan(room)
+    order = Order(nodes, dependences(windows, mmas), fence)
+    accesses: list[list[Node]] = [[] for _ in range(len(mmas) + 1)]
+    for window in windows:
+        for node in (*window.opening, *window.writes, *window.reads, *window.copies, *window.loads):
+            accesses[slots[node]].append(node)
+    filler = _Filler(nodes, accesses, costs)
+    order.issue(accesses[0])
+    order.fence()
+    for slot, mma in enumerate(mmas, 1):
+        order.issue([mma])
+        if beside := [*accesses[slot], *filler.for_slot(slot, order.pending)]:
+            order.fence()
+            order.issue(beside)
+            order.fence()
+    order.issue(nodes)
+    return order.issued
+
+
+class _AccessPlanner:
+    """Reads go as early as registers allow, so that their buffer is soon free for its refill.
+
+    Those for the next iteration go as late as they can, so that its tile has time to arrive.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        windows: list[Window],
+        handed_to: Mapping[Node, Node],
+        freedom: Freedom,
+        costs: Costs,
+    ) -> None:
+        self.windows = windows
+        self.freedom = freedom
+        self.costs = costs
+        self.uses = uses_by_mmas(nodes)
+        self.starts = [0, *accumulate(costs.matrix(node) for node in nodes if node.op == "mma")]
+        self.end = self.starts[-1]
+        self.times: dict[Node, float] = {}
+        # The parameter that each load or read replaces, whose registers it should get.
+        self.replaces = dict(handed_to)
+        for node in reversed(nodes):
+            if node in self.replaces and node.effect == "pure":
+                self.replaces |= dict.fromkeys(node.args, self.replaces[node])
+
+    def plan(self, room: int) -> dict[Node, int]:
+        """The slot of every access and sync. Copies may move to later windows."""
+        self._time_reads(room)
+        self._time_writes()
+        self._time_transfers()
+        slots = {node: self._slot(time) for node, time in self.times.items()}
+        self._sink_copies(slots)
+        return slots
+
+    def _slot(self, time: float) -> int:
+        return min(bisect_left(self.starts, time), len(self.starts) - 1)
+
+    def _opens_at(self, window: Window) -> float:
+        return self.times[window.opening[0]] if window.opening else 0
+
+    def _is_for_later(self, window: Window) -> bool:
+        return window is self.windows[-1] and self.uses.keys().isdisjoint(window.reads)
+
+    def _uses_of(self, read: Node) -> Uses:
+        """By this iteration's mmas; or by the next one's, of the parameter that it replaces."""
+        unused = Uses(len(self.starts) - 1, -1)
+        return self.uses.get(read) or self.uses.get(self.replaces.get(read, read), unused)
+
+    def _read_gaps(self) -> dict[Node, float]:
+        """Reads take half of an iteration, if LDS is that fast and they stay close together.
+
+        Where LDS cannot keep up, mmas wait anyway, and the reads must still be ahead of them.
+        """
+        gaps = {read: self.costs.read_gap(read) for each in self.windows for read in each.reads}
+        speed = self.end / (sum(gaps.values()) or 1)
+        factor = min(max(speed / 2, 1), 2, speed * 3 / 4)
+        return {read: gap * factor for read, gap in gaps.items()}
+
+    def _time_reads(self, room: int) -> None:
+        costs, last = self.costs, self.windows[-1]
+        gaps = self._read_gaps()
+        live: list[tuple[int, int]] = []  # When registers become free, and how many.
+        for read in last.reads if self._is_for_later(last) else ():
+            heappush(live, (self.starts[self._uses_of(read).last + 1], registers([read])))
+        room -= sum(count for _, count in live)
+        time: float = self.starts[1] if live else 0
+        all_read = 0.0
+        for window in self.windows:
+            window.reads.sort(key=self._uses_of)
+            time = max(time, all_read)
+            if self._is_for_later(window):
+                time = max(time, self.starts[-2] - sum(map(gaps.__getitem__, window.reads)))
+            elif window.reads and window.opening:
+                needed = self.starts[self._uses_of(window.reads[0]).first]
+                time = min(time, max(needed - costs.lds_latency, 0))
+            self.times |= dict.fromkeys(window.opening, time)
+            for read in window.reads:
+                room -= registers([read])
+                while room < 0 and live:
+                    free_at, count = heappop(live)
+                    time, room = max(time, free_at), room + count
+                first, last_use = self._uses_of(read)
+                if read in self.uses:
+                    latest = max(self.starts[first] - costs.lds_latency, self._opens_at(window))
+                    self.times[read] = time = min(time, latest)
+                    heappush(live, (self.starts[last_use + 1], registers([read])))
+                else:
+                    self.times[read] = max(time, self.starts[last_use + 1])
+                all_read = time + min(costs.lds_latency, self.end / 8)
+                time += gaps[read]
+
+    def _time_writes(self) -> None:
+        for window, following in pairwise(self.windows):
+            start, stop = self._opens_at(window), self._opens_at(following) - self.costs.lds_latency
+            if window.writes and not self.freedom.waits.keys().isdisjoint(window.opening):
+                # The wait in front of them should come no earlier than it must.
+                start = max(start, stop - len(window.writes) * self.costs.transfer_gap // 2)
+                self.times |= dict.fromkeys(window.opening, start)
+            for index, write in enumerate(window.writes):
+                self.times[write] = start + max(stop - start, 0) * index // len(window.writes)
+        self.times |= dict.fromkeys(self.windows[-1].writes, self._opens_at(self.windows[-1]))
+
+    def _time_transfers(self) -> None:
+        """They go no faster than memory takes them, since a full queue holds up the wave."""
+        left = sum(len(window.copies) + len(window.loads) for window in self.windows)
+        time = 0.0
+        for window in self.windows:
+            time = max(time, self._opens_at(window) + 1)
+            written_at = self._written_at(window.writes)
+            window.loads.sort(key=lambda load: written_at.get(self.replaces.get(load, load), 0))
+            for node in (*window.copies, *window.loads):
+                time = max(time, written_at.get(self.replaces.get(node, node), 0) + 1)
+                self.times[node] = 0 if node in self.uses else time
+                time += min(self.costs.transfer_gap, max(self.end - time, 0) // left)
+                left -= 1
+
+    def _written_at(self, writes: Iterable[Node]) -> dict[Node, float]:
+        """When each value is last needed by a store."""
+        times = {}
+        for write in writes:
+            todo = [write.args[0]]
+            while todo:
+                node = todo.pop()
+                times[node] = self.times[write]
+                todo += node.args if node.effect == "pure" else ()
+        return times
+
+    def _sink_copies(self, slots: dict[Node, int]) -> None:
+        """Move copies behind the barriers that come before their slots, where the waits allow."""
+        counters = {wait.counter for wait in self.freedom.waits.values()}
+        for window, following in pairwise(self.windows):
+            waits = [node for node in following.opening if node in self.freedom.waits]
+            late = sum(slots[copy] >= slots[following.opening[0]] for copy in window.copies)
+            # A wait that leaves n copies in flight is not for any of the last n.
+            count = min([late, *(self.freedom.waits[node].pending for node in waits)])
+            if not count or len(counters) > 1:
+                continue
+            following.copies[:0] = window.copies[-count:]
+            del window.copies[-count:]
+            for node in waits:
+                counter, pending = self.freedom.waits[node]
+                node.args = (wait_immediate(self.costs.target.isa, counter, pending - count),)
+
+
+class _Filler:
+    """Hands out the work that is neither an mma nor an access, slot by slot."""
+
+    def __init__(self, nodes: Sequence[Node], accesses: list[list[Node]], costs: Costs) -> None:
+        self.costs = costs
+        mmas = [node for node in nodes if node.op == "mma"]
+        planned = {*mmas, *(node for slot in accesses for node in slot)}
+        work = [node for node in nodes if node not in planned]
+        self.deadlines: dict[Node, int] = {}
+        self.queue = self._by_need(work, mmas, accesses)
+        # If there is too much to hide, every gap gets an even share.
+        total = sum(
+            costs.issue(node) for node in nodes if node.op != "mma" and node.effect != "ordered"
+        )
+        even = total / len(mmas)
+        self.free = [0, *(max(costs.hidden(mma), even) for mma in mmas)]
+        for slot, in_slot in enumerate(accesses):
+            self.free[slot] -= costs.slot * sum(node.effect != "ordered" for node in in_slot)
+        self.ready_at = {mma: slot + _RESULT_SLOTS for slot, mma in enumerate(mmas, 1)}
+        for slot, in_slot in enumerate(accesses):
+            self.ready_at |= dict.fromkeys(in_slot, slot + 1)
+        self.not_before = self._latest_slots(work)
+        self.debt = 0.0
+
+    def _by_need(
+        self, work: list[Node], mmas: list[Node], accesses: list[list[Node]]
+    ) -> list[Node]:
+        """First what mmas and accesses need, in that order; then the rest as the program has it.
+
+        Work that needs no mma goes right behind its inputs, so that their registers are soon free.
+        """
+        pending, needed = set(work), []
+        for slot, in_slot in enumerate(accesses):
+            users = [*in_slot, *mmas[slot : slot + 1]]
+            taken = take_with_inputs((arg for user in users for arg in user.args), pending, {})
+            self.deadlines |= dict.fromkeys(taken, slot)
+            needed += taken
+        places = {node: place for place, node in enumerate(needed)}
+        places |= dict.fromkeys(mmas, len(needed))
+        rest = [node for node in work if node in pending]
+        for node in rest:
+            places[node] = max((places.get(arg, -1) for arg in node.args), default=-1)
+        return sorted([*needed, *rest], key=places.__getitem__)
+
+    def _latest_slots(self, work: list[Node]) -> dict[Node, int]:
+        """For addresses and operands, which would only hold registers if they came early."""
+        float_work: set[Node] = set()
+        for node in work:
+            if node.type.is_float or not float_work.isdisjoint(node.args):
+                float_work.add(node)
+        from_reads = {node for node in self.ready_at if node.effect == "read"}
+        for node in work:
+            if not from_reads.isdisjoint(node.args):
+                from_reads.add(node)
+        slots, slot, free = {}, len(self.free) - 1, list(self.free)
+        for node in reversed(self.queue):
+            if node in self.deadlines and (node in from_reads or node not in float_work):
+                slot = min(slot, self.deadlines[node] - 1)
+                while slot > 0 and free[slot] < self.costs.issue(node):
+                    slot -= 1
+                free[max(slot, 0)] -= self.costs.issue(node)
+                slots[node] = slot
+        return slots
+
+    def for_slot(self, slot: int, pending: set[Node]) -> list[Node]:
+        free, chosen = self.free[slot] + self.debt, []
+        self.queue = [node for node in self.queue if node in pending]
+        waiting = set(self.queue)
+        for node in self.queue:
+            if free <= 0:
+                break
+            if self.not_before.get(node, 0) > slot or not waiting.isdisjoint(node.args):
+                continue
+            if all(self.ready_at.get(arg, 0) <= slot for arg in node.args):
+                chosen.append(node)
+                waiting.remove(node)
+                free -= self.costs.issue(node)
+        self.debt = min(free, 0)
+        return chosen

@@ -1,0 +1,221 @@
+"""The schedules in which no mma waits for a barrier: its operands were read in front of it.
+
+Each has two barriers in an iteration. Every buffer is refilled behind the first that follows its
+reads, so a wait always leaves later copies in flight.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from math import prod
+
+from rocke.catalog.timing import timing_of
+from rocke.ir.control import AnyLoop
+from rocke.ir.copy_plan import CopyPlan
+from rocke.ir.layout_ops import Convert, Repack, Rescale, ReshapeInLds, SliceInLds, TiledMma
+from rocke.ir.memory_ops import Load
+from rocke.ir.nodes import Effect, Op, Value
+from rocke.ir.ops import Elementwise, Reduce
+from rocke.passes.context import Context
+from rocke.passes.staging.schedule import Action, Schedule, Step, Waves
+
+# With fewer instructions in an iteration, memory sets the pace and there is nothing to hide under.
+_MIN_INSTRUCTIONS = 16
+
+Plans = Mapping[Load, CopyPlan]
+
+
+def overlapped_schedule(loop: AnyLoop, plans: Plans, context: Context) -> Schedule | None:
+    """One of these schedules, if the loop suits any."""
+    body, stages = loop.body.ops, context.options.stages
+    mmas = [op for op in body if isinstance(op, TiledMma)]
+    if not (context.options.overlaps and "overlapped_loops" in context.target.features):
+        return None
+    if sum(map(_instruction_count, mmas)) < _MIN_INSTRUCTIONS or any(
+        plan.is_rolled for plan in plans.values()
+    ):
+        return None
+    last = body.index(mmas[-1])
+    if any(_keeps_its_place(op, plans, context) for op in body[:last]):
+        return None
+    is_async = all(plan.instruction for plan in plans.values())
+    is_exact = all(plan.exact for plan in plans.values())
+    feeding = _sources(body, (value for mma in mmas for value in (mma.a, mma.b, *mma.scales)))
+    if chained := [mma for mma in mmas if mma in feeding]:
+        return _with_first_mmas_ahead(loop, plans, chained, stages) if is_async else None
+    if any(isinstance(op, Rescale) for op in body):
+        return None
+    is_plain = not any(_keeps_its_place(op, plans, context) for op in body[last:])
+    if is_async and is_exact and is_plain and _has_long_turns(mmas, context):
+        return _ping_pong(body, plans, mmas, context) or _reading_ahead(body, plans, stages)
+    return _reading_ahead(body, plans, stages)
+
+
+def _has_long_turns(mmas: Sequence[TiledMma], context: Context) -> bool:
+    """Whether each SIMD has two waves, whose turns would each cover half of a copy's round trip."""
+    target, options, timing = context.target, context.options, timing_of(context.target)
+    if "ping_pong" not in target.features or options.saves_registers or not timing:
+        return False
+    cycles = sum(_instruction_count(mma) * timing.atom_rate(mma.atom).cycles for mma in mmas)
+    return options.waves == 2 * target.simds_per_cu and cycles >= timing.memory_latency_cycles
+
+
+def _instruction_count(mma: TiledMma) -> int:
+    """For one wave."""
+    assert mma.plan
+    waves = 1 << sum(bit is not None for bit in mma.plan.waves)
+    return mma.result.tile.size * mma.depth // (prod(mma.atom.shape) * waves)
+
+
+def _keeps_its_place(op: Op, plans: Plans, context: Context) -> bool:
+    """Whether an operation branches, writes, or may need a barrier of its own."""
+    if op.blocks or op.effects & (Effect.WRITE | Effect.ORDERED):
+        return True
+    if isinstance(op, Load):
+        return op not in plans and op.result.is_tile
+    if isinstance(op, Reduce):
+        assert op.source.layout
+        return any(bit >= context.lane_bits for bit in op.source.layout.weights(op.axis))
+    if isinstance(op, Convert):
+        assert op.source.layout and op.result.layout
+        pairs = zip(op.source.layout.threads, op.result.layout.threads, strict=True)
+        return any(old is not None and old != new for old, new in pairs)
+    return bool(op.effects) or isinstance(op, ReshapeInLds | SliceInLds | Repack)
+
+
+def _sources(body: Sequence[Op], values: Iterable[Value]) -> set[Op]:
+    """The operations of one iteration that lead to these values."""
+    needed, found = set(values), set()
+    for op in reversed(body):
+        if not needed.isdisjoint(op.results):
+            found.add(op)
+            needed.update(op.operands)
+    return found
+
+
+def _reading_ahead(body: Sequence[Op], plans: Plans, stages: int) -> Schedule | None:
+    """One barrier frees a stage early in its iteration; the other publishes the next one late."""
+    loads = list(plans)
+    copied = [load for load in loads if plans[load].instruction]
+    fetched = [load for load in loads if not plans[load].instruction]
+    buffers = stages if copied else stages - 1
+    if buffers == 1 and not all(plan.exact for plan in plans.values()):
+        return None  # A patch would have to come between a write and the barrier after it.
+    steps = [
+        Step(Action.PATCH, loads, ahead=1),
+        Step(Action.COMPUTE, loads),
+        Step(Action.BARRIER),
+        Step(Action.COPY, copied, ahead=buffers),
+        Step(Action.WAIT, copied, ahead=1),
+        Step(Action.WRITE, fetched, ahead=buffers),
+        Step(Action.COPY, fetched, ahead=buffers + 1),
+        Step(Action.BARRIER, ahead=1),
+        Step(Action.READ, loads, ahead=1),
+        Step(Action.COMPUTE, [op for op in body if op not in plans]),
+    ]
+    steps = [step for step in steps if step.ops or step.action is Action.BARRIER]
+    return Schedule(buffers, steps, overlaps=True)
+
+
+def _ping_pong(
+    body: Sequence[Op], plans: Plans, mmas: Sequence[TiledMma], context: Context
+) -> Schedule | None:
+    """Half of the waves run a barrier behind, so each SIMD has one that multiplies and one that
+    uses memory.
+
+    One operand is read whole in the first of two turns, and refilled in the second. The other is
+    read in both, and refilled in the next iteration's first.
+    """
+    stages, half = context.options.stages, context.options.waves // 2
+    sides = [[mma.a for mma in mmas], [mma.b for mma in mmas]]
+    larger = _sources(body, max(sides, key=lambda side: sum(map(_bits_per_lane, set(side)))))
+    streamed = [load for load in plans if load in larger and load.memref.memref.part == "data"]
+    held = [load for load in plans if load not in streamed]
+    if not (streamed and held):
+        return None
+    steps = [
+        Step(Action.COMPUTE, held),
+        Step(Action.READ, streamed),
+        Step(Action.COPY, streamed, ahead=stages - 1),
+        Step(Action.TURN),
+        Step(Action.COMPUTE, streamed),
+        Step(Action.COPY, held, ahead=stages),
+        Step(Action.WAIT, list(plans), ahead=1),
+        Step(Action.TURN, ahead=1),
+        Step(Action.COMPUTE, [op for op in body if op not in plans]),
+    ]
+    first, second = (Step(Action.BARRIER, waves=Waves(start, half)) for start in (0, half))
+    after = [first, Step(Action.PRIORITY, amount=0)]
+    return Schedule(stages, steps, before=[second], after=after, overlaps=True)
+
+
+def _bits_per_lane(value: Value) -> int:
+    assert value.layout
+    return prod(value.layout.local_shape(value.tile.shape)) * value.tile.dtype.bits
+
+
+def _with_first_mmas_ahead(
+    loop: AnyLoop, plans: Plans, first: Sequence[TiledMma], stages: int
+) -> Schedule | None:
+    """For mmas whose results, after some vector work, feed others, as in attention.
+
+    They run an iteration ahead, and so does their vector work up to the first use of a reduction.
+    Every mma then has vector work beside it that does not depend on it.
+    """
+    body = loop.body.ops
+    products = _sources(body, (mma.result for mma in first))
+    rescales = [op for op in body if isinstance(op, Rescale)]
+    factors = _sources(body, (op.factor for op in rescales))
+    ahead = _with_carried_inputs(loop, products | factors | _first_half(body, first))
+    if any(isinstance(op, TiledMma | Rescale) and op not in first for op in ahead):
+        return None  # Such as a recurrence through both mmas.
+    early_loads = [load for load in plans if load in ahead]
+    late_loads = [load for load in plans if load not in ahead]
+    rest = [op for op in body if op not in ahead and op not in plans]
+    used_late = {value for op in rest for value in op.operands}
+    if not (early_loads and late_loads) or any(load.result in used_late for load in early_loads):
+        return None
+
+    def among(ops: set[Op]) -> list[Op]:
+        return [op for op in body if op in ops and op not in plans]
+
+    steps = [
+        Step(Action.PATCH, early_loads, ahead=2),
+        Step(Action.PATCH, late_loads),
+        Step(Action.COMPUTE, rescales),
+        Step(Action.COMPUTE, early_loads, ahead=1),
+        Step(Action.COPY, late_loads, ahead=stages - 1),
+        Step(Action.WAIT, late_loads),
+        Step(Action.BARRIER, ahead=1),
+        Step(Action.COMPUTE, late_loads),
+        Step(Action.COPY, early_loads, ahead=stages + 1),
+        Step(Action.WAIT, early_loads, ahead=2),
+        Step(Action.BARRIER, ahead=2),
+        Step(Action.READ, early_loads, ahead=2),
+        Step(Action.COMPUTE, among(products), ahead=1),
+        Step(Action.COMPUTE, [op for op in rest if op not in rescales]),
+        Step(Action.COMPUTE, among(ahead - products), ahead=1),
+    ]
+    return Schedule(stages, steps, overlaps=True)
+
+
+def _first_half(body: Sequence[Op], first: Sequence[TiledMma]) -> set[Op]:
+    """What leads to the last elementwise use of a reduction's input; or else of the products."""
+    results = {mma.result for mma in first}
+    mmas = [op for op in body if isinstance(op, TiledMma) and op not in first]
+    between = _sources(body, (value for mma in mmas for value in (mma.a, mma.b)))
+    reduced = {op.source for op in between if isinstance(op, Reduce)}
+    inputs = reduced or results
+    users = [op for op in between if isinstance(op, Elementwise) and inputs & {*op.operands}]
+    return _sources(body, (op.result for op in users))
+
+
+def _with_carried_inputs(loop: AnyLoop, ops: set[Op]) -> set[Op]:
+    """Add what gives the carried variables that `ops` use their next values."""
+    body, following = loop.body.ops, {each.argument: each.following for each in loop.carried()}
+    while True:
+        carried = [following[value] for op in ops for value in op.operands if value in following]
+        more = _sources(body, carried) - ops
+        if not more:
+            return ops
+        ops = ops | more
