@@ -9,6 +9,7 @@ Needs `triton==3.9.0`, in this Python or in the one that --triton-python names.
 
 import argparse
 import json
+import lzma
 import math
 import os
 import re
@@ -22,10 +23,12 @@ from typing import NamedTuple
 
 import rocke as rk
 from rocke.catalog.timing import timing_of
-from rocke.timing.assembly import read_assembly
+from rocke.timing.assembly import Needs, read_assembly
+from rocke.timing.loops import Flow
 from rocke.timing.model import profile_of
 
 HERE = Path(__file__).resolve().parent
+STORED = HERE.parent / "tests/timing/ladder.json.xz"
 TOLERANCE_POINTS = 8
 LEVEL_POINTS = 2  # Rungs that were measured closer than this have no order.
 SWEEPS = {"memory_latency_cycles": range(640, 801, 40), "barrier_cycles": (4, 8, 12, 16)}
@@ -122,10 +125,29 @@ def compile_rungs(rungs, python, folder):
         sys.exit(f"Triton failed:\n{done.stderr[-3000:]}")
 
 
-def modelled(assembly, **constants):
+def store(texts):
+    """Keep for the tests what the model reads: each kernel's instructions, up to its last loop."""
+    kept = {}
+    for rung, text in texts:
+        listing = read_assembly(text)
+        program, flow = listing.program, Flow(listing.program)
+        last = program.lines[program.blocks[max(flow.main_loop().blocks)].stop - 1]
+        lines = [line.partition(";")[0].strip() for line in text.split("\n")]
+        is_label = re.compile(r"\.L(BB|keep)\w+:").match
+        code = [
+            line
+            for number, line in enumerate(lines)
+            if is_label(line) or (number <= last and line and line[0] != ".")
+        ]
+        kept[rung.name] = "\n".join([*code, "s_endpgm"])
+    STORED.write_bytes(lzma.compress(json.dumps(kept).encode()))
+
+
+def modelled(rung, assembly, **constants):
     """Per cent. The published grids have one workgroup for each compute unit."""
-    listing = read_assembly(assembly)
-    target = rk.ArchTarget.from_gfx(listing.target_id)
+    target = rk.ArchTarget.from_gfx(rung.design["target"])
+    needs = Needs(threads=rung.design["waves"] * target.wave_size)
+    listing = read_assembly(assembly)._replace(needs=needs)
     timing = timing_of(target)._replace(**constants)
     return 100 * profile_of(listing, target, workgroups=1, timing=timing).matrix_utilization
 
@@ -135,7 +157,7 @@ def sweep(texts):
     for constant, values in SWEEPS.items():
         for value in values:
             errors = [
-                modelled(text, **{constant: value}) - rung.measured
+                modelled(rung, text, **{constant: value}) - rung.measured
                 for rung, text in texts
                 if not rung.is_held_out
             ]
@@ -185,7 +207,10 @@ def main():
         "--keep", type=Path, metavar="DIR", help="keep the assembly here, and use what is there"
     )
     parser.add_argument("--fit", action="store_true", help="also vary the fitted constants")
+    parser.add_argument("--store", action="store_true", help="refresh the tests' copy of the rungs")
     args = parser.parse_args()
+    if args.store and args.only:
+        parser.error("--store takes every rung")
     rungs = [rung for rung in RUNGS if re.search(args.only, rung.name)]
     with tempfile.TemporaryDirectory() as temporary:
         folder = args.keep or Path(temporary)
@@ -193,9 +218,11 @@ def main():
         if missing := [rung for rung in rungs if not (folder / f"{rung.name}.s").exists()]:
             compile_rungs(missing, args.triton_python, folder)
         texts = [(rung, (folder / f"{rung.name}.s").read_text()) for rung in rungs]
+    if args.store:
+        store(texts)
     if args.fit:
         sweep(texts)
-    return report([(rung, modelled(text)) for rung, text in texts])
+    return report([(rung, modelled(rung, text)) for rung, text in texts])
 
 
 if __name__ == "__main__":

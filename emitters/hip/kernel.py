@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from rocke.catalog.errata import has_erratum
 from rocke.errors import Location
 from rocke.ir.lane import MMA_OPERANDS, LaneKernel, LaneType, Node, Region
-from rocke.ir.names import identifier, printable
+from rocke.ir.names import file_label, identifier, printable
 
 from .expressions import Expressions
 from .spelling import Expression, Name, VectorType, named, type_name, type_of
@@ -141,6 +141,7 @@ class _BodyWriter:
         self.parameters: list[str] = []
         self.held: set[Node] = set()  # The values that have a local variable.
         self.depth = 1
+        self.line_tables = kernel.line_tables
         self.quoted_line: tuple[str, int] | None = None
         for node in kernel.body.parameters:
             name = self.variables.parameter(node.attr)
@@ -154,6 +155,9 @@ class _BodyWriter:
         return expression.text
 
     def _write(self, statement: str) -> None:
+        if self.line_tables and self.quoted_line:
+            file, line = self.quoted_line
+            self.lines.append(f'#line {line} "{file_label(file)}"')
         self.lines.append("  " * self.depth + statement)
 
     def _comment(self, at: Location | None) -> None:

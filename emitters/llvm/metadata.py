@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 from rocke.errors import Location
-from rocke.ir.names import printable
+from rocke.ir.names import file_label
 
 _MAX_COLUMN = 65535
-_PLAIN_BYTES = frozenset(range(ord(" "), ord("~") + 1)) - frozenset(b'"\\;')
 
 
 class Metadata:
-    """The simulator always reads source positions. Only `line_tables` puts them in the object."""
+    """The simulator always reads source positions. Only `line_tables` lets them reach assembly."""
 
     def __init__(
         self, symbol: str, at: Location | None, module_flags: Sequence[str], line_tables: bool
     ) -> None:
         self._at = at
-        self._line_tables = line_tables
         self._numbers: dict[str, str] = {}
         self._suffixes: dict[Location, str] = {}
         file = self._file(at)
@@ -62,13 +59,5 @@ class Metadata:
         ]
 
     def _file(self, at: Location | None) -> str:
-        name = printable(os.path.basename(at.file) if at else "kernel").replace('"', "_")
-        # A profiler must find the file. Other output is the same from whichever folder it is built.
-        folder = os.path.dirname(os.path.abspath(at.file)) if at and self._line_tables else ""
-        return self.node(f'!DIFile(filename: "{name}", directory: "{_escaped(folder)}")')
-
-
-def _escaped(path: str) -> str:
-    return "".join(
-        chr(byte) if byte in _PLAIN_BYTES else f"\\{byte:02X}" for byte in os.fsencode(path)
-    )
+        name = file_label(at.file) if at else "kernel"
+        return self.node(f'!DIFile(filename: "{name}", directory: "")')

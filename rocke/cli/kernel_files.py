@@ -26,6 +26,9 @@ Source = Annotated[str, typer.Argument(metavar="KERNEL", help="FILE.py:kernel, o
 Waves = Annotated[int | None, typer.Option(help="Waves in a workgroup. Default: chosen to fit.")]
 Stages = Annotated[int | None, typer.Option(help="K steps in flight. Default: chosen to fit.")]
 WavesPerEu = Annotated[int | None, typer.Option(help="Waves that must fit on one SIMD.")]
+ToolchainName = Annotated[
+    str | None, typer.Option(help="builtin, clang, hipcc, comgr, or the path of a clang.")
+]
 
 
 def file_and_name(source: str) -> tuple[str, str]:

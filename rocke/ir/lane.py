@@ -240,7 +240,7 @@ class LaneKernel(NamedTuple):
     tensor_maps: tuple[TensorMap, ...]
     copy_bounds: CopyBounds
     line_tables: bool = False
-    """Whether the machine code is to name the source line of each instruction."""
+    """Whether the compiler's assembly is to name the source line of each instruction."""
 
 
 def signed(bits: int, type: LaneType) -> int:

@@ -1,5 +1,6 @@
 """Users' names, made safe to stand in LLVM IR, HIP and C."""
 
+import os
 import re
 from collections.abc import Iterable
 
@@ -22,3 +23,8 @@ def distinct_identifiers(names: Iterable[str]) -> list[str]:
 def printable(text: str) -> str:
     """Text for a one-line comment: nothing in it can end the comment or continue the line."""
     return re.sub(r"[^ -~]|\\|\?(?=\?)", "_", text)
+
+
+def file_label(path: str) -> str:
+    """A source file's name, to stand between quotes. The folder would make output vary."""
+    return printable(os.path.basename(path)).replace('"', "_")

@@ -49,6 +49,8 @@ def build(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
     key = "\n".join([_own_identity(), toolchain.identity, print_module(module, locations=False)])
     # The key has no source positions, so a stored remark refers to its own by number.
     places = [None, module.function.at, *(op.at for op in module.function.body.walk())]
+    if module.options.get("line_tables"):
+        key += ascii([at and (os.path.abspath(at.file), at.line) for at in places])
     if (parts := disk.get(key)) is not None:
         return _restored(parts["binary"], json.loads(parts["summary"]), places)
     toolchain.prepare(target)
@@ -56,6 +58,10 @@ def build(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
         from rocke.jit.search import search  # After `prepare`, so that LLVM loads meanwhile.
 
         result = search(module, target, toolchain)
+    if module.options.get("line_tables"):
+        from rocke.jit.source_lines import with_line_table
+
+        result = with_line_table(result, module, toolchain)
     disk.put(key, {"binary": result.binary, "summary": _summary(result, places).encode()})
     return result
 

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from rocke.runtime.gpu.launch import LoadedKernel
     from rocke.runtime.simulation import Simulation
     from rocke.sim import Report
+    from rocke.timing.assembly import Listing
     from rocke.timing.profile import Profile
 
 
@@ -142,19 +143,27 @@ class BuiltKernel:
         if is_nvidia(self._target):
             return self._build.binary.decode(errors="replace")
         assembly = self._toolchain.assembly(self._text(self._toolchain.source), self._target)
-        return with_insertions(assembly, self._build.insertions)
+        assembly = with_insertions(assembly, self._build.insertions)
+        if not self._module.options.get("line_tables"):
+            return assembly
+        from rocke.jit.source_lines import annotated
+
+        return annotated(assembly, self._with_source_lines(assembly))
+
+    def _with_source_lines(self, assembly: str) -> Listing:
+        from rocke.jit.source_lines import listing_of
+
+        return listing_of(assembly, self._module, self._lowered.kernel, self._toolchain)
 
     def profile(self, *, workgroups: int | None = None) -> Profile:
         """The timing model's account of the main loop: cycles, utilisation and stalls.
 
         As many workgroups share a compute unit as fit, unless `workgroups` gives fewer.
         """
-        from rocke.jit.profiling import listing_of
         from rocke.timing.model import profile_of, require_timing
 
         require_timing(self._target)
-        listing = listing_of(self._module, self._lowered.kernel, self._toolchain, self.isa)
-        return profile_of(listing, self._target, workgroups=workgroups)
+        return profile_of(self._with_source_lines(self.isa), self._target, workgroups=workgroups)
 
     @cached_property
     def ir(self) -> str:

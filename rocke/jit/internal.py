@@ -92,7 +92,7 @@ class PortableKernel(NamedTuple):
 
     @staticmethod
     def of(built: BuiltKernel) -> PortableKernel:
-        build = built._build._replace(lowered=None)
+        build = built._build._replace(lowered=None, instructions=())
         return PortableKernel(built._module, built._constants, built.contract, build)
 
     def restored(self, target: ArchTarget) -> BuiltKernel:

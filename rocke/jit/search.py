@@ -103,7 +103,7 @@ class _Search:
             return
         seconds = {"passes": time.perf_counter() - started}
         try:
-            binary, insertions = verified_code(text, lowered.kernel, toolchain)
+            binary, insertions, instructions = verified_code(text, lowered.kernel, toolchain)
         except VerificationError as error:
             safer, remark = self._safer(options, error)
             self._try(safer, (*remarks, remark))
@@ -127,6 +127,7 @@ class _Search:
             insertions=insertions,
             remarks=(*lowered.remarks, *remarks),
             lowered=lowered,
+            instructions=instructions,
             seconds=seconds | {"llvm": toolchain.llvm_seconds},
         )
         if self._overran(build):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rocke.catalog.target import is_nvidia
@@ -25,6 +26,7 @@ class Code(NamedTuple):
     binary: bytes
     insertions: tuple[Insertion, ...]
     """What rocke added to the compiler's instructions."""
+    instructions: Sequence[listing.Line] = ()
 
 
 def verified_code(text: str, kernel: LaneKernel, toolchain: Toolchain) -> Code:
@@ -36,7 +38,7 @@ def verified_code(text: str, kernel: LaneKernel, toolchain: Toolchain) -> Code:
     lines = listing.read_listing(file)
     findings = _findings(lines, kernel, toolchain)
     if not findings:
-        return Code(finish(output, kernel.target), ())
+        return Code(finish(output, kernel.target), (), lines)
     insertions = tuple(insertion for finding in findings for insertion in finding.repair)
     if all(finding.repair for finding in findings):
         file = insert_instructions(file, lines, insertions, kernel.target.isa)
@@ -45,7 +47,7 @@ def verified_code(text: str, kernel: LaneKernel, toolchain: Toolchain) -> Code:
     if findings:
         worst = min(findings, key=lambda finding: len(finding.repair))
         raise _refusal(worst, lines, kernel, toolchain)
-    return Code(finish(file.data, kernel.target, is_patched=True), insertions)
+    return Code(finish(file.data, kernel.target, is_patched=True), insertions, lines)
 
 
 def _findings(lines: list[listing.Line], kernel: LaneKernel, toolchain: Toolchain) -> list[Finding]:

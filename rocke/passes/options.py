@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
+from rocke.catalog.target import is_nvidia
 from rocke.errors import CompileError
 from rocke.integers import align_up, ceil_div, next_power_of_two
 from rocke.ir.module import Module
@@ -24,6 +25,7 @@ SLIGHT_GROWTH = Fraction(9, 8)  # Padding that is not worth avoiding.
 _MAX_SHARE_ELEMS = 64
 _USUAL_WAVES = 4
 _USUAL_STAGES = 2
+_SWITCHES = ("line_tables",)  # These take True and False too.
 
 
 class Options(NamedTuple):
@@ -44,9 +46,12 @@ class Options(NamedTuple):
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options with an int for each integer of another type, such as numpy's or an IntEnum."""
+
+    def is_number(name: str, value: Any) -> bool:
+        return name in _SWITCHES if isinstance(value, bool) else isinstance(value, Integral)
+
     return {
-        name: int(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
-        for name, value in options.items()
+        name: int(value) if is_number(name, value) else value for name, value in options.items()
     }
 
 
@@ -57,6 +62,7 @@ def check_options(options: Mapping[str, Any], target: ArchTarget) -> None:
         "stages": list(range(1, MAX_STAGES + 1)),
         "waves_per_eu": list(range(1, target.max_waves_per_simd + 1)),
         "async_copies": [0, 1],
+        "line_tables": [0, 1],
     }
     for name, value in options.items():
         if type(value) is not int or value not in allowed[name]:
@@ -64,6 +70,11 @@ def check_options(options: Mapping[str, Any], target: ArchTarget) -> None:
             raise CompileError(
                 f"{name}={value!r} is out of range for {target.gfx}", fix=f"choose from {choices}"
             )
+    if options.get("line_tables") and is_nvidia(target):
+        raise CompileError(
+            f"line tables go into AMD code objects, and {target.gfx} has none",
+            fix="leave line_tables out",
+        )
     min_resident = ceil_div(options.get("waves", 1), target.simds_per_cu)
     if options.get("waves_per_eu", min_resident) < min_resident:
         raise CompileError(

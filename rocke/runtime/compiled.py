@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from rocke.catalog import ArchTarget
@@ -16,6 +16,7 @@ from rocke.toolchain.code_object import KernelInfo
 
 if TYPE_CHECKING:
     from rocke.codegen.compile import Lowered
+    from rocke.toolchain.listing import Line
 
 
 class Build(NamedTuple):
@@ -30,6 +31,8 @@ class Build(NamedTuple):
     lowered: Lowered | None = None
     """Only if this process ran the passes."""
     seconds: Mapping[str, float] = {}
+    instructions: Sequence[Line] = ()
+    """Likewise."""
 
 
 def dynamic_lds_bytes(build: Build, target: ArchTarget) -> int:

@@ -42,6 +42,11 @@ class Listing(NamedTuple):
 
 
 def read_assembly(text: str, kernel: str | None = None) -> Listing:
+    if re.search(r"^\.target sm_", text, re.MULTILINE):
+        raise InputError(
+            "this is PTX, and the timing model reads only AMD machine code",
+            fix="compile for an AMD target, or time the kernel on its GPU",
+        )
     name = choose_kernel(_KERNEL.findall(text), kernel)
     lines = [line.partition("//")[0] for line in text.split("\n")]
     program = read_program("\n".join(_only_kernel(lines, name)))

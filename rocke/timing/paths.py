@@ -26,8 +26,9 @@ class Walker:
         """It changes if the wave turns to another loop, and is None if it reaches none."""
         self.registers = registers
         self.is_forced = is_forced
-        self.skipped: set[int] = set()
+        self.guessed: set[int] = set()
         """The position of each branch in the loop that was guessed."""
+        self.position = 0
         self.cut_short = False
         """Whether an inner loop was left before its time."""
 
@@ -70,7 +71,7 @@ class Walker:
                 self.cut_short = True
                 number = min(ways, key=distances.__getitem__)
             elif known is None or (self.is_forced and work[known].matrix < work[likeliest].matrix):
-                self.skipped.add(flow.program.blocks[number].stop - 1)
+                self.guessed.add(flow.program.blocks[number].stop - 1)
                 number = likeliest if visits[number] == 1 else min(ways, key=distances.__getitem__)
             else:
                 number = known
@@ -80,6 +81,7 @@ class Walker:
     def _block(self, number: int) -> Iterator[int]:
         program = self.flow.program
         for position in range(program.blocks[number].start, program.blocks[number].stop):
+            self.position = position
             yield position
             self.registers.execute(program.instructions[position])
 

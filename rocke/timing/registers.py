@@ -17,8 +17,8 @@ from rocke.timing.arithmetic import WORD, Value, comparison_of, function_of, sig
 
 _ARGUMENT = 1 << 14
 _ARGUMENT_STEP = 1 << 10  # Arguments differ, so that no two tensors overlap.
-_WORKGROUP_ID = 8
-_LAUNCH_SGPRS = 24
+_WORKGROUP_ID = np.int64(8)
+_LAUNCH_SGPRS = 32
 _WAVE_ID_SHIFT = 25  # In ttmp8, from RDNA4 on.
 
 _REGISTERS = re.compile(r"(v|a|s|ttmp)(?:(\d+)|\[(\d+):(\d+)\])(\.[lh])?")
@@ -70,18 +70,24 @@ def _plain_name(mnemonic: str) -> str:
     return _SPELLING.sub("", mnemonic)
 
 
+def _argument(word: int) -> Value:
+    return np.int64(_ARGUMENT + _ARGUMENT_STEP * word)
+
+
 class Registers:
     """A value that is unknown is None. Call its methods under `np.errstate(all="ignore")`."""
 
-    def __init__(self, wave: int, wave_size: int) -> None:
+    def __init__(self, wave: int, wave_size: int, ids_in_sgprs: bool) -> None:
+        """Without workgroup ids in them, the first SGPRs can only hold preloaded arguments."""
         self.lanes = np.arange(wave_size)
         self.sched_mode = 0
         self._exec = "exec" if wave_size == 64 else "exec_lo"
         self._vcc = "vcc" if wave_size == 64 else "vcc_lo"
         self._scc: Value = None
-        given = [f"s{number}" for number in range(_LAUNCH_SGPRS)] + ["ttmp7", "ttmp9"]
-        self._words: dict[str, Value] = dict.fromkeys(given, np.int64(_WORKGROUP_ID))
-        self._words |= _UNWRITTEN_VGPRS
+        self._words: dict[str, Value] = dict(_UNWRITTEN_VGPRS)
+        for number in range(_LAUNCH_SGPRS):
+            self._words[f"s{number}"] = _WORKGROUP_ID if ids_in_sgprs else _argument(number)
+        self._words["ttmp7"] = self._words["ttmp9"] = _WORKGROUP_ID
         self._words["ttmp6"] = _ZERO
         self._words["ttmp8"] = np.int64(wave << _WAVE_ID_SHIFT)
         self._words["exec_lo"] = self._words["exec_hi"] = np.int64(WORD)
@@ -172,7 +178,7 @@ class Registers:
     def _load_arguments(self, load: Operation) -> None:
         offset = _operand(load.operands[-1].text).constant or 0
         for index, name in enumerate(_operand(load.operands[0].text).words, (offset // 4) % 64):
-            self._words[name] = np.int64(_ARGUMENT + _ARGUMENT_STEP * index)
+            self._words[name] = _argument(index)
 
     def _scalar(self, operation: Operation, text: str) -> None:
         name = _plain_name(operation.mnemonic)

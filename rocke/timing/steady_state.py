@@ -18,7 +18,8 @@ _WARM_ITERATIONS = 2
 _WARM_ROUND_TRIPS = 3
 _MEASURED_ITERATIONS = 4
 _MEASURED_ROUND_TRIPS = 12
-_ENOUGH_STEPS = 50_000  # Past this many, a run settles for one pair of iterations.
+_DRIFT_FACTOR = 6  # Workgroups drift against each other, so several take longer to average.
+_ENOUGH_STEPS = 60_000  # Past this many, a run settles for one pair of iterations.
 _BLAMELESS = (Cause.MATRIX, Cause.MATRIX_BUSY, Cause.SCALE_FETCH, Cause.BARRIER)
 
 
@@ -42,6 +43,7 @@ class SteadyState(NamedTuple):
 def steady_state(unit: ComputeUnit) -> SteadyState:
     lead = max(unit.waves, key=_matrix_cycles)
     starts, latency = lead.iteration_starts, unit.timing.memory_latency_cycles
+    factor = _DRIFT_FACTOR if unit.waves[0].workgroup is not unit.waves[-1].workgroup else 1
 
     def has_run(first: int, iterations: int, round_trips: int) -> bool:
         done = len(starts) - 1 - first
@@ -52,7 +54,7 @@ def steady_state(unit: ComputeUnit) -> SteadyState:
 
     unit.run_until(lambda: has_run(0, _WARM_ITERATIONS, _WARM_ROUND_TRIPS))
     first = len(starts) - 1
-    unit.run_until(lambda: has_run(first, _MEASURED_ITERATIONS, _MEASURED_ROUND_TRIPS))
+    unit.run_until(lambda: has_run(first, factor * _MEASURED_ITERATIONS, _MEASURED_ROUND_TRIPS))
     last = len(starts) - 1
     last -= (last - first) % TRACED_ITERATIONS
     # A stall at the end is blamed on the wave that ends it, so that must be known.

@@ -21,6 +21,7 @@ from rocke.timing.causes import Cause
 from rocke.timing.loops import Flow, Loop
 from rocke.timing.paths import Walker
 from rocke.timing.registers import Registers
+from rocke.validation import brief
 
 TRACED_ITERATIONS = 2  # After the first, which may be special.
 
@@ -32,7 +33,7 @@ _FREE = (
     "s_wait_xcnt",
     "s_clause",
 )
-_WHOLE_WORKGROUP = ("-1",)  # Other barriers are named ones, or a cluster's.
+_WHOLE_WORKGROUP = (" -1", " 0xffff")  # Other barriers are named ones, or a cluster's.
 _SCALED = re.compile(r"v_\w+_scale(16)?_")
 _SLEEP_CYCLES = 64
 _WIDEST_LANE_BYTES = 16
@@ -123,11 +124,22 @@ class _Tracer:
         self.lines_in_flight: list[set[int]] = [set() for _ in range(TRACED_ITERATIONS)]
 
     def run(self, waves: int, is_forced: bool) -> Traces:
+        ids_in_sgprs = not any("ttmp9" in instruction.text for instruction in self.instructions)
         for wave in range(waves):
-            registers = Registers(wave, self.target.wave_size)
+            registers = Registers(wave, self.target.wave_size, ids_in_sgprs)
             walker = Walker(self.flow, self.traces.loop, registers, is_forced)
-            self.traces.waves.append(self._wave(walker))
-            self.traces.guessed_branches |= walker.skipped
+            try:
+                self.traces.waves.append(self._wave(walker))
+            except InputError:
+                raise
+            except (IndexError, TypeError, ValueError, OverflowError) as error:
+                line = self.flow.program.lines[walker.position] + 1
+                raise InputError(
+                    f"the model cannot read the operands in line {line}:"
+                    f" {brief(self.instructions[walker.position].text)}",
+                    fix="write them as LLVM prints them, with numbers in place of symbols",
+                ) from error
+            self.traces.guessed_branches |= walker.guessed
             self.traces.has_long_inner_loop |= walker.cut_short
         return self.traces
 

@@ -164,6 +164,11 @@ def wave_flags(target: ArchTarget) -> list[str]:
     return ["-mwavefrontsize64"] if target.wave_size == 64 else []
 
 
+def line_flags(hip: str) -> list[str]:
+    """The flags that carry the `#line` directives of HIP text, if it has any, into assembly."""
+    return ["-gline-tables-only"] if "\n#line " in hip else []
+
+
 def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exit status {status}"

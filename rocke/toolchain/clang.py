@@ -100,5 +100,6 @@ class ClangHipToolchain(ClangToolchain):
         # By way of IR, since for HIP clang would look for an lld.
         # That names each function's features, which then win over the code generator's.
         front_end = ["-S", "-emit-llvm", *stage[1:], *self.errata_flags(target)]
+        front_end += base.line_flags(text)
         llvm_ir = self._compile_hip(front_end, text, target).decode()
         return super()._generate(stage, llvm_ir, target)

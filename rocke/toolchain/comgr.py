@@ -44,7 +44,8 @@ class ComgrToolchain(base.Toolchain):
         return self._compile("executable", text, target, *base.LISTING_FLAGS)
 
     def assembly(self, text: str, target: ArchTarget) -> str:
-        return self._compile("assembly", text, target).decode(errors="replace")
+        flags = base.line_flags(text)
+        return self._compile("assembly", text, target, *flags).decode(errors="replace")
 
     def _compile(self, output: str, text: str, target: ArchTarget, *flags: str) -> bytes:
         self.require(target)

@@ -51,7 +51,7 @@ def versions_of(library: str, folder: str) -> list[str]:
 
 
 def find(kind: str) -> tuple[Installation, ...]:
-    """Every "clang", "hipcc" or "comgr": ROCm's first, then the search path's, best first."""
+    """Every "clang", "hipcc", "comgr" or "llvm-objdump": ROCm's first, then the search path's."""
     variable = "LD_LIBRARY_PATH" if kind == "comgr" else "PATH"
     return _find(kind, rocm_roots(), os.environ.get(variable, ""))
 
@@ -64,7 +64,7 @@ def _find(kind: str, roots: tuple[str, ...], search_path: str) -> tuple[Installa
     distinct: dict[str, Installation] = {}
     for path in paths:
         real = os.path.realpath(path)
-        major = _clang_major(path, real) if kind == "clang" else None
+        major = _llvm_major(kind, path, real) if kind in ("clang", "llvm-objdump") else None
         distinct.setdefault(real, Installation(kind, os.path.abspath(path), major))
     in_rocm = tuple(os.path.join(os.path.abspath(root), "") for root in roots)
     own = [each for each in distinct.values() if each.path.startswith(in_rocm)]
@@ -79,7 +79,7 @@ def _rank(installation: Installation) -> tuple[int, int]:
 
 
 def _programs(name: str, roots: tuple[str, ...], searched: list[str]) -> list[str]:
-    inside = ("llvm/bin", "lib/llvm/bin") if name == "clang" else ("bin",)
+    inside = ("llvm/bin", "lib/llvm/bin") if name != "hipcc" else ("bin",)
     folders = [os.path.join(root, folder) for root in roots for folder in inside] + searched
     paths = [
         os.path.join(folder, entry)
@@ -99,10 +99,10 @@ def _libraries(roots: tuple[str, ...], searched: list[str]) -> list[str]:
     return [path for path in paths if os.path.isfile(path)]
 
 
-def _clang_major(path: str, real: str) -> int | None:
-    """A clang's version, from a name such as clang-22 or from its only folder lib/clang/22."""
+def _llvm_major(program: str, path: str, real: str) -> int | None:
+    """A program's version, from a name such as clang-22 or from its only folder lib/clang/22."""
     for name in (real, path):
-        suffix = os.path.basename(name).removeprefix("clang-")
+        suffix = os.path.basename(name).removeprefix(f"{program}-")
         if suffix.isdecimal():
             return int(suffix)
     versions = _entries(os.path.join(os.path.dirname(real), "..", "lib", "clang"))

@@ -44,7 +44,8 @@ class HipccToolchain(base.Toolchain):
 
     def assembly(self, text: str, target: ArchTarget) -> str:
         self.require(target)
-        return self._compile(["--cuda-device-only", "-S"], text, target).decode(errors="replace")
+        stage = ["--cuda-device-only", "-S", *base.line_flags(text)]
+        return self._compile(stage, text, target).decode(errors="replace")
 
     def _compile(self, stage: list[str], text: str, target: ArchTarget) -> bytes:
         # hipcc hands its arguments to a shell, so they hold fixed names only, and no folder.

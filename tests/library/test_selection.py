@@ -214,3 +214,14 @@ def test_the_layers_of_real_models(target, tokens):
         for atom in plan.built.atoms:
             assert {atom.a_dtype, atom.b_dtype} == {format.dtype for format in formats}
             assert atom.is_scaled == layer.weights.startswith("mx")
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx950"])
+@pytest.mark.parametrize("dtype", ["bf16", "fp16", "i8", "fp32"])
+def test_a_large_product_loads_whole_cache_lines(dtype, target):
+    for sizes in [(8192, 8192, 8192), (2048, 2048, 2048), (4096, 14336, 4096), (512, 4096, 4096)]:
+        request = make_request(
+            Operands(*specs(dtype, dtype, *sizes), None), MatmulOptions(target=target)
+        )
+        best = request.ranked(request.methods()[0])[0]
+        assert best.bk * rk.normalize_dtype(dtype).bits // 8 % 128 == 0, (sizes, str(best))

@@ -15,6 +15,7 @@ from rocke.cli.catalog_options import Catalogs
 from rocke.cli.kernel_files import (
     Source,
     Stages,
+    ToolchainName,
     Waves,
     WavesPerEu,
     compile_kernel,
@@ -78,14 +79,15 @@ def compile_command(
     waves: Waves = None,
     stages: Stages = None,
     waves_per_eu: WavesPerEu = None,
-    toolchain: Annotated[
-        str | None, typer.Option(help="builtin, clang, hipcc, comgr, or the path of a clang.")
-    ] = None,
+    toolchain: ToolchainName = None,
     dump: Annotated[
         bool, typer.Option("--dump", help="Print the IR after each pass, to standard error.")
     ] = False,
     remarks: Annotated[
         bool, typer.Option("--remarks", help="Print each slow path taken, to standard error.")
+    ] = False,
+    line_tables: Annotated[
+        bool, typer.Option("--line-tables", help="Keep each instruction's source line.")
     ] = False,
 ) -> None:
     """Compile a kernel. A code object gets its manifest beside it, ending in .json."""
@@ -95,6 +97,7 @@ def compile_command(
     kernel, targets = find_kernel(source), targets_of(target, catalog)
     values = read_values(kernel, arguments or (), allocate=False)
     options = {"waves": waves, "stages": stages, "waves_per_eu": waves_per_eu}
+    options["line_tables"] = line_tables or None
     # Everything is made before anything is written, so a refusal leaves no file.
     builds = [
         compile_kernel(kernel, values, target=t, toolchain=toolchain, **options) for t in targets

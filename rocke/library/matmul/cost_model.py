@@ -1,6 +1,7 @@
 """The candidates for a problem, ranked by a model of their time. It never says what is legal.
 
-The model's figures are rough and only order candidates. A tuning table outranks it.
+Its rates are those of the timing model. Its sums are rough and only order candidates, and a tuning
+table outranks it.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from math import prod
 from typing import NamedTuple
 
 from rocke.catalog import ArchTarget
-from rocke.catalog.target import LDS_BANK_BYTES, typical_card
+from rocke.catalog.target import typical_card
 from rocke.formats import ScaleLayout
 from rocke.formats.scale_layouts import swizzle_tile
 from rocke.integers import ceil_div
@@ -18,6 +19,7 @@ from rocke.ir.types import TensorType
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.methods import LANES, NATIVE, Feed, Method
 from rocke.library.matmul.problem import Problem
+from rocke.library.matmul.rates import Rates, rates_of
 
 STREAM = "stream"
 SplitK = int | str | None
@@ -146,11 +148,23 @@ def _splits(
     return choices
 
 
-def _row_bytes(type: TensorType, depth: int) -> float:
+def _data_bytes(type: TensorType, depth: int) -> float:
+    return depth * (type.dtype.bits if type.axis is not None else max(type.dtype.bits, 8)) / 8
+
+
+def _scale_bytes(type: TensorType, depth: int) -> float:
     block = type.block
-    scale_bits = block.scale.bits / block.block_k / block.block_rows if block else 0
-    bits = type.dtype.bits if type.axis is not None else max(type.dtype.bits, 8)
-    return depth * (bits + scale_bits) / 8
+    return depth * block.scale.bits / block.block_k / block.block_rows / 8 if block else 0
+
+
+def _row_bytes(type: TensorType, depth: int) -> float:
+    return _data_bytes(type, depth) + _scale_bytes(type, depth)
+
+
+def _loaded_bytes(type: TensorType, depth: int, rates: Rates) -> float:
+    has_row_scales = type.block is not None and type.block.block_rows == 1
+    in_rows = has_row_scales and type.scale_layout is ScaleLayout.COMPACT
+    return rates.loaded_bytes(_data_bytes(type, depth), _scale_bytes(type, depth), in_rows)
 
 
 def _gathers_scales(type: TensorType, layout: ScaleLayout, rows: int, depth: int) -> bool:
@@ -173,30 +187,28 @@ def _wave_tile(config: Config) -> tuple[int, int]:
 
 def _step_cycles(problem: Problem, method: Method, target: ArchTarget, config: Config) -> float:
     """How long one K step of one workgroup keeps a compute unit busy."""
-    card = typical_card(target.gfx)
+    rates = rates_of(target)
     bm, bn, bk = config.bm, config.bn, config.bk
     sides: list[tuple[TensorType, Feed, int, int]] = list(
         zip((problem.a, problem.b), (method.a, method.b), (bm, bn), _wave_tile(config), strict=True)
     )
     loaded = read = operations = 0.0
     for type, feed, rows, wave_rows in sides:
-        # Caches move whole lines, and the rest of one may be gone by the next step.
-        row_bytes = _row_bytes(type, bk)
-        loaded += rows * (max(row_bytes, (row_bytes + card.cache_line_bytes) / 2) + 16)
-        read += config.waves * wave_rows * row_bytes
+        loaded += rows * _loaded_bytes(type, bk, rates)
+        read += config.waves * wave_rows * _row_bytes(type, bk)
         if feed.dtype is not type.dtype:
             operations += config.waves * wave_rows * bk * _WIDENING_OPERATIONS
     if method.piece:
         scaled_sums = [method.a.scales, method.b.scales].count("sum")
         operations += bm * bn * bk / method.piece * scaled_sums
     computing = (
-        bm * bn * bk * method.matrix_work / card.multiplies_per_cycle
-        + operations / card.vector_operations_per_cycle
+        bm * bn * bk * method.matrix_work / rates.multiplies_per_cycle
+        + operations / rates.vector_operations_per_cycle
     )
     times = (
         computing,
-        loaded / card.cache_bytes_per_cycle,
-        read / (LDS_BANK_BYTES * target.lds_banks),
+        loaded / rates.cache_bytes_per_cycle,
+        read / rates.lds_bytes_per_cycle,
     )
     return max(times) + sum(times) / 8 + _STEP_OVERHEAD_CYCLES
 
@@ -211,8 +223,12 @@ def _registers(method: Method, target: ArchTarget, config: Config) -> float:
 
 def estimate(problem: Problem, method: Method, machine: TargetDevice, config: Config) -> Estimate:
     target = machine.target
-    lds_bytes = _lds_bytes(problem, config)
+    stage_bytes = _stage_bytes(problem, config)
+    lds_bytes = config.stages * stage_bytes
     registers = _registers(method, target, config)
+    if not rates_of(target).copy_kind and config.stages > 1:
+        lds_bytes -= stage_bytes
+        registers += stage_bytes / (4 * config.waves * target.wave_size)
     waves_per_simd = min(target.simd_registers // registers, target.max_waves_per_simd)
     workgroups_per_cu = min(
         target.lds_bytes_per_cu // lds_bytes, waves_per_simd * target.simds_per_cu // config.waves
@@ -234,10 +250,10 @@ def estimate(problem: Problem, method: Method, machine: TargetDevice, config: Co
     return Estimate(is_crowded, is_undersized, cycles)
 
 
-def _lds_bytes(problem: Problem, config: Config) -> float:
+def _stage_bytes(problem: Problem, config: Config) -> float:
     a_bytes = config.bm * _row_bytes(problem.a, config.bk)
     b_bytes = config.bn * _row_bytes(problem.b, config.bk)
-    return config.stages * (a_bytes + b_bytes)
+    return a_bytes + b_bytes
 
 
 def _compute_cycles(
@@ -249,7 +265,7 @@ def _compute_cycles(
 ) -> float:
     """How long the busiest compute unit takes over its workgroups, ignoring bandwidth."""
     target = machine.target
-    card = typical_card(target.gfx)
+    rates = rates_of(target)
     tiles = tile_count(problem, config.bm, config.bn)
     workgroups = config.stream_k or tiles * config.split_k
     steps_per_tile = max(ceil_div(problem.k, config.bk), 1)
@@ -264,19 +280,19 @@ def _compute_cycles(
         step *= 1.1 if method.name == NATIVE else 1.5
 
     # A step's loads have as many steps to arrive as there are other stages.
-    stage_bytes = _lds_bytes(problem, config) / config.stages
-    arrival = card.memory_latency_cycles + stage_bytes / card.cache_bytes_per_cycle
+    stage_bytes = _stage_bytes(problem, config)
+    arrival = rates.memory_latency_cycles + stage_bytes / rates.cache_bytes_per_cycle
     steps_ahead = config.stages - (2 if method.holds_stage else 1)
     waiting = arrival / max(steps_ahead, 0.5) / resident
     step = max(step, waiting) + waiting / 8
 
-    exposed_latency = card.memory_latency_cycles / resident
+    exposed_latency = rates.memory_latency_cycles / resident
     a_gathers = _gathers_scales(problem.a, config.a_layout, config.bm, config.bk)
     b_gathers = _gathers_scales(problem.b, config.b_layout, config.bn, config.bk)
     if a_gathers or b_gathers:
         step += exposed_latency
     prologue = exposed_latency + 20 * config.stages
-    epilogue = config.bm * config.bn * 4 / card.cache_bytes_per_cycle
+    epilogue = config.bm * config.bn * 4 / rates.cache_bytes_per_cycle
     return queued * (steps * step + (prologue + epilogue))
 
 
