@@ -33,8 +33,9 @@ def flash_attention(
         last_limit = min(first_limit + BM - 1, length)
     unmasked = max(min(first_limit, length), 0) // BN * BN
 
-    # The largest weight is 2^headroom and not 1, so that small ones survive in v's dtype.
-    headroom = 14 if v.dtype.largest < 2**16 else 40
+    # The largest weight is at least 2^headroom and not 1, so that small ones survive in v's dtype.
+    # It may grow by 2^slack before its row's peak moves, so that acc seldom needs rescaling.
+    headroom, slack = 12 if v.dtype.largest < 2**16 else 40, 3.75
     # A finite start avoids inf - inf in rows that have seen no key yet.
     peak, total, acc = rk.full((BM, 1), -1e38), rk.zeros((BM, 1)), rk.zeros((BM, D))
     for start, stop, masked in ((0, unmasked, False), (unmasked, last_limit, True)):
@@ -42,7 +43,8 @@ def flash_attention(
             scores = rk.mma(queries, rk.load(k, (batch, kv_head, key, 0), (BN, D)).T)
             if masked:
                 scores = rk.where(key + rk.arange(BN) < limits, scores, -math.inf)
-            new_peak = rk.maximum(peak, rk.max(scores, 1, keepdims=True) * scale - headroom)
+            highest = rk.max(scores, 1, keepdims=True) * scale - headroom
+            new_peak = rk.where(highest <= peak + slack, peak, highest)
             weights, decay = rk.exp2(scores * scale - new_peak), rk.exp2(peak - new_peak)
             total, peak = total * decay + rk.sum(weights, 1, keepdims=True), new_peak
             values = rk.load(v, (batch, kv_head, key, 0), (BN, D))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rocke.catalog import ArchTarget, MmaOp
 from rocke.codegen.copies import ENGINES
 from rocke.codegen.lower import lower
-from rocke.codegen.registers import crowds_vgprs, keep_results_in_agprs
+from rocke.codegen.registers import keep_results_in_agprs, needs_agprs
 from rocke.codegen.scheduling.early_reads import plan_reads
 from rocke.codegen.scheduling.schedule import Scheduler
 from rocke.errors import CompileError, did_you_mean, reported_at
@@ -112,8 +112,7 @@ def _lane_kernel(function: Function, context: Context, dump: Dump | None) -> tup
     rooms = plan_reads(body, state.freedom, context, state.lds_bytes)
     remove_dead_nodes(body)
     planned = max((room.in_all for room in rooms.values()), default=0)
-    needs_more = options.use_agprs or planned > target.vgprs
-    in_agprs = budget > target.vgprs and (needs_more or crowds_vgprs(body, target, rooms))
+    in_agprs = budget > target.vgprs and (options.use_agprs or needs_agprs(body, target, rooms))
     if in_agprs:
         keep_results_in_agprs(body)
     else:

@@ -32,7 +32,7 @@ class RingLowering:
         self.values = values
         self.state = values.state
         self.b = values.b
-        self._has_alias_scope = False
+        self._in_a_scope: set[Value] = set()  # The rings whose barriers have begun alias scopes.
 
     def lower(self, op: Op) -> None:
         state, values = self.state, self.values
@@ -101,7 +101,7 @@ class RingLowering:
         backend.barrier("lds", op.keeps_copies)
         if self._overlaps_copies(op):
             self.b.effect("alias_scope", VOID, [])
-            self._has_alias_scope = True
+            self._in_a_scope.add(op.ring)
 
     def _turn(self, op: ring_ops.Turn) -> None:
         """The wave that uses memory goes first, so that mmas never hold up its addresses."""
@@ -131,7 +131,7 @@ class RingLowering:
         """Between two barriers, a ring's reads and copies never touch the same buffer."""
         with self._new_nodes() as nodes:
             yield
-        if self._has_alias_scope and self._overlaps_copies(op):
+        if op.ring in self._in_a_scope and self._overlaps_copies(op):
             for node in nodes:
                 node.staged = node.effect in ("read", "copy")
 

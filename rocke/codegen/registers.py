@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from rocke.catalog import ArchTarget
+from rocke.codegen.scheduling.early_reads import Room
 from rocke.codegen.scheduling.groups import carried_registers
 from rocke.ir.lane import IN_AGPRS, Node, Region
 
 
-def crowds_vgprs(body: Region, target: ArchTarget, planned: Collection[Region]) -> bool:
-    """Whether a loop, other than those whose registers are `planned`, leaves few VGPRs free.
+def needs_agprs(body: Region, target: ArchTarget, rooms: Mapping[Region, Room]) -> bool:
+    """Whether accumulators should live in AGPRs.
 
-    Otherwise accumulators stay in VGPRs, where other instructions reach them.
+    They stay in VGPRs, where other instructions reach them, unless a loop would crowd those.
+    Where vector work needs the sums of an overlapped loop, its operands move to AGPRs instead.
     """
+    crowded = (loop for loop, room in rooms.items() if room.in_all > target.vgprs)
+    if any(map(_only_accumulates, crowded)):
+        return True
     loops = (node.regions[0] for node in body.walk() if node.op == "loop")
-    others = (loop for loop in loops if not _holds_any(loop, planned))
+    others = (loop for loop in loops if not _holds_any(loop, rooms))
     return any(carried_registers(loop) > target.vgprs * 3 // 4 for loop in others)
+
+
+def _only_accumulates(loop: Region) -> bool:
+    return not any(node.op == "mma" and node.args[2].op == "const" for node in loop.nodes)
 
 
 def _holds_any(loop: Region, regions: Collection[Region]) -> bool:

@@ -15,8 +15,7 @@ def rescale(state: State, tile: LaneTile, factor: LaneTile) -> LaneTile:
 
     def multiplied() -> list[Node]:
         operands = [tile, views.broadcast(factor, type, layout)]
-        with state.beside_mmas(False):
-            product = arithmetic.elementwise(state, "mul", {}, operands, type, layout)
+        product = arithmetic.elementwise(state, "mul", {}, operands, type, layout)
         return to_registers(b, product, layout)
 
     differ = (b.compare("une", node_of(b, each, type.dtype), 1.0) for each in factor.elements)

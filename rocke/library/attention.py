@@ -69,15 +69,17 @@ def flash_attention(
         last_limit = min(first_limit + BM - 1, length)
     unmasked = max(min(first_limit, length), 0) // BN * BN
 
-    # The largest weight is 2^headroom and not 1, so that small ones survive in v's dtype.
-    headroom = 14 if v.dtype.largest < 2**16 else 40
+    # The largest weight is at least 2^headroom and not 1, so that small ones survive in v's dtype.
+    # It may grow by 2^slack before its row's peak moves, so that acc seldom needs rescaling.
+    headroom, slack = 12 if v.dtype.largest < 2**16 else 40, 3.75
     peak, total, acc = rk.full((BM, 1), -1e38), rk.zeros((BM, 1)), rk.zeros((BM, D))
     for start, stop, masked in ((0, unmasked, False), (unmasked, last_limit, True)):
         for key in range(start, stop, BN):
             scores = rk.mma(queries, memory.load(k, (batch, kv_head, key, 0), (BN, D)).T)
             if masked:
                 scores = rk.where(key + rk.arange(BN) < limits, scores, -math.inf)
-            new_peak = rk.maximum(peak, rk.max(scores, 1, keepdims=True) * scale - headroom)
+            highest = rk.max(scores, 1, keepdims=True) * scale - headroom
+            new_peak = rk.where(highest <= peak + slack, peak, highest)
             weights, decay = rk.exp2(scores * scale - new_peak), rk.exp2(peak - new_peak)
             total, peak = total * decay + rk.sum(weights, 1, keepdims=True), new_peak
             values = memory.load(v, (batch, kv_head, key, 0), (BN, D))
@@ -190,5 +192,10 @@ def tiling(target: ArchTarget, head_size: int, rows: int) -> dict[str, int]:
     keys = 64 if has_registers and head_size <= 128 else 32
     if reads_lds and head_size <= 128 and height >= 64:  # Keys and values then take no registers.
         keys = height
+    if target.agprs and "overlapped_loops" in target.features and head_size > 128 and height == 128:
+        # One wave to a SIMD has registers for twice the rows, and hides its own latencies.
+        rows_per_wave = 32
+        stage_bytes = 2 * 64 * head_size * DType.FP16.bits // 8  # Of keys and of values.
+        keys = 64 if 2 * stage_bytes <= target.lds_bytes else 32
     # With few rows, the waves share the keys instead.
     return {"BM": height, "BN": keys, "D": head_size, "waves": max(height // rows_per_wave, 4)}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocke.codegen.registers import crowds_vgprs, keep_results_in_agprs
+from rocke.codegen.registers import keep_results_in_agprs, needs_agprs
 from rocke.codegen.scheduling.freedom import Freedom
 from rocke.codegen.scheduling.schedule import Scheduler
 from rocke.ir.lane import VOID, Intrinsic, Node
@@ -116,8 +116,8 @@ def test_a_loop_is_scheduled_inside():
 def test_agprs_are_for_loops_that_crowd_the_vgprs():
     small = kernel_of(loop("f32x188"))
     large = kernel_of(loop("f32x189"))
-    assert not crowds_vgprs(small.body, small.target, planned=())
-    assert crowds_vgprs(large.body, large.target, planned=())
+    assert not needs_agprs(small.body, small.target, rooms={})
+    assert needs_agprs(large.body, large.target, rooms={})
 
 
 def test_only_accumulators_stay_in_agprs_after_a_loop():

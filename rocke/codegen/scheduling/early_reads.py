@@ -66,7 +66,7 @@ def _room(loop: Region, freedom: Freedom, context: Context, lds_bytes: int) -> R
     target, uses = context.target, uses_by_mmas(loop.nodes)
     operands = registers(node for node in loop.nodes if node.effect == "read" and node in uses)
     taken = _lasting_registers(loop, set(freedom.earlier.values())) + _SPARE_REGISTERS
-    wanted = taken + min(operands, max(operands // 3, FEWEST_OPERAND_REGISTERS))
+    wanted = taken + min(operands, FEWEST_OPERAND_REGISTERS)
     workgroups = target.lds_bytes_per_cu // lds_bytes
     most_resident = workgroups * context.options.waves // target.simds_per_cu
     granule = target.register_granule
@@ -87,5 +87,5 @@ def _lasting_registers(loop: Region, early: Collection[Node]) -> int:
     own = {*loop.parameters, *(value for node in loop.nodes for value in (node, *node.results))}
     invariants = {arg for node in loop.nodes for arg in node.args if arg.varies and arg not in own}
     sums = [node for node in loop.nodes if node.op == "mma" and node.args[2].op == "const"]
-    # A new sum becomes an operand, of half its size, before the old one's registers are free.
-    return registers([*carried, *invariants]) + registers(sums) * 3 // 2
+    # Vector work on a sum needs as many again, since an mma's registers are freed only together.
+    return registers([*carried, *invariants]) + 2 * registers(sums)

@@ -13,20 +13,17 @@ from itertools import accumulate, pairwise
 
 from rocke.codegen.backends.amdgcn import wait_immediate
 from rocke.codegen.scheduling.costs import Costs
+from rocke.codegen.scheduling.filler import Filler
 from rocke.codegen.scheduling.freedom import Freedom
 from rocke.codegen.scheduling.order import (
     Order,
     SchedulingFence,
     Uses,
     registers,
-    take_with_inputs,
     uses_by_mmas,
 )
 from rocke.codegen.scheduling.windows import Window, dependences, windows_of
 from rocke.ir.lane import Node
-
-# After this many further mmas, a result can be used without a stall.
-_RESULT_SLOTS = 2
 
 
 def interleave(
@@ -46,7 +43,7 @@ def interleave(
     for window in windows:
         for node in (*window.opening, *window.writes, *window.reads, *window.copies, *window.loads):
             accesses[slots[node]].append(node)
-    filler = _Filler(nodes, accesses, costs)
+    filler = Filler(nodes, accesses, handed_to, costs)
     order.issue(accesses[0])
     order.fence()
     for slot, mma in enumerate(mmas, 1):
@@ -203,84 +200,3 @@ class _AccessPlanner:
             for node in waits:
                 counter, pending = self.freedom.waits[node]
                 node.args = (wait_immediate(self.costs.target.isa, counter, pending - count),)
-
-
-class _Filler:
-    """Hands out the work that is neither an mma nor an access, slot by slot."""
-
-    def __init__(self, nodes: Sequence[Node], accesses: list[list[Node]], costs: Costs) -> None:
-        self.costs = costs
-        mmas = [node for node in nodes if node.op == "mma"]
-        planned = {*mmas, *(node for slot in accesses for node in slot)}
-        work = [node for node in nodes if node not in planned]
-        self.deadlines: dict[Node, int] = {}
-        self.queue = self._by_need(work, mmas, accesses)
-        # If there is too much to hide, every gap gets an even share.
-        total = sum(
-            costs.issue(node) for node in nodes if node.op != "mma" and node.effect != "ordered"
-        )
-        even = total / len(mmas)
-        self.free = [0, *(max(costs.hidden(mma), even) for mma in mmas)]
-        for slot, in_slot in enumerate(accesses):
-            self.free[slot] -= costs.slot * sum(node.effect != "ordered" for node in in_slot)
-        self.ready_at = {mma: slot + _RESULT_SLOTS for slot, mma in enumerate(mmas, 1)}
-        for slot, in_slot in enumerate(accesses):
-            self.ready_at |= dict.fromkeys(in_slot, slot + 1)
-        self.not_before = self._latest_slots(work)
-        self.debt = 0.0
-
-    def _by_need(
-        self, work: list[Node], mmas: list[Node], accesses: list[list[Node]]
-    ) -> list[Node]:
-        """First what mmas and accesses need, in that order; then the rest as the program has it.
-
-        Work that needs no mma goes right behind its inputs, so that their registers are soon free.
-        """
-        pending, needed = set(work), []
-        for slot, in_slot in enumerate(accesses):
-            users = [*in_slot, *mmas[slot : slot + 1]]
-            taken = take_with_inputs((arg for user in users for arg in user.args), pending, {})
-            self.deadlines |= dict.fromkeys(taken, slot)
-            needed += taken
-        places = {node: place for place, node in enumerate(needed)}
-        places |= dict.fromkeys(mmas, len(needed))
-        rest = [node for node in work if node in pending]
-        for node in rest:
-            places[node] = max((places.get(arg, -1) for arg in node.args), default=-1)
-        return sorted([*needed, *rest], key=places.__getitem__)
-
-    def _latest_slots(self, work: list[Node]) -> dict[Node, int]:
-        """For addresses and operands, which would only hold registers if they came early."""
-        float_work: set[Node] = set()
-        for node in work:
-            if node.type.is_float or not float_work.isdisjoint(node.args):
-                float_work.add(node)
-        from_reads = {node for node in self.ready_at if node.effect == "read"}
-        for node in work:
-            if not from_reads.isdisjoint(node.args):
-                from_reads.add(node)
-        slots, slot, free = {}, len(self.free) - 1, list(self.free)
-        for node in reversed(self.queue):
-            if node in self.deadlines and (node in from_reads or node not in float_work):
-                slot = min(slot, self.deadlines[node] - 1)
-                while slot > 0 and free[slot] < self.costs.issue(node):
-                    slot -= 1
-                free[max(slot, 0)] -= self.costs.issue(node)
-                slots[node] = slot
-        return slots
-
-    def for_slot(self, slot: int, pending: set[Node]) -> list[Node]:
-        free, chosen = self.free[slot] + self.debt, []
-        self.queue = [node for node in self.queue if node in pending]
-        waiting = set(self.queue)
-        for node in self.queue:
-            if free <= 0:
-                break
-            if self.not_before.get(node, 0) > slot or not waiting.isdisjoint(node.args):
-                continue
-            if all(self.ready_at.get(arg, 0) <= slot for arg in node.args):
-                chosen.append(node)
-                waiting.remove(node)
-                free -= self.costs.issue(node)
-        self.debt = min(free, 0)
-        return chosen

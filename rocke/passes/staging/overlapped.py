@@ -42,7 +42,7 @@ def overlapped_schedule(loop: AnyLoop, plans: Plans, context: Context) -> Schedu
     is_exact = all(plan.exact for plan in plans.values())
     feeding = _sources(body, (value for mma in mmas for value in (mma.a, mma.b, *mma.scales)))
     if chained := [mma for mma in mmas if mma in feeding]:
-        return _with_first_mmas_ahead(loop, plans, chained, stages) if is_async else None
+        return _with_first_mmas_ahead(loop, plans, chained, stages)
     if any(isinstance(op, Rescale) for op in body):
         return None
     is_plain = not any(_keeps_its_place(op, plans, context) for op in body[last:])
@@ -93,27 +93,42 @@ def _sources(body: Sequence[Op], values: Iterable[Value]) -> set[Op]:
     return found
 
 
+def _buffers(plans: Plans, stages: int) -> int:
+    """How many stages the ring has; 0 if these schedules cannot work with so few."""
+    if any(plan.instruction for plan in plans.values()):
+        return stages
+    # With one, a patch would have to come between a write and the barrier after it.
+    return stages - 1 if stages > 2 or all(plan.exact for plan in plans.values()) else 0
+
+
+def _refill(loads: Sequence[Load], plans: Plans, buffers: int, needed_ahead: int) -> list[Step]:
+    """Fill the buffers that were read last, and complete those that are read next."""
+    copied = [load for load in loads if plans[load].instruction]
+    fetched = [load for load in loads if not plans[load].instruction]
+    ahead = needed_ahead + buffers - 1
+    steps = [
+        Step(Action.COPY, copied, ahead),
+        Step(Action.WAIT, copied, needed_ahead),
+        Step(Action.WRITE, fetched, ahead),
+        Step(Action.COPY, fetched, ahead + 1),
+    ]
+    return [step for step in steps if step.ops]
+
+
 def _reading_ahead(body: Sequence[Op], plans: Plans, stages: int) -> Schedule | None:
     """One barrier frees a stage early in its iteration; the other publishes the next one late."""
     loads = list(plans)
-    copied = [load for load in loads if plans[load].instruction]
-    fetched = [load for load in loads if not plans[load].instruction]
-    buffers = stages if copied else stages - 1
-    if buffers == 1 and not all(plan.exact for plan in plans.values()):
-        return None  # A patch would have to come between a write and the barrier after it.
+    if not (buffers := _buffers(plans, stages)):
+        return None
     steps = [
         Step(Action.PATCH, loads, ahead=1),
         Step(Action.COMPUTE, loads),
         Step(Action.BARRIER),
-        Step(Action.COPY, copied, ahead=buffers),
-        Step(Action.WAIT, copied, ahead=1),
-        Step(Action.WRITE, fetched, ahead=buffers),
-        Step(Action.COPY, fetched, ahead=buffers + 1),
+        *_refill(loads, plans, buffers, needed_ahead=1),
         Step(Action.BARRIER, ahead=1),
         Step(Action.READ, loads, ahead=1),
         Step(Action.COMPUTE, [op for op in body if op not in plans]),
     ]
-    steps = [step for step in steps if step.ops or step.action is Action.BARRIER]
     return Schedule(buffers, steps, overlaps=True)
 
 
@@ -162,6 +177,8 @@ def _with_first_mmas_ahead(
     They run an iteration ahead, and so does their vector work up to the first use of a reduction.
     Every mma then has vector work beside it that does not depend on it.
     """
+    if not (buffers := _buffers(plans, stages)):
+        return None
     body = loop.body.ops
     products = _sources(body, (mma.result for mma in first))
     rescales = [op for op in body if isinstance(op, Rescale)]
@@ -184,19 +201,17 @@ def _with_first_mmas_ahead(
         Step(Action.PATCH, late_loads),
         Step(Action.COMPUTE, rescales),
         Step(Action.COMPUTE, early_loads, ahead=1),
-        Step(Action.COPY, late_loads, ahead=stages - 1),
-        Step(Action.WAIT, late_loads),
+        *_refill(late_loads, plans, buffers, needed_ahead=0),
         Step(Action.BARRIER, ahead=1),
         Step(Action.COMPUTE, late_loads),
-        Step(Action.COPY, early_loads, ahead=stages + 1),
-        Step(Action.WAIT, early_loads, ahead=2),
+        *_refill(early_loads, plans, buffers, needed_ahead=2),
         Step(Action.BARRIER, ahead=2),
         Step(Action.READ, early_loads, ahead=2),
         Step(Action.COMPUTE, among(products), ahead=1),
         Step(Action.COMPUTE, [op for op in rest if op not in rescales]),
         Step(Action.COMPUTE, among(ahead - products), ahead=1),
     ]
-    return Schedule(stages, steps, overlaps=True)
+    return Schedule(buffers, steps, overlaps=True)
 
 
 def _first_half(body: Sequence[Op], first: Sequence[TiledMma]) -> set[Op]:
