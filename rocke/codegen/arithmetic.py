@@ -117,7 +117,7 @@ def _where(b: LaneBuilder, mask: LaneTile, *choices: LaneTile) -> list[Element]:
     Selects that share a condition go side by side, so that its registers are soon free.
     """
     conditions = [node_of(b, condition, DType.BOOL) for condition in mask.elements]
-    cleared = _clear_bytes(b, conditions, *choices)
+    cleared = _clear_bytes(b, conditions, *choices) | _shift_bytes(b, conditions, *choices)
     sharing: dict[Node, list[int]] = {}
     for at, condition in enumerate(conditions):
         if at not in cleared:
@@ -165,6 +165,24 @@ def _clear_bytes(
         word = b.integer("and", word, mask)
         cleared |= {at: (word, byte) for at, byte in members}
     return cleared
+
+
+def _shift_bytes(
+    b: LaneBuilder, conditions: Sequence[Node], high: LaneTile, low: LaneTile
+) -> dict[int, Element]:
+    """Choose between two bytes of one word by shifting it, which serves its other bytes too."""
+    if high.type.dtype.bits != 8:
+        return {}
+    shifted: dict[int, Element] = {}
+    for at, (first, second) in enumerate(zip(high.elements, low.elements, strict=True)):
+        if isinstance(first, tuple) and isinstance(second, tuple) and first[0] is second[0]:
+            (source, position), (index, byte) = first, divmod(second[1], 4)
+            distance = position - second[1]
+            if 0 < distance < 4 - byte:
+                word = b.slice(b.bitcast(source, "i32"), index)
+                count = b.select(conditions[at], 8 * distance, 0)
+                shifted[at] = b.integer("lshr", word, count), byte
+    return shifted
 
 
 def _reinterpret(b: LaneBuilder, element: Element, source: DType, target: DType) -> Element:

@@ -123,6 +123,11 @@ def swizzle_tile(layout: ScaleLayout, block_k: int) -> tuple[int, int]:
     return steps["row"], steps["block"]
 
 
+def suits_swizzle(size: int, tile_size: int) -> bool:
+    """Whether so many rows or block columns are whole swizzle tiles, or an equal part of one."""
+    return size % tile_size == 0 or tile_size % size == 0
+
+
 def padded_shape(
     shape: tuple[int, ...], layout: ScaleLayout, block_k: int, row_multiple: int = 1
 ) -> tuple[int, ...]:

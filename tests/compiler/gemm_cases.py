@@ -11,7 +11,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from compiler.operands import FAR_VIEWS, VIEWS, operand, output
+from compiler.operands import FAR_VIEWS, VIEWS, operand, output, swizzled
 from machine_code.library_plans import assert_cured
 
 import rocke as rk
@@ -41,6 +41,7 @@ class Case(NamedTuple):
     b_columns: int | None = None  # If b's K is not a's.
     named: bool = False  # Compiled for named sizes and strides, which promise nothing.
     engine: str = "llvm"
+    scale_layout: str = "compact"
 
 
 def arguments(case):
@@ -49,6 +50,8 @@ def arguments(case):
     b_shape = n, k if case.b_columns is None else case.b_columns
     a, a_values = operand(rng, case.format, (m, k), case.views[0], case.scale_view)
     b, b_values = operand(rng, case.format, b_shape, case.views[1], case.scale_view)
+    if case.scale_layout != "compact":
+        a, b = (swizzled(each, case.scale_layout) for each in (a, b))
     c, common = output((m, n), case.out, case.views[2]), min(k, b_shape[1])
     return a, b, c, (a_values[:, :common] @ b_values[:, :common].T).astype(c.dtype)
 

@@ -68,6 +68,15 @@ def operand(rng, format, shape, view="dense", scale_view="dense"):
     return tensor, values
 
 
+def swizzled(tensor, layout):
+    """The tensor with its scales in `layout`, and NaN in their padding."""
+    zeros = np.zeros_like(tensor.scales)
+    marks = rk.ScaledTensor(tensor.data, zeros, tensor.format, shape=tensor.shape)
+    result = tensor.with_scale_layout(layout)
+    result.scales[marks.with_scale_layout(layout).scales != 0] = POISON
+    return result
+
+
 def _packed(data):
     """Each row as a little-endian bit stream, whose spare bits are set."""
     width, (rows, columns) = ml_dtypes.finfo(data.dtype).bits, data.shape

@@ -3,7 +3,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from compiler.operands import placed
+from compiler.gemm_cases import Case, check
+from compiler.operands import operand, placed, swizzled
 
 import rocke as rk
 from examples.gemm import gemm
@@ -97,6 +98,43 @@ def test_whole_tiles_of_swizzled_scales_ignore_their_padding(target, layout, dep
     (a, b), c = operands, np.zeros((70, 33), np.float32)
     gemm[2, 1](a, b, c, target=target, BM=64, BN=64, BK=256, stages=2)
     np.testing.assert_allclose(c, a.dequantize().astype(float) @ b.dequantize().T, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("gfx950", "fp8/32", (256, 256, 640), (256, 256, 128), waves=4),
+        Case("gfx950", "fp8/32", (250, 130, 608), (256, 256, 128), waves=8),
+        Case("gfx950", "fp4/32", (70, 33, 1312), (64, 64, 128), stages=3, engine="hip"),
+        Case("gfx950", "fp8/32", (50, 64, 768), (16, 64, 256)),
+        Case("gfx950", "fp8/32", (50, 40, 416), (16, 16, 128), engine="optimised"),
+        Case("gfx950", "fp8/32", (64, 64, 352), (64, 64, 64), stages=1),
+        Case("gfx1250", "fp8/32", (50, 64, 640), (16, 64, 128)),
+    ],
+    ids=lambda case: f"{case.target}-{case.format}-{case.tile}",
+)
+def test_parts_of_swizzle_tiles_are_staged(case):
+    built = check(case._replace(scale_layout="gfx950_shuffled", views=("padded",) * 3))
+    assert built.remarks == ()  # A gather would have one.
+
+
+@rk.kernel
+def dequantize_from(x, out, first_row, first_block, ROWS: rk.Const, COLUMNS: rk.Const):
+    tile = rk.load(x, (first_row * ROWS, first_block * COLUMNS), (ROWS, COLUMNS))
+    rk.store(out, (0, 0), tile.dequantize("fp32"))
+
+
+@pytest.mark.parametrize("layout", ["gfx950_shuffled", "gfx1250_k_tiled"])
+@pytest.mark.parametrize(("rows", "columns"), [(16, 32), (4, 64), (1, 128), (64, 64)])
+def test_every_part_of_a_swizzle_tile_finds_its_scales(layout, rows, columns):
+    x, values = operand(np.random.default_rng(0), "fp8/32", (35, 288))
+    x, out = swizzled(x, layout), np.zeros((rows, columns), np.float32)
+    around = np.pad(values, ((rows, 2 * rows), (columns, 2 * columns)))
+    for row in (-1, 0, 17 // rows, 35 // rows):
+        for column in range(-1, 288 // columns + 1):
+            dequantize_from[1](x, out, row, column, ROWS=rows, COLUMNS=columns, target="gfx950")
+            expected = around[(row + 1) * rows :, (column + 1) * columns :][:rows, :columns]
+            np.testing.assert_array_equal(out, expected)
 
 
 def test_ocp_fp8_is_refused_where_the_hardware_reads_fnuz():

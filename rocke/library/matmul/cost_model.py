@@ -13,7 +13,7 @@ from typing import NamedTuple
 from rocke.catalog import ArchTarget
 from rocke.catalog.target import typical_card
 from rocke.formats import ScaleLayout
-from rocke.formats.scale_layouts import swizzle_tile
+from rocke.formats.scale_layouts import suits_swizzle, swizzle_tile
 from rocke.integers import ceil_div
 from rocke.ir.types import TensorType
 from rocke.library.matmul.config import Config
@@ -168,11 +168,12 @@ def _loaded_bytes(type: TensorType, depth: int, rates: Rates) -> float:
 
 
 def _gathers_scales(type: TensorType, layout: ScaleLayout, rows: int, depth: int) -> bool:
-    """Whether scales miss the prefetch, which takes only whole tiles of their swizzle."""
+    """Whether scales miss the prefetch, which takes swizzle tiles or equal parts of one."""
     if type.block is None or layout is ScaleLayout.COMPACT:
         return False
     tile_rows, tile_columns = swizzle_tile(layout, type.block.block_k)
-    return bool(rows % tile_rows or depth // type.block.block_k % tile_columns)
+    columns = depth // type.block.block_k
+    return not (suits_swizzle(rows, tile_rows) and suits_swizzle(columns, tile_columns))
 
 
 def _wave_tile(config: Config) -> tuple[int, int]:

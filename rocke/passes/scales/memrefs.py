@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rocke.dtypes import DType
 from rocke.errors import CompileError
 from rocke.formats.block import block_extents
-from rocke.formats.scale_layouts import Digit, digits, logical_order, swizzle_tile
+from rocke.formats.scale_layouts import Digit, digits, logical_order, suits_swizzle, swizzle_tile
 from rocke.ir.assumptions import Assumptions
 from rocke.ir.builder import IRBuilder, constant
 from rocke.ir.known import Known
@@ -85,6 +85,20 @@ def _ceil_div(ir: IRBuilder, size: Value, divisor: int) -> Value:
     if divisor == 1:
         return size
     return ir.op("add", ir.op("floordiv", ir.op("sub", size, 1), divisor), 1)
+
+
+def _part(ir: IRBuilder, tile: Value, axis: int, start: Value, known: Known, size: int) -> Value:
+    """The `size` elements from `start`, modulo the tile's length. Each bit chooses a half."""
+    while (length := tile.tile.shape[axis]) > size:
+        half = length // 2
+        low = ir.op("slice", tile, axis=axis, start=0, size=half)
+        if known.is_multiple_of(length):
+            tile = low
+            continue
+        high = ir.op("slice", tile, axis=axis, start=half, size=half)
+        is_high = ir.op("ne", ir.op("and", start, half), 0)
+        tile = ir.op("where", ir.expand(is_high, low.tile.shape), high, low)
+    return tile
 
 
 class MemRefs:
@@ -299,35 +313,29 @@ class MemRefs:
         return Place([*indices[:-2], major, minor], [])
 
     def _read_swizzled(self, place: Place, shape: Shape) -> Value:
-        """Load pre-shuffled scales contiguously, then reshape and transpose them to [rows, blocks].
-
-        The reshape and transpose only rename registers. Unaligned tiles fall back to a gather.
-        """
+        """Load the swizzle tiles that hold these scales. Unaligned tiles fall back to a gather."""
         assert self.scales and self.type.block and self.type.axis is not None
         ir, row_axis, block_axis = self.ir, self.type.row_axis, self.type.axis
-        tile_rows, tile_columns = swizzle_tile(self.type.scale_layout, self.type.block.block_k)
         blocks, sizes = self._in_blocks(place), self._padded(shape)
-        rows, columns = sizes[row_axis], sizes[block_axis]
-        if len(shape) != 2 or any(
-            sizes[axis] % unit or not blocks.known[axis].is_multiple_of(unit)
-            for axis, unit in ((row_axis, tile_rows), (block_axis, tile_columns))
+        tile_shape = swizzle_tile(self.type.scale_layout, self.type.block.block_k)
+        units = dict(zip((row_axis, block_axis), tile_shape, strict=True))
+        if len(shape) != 2 or not all(
+            suits_swizzle(sizes[axis], unit)
+            and blocks.known[axis].is_multiple_of(min(sizes[axis], unit))
+            for axis, unit in units.items()
         ):
             indices = self._indices(place, shape)
             return self._read("gather", self.scales, self._swizzled_place(indices, shape), shape)
-        in_memory = self._digits()
-        major, unit = self._axis_of(in_memory[0]), in_memory[0].step
-        minor = block_axis if major == row_axis else row_axis
-        first_row = ir.op("floordiv", blocks.coordinates[major], unit)
-        offset, offset_known = self._offset_in_row(blocks, minor, unit)
-        known = [blocks.known[major].over(unit), offset_known]
-        stored = Place([*blocks.coordinates[:-2], first_row, offset], blocks.known[:-2] + known)
-        tile = self._read("load", self.scales, stored, (sizes[major] // unit, sizes[minor] * unit))
-        radices = tuple(digit.radix(rows, columns) for digit in in_memory)
-        tile = ir.op("reshape", tile, shape=radices)
-        tile = ir.op("transpose", tile, order=logical_order(in_memory))
-        tile = ir.op("reshape", tile, shape=(rows, columns))
-        if block_axis < row_axis:
-            tile = ir.op("transpose", tile, order=(1, 0))
+        corner, whole_sizes = Place(list(blocks.coordinates), list(blocks.known)), list(sizes)
+        for axis, unit in units.items():
+            whole_sizes[axis] = max(sizes[axis], unit)
+            if not blocks.known[axis].is_multiple_of(unit):
+                corner.coordinates[axis] = self._swizzle_tile_at(place, axis, unit)
+                corner.known[axis] = blocks.known[axis].over(unit).times(Known.surely(unit, True))
+        tile = self._read_swizzle_tiles(corner, whole_sizes)
+        for axis in units:
+            along = axis - (self.type.rank - 2)
+            tile = _part(ir, tile, along, blocks.coordinates[axis], blocks.known[axis], sizes[axis])
         # Padding may hold any code, NaN too. The memref ends with the last swizzle tile that has
         # data, so only a tile that an edge of the tensor cuts can meet any.
         ragged = [
@@ -340,6 +348,30 @@ class MemRefs:
             zero = ir.op("bitcast", ir.full(TileType(DType.U8, shape), 0), dtype=tile.tile.dtype)
             tile = ir.op("where", self._before_edge(place, shape, axis), tile, zero)
         return tile
+
+    def _swizzle_tile_at(self, place: Place, axis: int, unit: int) -> Value:
+        """Its first row or block. A place in its padding gets one that is far outside."""
+        ir, start, elements = self.ir, place.coordinates[axis], unit * self._extents()[axis]
+        start = ir.op("where", ir.op("lt", start, self.size(axis)), start, _I32_LIMIT - 1)
+        return ir.op("mul", ir.op("floordiv", start, elements), unit)
+
+    def _read_swizzle_tiles(self, blocks: Place, sizes: Sequence[int]) -> Value:
+        """Load them contiguously. The reshape and transpose only rename registers."""
+        assert self.scales and self.type.axis is not None
+        ir, row_axis, block_axis = self.ir, self.type.row_axis, self.type.axis
+        rows, columns, in_memory = sizes[row_axis], sizes[block_axis], self._digits()
+        major, unit = self._axis_of(in_memory[0]), in_memory[0].step
+        minor = block_axis if major == row_axis else row_axis
+        first_row = ir.op("floordiv", blocks.coordinates[major], unit)
+        offset, offset_known = self._offset_in_row(blocks, minor, unit)
+        known = [blocks.known[major].over(unit), offset_known]
+        stored = Place([*blocks.coordinates[:-2], first_row, offset], blocks.known[:-2] + known)
+        tile = self._read("load", self.scales, stored, (sizes[major] // unit, sizes[minor] * unit))
+        radices = tuple(digit.radix(rows, columns) for digit in in_memory)
+        tile = ir.op("reshape", tile, shape=radices)
+        tile = ir.op("transpose", tile, order=logical_order(in_memory))
+        tile = ir.op("reshape", tile, shape=(rows, columns))
+        return ir.op("transpose", tile, order=(1, 0)) if block_axis < row_axis else tile
 
     def _offset_in_row(self, blocks: Place, axis: int, unit: int) -> tuple[Value, Known]:
         """`unit` times a coordinate, such that one outside the tensor does not wrap into it."""

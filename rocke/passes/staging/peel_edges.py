@@ -2,6 +2,7 @@
 
 The loop becomes two. The outer one computes the masks and offsets of the copies, and for how many
 iterations they stay valid. The inner one runs that segment of iterations, and only advances.
+A copy that does not move by a constant step keeps its masks in the inner loop.
 """
 
 from __future__ import annotations
@@ -57,7 +58,9 @@ class _Peeler:
         self.ir = ir
         self.loop = loop
         self.forecast = Forecast(loop)
-        self.transfers = [op for op in loop.body.ops if isinstance(op, Copy | Fetch)]
+        transfers = [op for op in loop.body.ops if isinstance(op, Copy | Fetch)]
+        self.transfers = [op for op in transfers if self._step(_window(op)) is not None]
+        self.irregular = [op for op in transfers if op not in self.transfers]
         self.patches = [op for op in loop.body.ops if _is_patching(op)]
         # The values of a segment's first iteration, as the outer loop has them.
         self.first: dict[Value, Value] = {}
@@ -75,7 +78,8 @@ class _Peeler:
         ordered = [op for op in loop.body.ops if op.effects & (Effect.ORDERED | Effect.WRITE)]
         if ordered[: len(self.patches)] != self.patches:
             return False
-        return all(self._step(_window(op)) is not None for op in self.transfers)
+        # Nothing says for how long an irregular copy needs no patch.
+        return all(op.buffer.plan.exact for op in self.irregular)
 
     def _slope(self, value: Value) -> int | None:
         slope = self.forecast.slope(value)
@@ -217,7 +221,7 @@ class _Peeler:
     def _body(self, windows: dict[Copy | Fetch, Value], iteration: Value, zero: Value) -> None:
         ir, fixed = self.ir, {op for op, _ in self._remainders()}
         for op in self.loop.body.ops:
-            if isinstance(op, Copy | Fetch):
+            if isinstance(op, Copy | Fetch) and op in windows:
                 step = self._step(_window(op))
                 assert step is not None
                 op.window = ir.value(Advance(windows[op], iteration, zero, step))
