@@ -1,7 +1,7 @@
-"""Scores rocke's main loops against Triton's, and times both compilers, in one run.
+"""Runs rocke's main loops and Triton's on the timing model, and times both compilers, in one run.
 
-Nothing runs on a GPU. Needs LLVM 22's llvm-objdump and llvm-readelf, and `triton==3.9.0` in this
-Python or in the one that --triton-python names.
+Nothing runs on a GPU. Needs LLVM 22's llvm-objdump and llvm-readelf; and unless --rocke-only is
+given, `triton==3.9.0` in this Python or in the one that --triton-python names.
 """
 
 import argparse
@@ -14,24 +14,17 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import geometric_mean, median
+from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
-
-# Memory TB/s, and dense TFLOPS by element bits, of the MI300X, MI355X and MI455X. They are from
-# AMD's CDNA 3, 4 and 5 white papers.
-PEAKS = {
-    "gfx942": (5.3, {16: 1307}),
-    "gfx950": (8.0, {16: 2500, 8: 5000, 4: 10000}),
-    "gfx1250": (23.3, {16: 5030, 8: 20130, 4: 40260}),
-}
-ELEMENT_BITS = {"f16": 16, "attention": 16, "mxfp8": 8, "mxfp4": 4}
+UNCHECKED = "†"
 
 
 def time_rocke(name):
     """Runs in a new process. As for Triton, imports and the kernel's definition are not timed."""
     import loop_cases
 
-    case = next(case for case in loop_cases.CASES if case.name == name)
+    case = loop_cases.BY_NAME[name]
     loop_cases.example(case)
     started = time.perf_counter()
     built = loop_cases.build(case)
@@ -48,99 +41,138 @@ def in_new_process(*command):
     return json.loads(done.stdout)
 
 
+class Peer(NamedTuple):
+    utilization: float
+    vgprs: int
+    lds_bytes: int
+    waves_per_simd: int
+    compile_seconds: float
+
+
 def triton(python, case):
-    """Its code object, the LDS that it asks for at launch, and its cold compile time."""
     with tempfile.TemporaryDirectory() as out:
         script = HERE / "triton_kernels.py"
         result = in_new_process(python, script, "--case", case.name, "--out", out)
         assert (tuple(result["tile"]), result["waves"]) == (case.tile, case.waves)
-        hsaco = Path(out, f"{case.name}.hsaco").read_bytes()
-    return hsaco, result["dynamic_lds_bytes"], result["cold_compile_s"]["wall"]
+        return read_peer(Path(out, case.name), case.target, result)
 
 
-def occupancy(case, hsaco, dynamic_lds):
+def read_peer(stem, gfx, result):
+    """From what triton_kernels.py wrote and printed. Triton asks for its LDS at launch."""
     import rocke as rk
+    from rocke.timing.assembly import read_assembly
+    from rocke.timing.model import profile_of
     from rocke.toolchain.code_object import read_code_object
     from rocke.toolchain.occupancy_model import occupancy
 
-    (kernel,) = read_code_object(hsaco).kernels
-    kernel = kernel._replace(lds_bytes=kernel.lds_bytes + dynamic_lds)
-    return occupancy(kernel, rk.ArchTarget.from_gfx(case.target))
+    target = rk.ArchTarget.from_gfx(gfx)
+    (kernel,) = read_code_object(stem.with_suffix(".hsaco").read_bytes()).kernels
+    kernel = kernel._replace(lds_bytes=kernel.lds_bytes + result["dynamic_lds_bytes"])
+    listing = read_assembly(stem.with_suffix(".s").read_text())
+    listing = listing._replace(needs=listing.needs._replace(lds_bytes=kernel.lds_bytes))
+    return Peer(
+        utilization=profile_of(listing, target).matrix_utilization,
+        vgprs=kernel.vgprs,
+        lds_bytes=kernel.lds_bytes,
+        waves_per_simd=occupancy(kernel, target),
+        compile_seconds=result["cold_compile_s"]["wall"],
+    )
 
 
-def roofline(case):
-    """A model: flops per byte that a tile loads, and the share of peak that HBM alone feeds."""
-    (m, n, k), bits = case.tile, ELEMENT_BITS[case.kind]
-    loaded = 2 * n * k if case.kind == "attention" else (m + n) * k
-    flops = (4 if case.kind == "attention" else 2) * m * n * k
-    intensity = flops / (loaded * (bits / 8 + case.kind.startswith("mx") / 32))
-    if case.target not in PEAKS:
-        return f"{intensity:.0f}, no data"
-    bandwidth, peaks = PEAKS[case.target]
-    return f"{intensity:.0f}, {min(intensity * bandwidth / peaks[bits], 1):.0%}"
+def loop_row(case, peer, is_quick):
+    """Returns the cells, rocke's utilisation and the build's flaws."""
+    from loop_cases import SIZE, build, flaws, read_code, simulate
+
+    def beside(ours, theirs):
+        return f"{ours} ({theirs(peer)})" if peer else f"{ours}"
+
+    built = build(case)
+    profile, used = built.profile(), built.resources
+    found, ragged = [], []
+    if not is_quick:
+        found = flaws(case, read_code(built.hsaco), *simulate(case, built))
+        ragged = [build(case, SIZE - 1, depth).profile() for depth in (SIZE + 32, SIZE - 1)]
+    if peer and used["waves_per_simd"] < peer.waves_per_simd:
+        found.append("lower occupancy")
+    cause, cycles = next(iter(profile.stalls_by_cause.items()), ("none", 0))
+    cells = {
+        "Case": case.name + UNCHECKED * ("no measured ladder" in profile.notes[0]),
+        "Tile": "x".join(map(str, case.tile)) + f", {case.waves} waves",
+        "Cycles": f"{profile.cycles:.0f}",
+        "rocke": f"{profile.matrix_utilization:.1%}",
+        "Triton": peer and f"{peer.utilization:.1%}",
+        "Largest stall": f"{cause}, {cycles / profile.cycles:.0%}",
+        "Ragged": ", ".join(f"{each.matrix_utilization:.0%}" for each in ragged),
+        "Registers": beside(used["vgprs"], lambda peer: peer.vgprs),
+        "LDS KiB": beside(used["lds_bytes"] >> 10, lambda peer: peer.lds_bytes >> 10),
+        "Waves per SIMD": beside(used["waves_per_simd"], lambda peer: peer.waves_per_simd),
+        "Flaws": ", ".join(found) or ("not checked" if is_quick else "none"),
+    }
+    return {name: cell for name, cell in cells.items() if cell}, profile.matrix_utilization, found
 
 
-def table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
+def time_row(case, peer):
+    """Returns the cells and rocke's seconds."""
+    runs = [in_new_process(sys.executable, __file__, "--time", case.name) for _ in range(3)]
+    seconds = {part: median(run[part] for run in runs) for part in runs[0]}
+    parts = {"rocke ms": "wall", "in passes": "passes", "in LLVM": "llvm"}
+    cells = {"Case": case.name} | {name: f"{1000 * seconds[parts[name]]:.0f}" for name in parts}
+    if peer:
+        cells["Triton ms"] = f"{1000 * peer.compile_seconds:.0f}"
+        cells["Speed-up"] = f"{peer.compile_seconds / seconds['wall']:.1f}"
+    return cells, seconds["wall"]
+
+
+def table(rows):
+    for row in (rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)):
+        print("| " + " | ".join(row) + " |")
     print()
 
 
+def summary(title, ratios):
+    if ratios:
+        print(f"{title}: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+
+
 def main():
-    from loop_cases import CASES, FLYDSL, SIZE, build, flaws, read_code, simulate
+    from loop_cases import BY_NAME
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--triton-python", default=sys.executable, metavar="PYTHON")
+    parser.add_argument("names", nargs="*", metavar="CASE", help=f"of {', '.join(BY_NAME)}")
     parser.add_argument("--only", default="", metavar="REGEX", help="a part of the cases' names")
-    args = parser.parse_args()
-    loops, times, ratios, speedups, failed = [], [], [], [], False
-    for case in (case for case in CASES if re.search(args.only, case.name)):
-        print(case.name, file=sys.stderr)
-        hsaco, lds, triton_seconds = triton(args.triton_python, case)
-        runs = [in_new_process(sys.executable, __file__, "--time", case.name) for _ in range(3)]
-        seconds = {part: median(run[part] for run in runs) for part in runs[0]}
-        built = build(case)
-        ours, theirs, used = read_code(built.hsaco), read_code(hsaco, lds), built.resources
-        found, waves = flaws(case, ours, *simulate(case, built)), occupancy(case, hsaco, lds)
-        found += ["lower occupancy"] * (used["waves_per_simd"] < waves)
-        failed |= bool(found)
-        ragged = [read_code(build(case, SIZE - 1, k).hsaco).figure for k in (SIZE + 32, SIZE - 1)]
-        if case.kind != "attention":
-            ratios.append(ours.figure / theirs.figure)
-            speedups.append(triton_seconds / seconds["wall"])
-        loops.append([
-            case.name, f"{ours.figure:.2f}", f"{theirs.figure:.2f}",
-            f"{ours.figure / theirs.figure:.2f}",
-            ", ".join(f"{figure / ours.figure - 1:+.0%}" for figure in ragged),
-            f"{used['vgprs']} ({theirs.verdict['vgpr']})",
-            f"{used['lds_bytes'] >> 10} ({theirs.verdict['lds_bytes'] >> 10})",
-            f"{used['waves_per_simd']} ({waves})", roofline(case), ", ".join(found) or "none",
-        ])  # fmt: skip
-        times.append([
-            case.name, *(f"{1000 * seconds[part]:.0f}" for part in ("wall", "passes", "llvm")),
-            f"{1000 * triton_seconds:.0f}", f"{triton_seconds / seconds['wall']:.1f}",
-        ])  # fmt: skip
-    table(["Case", "rocke", "Triton", "Ratio", "Ragged", "Registers", "LDS KiB", "Waves per SIMD",
-           "Roofline (model)", "Flaws"], loops)  # fmt: skip
-    table(["Case", "rocke ms", "in passes", "in LLVM", "Triton ms", "Speed-up"], times)
-    table(
-        ["Case", "Tile", "rocke", "FlyDSL", "Its kernel"],
-        [
-            [
-                case.name,
-                "x".join(map(str, case.tile)),
-                read_code(build(case).hsaco).figure,
-                figure,
-                name,
-            ]
-            for case, (name, figure) in FLYDSL.items()
-        ],
+    parser.add_argument("--triton-python", default=sys.executable, metavar="PYTHON")
+    parser.add_argument("--rocke-only", action="store_true", help="leave Triton out")
+    parser.add_argument(
+        "--quick", action="store_true", help="no compile times, ragged builds or checks"
     )
-    if ratios:
-        print(f"GEMM loops: geometric mean {geometric_mean(ratios):.2f}, worst {max(ratios):.2f}")
-        print(
-            f"Compiles: geometric mean {geometric_mean(speedups):.1f}x, worst {min(speedups):.1f}x"
-        )
+    args = parser.parse_args()
+    if unknown := sorted(set(args.names) - set(BY_NAME)):
+        parser.error(f"there is no case {unknown[0]}")
+    chosen = [BY_NAME[name] for name in args.names or BY_NAME if re.search(args.only, name)]
+    if not chosen:
+        parser.error(f"no case matches {args.only}")
+    loops, times, ratios, speedups, failed = [], [], [], [], False
+    for case in chosen:
+        print(case.name, file=sys.stderr)
+        peer = None if args.rocke_only else triton(args.triton_python, case)
+        cells, utilization, found = loop_row(case, peer, args.quick)
+        loops.append(cells)
+        failed |= bool(found)
+        if peer:
+            ratios.append(utilization / peer.utilization)
+        if not args.quick:
+            cells, seconds = time_row(case, peer)
+            times.append(cells)
+            if peer and case.kind != "attention":
+                speedups.append(peer.compile_seconds / seconds)
+    print("Matrix utilisation of the main loop, by the timing model. Brackets hold Triton's.\n")
+    table(loops)
+    if any(row["Case"].endswith(UNCHECKED) for row in loops):
+        print(f"{UNCHECKED} rests on documented and assumed constants, with no measured ladder.\n")
+    if times:
+        table(times)
+    summary("Utilisation over Triton's", ratios)
+    summary("Speed-up of GEMM compiles", speedups)
     return failed
 
 

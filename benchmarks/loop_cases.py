@@ -29,15 +29,24 @@ class Case(NamedTuple):
         return self.name.split("-")[0]
 
     @property
+    def format(self):
+        return {"attention": "fp16", "f16": "fp16", "fp8": "fp8e4m3fnuz"}.get(self.kind, self.kind)
+
+    @property
     def target(self):
         return self.name.split("-")[1]
+
+    @property
+    def may_drain(self):
+        """Whether its loop may wait for all loads: only a plain small tile with two stages may."""
+        return self.stages <= 2 and max(self.tile[:2]) < 256 and self.kind == "f16"
 
     @property
     def scale_layout(self):
         return "gfx950_shuffled" if "shuffled" in self.name else "compact"
 
 
-# The same names, tiles and waves as in triton_kernels.py.
+# triton_kernels.py has the same names, tiles and waves.
 CASES = [
     Case("f16-gfx942", (128, 128, 128)),
     Case("f16-gfx942-shallow", (128, 128, 64)),
@@ -54,8 +63,10 @@ CASES = [
     Case("mxfp4-gfx950", (128, 128, 512)),
     Case("mxfp4-gfx950-shallow", (128, 128, 256)),
     Case("mxfp4-gfx950-shuffled", (128, 128, 512)),
+    Case("mxfp4-gfx950-shuffled-shallow", (128, 128, 256)),
     Case("mxfp4-gfx950-256", (256, 256, 256), 8),
     Case("mxfp4-gfx950-256-shuffled", (256, 256, 256), 8),
+    Case("mxfp4-gfx950-256-shuffled-4wave", (256, 256, 256)),
     Case("mxfp4-gfx1250", (128, 128, 1024)),
     Case("mxfp4-gfx1250-shallow", (128, 128, 512)),
     Case("attention-gfx942", (128, 128, 128)),
@@ -64,13 +75,24 @@ CASES = [
     Case("attention-gfx1250", (128, 128, 128)),
 ]
 
-# FlyDSL 0.5.0's own kernels (ROCm/FlyDSL at 11c4174, kernels/gemm), scored by hotloop.py. They
-# fix K at compile time and have the host reorder B as well as the scales.
-FLYDSL = {
-    Case("mxfp4-gfx950-shuffled-shallow", (128, 128, 256)): ("mxfp4_preshuffle", 4.56),
-    Case("mxfp8-gfx950-shuffled", (128, 128, 256)): ("mxfp4_preshuffle", 6.69),
-    Case("mxfp4-gfx950-256-shuffled-4wave", (256, 256, 256)): ("fp4_gemm_4wave", 1.32),
-}
+# The benchmark builds these too. Those of gfx942 and gfx1250 have the library's tiles.
+MORE_CASES = [
+    Case("f16-gfx950-256-4wave", (256, 256, 64)),
+    Case("bf16-gfx950-256", (256, 256, 64), 8),
+    Case("bf16-gfx950-256-4wave", (256, 256, 64)),
+    Case("mxfp8-gfx950-256-4wave", (256, 256, 128)),
+    Case("mxfp8-gfx950-256-shuffled", (256, 256, 128), 8),
+    Case("mxfp8-gfx950-256-shuffled-4wave", (256, 256, 128)),
+    Case("f16-gfx942-256", (256, 256, 64), 8),
+    Case("bf16-gfx942-256", (256, 256, 64), 8),
+    Case("bf16-gfx942-128x256", (128, 256, 64), 8),
+    Case("fp8-gfx942-256", (256, 256, 128), 8),
+    Case("fp8-gfx942-128x256", (128, 256, 128), 8),
+    Case("mxfp8-gfx1250-256", (256, 256, 128), 8, stages=4),
+    Case("mxfp4-gfx1250-256", (256, 256, 256), 8, stages=4),
+    Case("attention-gfx950-256", (256, 64, 128), 8),
+]
+BY_NAME = {case.name: case for case in (*CASES, *MORE_CASES)}
 
 
 @cache
@@ -80,7 +102,7 @@ def example(case):
 
 
 def output_dtype(case):
-    return rk.normalize_dtype("bf16" if case.kind.startswith("mx") else "fp16")
+    return rk.normalize_dtype("fp16" if case.format == "fp16" else "bf16")
 
 
 def build(case, rows=SIZE, depth=SIZE):
@@ -89,7 +111,7 @@ def build(case, rows=SIZE, depth=SIZE):
     if case.kind == "attention":
         x = rk.spec("fp16", (1, 8, rows, case.tile[2]))
         return example(case).compile(x, x, x, x, 0.1, D=case.tile[2], **options)
-    x = rk.spec(case.kind, (rows, depth), scale_layout=case.scale_layout)
+    x = rk.spec(case.format, (rows, depth), scale_layout=case.scale_layout)
     c = rk.spec(output_dtype(case), (rows, rows))
     return example(case).compile(x, x, c, BK=case.tile[2], **options)
 
@@ -98,13 +120,14 @@ def _operand(case, rng, shape):
     spread = np.exp2(rng.integers(-3, 2, (*shape[:-1], shape[-1] // 32))).repeat(32, -1)
     values = rng.normal(size=shape) * spread
     if not case.kind.startswith("mx"):
-        return values.astype(np.float16), values.astype(np.float16).astype(np.float64)
+        rounded = values.astype(rk.normalize_dtype(case.format).numpy)
+        return rounded, rounded.astype(np.float64)
     tensor = rk.quantize(values, case.kind)
     return tensor.with_scale_layout(case.scale_layout), tensor.dequantize(np.float64)
 
 
 def simulate(case, built):
-    """Run the scored build itself on a few tiles. Returns its error and the simulator's report."""
+    """Run the build itself on a few tiles. Returns its error and the simulator's report."""
     rng, (m, n, k), steps = np.random.default_rng(1), case.tile, 2 * case.stages + 1
     if case.kind == "attention":
         shapes = (1, 1, m, k), (1, 1, steps * n, k), (1, 1, steps * n, k)
@@ -123,10 +146,6 @@ class Code(NamedTuple):
     verdict: dict
     loop: list[str]
     everything: list[str]
-
-    @property
-    def figure(self):
-        return self.verdict["loop"]["other_per_64k_macs"]
 
 
 def read_code(hsaco, dynamic_lds=0):
@@ -149,28 +168,34 @@ def _drains_loads(text):
     return bool(re.search(r"vmcnt\(0\)|s_wait_(load|tensor|async)cnt(_dscnt)? 0x0\b", text))
 
 
+def _products_over_loads(loop, kinds):
+    """How many matrix instructions run between a load and the next wait for all loads."""
+    count, is_loading = 0, False
+    for turn in range(2):  # The first only finds whether loads are in flight across the back edge.
+        for text, kind in zip(loop, kinds, strict=True):
+            is_loading = kind == "global_load" or (is_loading and not _drains_loads(text))
+            count += turn == 1 and is_loading and kind == "matrix"
+    return count
+
+
 def flaws(case, code, error, report):
-    """Which of the things that the figure cannot see are wrong with a build."""
+    """What is wrong with a build, whatever the timing model says."""
     kinds = [hotloop.classify(text.split()[0]) for text in code.loop]
     products = [at for at, kind in enumerate(kinds) if kind == "matrix"]
-    last_load = max(at for at, kind in enumerate(kinds) if kind == "global_load")
-    drain = next(
-        (at for at in range(last_load, len(kinds)) if _drains_loads(code.loop[at])), len(kinds)
-    )
-    covered = sum(last_load < at < drain for at in products)
     reads_between = kinds[products[0] : products[-1]].count("lds_read")
     stores = [
         text.split()[0] for text in code.everything if re.match(r"(buffer|global)_store", text)
     ]
+    is_ping_pong = any(text.startswith("s_setprio") for text in code.loop)
     moves = r"v_(accvgpr|(dual_)?mov_b|pk_mov)"
     checks = {
         "wrong numbers": not error < (1e-2 if output_dtype(case) == "bf16" else 2e-3),
         "spills": any(code.verdict[key] for key in ("vgpr_spills", "sgpr_spills", "scratch_bytes")),
         "register moves": case.kind != "attention" and any(re.match(moves, t) for t in code.loop),
         "bank conflicts": report.reads.lds_conflict_cycles > 0,
-        "loads not in flight": 4 * covered < len(products),
-        "full waits": case.stages > 2 and any(map(_drains_loads, code.loop)),
-        "reads not interleaved": 4 * reads_between < kinds.count("lds_read"),
+        "loads not in flight": 4 * _products_over_loads(code.loop, kinds) < len(products),
+        "full waits": not case.may_drain and any(map(_drains_loads, code.loop)),
+        "reads not interleaved": 4 * reads_between < kinds.count("lds_read") and not is_ping_pong,
         "narrow stores": not all(store.endswith(("dwordx4", "b128")) for store in stores),
     }
     return [flaw for flaw, found in checks.items() if found]

@@ -1,4 +1,4 @@
-"""What the main loops' figure cannot see, read from the ISA and counted by the simulator."""
+"""What main loops must get right beside their modelled time, by the ISA and the simulator."""
 
 import sys
 
@@ -7,7 +7,7 @@ from system_tools import ROOT, llvm_tool
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 
-from loop_cases import CASES, FLYDSL, SIZE, Case, build, flaws, read_code, simulate
+from loop_cases import CASES, SIZE, Case, build, flaws, read_code, simulate
 
 DEEP = [
     Case("f16-gfx950", (128, 128, 64), stages=4),
@@ -22,11 +22,16 @@ def _needs_objdump():
     llvm_tool("llvm-objdump")
 
 
+def others_for_each_product(code):
+    loop = code.verdict["loop"]
+    return loop["instructions"] / loop["counts"]["matrix"] - 1
+
+
 def label(case):
     return f"{case.name}-{case.stages}"
 
 
-@pytest.mark.parametrize("case", dict.fromkeys([*CASES, *FLYDSL, *DEEP]), ids=label)
+@pytest.mark.parametrize("case", [*CASES, *DEEP], ids=label)
 def test_loop_has_no_flaw(case):
     built = build(case)
     assert flaws(case, read_code(built.hsaco), *simulate(case, built)) == []
@@ -54,5 +59,5 @@ def test_ragged_sizes_stay_out_of_the_loop(case):
     even, ragged = (
         read_code(built.hsaco) for built in (build(case), build(case, SIZE - 1, SIZE + 32))
     )
-    assert ragged.figure <= 1.15 * even.figure
+    assert others_for_each_product(ragged) <= 1.15 * others_for_each_product(even)
     assert not ragged.verdict["scratch_bytes"]

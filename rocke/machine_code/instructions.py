@@ -10,6 +10,8 @@ from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
 
+from rocke.errors import InputError
+
 _VGPRS, _AGPRS, _SGPRS = 1024, 256, 128
 _FIRST = {"v": 0, "a": _VGPRS, "s": _VGPRS + _AGPRS}
 REGISTER_SET_BITS = 2 * (_VGPRS + _AGPRS + _SGPRS)
@@ -17,7 +19,7 @@ VECTOR_REGISTERS = (1 << (2 * _FIRST["s"])) - 1
 _LOW_HALVES = int("01" * (REGISTER_SET_BITS // 2), 2)
 _HIGH_HALVES = _LOW_HALVES << 1
 
-_REGISTER = re.compile(r"\b([vas])(?:(\d+)|\[(\d+):(\d+)\])(?:\.([lh]))?(?!\w)")
+_REGISTER = re.compile(r"\b([vas])(?:(\d{1,4})|\[(\d{1,4}):(\d{1,4})\])(?:\.([lh]))?(?!\w)")
 _VCC = {"vcc": "s[106:107]", "vcc_lo": "s106", "vcc_hi": "s107"}
 # Past v255, LLVM prints the encoded number, then the register that it means: v2 /*v258*/.
 _MEANT_REGISTER = re.compile(r"v(?:\d+|\[\d+:\d+\])(?:\.[lh])? /\*(.*?)\*/")
@@ -130,6 +132,8 @@ def _operand(piece: str) -> Operand:
         return Operand(text, 0, None)
     file, single, start, end, half = found.groups()
     first, last = int(single or start), int(single or end)
+    if last < first:
+        raise InputError(f"the registers {text} run backwards", fix="name the lowest first")
     registers = ((1 << (2 * (last - first + 1))) - 1) << (2 * (_FIRST[file] + first))
     if half:
         registers &= _LOW_HALVES if half == "l" else _HIGH_HALVES

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +77,9 @@ def lds_access(instruction: Instruction, registers: Registers, target: ArchTarge
 def _conflict(pattern: bytes, width: int, is_write: bool, target: ArchTarget) -> float:
     addresses = np.frombuffer(pattern, np.int64)
     width = max(1 << (width - 1).bit_length(), LDS_BANK_BYTES)
+    if target.lds_phases_assumed:  # Then only what no grouping of the lanes could avoid counts.
+        least_cycles = len(addresses) * width / (target.lds_banks * LDS_BANK_BYTES)
+        return max(_bank_cycles(addresses, width, target.lds_banks) / max(least_cycles, 1), 1)
     if is_write or width not in target.lds_read_phases:
         banks = _WRITE_BANKS
         masks = tuple(1 << bit for bit in range((banks * LDS_BANK_BYTES // width).bit_length() - 1))
@@ -85,12 +89,14 @@ def _conflict(pattern: bytes, width: int, is_write: bool, target: ArchTarget) ->
     for mask in masks:
         together |= {lane ^ mask for lane in together}
     phases = {frozenset(lane ^ other for other in together) for lane in range(len(addresses))}
-    cycles = 0
-    for phase in phases:
-        firsts = addresses[[lane for lane in phase if lane < len(addresses)]] // LDS_BANK_BYTES
-        words = np.unique(firsts[:, None] + np.arange(width // LDS_BANK_BYTES))
-        cycles += int(np.bincount(words % banks).max())
-    return cycles / len(phases)
+    return fmean(_bank_cycles(addresses[list(phase)], width, banks) for phase in phases)
+
+
+def _bank_cycles(addresses: Value, width: int, banks: int) -> int:
+    """The most different words that these lanes want of one bank."""
+    firsts = addresses // LDS_BANK_BYTES
+    words = np.unique(firsts[:, None] + np.arange(width // LDS_BANK_BYTES))
+    return int(np.bincount(words % banks).max())
 
 
 def cache_lines(instruction: Instruction, registers: Registers, line_bytes: int) -> set[int] | None:

@@ -34,9 +34,23 @@ class MatrixRun(NamedTuple):
     wave: int
 
 
+class Line:
+    """Waves that wait for one thing. Only the first keeps trying, which saves most of the work."""
+
+    def __init__(self, cause: Cause) -> None:
+        self.cause = cause
+        self.first: Wave | None = None
+        self.others: list[tuple[int, int]] = []
+        """A heap of ranks and wave numbers."""
+
+
 class Simd:
-    def __init__(self, port: LdsPort) -> None:
+    def __init__(self, port: LdsPort, lds_line: Line) -> None:
         self.port = port
+        self.lds_line = lds_line
+        self.matrix_line = Line(Cause.MATRIX_BUSY)
+        self.vector_line = Line(Cause.VECTOR)
+        self.packed_line = Line(Cause.PACKED)
         self.runs: list[MatrixRun] = []
         self.matrix_start = 0
         self.matrix_free = 0
@@ -74,6 +88,11 @@ class Wave:
         self.iteration_starts: list[int] = []
         self.issued = 0
         self.priority = 0
+        self.rank = 0
+        """Of waves that want the same thing in one cycle, the lowest goes first."""
+        self.leads: Line | None = None
+        self.cause = Cause.BARRIER
+        """Why it waits, while it is in a line or at a barrier and so has no span for that yet."""
         self.barriers = 0
         self.ready = 0
         """When it finished issuing its last step."""
@@ -96,8 +115,10 @@ class ComputeUnit:
         self.timing = timing
         self.lds = Lds(timing)
         self.cache = Cache(timing)
-        ports = [LdsPort(timing) for _ in range(ceil(simds / SIMDS_PER_PORT))]
-        self.simds = [Simd(ports[number % len(ports)]) for number in range(simds)]
+        self.global_line = Line(Cause.MEMORY_QUEUE)
+        pairs = ceil(simds / SIMDS_PER_PORT)
+        ports = [(LdsPort(timing), Line(Cause.LDS_QUEUE)) for _ in range(pairs)]
+        self.simds = [Simd(*ports[number % pairs]) for number in range(simds)]
         self.waves: list[Wave] = []
         self._ready: list[tuple[int, bool, int, int]] = []
         self._handlers: dict[Kind, Callable[[Wave, Step, int], None]] = {
@@ -149,16 +170,47 @@ class ComputeUnit:
         """In one cycle, matrix and vector instructions go first: by priority, and then the oldest
         wave's. Memory instructions follow, in the order in which they began to wait."""
         is_memory = wave.step.kind is Kind.LDS or wave.step.kind is Kind.GLOBAL
-        rank = wave.ready if is_memory else -wave.priority
-        heappush(self._ready, (when, is_memory, rank, wave.number))
+        wave.rank = wave.ready if is_memory else -wave.priority
+        heappush(self._ready, (when, is_memory, wave.rank, wave.number))
 
-    def _stall(self, wave: Wave, until: float, cause: Cause, origin: int | None = None) -> None:
+    def _stand_in(self, line: Line, wave: Wave, now: int, until: float) -> None:
+        if wave.leads and wave.leads is not line:
+            self._leave_line(wave, now)
+        first = line.first
+        if first and (first.rank, first.number) < (wave.rank, wave.number):
+            heappush(line.others, (wave.rank, wave.number))
+            wave.cause = line.cause
+            return
+        if first:
+            first.leads = None
+        line.first, wave.leads = wave, line
+        self._sleep(wave, until, line.cause, wave.step.position)
+
+    def _leave_line(self, wave: Wave, now: int) -> None:
+        line = wave.leads
+        assert line
+        line.first = wave.leads = None
+        if line.others:
+            line.first = following = self.waves[heappop(line.others)[1]]
+            following.leads = line
+            self._sleep(following, now, line.cause, following.step.position)
+
+    def _stall(
+        self, wave: Wave, now: int, until: float, cause: Cause, origin: int | None = None
+    ) -> None:
+        if wave.leads:
+            self._leave_line(wave, now)
+        self._sleep(wave, until, cause, wave.step.position if origin is None else origin)
+
+    def _sleep(self, wave: Wave, until: float, cause: Cause, origin: int) -> None:
         slot = self.timing.issue_cycles
-        when, position = ceil(until / slot) * slot, wave.step.position
-        wave.spans.append(Span(when, cause, position, position if origin is None else origin))
+        when = ceil(until / slot) * slot
+        wave.spans.append(Span(when, cause, wave.step.position, origin))
         self._wake(wave, when)
 
     def _issue(self, wave: Wave, step: Step, now: int) -> None:
+        if wave.leads:
+            self._leave_line(wave, now)
         wave.ready = now + step.hold_cycles
         wave.issued += 1
         if step.hold_cycles:
@@ -167,13 +219,13 @@ class ComputeUnit:
         self._wake(wave, wave.ready)
 
     def _matrix(self, wave: Wave, step: Step, now: int) -> None:
-        simd, fetch_cycles = wave.simd, int(step.port_cycles)
+        simd, fetch_cycles = wave.simd, step.fetch_cycles
         if now < simd.matrix_free - fetch_cycles:
-            return self._stall(wave, simd.matrix_free - fetch_cycles, Cause.MATRIX_BUSY)
+            return self._stand_in(simd.matrix_line, wave, now, simd.matrix_free - fetch_cycles)
         if now < simd.vector_free:
-            return self._stall(wave, simd.vector_free, Cause.VECTOR)
+            return self._stall(wave, now, simd.vector_free, Cause.VECTOR)
         if step.reads and now < (known := self._operands_ready(wave, step, now)):
-            return self._stall(wave, known, Cause.DEPENDENCY)
+            return self._stall(wave, now, known, Cause.DEPENDENCY)
         simd.matrix_start = now + fetch_cycles
         simd.matrix_free = simd.matrix_start + int(step.unit_cycles)
         simd.slots = step.slots
@@ -199,9 +251,9 @@ class ComputeUnit:
         simd = wave.simd
         free = simd.next_slot(max(now, simd.vector_free), "v")
         if now < free:
-            return self._stall(wave, free, Cause.VECTOR)
+            return self._stand_in(simd.vector_line, wave, now, free)
         if step.reads and now < (known := self._operands_ready(wave, step, now)):
-            return self._stall(wave, known, Cause.DEPENDENCY)
+            return self._stall(wave, now, known, Cause.DEPENDENCY)
         simd.vector_free = now + step.hold_cycles
         if step.writes:
             done = simd.vector_free + self.timing.vector_latency_cycles - self.timing.issue_cycles
@@ -212,18 +264,18 @@ class ComputeUnit:
         simd = wave.simd
         after_matrix = simd.matrix_free + self.timing.packed_gap_cycles if simd.runs else 0
         if now < (free := max(after_matrix, simd.vector_free)):
-            return self._stall(wave, free, step.cause)
+            return self._stand_in(simd.packed_line, wave, now, free)
         simd.vector_free = now + step.hold_cycles
         return self._issue(wave, step, now)
 
     def _scalar(self, wave: Wave, step: Step, now: int) -> None:
         if now < wave.simd.scalar_free:
-            return self._stall(wave, wave.simd.scalar_free, step.cause)
+            return self._stall(wave, now, wave.simd.scalar_free, step.cause)
         wave.simd.scalar_free = now + self.timing.issue_cycles
         return self._issue(wave, step, now)
 
     def _set_priority(self, wave: Wave, step: Step, now: int) -> None:
-        wave.priority = step.amount
+        wave.priority = step.priority
         self._issue(wave, step, now)
 
     def _scalar_load(self, wave: Wave, step: Step, now: int) -> None:
@@ -233,10 +285,10 @@ class ComputeUnit:
     def _lds(self, wave: Wave, step: Step, now: int) -> None:
         simd, port = wave.simd, wave.simd.port
         if now < port.queue.has_room_at():
-            return self._stall(wave, port.queue.has_room_at(), Cause.LDS_QUEUE)
+            return self._stand_in(simd.lds_line, wave, now, port.queue.has_room_at())
         free = simd.next_slot(max(now, simd.memory_free, port.issue_free), "mv")
         if now < free:
-            return self._stall(wave, free, step.cause)
+            return self._stall(wave, now, free, step.cause)
         simd.memory_free = now + step.hold_cycles
         self._count(wave, step, self.lds.access(step, port, wave.workgroup.lds_base_bytes, now))
         return self._issue(wave, step, now)
@@ -244,12 +296,13 @@ class ComputeUnit:
     def _global(self, wave: Wave, step: Step, now: int) -> None:
         simd = wave.simd
         if now < self.cache.queue.has_room_at():
-            return self._stall(wave, self.cache.queue.has_room_at(), Cause.MEMORY_QUEUE)
+            return self._stand_in(self.global_line, wave, now, self.cache.queue.has_room_at())
         free = simd.next_slot(max(now, simd.memory_free), "mv")
         if now < free:
-            return self._stall(wave, free, step.cause)
+            return self._stall(wave, now, free, step.cause)
         simd.memory_free = now + step.hold_cycles
-        self.lds.take_copy(step, now)
+        if step.bank_cycles:
+            self.lds.take_copy(step, now)
         self._count(wave, step, self.cache.access(step, now))
         return self._issue(wave, step, now)
 
@@ -268,7 +321,7 @@ class ComputeUnit:
         if awaited is None:
             return self._issue(wave, step, now)
         cause = Cause.LDS_WAIT if awaited.kind is Kind.LDS else Cause.MEMORY_WAIT
-        return self._stall(wave, until, cause, awaited.position)
+        return self._stall(wave, now, until, cause, awaited.position)
 
     def _signal(self, wave: Wave, step: Step, now: int) -> None:
         workgroup = wave.workgroup
@@ -285,6 +338,7 @@ class ComputeUnit:
         release = wave.workgroup.releases.get(wave.barriers)
         if release is None:
             wave.workgroup.waiting.append(wave)
+            wave.cause = step.cause
         elif now < release[0]:
             opens, last_wave = release
             wave.spans.append(Span(opens, step.cause, step.position, step.position, last_wave))

@@ -44,7 +44,7 @@ class Lds:
         port.issue_free = now + timing.issue_cycles
         segment = 0
         if timing.lds_segment_bytes:
-            segment = (base_bytes + step.amount) // timing.lds_segment_bytes
+            segment = (base_bytes + step.lds_address) // timing.lds_segment_bytes
         served = max(now + step.hold_cycles, self._banks_free[segment]) + step.unit_cycles
         self._banks_free[segment] = served
         port.data_free = max(served, max(port.data_free, now + step.hold_cycles) + step.port_cycles)
@@ -53,7 +53,7 @@ class Lds:
 
     def take_copy(self, step: Step, now: int) -> None:
         """A copy from global memory takes its share of the banks. When it does matters little."""
-        self._banks_free[0] = max(now, self._banks_free[0]) + step.port_cycles
+        self._banks_free[0] = max(now, self._banks_free[0]) + step.bank_cycles
 
 
 class Cache:
@@ -69,7 +69,7 @@ class Cache:
     def access(self, step: Step, now: int) -> float:
         """Returns the cycle at which it is complete."""
         start = max(now, self._free)
-        self._in_flight_bytes += step.amount
+        self._in_flight_bytes += step.in_flight_bytes
         while self._in_flight and self._in_flight_bytes > self._timing.in_flight_bytes:
             arrival, size = self._in_flight.popleft()
             start = max(start, arrival)
@@ -77,5 +77,5 @@ class Cache:
         self._free = start + step.unit_cycles
         self.queue.hold_until(start)
         done = self._free + self._timing.memory_latency_cycles
-        self._in_flight.append((done, step.amount))
+        self._in_flight.append((done, step.in_flight_bytes))
         return done

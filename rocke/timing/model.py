@@ -64,7 +64,7 @@ def profile_of(
     steady = steady_state(unit)
     unchecked = (
         f"Figures for {processor_of(target)} rest on documented and assumed constants, with no"
-        " measured ladder to check them."
+        " measured ladder."
     )
     return Profile(
         title=f"{listing.name} on {processor_of(target)}",

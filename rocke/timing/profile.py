@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from textwrap import shorten
+from textwrap import fill, shorten
 from typing import NamedTuple, TypeVar
 
 from rocke.errors import Location
@@ -14,6 +14,7 @@ from rocke.validation import positive_integer
 
 _SHOWN_ROWS = 6
 _SHOWN_LETTERS = 70
+_NOTE_LETTERS = 120
 _LEAST_SHOWN_CYCLES = 0.5
 
 Key = TypeVar("Key", bound=Hashable)
@@ -85,7 +86,8 @@ class Profile:
             parts.append(self._table("source line", rows[:_SHOWN_ROWS]))
         in_code = (stall for stall in self.stalls if stall.instruction)
         rows = list(_totals(in_code, _instruction_label).items())
-        parts += [self._table("assembly line", rows[:_SHOWN_ROWS]), list(self.notes)]
+        notes = [fill(note, _NOTE_LETTERS) for note in self.notes]
+        parts += [self._table("assembly line", rows[:_SHOWN_ROWS]), notes]
         return "\n\n".join("\n".join(part) for part in parts if part)
 
     def _summary(self) -> list[str]:

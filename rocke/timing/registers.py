@@ -21,7 +21,7 @@ _WORKGROUP_ID = np.int64(8)
 _LAUNCH_SGPRS = 32
 _WAVE_ID_SHIFT = 25  # In ttmp8, from RDNA4 on.
 
-_REGISTERS = re.compile(r"(v|a|s|ttmp)(?:(\d+)|\[(\d+):(\d+)\])(\.[lh])?")
+_REGISTERS = re.compile(r"(v|a|s|ttmp)(?:(\d{1,4})|\[(\d{1,4}):(\d{1,4})\])(\.[lh])?")
 _NAMED = ("m0", "exec_lo", "exec_hi", "vcc_lo", "vcc_hi")
 _SPELLING = re.compile(r"^[sv]_(?:dual_)?|_(?:co|nc)(?=_)|_(?:e32|e64|sdwa)$")
 _TWO_RESULTS = re.compile(r"v_\w+_co_|v_mad_[iu]64")

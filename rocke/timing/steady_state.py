@@ -19,7 +19,7 @@ _WARM_ROUND_TRIPS = 3
 _MEASURED_ITERATIONS = 4
 _MEASURED_ROUND_TRIPS = 12
 _DRIFT_FACTOR = 6  # Workgroups drift against each other, so several take longer to average.
-_ENOUGH_STEPS = 60_000  # Past this many, a run settles for one pair of iterations.
+_ENOUGH_STEPS = 60_000  # Past this many, a run settles for what it has.
 _BLAMELESS = (Cause.MATRIX, Cause.MATRIX_BUSY, Cause.SCALE_FETCH, Cause.BARRIER)
 
 
@@ -45,20 +45,28 @@ def steady_state(unit: ComputeUnit) -> SteadyState:
     starts, latency = lead.iteration_starts, unit.timing.memory_latency_cycles
     factor = _DRIFT_FACTOR if unit.waves[0].workgroup is not unit.waves[-1].workgroup else 1
 
-    def has_run(first: int, iterations: int, round_trips: int) -> bool:
+    def has_run(first: int, iterations: int, round_trips: int, steps: int) -> bool:
         done = len(starts) - 1 - first
-        if done < TRACED_ITERATIONS:
+        if done < 1:
             return False
         is_long = done >= iterations and starts[-1] - starts[first] >= round_trips * latency
-        return is_long or sum(wave.issued for wave in unit.waves) > _ENOUGH_STEPS
+        return is_long or sum(wave.issued for wave in unit.waves) > steps
 
-    unit.run_until(lambda: has_run(0, _WARM_ITERATIONS, _WARM_ROUND_TRIPS))
+    unit.run_until(lambda: has_run(0, _WARM_ITERATIONS, _WARM_ROUND_TRIPS, _ENOUGH_STEPS // 3))
     first = len(starts) - 1
-    unit.run_until(lambda: has_run(first, factor * _MEASURED_ITERATIONS, _MEASURED_ROUND_TRIPS))
+    measured = factor * _MEASURED_ITERATIONS
+    unit.run_until(lambda: has_run(first, measured, _MEASURED_ROUND_TRIPS, _ENOUGH_STEPS))
     last = len(starts) - 1
-    last -= (last - first) % TRACED_ITERATIONS
-    # A stall at the end is blamed on the wave that ends it, so that must be known.
-    unit.run_until(lambda: len(starts) > last + 1)
+    if last - first > TRACED_ITERATIONS:
+        last -= (last - first) % TRACED_ITERATIONS
+    busy = [simd.runs for simd in unit.simds if simd.runs]
+
+    def is_past_the_end() -> bool:
+        """A stall is blamed on the wave that ends it, so that must be known."""
+        has_ended = bool(busy) and all(runs[-1].start >= starts[last] for runs in busy)
+        return has_ended or len(starts) > last + 1
+
+    unit.run_until(is_past_the_end)
     if unit.is_stuck:
         raise InputError(
             "the waves of this loop wait at a barrier that never opens",
@@ -124,7 +132,7 @@ def spans_between(wave: Wave, start: int, stop: int) -> Iterator[tuple[Span, int
     while start < stop:
         if index < len(wave.spans):
             span = wave.spans[index]
-        else:  # It still stands at a barrier.
-            span = Span(stop, Cause.BARRIER, wave.step.position, wave.step.position)
+        else:
+            span = Span(stop, wave.cause, wave.step.position, wave.step.position)
         yield span, start, min(span.stop, stop)
         start, index = span.stop, index + 1

@@ -63,14 +63,19 @@ class Step:
     """Until its wave may issue again."""
     unit_cycles: float = 0
     """For how long it keeps the matrix unit, the banks or the cache busy."""
-    port_cycles: float = 0
-    """Of an LDS access, on its port; of a copy to LDS, in the banks; of a matrix instruction, those
-    that fetch its scales."""
+    fetch_cycles: int = 0
+    """Before a matrix instruction starts, for its scales."""
     slots: str = ""
+    """What may issue in each cycle of a matrix instruction, in the catalog's letters."""
+    port_cycles: float = 0
+    """For how long an LDS access keeps its port busy."""
+    lds_address: int = 0
+    bank_cycles: float = 0
+    """For how long a copy from global memory keeps the banks busy."""
+    in_flight_bytes: int = 0
     counter: str = ""
     limits: tuple[tuple[str, int], ...] = ()
-    amount: int = 0
-    """A priority, an LDS address, or the bytes that a global access has in flight."""
+    priority: int = 0
     reads: int = 0
     writes: int = 0
 
@@ -209,7 +214,8 @@ class _Tracer:
         fetch_cycles = timing.scale_fetch_cycles if _SCALED.match(instruction.mnemonic) else 0
         is_held = timing.sched_mode_mask and not (sched_mode & timing.sched_mode_mask)
         hold_cycles = fetch_cycles + (rate.cycles if is_held else timing.issue_cycles)
-        step = Step(Kind.MATRIX, position, Cause.MATRIX, hold_cycles, rate.cycles, fetch_cycles)
+        step = Step(Kind.MATRIX, position, Cause.MATRIX, hold_cycles, rate.cycles)
+        step.fetch_cycles = fetch_cycles
         step.slots = "".join(letter * timing.issue_cycles for letter in rate.slots)
         return self._with_registers(step, instruction)
 
@@ -239,7 +245,7 @@ class _Tracer:
         elif mnemonic.startswith("s_barrier"):
             yield from self._barrier_part(position)
         elif mnemonic == "s_setprio":
-            yield Step(Kind.PRIORITY, position, Cause.SCALAR, cycles, amount=_number(instruction))
+            yield Step(Kind.PRIORITY, position, Cause.SCALAR, cycles, priority=_number(instruction))
         elif mnemonic == "s_nop":
             yield Step(Kind.PAUSE, position, Cause.NOP, cycles * (_number(instruction) + 1))
         elif mnemonic == "s_sleep":
@@ -287,7 +293,7 @@ class _Tracer:
             unit_cycles=access.conflict * moved_bytes / bank_rate,
             port_cycles=moved_bytes / timing.lds_port_bytes_per_cycle,
             counter=self.counters[Event.LDS],
-            amount=access.lowest or 0,
+            lds_address=access.lowest or 0,
         )
 
     def _global(self, position: int, registers: Registers, lines_in_flight: set[int]) -> Step:
@@ -314,9 +320,9 @@ class _Tracer:
         step.unit_cycles = max(
             handled_bytes / timing.l1_bytes_per_cycle, touched * timing.l1_line_cycles
         )
-        step.amount = fresh * self.line_bytes
+        step.in_flight_bytes = fresh * self.line_bytes
         if instruction.unit is Unit.COPY:
-            step.port_cycles = moved_bytes / timing.lds_bytes_per_cycle
+            step.bank_cycles = moved_bytes / timing.lds_bytes_per_cycle
         return step
 
     def _tensor_copy(self, step: Step, registers: Registers) -> Step:
@@ -331,4 +337,4 @@ class _Tracer:
 
 
 def _number(instruction: Instruction) -> int:
-    return int(instruction.operands[0].text, 0)
+    return int(instruction.operands[0].text, 0) & 0xFFFF

@@ -73,6 +73,15 @@ def test_the_measured_intervals_of_lds_reads(target, waves, stride_bits, interva
     assert any("bank conflicts" in note for note in result.notes) == (stride_bits > 4)
 
 
+def test_where_lane_groups_are_unknown_only_certain_conflicts_count():
+    def has_conflicts(pitch_bytes):
+        rows = f"v_and_b32_e32 v1, 15, v0\nv_mul_u32_u24_e32 v1, {pitch_bytes}, v1\n"
+        rows += "v_and_b32_e32 v2, 16, v0\nv_add_nc_u32_e32 v1, v1, v2\n"
+        return "conflicts" in str(profile("ds_load_b128 v[20:23], v1\n", rows, target="gfx1250"))
+
+    assert [has_conflicts(pitch) for pitch in (256, 272, 288)] == [True, False, False]
+
+
 def test_a_read_that_is_awaited_at_once_takes_its_latency():
     result = profile(READ + "s_waitcnt lgkmcnt(0)\n", lanes_apart(4), waves=1)
     assert result.cycles == 64 + 4 + BRANCH

@@ -129,6 +129,7 @@ def test_one_of_several_kernels_is_named(built, capsys, tmp_path):
         ("hello\0\xff", [], "line 1 is not an AMD instruction"),
         ("\x7fELF", [], "truncated"),
         (".version 8.4\n.target sm_90a\n", [], "this is PTX"),
+        ("v_mov_b32 v[5:2], 0", [], "run backwards"),
         (LOOP, [], "names no target"),
         (LOOP, ["-t", "gfx942"], "unknown number of threads"),
         (LOOP, ["-t", "gfx942", "--waves=17"], "at most 16"),

@@ -60,9 +60,9 @@ def rates_of(target: ArchTarget) -> Rates:
     if timing is None:
         return rates
     multiplies = [
-        atom.m * atom.n * atom.k / rate.cycles
+        atom.m * atom.n * atom.k / timing.atom_rate(atom).cycles
         for atom in target.mma.ops
-        if atom.a_dtype.bits == 16 and (rate := timing.matrix_rate(f"{atom.mnemonic} "))
+        if atom.a_dtype.bits == 16
     ]
     in_flight_rate = timing.in_flight_bytes / timing.memory_latency_cycles
     return rates._replace(
