@@ -1,4 +1,4 @@
-"""Schedules that the compiler does not choose yet, written as data and run on the simulator.
+"""Schedules written by hand, as data, and run on the simulator.
 
 The simulator lands a copy only at its wait and reports races, so a wrong order cannot pass.
 """

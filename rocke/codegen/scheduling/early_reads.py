@@ -29,9 +29,10 @@ def plan_reads(
     """Take each vector that is offered twice from one read. The other is left without a use."""
     rooms = {}
     for loop in (node.regions[0] for node in body.walk() if node.op == "loop"):
-        offered = [node for node in loop.nodes if node in freedom.earlier]
-        if offered:
+        has_mmas = any(node.op == "mma" for node in loop.nodes)
+        if has_mmas and not freedom.syncs.isdisjoint(loop.nodes):
             rooms[loop] = room = _room(loop, freedom, context, lds_bytes)
+            offered = [node for node in loop.nodes if node in freedom.earlier]
             _choose(loop, offered, freedom, room)
     return rooms
 

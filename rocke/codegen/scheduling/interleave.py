@@ -99,7 +99,8 @@ class _AccessPlanner:
         return self.times[window.opening[0]] if window.opening else 0
 
     def _is_for_later(self, window: Window) -> bool:
-        return window is self.windows[-1] and self.uses.keys().isdisjoint(window.reads)
+        is_last = window is self.windows[-1]
+        return is_last and bool(window.reads) and self.uses.keys().isdisjoint(window.reads)
 
     def _uses_of(self, read: Node) -> Uses:
         """By this iteration's mmas; or by the next one's, of the parameter that it replaces."""
@@ -150,15 +151,15 @@ class _AccessPlanner:
                 time += gaps[read]
 
     def _time_writes(self) -> None:
-        for window, following in pairwise(self.windows):
-            start, stop = self._opens_at(window), self._opens_at(following) - self.costs.lds_latency
+        ends = [*map(self._opens_at, self.windows[1:]), self.end]
+        for window, end in zip(self.windows, ends, strict=True):
+            start, stop = self._opens_at(window), end - self.costs.lds_latency
             if window.writes and not self.freedom.waits.keys().isdisjoint(window.opening):
                 # The wait in front of them should come no earlier than it must.
                 start = max(start, stop - len(window.writes) * self.costs.transfer_gap // 2)
                 self.times |= dict.fromkeys(window.opening, start)
             for index, write in enumerate(window.writes):
                 self.times[write] = start + max(stop - start, 0) * index // len(window.writes)
-        self.times |= dict.fromkeys(self.windows[-1].writes, self._opens_at(self.windows[-1]))
 
     def _time_transfers(self) -> None:
         """They go no faster than memory takes them, since a full queue holds up the wave."""

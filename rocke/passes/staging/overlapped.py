@@ -13,7 +13,7 @@ from rocke.catalog.timing import timing_of
 from rocke.ir.control import AnyLoop
 from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.layout_ops import Convert, Repack, Rescale, ReshapeInLds, SliceInLds, TiledMma
-from rocke.ir.memory_ops import Load
+from rocke.ir.memory_ops import Load, MemoryAccess
 from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import Elementwise, Reduce
 from rocke.passes.context import Context
@@ -36,19 +36,31 @@ def overlapped_schedule(loop: AnyLoop, plans: Plans, context: Context) -> Schedu
     ):
         return None
     last = body.index(mmas[-1])
-    if any(_keeps_its_place(op, plans, context) for op in body[:last]):
+    if obstacle := next((op for op in body[:last] if _keeps_its_place(op, plans, context)), None):
+        _remark_on(obstacle, context)
         return None
     is_async = all(plan.instruction for plan in plans.values())
     is_exact = all(plan.exact for plan in plans.values())
     feeding = _sources(body, (value for mma in mmas for value in (mma.a, mma.b, *mma.scales)))
-    if chained := [mma for mma in mmas if mma in feeding]:
-        return _with_first_mmas_ahead(loop, plans, chained, stages)
-    if any(isinstance(op, Rescale) for op in body):
+    chained = [mma for mma in mmas if mma in feeding]
+    if chained and (schedule := _with_first_mmas_ahead(loop, plans, chained, stages)):
+        return schedule
+    if rescale := next((op for op in body if isinstance(op, Rescale)), None):
+        _remark_on(rescale, context)
         return None
     is_plain = not any(_keeps_its_place(op, plans, context) for op in body[last:])
-    if is_async and is_exact and is_plain and _has_long_turns(mmas, context):
+    if is_async and is_exact and is_plain and not chained and _has_long_turns(mmas, context):
         return _ping_pong(body, plans, mmas, context) or _reading_ahead(body, plans, stages)
     return _reading_ahead(body, plans, stages)
+
+
+def _remark_on(obstacle: Op, context: Context) -> None:
+    context.remark(
+        obstacle.at,
+        "barriers and reads are not overlapped with this loop's mmas, since this comes first"
+        " and branches, accesses memory or exchanges data between waves",
+        "move it behind the last mma, or out of the loop",
+    )
 
 
 def _has_long_turns(mmas: Sequence[TiledMma], context: Context) -> bool:
@@ -71,8 +83,9 @@ def _keeps_its_place(op: Op, plans: Plans, context: Context) -> bool:
     """Whether an operation branches, writes, or may need a barrier of its own."""
     if op.blocks or op.effects & (Effect.WRITE | Effect.ORDERED):
         return True
-    if isinstance(op, Load):
-        return op not in plans and op.result.is_tile
+    if isinstance(op, MemoryAccess):
+        is_global_scalar = op.result.tile.size == 1 and not op.memref.memref.is_in_lds
+        return op not in plans and not is_global_scalar
     if isinstance(op, Reduce):
         assert op.source.layout
         return any(bit >= context.lane_bits for bit in op.source.layout.weights(op.axis))
@@ -94,7 +107,7 @@ def _sources(body: Sequence[Op], values: Iterable[Value]) -> set[Op]:
 
 
 def _buffers(plans: Plans, stages: int) -> int:
-    """How many stages the ring has; 0 if these schedules cannot work with so few."""
+    """How many stages the ring has; 0 if they are too few for reads to go ahead."""
     if any(plan.instruction for plan in plans.values()):
         return stages
     # With one, a patch would have to come between a write and the barrier after it.
@@ -115,11 +128,13 @@ def _refill(loads: Sequence[Load], plans: Plans, buffers: int, needed_ahead: int
     return [step for step in steps if step.ops]
 
 
-def _reading_ahead(body: Sequence[Op], plans: Plans, stages: int) -> Schedule | None:
+def _reading_ahead(body: Sequence[Op], plans: Plans, stages: int) -> Schedule:
     """One barrier frees a stage early in its iteration; the other publishes the next one late."""
-    loads = list(plans)
+    loads, rest = list(plans), Step(Action.COMPUTE, [op for op in body if op not in plans])
     if not (buffers := _buffers(plans, stages)):
-        return None
+        arrive = [Step(Action.PATCH, loads), Step(Action.BARRIER), Step(Action.COMPUTE, loads)]
+        refill = [Step(Action.BARRIER), *_refill(loads, plans, buffers=1, needed_ahead=1)]
+        return Schedule(1, [*arrive, *refill, rest], overlaps=True)
     steps = [
         Step(Action.PATCH, loads, ahead=1),
         Step(Action.COMPUTE, loads),
@@ -127,7 +142,7 @@ def _reading_ahead(body: Sequence[Op], plans: Plans, stages: int) -> Schedule | 
         *_refill(loads, plans, buffers, needed_ahead=1),
         Step(Action.BARRIER, ahead=1),
         Step(Action.READ, loads, ahead=1),
-        Step(Action.COMPUTE, [op for op in body if op not in plans]),
+        rest,
     ]
     return Schedule(buffers, steps, overlaps=True)
 
