@@ -75,7 +75,7 @@ def checkout(tmp_path_factory):
     for name, (like, keys) in NEW_TARGETS.items():
         with open(root / "catalogs" / "targets.toml", "a") as targets:
             targets.write(f'\n[target.{name}]\nlike = "{like}"\n{keys}\n')
-        for file in ("memory.toml", "errata.toml"):
+        for file in ("conversions.toml", "memory.toml", "errata.toml"):
             path = root / "catalogs" / file
             path.write_text(add_to_rows(path.read_text(), name, like))
     return root

@@ -161,9 +161,17 @@ class Expressions:
         # The HIP name may be a macro with arguments of its own, such as RK_READ(builtin, type).
         helper, _, _ = intrinsic.hip.partition("(")
         function = named(helper)._replace(text=intrinsic.hip)
-        result = call(function, *map(self.converted, node.args[: intrinsic.hip_arguments]))
+        spell = self._with_unsigned_words if intrinsic.has_unsigned_vectors else self.converted
+        result = call(function, *map(spell, node.args[: intrinsic.hip_arguments]))
         # For a struct, the builtin gives a vector of unsigned elements.
-        return call(type_of(node.type), result) if intrinsic.returns_struct else result
+        if intrinsic.returns_struct or (intrinsic.has_unsigned_vectors and _is_words(node.type)):
+            return call(type_of(node.type), result)
+        return result
+
+    def _with_unsigned_words(self, node: Node) -> Expression:
+        if _is_words(node.type):
+            return call(type_of(LaneType("u32", node.type.length)), self.value(node))
+        return self.converted(node)
 
     def _poison(self, node: Node) -> Expression:
         return literal(0, node.type)
@@ -247,6 +255,10 @@ class Expressions:
         ordering, scope, space = node.attr
         function = "rk_lds_fence" if space == "lds" else "__builtin_amdgcn_fence"
         return call(function, named(f"__ATOMIC_{ordering.upper()}"), Expression(f'"{scope}"'))
+
+
+def _is_words(type: LaneType) -> bool:
+    return type.element == "i32" and type.length > 1
 
 
 def _unsigned(value: Expression, type: LaneType) -> Expression:

@@ -9,7 +9,7 @@ from typing import Any
 from rocke.catalog import ArchTarget
 from rocke.catalog.timing import timing_of
 from rocke.codegen import errata
-from rocke.codegen.casts import convert_value, expand_fp4, narrow, round_to_tf32, widen
+from rocke.codegen.casts import convert_value, narrow, round_to_tf32, widen
 from rocke.codegen.state import State
 from rocke.codegen.tiles import (
     WORD_BITS,
@@ -67,8 +67,12 @@ def elementwise(
     operands: Sequence[LaneTile],
     type: TileType,
     layout: ThreadLayout,
+    is_exact: bool = False,
 ) -> LaneTile:
-    """Lower one elementwise operation on tiles that all have `layout`."""
+    """Lower one elementwise operation on tiles that all have `layout`.
+
+    `is_exact` says that the result's type holds the results, so that they need no rounding.
+    """
     b = state.b
     source = operands[-1].type.dtype
     if name == "where":
@@ -81,13 +85,6 @@ def elementwise(
         return LaneTile(
             type, layout, [_reinterpret(b, e, source, type.dtype) for e in operands[0].elements]
         )
-    if name == "cast" and source is DType.FP4:
-        half = DType.FP16 if type.dtype is DType.FP16 else DType.BF16
-        halves = expand_fp4(state, operands[0].elements, half)
-        if type.dtype is half:
-            return LaneTile(type, layout, halves)
-        source = half
-        operands = [LaneTile(TileType(half, type.shape), layout, halves)]
     paired = name in _PAIRED and source is DType.FP32 and "packed_fp32" in state.target.features
     if name == "fma" and state.context.options.cautious:
         paired = False
@@ -104,7 +101,7 @@ def elementwise(
                 state,
                 [apply(state, name, source, row, attrs) for row in rows_of_values],
                 type.dtype,
-                fit_bf16=name == "cast" and source.bits <= 8,
+                is_exact,
             )
         for at, result in zip(registers, results, strict=True):
             elements[at] = result

@@ -1,4 +1,4 @@
-"""Conversions between all element types. Every rounding is to nearest, ties to even.
+"""Conversions of single elements, between all types. Every rounding is to nearest, ties to even.
 
 Floats of up to 8 bits saturate, as the host's quantiser does. Floats become integers by
 truncation, and saturate too, with NaN as zero. Integers wrap.
@@ -10,38 +10,23 @@ from collections.abc import Sequence
 
 from rocke.codegen import errata
 from rocke.codegen.state import State
-from rocke.codegen.tiles import WORD_BITS, Element, node_of, register_type
+from rocke.codegen.tiles import WORD_BITS, Element, node_of, register_type, unpack
 from rocke.dtypes import DType, integer_range
 from rocke.formats.minifloats import MINIFLOATS
-from rocke.ir.lane import F32, F64, I1, I16, I32, LaneType, Node
+from rocke.ir.lane import F32, F64, I1, I16, I32, LaneType, Node, signed
 from rocke.ir.lane_builder import LaneBuilder
 
-_FRACTION_BITS = 23
+FRACTION_BITS = 23
+SMALLEST_SCALE_BITS = 1 << 22  # 2^-127, which is subnormal
+_F32_DIGITS = 24
+_F64_DIGITS = 53
 _BIAS = 127
 _MAGNITUDE = 0x7FFFFFFF
 _INFINITY = 0x7F800000
 _QUIET_NAN = 0x7FC00000
+_HIGH_HALVES = 0x07060302  # Byte selectors.
 _HALF_TYPES = {DType.FP16: "f16", DType.BF16: "bf16"}
-# The magnitudes of fp4's codes 0 to 7, as 16-bit codes.
-_FP4_AS = {
-    DType.FP16: (0, 0x3800, 0x3C00, 0x3E00, 0x4000, 0x4200, 0x4400, 0x4600),
-    DType.BF16: (0, 0x3F00, 0x3F80, 0x3FC0, 0x4000, 0x4040, 0x4080, 0x40C0),
-}
-_INTERLEAVED = (0x05010400, 0x07030602)  # Byte selectors that zip two words, low half first.
-
-
-def remark_on_software_conversion(state: State, source: DType, target: DType) -> None:
-    def is_narrow_float(dtype: DType) -> bool:
-        return dtype.is_float and dtype.bits <= 8 and dtype is not DType.E8M0
-
-    cause = f"{source} becomes {target} by a software conversion, of several instructions"
-    lacks_instruction = target is DType.BF16 and "bf16_convert" not in state.target.features
-    if is_narrow_float(source) or is_narrow_float(target):
-        state.remark(
-            cause, "convert once outside of loops, or give the narrow tile to mma as it is"
-        )
-    elif (lacks_instruction and source.bits > 8) or target is DType.TF32:
-        state.remark(cause, f"use fp16 or fp32, for which {state.target.gfx} has instructions")
+_MAX_DIGITS_DEPTH = 4
 
 
 def widen(b: LaneBuilder, element: Element, dtype: DType) -> Node:
@@ -62,8 +47,9 @@ def widen(b: LaneBuilder, element: Element, dtype: DType) -> Node:
     if dtype is DType.BF16:
         return b.bitcast(b.integer("shl", code, 16), "f32")
     if dtype is DType.E8M0:
-        # Code 0 is the subnormal 2^-127. Code 255 gives infinity, and that times zero is NaN.
-        power = b.bitcast(b.integer("umax", b.integer("shl", code, _FRACTION_BITS), 1 << 22), "f32")
+        # Code 255 gives infinity, and that times zero is NaN.
+        bits = b.integer("umax", b.integer("shl", code, FRACTION_BITS), SMALLEST_SCALE_BITS)
+        power = b.bitcast(bits, "f32")
         return b.real("fma", power, 0.0, power)
     return _decode_minifloat(b, code, dtype)
 
@@ -77,7 +63,7 @@ def _decode_minifloat(b: LaneBuilder, code: Node, dtype: DType) -> Node:
     magnitude_bits = dtype.bits - 1 if spec.signed else dtype.bits
     sign_bit = 1 << magnitude_bits
     magnitude = b.integer("and", code, sign_bit - 1)
-    bits = b.integer("shl", magnitude, _FRACTION_BITS - spec.mantissa_bits)
+    bits = b.integer("shl", magnitude, FRACTION_BITS - spec.mantissa_bits)
     if dtype is DType.BF8:
         bits = b.select(b.compare("uge", magnitude, 0x7C), b.integer("or", bits, _INFINITY), bits)
     elif spec.nan_code is not None:
@@ -89,39 +75,10 @@ def _decode_minifloat(b: LaneBuilder, code: Node, dtype: DType) -> Node:
     return b.real("fmul", b.bitcast(bits, "f32"), 2.0 ** (_BIAS - spec.bias))
 
 
-def expand_fp4(state: State, elements: Sequence[Element], dtype: DType) -> list[Element]:
-    """Convert fp4 to fp16 or bf16, by table look-ups on whole words of eight codes."""
-    b = state.b
-    words: dict[Node, Node] = {}
-    expanded: list[Element] = []
-    for element in elements:
-        source, index = element if isinstance(element, tuple) else (element, 0)
-        word = b.slice(b.bitcast(source, "i32"), index // 8)
-        if word not in words:
-            words[word] = _expand_fp4_word(state, word, _FP4_AS[dtype])
-        expanded.append((words[word], index % 8))
-    return expanded
-
-
-def _expand_fp4_word(state: State, word: Node, table: Sequence[int]) -> Node:
-    """Eight 16-bit codes, whose low and high bytes are looked up apart and then interleaved."""
-    b = state.b
-    backend = state.backend
-
-    def look_up(entries: bytes) -> Sequence[Node]:
-        if not any(entries):
-            return [b.bits(0)] * 2
-        high, low = divmod(int.from_bytes(entries, "little"), 1 << WORD_BITS)
-        return backend.lookup_nibbles(high, low, b.integer("and", word, 0x77777777))
-
-    lows = look_up(bytes(code & 0xFF for code in table))
-    highs = look_up(bytes(code >> 8 for code in table))
-    halves = []
-    for low, high, selectors in zip(lows, highs, _INTERLEAVED, strict=True):
-        signs = backend.permute_bytes(word, b.integer("shl", word, 4), selectors)
-        signed = b.integer("or", high, b.integer("and", signs, 0x80808080))
-        halves += [backend.permute_bytes(signed, low, order) for order in _INTERLEAVED]
-    return b.concat(halves)
+def inverse_of_e8m0(b: LaneBuilder, code: Node) -> Node:
+    """One over a scale that is not NaN. That of the largest is subnormal."""
+    bits = b.integer("shl", b.integer("sub", 2 * _BIAS, code), FRACTION_BITS)
+    return b.bitcast(b.integer("umax", bits, SMALLEST_SCALE_BITS), "f32")
 
 
 def _add_rounding_bias(b: LaneBuilder, bits: Node, count: int) -> Node:
@@ -134,13 +91,13 @@ def _encode_minifloat(b: LaneBuilder, value: Node, dtype: DType) -> Node:
     """The code of the float of up to 8 bits that is nearest to an f32."""
     spec = MINIFLOATS[dtype]
     bits = b.bitcast(value, "i32")
-    dropped = _FRACTION_BITS - spec.mantissa_bits
+    dropped = FRACTION_BITS - spec.mantissa_bits
     magnitude = b.integer("and", bits, _MAGNITUDE) if spec.signed else b.integer("smax", bits, 0)
     magnitude = b.integer("umin", magnitude, b.term(spec.largest, F32).attr)
-    lowest_normal = (_BIAS + 1 - spec.bias) << _FRACTION_BITS
+    lowest_normal = (_BIAS + 1 - spec.bias) << FRACTION_BITS
     exponent = b.integer("umax", b.integer("and", magnitude, _INFINITY), lowest_normal)
     # Adding a power of two whose last place is the target's makes the FPU do the rounding.
-    rounder = b.add(exponent, dropped << _FRACTION_BITS)
+    rounder = b.add(exponent, dropped << FRACTION_BITS)
     rounded = b.real("fadd", b.bitcast(magnitude, "f32"), b.bitcast(rounder, "f32"))
     steps = b.integer("sub", b.bitcast(rounded, "i32"), rounder)
     code = b.add(steps, b.integer("lshr", b.add(exponent, -lowest_normal), dropped))
@@ -156,7 +113,7 @@ def _encode_minifloat(b: LaneBuilder, value: Node, dtype: DType) -> Node:
 
 def _encode_e8m0(b: LaneBuilder, value: Node) -> Node:
     bits = b.integer("smax", b.bitcast(value, "i32"), 0)
-    exponent = b.integer("lshr", _add_rounding_bias(b, bits, _FRACTION_BITS), _FRACTION_BITS)
+    exponent = b.integer("lshr", _add_rounding_bias(b, bits, FRACTION_BITS), FRACTION_BITS)
     normal = b.integer("umin", exponent, 254)
     # Code 0 is 2^-127, and 3 << 21 is the subnormal half way from there to code 1.
     code = b.select(b.compare("ule", bits, 3 << 21), 0, normal)
@@ -174,11 +131,11 @@ def round_to_tf32(b: LaneBuilder, value: Node) -> Node:
 
 
 def narrow(
-    state: State, values: Sequence[Node], dtype: DType, fit_bf16: bool = False
+    state: State, values: Sequence[Node], dtype: DType, is_exact: bool = False
 ) -> list[Element]:
     """The inverse of `widen`, for one value or for two neighbours.
 
-    `fit_bf16` says that bf16 holds the values exactly, so that they need no rounding.
+    `is_exact` says that `dtype` holds the values exactly, so that they need no rounding.
     """
     b = state.b
     if dtype is DType.TF32:
@@ -188,12 +145,18 @@ def narrow(
     if dtype.is_integer:
         return [b.integer("and", value, (1 << dtype.bits) - 1) for value in values]
     if dtype is DType.BF16 and "bf16_convert" not in state.target.features:
-        return [(value if fit_bf16 else _round_high_bits(b, value, 16), 1) for value in values]
+        words = [value if is_exact else _round_high_bits(b, value, 16) for value in values]
+        if len(words) == 1:
+            return [(words[0], 1)]
+        low, high = (b.bitcast(word, "i32") for word in words)
+        return unpack(state.backend.permute_bytes(high, low, _HIGH_HALVES), 2)
+    if dtype is DType.FP16 and is_exact and len(values) == 2:
+        return unpack(state.backend.exact_fp16_pair(*values), 2)
     if dtype in _HALF_TYPES:
         values = [errata.before_rounding(state, value) for value in values]
         halves = b.convert("fptrunc", b.concat(values), LaneType(_HALF_TYPES[dtype], len(values)))
         if len(values) == 2:
-            return [(halves, 0), (halves, 1)]
+            return unpack(halves, 2)
         return [b.convert("zext", b.bitcast(halves, "i16"), I32)]
     if dtype is DType.E8M0:
         return [_encode_e8m0(b, value) for value in values]
@@ -210,18 +173,51 @@ def _to_f32_rounding_to_odd(b: LaneBuilder, value: Node) -> Node:
     return b.bitcast(b.select(b.compare("one", back, value), odd, bits), "f32")
 
 
-def _to_53_bits_rounding_to_odd(b: LaneBuilder, value: Node, is_signed: bool) -> Node:
-    """Round a 64-bit integer likewise, to a number that f64 holds exactly."""
-    sticky = b.integer("or", value, b.add(b.integer("and", value, 0x7FF), 0x7FF))
-    lowest = -(1 << 53) if is_signed else 0
-    fits = b.compare("ult", b.add(value, -lowest), (1 << 53) - lowest)
-    return b.select(fits, value, b.integer("and", sticky, -0x800))
+def integer_digits(value: Node, is_signed: bool, depth: int = _MAX_DIGITS_DEPTH) -> int:
+    """A number n such that the last few operations keep an integer within [-2^n, 2^n)."""
+    width = value.type.bits
+    if value.op == "const":
+        return abs(signed(value.attr, value.type) if is_signed else value.attr).bit_length()
+    constant = value.args[-1].constant if value.args else None
+    if value.op == "and" and constant is not None:
+        return constant.bit_length()
+    if (value.op == "lshr" or (value.op == "ashr" and is_signed)) and constant is not None:
+        return width - constant
+    if value.op in ("add", "sub") and is_signed and depth:
+        return min(max(integer_digits(arg, True, depth - 1) for arg in value.args) + 1, width)
+    return width
+
+
+def _integer_rounded_to_odd(b: LaneBuilder, value: Node, is_signed: bool, digits: int) -> Node:
+    """Round an integer likewise, to a number that a float of `digits` bits holds exactly."""
+    dropped = (1 << (value.type.bits - digits)) - 1
+    sticky = b.integer("or", value, b.add(b.integer("and", value, dropped), dropped))
+    lowest = -(1 << digits) if is_signed else 0
+    fits = b.compare("ult", b.add(value, -lowest), (1 << digits) - lowest)
+    return b.select(fits, value, b.integer("and", sticky, ~dropped))
+
+
+def _integer_to_float(b: LaneBuilder, value: Node, source: DType, target: DType) -> Node:
+    """An f32 or f64 that rounds to `target` as the integer does."""
+    is_signed, type = source.kind == "int", F64 if target is DType.FP64 else F32
+    # Integers that f32 must round are beyond the range of most narrow types.
+    rounds_twice = (
+        target not in (DType.FP32, DType.FP64)
+        and target.largest > 1 << _F32_DIGITS
+        and source.bits > _F32_DIGITS
+        and integer_digits(value, is_signed) > _F32_DIGITS
+    )
+    if rounds_twice and source.bits == 64:
+        value, type = _integer_rounded_to_odd(b, value, is_signed, _F64_DIGITS), F64
+    elif rounds_twice:
+        value = _integer_rounded_to_odd(b, value, is_signed, _F32_DIGITS)
+    return b.convert("sitofp" if is_signed else "uitofp", value, type)
 
 
 def _to_integer(b: LaneBuilder, value: Node, dtype: DType) -> Node:
     """Truncate a float towards zero, saturating, with NaN as zero."""
     bounds = integer_range(dtype)
-    digits = 53 if value.type == F64 else _FRACTION_BITS + 1
+    digits = _F64_DIGITS if value.type == F64 else _F32_DIGITS
     # The largest integer in range that the float type holds.
     top = bounds.stop - max(bounds.stop >> digits, 1)
     number = b.select(b.compare("uno", value, value), 0.0, value)
@@ -248,10 +244,7 @@ def convert_value(b: LaneBuilder, value: Node, source: DType, target: DType) -> 
         return b.convert("sext" if is_signed else "zext", value, type)
     rounds_again = target not in (DType.FP32, DType.FP64)
     if not source.is_float:
-        wide = target is DType.FP64 or (rounds_again and source.bits >= WORD_BITS)
-        if rounds_again and source.bits == 64:
-            value = _to_53_bits_rounding_to_odd(b, value, is_signed)
-        value = b.convert("sitofp" if is_signed else "uitofp", value, F64 if wide else F32)
+        value = _integer_to_float(b, value, source, target)
     if target is DType.FP64:
         return b.convert("fpext", value, F64)
     if value.type == F64 and rounds_again:

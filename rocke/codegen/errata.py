@@ -5,6 +5,8 @@ Each is named after its row of catalogs/errata.toml. All work by hiding a value 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from rocke.codegen.state import State
 from rocke.ir.lane import F32, I32, Intrinsic, Node
 from rocke.ir.lane_builder import LaneBuilder
@@ -94,3 +96,13 @@ def keep_until_read(state: State, result: Node, accumulator: Node) -> Node:
         *(b.slice(words, at) for at in range(1, words.type.length)),
     ]
     return b.bitcast(b.concat(parts), result.type.element)
+
+
+def apart_from(b: LaneBuilder, result: Node, sources: Sequence[Node]) -> Node:
+    """conversion-overlap: sources stay live beyond their result, which so gets other registers."""
+    words = b.bitcast(result, I32.element)
+    first, *others = (b.slice(words, at) for at in range(words.type.length))
+    for source in sources:
+        if source.op != "const":
+            first = b.pure("keeping_live", I32, [first, source])
+    return b.bitcast(b.concat([first, *others]), result.type.element)

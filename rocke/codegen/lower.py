@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rocke.codegen.lower_casts import choose_overflow_mode
 from rocke.codegen.lower_control import ControlLowering
 from rocke.codegen.lower_memory import MemoryLowering
 from rocke.codegen.lower_rings import RingLowering
@@ -31,6 +32,7 @@ _MEMORY_OPS = (
 def lower(function: Function, context: Context) -> State:
     """The state's builder then holds the kernel's body."""
     state = State(context)
+    choose_overflow_mode(state, function)
     values = Values(state)
     memory, rings = MemoryLowering(values, function), RingLowering(values)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from rocke.codegen import arithmetic, lds, padding, reductions, views
 from rocke.codegen.backends.wgmma import AsyncMma, wait_for_mmas
-from rocke.codegen.casts import remark_on_software_conversion
 from rocke.codegen.lane_conversion import needs_lds
+from rocke.codegen.lower_casts import lower_cast
 from rocke.codegen.mma import RegisterMma
 from rocke.codegen.repack import repack
 from rocke.codegen.rescale import rescale
@@ -33,13 +33,13 @@ _TRAP = Intrinsic("llvm.trap", "__builtin_trap")
 def lower_tile_op(values: Values, op: Op) -> None:
     state = values.state
     match op:
+        case ops.Cast() | ops.ScaleUp() | ops.ScaleDown():
+            lower_cast(values, op)
         case ops.Elementwise():
             operands, layout = [*map(values.tile, op.operands)], values.layout(op.result)
             values[op.result] = arithmetic.elementwise(
                 state, op.function, op.attrs, operands, op.result.tile, layout
             )
-            if isinstance(op, ops.Cast) and op.result.is_tile:
-                remark_on_software_conversion(state, op.source.tile.dtype, op.dtype)
         case ReshapeInLds() | SliceInLds():
             _view_in_lds(values, op)
         case Repack():

@@ -40,6 +40,7 @@ class State:
         self.lds_bytes = 0
         self.loop_depth = 0
         self.has_written = False  # Whether a store comes earlier in the program.
+        self.has_saturating_mode = False  # Whether conversions to 8 bits are set to saturate.
         self._leader: int | None = None  # Set in code that only some waves run.
         self._live: dict[int, int] = {}
 

@@ -41,3 +41,8 @@ MINIFLOATS = {
         Minifloat(DType.BF16, nan_code=0x7FC0),
     )
 }
+
+
+def is_narrow_float(dtype: DType) -> bool:
+    """Whether it is a float of up to 8 bits with a mantissa, which E8M0 is not."""
+    return dtype.bits <= 8 and dtype in MINIFLOATS

@@ -89,6 +89,7 @@ class Intrinsic(NamedTuple):
     hip_arguments: int | None = None  # How many of the arguments HIP takes, if not all.
     is_declared: bool = False  # HIP has no builtin, and declares the intrinsic of one argument.
     returns_struct: bool = False  # LLVM gives the result's elements as the fields of a struct.
+    has_unsigned_vectors: bool = False  # Those of words, where HIP's builtin takes or gives any.
 
 
 class Assembly(NamedTuple):

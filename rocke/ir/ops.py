@@ -8,6 +8,7 @@ from typing import NoReturn
 from rocke.dtypes import DType
 from rocke.errors import CompileError, did_you_mean
 from rocke.formats.block import BlockFormat, checked_format, needs_tensor_scale
+from rocke.formats.minifloats import is_narrow_float
 from rocke.ir import limits
 from rocke.ir.nodes import Op, Value
 from rocke.ir.types import FP32, I32, ScaledType, Shape, TensorType, TileType, Type, has_arithmetic
@@ -15,6 +16,8 @@ from rocke.ir.types import FP32, I32, ScaledType, Shape, TensorType, TileType, T
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 REDUCTIONS = ("sum", "max", "min")
 FLOAT_FUNCTIONS = ("sqrt", "rsqrt", "floor", "exp", "exp2", "log", "log2", "tanh", "erf")
+SCALED_TYPES = (DType.FP32, DType.FP16, DType.BF16)
+BYTE_SCALES = (DType.E8M0, DType.FP8, DType.E5M3)
 _INTEGER_ONLY = ("floordiv", "mod", "shl", "shr")
 _APPROXIMATED = ("exp", "exp2", "log", "log2", "tanh", "erf")
 
@@ -187,6 +190,45 @@ class Cast(Unary, names="cast"):
 
     def infer(self) -> Type:
         return TileType(self.dtype, plain(self.source.type, "astype").shape)
+
+
+class ScaleUp(Elementwise, names="arith.scale_up"):
+    """Narrow floats times scales of 8 bits, rounded once to `dtype`."""
+
+    source: Value
+    scale: Value
+    dtype: DType
+
+    def infer(self) -> Type:
+        source, scale = (plain(value.type, self.name) for value in self.operands)
+        has_types = is_narrow_float(source.dtype) and scale.dtype in BYTE_SCALES
+        if not (has_types and self.dtype in SCALED_TYPES and source.shape == scale.shape):
+            refuse(
+                f"{self.name} cannot make {self.dtype} of {source} and {scale}",
+                "scale floats of up to 8 bits by as many 8-bit scales, to fp32, fp16 or bf16",
+            )
+        return TileType(self.dtype, source.shape)
+
+
+class ScaleDown(Elementwise, names="arith.scale_down"):
+    """Values over E8M0 scales, as narrow floats. A NaN scale gives code 0.
+
+    Every other quotient must be finite in fp32.
+    """
+
+    source: Value
+    scale: Value
+    dtype: DType
+
+    def infer(self) -> Type:
+        source, scale = (plain(value.type, self.name) for value in self.operands)
+        has_types = source.dtype in SCALED_TYPES and is_narrow_float(self.dtype)
+        if not has_types or scale != TileType(DType.E8M0, source.shape):
+            refuse(
+                f"{self.name} cannot make {self.dtype} of {source} and {scale}",
+                "scale fp32, fp16 or bf16 by as many e8m0 scales, to floats of up to 8 bits",
+            )
+        return TileType(self.dtype, source.shape)
 
 
 class Bitcast(Unary, names="bitcast"):

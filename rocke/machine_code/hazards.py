@@ -16,6 +16,7 @@ from rocke.machine_code.program import Program
 _WIDE_STORE = re.compile(r"(buffer|global|flat|scratch)_store_dwordx[34]")
 _NARROW_FORMAT = re.compile(r"matrix_[ab]_fmt:MATRIX_FMT_(?:FP6|BF6|FP4)")
 _TRANSCENDENTAL = re.compile(r"v_(s_)?(exp|log|rcp|rcp_iflag|rsq|sqrt|sin|cos|tanh)_b?f(16|32)")
+_PARTIAL_CONVERSION = re.compile(r"v_cvt_(scalef32_)?pk_(fp8|bf8|fp4)_")
 _SCALAR_TO_MEMORY_STATES = 5
 _EVERY_REGISTER = -1
 
@@ -150,10 +151,18 @@ def _distance_from_exec(second: Instruction) -> int:
     return 4 if second.mnemonic.startswith("v_permlane") else 0
 
 
+def _partial_conversion(first: Instruction, target: ArchTarget) -> _Window | None:
+    """A conversion that writes a part of a register does not forward it, not even to be kept."""
+    if not _PARTIAL_CONVERSION.match(first.mnemonic):
+        return None
+    return _Window(1, first.writes, lambda second: int(second.unit in (Unit.VECTOR, Unit.MATRIX)))
+
+
 HAZARDS = {
     "wide-store": Hazard(_wide_store, "s_nop 0"),
     "mfma-distance": Hazard(_cdna_result, "s_nop 0"),
     "lane-distance": Hazard(_between_lanes, "s_nop 0", ("_dpp", "v_permlane")),
+    "conversion-forwarding": Hazard(_partial_conversion, "s_nop 0", ("_pk_fp", "_pk_bf8")),
     "wmma-overlap": Hazard(_wmma, "v_nop"),
     "transcendental-overlap": Hazard(_transcendental, "v_nop"),
 }

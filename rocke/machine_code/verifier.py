@@ -7,6 +7,7 @@ import re
 from rocke.catalog import ArchTarget
 from rocke.catalog.errata import Erratum, errata_of
 from rocke.ir.lane import CopyBounds
+from rocke.machine_code.conversions import CONVERSION_RULES
 from rocke.machine_code.findings import Finding
 from rocke.machine_code.hazards import HAZARDS, check_hazard
 from rocke.machine_code.instructions import Unit
@@ -34,6 +35,8 @@ def verify(
     for rule in dict.fromkeys(erratum.rule for erratum in errata):
         if rule in HAZARDS:
             findings += check_hazard(program, target, rule)
+        elif rule in CONVERSION_RULES:
+            findings += CONVERSION_RULES[rule](program, rule)
     for erratum in errata:
         if erratum.pattern and erratum.is_open(llvm):
             findings += _forbidden(program, erratum)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rocke.catalog.target import ArchTarget, is_nvidia
 from rocke.sim.active_lanes import BatchShape
 from rocke.sim.amd import (
+    conversions as amd_conversions,
     lanes as amd_lanes,
     math as amd_math,
     matrix as amd_matrix,
@@ -23,7 +24,7 @@ from rocke.sim.llvm.program import Program
 from rocke.sim.memory.lds import Lds
 from rocke.sim.memory.ordering import Ordering
 from rocke.sim.ops import arithmetic, intrinsics, memory, vectors
-from rocke.sim.ptx import assembly, lanes, matrix, registers, sync, tensor  # noqa: F401
+from rocke.sim.ptx import assembly, conversions, lanes, matrix, registers, sync, tensor  # noqa: F401
 from rocke.sim.ptx.engine import PtxEngine
 from rocke.sim.ptx.lds import RESERVED_BYTES, PtxLds
 from rocke.sim.ptx.ordering import PtxOrdering
@@ -47,7 +48,9 @@ def _rules(*modules: ModuleType) -> Rules:
 
 _AMD = Vendor(
     convention="amdgpu_kernel",
-    rules=_rules(amd_lanes, amd_math, amd_matrix, amd_memory, amd_sync, amd_tensor),
+    rules=_rules(
+        amd_conversions, amd_lanes, amd_math, amd_matrix, amd_memory, amd_sync, amd_tensor
+    ),
     prepare=lambda program: program,
     lds=lambda shape, size, counters: Lds(Ordering(shape.groups, shape.waves), size, counters),
     reserved_lds_bytes=0,
@@ -56,7 +59,7 @@ _AMD = Vendor(
 # Importing `matrix` and `tensor` registers their statements with `assembly`.
 _NVIDIA = Vendor(
     convention="ptx_kernel",
-    rules=_rules(assembly, lanes, registers, sync),
+    rules=_rules(assembly, conversions, lanes, registers, sync),
     prepare=registers.with_register_checks,
     lds=lambda shape, size, counters: PtxLds(
         PtxOrdering(shape.groups, shape.waves), size, counters

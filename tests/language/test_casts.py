@@ -164,3 +164,29 @@ def test_packed_fp4_widens_a_word_at_a_time(dtype, most):
     assert_same_floats(out, x.dequantize())
     addressing, words = 10, 4
     assert built.isa.count("\tv_") <= addressing + words * most
+
+
+@rk.kernel
+def unpack_integers(x, out, F: rk.Const):
+    rk.store(out, 0, F(rk.load(x, 0, 1024)).astype(out.dtype))
+
+
+SHORT_INTEGERS = [
+    lambda x: ((x >> 4) & 15) - 8,  # wraps if it is unsigned
+    lambda x: (x & 511) + (x >> 23),
+    lambda x: x & 4095,
+    lambda x: (x >> 7) + 1,
+]
+
+
+@pytest.mark.parametrize("function", SHORT_INTEGERS)
+@pytest.mark.parametrize(
+    ("source", "dtype"), [("int32", "bf16"), ("uint32", "bf16"), ("int32", "fp16")]
+)
+def test_integers_of_a_known_range_still_round_once(function, source, dtype):
+    dtype = rk.normalize_dtype(dtype)
+    x = np.random.default_rng(0).integers(0, 2**32, 1024).astype(source)
+    out = np.zeros(1024, dtype.numpy)
+    built = unpack_integers[1](x, out, function, target="gfx942")
+    assert_same_floats(out, [rounded(value, dtype) for value in function(x).tolist()])
+    assert "f64" not in built.isa

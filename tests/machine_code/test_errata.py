@@ -25,7 +25,7 @@ from rocke.codegen import errata
 from rocke.codegen.backends import amd, amdgcn
 from rocke.codegen.copies import engine
 from rocke.jit.verification import VerificationError
-from rocke.machine_code import hazards, vgpr_mode, waits
+from rocke.machine_code import conversions, hazards, vgpr_mode, waits
 from rocke.toolchain import Toolchain
 
 ROW, ROWS = rk.spec("fp32", (256,)), rk.spec("fp32", (5, 256))
@@ -333,7 +333,8 @@ def test_copies_without_their_wait_make_a_rebuild_through_registers(monkeypatch)
 
 
 def test_every_erratum_names_a_rule_that_exists():
-    rules = {*hazards.HAZARDS, vgpr_mode.RULE, waits.BARRIER_RULE, waits.LIMIT_RULE}
+    rules = {*hazards.HAZARDS, *conversions.CONVERSION_RULES}
+    rules |= {vgpr_mode.RULE, waits.BARRIER_RULE, waits.LIMIT_RULE}
     for erratum in all_errata():
         assert erratum.rule in {*rules, "forbidden", "launch", "simulator", "tests"}
         assert bool(erratum.pattern) == (erratum.rule == "forbidden")

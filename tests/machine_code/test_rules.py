@@ -137,6 +137,16 @@ CASES = [
         "lane-distance",
         f"{DPP}|v_readlane_b32 s0, v2, 63|s_nop 0|{{s_nop 0}}|v_add_f32 v2, s0, v2",
     ),
+    (
+        "gfx942",
+        "conversion-forwarding",
+        "v_cvt_pk_fp8_f32 v0, v1, v2|{s_nop 0}|v_cvt_pk_fp8_f32 v0, v3, v4 op_sel:[0,0,1]",
+    ),
+    (
+        "gfx950",
+        "conversion-forwarding",
+        "v_cvt_scalef32_pk_fp4_bf16 v0, v1, v2|{v_mov_b32 v5, v6}|v_mov_b32 v3, v0",
+    ),
     ("gfx1250", "wmma-overlap", f"{WMMA}|v_nop|v_nop|v_nop|s_nop 7|{{v_nop}}|v_mov_b32 v31, 0"),
     (
         "gfx1250",
@@ -250,3 +260,27 @@ def test_the_twelfth_tensor_copy_waits():
     assert findings("gfx1250", texts[0], CopyBounds(at_peak=12)) == []
     (finding,) = findings("gfx1250", texts[1], CopyBounds(at_peak=12))
     assert [insertion.text for insertion in finding.repair] == ["s_wait_tensorcnt 0xa"]
+
+
+SET_MODE = "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 23, 1), 1"
+TO_FP8 = "v_cvt_scalef32_pk_fp8_f32 v0, v1, v2, 1.0"
+
+
+@pytest.mark.parametrize(
+    ("target", "rule", "right", "wrong"),
+    [
+        ("gfx950", "conversion-mode", f"{SET_MODE}|{TO_FP8}", f"{TO_FP8}|{SET_MODE}"),
+        ("gfx950", "conversion-mode", TO_FP8, f"s_cbranch_scc1 .L1|{SET_MODE}|.L1:|{TO_FP8}"),
+        ("gfx950", "conversion-operand", TO_FP8, TO_FP8.replace("v2", "s2")),
+        (
+            "gfx1250",
+            "conversion-overlap",
+            "v_cvt_scale_pk8_f16_fp4 v[0:3], v4, v5",
+            "v_cvt_scale_pk8_f16_fp4 v[0:3], v4, v3",
+        ),
+    ],
+)
+def test_a_conversion_that_no_insertion_can_help_is_refused(target, rule, right, wrong):
+    assert findings(target, assembly(right)) == []
+    (finding,) = findings(target, assembly(wrong))
+    assert (finding.rule, finding.repair) == (rule, ())

@@ -77,6 +77,11 @@ class AmdBackend:
         first, second = (self.permute_bytes(table_high, table_low, codes) for codes in halves)
         return first, second
 
+    def exact_fp16_pair(self, low: Node, high: Node) -> Node:
+        """Only the instruction that truncates converts two at once on every target."""
+        intrinsic = Intrinsic("llvm.amdgcn.cvt.pkrtz", "rk_truncate_pair")
+        return self.b.call(intrinsic, LaneType("f16", 2), [low, high])
+
     def barrier(self, space: Space, keeps_copies: bool = False) -> None:
         b, waits = self.b, self._waits
         # LLVM may drop the waits of a fence (erratum barrier-wait), but never explicit ones.

@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from rocke.catalog.errata import has_erratum
 from rocke.catalog.waits import waits_of
-from rocke.ir.lane import BUFFER, GLOBAL, I16, I32, I64, VOID, Intrinsic, LaneType, Node
+from rocke.ir.lane import BUFFER, F32, GLOBAL, I16, I32, I64, VOID, Intrinsic, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder, Term
 from rocke.passes.context import Context
+
+# Bit 23 of hardware register 1, as s_setreg names it.
+_MODE_FP16_OVFL = 1 | (23 << 6)
 
 
 class BufferAddress(NamedTuple):
@@ -41,6 +44,15 @@ def wait_immediate(isa: str, counter: str, limit: int) -> Node:
     (instruction,) = (each for each in waits_of(isa).instructions if counter in each.counters)
     type = LaneType(f"i{instruction.bits}")
     return Node("const", type, attr=instruction.immediate({counter: limit}))
+
+
+def saturate_conversions(b: LaneBuilder) -> None:
+    b.call(amdgcn("s.setreg"), VOID, [_MODE_FP16_OVFL, 1], "ordered")
+
+
+def median(b: LaneBuilder, *values: Node) -> Node:
+    """The middle one of three f32, none of which is NaN."""
+    return b.call(Intrinsic("llvm.amdgcn.fmed3.f32", "__builtin_amdgcn_fmed3f"), F32, values)
 
 
 def opaque(b: LaneBuilder, word: Node) -> Node:

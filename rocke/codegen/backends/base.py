@@ -40,6 +40,9 @@ class Backend(Protocol):
     def lookup_nibbles(self, table_high: Term, table_low: Term, word: Node) -> tuple[Node, Node]:
         """The table's bytes for the eight codes, 0 to 7, in the nibbles of `word`."""
 
+    def exact_fp16_pair(self, low: Node, high: Node) -> Node:
+        """Two f32 that fp16 holds exactly, as a pair of fp16."""
+
     def barrier(self, space: Space, keeps_copies: bool = False) -> None:
         """Order the workgroup's accesses. With `keeps_copies`, copies in flight stay so."""
 

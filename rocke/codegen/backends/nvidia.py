@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 
 from rocke.codegen.backends.base import Space
-from rocke.ir.lane import F32, I32, VOID, Assembly, Intrinsic, Node
+from rocke.ir.lane import F32, I32, VOID, Assembly, Intrinsic, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder, Term
 from rocke.passes.context import Context
 
@@ -78,6 +78,9 @@ class NvidiaBackend:
     def lookup_nibbles(self, table_high: Term, table_low: Term, word: Node) -> tuple[Node, Node]:
         later = self.b.integer("lshr", word, 16)
         return self._prmt(table_high, table_low, word), self._prmt(table_high, table_low, later)
+
+    def exact_fp16_pair(self, low: Node, high: Node) -> Node:
+        return self.b.convert("fptrunc", self.b.concat([low, high]), LaneType("f16", 2))
 
     def barrier(self, space: Space, keeps_copies: bool = False) -> None:
         """It orders every ordinary access, and no copy: those arrive on mbarriers."""

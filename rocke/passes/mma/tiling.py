@@ -15,9 +15,15 @@ from rocke.errors import CompileError
 from rocke.integers import trailing_zeros
 from rocke.ir.layout_ops import TiledMma, shaped
 from rocke.ir.mma_plan import AXES, MmaPlan, NamedBit, Oriented
+from rocke.ir.nodes import Value
+from rocke.ir.ops import Cast, ScaleUp, Slice, Transpose
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
+
+_WIDENING_COST = 3
+"""How many times more it costs to read and widen an element than to read a wide one."""
+_SIX_BIT_VECTOR = 32
 
 
 class Hints(NamedTuple):
@@ -74,6 +80,14 @@ def _grid_fits(op: TiledMma, oriented: Oriented) -> bool:
     )
 
 
+def _stored_bits(operand: Value) -> int:
+    """The width of an operand's elements before any widening."""
+    bits = shaped(operand).dtype.bits
+    while isinstance(operand.op, Cast | ScaleUp | Slice | Transpose):
+        operand = operand.op.source
+    return min(bits, max(shaped(operand).dtype.bits, 4))
+
+
 class _Planner:
     def __init__(self, op: TiledMma, context: Context, hints: Hints, oriented: Oriented) -> None:
         self.op = op
@@ -120,9 +134,16 @@ class _Planner:
             self._place(slots)
             self._skip("k", 0 if slots else trailing_zeros(atom.a_scale_selects))
         else:
-            narrowest = min(atom.a_dtype.bits, atom.b_dtype.bits)
-            self._place_vector("k", "a", 8 * VECTOR_BYTES // narrowest if narrowest != 6 else 1)
+            self._place_vector("k", "a", self._k_vector())
         self._place_vector("n", "d", self.hints.result_vector)
+
+    def _k_vector(self) -> int:
+        """How many neighbours along K a lane should hold, to read and widen them together."""
+        atom = self.oriented.atom
+        if min(atom.a_dtype.bits, atom.b_dtype.bits) == 6:
+            return 1
+        narrowest = min(_stored_bits(self.op.a), _stored_bits(self.op.b))
+        return _SIX_BIT_VECTOR if narrowest == 6 else 8 * VECTOR_BYTES // narrowest
 
     def _of_axis(self, axis: str, role: str, of: str) -> list[NamedBit]:
         return [bit for bit in self.oriented.bits(role, of) if bit and bit[0] == axis]
@@ -184,10 +205,14 @@ class _Planner:
                 )
             return ("n" * trailing_zeros(grid[1]) + "m" * trailing_zeros(grid[0]))[index:]
 
-        def bytes_read(axis: str) -> int:
+        def cost(axis: str) -> int:
             halvings = sum(bit[0] == axis for bit in self.waves if bit)
             operand = self.op.a if axis == "m" else self.op.b
-            return (self.sizes[axis] * shaped(operand).dtype.bits) >> halvings
+            bits = shaped(operand).dtype.bits
+            # An operand that goes back to LDS is widened once, however many waves read it.
+            is_widened = _stored_bits(operand) < bits and not self.op.atom.signature.lds_operands
+            weight = _WIDENING_COST if is_widened else 1
+            return (self.sizes[axis] * bits * weight) >> halvings
 
         axes = [axis for axis in "mn" if self.spare[axis]]
-        return sorted(axes, key=lambda axis: (axis == self.hints.whole_axis, -bytes_read(axis)))
+        return sorted(axes, key=lambda axis: (axis == self.hints.whole_axis, -cost(axis)))

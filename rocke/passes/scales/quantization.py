@@ -1,12 +1,13 @@
-"""Quantising and dequantising tiles with plain operations, step for step as the host does."""
+"""Quantising and dequantising tiles with elementwise operations, step for step as the host does."""
 
 from __future__ import annotations
 
 from rocke.dtypes import DType
 from rocke.formats.block import BlockFormat, block_extents
+from rocke.formats.minifloats import is_narrow_float
 from rocke.ir.builder import IRBuilder
 from rocke.ir.nodes import Value
-from rocke.ir.ops import Fma
+from rocke.ir.ops import BYTE_SCALES, SCALED_TYPES, Cast, Fma, ScaleDown, ScaleUp
 from rocke.passes.scales.memrefs import Scaled, repeat
 
 _INFINITY_BITS = 0x7F800000
@@ -16,8 +17,16 @@ def dequantize(ir: IRBuilder, tile: Scaled, dtype: DType) -> Value:
     """The exact product, rounded once. Only a factor of fp32 can make an fp32 product inexact."""
     inexact = [x for x in (tile.scales, tile.tensor_scale) if x and x.tile.dtype is DType.FP32]
     working = DType.FP64 if dtype is DType.FP64 or len(inexact) > 1 else DType.FP32
-    values = ir.op("cast", tile.data, dtype=working)
-    for factor in filter(None, (tile.scales, tile.tensor_scale)):
+    values, factors = tile.data, tile.parts()[1:]
+    has_byte_scales = tile.scales is not None and tile.scales.tile.dtype in BYTE_SCALES
+    if has_byte_scales and is_narrow_float(values.tile.dtype) and working is DType.FP32:
+        scales = repeat(ir, factors.pop(0), values.tile.shape)
+        if dtype in SCALED_TYPES and not factors:
+            return ir.value(ScaleUp(values, scales, dtype))
+        values = ir.value(ScaleUp(values, scales, working))
+    else:
+        values = ir.op("cast", values, dtype=working)
+    for factor in factors:
         wide, shape = ir.op("cast", factor, dtype=working), values.tile.shape
         wide = repeat(ir, wide, shape) if wide.is_tile else ir.expand(wide, shape)
         if factor in inexact and working is DType.FP32 and dtype is not DType.FP32:
@@ -67,12 +76,7 @@ def quantize(
         carry, emax = e8m0_rule(format.element, rule)
         exponent = number("shr", number("add", number("minimum", amax, _INFINITY_BITS), carry), 23)
         codes = number("minimum", number("maximum", number("sub", exponent, emax), 0), 254)
-        inverse = ir.op("cast", ir.op("sub", ir.full(codes.tile, 254), codes), dtype=DType.U8)
-        scales, factor = (
-            ir.op("bitcast", byte, dtype=DType.E8M0)
-            for byte in (ir.op("cast", codes, dtype=DType.U8), inverse)
-        )
-        scaled = ir.op("mul", values, repeat(ir, ir.op("cast", factor, dtype=DType.FP32), shape))
+        scales = _as_e8m0(ir, codes)
     else:
         whole = tensor_scale and ir.expand(tensor_scale, amax.tile.shape)
         wanted = number(
@@ -80,16 +84,35 @@ def quantize(
         )
         wanted = ir.op("div", wanted, whole) if whole else wanted
         scales = _encode(ir, number("maximum", wanted, SMALLEST_SCALE[format.scale]), format.scale)
-        divisor = ir.op("cast", scales, dtype=DType.FP32)
-        divisor = ir.op("mul", divisor, whole) if whole else divisor
-        scaled = ir.op("div", values, repeat(ir, divisor, shape))
-    scaled = ir.op("where", repeat(ir, finite, shape), scaled, ir.full(scaled.tile, 0))
+    finite_scales = scales
     scales = ir.op("where", finite, scales, ir.full(scales.tile, float("nan")))
+    if format.scale is DType.E8M0 and is_narrow_float(format.element):
+        data = ir.value(ScaleDown(_unwidened(values), repeat(ir, scales, shape), format.element))
+    else:
+        if format.scale is DType.E8M0:
+            inverse = _as_e8m0(ir, ir.op("sub", ir.full(codes.tile, 254), codes))
+            factor = ir.op("cast", inverse, dtype=DType.FP32)
+            scaled = ir.op("mul", values, repeat(ir, factor, shape))
+        else:
+            divisor = ir.op("cast", finite_scales, dtype=DType.FP32)
+            divisor = ir.op("mul", divisor, whole) if whole else divisor
+            scaled = ir.op("div", values, repeat(ir, divisor, shape))
+        scaled = ir.op("where", repeat(ir, finite, shape), scaled, ir.full(scaled.tile, 0))
+        data = _encode(ir, scaled, format.element)
     for_each_row = tuple(
         size // format.block_k if at == axis else size for at, size in enumerate(shape)
     )
-    data = _encode(ir, scaled, format.element)
     return Scaled(data, repeat(ir, scales, for_each_row), tensor_scale, whole_row_blocks=True)
+
+
+def _as_e8m0(ir: IRBuilder, codes: Value) -> Value:
+    return ir.op("bitcast", ir.op("cast", codes, dtype=DType.U8), dtype=DType.E8M0)
+
+
+def _unwidened(values: Value) -> Value:
+    """The 16-bit floats from which fp32 values come, if they do."""
+    op = values.op
+    return op.source if isinstance(op, Cast) and op.source.tile.dtype in SCALED_TYPES else values
 
 
 def _encode(ir: IRBuilder, values: Value, dtype: DType) -> Value:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rocke.sim.values import Array
+from rocke.sim.values import Array, reinterpret
 
 
 class BitFields(NamedTuple):
@@ -60,20 +60,46 @@ def code_values(name: str) -> Array:
     return values
 
 
-def encode(value: Array, name: str) -> Array:
-    """8-bit codes, to nearest even. Overflow gives infinity where there is one, and else NaN."""
-    sizes = code_values(name)[:128]
-    sizes = sizes[np.isfinite(sizes)]
+def encode(value: Array, name: str, saturates: Array | bool = False) -> Array:
+    """Codes, to nearest even. Overflow gives infinity, or else NaN, except where it `saturates`.
+
+    A format with neither always saturates. No manual says what it makes of NaN, so that gives its
+    largest code, which no kernel that relies on it will expect.
+    """
+    values, specials = code_values(name), FORMATS[name].specials
+    sign_bit = len(values) // 2
+    sizes = values[:sign_bit][np.isfinite(values[:sign_bit])]
     # One more step stands for overflow. Its code is that of infinity or NaN in each format.
     steps = np.append(sizes, 2 * sizes[-1] - sizes[-2])
     halfway = (steps[1:] + steps[:-1]) / 2
     size = np.abs(value).astype(np.float64)
+    size = np.where(saturates, np.minimum(size, sizes[-1]), size)
     below = np.searchsorted(halfway, size)
     above = np.searchsorted(halfway, size, "right")
     code = np.where(below & 1, above, below)
-    sign = np.where(np.signbit(value), 0x80, 0)
-    if FORMATS[name].specials == "negative zero":
+    sign = np.where(np.signbit(value), sign_bit, 0)
+    if specials == "negative zero":
         code = np.where(code == 0, 0, code | sign)
     else:
-        code = np.where(np.isnan(size), 127, code) | sign
+        code = np.minimum(np.where(np.isnan(size), sign_bit, code), sign_bit - 1) | sign
     return code.astype(np.uint8)
+
+
+def code_bits(name: str) -> int:
+    return 1 + FORMATS[name].exponent_bits + FORMATS[name].fraction_bits
+
+
+def unpack_codes(packed: Array, bits: int, first: int, count: int) -> Array:
+    """Some of the codes in the little-endian bit stream of each lane."""
+    stream = reinterpret(packed, np.uint8)
+    byte, shift = np.divmod(bits * np.arange(first, first + count, dtype=np.uint16), 8)
+    following = stream.take(byte + 1, axis=-1, mode="clip").astype(np.uint16)
+    return np.asarray(((stream.take(byte, axis=-1) | (following << 8)) >> shift) % (1 << bits))
+
+
+def pack_codes(codes: Array, bits: int) -> Array:
+    """The bytes of each lane's codes as a little-endian bit stream."""
+    if bits == 8:
+        return codes
+    stream = np.unpackbits(codes[..., None], axis=-1, count=bits, bitorder="little")
+    return np.packbits(stream.reshape(*codes.shape[:-1], -1), axis=-1, bitorder="little")
