@@ -119,7 +119,7 @@ def test_the_rows_of_a_product_reduce_by_swaps(target, compiler):
     x, out = rk.spec("fp16", (64, 64)), rk.spec("fp32", (32, 64))
     built = compiled(softmax_of_product, x, x, out, target=target, waves=1, compiler=compiler)
     code = "\n".join(disassemble(built.hsaco))
-    assert re.search(r"v_permlane(16|32)_swap_b32", code)
+    assert re.search(r"v_permlane(16_swap|32_swap|x16)_b32", code)
     assert not re.search("ds_(swizzle|bpermute)", code)
 
 

@@ -155,3 +155,23 @@ def test_barriers_separate_a_store_from_its_neighbours(reread, barriers):
     """
     module = parse_module(kernel_text(body, VECTOR, after="count-copies"))
     assert run("barriers", module).count("tile.barrier") == barriers
+
+
+@pytest.mark.parametrize(("function", "rescales"), [("exp2", 1), ("abs", 0)])
+def test_skip_rescaling_takes_only_the_exponential_of_a_carried_variable(function, rescales):
+    body = f"""
+        %zero = tile.broadcast(0.0, shape=[64, 64])
+        %first = tile.load(%c, 0, 0, shape=[64, 1])
+        %sum, %last = tile.for(0, 256, 64, %zero, %first) (%k, %acc, %peak) {{
+            %x = tile.load(%a, 0, %k, shape=[64, 64])
+            %w = tile.load(%b, 0, %k, shape=[64, 64])
+            %factor = tile.{function}(%peak)
+            %factors = tile.broadcast(%factor, shape=[64, 64])
+            %scaled = tile.mul(%acc, %factors)
+            %next = tile.mma(%x, %w, %scaled)
+            yield %next, %factor
+        }}
+        tile.store(%c, %sum, 0, 0)
+    """
+    module = before("skip-rescaling", kernel_text(body))
+    assert run("skip-rescaling", module).count("layout.rescale") == rescales

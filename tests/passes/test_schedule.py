@@ -5,7 +5,7 @@ import pytest
 from rocke.codegen.registers import keep_results_in_agprs, needs_agprs
 from rocke.codegen.scheduling.freedom import Freedom
 from rocke.codegen.scheduling.schedule import Scheduler
-from rocke.ir.lane import VOID, Intrinsic, Node
+from rocke.ir.lane import VOID, Intrinsic, Node, remove_dead_nodes
 from rocke.ir.lane_parser import parse_lane
 from rocke.ir.lane_printer import print_lane
 from rocke.ir.lane_verifier import verify_lane
@@ -126,3 +126,10 @@ def test_only_accumulators_stay_in_agprs_after_a_loop():
     verify_lane(kernel)
     assert order(kernel.body) == "loop bitcast use"
     assert '%9: f32x4 = bitcast(%1) "agprs"\n  call(%9)' in print_lane(kernel)
+
+
+def test_a_carried_value_that_only_feeds_itself_is_removed():
+    kernel = kernel_of(loop("i32"))
+    remove_dead_nodes(kernel.body)
+    verify_lane(kernel)
+    assert [result.type.element for result in kernel.body.nodes[0].results] == ["f32"]
