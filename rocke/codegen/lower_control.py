@@ -33,7 +33,7 @@ class ControlLowering:
             case _:
                 assert isinstance(op, For)
                 results = self._for(op)
-        self._bind_registers(op.results, results)
+        self._bind_registers(op.results, results, op.results)
 
     def _registers(self, values: Sequence[Value], results: Sequence[Value]) -> list[Node]:
         """The registers in which `values` are handed to `results`. Tokens need none."""
@@ -43,11 +43,14 @@ class ControlLowering:
                 nodes += to_registers(self.b, self.values.tile(value), self._carried_as(result))
         return nodes
 
-    def _bind_registers(self, values: Sequence[Value], nodes: Sequence[Node]) -> None:
+    def _bind_registers(
+        self, values: Sequence[Value], nodes: Sequence[Node], results: Sequence[Value]
+    ) -> None:
+        """The inverse of `_registers`. A loop's argument may be packed unlike its result."""
         remaining = list(nodes)
-        for value in values:
+        for value, result in zip(values, results, strict=True):
             if value.type != TOKEN:
-                tile = from_registers(remaining, value.tile, self._carried_as(value))
+                tile = from_registers(remaining, value.tile, self._carried_as(result))
                 self.values[value] = tile._replace(layout=self.values.layout(value))
 
     def _carried_as(self, value: Value) -> ThreadLayout:
@@ -81,7 +84,7 @@ class ControlLowering:
         return b.branch(takes_part, run, lambda: [b.bits(0, node.type) for node in yielded])
 
     def _iteration(self, op: AnyLoop, registers: Sequence[Node]) -> list[Node]:
-        self._bind_registers([each.argument for each in op.carried()], registers)
+        self._bind_registers([each.argument for each in op.carried()], registers, op.results)
         self.state.loop_depth += 1
         has_mmas = any(isinstance(each, TiledMma) for each in op.body.ops)
         with self.state.backend.iteration(), self.state.beside_mmas(has_mmas):

@@ -177,3 +177,24 @@ def test_a_signed_origin_gives_no_constant_to_the_immediate(target):
     """With index = -1 the lane's offset would be negative, which these targets do not wrap."""
     isa = shifted.compile(*np.zeros((2, 1024), np.float32), -1, target=target).isa
     assert not re.search(r"buffer_load.* offset:1024", isa)
+
+
+@rk.kernel
+def starts_from_a_sum(a, w, out):
+    """The first mma gives `total` a layout with other vectors than those of the second."""
+    total, other = rk.zeros((32, 16)), rk.zeros((16, 16))
+    for k in range(0, a.shape[0], 32):
+        x = rk.load(a, (k, 0), (32, 16))
+        other = rk.mma(x.T, x * 2, other)
+        total = rk.mma(x, rk.load(w, (0, 0), (16, 16)), total + x)
+    rk.store(out, (0, 0), total)
+    rk.store(out, (32, 0), other)
+
+
+def test_a_carried_tile_that_is_packed_in_two_ways():
+    rng = np.random.default_rng(0)
+    a, w = (rng.integers(-4, 5, (rows, 16)).astype(np.float16) for rows in (96, 16))
+    out, x = np.zeros((48, 16), np.float32), a.astype(np.float64)
+    starts_from_a_sum[1](a, w, out, target="gfx950", waves=1)
+    total = (x @ w + x).reshape(3, 32, 16).sum(axis=0)
+    np.testing.assert_array_equal(out, np.concatenate([total, 2 * x.T @ x]))
