@@ -60,21 +60,21 @@ def _xor_moves(state: State, mask: int, copies: int) -> list[LaneMove]:
     return []
 
 
-def has_swap(state: State, mask: int) -> bool:
-    """Whether `swap` is one instruction for each pair of words."""
-    return mask in _moves(state, "swap")
+def has_only_swap(state: State, mask: int) -> bool:
+    """Whether a swap is the one vector instruction that reaches the other lane."""
+    return mask in _moves(state, "swap") and not _xor_moves(state, mask, 0)
 
 
 def stays_in_registers(state: State, mask: int) -> bool:
     """Whether vector instructions can do an exchange, so that nothing waits for it."""
-    return has_swap(state, mask) or bool(_xor_moves(state, mask, 0))
+    return mask in _moves(state, "swap") or bool(_xor_moves(state, mask, 0))
 
 
 def exchange(state: State, value: Node, mask: int, copies: int = 0) -> Node:
     """The other lane's value. Lanes that differ only in the bits of `copies` hold the same."""
-    moves = _xor_moves(state, mask, copies)
-    if not moves and has_swap(state, mask):
+    if has_only_swap(state, mask):
         return state.b.select(is_upper(state, mask), *swap(state, value, value, mask))
+    moves = _xor_moves(state, mask, copies)
 
     def move(word: Node) -> Node:
         for each in moves:
@@ -86,19 +86,18 @@ def exchange(state: State, value: Node, mask: int, copies: int = 0) -> Node:
 
 def both(state: State, value: Node, mask: int, copies: int = 0) -> tuple[Node, Node]:
     """The values of both lanes, in either order."""
-    if has_swap(state, mask) and not _xor_moves(state, mask, copies):
+    if has_only_swap(state, mask):
         return swap(state, value, value, mask)
     return value, exchange(state, value, mask, copies)
 
 
 def swap(state: State, first: Node, second: Node, mask: int) -> tuple[Node, Node]:
     """The lower lane gets `first` of both lanes, and the upper one `second`; the lower's first."""
-    b = state.b
-    if not has_swap(state, mask):
+    b, move = state.b, _moves(state, "swap").get(mask)
+    if move is None:
         upper = is_upper(state, mask)
         received = exchange(state, b.select(upper, first, second), mask)
         return b.select(upper, received, first), b.select(upper, second, received)
-    move = _moves(state, "swap")[mask]
     words = zip(_words(b, first), _words(b, second), strict=True)
     pairs = [_call(b, move, *each, results=2) for each in words]
     low, high = (_from_words(b, [b.slice(pair, at) for pair in pairs], first.type) for at in (0, 1))

@@ -66,7 +66,7 @@ def _across_lanes(
         for each in masks:
             totals = [combine(total, lanes.carry(state, total, each)) for total in totals]
         return [lanes.of_last_lane(state, total) for total in totals]
-    if lanes.has_swap(state, mask) and len(totals) % 2 == 0:
+    if lanes.has_only_swap(state, mask) and len(totals) % 2 == 0:
         # Each of the two lanes finishes half of the rows, and they share the results at the end.
         pairs = zip(totals[::2], totals[1::2], strict=True)
         halves = [combine(*lanes.swap(state, first, second, mask)) for first, second in pairs]

@@ -115,11 +115,11 @@ def test_a_whole_wave_reduces_in_registers(target, compiler):
 
 
 @pytest.mark.parametrize(("target", "compiler"), cases("gfx950", "gfx1250"))
-def test_the_rows_of_a_product_reduce_by_swaps(target, compiler):
+def test_the_rows_of_a_product_reduce_in_registers(target, compiler):
     x, out = rk.spec("fp16", (64, 64)), rk.spec("fp32", (32, 64))
     built = compiled(softmax_of_product, x, x, out, target=target, waves=1, compiler=compiler)
     code = "\n".join(disassemble(built.hsaco))
-    assert re.search(r"v_permlane(16_swap|32_swap|x16)_b32", code)
+    assert re.search(r"v_permlane32_swap_b32" if target == "gfx950" else "v_permlanex16_b32", code)
     assert not re.search("ds_(swizzle|bpermute)", code)
 
 
