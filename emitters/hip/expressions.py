@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 
-from rocke.ir.lane import MMA_OPERANDS, LaneType, Node, signed
+from rocke.ir.lane import MMA_OPERANDS, STREAMING, LaneType, Node, signed
 
 from ..mma_calls import Immediate, mma_call
 from .spelling import (
@@ -158,8 +159,9 @@ class Expressions:
 
     def _call(self, node: Node) -> Expression:
         intrinsic = node.attr
-        # The HIP name may be a macro with arguments of its own, such as RK_READ(builtin, type).
-        helper, _, _ = intrinsic.hip.partition("(")
+        # The HIP name may be a macro with arguments of its own, such as RK_READ(builtin, type),
+        # or a template with its own.
+        helper, *_ = re.split("[(<]", intrinsic.hip)
         function = named(helper)._replace(text=intrinsic.hip)
         spell = self._with_unsigned_words if intrinsic.has_unsigned_vectors else self.converted
         result = call(function, *map(spell, node.args[: intrinsic.hip_arguments]))
@@ -239,11 +241,17 @@ class Expressions:
         return fill(template, type_of(type), self.value(address).operand)
 
     def _load(self, node: Node) -> Expression:
-        return fill("*{}", self._pointer_to(node.type, node.args[0]))
+        pointer = self._pointer_to(node.type, node.args[0])
+        if node.attr == STREAMING:
+            return call("__builtin_nontemporal_load", pointer)
+        return fill("*{}", pointer)
 
     def _store(self, node: Node) -> Expression:
         value, address = node.args
-        return fill("*{} = {}", self._pointer_to(value.type, address), self.value(value))
+        pointer = self._pointer_to(value.type, address)
+        if node.attr == STREAMING:
+            return call("__builtin_nontemporal_store", self.value(value), pointer)
+        return fill("*{} = {}", pointer, self.value(value))
 
     def _atomic_add(self, node: Node) -> Expression:
         value, address = node.args

@@ -61,6 +61,7 @@ def emit(kernel: LaneKernel, llvm_version: int) -> str:
         widenings=widenings,
         intrinsics=_declared_intrinsics(kernel),
         unpacked_fp32=has_erratum(kernel.target.gfx, "packed-fma") and _has_fp32_fma(kernel),
+        has_policies=_has_cache_policies(kernel),
         loads={bits: type_name(type) for bits, type in loads.items()},
         stores={bits: type_name(type) for bits, type in stores.items()},
         parameter_types=_wrapped([type_name(node.type) for node in kernel.body.parameters]),
@@ -95,6 +96,11 @@ def _declared_intrinsics(kernel: LaneKernel) -> list[_DeclaredIntrinsic]:
         for node in calls
     }
     return sorted(intrinsics)
+
+
+def _has_cache_policies(kernel: LaneKernel) -> bool:
+    """Whether a helper for accesses is given one, as its template argument."""
+    return any(node.op == "call" and node.attr.hip.endswith(">") for node in kernel.body.walk())
 
 
 def _has_fp32_fma(kernel: LaneKernel) -> bool:

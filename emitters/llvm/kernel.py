@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from rocke.ir.lane import (
     IN_AGPRS,
     MMA_OPERANDS,
+    STREAMING,
     Assembly,
     Effect,
     LaneKernel,
@@ -320,11 +321,15 @@ class _ModuleWriter:
         return f"getelementptr i8, ptr addrspace(3) {self._assign(base)}, i32 {node.attr}"
 
     def _load(self, node: Node) -> str:
-        return f"load {self._type(node.type)}, {self._arguments(node)}, align {node.type.bits // 8}"
+        return f"load {self._type(node.type)}, {self._accessed(node, node.type)}"
 
     def _store(self, node: Node) -> str:
         value, _ = node.args
-        return f"store {self._arguments(node)}, align {value.type.bits // 8}"
+        return f"store {self._accessed(node, value.type)}"
+
+    def _accessed(self, node: Node, type: LaneType) -> str:
+        tags = self._tags({"nontemporal": "!{i32 1}"} if node.attr == STREAMING else {})
+        return f"{self._arguments(node)}, align {type.bits // 8}{tags}"
 
     def _atomic_add(self, node: Node) -> None:
         value, pointer = node.args

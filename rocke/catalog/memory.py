@@ -30,10 +30,32 @@ class MemoryOp(NamedTuple):
     source: str
 
 
+class StreamingPolicy(NamedTuple):
+    """The cache policy bits of non-temporal accesses."""
+
+    load: int
+    store: int
+
+
+@cache
+def _document() -> Entry:
+    return parse(packaged_text("memory"), ["instruction", "streaming"])
+
+
+@cache
+def streaming_policy(architecture: str) -> StreamingPolicy | None:
+    with located("catalogs/memory.toml"):
+        for table in _document().items("streaming", dict):
+            row = Entry(table, ("architectures", *StreamingPolicy._fields, "source"))
+            if architecture in row.items("architectures", str, required=True):
+                return StreamingPolicy(row.get("load", int), row.get("store", int))
+    return None
+
+
 @cache
 def _all() -> tuple[MemoryOp, ...]:
     with located("catalogs/memory.toml"):
-        rows = parse(packaged_text("memory"), ["instruction"]).items("instruction", dict)
+        rows = _document().items("instruction", dict)
         return tuple(
             MemoryOp(
                 one_of(row.get("kind", str), KINDS, "kind"),

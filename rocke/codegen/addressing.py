@@ -10,14 +10,16 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from typing import NamedTuple
 
+from rocke.catalog.memory import StreamingPolicy, streaming_policy
 from rocke.codegen.backends import amdgcn
 from rocke.codegen.backends.amdgcn import BufferAddress
 from rocke.codegen.state import State
-from rocke.codegen.tiles import from_memory, memory_type, to_memory
+from rocke.codegen.tiles import LaneTile, from_memory, memory_type, node_of, to_memory
 from rocke.ir.known import Known
 from rocke.ir.lane import GLOBAL, I32, I64, VOID, Node
+from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.types import MemRefType, Shape
-from rocke.layout.thread import ThreadLayout
+from rocke.layout.thread import Group, ThreadLayout
 
 # A descriptor covers this much, and a masked lane's offset points just past it.
 _DESCRIPTOR_BYTES = 1 << 31
@@ -33,6 +35,17 @@ class LaneMemRef(NamedTuple):
 class Position(NamedTuple):
     threads: Sequence[Node]
     registers: Sequence[int]
+
+
+def in_indexed_row(
+    b: LaneBuilder, at: Position, rows: LaneTile, shape: Shape, layout: ThreadLayout, group: Group
+) -> Position:
+    """The position of a group of a matrix's registers, in the row that `rows` has for it."""
+    _, columns = layout.local_shape(shape)
+    row = node_of(b, rows.elements[group.registers[0] // columns], rows.type.dtype)
+    return Position(
+        [*at.threads[:-2], row, at.threads[-1]], [*at.registers[:-2], 0, at.registers[-1]]
+    )
 
 
 class Advance(NamedTuple):
@@ -86,8 +99,20 @@ class LaneWindow:
         whole_axes = [axis for axis in range(rank) if self.whole[axis]]
         self.any_inside = self.b.all([self._fits(axis, starts[axis]) for axis in whole_axes])
         self.thread = state.thread
+        self.policy = self._streaming_policy()
         if advance and not all(self.whole):
             self._depend_on(advance.zero)
+
+    def _streaming_policy(self) -> StreamingPolicy:
+        """Zeros for an ordinary access."""
+        target = self.state.target
+        policy = streaming_policy(target.architecture) if self.type.is_streaming else None
+        if self.type.is_streaming and not policy:
+            self.state.remark(
+                f"{self.type.name} is cached as usual: rocke has no streaming on {target.gfx}",
+                "leave streaming out for this target",
+            )
+        return policy or StreamingPolicy(0, 0)
 
     def _depend_on(self, zero: Node) -> None:
         b = self.b
@@ -277,22 +302,25 @@ class LaneWindow:
     def load(self, position: Position, size_bytes: int, inside: Node) -> Node:
         b, type = self.b, memory_type(size_bytes)
         if self.by_descriptor:
-            return from_memory(
-                b, amdgcn.buffer_load(b, type, self.buffer_address(position, inside))
-            )
-        zero = from_memory(b, b.bits(0, type))
-        (words,) = self._guarded(
-            position, inside, lambda at: [self.state.load(at, size_bytes)], zero
-        )
+            address = self.buffer_address(position, inside)
+            return from_memory(b, amdgcn.buffer_load(b, type, address, self.policy.load))
+
+        def load_at(pointer: Node) -> list[Node]:
+            return [self.state.load(pointer, size_bytes, streaming=bool(self.policy.load))]
+
+        (words,) = self._guarded(position, inside, load_at, from_memory(b, b.bits(0, type)))
         return words
 
     def store(self, position: Position, words: Node, size_bytes: int, inside: Node) -> None:
+        def store_at(pointer: Node) -> None:
+            self.state.store(pointer, words, size_bytes, streaming=bool(self.policy.store))
+
         if self.by_descriptor:
             value = to_memory(self.b, words, size_bytes)
             address = self.buffer_address(position, inside)
-            amdgcn.buffer_store(self.b, self.state.context, value, address)
+            amdgcn.buffer_store(self.b, self.state.context, value, address, self.policy.store)
         else:
-            self._guarded(position, inside, lambda at: self.state.store(at, words, size_bytes))
+            self._guarded(position, inside, store_at)
 
     def add(self, position: Position, value: Node, inside: Node) -> None:
         def add_at(pointer: Node) -> None:

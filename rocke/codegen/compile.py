@@ -21,6 +21,7 @@ from rocke.ir.ring_ops import AllocateRing
 from rocke.ir.utils import clone_function
 from rocke.passes.barriers import insert_barriers
 from rocke.passes.context import Context
+from rocke.passes.gathers.rows import gather_rows
 from rocke.passes.layouts.assign import assign_layouts
 from rocke.passes.mma.lds_operands import keep_operands_in_lds
 from rocke.passes.mma.select_atoms import select_atoms
@@ -34,21 +35,27 @@ from rocke.passes.squeeze_loads import squeeze_loads
 from rocke.passes.staging.count_copies import copy_bounds, count_copies
 from rocke.passes.staging.peel_edges import peel_edges
 from rocke.passes.staging.pipeline import pipeline
+from rocke.passes.staging.rereads import read_again, share_loads
+from rocke.passes.staging.row_indices import reload_row_indices
 from rocke.passes.staging.stage import stage_loads
 
 # Each changes a function in place, from valid IR to valid IR.
 PASSES: dict[str, Callable[[Function, Context], None]] = {
     "select-atoms": select_atoms,
     "split-scales": split_scales,
+    "gather-rows": gather_rows,
     "squeeze-loads": squeeze_loads,
     "simplify": simplify,
     "pad-tiles": pad_tiles,
     "lds-operands": keep_operands_in_lds,
     "assign-layouts": assign_layouts,
     "skip-rescaling": skip_rescaling,
+    "share-loads": share_loads,
     "pipeline": pipeline,
     "peel-edges": peel_edges,
     "stage-loads": stage_loads,
+    "read-again": read_again,
+    "reload-indices": reload_row_indices,
     "count-copies": count_copies,
     "barriers": insert_barriers,
 }

@@ -118,13 +118,9 @@ class MemoryLowering:
                 values[op.result] = values[op.window]._replace(advance=advance)
 
     def _tile_access(self, op: Load | Store) -> TileAccess:
-        values = self.values
-        memref, origin, layout = (
-            values[op.memref],
-            values.scalars(op.origin),
-            values.layout(op.tile),
-        )
-        return TileAccess(self.state, memref, origin, op.known, op.tile.tile, layout, op.extents)
+        memref, origin, rows, _ = self._source(op.memref, op.origin)
+        type, layout = op.tile.tile, self.values.layout(op.tile)
+        return TileAccess(self.state, memref, origin, op.known, type, layout, op.extents, rows)
 
     def _indexed_access(self, op: Gather | Scatter) -> IndexedAccess:
         indices = [self.values.tile(index) for index in op.indices]
@@ -139,6 +135,6 @@ class MemoryLowering:
 
     def _source(self, memref: Value, origin: Sequence[Value]) -> Source:
         values = self.values
-        rows = values.tile(origin[-2]) if origin[-2].is_tile else None
+        rows = next((values.tile(at) for at in origin if at.is_tile), None)
         corner = [self.b.bits(0) if at.is_tile else values.scalar(at) for at in origin]
         return Source(values[memref], corner, rows)

@@ -155,7 +155,7 @@ class RingLowering:
 
     def _read(self, op: ring_ops.Read) -> None:
         buffer, start = op.buffer, self._destination(op, op.stage).start
-        shared, access = buffer.plan.shared, buffer.plan.read
+        shared, access = buffer.plan.shared, buffer.plan.read_in(self.values.layout(op.result))
         if access is None:
             assert buffer.k_axis is not None
             self.values[op.result] = InLds(shared, start, buffer.k_axis)

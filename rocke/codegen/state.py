@@ -14,7 +14,7 @@ from rocke.codegen.scheduling.freedom import Freedom
 from rocke.codegen.tiles import from_memory, memory_type, to_memory
 from rocke.errors import CompileError
 from rocke.integers import align_up
-from rocke.ir.lane import I32, LDS, VOID, Effect, LaneType, Node, TensorMap
+from rocke.ir.lane import I32, LDS, STREAMING, VOID, Effect, LaneType, Node, TensorMap
 from rocke.ir.lane_builder import LaneBuilder
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import ThreadLayout
@@ -133,13 +133,15 @@ class State:
         far = constant & ~0xFFFF
         return self.b.effect("lds_pointer", LDS, [self.b.add(base, far)], constant - far, "wave")
 
-    def load(self, pointer: Node, size_bytes: int) -> Node:
+    def load(self, pointer: Node, size_bytes: int, streaming: bool = False) -> Node:
         """An aligned load from LDS or global memory, zero-extended to whole words."""
         effect: Effect = "read" if pointer.type == LDS else "load"
+        hint = STREAMING if streaming else None
         return from_memory(
-            self.b, self.b.effect("load", memory_type(size_bytes), [pointer], None, effect)
+            self.b, self.b.effect("load", memory_type(size_bytes), [pointer], hint, effect)
         )
 
-    def store(self, pointer: Node, words: Node, size_bytes: int) -> None:
+    def store(self, pointer: Node, words: Node, size_bytes: int, streaming: bool = False) -> None:
         assert words.type.element == I32.element
-        self.b.effect("store", VOID, [to_memory(self.b, words, size_bytes), pointer])
+        hint = STREAMING if streaming else None
+        self.b.effect("store", VOID, [to_memory(self.b, words, size_bytes), pointer], hint)

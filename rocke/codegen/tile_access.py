@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from math import prod
 from typing import NamedTuple
 
-from rocke.codegen.addressing import LaneMemRef, LaneWindow, Position
+from rocke.codegen.addressing import LaneMemRef, LaneWindow, Position, in_indexed_row
 from rocke.codegen.padding import all_of, is_unpadded
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, from_groups, join, node_of, pack, piece_of
@@ -75,15 +76,21 @@ class TileAccess:
         type: TileType,
         layout: ThreadLayout,
         extents: Shape = (),
+        rows: LaneTile | None = None,
     ) -> None:
+        """`rows` has the index of each row of a matrix, whose origin has zero in that place."""
         self.state = state
         self.b = state.b
         self.type = type
         self.layout = layout
         self.extents = extents or type.shape
-        window = self.window = LaneWindow(state, memref, origin, known, self.extents)
+        self.rows = rows
+        window = self.window = LaneWindow(
+            state, memref, origin, known, self.extents, has_indexed_rows=rows is not None
+        )
         axis = window.unit_axis if memref.type.packed_axis is None else memref.type.packed_axis
-        self.axis = -1 if axis is None or axis < window.lead else axis
+        first_axis = window.lead + 1 if rows else window.lead
+        self.axis = -1 if axis is None or axis < first_axis else axis
         self.unit_bytes = memref.type.unit_bytes
         self.vector_bits: tuple[Bit, ...] = ()
         if self.axis >= 0:
@@ -123,7 +130,10 @@ class TileAccess:
         def piece(offset_bytes: int, length_bytes: int, is_wanted: Node) -> _Piece:
             past = offset_bytes // self.unit_bytes
             registers = [at + past if axis == self.axis else at for axis, at in enumerate(start)]
-            return _Piece(Position(self.threads, registers), offset_bytes, length_bytes, is_wanted)
+            at = Position(self.threads, registers)
+            if self.rows:
+                at = in_indexed_row(self.b, at, self.rows, self.type.shape, self.layout, group)
+            return _Piece(at, offset_bytes, length_bytes, is_wanted)
 
         tail_bytes = self.extents[self.axis - window.lead] if self.axis >= 0 else 0
         tail_bytes = tail_bytes * self.type.dtype.bits // 8 % size_bytes
@@ -239,10 +249,12 @@ class IndexedAccess:
             bits = self.layout.vector_bits(shape, len(shape) - 1, longest)
             while bits and not self._makes_vectors(bits, window.unit_axis):
                 bits = bits[:-1]
-        if not (bits or window.in_lds) and len(self.indices[0]) > 1:
+        has_several = prod(shape) > self.state.context.threads and len(self.indices[0]) > 1
+        if has_several and not (bits or window.in_lds):
             self.state.remark(
                 f"{window.type.name} gets narrow accesses: one element for each index",
-                "use rk.load or rk.store at a multiple of the tile's size, where it is contiguous",
+                "index the contiguous axis by an i32 scalar plus rk.arange, and at most one other"
+                " axis by a tile",
             )
         return bits
 

@@ -42,6 +42,12 @@ class CopyPlan(NamedTuple):
     """The memref's axes along which the copy cannot start before the tensor. A patch then does."""
     extents: Shape = ()
     """If the tile is padded, how much of it is copied. The rest becomes zeros."""
+    other_reads: tuple[tuple[ThreadLayout, Access], ...] = ()
+    """Further layouts in which the tile is read, each with how."""
+
+    def read_in(self, layout: ThreadLayout) -> Access | None:
+        others = (read for other, read in self.other_reads if other.threads == layout.threads)
+        return next(others, self.read)
 
     @property
     def vectors_per_thread(self) -> int:

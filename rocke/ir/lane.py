@@ -80,6 +80,9 @@ MMA_OPERANDS = ("a", "b", "c", "a_scale", "b_scale")
 # As the `attr` of a bitcast to the same type: a hint, which an emitter may ignore.
 IN_AGPRS = "agprs"
 
+# As the `attr` of a "load" or a "store": it is non-temporal.
+STREAMING = "streaming"
+
 
 class Intrinsic(NamedTuple):
     """The `attr` of a "call" node: one function under its LLVM and its HIP name."""

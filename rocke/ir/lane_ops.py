@@ -28,6 +28,7 @@ from rocke.ir.lane import (
 
 IntegerPredicate = Literal["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]
 FloatPredicate = Literal["oeq", "one", "olt", "ole", "ogt", "oge", "une", "ord", "uno"]
+_Hint = Literal["streaming", None]
 # The ordering, the scope, and the memory that is ordered.
 FenceKind = tuple[
     Literal["acquire", "release"], Literal["wavefront", "workgroup"], Literal["lds", "all"]
@@ -209,8 +210,8 @@ LANE_OPS: Mapping[str, LaneOp] = {
     "lds_base": LaneOp(_named(), _exactly(I32)),
     # The attribute is a further offset, which becomes the immediate of the access.
     "lds_pointer": LaneOp(_named(offset_bytes=_exactly(I32)), _exactly(LDS), int, ("wave",)),
-    "load": LaneOp(_named(pointer=_POINTER), _NUMBER, None, ("load", "read")),
-    "store": LaneOp(_named(value=_NUMBER, pointer=_POINTER), _VOID, None, ("ordered", "copy")),
+    "load": LaneOp(_named(pointer=_POINTER), _NUMBER, _Hint, ("load", "read")),
+    "store": LaneOp(_named(value=_NUMBER, pointer=_POINTER), _VOID, _Hint, ("ordered", "copy")),
     "atomic_add": LaneOp(_named(value=_NUMBER, pointer=_POINTER), _VOID, None, ("ordered",)),
     "fence": LaneOp(_named(), _VOID, FenceKind, ("ordered",)),
     # Until the next one, staged copies and staged reads use different buffers.

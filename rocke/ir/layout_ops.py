@@ -105,6 +105,8 @@ class TiledMma(AnyMma, names="mma.tiled"):
     """If not, the result may only be the next mma's accumulator, until `mma.wait` returns it."""
     ends_group: bool = True
     """If not, `mma.wait` counts it and the next mma as one."""
+    flipped: tuple[str, ...] = ()
+    """The roles of the operands in LDS whose K is not the axis that their type names."""
 
     @property
     def depth(self) -> int:
@@ -117,8 +119,8 @@ class TiledMma(AnyMma, names="mma.tiled"):
 
     def infer(self) -> Type:
         atom, total = self.atom, plain(self.acc.type, self.label)
-        m, k = self._matrix(self.a, k_axis=1)
-        n, k_of_b = self._matrix(self.b, k_axis=0)
+        m, k = self._matrix("a", k_axis=1)
+        n, k_of_b = self._matrix("b", k_axis=0)
         if k != k_of_b or total != TileType(atom.c_dtype, (m, n)):
             refuse(
                 f"{atom.op_id} cannot add {self.a.type} times {self.b.type} to {total}",
@@ -130,11 +132,12 @@ class TiledMma(AnyMma, names="mma.tiled"):
             refuse(f"these scales do not suit {atom.op_id}", f"give tiles of {shapes}")
         return TileType(atom.d_dtype, (m, n))
 
-    def _matrix(self, operand: Value, k_axis: int) -> tuple[int, int]:
+    def _matrix(self, role: str, k_axis: int) -> tuple[int, int]:
         """The operand's size across K, and along it."""
+        operand: Value = getattr(self, role)
         type = operand.type
         if isinstance(type, LdsTileType) and self.is_asynchronous:
-            k_axis = type.k_axis
+            k_axis = 1 - type.k_axis if role in self.flipped else type.k_axis
         elif len(plain(type, self.label).shape) != 2:
             refuse(f"an operand of {self.label} is {type}", "give a matrix")
         shape = shaped(operand).shape

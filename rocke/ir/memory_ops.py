@@ -9,6 +9,7 @@ from rocke.catalog import MmaOp
 from rocke.dtypes import DType
 from rocke.formats.block import block_extents, swizzle_tile
 from rocke.formats.scale_layouts import digits
+from rocke.integers import power_of_two_part
 from rocke.ir import limits
 from rocke.ir.control import require_types
 from rocke.ir.known import Known
@@ -26,6 +27,8 @@ from rocke.ir.types import (
     Type,
     WindowType,
 )
+from rocke.layout.shared import VECTOR_BYTES
+from rocke.layout.thread import ThreadLayout
 
 
 class LdsOperand(NamedTuple):
@@ -35,6 +38,17 @@ class LdsOperand(NamedTuple):
     role: str
     k_axis: int
     """Of the tile as it was loaded."""
+
+    def span_bytes(self, load: Load, axis: int) -> int:
+        """The widest panel along `axis`. An instruction may start inside one only along K."""
+        across_k = self.atom.m if self.role == "a" else self.atom.n
+        span = load.shape[axis] if axis == self.k_axis else across_k
+        return power_of_two_part(span) * load.memref.memref.dtype.bits // 8
+
+    def can_transpose(self, load: Load) -> bool:
+        """Whether the instruction can read the tile if its rows in LDS run across K."""
+        is_wide_enough = self.span_bytes(load, 1 - self.k_axis) > VECTOR_BYTES
+        return is_wide_enough and self.atom.signature.encodes(f"{self.role}_transposed")
 
 
 def _stored(dtype: DType) -> DType:
@@ -54,6 +68,7 @@ class Argument(Op, names="mem.argument"):
     tensor: Value
     part: str
     order: Shape = ()
+    streaming: bool = False
 
     def infer(self) -> Type:
         type = self.tensor.type
@@ -61,6 +76,7 @@ class Argument(Op, names="mem.argument"):
         if not isinstance(type, TensorType) or self.part not in parts:
             refuse(f"a {type} has no {self.part}", "name a tensor argument, and one of its parts")
         memref = self._data(type) if self.part == "data" else self._scales(type)
+        memref = memref._replace(is_streaming=self.streaming)
         if not self.order:
             return memref
         if sorted(self.order) != list(range(type.rank)):
@@ -71,6 +87,10 @@ class Argument(Op, names="mem.argument"):
             packed_axis=None if packed is None else self.order.index(packed),
             order=self.order,
         )
+
+    def in_order(self, order: Shape) -> Argument:
+        """The same array, with its axes in another order."""
+        return Argument.create(self.name, self.operands, self.attrs | {"order": order})
 
     def _data(self, type: TensorType) -> MemRefType:
         sizes = tuple(SizeRule(axis) for axis in range(type.rank))
@@ -154,6 +174,11 @@ class MemoryAccess(Op):
         """What is read or written."""
         return self.result
 
+    @property
+    def rows(self) -> Value | None:
+        """The tile of indices that stands for the coordinate of a matrix's rows, if one does."""
+        return next((at for at in getattr(self, "origin", ()) if at.is_tile), None)
+
     def _check_tile(self, shape: Shape, known: tuple[Known, ...]) -> None:
         rank = _memref(self, self.memref).rank
         if len(limits.tile_shape(shape)) > rank or len(known) != rank:
@@ -187,6 +212,8 @@ class Load(MemoryAccess, names="mem.load", effects=Effect.READ):
     known: tuple[Known, ...]
     operand: LdsOperand | None = None
     extents: Shape = ()
+    readers: tuple[ThreadLayout, ...] = ()
+    """Layouts, other than its result's, in which a staged tile is read from LDS."""
 
     def infer(self) -> Type:
         self._check_tile(self.shape, self.known)
@@ -227,7 +254,8 @@ class Store(MemoryWrite, names=("mem.store", "mem.atomic_add")):
         shape = plain(self.value.type, self.label).shape
         self._check_tile(shape, self.known)
         self._check_extents(shape, self.extents)
-        _check_origin(self, self.memref.memref, self.origin, rows=None)
+        rows = shape[0] if len(shape) == 2 and not self.adds else None
+        _check_origin(self, self.memref.memref, self.origin, rows)
         wanted = TileType(self.memref.memref.dtype, shape)
         require_types(f"{self.label} has the value", [self.value], [wanted])
 

@@ -31,6 +31,10 @@ class TensorAccess(Op):
             )
         return type
 
+    def _check_streaming(self, streaming: bool) -> None:
+        if streaming and (self.name.endswith("add") or isinstance(self.tensor_type, SharedType)):
+            refuse("only loads and stores of array arguments can stream", "leave streaming out")
+
     def _tile_at(self, origin: Sequence[Value], shape: Shape) -> Type:
         """The type of the tile of `shape` that lies in the tensor's last axes."""
         tensor = self.tensor_type
@@ -78,8 +82,10 @@ class TensorAccess(Op):
 class TensorLoad(TensorAccess, names="load", effects=Effect.READ):
     origin: list[Value]
     shape: Shape
+    streaming: bool = False
 
     def infer(self) -> Type:
+        self._check_streaming(self.streaming)
         return self._tile_at(self.origin, self.shape)
 
 
@@ -114,8 +120,10 @@ class TensorWrite(TensorAccess, effects=Effect.WRITE):
 
 class TensorStore(TensorWrite, names=("store", "atomic_add")):
     origin: list[Value]
+    streaming: bool = False
 
     def infer(self) -> None:
+        self._check_streaming(self.streaming)
         type = self.value.type
         given = type if isinstance(type, ScaledType) else plain(type, self.name)
         self._check_value(self._tile_at(self.origin, given.shape))

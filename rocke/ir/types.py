@@ -114,6 +114,8 @@ class MemRefType(NamedTuple):
     packed_axis: int | None = None
     order: tuple[int, ...] = ()
     """The array's axis for each of the memref's, if they are not in the same order."""
+    is_streaming: bool = False
+    """Whether accesses through it are non-temporal."""
 
     def array_axis(self, axis: int) -> int:
         return self.order[axis] if self.order else axis

@@ -47,6 +47,7 @@ class _Search:
         self.overflow: LdsOverflowError | None = None
         self.may_drop_stages = False
         self.is_padded = False
+        self.has_gathered_rows = False
 
     def run(self) -> Build:
         tried = list(candidates(self.module, self.target))
@@ -57,6 +58,10 @@ class _Search:
         if not self.builds and self.may_drop_stages:
             for options in tried:
                 self._try(options._replace(stages=1), ())
+        if not self.builds and self.has_gathered_rows:
+            tried = [options._replace(loads_gathered_rows=False) for options in tried]
+            cause = "gathered rows are not staged, since LDS has no room for them"
+            self._try_in_turn(tried, Remark(self.at, cause, _SMALLER))
         if not self.builds and self.is_padded and not self.module.after:
             self._try_unspread(tried)
         if not self.builds:
@@ -74,13 +79,16 @@ class _Search:
 
     def _try_unspread(self, tried: list[Options]) -> None:
         """A tile that every lane holds whole needs no LDS to be reduced or reshaped."""
-        overflow = self.overflow
         cause = "tiles of odd sizes are not spread over the lanes, since LDS has no room for that"
         remark = Remark(self.at, cause, "use sizes that are powers of two, or less LDS")
-        for options in tried:
+        self._try_in_turn([options._replace(spreads_odd_sizes=False) for options in tried], remark)
+
+    def _try_in_turn(self, fallbacks: list[Options], remark: Remark) -> None:
+        overflow = self.overflow
+        for options in fallbacks:
             if not self.builds:
                 with suppress(CompileError):  # Then the overflow is what the author should hear of.
-                    self._try(options._replace(spreads_odd_sizes=False), (remark,))
+                    self._try(options, (remark,))
         self.overflow = overflow
 
     def _try(self, options: Options, remarks: tuple[Remark, ...]) -> None:
@@ -93,6 +101,7 @@ class _Search:
             self.overflow = error
             self.may_drop_stages |= context.may_drop_stages
             self.is_padded |= context.is_padded
+            self.has_gathered_rows |= context.has_gathered_rows
             if options.async_copies and options.stages > 1 and not self.module.after:
                 cause = "tiles go through registers, which hold the stage that LDS has no room for"
                 remark = Remark(self.at, cause, _SMALLER)

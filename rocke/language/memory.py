@@ -43,11 +43,31 @@ def _filled(tile: Any, tensor: Tensor, indices: Sequence[Any], fill: Any) -> Til
     return where(inside, tile, filler.astype(tile.dtype) if isinstance(filler, Tile) else filler)
 
 
-def load(tensor: Any, origin: Any, shape: Sequence[int] | int = (), *, fill: Any = None) -> Any:
-    """The tile of `shape` at `origin`, in the tensor's last axes. Outside it: `fill`, or zero."""
+def _policy(streaming: object) -> dict[str, bool]:
+    """The attributes of an access. The usual ones have none."""
+    if not isinstance(streaming, bool):
+        raise CompileError(
+            "streaming must be True or False, and known at compile time",
+            fix="pass a literal, or a bool that is an rk.Const",
+        )
+    return {"streaming": True} if streaming else {}
+
+
+def load(
+    tensor: Any,
+    origin: Any,
+    shape: Sequence[int] | int = (),
+    *,
+    fill: Any = None,
+    streaming: bool = False,
+) -> Any:
+    """The tile of `shape` at `origin`, in the tensor's last axes. Outside it: `fill`, or zero.
+
+    `streaming` tells the caches that the data will not be needed again.
+    """
     sizes = static_integers(shape, "a tile's shape")
     start = _origin(origin)
-    tile = wrap(current().op("load", value_of(tensor), *start, shape=sizes))
+    tile = wrap(current().op("load", value_of(tensor), *start, shape=sizes, **_policy(streaming)))
     if fill is None:
         return tile
     indices: list[Any] = [Tile(coordinate) for coordinate in start]
@@ -60,13 +80,17 @@ def _written(tensor: Any, value: Any) -> Value:
     return value_of(value, tensor.dtype if isinstance(tensor, Tensor) else None)
 
 
-def store(tensor: Any, origin: Any, tile: Any) -> None:
-    """Write a tile at `origin`. What falls outside the tensor is dropped."""
+def store(tensor: Any, origin: Any, tile: Any, *, streaming: bool = False) -> None:
+    """Write a tile at `origin`. What falls outside the tensor is dropped.
+
+    `streaming` tells the caches that the data will not be needed soon.
+    """
     if isinstance(tile, tuple):
         raise CompileError(
             "a tuple is not a tile", fix="the order is rk.store(tensor, origin, tile)"
         )
-    current().effect("store", value_of(tensor), _written(tensor, tile), *_origin(origin))
+    operands = value_of(tensor), _written(tensor, tile), *_origin(origin)
+    current().effect("store", *operands, **_policy(streaming))
 
 
 def gather(tensor: Any, indices: Any, *, fill: Any = None) -> Tile:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from rocke.ir.control import AnyLoop
+from rocke.ir.layout_ops import Convert
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import AnyMma, Elementwise, View
 
@@ -13,13 +14,15 @@ from rocke.ir.ops import AnyMma, Elementwise, View
 class Flow:
     """Follows tiles through elementwise operations, views and control flow."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, through_conversions: bool = False) -> None:
         self.uses: dict[Value, list[tuple[Op, int]]] = defaultdict(list)
         self._becomes: dict[Value, list[Value]] = defaultdict(list)
         self._mma_results = [op.result for op in function.body.walk() if isinstance(op, AnyMma)]
         for op in function.body.walk():
             for index, value in enumerate(op.operands):
                 self.uses[value].append((op, index))
+            if through_conversions and isinstance(op, Convert):
+                self._becomes[op.source].append(op.result)
             for source, destination in _passes_on(op):
                 self._becomes[source].append(destination)
 

@@ -45,6 +45,7 @@ class Context:
         # it falls back to one stage rather than being refused.
         self.may_drop_stages = False
         self.is_padded = False
+        self.has_gathered_rows = False
 
     def remark(
         self, at: Location | None, cause: str, advice: str, option: str | None = None

@@ -23,6 +23,7 @@ MAX_THREADS = 1024
 MAX_STAGES = 8
 SLIGHT_GROWTH = Fraction(9, 8)  # Padding that is not worth avoiding.
 _MAX_SHARE_ELEMS = 64
+_MAX_SHARE_GROWTH = 1.5
 _USUAL_WAVES = 4
 _USUAL_STAGES = 2
 _SWITCHES = ("line_tables",)  # These take True and False too.
@@ -42,6 +43,8 @@ class Options(NamedTuple):
     """Whether loops may take the schedules that hide more latency, and need more registers."""
     saves_registers: bool = False
     """Whether such loops keep as few operands in registers as they can."""
+    loads_gathered_rows: bool = True
+    """If not, gathers and scatters stay as they are, and need no LDS."""
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -145,7 +148,10 @@ def _with_little_padding(waves: int, ops: list[Op], elems: int, target: ArchTarg
         threads = count * target.wave_size
         return align_up(elems, threads * min(longest, next_power_of_two(ceil_div(elems, threads))))
 
+    # Each lane's share grows, and with it the time that one tile takes.
+    usual_share = padded_elems(waves) // (waves * target.wave_size)
+    max_share = min(max(usual_share * _MAX_SHARE_GROWTH, longest), _MAX_SHARE_ELEMS)
     fewer = (waves >> halvings for halvings in range(1, waves.bit_length()))
-    counts = [waves, *(n for n in fewer if elems <= _MAX_SHARE_ELEMS * n * target.wave_size)]
+    counts = [waves, *(n for n in fewer if elems <= max_share * n * target.wave_size)]
     least = min(map(padded_elems, counts))
     return next(count for count in counts if padded_elems(count) <= least * SLIGHT_GROWTH)

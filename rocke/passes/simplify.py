@@ -18,7 +18,8 @@ def simplify(function: Function, context: Context) -> None:
     remove_unused(function)
 
 
-def _identity(value: Value) -> Hashable:
+def identity(value: Value) -> Hashable:
+    """What equal operands have in common. Equal constants are different values."""
     return value if value.constant is None else (value.type, repr(value.constant))
 
 
@@ -33,7 +34,7 @@ def _remove_repeats(block: Block, seen: dict[Hashable, Value], same: dict[Value,
             same[op.result] = op.source
             continue
         if op.effects is Effect.NONE:
-            key = (op.name, *map(_identity, op.operands), *op.attrs.items())
+            key = (op.name, *map(identity, op.operands), *op.attrs.items())
             if key in seen:
                 same[op.result] = seen[key]
                 continue

@@ -46,7 +46,7 @@ def _as_matrix(ir: IRBuilder, memrefs: IRBuilder, load: Load) -> Value | None:
     order = (*(axis for axis in range(rank) if axis not in long_axes), *long_axes)
     return ir.value(
         Load(
-            memrefs.value(Argument(argument.tensor, argument.part, order)),
+            memrefs.value(argument.in_order(order)),
             [load.origin[axis] for axis in order],
             tuple(size for size in load.shape if size > 1),
             tuple(load.known[axis] for axis in order),

@@ -247,6 +247,16 @@ def test_a_row_costs_each_lane_its_share(dtype, width):
     assert not built.resources["scratch_bytes"] and built.remarks == ()
 
 
+@pytest.mark.parametrize(("width", "padded"), [(2880, 4096), (3584, 4096), (7168, 8192)])
+def test_a_row_costs_a_lane_little_more_than_the_next_power_of_two(width, padded):
+    x = rk.spec("bf16", (8, width))
+    own, other = (
+        len(re.findall(r"^\t[a-z]", normalize.compile(x, x, WIDTH=n, target="gfx950").isa, re.M))
+        for n in (width, padded)
+    )
+    assert own <= 1.25 * other
+
+
 @rk.kernel
 def ends(x, out, WIDTH: rk.Const):
     row = rk.load(x, 0, WIDTH) + 1

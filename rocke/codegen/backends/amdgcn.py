@@ -73,16 +73,24 @@ def _mangled(type: LaneType) -> str:
     return type.element if type.length == 1 else f"v{type.length}{type.element}"
 
 
-def buffer_load(b: LaneBuilder, type: LaneType, address: BufferAddress) -> Node:
+def with_policy(helper: str, policy: int) -> str:
+    """A HIP helper for an access. Its cache policy must be a constant."""
+    return f"{helper}<{policy}>" if policy else helper
+
+
+def buffer_load(b: LaneBuilder, type: LaneType, address: BufferAddress, policy: int) -> Node:
     name = f"llvm.amdgcn.raw.ptr.buffer.load.{_mangled(type)}"
-    return b.call(Intrinsic(name, f"rk_load_b{type.bits}", 3), type, [*address, 0], "load")
+    intrinsic = Intrinsic(name, with_policy(f"rk_load_b{type.bits}", policy), 3)
+    return b.call(intrinsic, type, [*address, policy], "load")
 
 
-def buffer_store(b: LaneBuilder, context: Context, value: Node, address: BufferAddress) -> None:
+def buffer_store(
+    b: LaneBuilder, context: Context, value: Node, address: BufferAddress, policy: int
+) -> None:
     # LLVM may merge stores of whole words into one that is wide enough for the erratum.
     if value.type.bits >= I32.bits and has_erratum(context.target.gfx, "wide-store"):
         offset = b.add(address.lane_offset, address.scalar_offset)
         address = BufferAddress(address.descriptor, offset, b.bits(0))
     name = f"llvm.amdgcn.raw.ptr.buffer.store.{_mangled(value.type)}"
-    intrinsic = Intrinsic(name, f"rk_store_b{value.type.bits}", 4)
-    b.call(intrinsic, VOID, [value, *address, 0], "ordered")
+    intrinsic = Intrinsic(name, with_policy(f"rk_store_b{value.type.bits}", policy), 4)
+    b.call(intrinsic, VOID, [value, *address, policy], "ordered")

@@ -54,7 +54,10 @@ class AsyncMma:
         self.op = op
         self.plan = op.plan
         self.atom = op.atom
-        self.operands = operands
+        self.operands = [
+            each._replace(k_axis=1 - each.k_axis) if role in op.flipped else each
+            for role, each in zip("abc", operands, strict=True)
+        ]
 
     def _written_to_lds(self, tile: LaneTile, scratches: ExitStack) -> InLds:
         self.state.remark(

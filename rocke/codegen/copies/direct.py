@@ -6,7 +6,7 @@ A wave writes LDS in lane order, so the swizzle is applied to the global address
 from __future__ import annotations
 
 from rocke.catalog.memory import MemoryOp
-from rocke.codegen.addressing import Position
+from rocke.codegen.addressing import Position, in_indexed_row
 from rocke.codegen.copies.engine import AsyncEngine, Destination, Source, spare_area, vector_bits
 from rocke.codegen.state import State
 from rocke.ir.copy_plan import CopyPlan
@@ -21,6 +21,7 @@ _WORD_BYTES = 4  # Wider buffer loads need only this alignment.
 
 class DirectCopy(AsyncEngine):
     kind = "direct_copy"
+    takes_indexed_rows = True
 
     def plan_with(self, request: CopyRequest, instruction: MemoryOp) -> CopyPlan | None:
         size, vector = instruction.bytes, instruction.bytes // request.memref.unit_bytes
@@ -28,7 +29,11 @@ class DirectCopy(AsyncEngine):
             return None
         if not (request.is_aligned(size) or request.is_aligned(size, _WORD_BYTES)):
             return None
-        shared, order = request.best_layout(), request.bit_order(vector)
+        if request.has_indexed_rows and not request.is_exact(vector):
+            return None  # A patch could not find these rows.
+        # A lane has the indices of its own rows only.
+        shared = request.best_layout(keeps_rows=request.has_indexed_rows)
+        order = request.bit_order(vector)
         lane_bits = request.context.lane_bits
         offsets = [shared.in_bytes().offset_of_bit(bit) for bit in order[:lane_bits]]
         if offsets != [size << bit for bit in range(lane_bits)]:
@@ -59,6 +64,7 @@ class DirectCopy(AsyncEngine):
         groups = layout.groups(plan.units.shape, vector_bits(plan))
         size, reach = instruction.bytes, instruction.max_immediate + 1
         window = source.window(state, plan, bias_bytes=reach if len(groups) > 1 else 0)
+        policy = window.policy.load
         offsets, lane_bits = shared.thread_offsets(layout), state.context.lane_bits
         # A lane's place in LDS is fixed, so it fetches the units that the swizzle sends there.
         masks = {at: shared.swizzle_mask(offset) // size for at, offset in enumerate(offsets)}
@@ -69,10 +75,12 @@ class DirectCopy(AsyncEngine):
             offset = shared.unswizzled_offset(group.start)
             own = b.integer("xor", thread, shared.swizzle_mask(offset) // size)
             at = Position(window.threads(layout, True, own), (0,) * window.lead + group.start)
+            if source.rows:
+                at = in_indexed_row(b, at, source.rows, plan.units.shape, layout, group)
             # Copies that differ only in the immediate share one LDS base register.
             immediate = offset % reach
             inside = window.inside(at, 1 if plan.exact else plan.vector)
             descriptor, *address = window.buffer_address(at, inside, skip_bytes=immediate)
             pointer = state.lds_pointer(b.add(start, offset - immediate))
-            arguments: list[Term] = [descriptor, pointer, size, *address, immediate, 0]
+            arguments: list[Term] = [descriptor, pointer, size, *address, immediate, policy]
             b.call(Intrinsic(instruction.intrinsic, instruction.builtin), VOID, arguments, "copy")

@@ -47,10 +47,13 @@ class AsyncEngine(ABC):
     """By default, its copies complete in order on the counter that the catalog names."""
 
     kind: ClassVar[str]
+    takes_indexed_rows: ClassVar[bool] = False
 
     def plan(self, request: CopyRequest) -> CopyPlan | None:
         instructions = request.context.instructions(self.kind)
         if not (instructions and request.allows_async_copy()):
+            return None
+        if request.has_indexed_rows and not self.takes_indexed_rows:
             return None
         return next(filter(None, (self.plan_with(request, each) for each in instructions)), None)
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from rocke.catalog.memory import COPY_KINDS
-from rocke.codegen import lds, views
-from rocke.codegen.addressing import LaneWindow, Position
+from rocke.codegen import lds
+from rocke.codegen.addressing import LaneWindow, Position, in_indexed_row
 from rocke.codegen.copies.engine import Source, spare_area, vector_bits
 from rocke.codegen.state import State
-from rocke.codegen.tiles import LaneTile, from_groups, node_of
+from rocke.codegen.tiles import LaneTile, from_groups
 from rocke.errors import CompileError
 from rocke.integers import power_of_two_part, trailing_zeros
+from rocke.ir.assumptions import COMMON_DIVISOR
 from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.lane import I1, Node
-from rocke.ir.types import TileType
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import from_bits
 from rocke.passes.layouts import shared_layout
@@ -47,11 +47,10 @@ class RegisterCopy:
         groups = plan.layout.groups(plan.units.shape, bits)
         positions = [Position(threads, lead + group.start) for group in groups]
         if source.rows:
-            rows = _for_each_unit(source.rows, plan)
-            for index, group in enumerate(groups):
-                row = node_of(state.b, rows.elements[group.registers[0]], rows.type.dtype)
-                at_row = [*threads[:-2], row, threads[-1]]
-                positions[index] = Position(at_row, (*lead, 0, group.start[1]))
+            positions = [
+                in_indexed_row(state.b, at, source.rows, plan.units.shape, plan.layout, group)
+                for at, group in zip(positions, groups, strict=True)
+            ]
         size_bytes, span = plan.vector * window.type.unit_bytes, 1 if plan.exact else plan.vector
         vectors = [window.load(at, size_bytes, window.inside(at, span)) for at in positions]
         return from_groups(plan.units, plan.layout, bits, vectors)
@@ -140,6 +139,8 @@ def _plan_with(request: CopyRequest, vector: int) -> CopyPlan:
 def _remark(request: CopyRequest, size_bytes: int, widest: int) -> None:
     context, at, name = request.context, request.load.at, request.memref.name
     advice = ALIGN_ROWS if request.is_contiguous else MAKE_CONTIGUOUS
+    if request.has_indexed_rows and request.is_contiguous:
+        advice += f", and make their length a multiple of {COMMON_DIVISOR} elements"
     if size_bytes < widest:
         cause = f"{name} is read with narrow accesses: {size_bytes} bytes instead of {widest}"
         context.remark(at, cause, advice)
@@ -147,14 +148,10 @@ def _remark(request: CopyRequest, size_bytes: int, widest: int) -> None:
     if has_engine and context.options.async_copies and request.memref.part == "data":
         if request.shared_axis != request.axis:
             advice = "store it with K along its contiguous axis"
-        elif request.bits == 6 or request.has_indexed_rows:
-            advice = "this target's copies take neither 6-bit elements nor rows chosen by indices"
+        elif request.bits == 6:
+            advice = "this target's direct copies do not take 6-bit elements"
+        elif request.has_indexed_rows and size_bytes == widest:
+            advice = "rocke copies indexed rows directly only by buffer loads, within 2 GiB"
         elif request.load.extents:
             advice = f"load a tile of {list(request.shape)}, to which this one is padded"
         context.remark(at, f"{name} goes to LDS through registers, not by a direct copy", advice)
-
-
-def _for_each_unit(rows: LaneTile, plan: CopyPlan) -> LaneTile:
-    dtype, (count,) = rows.type
-    column = rows._replace(type=TileType(dtype, (count, 1)))
-    return views.broadcast(column, TileType(dtype, plan.units.shape), plan.layout)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rocke.catalog.memory import MemoryOp
+from rocke.codegen.backends.amdgcn import with_policy
 from rocke.codegen.copies.engine import AsyncEngine, Destination, Source
 from rocke.codegen.state import State
 from rocke.integers import trailing_zeros
@@ -100,7 +101,8 @@ class TensorCopy(AsyncEngine):
             groups += [b.bits(0, LaneType("i32", length)) for length in (4, 4, 8)]
         else:
             name += ".d2"
-        b.call(Intrinsic(name, "rk_tensor_load", 2), VOID, [*groups, 0], "copy")
+        intrinsic = Intrinsic(name, with_policy("rk_tensor_load", window.policy.load), 2)
+        b.call(intrinsic, VOID, [*groups, window.policy.load], "copy")
 
 
 def _padding_fields(shared: SharedLayout) -> int:

@@ -7,6 +7,8 @@ from math import prod
 from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
+from rocke.catalog.memory import streaming_policy
+from rocke.catalog.target import typical_card
 from rocke.dtypes import DType
 from rocke.errors import CompileError, ContractError
 from rocke.formats import BlockFormat, ScaleLayout
@@ -30,6 +32,7 @@ from rocke.library.matmul.problem import OUT_POSITION, Operands, Problem
 from rocke.runtime.arguments import spec
 from rocke.runtime.arrays import empty_like_kind
 
+_FEW_ROWS = 64
 _SUM_ROWS = 16
 _SUM_COLUMNS = 64
 
@@ -107,7 +110,8 @@ class Candidate:
         config = self.config
         tile = {"BM": config.bm, "BN": config.bn, "BK": config.bk}
         order = kernels.Order(config.band, config.chiplets)
-        main = tile | {"method": self.method, "order": order}
+        method = self.method._replace(streams_b=_streams_b(problem, config, self.target))
+        main = tile | {"method": method, "order": order}
         main |= {"waves": config.waves, "stages": config.stages}
         if problem.groups is not None:
             if self.partials:
@@ -187,6 +191,19 @@ def _named_method(problem: Problem, config: Config, target: ArchTarget) -> Metho
             fix=f"use a multiple of {multiple}",
         )
     return method
+
+
+def _streams_b(problem: Problem, config: Config, target: ArchTarget) -> bool:
+    """Whether these are a few rows times weights of which each cache line is needed just once."""
+    is_one_product = problem.matrices == 1 and problem.groups is None
+    row_elems = config.bk if problem.form[1] == "t" else config.bn
+    row_bytes = row_elems * problem.b.dtype.bits // 8
+    return (
+        streaming_policy(target.architecture) is not None
+        and is_one_product
+        and problem.m <= min(config.bm, _FEW_ROWS)
+        and row_bytes % typical_card(target.gfx).cache_line_bytes == 0
+    )
 
 
 def _fallback(problem: Problem, operands: Operands, method: Method) -> Method | None:

@@ -23,7 +23,7 @@ def k_loop(
     acc = rk.zeros((rows, columns), method.accumulator)
     for k in range(k_range[0], k_range[1], depth):
         x = rk.load(a, (*a_at, k), (rows, depth))
-        w = rk.load(b, (*b_at[:-1], k, b_at[-1]), (depth, columns))
+        w = rk.load(b, (*b_at[:-1], k, b_at[-1]), (depth, columns), streaming=method.streams_b)
         acc = _step(x, w, acc, method)
     return acc * (1 / _HEADROOM) if _has_headroom(method) else acc
 

@@ -83,6 +83,8 @@ class Method(NamedTuple):
     """Whether instructions may still be reading one step from LDS while the next one starts."""
     has_wide_scales: bool = False
     """Whether partial sums are scaled, and may leave fp32's range where the result does not."""
+    streams_b: bool = False
+    """Whether b's loads are non-temporal."""
 
     def __str__(self) -> str:
         return self.name

@@ -11,7 +11,7 @@ from rocke.integers import trailing_zeros
 from rocke.ir import limits
 from rocke.ir.control import AnyLoop
 from rocke.ir.layout_ops import Convert, Repack, ReshapeInLds, SliceInLds, TiledMma
-from rocke.ir.memory_ops import Load, MemoryAccess, MemoryWrite
+from rocke.ir.memory_ops import MemoryAccess, MemoryWrite
 from rocke.ir.mma_plan import ROLES
 from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import Broadcast, Reduce, Reshape, Slice
@@ -19,7 +19,7 @@ from rocke.ir.utils import clone, replace
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
 from rocke.passes.layouts.inference import infer_layouts, memory_axis, natural_layout
-from rocke.passes.layouts.views import backward, forward
+from rocke.passes.layouts.views import backward, forward, of_rows
 
 # Each thread bit that a view has no place for doubles a lane's share. Past these, LDS does it.
 _MAX_LOST_BITS = 2
@@ -102,15 +102,15 @@ class _Rewriter:
         op.result.layout = op.plan.layout("d")
 
     def _rewrite_access(self, op: MemoryAccess) -> None:
-        if isinstance(op, Load):  # Indices of rows keep their own layout until the load is staged.
-            op.origin = [
-                self._in_layout(at, self._present(at), op) if at.is_tile else at for at in op.origin
-            ]
         if not op.tile.is_tile:
+            if op.rows:  # The tile stays in LDS, and its copy chooses a layout for them.
+                op.operands[-2] = self._in_layout(op.rows, self._present(op.rows), op)
             return
         present, layout = op.tile.layout, self._access_layout(op)
-        if not isinstance(op, Load):
-            op.operands = [self._in_layout(value, layout, op) for value in op.operands]
+        op.operands = [
+            self._in_layout(value, of_rows(layout) if value is op.rows else layout, op)
+            for value in op.operands
+        ]
         if not isinstance(op, MemoryWrite):
             op.result.layout = layout
         elif isinstance(op.value.op, Convert) and present != layout:

@@ -22,7 +22,9 @@ from rocke.layout.shared import vector_length
 from rocke.layout.thread import ThreadLayout, coalesced
 from rocke.passes.analysis import Flow, control_edges
 from rocke.passes.context import Context
-from rocke.passes.layouts.views import backward, forward
+from rocke.passes.layouts.origins import Origin, origin_of
+from rocke.passes.layouts.shared_layout import TRANSPOSED_READ_BITS
+from rocke.passes.layouts.views import backward, forward, of_rows
 from rocke.passes.mma.tiling import Hints, plan_mma
 
 _MAX_REMATERIALIZED_CHAIN = 32
@@ -36,7 +38,8 @@ def memory_axis(op: MemoryAccess, context: Context) -> int | None:
     axis = memref.packed_axis
     if axis is None:
         axis = memref.rank - 1 if memref.is_in_lds else context.assumptions.unit_axis(memref)
-    return None if axis is None or axis < lead else axis - lead
+    first = lead + 1 if op.rows else lead  # Indexed rows are not adjacent.
+    return None if axis is None or axis < first else axis - lead
 
 
 def natural_layout(value: Value, context: Context, op: Op | None = None) -> ThreadLayout:
@@ -68,6 +71,8 @@ def _edges(op: Op) -> Iterator[tuple[Value, Value, _Move]]:
         alike += [(value, op.result) for value in op.operands]
     elif isinstance(op, Scatter):
         alike += [(index, op.value) for index in op.indices]
+    elif isinstance(op, Load | Store) and op.rows:
+        yield op.tile, op.rows, of_rows
     elif isinstance(op, Broadcast):
         yield op.result, op.source, partial(backward, op)
     elif isinstance(op, Reduce):
@@ -96,7 +101,12 @@ class _Inference:
         # For each tile that can be rematerialised, the longest chain of operations that takes.
         self.chain_lengths: dict[Value, int] = {}
         self.edges: dict[Value, list[tuple[Value, _Move]]] = defaultdict(list)
+        # The load that each operand of an mma comes from, with its axis of K.
+        self.origins: dict[tuple[Op, str], Origin] = {}
         for op in self.ops:
+            if isinstance(op, TiledMma):
+                found = {"a": origin_of(op.a, 1), "b": origin_of(op.b, 0)}
+                self.origins |= {(op, role): each for role, each in found.items() if each}
             if isinstance(op, Arange | Elementwise | View) and op.result.is_tile:
                 self._note_chain(op)
             for source, destination, move in _edges(op):
@@ -147,6 +157,14 @@ class _Inference:
     def _hints(self, op: TiledMma) -> Hints:
         operands = {"c": op.acc, "a": op.a, "b": op.b}
         layouts = {role: value.layout for role, value in operands.items() if value.layout}
+        across_k = {}
+        for role in "ab":
+            if origin := self.origins.get((op, role)):
+                k_axes = [each.axis for each in self.origins.values() if each.load is origin.load]
+                if origin.axis != k_axes[0]:  # It will be read again, in any layout.
+                    layouts.pop(role, None)
+                if len(set(k_axes)) > 1 and self._is_transposed_in_registers(origin):
+                    across_k[role] = vector_length(origin.load.result.tile.dtype.bits)
         whole_axis = None
         widths = []
         for user, index in self.flow.ends(op.result):
@@ -159,4 +177,11 @@ class _Inference:
                     whole_axis = "mn"[user.axis]
                 elif is_mma and index < 2:
                     whole_axis = "nm"[index]
-        return Hints(layouts, whole_axis, vector_length(min(widths)) if widths else 1)
+        return Hints(layouts, whole_axis, vector_length(min(widths)) if widths else 1, across_k)
+
+    def _is_transposed_in_registers(self, origin: Origin) -> bool:
+        """Whether K crosses the rows of a tile that lies in LDS as in memory, and no read helps."""
+        has_read = origin.load.result.tile.dtype.bits == TRANSPOSED_READ_BITS
+        if has_read and self.context.instructions("transposed_read"):
+            return False
+        return memory_axis(origin.load, self.context) == 1 - origin.axis

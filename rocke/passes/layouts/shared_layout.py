@@ -15,6 +15,7 @@ from rocke.layout.linear import LinearLayout
 from rocke.layout.shared import CACHE_LINE_BYTES, VECTOR_BYTES, SharedLayout
 from rocke.layout.thread import ThreadLayout
 
+TRANSPOSED_READ_BITS = 16
 _PADDINGS_BYTES = (0, 16, 32, 64, 8, 4)
 # Six-bit elements first fill a whole number of 8-byte accesses at this length.
 _MAX_SIX_BIT_VECTOR = 32
@@ -114,20 +115,24 @@ def _phase_offsets(masks: tuple[int, ...], thread_offsets: tuple[int, ...]) -> l
     ]
 
 
-def swizzled(shared: SharedLayout, accesses: Sequence[Access], target: ArchTarget) -> SharedLayout:
+def swizzled(
+    shared: SharedLayout, accesses: Sequence[Access], target: ArchTarget, keeps_rows: bool = False
+) -> SharedLayout:
     """Add an XOR swizzle: for one row bit at a time, the least mask with the fewest conflicts.
 
     Each step that can raise the rank of the map from a phase's lanes to banks does, so for one
     access this finds a layout free of conflicts if any swizzle of whole vectors gives one.
+    With `keeps_rows`, a vector moves only within its row.
     """
     bank_row_bytes = target.lds_banks * LDS_BANK_BYTES
     used = {offset for access in accesses for offset in shared.thread_offsets(access.addressed)}
     fewest = conflicts(shared, accesses, target)
+    reach_bytes = shared.panel_bytes if keeps_rows else bank_row_bytes
     for bit in range(trailing_zeros(bank_row_bytes), _linear_offset_bits(shared)):
         if fewest == 0 or (1 << bit) not in used:
             continue
         before = shared
-        for mask in range(VECTOR_BYTES, bank_row_bytes, VECTOR_BYTES):
+        for mask in range(VECTOR_BYTES, reach_bytes, VECTOR_BYTES):
             trial = before._replace(xor_swizzle=(*before.xor_swizzle, (bit, mask)))
             if (count := conflicts(trial, accesses, target)) < fewest:
                 shared = trial

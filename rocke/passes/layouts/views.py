@@ -34,6 +34,11 @@ def backward(op: Op, layout: ThreadLayout) -> ThreadLayout:
     return forward(op, layout)
 
 
+def of_rows(layout: ThreadLayout) -> ThreadLayout:
+    """The layout that gives each thread one element for each row of a matrix that it has."""
+    return layout.mapped(lambda bit: _without_axis(bit, 1))
+
+
 def _without_axis(bit: Bit, removed: int) -> Bit | None:
     axis, position = bit
     if axis == removed:

@@ -15,6 +15,7 @@ from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import Transpose
 from rocke.ir.utils import count_uses, parent_blocks, remove_unused
 from rocke.passes.context import Context
+from rocke.passes.layouts.inference import memory_axis
 
 _K_AXIS = {"a": 1, "b": 0}
 
@@ -35,11 +36,13 @@ def keep_operands_in_lds(function: Function, context: Context) -> None:
             for role in (*signature.lds_operands, *signature.optional_lds_operands):
                 _note_use(op, role, parents, uses)
     for load, of_load in uses.items():
-        if _serves_only(load, of_load, counts):
-            load.operand = of_load[0].operand
+        if _serves_only(load, of_load, counts) and (operand := _for_all(load, of_load, context)):
+            load.operand = operand
             load.result.type = load.infer()
             for use in of_load:
                 setattr(use.mma, use.operand.role, load.result)
+                if use.operand.k_axis != operand.k_axis:
+                    use.mma.flipped += (use.operand.role,)
     remove_unused(function)
 
 
@@ -56,11 +59,19 @@ def _note_use(
 
 
 def _serves_only(load: Load, uses: list[_Use], counts: Counter[Value]) -> bool:
-    """Whether nothing else needs the tile, and one layout in LDS suits all of these uses."""
-    is_alike = len({(use.value, use.operand) for use in uses}) == 1
-    value = uses[0].value
-    return (
-        is_alike
-        and counts[value] == len(uses)
-        and (value is load.result or counts[load.result] == 1)
-    )
+    """Whether nothing else needs the tile."""
+    expected = Counter(use.value for use in uses)
+    expected[load.result] += len(expected.keys() - {load.result})
+    return all(counts[value] == count for value, count in expected.items())
+
+
+def _for_all(load: Load, uses: list[_Use], context: Context) -> LdsOperand | None:
+    """The use whose layout in LDS suits all the others, if there is one."""
+    operands = list(dict.fromkeys(use.operand for use in uses))
+    if len(operands) == 1:
+        return operands[0]
+    axis = memory_axis(load, context)
+    transposed = [operand for operand in operands if operand.k_axis != axis]
+    if axis is None or not all(each.can_transpose(load) for each in transposed):
+        return None
+    return min(transposed or operands, key=lambda operand: operand.span_bytes(load, axis))

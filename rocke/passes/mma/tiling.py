@@ -35,6 +35,8 @@ class Hints(NamedTuple):
     """An axis of the result that is reduced next, and so best kept within a wave."""
     result_vector: int
     """How many neighbouring columns of the result make one wide access."""
+    across_k: Mapping[str, int]
+    """For operands whose reads run along M or N: how many elements make a wide one."""
 
 
 def _orientations(op: TiledMma) -> list[Oriented]:
@@ -112,6 +114,8 @@ class _Planner:
             self._adopt(role, layout)
         self._place_waves()
         if not atom.signature.lds_operands:
+            for role, length in self.hints.across_k.items():
+                self._skip("m" if role == "a" else "n", trailing_zeros(length))
             self._widen_accesses()
         self._place_in_order()
         return MmaPlan(self.oriented, self.places, tuple(self.waves))

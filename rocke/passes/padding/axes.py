@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rocke.integers import align_up
 from rocke.ir.layout_ops import TiledMma
-from rocke.ir.memory_ops import Gather, Load, Scatter
+from rocke.ir.memory_ops import Gather, Load, Scatter, Store
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import Broadcast, Elementwise, Reduce, Reshape, Slice, Transpose
 from rocke.ir.types import Shape
@@ -126,8 +126,8 @@ def _links(op: Op) -> Iterator[tuple[Axis, Axis]]:
         for group in regroupings(op.source.tile.shape, op.shape):
             if _passes_padding(op, group):
                 yield (op.source, group.old[0]), (op.result, group.new[0])
-    elif isinstance(op, Load):
-        yield from (((rows, 0), (op.result, 0)) for rows in op.origin if rows.is_tile)
+    elif isinstance(op, Load | Store) and op.rows:
+        yield (op.rows, 0), (op.tile, 0)
     elif isinstance(op, TiledMma):
         alike.append((op.acc, op.result))
         for a, b in [(op.a, op.b), *([op.scales] if op.scales else [])]:

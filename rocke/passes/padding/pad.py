@@ -115,7 +115,7 @@ class _Padder:
 
     def _load(self, op: Load) -> None:
         op.shape, op.extents = op.result.tile.shape, self._extents(op.result)
-        if len(op.origin) > 1 and op.origin[-2].is_tile:
+        if op.rows:
             *lead, rows, column = op.origin
             op.origin = [*lead, self._masked(rows, 0, -1), column]
             op.extents = (op.shape[0], op.extents[1])

@@ -118,6 +118,14 @@ class MemRefs:
         self.scales = scales
         self.tensor_scale = tensor_scale
 
+    def streaming(self) -> MemRefs:
+        """The same tensor, for non-temporal accesses. Scales share their cache lines with those of
+        other tiles, so they stay as they are.
+        """
+        assert isinstance(self.data.op, Argument)
+        data = self.ir.value(Argument(self.data.op.tensor, "data", streaming=True))
+        return MemRefs(self.ir, self.assumptions, self.type, data, self.scales, self.tensor_scale)
+
     def size(self, axis: int) -> Value:
         return self.ir.value(MemRefSize(self.data, axis))
 

@@ -44,6 +44,7 @@ class _Splitter:
         self.ir = IRBuilder(Block(function.parameters), function.at)
         # What each old value has become: a Value, the parts of a Scaled tile, or MemRefs.
         self.new: dict[Value, Any] = {}
+        self.streaming: dict[Op, MemRefs] = {}
 
     def run(self) -> Block:
         for parameter in self.function.parameters:
@@ -51,6 +52,9 @@ class _Splitter:
                 self.new[parameter] = argument_memrefs(self.ir, self.assumptions, parameter)
             else:
                 self.new[parameter] = parameter
+        for op in self.function.body.walk():
+            if isinstance(op, TensorAccess) and op.attrs.get("streaming"):
+                self.streaming[op] = self.new[op.tensor].streaming()
         self._block(self.function.body)
         return self.ir.block
 
@@ -128,7 +132,7 @@ class _Splitter:
         return Scaled(data, scales, source.tensor_scale)
 
     def _access(self, op: TensorAccess, operands: list[Any]) -> Any:
-        memrefs: MemRefs = operands[0]
+        memrefs: MemRefs = self.streaming.get(op, operands[0])
         first_index = 2 if isinstance(op, TensorWrite) else 1
         place = Place(operands[first_index:], [self.integers[v] for v in op.operands[first_index:]])
         if not isinstance(op, TensorWrite):

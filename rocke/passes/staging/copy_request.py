@@ -13,7 +13,7 @@ from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.lds_access import Access
 from rocke.ir.memory_ops import Load
 from rocke.ir.types import TileType
-from rocke.layout.shared import VECTOR_BYTES, SharedLayout
+from rocke.layout.shared import SharedLayout
 from rocke.layout.thread import Bit, ThreadLayout
 from rocke.passes.context import Context
 from rocke.passes.layouts import shared_layout
@@ -49,12 +49,12 @@ class CopyRequest:
         self.is_contiguous = self.assumptions.unit_axis(self.memref) == self.lead + self.axis
         in_bytes = shared_layout.row_major(self.shape, self.bits, self.axis).in_bytes()
         self.units = TileType(DType.U8 if self.bits < 8 else self.memref.dtype, in_bytes.shape)
-        self._transposed_read: Access | None = None
+        self.readers = [load.result.layout, *load.readers] if load.result.layout else []
         self.shared_axis = self._shared_axis()
 
     @property
     def has_indexed_rows(self) -> bool:
-        return self.load.origin[-2].is_tile
+        return self.load.rows is not None
 
     @property
     def extents(self) -> tuple[int, ...] | None:
@@ -74,46 +74,47 @@ class CopyRequest:
         return self.context.lane_bits + trailing_zeros(self.waves)
 
     def _shared_axis(self) -> int:
-        """The reader's own axis, unless an instruction can transpose as it reads."""
+        """The readers' own axis, unless an instruction can transpose as it reads."""
         if operand := self.load.operand:
-            is_wide_enough = self._atom_span_bytes(self.axis) > VECTOR_BYTES
-            transposes = operand.atom.signature.encodes(f"{operand.role}_transposed")
-            return self.axis if is_wide_enough and transposes else operand.k_axis
-        reader = self.load.result.layout
-        assert reader
-        wanted = reader.packed[0][0] if reader.packed and self.bits >= 8 else self.axis
-        if wanted != self.axis and self.bits == 16 and self.is_contiguous:
-            for instruction in self.context.instructions("transposed_read"):
-                self._transposed_read = shared_layout.transposed_access(
-                    self.shape, self.axis, reader, instruction
-                )
-        return self.axis if self._transposed_read else wanted
+            return self.axis if operand.can_transpose(self.load) else operand.k_axis
+        across = 1 - self.axis
+        are_across = (
+            self._wanted_axis(reader) == across and not self._transposed_read(reader)
+            for reader in self.readers
+        )
+        return across if all(are_across) else self.axis
 
-    def _atom_span_bytes(self, axis: int) -> int:
-        """Along K a matrix instruction may start inside a panel; along M or N it must not."""
-        assert self.load.operand
-        atom, role, k_axis = self.load.operand
-        across_k = atom.m if role == "a" else atom.n
-        span = self.shape[axis] if axis == k_axis else across_k
-        return power_of_two_part(span) * self.bits // 8
+    def _wanted_axis(self, reader: ThreadLayout) -> int:
+        return reader.packed[0][0] if reader.packed and self.bits >= 8 else self.axis
+
+    def _transposed_read(self, reader: ThreadLayout) -> Access | None:
+        suits = self.bits == shared_layout.TRANSPOSED_READ_BITS and self.is_contiguous
+        if not suits or self._wanted_axis(reader) == self.axis:
+            return None
+        reads = (
+            shared_layout.transposed_access(self.shape, self.axis, reader, instruction)
+            for instruction in self.context.instructions("transposed_read")
+        )
+        return next(filter(None, reads), None)
 
     def reads(self, shared: SharedLayout) -> list[Access]:
-        """How threads read the tile: in one way, or in none if a matrix instruction does it."""
-        reader = self.load.result.layout
-        if reader is None:
-            return []
-        return [self._transposed_read or shared_layout.plain_access(shared, reader)]
+        """How threads read the tile for each reader. A matrix instruction that does is none."""
+        return [
+            self._transposed_read(reader) or shared_layout.plain_access(shared, reader)
+            for reader in self.readers
+        ]
 
-    def best_layout(self, *writes: Access) -> SharedLayout:
+    def best_layout(self, *writes: Access, keeps_rows: bool = False) -> SharedLayout:
         """The layout in LDS for an engine that can write any."""
         target, matrix = self.context.target, (self.shape, self.bits, self.shared_axis)
-        if self.load.operand:
-            return shared_layout.hardware_swizzled(*matrix, self._atom_span_bytes(self.shared_axis))
+        if operand := self.load.operand:
+            span_bytes = operand.span_bytes(self.load, self.shared_axis)
+            return shared_layout.hardware_swizzled(*matrix, span_bytes)
         if self.bits == 6:
             shared = shared_layout.row_major(*matrix)
             return shared_layout.padded(shared, self.reads(shared), target)
         shared = shared_layout.in_panels(*matrix)
-        return shared_layout.swizzled(shared, [*self.reads(shared), *writes], target)
+        return shared_layout.swizzled(shared, [*self.reads(shared), *writes], target, keeps_rows)
 
     def allows_async_copy(self) -> bool:
         """What every asynchronous engine needs: rows that reach LDS as they lie in memory."""
@@ -121,7 +122,6 @@ class CopyRequest:
             self.context.options.async_copies
             and self.is_contiguous
             and self.shared_axis == self.axis
-            and not self.has_indexed_rows
             and self.context.has_short_offsets(self.memref, self.extents)
         )
 
@@ -173,10 +173,11 @@ class CopyRequest:
     ) -> CopyPlan:
         """Along `forward_axes` of the memref, the engine needs an origin that is not negative."""
         unproved = tuple(axis for axis in forward_axes if not self.load.known[axis].non_negative)
+        reads = self.reads(shared)
         plan = CopyPlan(
             instruction=instruction,
             shared=shared,
-            read=next(iter(self.reads(shared)), None),
+            read=next(iter(reads), None),
             units=self.units,
             axis=self.axis,
             vector=vector,
@@ -186,6 +187,7 @@ class CopyRequest:
             known=self.load.known,
             forward_axes=unproved,
             extents=self.load.extents,
+            other_reads=tuple(zip(self.load.readers, reads[1:], strict=True)),
         )
         is_rolled = plan.has_many_narrow_accesses and not self.has_indexed_rows
         return plan._replace(is_rolled=True, exact=False) if is_rolled else plan

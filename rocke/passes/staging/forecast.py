@@ -147,4 +147,5 @@ def _is_small(value: Value) -> bool:
     """Whether a value is cheap to compute twice: a scalar, or a vector of indices or their mask."""
     if not value.is_tile:
         return value.is_scalar
-    return len(value.tile.shape) == 1 and value.tile.dtype in (DType.I32, DType.BOOL)
+    dtype, shape = value.tile
+    return len(shape) == 1 and (dtype.is_integer or dtype is DType.BOOL)

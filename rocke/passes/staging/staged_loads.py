@@ -12,12 +12,12 @@ from rocke.passes.analysis import Flow
 _MIN_STAGED_ELEMS = 32
 
 
-def staged_loads(function: Function) -> set[Load]:
-    """The loads of matrices that feed an mma, or whose rows are chosen by indices."""
+def staged_loads(function: Function, through_conversions: bool = False) -> set[Load]:
+    """The loads of matrices that feed an mma, or that are to be read in several layouts."""
     ops = list(function.body.walk())
     mmas = [op for op in ops if isinstance(op, TiledMma)]
     operands = [value for op in mmas for value in (op.a, op.b, *op.scales)]
-    feeding = Flow(function).sources(operands, through_mmas=False)
+    feeding = Flow(function, through_conversions).sources(operands, through_mmas=False)
     # Scales that a loop applies to its partial results are prefetched with their data.
     for block in (block for op in ops for block in op.blocks):
         if any(isinstance(op, TiledMma) for op in block.ops):
@@ -27,8 +27,7 @@ def staged_loads(function: Function) -> set[Load]:
     return {
         load
         for load in matrices
-        if load.origin[-2].is_tile
-        or (load.result in feeding and prod(load.shape) >= _MIN_STAGED_ELEMS)
+        if load.readers or (load.result in feeding and prod(load.shape) >= _MIN_STAGED_ELEMS)
     }
 
 

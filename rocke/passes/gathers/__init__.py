@@ -1,0 +1,1 @@
+"""Turns gathers and scatters of whole rows into loads and stores."""
