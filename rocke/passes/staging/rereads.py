@@ -37,7 +37,8 @@ def share_loads(function: Function, context: Context) -> None:
     for convert in converts:
         while isinstance(earlier := convert.source.op, Convert) and earlier.source.op in staged:
             convert.source = earlier.source
-        if isinstance(load := convert.source.op, Load) and load in staged:
+        load = convert.source.op
+        if isinstance(load, Load) and load in staged and _crosses_threads(convert):
             _add_reader(load, convert.result)
     if converts:
         remove_unused(function)
