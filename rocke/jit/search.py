@@ -102,7 +102,11 @@ class _Search:
             self.may_drop_stages |= context.may_drop_stages
             self.is_padded |= context.is_padded
             self.has_gathered_rows |= context.has_gathered_rows
-            if options.async_copies and options.stages > 1 and not self.module.after:
+            if context.has_deeper_ring:
+                cause = "barriers and reads are not overlapped with mmas, for lack of LDS"
+                remark = Remark(self.at, cause, _SMALLER)
+                self._try(options._replace(overlaps=False), (*remarks, remark))
+            elif options.async_copies and options.stages > 1 and not self.module.after:
                 cause = "tiles go through registers, which hold the stage that LDS has no room for"
                 remark = Remark(self.at, cause, _SMALLER)
                 self._try(options._replace(async_copies=False), (*remarks, remark))

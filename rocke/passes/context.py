@@ -46,6 +46,7 @@ class Context:
         self.may_drop_stages = False
         self.is_padded = False
         self.has_gathered_rows = False
+        self.has_deeper_ring = False  # Whether overlapping took more stages than were asked for.
 
     def remark(
         self, at: Location | None, cause: str, advice: str, option: str | None = None

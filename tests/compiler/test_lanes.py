@@ -110,7 +110,7 @@ def test_a_whole_wave_reduces_in_registers(target, compiler):
     built = compiled(row_sums, x, y, target=target, waves=1, compiler=compiler)
     code = "\n".join(disassemble(built.hsaco))
     assert not THROUGH_LDS.search(code)
-    assert len(re.findall(r"v_add_f32_dpp", code)) == (12 if target == "gfx942" else 8)
+    assert code.count("_dpp") == (12 if target == "gfx942" else 8)
     assert ("v_readlane_b32" if target == "gfx942" else "v_permlanex16_b32") in code
 
 

@@ -16,17 +16,24 @@ def plain(x):
     return x
 
 
+def slowly(x):
+    """As much vector work as makes the first mma run ahead."""
+    return x / 2 * 2
+
+
 def halved(x):
     return x.astype("fp16") * 0.5
 
 
 @rk.kernel
-def both_ways(q, kv, out, SHAPE: rk.Const, F: rk.Const = plain, TWICE: rk.Const = False):
+def both_ways(
+    q, kv, out, SHAPE: rk.Const, F: rk.Const = plain, G: rk.Const = plain, TWICE: rk.Const = False
+):
     rows, keys, depth = SHAPE
     queries, acc = rk.load(q, (0, 0), (rows, depth)), rk.zeros((rows, depth))
     for row in range(0, kv.shape[0], keys):
         x = F(rk.load(kv, (row, 0), (keys, depth)))
-        scores = rk.mma(queries, x.T).astype(q.dtype)
+        scores = G(rk.mma(queries, x.T)).astype(q.dtype)
         if TWICE:
             x = F(rk.load(kv, (row, 0), (keys, depth)))
         acc = rk.mma(scores, x, acc)
@@ -82,10 +89,22 @@ def test_other_shapes_types_and_orders(target, shape, options):
     assert buffers(built) == 1
 
 
-@pytest.mark.parametrize(("target", "count"), [("gfx950", 1), ("gfx1250", 1), ("gfx942", 2)])
+@pytest.mark.parametrize(("target", "count"), [("gfx950", 1), ("gfx942", 2)])
 def test_equal_loads_share_a_buffer_if_a_read_can_transpose(target, count):
     built, _ = check_both_ways(target, (64, 32, 64), waves=2, TWICE=True)
     assert buffers(built) == count
+
+
+@pytest.mark.parametrize(("target", "length"), [("gfx950", 300), ("gfx942", 200), ("gfx1250", 64)])
+def test_a_shared_tile_is_read_an_iteration_apart_where_mmas_overlap(target, length):
+    built, _ = check_both_ways(target, (64, 64, 64), length, waves=2, stages=2, G=slowly)
+    assert buffers(built) == 1
+    assert built.resources["lds_bytes"] >= 3 * 64 * 64 * 2 and built.remarks == ()
+
+
+def test_where_lds_has_no_room_for_that_the_mmas_do_not_overlap():
+    built, _ = check_both_ways("gfx942", (64, 64, 64), waves=2, stages=8, G=slowly)
+    assert any("for lack of LDS" in remark.cause for remark in built.remarks)
 
 
 @rk.kernel

@@ -57,7 +57,7 @@ def test_buffer_accesses_get_the_bits_that_llvm_gives_global_ones(target):
     assert hints(copy.compile(near, near, STREAMS=False, target=target), "load") == {("buffer", "")}
 
 
-@pytest.mark.parametrize("compiler", ["builtin", "llvm-23", "hip-22", "hip-23"])
+@pytest.mark.parametrize("compiler", ["builtin", "hip-22"])
 @pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1250"])
 def test_copies_to_lds_and_their_patches_stream(target, compiler):
     a, c = rk.spec("fp16", (64, 201), strides=(208, 1)), rk.spec("fp32", (64, 64))

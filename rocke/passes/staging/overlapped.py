@@ -17,6 +17,7 @@ from rocke.ir.memory_ops import Load, MemoryAccess
 from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import Elementwise, Reduce
 from rocke.passes.context import Context
+from rocke.passes.layouts.origins import is_cheap
 from rocke.passes.staging.schedule import Action, Schedule, Step, Waves
 
 # With fewer instructions in an iteration, memory sets the pace and there is nothing to hide under.
@@ -43,7 +44,7 @@ def overlapped_schedule(loop: AnyLoop, plans: Plans, context: Context) -> Schedu
     is_exact = all(plan.exact for plan in plans.values())
     feeding = _sources(body, (value for mma in mmas for value in (mma.a, mma.b, *mma.scales)))
     chained = [mma for mma in mmas if mma in feeding]
-    if chained and (schedule := _with_first_mmas_ahead(loop, plans, chained, stages)):
+    if chained and (schedule := _with_first_mmas_ahead(loop, plans, chained, context)):
         return schedule
     if rescale := next((op for op in body if isinstance(op, Rescale)), None):
         _remark_on(rescale, context)
@@ -89,11 +90,19 @@ def _keeps_its_place(op: Op, plans: Plans, context: Context) -> bool:
     if isinstance(op, Reduce):
         assert op.source.layout
         return any(bit >= context.lane_bits for bit in op.source.layout.weights(op.axis))
-    if isinstance(op, Convert):
+    if isinstance(op, Convert) and not _is_reread(op, plans):
         assert op.source.layout and op.result.layout
         pairs = zip(op.source.layout.threads, op.result.layout.threads, strict=True)
         return any(old is not None and old != new for old, new in pairs)
     return bool(op.effects) or isinstance(op, ReshapeInLds | SliceInLds | Repack)
+
+
+def _is_reread(op: Op, plans: Plans) -> bool:
+    """Whether this is a conversion that becomes another read of a load's buffer."""
+    if not (isinstance(op, Convert) and isinstance(op.source.op, Load) and op.source.op in plans):
+        return False
+    assert op.result.layout
+    return any(layout.threads == op.result.layout.threads for layout in op.source.op.readers)
 
 
 def _sources(body: Sequence[Op], values: Iterable[Value]) -> set[Op]:
@@ -185,14 +194,14 @@ def _bits_per_lane(value: Value) -> int:
 
 
 def _with_first_mmas_ahead(
-    loop: AnyLoop, plans: Plans, first: Sequence[TiledMma], stages: int
+    loop: AnyLoop, plans: Plans, first: Sequence[TiledMma], context: Context
 ) -> Schedule | None:
     """For mmas whose results, after some vector work, feed others, as in attention.
 
     They run an iteration ahead, and so does their vector work up to the first use of a reduction.
     Every mma then has vector work beside it that does not depend on it.
     """
-    if not (buffers := _buffers(plans, stages)):
+    if not (buffers := _buffers(plans, context.options.stages)):
         return None
     body = loop.body.ops
     products = _sources(body, (mma.result for mma in first))
@@ -203,14 +212,36 @@ def _with_first_mmas_ahead(
         return None  # Such as a recurrence through both mmas.
     early_loads = [load for load in plans if load in ahead]
     late_loads = [load for load in plans if load not in ahead]
-    rest = [op for op in body if op not in ahead and op not in plans]
+    rereads = [op for op in body if op not in ahead and _is_reread(op, plans)]
+    rest = [op for op in body if op not in ahead and op not in plans and op not in rereads]
     used_late = {value for op in rest for value in op.operands}
-    if not (early_loads and late_loads) or any(load.result in used_late for load in early_loads):
+    if not early_loads or any(load.result in used_late for load in early_loads):
         return None
 
     def among(ops: set[Op]) -> list[Op]:
         return [op for op in body if op in ops and op not in plans]
 
+    work = [
+        Step(Action.BARRIER, ahead=2),
+        Step(Action.READ, early_loads, ahead=2),
+        Step(Action.COMPUTE, among(products), ahead=1),
+        Step(Action.COMPUTE, [op for op in rest if op not in rescales]),
+        Step(Action.COMPUTE, among(ahead - products), ahead=1),
+    ]
+    has_much_work = any(isinstance(op, Reduce | Rescale) or not is_cheap(op) for op in body)
+    if rereads and not late_loads and has_much_work:
+        # A tile that both kinds of mma read stays in LDS for two more iterations.
+        context.has_deeper_ring = True
+        steps = [
+            Step(Action.PATCH, early_loads, ahead=2),
+            Step(Action.COMPUTE, rescales),
+            Step(Action.COMPUTE, early_loads, ahead=1),
+            Step(Action.REREAD, rereads),
+            *_refill(early_loads, plans, buffers, needed_ahead=2),
+        ]
+        return Schedule(buffers + 2, [*steps, *work], overlaps=True)
+    if rereads or not late_loads:
+        return None
     steps = [
         Step(Action.PATCH, early_loads, ahead=2),
         Step(Action.PATCH, late_loads),
@@ -220,13 +251,8 @@ def _with_first_mmas_ahead(
         Step(Action.BARRIER, ahead=1),
         Step(Action.COMPUTE, late_loads),
         *_refill(early_loads, plans, buffers, needed_ahead=2),
-        Step(Action.BARRIER, ahead=2),
-        Step(Action.READ, early_loads, ahead=2),
-        Step(Action.COMPUTE, among(products), ahead=1),
-        Step(Action.COMPUTE, [op for op in rest if op not in rescales]),
-        Step(Action.COMPUTE, among(ahead - products), ahead=1),
     ]
-    return Schedule(buffers, steps, overlaps=True)
+    return Schedule(buffers, [*steps, *work], overlaps=True)
 
 
 def _first_half(body: Sequence[Op], first: Sequence[TiledMma]) -> set[Op]:

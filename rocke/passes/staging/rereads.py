@@ -13,13 +13,14 @@ from rocke.ir.layout_ops import Convert, TiledMma
 from rocke.ir.memory_ops import Load
 from rocke.ir.nodes import Block, Effect, Function, Op, Value
 from rocke.ir.ring_ops import Read, Release, RingBarrier
-from rocke.ir.utils import all_blocks, remove_unused, replace
+from rocke.ir.utils import all_blocks, clone, remove_unused, replace
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
 from rocke.passes.layouts.origins import is_cheap, is_rereadable
 from rocke.passes.layouts.recompute import Recomputation
+from rocke.passes.layouts.shared_layout import conflicts
 from rocke.passes.simplify import identity
-from rocke.passes.staging.copy_request import CopyRequest
+from rocke.passes.staging.copy_request import CopyRequest, plan_copy
 from rocke.passes.staging.staged_loads import staged_loads
 
 
@@ -85,7 +86,7 @@ def _from_load(op: Op, staged: set[Load]) -> list[Op]:
 def _merge_equal_loads(
     block: Block, staged: set[Load], is_prefetched: bool, context: Context
 ) -> None:
-    """A load that repeats a staged one becomes a conversion of it, if that takes wide reads."""
+    """A load that repeats a staged one becomes a conversion of it, if its reads stay as fast."""
     earlier: dict[Hashable, Load] = {}
     for position, op in enumerate(block.ops):
         # Without a prefetch, a tile leaves LDS at once, and would then wait in registers.
@@ -106,7 +107,14 @@ def _can_share(first: Load, second: Load, context: Context) -> bool:
     if first.result.layout.threads == second.result.layout.threads:
         return True
     requests = (CopyRequest(load, context, context.options.waves) for load in (first, second))
-    return len({request.shared_axis for request in requests}) == 1
+    if len({request.shared_axis for request in requests}) > 1:
+        return False
+    both = clone(first, lambda value: value)
+    assert isinstance(both, Load)
+    _add_reader(both, second.result)
+    plan = plan_copy(both, context)
+    reads = [read for _, read in plan.other_reads]
+    return conflicts(plan.shared, reads, context.target) == 0
 
 
 def read_again(function: Function, context: Context) -> None:

@@ -26,6 +26,8 @@ class Action(Enum):
     """Between two barriers, run a share of the mmas that follow, while other waves use memory."""
     READ = auto()
     """Offer loads' buffers for reading. Their COMPUTE step reads what has not been read here."""
+    REREAD = auto()
+    """Read loads' buffers in other layouts. Its operations are conversions of those loads."""
     COMPUTE = auto()
     """Run operations of the loop's body. A load of the ring reads its buffer."""
     START = auto()

@@ -81,6 +81,9 @@ class _StepEmitter:
             case Action.READ:
                 for load in self.loads:
                     self._set(EarlyRead(load), ring.read_early(load, stage))
+            case Action.REREAD:
+                for op in step.ops:
+                    self._reread(op)
             case Action.PRIORITY:
                 self.ir.append(Priority(step.amount))
             case Action.FINISH:
@@ -105,6 +108,12 @@ class _StepEmitter:
         self.ir.add(copy)
         for old, new in zip(op.results, copy.results, strict=True):
             self._set(old, new)
+
+    def _reread(self, convert: Op) -> None:
+        load = convert.operands[0].op
+        assert isinstance(load, Load)
+        read = self.ring.read(load, self.frame.stage(self.iteration), convert.result.twin())
+        self._set(convert.result, self.ir.add(read).result)
 
     def _finish(self) -> None:
         running = [self._get(mma.result) for mma in self.step.ops]
