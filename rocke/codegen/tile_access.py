@@ -17,7 +17,7 @@ from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.types import Shape, TileType
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import Bit, Group, ThreadLayout
-from rocke.passes.remarks import ALIGN_ROWS, MAKE_CONTIGUOUS
+from rocke.passes.remarks import ALIGN_ROWS, GATHER_ROWS, MAKE_CONTIGUOUS
 
 _WORD_BYTES = 4
 
@@ -253,8 +253,7 @@ class IndexedAccess:
         if has_several and not (bits or window.in_lds):
             self.state.remark(
                 f"{window.type.name} gets narrow accesses: one element for each index",
-                "index the contiguous axis by an i32 scalar plus rk.arange, and at most one other"
-                " axis by a tile",
+                GATHER_ROWS,
             )
         return bits
 

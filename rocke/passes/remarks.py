@@ -7,6 +7,9 @@ from typing import NamedTuple
 from rocke.errors import Location
 
 ALIGN_ROWS = "start the tile, the array and each of its rows on a multiple of 16 bytes"
+GATHER_ROWS = (
+    "index the contiguous axis by an i32 scalar plus rk.arange, and only one other axis by a tile"
+)
 MAKE_CONTIGUOUS = "pass an array that is contiguous along an axis of the tile"
 
 

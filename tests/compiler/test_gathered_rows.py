@@ -100,9 +100,23 @@ def test_other_targets_and_shapes(target, shape, options):
     assert not any(re.search("narrow|detour|prefetched", each.cause) for each in built.remarks)
 
 
-def test_rows_that_end_inside_a_vector_are_right_and_remarked_on():
-    built, _ = check_product(product, "gfx950", depth=201)
-    assert any("x.data is read with narrow" in remark.cause for remark in built.remarks)
+@pytest.mark.parametrize(
+    ("target", "depth", "stages"), [("gfx950", 202, 2), ("gfx950", 201, 3), ("gfx1201", 77, 1)]
+)
+def test_rows_that_end_inside_a_vector_keep_wide_accesses(target, depth, stages):
+    built, _ = check_product(product, target, depth=depth, stages=stages)
+    assert not any("narrow" in remark.cause for remark in built.remarks)
+
+
+def of_two_axes(x, rows, k, depth):
+    return rk.gather(x, (rows[:, None], rows[:, None] % 2, k + rk.arange(depth)))
+
+
+def test_an_operand_with_two_indexed_axes_is_remarked_on():
+    x, w = rk.spec("fp16", (90, 2, 256)), rk.spec("fp16", (64, 256))
+    arguments = x, w, rk.spec("i32", (64,)), rk.spec("fp32", (64, 64))
+    built = product.compile(*arguments, GATHER=of_two_axes, target="gfx950")
+    assert any("gather is not staged" in remark.cause for remark in built.remarks)
 
 
 @rk.kernel
@@ -124,6 +138,19 @@ def test_rows_from_a_page_table(target):
     rows = (table[:16, None] * 8 + np.arange(8)).ravel()
     np.testing.assert_array_equal(out, p.astype(float) @ cache[rows])
     assert built.remarks == () and built.manifest["options"]["stages"] == 2
+
+
+@rk.kernel
+def short_rows(p, x, order, out):
+    values = x[rk.load(order, 0, 64)[:, None], rk.arange(16)]
+    rk.store(out, (0, 0), rk.mma(rk.load(p, (0, 0), (32, 64)), values))
+
+
+def test_rows_whose_best_swizzle_would_mix_them():
+    p, x = small_integers((32, 64), "f2"), small_integers((64, 16), "f2", seed=1)
+    order, out = np.random.default_rng(0).permutation(64).astype("i4"), np.zeros((32, 16), "f4")
+    short_rows[1](p, x, order, out, target="gfx950")
+    np.testing.assert_array_equal(out, p.astype(float) @ x[order])
 
 
 @rk.kernel

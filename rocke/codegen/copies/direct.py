@@ -29,8 +29,6 @@ class DirectCopy(AsyncEngine):
             return None
         if not (request.is_aligned(size) or request.is_aligned(size, _WORD_BYTES)):
             return None
-        if request.has_indexed_rows and not request.is_exact(vector):
-            return None  # A patch could not find these rows.
         # A lane has the indices of its own rows only.
         shared = request.best_layout(keeps_rows=request.has_indexed_rows)
         order = request.bit_order(vector)

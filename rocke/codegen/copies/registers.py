@@ -8,13 +8,11 @@ from rocke.codegen.addressing import LaneWindow, Position, in_indexed_row
 from rocke.codegen.copies.engine import Source, spare_area, vector_bits
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, from_groups
-from rocke.errors import CompileError
 from rocke.integers import power_of_two_part, trailing_zeros
-from rocke.ir.assumptions import COMMON_DIVISOR
 from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.lane import I1, Node
 from rocke.layout.shared import VECTOR_BYTES
-from rocke.layout.thread import from_bits
+from rocke.layout.thread import Group, from_bits
 from rocke.passes.layouts import shared_layout
 from rocke.passes.remarks import ALIGN_ROWS, MAKE_CONTIGUOUS
 from rocke.passes.staging.copy_request import CopyRequest
@@ -32,12 +30,6 @@ class RegisterCopy:
         while size_bytes > unit_bytes and not _suits(request, size_bytes):
             size_bytes //= 2
         plan = _plan_with(request, size_bytes // unit_bytes)
-        if request.has_indexed_rows and not plan.exact:
-            raise CompileError(
-                "rows that indices choose may end inside a byte",
-                fix="make the tensor's rows a whole number of bytes",
-                at=request.load.at,
-            )
         _remark(request, size_bytes, widest)
         return plan
 
@@ -62,6 +54,9 @@ class RegisterCopy:
     def patch(self, state: State, plan: CopyPlan, source: Source, start: Node) -> None:
         """Copy, unit by unit, what the plan's own copy has left out."""
         b, window = state.b, source.window(state, plan)
+        if source.rows:
+            _patch_own_vectors(state, plan, window.with_partial_byte(), source.rows, start)
+            return
 
         def whole_tile() -> None:
             _copy_columns(state, plan, window, start, b.bits(0), plan.units.shape[plan.axis])
@@ -78,11 +73,46 @@ class RegisterCopy:
         b.branch(needs_all, whole_tile, last_vectors)
 
 
+def _patch_own_vectors(
+    state: State, plan: CopyPlan, window: LaneWindow, rows: LaneTile, start: Node
+) -> None:
+    """Only the thread that copied a vector has the index of its row, so that thread patches it."""
+    b, layout, shape = state.b, plan.layout, plan.units.shape
+    lead, (row, first_column) = (0,) * window.lead, window.threads(layout, in_units=True)[-2:]
+
+    def copy_unit(group: Group, column: Node) -> None:
+        at = Position([*map(b.bits, lead), row, column], lead + group.start)
+        at = in_indexed_row(b, at, rows, shape, layout, group)
+        unit = [b.add(row, group.start[0]), b.add(column, group.start[1])]
+        _copy_unit(state, plan, window, at, start, unit)
+
+    def iteration(carried: list[Node]) -> list[Node]:
+        for group in layout.groups(shape, vector_bits(plan)):
+            copy_unit(group, b.add(first_column, carried[0]))
+        following = b.add(carried[0], 1)
+        return [b.compare("ult", following, plan.vector), following]
+
+    def copy_all() -> None:
+        b.loop([b.bits(0)], iteration, hoists=False)
+
+    b.branch(state.is_original(layout), copy_all)
+
+
+def _copy_unit(
+    state: State, plan: CopyPlan, window: LaneWindow, at: Position, start: Node, unit: list[Node]
+) -> None:
+    """Copy from a position to the coordinates `unit` of the buffer at `start`."""
+    b, unit_bytes = state.b, window.type.unit_bytes
+    value = window.trim_partial_byte(window.load(at, unit_bytes, window.inside(at)), at)
+    offset = lds.element_offset(b, plan.shared.in_bytes(), unit)
+    state.store(state.lds_pointer(b.add(start, offset)), value, unit_bytes)
+
+
 def _copy_columns(
     state: State, plan: CopyPlan, window: LaneWindow, start: Node, first_column: Node, width: int
 ) -> None:
     """Copy `width` units of each row to the buffer at `start`, if the tile has `first_column`."""
-    b, shape, unit_bytes = state.b, plan.units.shape, window.type.unit_bytes
+    b, shape = state.b, plan.units.shape
     is_here = b.compare("ult", first_column, shape[plan.axis])
     total = shape[1 - plan.axis] * width
     window = window.with_partial_byte()
@@ -91,9 +121,7 @@ def _copy_columns(
         unit = [b.integer("udiv", index, width)] * 2
         unit[plan.axis] = b.add(first_column, b.integer("urem", index, width))
         at = Position([b.bits(0)] * window.lead + unit, (0,) * window.type.rank)
-        value = window.trim_partial_byte(window.load(at, unit_bytes, window.inside(at)), at)
-        offset = lds.element_offset(b, plan.shared.in_bytes(), unit)
-        state.store(state.lds_pointer(b.add(start, offset)), value, unit_bytes)
+        _copy_unit(state, plan, window, at, start, unit)
 
     def iteration(carried: list[Node]) -> list[Node]:
         index = b.add(carried[0], state.thread)
@@ -107,8 +135,6 @@ def _copy_columns(
 def _suits(request: CopyRequest, size_bytes: int) -> bool:
     if not request.is_contiguous:
         return False
-    if request.has_indexed_rows and not request.is_exact(size_bytes // request.memref.unit_bytes):
-        return False  # A patch could not find these rows.
     if request.is_aligned(size_bytes):
         return True
     # A vector that starts left of the tensor needs a patch of the whole tile, so it must be rare.
@@ -139,8 +165,6 @@ def _plan_with(request: CopyRequest, vector: int) -> CopyPlan:
 def _remark(request: CopyRequest, size_bytes: int, widest: int) -> None:
     context, at, name = request.context, request.load.at, request.memref.name
     advice = ALIGN_ROWS if request.is_contiguous else MAKE_CONTIGUOUS
-    if request.has_indexed_rows and request.is_contiguous:
-        advice += f", and make their length a multiple of {COMMON_DIVISOR} elements"
     if size_bytes < widest:
         cause = f"{name} is read with narrow accesses: {size_bytes} bytes instead of {widest}"
         context.remark(at, cause, advice)
@@ -151,7 +175,7 @@ def _remark(request: CopyRequest, size_bytes: int, widest: int) -> None:
         elif request.bits == 6:
             advice = "this target's direct copies do not take 6-bit elements"
         elif request.has_indexed_rows and size_bytes == widest:
-            advice = "rocke copies indexed rows directly only by buffer loads, within 2 GiB"
+            advice = "only buffer loads copy indexed rows directly, if aligned and within 2 GiB"
         elif request.load.extents:
             advice = f"load a tile of {list(request.shape)}, to which this one is padded"
         context.remark(at, f"{name} goes to LDS through registers, not by a direct copy", advice)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rocke.ir.builder import IRBuilder
 from rocke.ir.known import Known
+from rocke.ir.layout_ops import TiledMma
 from rocke.ir.memory_ops import Argument, Gather, Load, Scatter, Store
 from rocke.ir.nodes import Block, Function, Value
 from rocke.ir.ops import Reshape
@@ -18,6 +19,7 @@ from rocke.passes.context import Context
 from rocke.passes.gathers.carried import carry_offsets
 from rocke.passes.gathers.indices import Indices, long_axes
 from rocke.passes.integers import Integers
+from rocke.passes.remarks import GATHER_ROWS
 
 
 class _Axis(NamedTuple):
@@ -40,9 +42,23 @@ def gather_rows(function: Function, context: Context) -> None:
     rewriter.rewrite(function.body)
     function.body.ops[:0] = rewriter.memrefs.block.ops
     context.has_gathered_rows = bool(rewriter.made)
+    _remark_on_operands(function, context)
     integers = Integers(function)
     for op in rewriter.made:
         op.known = tuple(integers[coordinate] for coordinate in op.origin)
+
+
+def _remark_on_operands(function: Function, context: Context) -> None:
+    """Even with wide accesses, a gather that is left is slow as the operand of an mma."""
+    ops = list(function.body.walk())
+    operands = [value for op in ops if isinstance(op, TiledMma) for value in (op.a, op.b)]
+    feeding = Flow(function).sources(operands, through_mmas=False)
+    for op in ops:
+        if not (isinstance(op, Gather) and op.memref.memref.part == "data"):
+            continue
+        if op.result in feeding and len(long_axes(op.result.tile.shape)) > 1:
+            cause = "this gather is not staged or prefetched, so each wave gathers its own part"
+            context.remark(op.at, cause, GATHER_ROWS)
 
 
 def _may_become_tile_access(op: Gather | Scatter) -> bool:
