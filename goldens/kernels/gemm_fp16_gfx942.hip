@@ -56,6 +56,12 @@ RK_INLINE void rk_store_b128(i32x4 value, buffer to, u32 lane, u32 scalar) {
 }
 #endif
 
+// Matrix instructions read a constant or uniform scale from other bits than a per-lane one.
+template <class Word> RK_INLINE Word rk_in_vgpr(Word scales) {
+  asm("" : "+v"(scales));
+  return scales;
+}
+
 #if __clang_major__ >= 19
 #define rk_lds_fence(...) __builtin_amdgcn_fence(__VA_ARGS__, "local")
 #else
@@ -188,10 +194,11 @@ void kernel(
     acc0 = f32x4(0.0f);
     acc1 = f32x4(0.0f);
   }
+  u32 v24 = rk_in_vgpr(thread);
   // gemm.py:15: rk.store(c, (row, col), acc.astype(c.dtype))
-  u32 v24 = u32(c_stride0);
-  u32 v25 = (((thread & 15) + (((thread >> 6) & 1) << 4)) * v24) + ((((thread >> 4) & 3) << 2) << 2);
-  u32 offset0 = (v0 * v24) + (v1 << 2) + v25;
+  u32 v25 = u32(c_stride0);
+  u32 v26 = (((v24 & 15) + (((v24 >> 6) & 1) << 4)) * v25) + ((((v24 >> 4) & 3) << 2) << 2);
+  u32 offset0 = (v0 * v25) + (v1 << 2) + v26;
   buffer window4 = rk_buffer(c, 0, u64(((v0 < c_size0) && (v1 < c_size1)) ? 0x80000000u : 0u), 0x27000);
   rk_store_b128(rk_as<i32x4>(acc0), window4, offset0, 0);
   rk_store_b128(rk_as<i32x4>(acc1), window4, offset0 + 64, 0);

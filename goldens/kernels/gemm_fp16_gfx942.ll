@@ -175,33 +175,34 @@ after.46:
 after.45:
   %v.142 = phi <4 x float> [%v.130, %after.46], [zeroinitializer, %entry.0]
   %v.143 = phi <4 x float> [%v.133, %after.46], [zeroinitializer, %entry.0]
-  %v.144 = icmp ult i32 %v.3, %c_size0, !dbg !14
-  %v.145 = icmp ult i32 %v.5, %c_size1, !dbg !14
-  %v.146 = and i1 %v.144, %v.145, !dbg !14
-  %v.147 = and i32 %v.1, 15, !dbg !14
-  %v.148 = lshr i32 %v.1, 6, !dbg !14
-  %v.149 = and i32 %v.148, 1, !dbg !14
-  %v.150 = shl i32 %v.149, 4, !dbg !14
-  %v.151 = add i32 %v.147, %v.150, !dbg !14
-  %v.152 = lshr i32 %v.1, 4, !dbg !14
-  %v.153 = and i32 %v.152, 3, !dbg !14
-  %v.154 = shl i32 %v.153, 2, !dbg !14
-  %v.155 = bitcast <4 x float> %v.142 to <4 x i32>, !dbg !14
-  %v.156 = trunc i64 %c_stride0 to i32, !dbg !14
-  %v.157 = mul i32 %v.151, %v.156, !dbg !14
-  %v.158 = shl i32 %v.154, 2, !dbg !14
-  %v.159 = add i32 %v.157, %v.158, !dbg !14
-  %v.160 = mul i32 %v.3, %v.156, !dbg !14
-  %v.161 = shl i32 %v.5, 2, !dbg !14
-  %v.162 = add i32 %v.160, %v.161, !dbg !14
-  %v.163 = add i32 %v.162, %v.159, !dbg !14
-  %v.164 = select i1 %v.146, i32 -2147483648, i32 0, !dbg !14
-  %v.165 = zext i32 %v.164 to i64, !dbg !14
-  %v.166 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.165, i32 159744), !dbg !14
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.155, ptr addrspace(8) %v.166, i32 %v.163, i32 0, i32 0), !dbg !14
-  %v.167 = bitcast <4 x float> %v.143 to <4 x i32>, !dbg !14
-  %v.168 = add i32 %v.163, 64, !dbg !14
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.167, ptr addrspace(8) %v.166, i32 %v.168, i32 0, i32 0), !dbg !14
+  %v.144 = call i32 asm "", "=v,0"(i32 %v.1) nounwind memory(none), !dbg !11
+  %v.145 = icmp ult i32 %v.3, %c_size0, !dbg !14
+  %v.146 = icmp ult i32 %v.5, %c_size1, !dbg !14
+  %v.147 = and i1 %v.145, %v.146, !dbg !14
+  %v.148 = and i32 %v.144, 15, !dbg !14
+  %v.149 = lshr i32 %v.144, 6, !dbg !14
+  %v.150 = and i32 %v.149, 1, !dbg !14
+  %v.151 = shl i32 %v.150, 4, !dbg !14
+  %v.152 = add i32 %v.148, %v.151, !dbg !14
+  %v.153 = lshr i32 %v.144, 4, !dbg !14
+  %v.154 = and i32 %v.153, 3, !dbg !14
+  %v.155 = shl i32 %v.154, 2, !dbg !14
+  %v.156 = bitcast <4 x float> %v.142 to <4 x i32>, !dbg !14
+  %v.157 = trunc i64 %c_stride0 to i32, !dbg !14
+  %v.158 = mul i32 %v.152, %v.157, !dbg !14
+  %v.159 = shl i32 %v.155, 2, !dbg !14
+  %v.160 = add i32 %v.158, %v.159, !dbg !14
+  %v.161 = mul i32 %v.3, %v.157, !dbg !14
+  %v.162 = shl i32 %v.5, 2, !dbg !14
+  %v.163 = add i32 %v.161, %v.162, !dbg !14
+  %v.164 = add i32 %v.163, %v.160, !dbg !14
+  %v.165 = select i1 %v.147, i32 -2147483648, i32 0, !dbg !14
+  %v.166 = zext i32 %v.165 to i64, !dbg !14
+  %v.167 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.166, i32 159744), !dbg !14
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.156, ptr addrspace(8) %v.167, i32 %v.164, i32 0, i32 0), !dbg !14
+  %v.168 = bitcast <4 x float> %v.143 to <4 x i32>, !dbg !14
+  %v.169 = add i32 %v.164, 64, !dbg !14
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.168, ptr addrspace(8) %v.167, i32 %v.169, i32 0, i32 0), !dbg !14
   ret void
 }
 

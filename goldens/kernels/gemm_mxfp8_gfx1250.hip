@@ -271,11 +271,12 @@ void kernel(
     acc0 = f32x8(0.0f);
     acc1 = f32x8(0.0f);
   }
+  u32 v77 = rk_in_vgpr(thread);
   __builtin_amdgcn_s_wait_tensorcnt(0);
   // gemm.py:15: rk.store(c, (row, col), acc.astype(c.dtype))
-  u32 v77 = u32(c_stride0);
-  u32 v78 = (((thread & 15) + (((thread >> 5) & 1) << 4)) * v77) + ((((thread >> 4) & 1) << 3) << 2);
-  u32 offset0 = (v5 * v77) + (v6 << 2) + v78;
+  u32 v78 = u32(c_stride0);
+  u32 v79 = (((v77 & 15) + (((v77 >> 5) & 1) << 4)) * v78) + ((((v77 >> 4) & 1) << 3) << 2);
+  u32 offset0 = (v5 * v78) + (v6 << 2) + v79;
   buffer window0 = rk_buffer(c, 0, u64(((v5 < c_size0) && (v6 < c_size1)) ? 0x80000000u : 0u), 0);
   rk_store_b128(rk_as<i32x4>(acc0.s0123), window0, offset0, 0);
   rk_store_b128(rk_as<i32x4>(acc0.s4567), window0, offset0 + 16, 0);

@@ -433,44 +433,45 @@ after.151:
 after.150:
   %v.399 = phi <8 x float> [%v.331, %after.151], [zeroinitializer, %entry.0]
   %v.400 = phi <8 x float> [%v.393, %after.151], [zeroinitializer, %entry.0]
+  %v.401 = call i32 asm "", "=v,0"(i32 %v.1) nounwind memory(none), !dbg !12
   call void @llvm.amdgcn.s.wait.tensorcnt(i16 0), !dbg !12
-  %v.401 = icmp ult i32 %v.10, %c_size0, !dbg !18
-  %v.402 = icmp ult i32 %v.12, %c_size1, !dbg !18
-  %v.403 = and i1 %v.401, %v.402, !dbg !18
-  %v.404 = and i32 %v.1, 15, !dbg !18
-  %v.405 = lshr i32 %v.1, 5, !dbg !18
-  %v.406 = and i32 %v.405, 1, !dbg !18
-  %v.407 = shl i32 %v.406, 4, !dbg !18
-  %v.408 = add i32 %v.404, %v.407, !dbg !18
-  %v.409 = lshr i32 %v.1, 4, !dbg !18
-  %v.410 = and i32 %v.409, 1, !dbg !18
-  %v.411 = shl i32 %v.410, 3, !dbg !18
-  %v.412 = shufflevector <8 x float> %v.399, <8 x float> poison, <4 x i32> <i32 0, i32 1, i32 2, i32 3>, !dbg !18
-  %v.413 = shufflevector <8 x float> %v.399, <8 x float> poison, <4 x i32> <i32 4, i32 5, i32 6, i32 7>, !dbg !18
-  %v.414 = shufflevector <8 x float> %v.400, <8 x float> poison, <4 x i32> <i32 0, i32 1, i32 2, i32 3>, !dbg !18
-  %v.415 = shufflevector <8 x float> %v.400, <8 x float> poison, <4 x i32> <i32 4, i32 5, i32 6, i32 7>, !dbg !18
-  %v.416 = bitcast <4 x float> %v.412 to <4 x i32>, !dbg !18
-  %v.417 = trunc i64 %c_stride0 to i32, !dbg !18
-  %v.418 = mul i32 %v.408, %v.417, !dbg !18
-  %v.419 = shl i32 %v.411, 2, !dbg !18
-  %v.420 = add i32 %v.418, %v.419, !dbg !18
-  %v.421 = mul i32 %v.10, %v.417, !dbg !18
-  %v.422 = shl i32 %v.12, 2, !dbg !18
-  %v.423 = add i32 %v.421, %v.422, !dbg !18
-  %v.424 = add i32 %v.423, %v.420, !dbg !18
-  %v.425 = select i1 %v.403, i32 -2147483648, i32 0, !dbg !18
-  %v.426 = zext i32 %v.425 to i64, !dbg !18
-  %v.427 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.426, i32 0), !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.416, ptr addrspace(8) %v.427, i32 %v.424, i32 0, i32 0), !dbg !18
-  %v.428 = bitcast <4 x float> %v.413 to <4 x i32>, !dbg !18
-  %v.429 = add i32 %v.424, 16, !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.428, ptr addrspace(8) %v.427, i32 %v.429, i32 0, i32 0), !dbg !18
-  %v.430 = bitcast <4 x float> %v.414 to <4 x i32>, !dbg !18
-  %v.431 = add i32 %v.424, 64, !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.430, ptr addrspace(8) %v.427, i32 %v.431, i32 0, i32 0), !dbg !18
-  %v.432 = bitcast <4 x float> %v.415 to <4 x i32>, !dbg !18
-  %v.433 = add i32 %v.424, 80, !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.432, ptr addrspace(8) %v.427, i32 %v.433, i32 0, i32 0), !dbg !18
+  %v.402 = icmp ult i32 %v.10, %c_size0, !dbg !18
+  %v.403 = icmp ult i32 %v.12, %c_size1, !dbg !18
+  %v.404 = and i1 %v.402, %v.403, !dbg !18
+  %v.405 = and i32 %v.401, 15, !dbg !18
+  %v.406 = lshr i32 %v.401, 5, !dbg !18
+  %v.407 = and i32 %v.406, 1, !dbg !18
+  %v.408 = shl i32 %v.407, 4, !dbg !18
+  %v.409 = add i32 %v.405, %v.408, !dbg !18
+  %v.410 = lshr i32 %v.401, 4, !dbg !18
+  %v.411 = and i32 %v.410, 1, !dbg !18
+  %v.412 = shl i32 %v.411, 3, !dbg !18
+  %v.413 = shufflevector <8 x float> %v.399, <8 x float> poison, <4 x i32> <i32 0, i32 1, i32 2, i32 3>, !dbg !18
+  %v.414 = shufflevector <8 x float> %v.399, <8 x float> poison, <4 x i32> <i32 4, i32 5, i32 6, i32 7>, !dbg !18
+  %v.415 = shufflevector <8 x float> %v.400, <8 x float> poison, <4 x i32> <i32 0, i32 1, i32 2, i32 3>, !dbg !18
+  %v.416 = shufflevector <8 x float> %v.400, <8 x float> poison, <4 x i32> <i32 4, i32 5, i32 6, i32 7>, !dbg !18
+  %v.417 = bitcast <4 x float> %v.413 to <4 x i32>, !dbg !18
+  %v.418 = trunc i64 %c_stride0 to i32, !dbg !18
+  %v.419 = mul i32 %v.409, %v.418, !dbg !18
+  %v.420 = shl i32 %v.412, 2, !dbg !18
+  %v.421 = add i32 %v.419, %v.420, !dbg !18
+  %v.422 = mul i32 %v.10, %v.418, !dbg !18
+  %v.423 = shl i32 %v.12, 2, !dbg !18
+  %v.424 = add i32 %v.422, %v.423, !dbg !18
+  %v.425 = add i32 %v.424, %v.421, !dbg !18
+  %v.426 = select i1 %v.404, i32 -2147483648, i32 0, !dbg !18
+  %v.427 = zext i32 %v.426 to i64, !dbg !18
+  %v.428 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.427, i32 0), !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.417, ptr addrspace(8) %v.428, i32 %v.425, i32 0, i32 0), !dbg !18
+  %v.429 = bitcast <4 x float> %v.414 to <4 x i32>, !dbg !18
+  %v.430 = add i32 %v.425, 16, !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.429, ptr addrspace(8) %v.428, i32 %v.430, i32 0, i32 0), !dbg !18
+  %v.431 = bitcast <4 x float> %v.415 to <4 x i32>, !dbg !18
+  %v.432 = add i32 %v.425, 64, !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.431, ptr addrspace(8) %v.428, i32 %v.432, i32 0, i32 0), !dbg !18
+  %v.433 = bitcast <4 x float> %v.416 to <4 x i32>, !dbg !18
+  %v.434 = add i32 %v.425, 80, !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.433, ptr addrspace(8) %v.428, i32 %v.434, i32 0, i32 0), !dbg !18
   ret void
 }
 

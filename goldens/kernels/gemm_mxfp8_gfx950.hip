@@ -274,11 +274,12 @@ void kernel(
     acc0 = f32x4(0.0f);
     acc1 = f32x4(0.0f);
   }
+  u32 v55 = rk_in_vgpr(thread);
   __builtin_amdgcn_s_waitcnt(3952);
   // gemm.py:15: rk.store(c, (row, col), acc.astype(c.dtype))
-  u32 v55 = u32(c_stride0);
-  u32 v56 = (((thread & 15) + (((thread >> 6) & 1) << 4)) * v55) + ((v14 << 2) << 2);
-  u32 offset6 = (v5 * v55) + (v6 << 2) + v56;
+  u32 v56 = u32(c_stride0);
+  u32 v57 = (((v55 & 15) + (((v55 >> 6) & 1) << 4)) * v56) + ((((v55 >> 4) & 3) << 2) << 2);
+  u32 offset6 = (v5 * v56) + (v6 << 2) + v57;
   buffer window8 = rk_buffer(c, 0, u64(((v5 < c_size0) && (v6 < c_size1)) ? 0x80000000u : 0u), 0x27000);
   rk_store_b128(rk_as<i32x4>(acc0), window8, offset6, 0);
   rk_store_b128(rk_as<i32x4>(acc1), window8, offset6 + 64, 0);

@@ -293,32 +293,35 @@ after.94:
 after.93:
   %v.255 = phi <4 x float> [%v.213, %after.94], [zeroinitializer, %entry.0]
   %v.256 = phi <4 x float> [%v.243, %after.94], [zeroinitializer, %entry.0]
+  %v.257 = call i32 asm "", "=v,0"(i32 %v.1) nounwind memory(none), !dbg !12
   call void @llvm.amdgcn.s.waitcnt(i32 3952), !dbg !12
-  %v.257 = icmp ult i32 %v.10, %c_size0, !dbg !18
-  %v.258 = icmp ult i32 %v.12, %c_size1, !dbg !18
-  %v.259 = and i1 %v.257, %v.258, !dbg !18
-  %v.260 = and i32 %v.1, 15, !dbg !18
-  %v.261 = lshr i32 %v.1, 6, !dbg !18
-  %v.262 = and i32 %v.261, 1, !dbg !18
-  %v.263 = shl i32 %v.262, 4, !dbg !18
-  %v.264 = add i32 %v.260, %v.263, !dbg !18
-  %v.265 = shl i32 %v.39, 2, !dbg !18
-  %v.266 = bitcast <4 x float> %v.255 to <4 x i32>, !dbg !18
-  %v.267 = trunc i64 %c_stride0 to i32, !dbg !18
-  %v.268 = mul i32 %v.264, %v.267, !dbg !18
-  %v.269 = shl i32 %v.265, 2, !dbg !18
-  %v.270 = add i32 %v.268, %v.269, !dbg !18
-  %v.271 = mul i32 %v.10, %v.267, !dbg !18
-  %v.272 = shl i32 %v.12, 2, !dbg !18
+  %v.258 = icmp ult i32 %v.10, %c_size0, !dbg !18
+  %v.259 = icmp ult i32 %v.12, %c_size1, !dbg !18
+  %v.260 = and i1 %v.258, %v.259, !dbg !18
+  %v.261 = and i32 %v.257, 15, !dbg !18
+  %v.262 = lshr i32 %v.257, 6, !dbg !18
+  %v.263 = and i32 %v.262, 1, !dbg !18
+  %v.264 = shl i32 %v.263, 4, !dbg !18
+  %v.265 = add i32 %v.261, %v.264, !dbg !18
+  %v.266 = lshr i32 %v.257, 4, !dbg !18
+  %v.267 = and i32 %v.266, 3, !dbg !18
+  %v.268 = shl i32 %v.267, 2, !dbg !18
+  %v.269 = bitcast <4 x float> %v.255 to <4 x i32>, !dbg !18
+  %v.270 = trunc i64 %c_stride0 to i32, !dbg !18
+  %v.271 = mul i32 %v.265, %v.270, !dbg !18
+  %v.272 = shl i32 %v.268, 2, !dbg !18
   %v.273 = add i32 %v.271, %v.272, !dbg !18
-  %v.274 = add i32 %v.273, %v.270, !dbg !18
-  %v.275 = select i1 %v.259, i32 -2147483648, i32 0, !dbg !18
-  %v.276 = zext i32 %v.275 to i64, !dbg !18
-  %v.277 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.276, i32 159744), !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.266, ptr addrspace(8) %v.277, i32 %v.274, i32 0, i32 0), !dbg !18
-  %v.278 = bitcast <4 x float> %v.256 to <4 x i32>, !dbg !18
-  %v.279 = add i32 %v.274, 64, !dbg !18
-  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.278, ptr addrspace(8) %v.277, i32 %v.279, i32 0, i32 0), !dbg !18
+  %v.274 = mul i32 %v.10, %v.270, !dbg !18
+  %v.275 = shl i32 %v.12, 2, !dbg !18
+  %v.276 = add i32 %v.274, %v.275, !dbg !18
+  %v.277 = add i32 %v.276, %v.273, !dbg !18
+  %v.278 = select i1 %v.260, i32 -2147483648, i32 0, !dbg !18
+  %v.279 = zext i32 %v.278 to i64, !dbg !18
+  %v.280 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %c, i16 0, i64 %v.279, i32 159744), !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.269, ptr addrspace(8) %v.280, i32 %v.277, i32 0, i32 0), !dbg !18
+  %v.281 = bitcast <4 x float> %v.256 to <4 x i32>, !dbg !18
+  %v.282 = add i32 %v.277, 64, !dbg !18
+  call void @llvm.amdgcn.raw.ptr.buffer.store.v4i32(<4 x i32> %v.281, ptr addrspace(8) %v.280, i32 %v.282, i32 0, i32 0), !dbg !18
   ret void
 }
 

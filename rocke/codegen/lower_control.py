@@ -34,6 +34,9 @@ class ControlLowering:
                 assert isinstance(op, For)
                 results = self._for(op)
         self._bind_registers(op.results, results, op.results)
+        inside = (each for block in op.blocks for each in block.walk())
+        if self.b.region.parent is None and any(isinstance(each, TiledMma) for each in inside):
+            self.state.renew_thread()
 
     def _registers(self, values: Sequence[Value], results: Sequence[Value]) -> list[Node]:
         """The registers in which `values` are handed to `results`. Tokens need none."""

@@ -50,6 +50,11 @@ class State:
     def has_erratum(self, name: str) -> bool:
         return has_erratum(self.target.gfx, name)
 
+    def renew_thread(self) -> None:
+        """Have what follows from the thread's number computed again, not kept in registers."""
+        if self.backend.has_register_tuples:
+            self.thread = self.b.effect("in_vector_register", I32, [self.thread], effect="pure")
+
     def coordinate(self, layout: ThreadLayout, axis: int, thread: Node | None = None) -> Node:
         """This thread's first coordinate along `axis`."""
         return self.b.spread(thread or self.thread, layout.weights(axis))

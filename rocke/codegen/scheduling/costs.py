@@ -14,12 +14,15 @@ _WIDE_BYTES = 16
 
 
 class Costs:
-    def __init__(self, target: ArchTarget) -> None:
+    def __init__(self, target: ArchTarget, registers: int) -> None:
+        """For a wave that takes this many registers."""
         timing = timing_of(target)
         assert timing
         self.target = target
         self.timing = timing
         self.slot = timing.issue_cycles
+        # With two waves on a SIMD, an access of one issues beside vector work of the other.
+        self.access = 0 if 2 * registers <= target.simd_registers else self.slot
         self.lds_latency = 2 * timing.lds_latency_cycles  # With the queue in front of it.
         # From one wide load to the next, if every SIMD loads as fast as memory can deliver.
         round_bytes = _WIDE_BYTES * target.wave_size * target.simds_per_cu

@@ -45,7 +45,8 @@ class Filler:
         self, mmas: list[Node], accesses: Sequence[Sequence[Node]], costs: Costs
     ) -> list[float]:
         """For each slot. If there is too much to hide, every one gets an even share."""
-        taken = [costs.slot * sum(node.effect != "ordered" for node in slot) for slot in accesses]
+        counts = (sum(node.effect != "ordered" for node in slot) for slot in accesses)
+        taken = [costs.access * count for count in counts]
         even = (sum(self.cycles.values()) + sum(taken)) / len(mmas)
         gaps = [0, *(max(costs.hidden(mma), even) for mma in mmas)]
         return [gap - cycles for gap, cycles in zip(gaps, taken, strict=True)]

@@ -55,8 +55,9 @@ class Scheduler:
             return in_groups(nodes, share, self.fence)
         if not freedom.turns.isdisjoint(nodes):
             return take_turns(nodes, freedom, self.fence)
-        handed_to, room = {}, FEWEST_OPERAND_REGISTERS  # For a prologue.
+        handed_to, room = {}, Room(FEWEST_OPERAND_REGISTERS, self.budget)  # For a prologue.
         if region in self.rooms:
             handed_to = dict(zip(region.yields[1:], region.parameters, strict=True))
-            room = self.rooms[region].operands
-        return interleave(nodes, handed_to, room, freedom, Costs(self.target), self.fence)
+            room = self.rooms[region]
+        costs = Costs(self.target, room.in_all)
+        return interleave(nodes, handed_to, room.operands, freedom, costs, self.fence)
