@@ -99,7 +99,8 @@ def _deadlines(
     work: list[Node], mmas: list[Node], accesses: Sequence[Sequence[Node]]
 ) -> dict[Node, int]:
     """The slot that first needs each node, in the order of those slots."""
-    pending, deadlines = set(work), {}
+    pending = set(work)
+    deadlines: dict[Node, int] = {}
     for slot, in_slot in enumerate(accesses):
         inputs = (arg for user in (*in_slot, *mmas[slot : slot + 1]) for arg in user.args)
         deadlines |= dict.fromkeys(take_with_inputs(inputs, pending, {}), slot)
