@@ -151,7 +151,8 @@ class _ModuleWriter:
             if instruction is None:
                 continue
             if node.staged:
-                tag = "alias.scope" if node.effect == "copy" else "noalias"
+                is_direct_copy = node.effect == "copy" and node.op != "store"
+                tag = "alias.scope" if is_direct_copy else "noalias"
                 instruction += f", !{tag} {self.alias_scope}"
             if node.type.element == "void":
                 self.lines.append(f"  {instruction}{self.debug_suffix}")

@@ -110,9 +110,16 @@ def read_tile(
     start: Node,
     type: TileType,
     layout: ThreadLayout,
+    part_offset: Node | None = None,
 ) -> LaneTile:
-    """Read the tile at offset `start` of LDS into the registers of `layout`."""
+    """Read the tile at offset `start` of LDS into the registers of `layout`.
+
+    If it is an aligned part of a larger tile there, `part_offset` is its own before the swizzle,
+    which must depend only on the thread.
+    """
     addresses = _Addresses(state, shared, access.addressed, start)
+    if part_offset:
+        addresses.thread_part = state.b.integer("xor", addresses.thread_part, part_offset)
     vectors = []
     for group in layout.groups(type.shape, access.vector_bits):
         if access.transposed:

@@ -15,11 +15,14 @@ from rocke.codegen.copies.engine import Destination
 from rocke.codegen.scheduling.freedom import CopyWait
 from rocke.codegen.tiles import LaneTile, vector_of
 from rocke.codegen.values import Values
+from rocke.integers import next_power_of_two
 from rocke.ir import ring_ops
 from rocke.ir.lane import VOID, Node
 from rocke.ir.lds_access import Access
 from rocke.ir.nodes import Op, Value
 from rocke.ir.ring_ops import AllocateRing, BufferOp, RingOp
+
+_IMMEDIATE_BYTES = 1 << 16
 
 
 class _LaneRing(NamedTuple):
@@ -57,7 +60,8 @@ class RingLowering:
             case ring_ops.Fetch():
                 values[op.result] = REGISTERS.fetch(state, op.buffer.plan, values[op.window])
             case ring_ops.Write():
-                self._write(op)
+                with self._in_alias_scope(op):
+                    self._write(op)
             case ring_ops.Patch():
                 start = self._destination(op, op.stage).start
                 REGISTERS.patch(state, op.buffer.plan, values[op.window], start)
@@ -72,7 +76,7 @@ class RingLowering:
 
     def _allocate(self, op: AllocateRing) -> None:
         state = self.state
-        start = state.allocate(op.stages * op.stage_bytes, op.alignment_bytes)
+        start = state.allocate(op.size_bytes, op.alignment_bytes)
         self.values[op.result] = _LaneRing(start, state.loop_depth)
         for instruction in _one_of_each_kind(op):
             engine_of(instruction).open(state, _mbarriers(op, start))
@@ -128,7 +132,7 @@ class RingLowering:
 
     @contextmanager
     def _in_alias_scope(self, op: RingOp) -> Iterator[None]:
-        """Between two barriers, a ring's reads and copies never touch the same buffer."""
+        """Between two barriers, a ring's reads and writes never touch a copy's buffer."""
         with self._new_nodes() as nodes:
             yield
         if op.ring in self._in_a_scope and self._overlaps_copies(op):
@@ -161,7 +165,16 @@ class RingLowering:
             self.values[op.result] = InLds(shared, start, buffer.k_axis)
         else:
             layout = self.values.layout(op.result)
-            tile = lds.read_tile(self.state, shared, access, start, buffer.tile, layout)
+            step = None
+            if buffer.plan.bands:
+                # What no immediate reaches joins the step, or LLVM would add it for each read.
+                unit = max(_IMMEDIATE_BYTES, next_power_of_two(buffer.plan.size_bytes))
+                far, near = divmod(self.values[op.ring].start + buffer.offset, unit)
+                start, step = (
+                    self.b.bits(near),
+                    self.b.add(self.values.scalar(op.stage), far * unit),
+                )
+            tile = lds.read_tile(self.state, shared, access, start, buffer.tile, layout, step)
             self.values[op.result] = tile
             for earlier in op.earlier:
                 self._offer(self.values.tile(earlier), tile, access)

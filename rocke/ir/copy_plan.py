@@ -16,6 +16,14 @@ from rocke.layout.thread import ThreadLayout
 _MAX_NARROW_ACCESSES = 64
 
 
+class Bands(NamedTuple):
+    """An iteration copies one of `count` bands of a tile's rows, `count` steps wide."""
+
+    count: int  # type: ignore[assignment]  # It hides tuple.count.
+    tiles: int
+    """For how many such wide tiles LDS has room. Both numbers are powers of two."""
+
+
 class CopyPlan(NamedTuple):
     """Copies count in units: bytes for packed elements, and otherwise elements."""
 
@@ -44,6 +52,8 @@ class CopyPlan(NamedTuple):
     """If the tile is padded, how much of it is copied. The rest becomes zeros."""
     other_reads: tuple[tuple[ThreadLayout, Access], ...] = ()
     """Further layouts in which the tile is read, each with how."""
+    bands: Bands | None = None
+    """If set, `shared`, `units`, `layout` and `known` are those of one band."""
 
     def read_in(self, layout: ThreadLayout) -> Access | None:
         others = (read for other, read in self.other_reads if other.threads == layout.threads)
@@ -64,6 +74,8 @@ class CopyPlan(NamedTuple):
     def size_bytes(self) -> int:
         """Threads that have nothing to copy get a spare area, which saves a branch."""
         size = align_up(self.shared.size_bytes, self.shared.alignment_bytes)
+        if self.bands:
+            size *= self.bands.count * self.bands.tiles
         return size << self.layout.copies_mask.bit_count()
 
     @property
@@ -89,7 +101,7 @@ class CopyPlan(NamedTuple):
 
 
 class Buffer(NamedTuple):
-    """The part of each stage of a ring that one load has."""
+    """One load's part of each stage of a ring; or with bands, its place behind the stages."""
 
     plan: CopyPlan
     tile: TileType

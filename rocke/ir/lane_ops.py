@@ -214,7 +214,7 @@ LANE_OPS: Mapping[str, LaneOp] = {
     "store": LaneOp(_named(value=_NUMBER, pointer=_POINTER), _VOID, _Hint, ("ordered", "copy")),
     "atomic_add": LaneOp(_named(value=_NUMBER, pointer=_POINTER), _VOID, None, ("ordered",)),
     "fence": LaneOp(_named(), _VOID, FenceKind, ("ordered",)),
-    # Until the next one, staged copies and staged reads use different buffers.
+    # Until the next one, staged direct copies use other buffers than staged reads and stores.
     "alias_scope": LaneOp(_named(), _VOID, None, ("ordered",)),
     "if": LaneOp(_named(condition=_exactly(I1)), _VOID, Control, ("ordered",)),
     "loop": LaneOp(_any_number_of("start", _VALUE), _VOID, Control, ("ordered",)),

@@ -3,6 +3,9 @@
 A `stage` operand is the byte offset of one stage in its ring. A copy gives a token, and its tile
 may be read once the token has been waited for and, unless it came by way of an mbarrier, a barrier
 has been passed. A buffer may be refilled once a barrier has followed its reads.
+
+For a buffer with bands, `stage` is an offset in the buffer itself: that of a band for a copy, and
+that of a step's first column for a read.
 """
 
 from __future__ import annotations
@@ -39,18 +42,35 @@ class AllocateRing(Op, names="ring.allocate", effects=Effect.ORDERED):
         return sum(buffer.plan.counted_copies for buffer in self.buffers)
 
     @property
+    def first_bands_copies(self) -> int:
+        """Those that fill the first wide tiles, besides the first iteration's own."""
+        plans = (buffer.plan for buffer in self.buffers)
+        return sum(plan.counted_copies * (plan.bands.count - 1) for plan in plans if plan.bands)
+
+    @property
+    def size_bytes(self) -> int:
+        ends = (buffer.offset + buffer.plan.size_bytes for buffer in self.buffers)
+        return max(self.stages * self.stage_bytes, *ends)
+
+    @property
     def alignment_bytes(self) -> int:
         return max(buffer.plan.shared.alignment_bytes for buffer in self.buffers)
 
     def infer(self) -> Type:
-        end = 0
-        for buffer in self.buffers:
-            if buffer.offset < end or buffer.offset % buffer.plan.shared.alignment_bytes:
-                refuse("a ring's buffers overlap, or are not aligned", "give each room of its own")
-            end = buffer.offset + buffer.plan.size_bytes
+        end = _end_of([buffer for buffer in self.buffers if not buffer.plan.bands], 0)
+        _end_of([each for each in self.buffers if each.plan.bands], self.stages * self.stage_bytes)
         if not self.buffers or self.stages < 1 or end > self.stage_bytes:
             refuse("a ring needs a stage that holds all its buffers", "make the stage larger")
         return RING
+
+
+def _end_of(buffers: list[Buffer], start: int) -> int:
+    end = start
+    for buffer in buffers:
+        if buffer.offset < end or buffer.offset % buffer.plan.shared.alignment_bytes:
+            refuse("a ring's buffers overlap, or are not aligned", "give each room of its own")
+        end = buffer.offset + buffer.plan.size_bytes
+    return end
 
 
 class RingOp(Op, effects=Effect.ORDERED):
@@ -85,7 +105,7 @@ class Transfer(BufferOp, effects=Effect.READ | Effect.ORDERED):
     @property
     def source(self) -> WindowType:
         type = self.window.type
-        if not isinstance(type, WindowType) or type.shape != self.buffer.tile.shape:
+        if not isinstance(type, WindowType) or type.shape != self.buffer.plan.shared.shape:
             refuse(f"a {type} does not fill a {self.buffer.tile}", "give a window of that shape")
         return type
 

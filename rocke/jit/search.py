@@ -102,7 +102,9 @@ class _Search:
             self.may_drop_stages |= context.may_drop_stages
             self.is_padded |= context.is_padded
             self.has_gathered_rows |= context.has_gathered_rows
-            if context.has_deeper_ring:
+            if context.has_bands:
+                self._try(options._replace(bands=False), remarks)
+            elif context.has_deeper_ring:
                 cause = "barriers and reads are not overlapped with mmas, for lack of LDS"
                 remark = Remark(self.at, cause, _SMALLER)
                 self._try(options._replace(overlaps=False), (*remarks, remark))

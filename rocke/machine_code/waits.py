@@ -7,7 +7,7 @@ where paths meet, entries of the same age are merged.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 from rocke.ir.lane import CopyBounds
@@ -42,6 +42,8 @@ class _Outstanding:
     any_order: dict[str, int]
     """Scalar loads and flat accesses, which only a wait for zero covers."""
     unpublished: int = 0
+    copies: dict[str, int] = field(default_factory=dict)
+    """For each counter, the most that any one path has in flight."""
 
     def on(self, counter: str) -> int:
         merged = self.any_order.get(counter, 0)
@@ -61,9 +63,12 @@ class _Outstanding:
     def copies_in_flight(self) -> int:
         entries = (entry for queue in self.in_order.values() for entry in queue)
         # Paths of different lengths can make one copy appear at two ages.
-        return min(sum(1 for entry in entries if entry & _COPY), self.unpublished)
+        ages = sum(1 for entry in entries if entry & _COPY)
+        return min(ages, sum(self.copies.values()), self.unpublished)
 
     def wait(self, counter: str, count: int) -> None:
+        if counter in self.copies:
+            self.copies[counter] = min(self.copies[counter], count)
         if count:
             self.in_order[counter] = self.in_order.get(counter, ())[:count]
         else:
@@ -75,6 +80,8 @@ class _Outstanding:
         if len(queue) > MAX_COUNT + 1:  # No wait can tell the oldest ones apart.
             queue = (*queue[:MAX_COUNT], queue[-2] | queue[-1])
         self.in_order[counter] = queue
+        if entry & _COPY:
+            self.copies[counter] = min(self.copies.get(counter, 0), MAX_COUNT) + 1
 
     def start_in_any_order(self, counter: str, entry: int) -> None:
         self.any_order[counter] = self.any_order.get(counter, 0) | entry
@@ -88,7 +95,10 @@ def _join(first: _Outstanding, second: _Outstanding) -> _Outstanding:
     any_order = dict(first.any_order)
     for counter, entry in second.any_order.items():
         any_order[counter] = any_order.get(counter, 0) | entry
-    return _Outstanding(in_order, any_order, max(first.unpublished, second.unpublished))
+    copies = dict(first.copies)
+    for counter, count in second.copies.items():
+        copies[counter] = max(copies.get(counter, 0), count)
+    return _Outstanding(in_order, any_order, max(first.unpublished, second.unpublished), copies)
 
 
 def check_waits(
@@ -131,6 +141,7 @@ class _Checker:
 
     def run(self, block: Block, entry: _Outstanding) -> _Outstanding:
         state = replace(entry, in_order=dict(entry.in_order), any_order=dict(entry.any_order))
+        state.copies = dict(entry.copies)
         findings = self.findings[block] = []
         outstanding = state.merged()
         for position in range(block.start, block.stop):

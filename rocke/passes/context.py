@@ -47,6 +47,7 @@ class Context:
         self.is_padded = False
         self.has_gathered_rows = False
         self.has_deeper_ring = False  # Whether overlapping took more stages than were asked for.
+        self.has_bands = False
 
     def remark(
         self, at: Location | None, cause: str, advice: str, option: str | None = None

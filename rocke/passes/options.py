@@ -45,6 +45,8 @@ class Options(NamedTuple):
     """Whether such loops keep as few operands in registers as they can."""
     loads_gathered_rows: bool = True
     """If not, gathers and scatters stay as they are, and need no LDS."""
+    bands: bool = True
+    """Whether they may copy tiles with narrow rows in bands, which takes more LDS."""
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,9 @@ def loop(kernel, gfx, depth):
 BUILDS = {
     "direct copies": lambda: scaled_gemm("gfx950", "gfx950_shuffled"),
     "tensor copies": lambda: scaled_gemm("gfx1250", "gfx1250_k_tiled"),
+    "bands": lambda: gemm.compile(
+        *[rk.spec("mxfp8", (128, 512))] * 2, rk.spec("bf16", (128, 128)), target="gfx950"
+    ),
     "patched registers": lambda: loop(loops.while_less, "gfx942", 201),
     "running wgmma": lambda: loop(loops.two_accumulators, "sm_90", 320),
     "padding": lambda: gemm.compile(

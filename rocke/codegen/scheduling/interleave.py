@@ -165,6 +165,9 @@ class _AccessPlanner:
         """They go no faster than memory takes them, since a full queue holds up the wave."""
         left = sum(len(window.copies) + len(window.loads) for window in self.windows)
         time = 0.0
+        if first := self.windows[0].copies:  # If they can wait, their addresses are spread out.
+            barrier = self._opens_at(self.windows[1])
+            time = min(barrier / 2, barrier - len(first) * self.costs.transfer_gap)
         for window in self.windows:
             time = max(time, self._opens_at(window) + 1)
             written_at = self._written_at(window.writes)

@@ -116,7 +116,11 @@ def _phase_offsets(masks: tuple[int, ...], thread_offsets: tuple[int, ...]) -> l
 
 
 def swizzled(
-    shared: SharedLayout, accesses: Sequence[Access], target: ArchTarget, keeps_rows: bool = False
+    shared: SharedLayout,
+    accesses: Sequence[Access],
+    target: ArchTarget,
+    keeps_rows: bool = False,
+    vector_bytes: int = VECTOR_BYTES,
 ) -> SharedLayout:
     """Add an XOR swizzle: for one row bit at a time, the least mask with the fewest conflicts.
 
@@ -132,7 +136,7 @@ def swizzled(
         if fewest == 0 or (1 << bit) not in used:
             continue
         before = shared
-        for mask in range(VECTOR_BYTES, reach_bytes, VECTOR_BYTES):
+        for mask in range(vector_bytes, reach_bytes, vector_bytes):
             trial = before._replace(xor_swizzle=(*before.xor_swizzle, (bit, mask)))
             if (count := conflicts(trial, accesses, target)) < fewest:
                 shared = trial

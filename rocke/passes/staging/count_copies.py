@@ -115,9 +115,8 @@ def copy_bounds(function: Function) -> CopyBounds:
             live[op.result] = op
             rings = live.values()
             at_reads = max(at_reads, sum(ring.lead * ring.counted_copies for ring in rings))
-            at_peak = max(
-                at_peak, sum(ring.most_unpublished * ring.counted_copies for ring in rings)
-            )
+            in_stages = sum(ring.most_unpublished * ring.counted_copies for ring in rings)
+            at_peak = max(at_peak, in_stages + op.first_bands_copies)
             if op.lead and op.counted_copies:
                 pipelines += 1
         elif isinstance(op, Release):

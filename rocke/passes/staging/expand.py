@@ -137,11 +137,16 @@ class _Expander:
             values[self.loop.counter, 0] = self.loop.start
         furthest = max(step.ahead for step in self.schedule.steps)
         stages = {iteration: self.ring.stage(iteration) for iteration in range(furthest + 1)}
-        return Frame(self.ring, self.forecast, values, stages, _refuse_order, self.read_early)
+        return Frame(
+            self.ring, self.forecast, values, stages, _refuse_order, self.read_early, constant(0)
+        )
 
     def emit(self) -> list[Value]:
         """Emit everything, and give the values of the old loop's results."""
-        steps = self.schedule.steps
+        steps, first = self.schedule.steps, self.prologue
+        self.ring.fill_first_bands(
+            {load: [first.get(at, 0) for at in load.origin] for load in self.ring.banded}
+        )
         for behind in range(max(step.ahead for step in steps), 0, -1):
             for step in steps:
                 if step.ahead >= behind:
@@ -181,7 +186,8 @@ class _Expander:
         own = {argument: argument.twin() for argument in loop.body.arguments}
         values: dict[Key, Value] = {(argument, 0): twin for argument, twin in own.items()}
         stages = self._stages_at(cursor)
-        frame = Frame(ring, self.forecast, values, stages, self._carry, self.read_early)
+        count = [Value(I32)] if ring.banded else []
+        frame = Frame(ring, self.forecast, values, stages, self._carry, self.read_early, *count)
         with self.ir.inside(Block()) as body:
             for step in self.schedule.steps:
                 emit_step(step, frame, step.ahead, self.copies_past_end)
@@ -191,16 +197,18 @@ class _Expander:
         body.arguments = [
             *([own[loop.counter]] if isinstance(loop, For) else []),
             *cursor,
+            *count,
             *self.in_transit.values(),
             *(own[each.argument] for each in carried),
         ]
         initial = [
             *first_cursor,
+            *(constant(0) for _ in count),
             *(self.prologue.get(*key) for key in self.in_transit),
             *(each.initial for each in carried),
         ]
         results = iter(self.ir.control(loop.name, [*bounds, *initial], [body]))
-        last_cursor = [next(results) for _ in cursor]
+        last_cursor = [next(results) for _ in (*cursor, *count)][: len(cursor)]
         keys: list[Key] = [*self.in_transit, *((each.argument, 0) for each in carried)]
         values = dict(zip(keys, results, strict=True))
         stages = {0: self._stages_at(last_cursor)[0]}
@@ -213,7 +221,9 @@ class _Expander:
         while len(in_transit) < len(self.in_transit):  # Asking for one may add another.
             source, iteration = list(self.in_transit)[len(in_transit)]
             in_transit.append(frame.get(source, iteration + 1))
-        return [*goes_on, *self._cursor(frame.stage(1), frame.stage(0)), *in_transit, *own]
+        following = frame.stage(1)
+        count = [following.iteration] if following.iteration else []
+        return [*goes_on, *self._cursor(following, frame.stage(0)), *count, *in_transit, *own]
 
     def _epilogue(self, frame: Frame) -> list[Value]:
         started = {op.result for step in self.schedule.of(Action.START) for op in step.ops}

@@ -40,7 +40,10 @@ class Frame:
         stages: dict[int, Stage],
         missing: Callable[[Key], Value],
         read_early: Collection[Op],
+        count: Value | None = None,
     ) -> None:
+        """`count` is the number of iterations before the frame's, which a ring with bands needs."""
+        self.count = count
         self.ir = ring.ir
         self.ring = ring
         self.forecast = forecast
@@ -81,10 +84,14 @@ class Frame:
                     self.values[old, iteration] = new
 
     def stage(self, iteration: int) -> Stage:
+        count = self.count and self.ir.op("add", self.count, iteration)
+        return self._stage(iteration)._replace(iteration=count)
+
+    def _stage(self, iteration: int) -> Stage:
         if not self.ring.has_mbarriers:  # Then there is no phase to tell its rounds apart.
             iteration %= self.ring.stages
         if iteration not in self._stages:
-            self._stages[iteration] = self.ring.following(self.stage(iteration - 1))
+            self._stages[iteration] = self.ring.following(self._stage(iteration - 1))
         return self._stages[iteration]
 
     def is_reached(self, iteration: int) -> Value:

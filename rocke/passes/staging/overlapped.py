@@ -18,6 +18,7 @@ from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import Elementwise, Reduce
 from rocke.passes.context import Context
 from rocke.passes.layouts.origins import is_cheap
+from rocke.passes.staging.pace import instruction_count, matrix_cycles
 from rocke.passes.staging.schedule import Action, Schedule, Step, Waves
 
 # With fewer instructions in an iteration, memory sets the pace and there is nothing to hide under.
@@ -32,7 +33,7 @@ def overlapped_schedule(loop: AnyLoop, plans: Plans, context: Context) -> Schedu
     mmas = [op for op in body if isinstance(op, TiledMma)]
     if not (context.options.overlaps and "overlapped_loops" in context.target.features):
         return None
-    if sum(map(_instruction_count, mmas)) < _MIN_INSTRUCTIONS or any(
+    if sum(map(instruction_count, mmas)) < _MIN_INSTRUCTIONS or any(
         plan.is_rolled for plan in plans.values()
     ):
         return None
@@ -52,7 +53,7 @@ def overlapped_schedule(loop: AnyLoop, plans: Plans, context: Context) -> Schedu
     is_plain = not any(_keeps_its_place(op, plans, context) for op in body[last:])
     if is_async and is_exact and is_plain and not chained and _has_long_turns(mmas, context):
         return _ping_pong(body, plans, mmas, context) or _reading_ahead(body, plans, stages)
-    return _reading_ahead(body, plans, stages)
+    return _reading_ahead(body, plans, stages, _copied_first(plans, mmas, context))
 
 
 def _remark_on(obstacle: Op, context: Context) -> None:
@@ -69,15 +70,20 @@ def _has_long_turns(mmas: Sequence[TiledMma], context: Context) -> bool:
     target, options, timing = context.target, context.options, timing_of(context.target)
     if "ping_pong" not in target.features or options.saves_registers or not timing:
         return False
-    cycles = sum(_instruction_count(mma) * timing.atom_rate(mma.atom).cycles for mma in mmas)
+    cycles = sum(instruction_count(mma) * timing.atom_rate(mma.atom).cycles for mma in mmas)
     return options.waves == 2 * target.simds_per_cu and cycles >= timing.memory_latency_cycles
 
 
-def _instruction_count(mma: TiledMma) -> int:
-    """For one wave."""
-    assert mma.plan
-    waves = 1 << sum(bit is not None for bit in mma.plan.waves)
-    return mma.result.tile.size * mma.depth // (prod(mma.atom.shape) * waves)
+def _copied_first(plans: Plans, mmas: Sequence[TiledMma], context: Context) -> list[Load]:
+    """Scales can use the time before the first barrier, in which memory would idle.
+
+    They are then an iteration less far ahead, so half of one must cover their round trip.
+    """
+    timing = timing_of(context.target)
+    if not timing or matrix_cycles(mmas, context) < 2 * timing.memory_latency_cycles:
+        return []
+    scales = (load for load in plans if load.memref.memref.part == "scales")
+    return [load for load in scales if plans[load].counted_copies and plans[load].exact]
 
 
 def _keeps_its_place(op: Op, plans: Plans, context: Context) -> bool:
@@ -123,13 +129,19 @@ def _buffers(plans: Plans, stages: int) -> int:
     return stages - 1 if stages > 2 or all(plan.exact for plan in plans.values()) else 0
 
 
-def _refill(loads: Sequence[Load], plans: Plans, buffers: int, needed_ahead: int) -> list[Step]:
+def _refill(
+    loads: Sequence[Load],
+    plans: Plans,
+    buffers: int,
+    needed_ahead: int,
+    started: Sequence[Load] = (),
+) -> list[Step]:
     """Fill the buffers that were read last, and complete those that are read next."""
     copied = [load for load in loads if plans[load].instruction]
     fetched = [load for load in loads if not plans[load].instruction]
     ahead = needed_ahead + buffers - 1
     steps = [
-        Step(Action.COPY, copied, ahead),
+        Step(Action.COPY, [load for load in copied if load not in started], ahead),
         Step(Action.WAIT, copied, needed_ahead),
         Step(Action.WRITE, fetched, ahead),
         Step(Action.COPY, fetched, ahead + 1),
@@ -137,7 +149,9 @@ def _refill(loads: Sequence[Load], plans: Plans, buffers: int, needed_ahead: int
     return [step for step in steps if step.ops]
 
 
-def _reading_ahead(body: Sequence[Op], plans: Plans, stages: int) -> Schedule:
+def _reading_ahead(
+    body: Sequence[Op], plans: Plans, stages: int, early: Sequence[Load] = ()
+) -> Schedule:
     """One barrier frees a stage early in its iteration; the other publishes the next one late."""
     loads, rest = list(plans), Step(Action.COMPUTE, [op for op in body if op not in plans])
     if not (buffers := _buffers(plans, stages)):
@@ -145,10 +159,11 @@ def _reading_ahead(body: Sequence[Op], plans: Plans, stages: int) -> Schedule:
         refill = [Step(Action.BARRIER), *_refill(loads, plans, buffers=1, needed_ahead=1)]
         return Schedule(1, [*arrive, *refill, rest], overlaps=True)
     steps = [
-        Step(Action.PATCH, loads, ahead=1),
+        Step(Action.PATCH, [load for load in loads if load not in early], ahead=1),
         Step(Action.COMPUTE, loads),
+        *([Step(Action.COPY, early, ahead=buffers - 1)] if early else []),
         Step(Action.BARRIER),
-        *_refill(loads, plans, buffers, needed_ahead=1),
+        *_refill(loads, plans, buffers, needed_ahead=1, started=early),
         Step(Action.BARRIER, ahead=1),
         Step(Action.READ, loads, ahead=1),
         rest,

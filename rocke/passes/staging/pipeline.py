@@ -13,6 +13,7 @@ from rocke.ir.nodes import Block, Function
 from rocke.ir.tensor_ops import Barrier
 from rocke.ir.utils import remove_unused
 from rocke.passes.context import Context
+from rocke.passes.staging.bands import in_bands, remark_on_narrow_scales
 from rocke.passes.staging.choice import choose_schedule
 from rocke.passes.staging.copy_request import plan_copy
 from rocke.passes.staging.expand import expand
@@ -78,7 +79,11 @@ class _Pipeliner:
             context.may_drop_stages |= has_branch or not forecast.needs_only_counter(origins)
             if forecast.has_barrier:  # It also orders the loads after stores in front of the loop.
                 ir.append(Barrier())
-            expand(ir, forecast, plans, self.scheduler(loop, plans, context), context)
+            schedule = self.scheduler(loop, plans, context)
+            if schedule.overlaps:
+                plans = in_bands(plans, forecast, schedule.stages, context)
+                remark_on_narrow_scales(loop, plans, context)
+            expand(ir, forecast, plans, schedule, context)
         return bool(plans)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from rocke.dtypes import DType
@@ -24,6 +24,8 @@ class Stage(NamedTuple):
     offset: Value
     phase: Value
     """Of its mbarriers. It alternates each time that the ring comes round."""
+    iteration: Value | None = None
+    """Counted from the loop's start, if the ring has bands."""
 
 
 class Ring:
@@ -42,7 +44,7 @@ class Ring:
         self.plans = {load: plan for part in parts for load, plan in part.items()}
         self._indices = {load: index for index, load in enumerate(self.plans)}
         self._rows: dict[tuple[Load, Value], Value] = {}
-        self._buffers, self.stage_bytes = _lay_out(parts)
+        self._buffers, self.stage_bytes = _lay_out(parts, stages)
         buffers = tuple(self._buffers.values())
         allocation = ring_ops.AllocateRing(stages, self.stage_bytes, buffers, lead)
         if peak > allocation.most_unpublished:
@@ -54,6 +56,10 @@ class Ring:
     @property
     def has_mbarriers(self) -> bool:
         return any(plan.uses_mbarrier for plan in self.plans.values())
+
+    @property
+    def banded(self) -> list[Load]:
+        return [load for load, plan in self.plans.items() if plan.bands]
 
     def stage(self, iteration: int) -> Stage:
         """The stage of one of a loop's first iterations."""
@@ -75,7 +81,57 @@ class Ring:
         origin = list(origin)
         if origin[-2].is_tile:
             origin[-2] = self._rows_for_copy(load, origin[-2])
-        return self._append(load, Window(load.memref, origin, load.shape)).result
+        return self._append(load, Window(load.memref, origin, self.plans[load].shared.shape)).result
+
+    def _band_place(self, load: Load, stage: Stage, tiles: int = 1) -> Value:
+        """The number of the band that an iteration copies, among those of `tiles` wide tiles.
+
+        The first iteration completes the first wide tile.
+        """
+        ir, bands = self.ir, self.plans[load].bands
+        assert bands and stage.iteration
+        return ir.op("and", ir.op("add", stage.iteration, bands.count - 1), bands.count * tiles - 1)
+
+    def _copied_origin(self, load: Load, origin: Sequence[Value], stage: Stage) -> list[Value]:
+        ir, plan, moved = self.ir, self.plans[load], list(origin)
+        if plan.bands:
+            band, along, across = self._band_place(load, stage), plan.axis - 2, -1 - plan.axis
+            steps_ahead = ir.op("sub", plan.bands.count - 1, band)
+            moved[across] = ir.op("add", origin[across], ir.op("mul", band, plan.shared.rows))
+            moved[along] = ir.op("add", origin[along], ir.op("mul", steps_ahead, load.shape[along]))
+        return moved
+
+    def _copied_offset(self, load: Load, stage: Stage) -> Value:
+        plan = self.plans[load]
+        if not plan.bands:
+            return stage.offset
+        place = self._band_place(load, stage, plan.bands.tiles)
+        return self.ir.op("mul", place, plan.shared.size_bytes)
+
+    def _read_offset(self, load: Load, stage: Stage) -> Value:
+        ir, plan = self.ir, self.plans[load]
+        if not plan.bands:
+            return stage.offset
+        assert stage.iteration
+        count, tiles = plan.bands
+        first_band = ir.op("and", stage.iteration, count * (tiles - 1))
+        step = ir.op("and", stage.iteration, count - 1)
+        column_bytes = ir.op("mul", step, plan.shared.row_bytes // count)
+        return ir.op("add", ir.op("mul", first_band, plan.shared.size_bytes), column_bytes)
+
+    def fill_first_bands(self, origins: Mapping[Load, Sequence[Value]]) -> None:
+        """Copy what the iterations before the first would have, given the first one's origins."""
+        pending = []
+        for load, first in origins.items():
+            plan, origin = self.plans[load], list(first)
+            assert plan.bands
+            along = plan.axis - 2
+            for iteration in range(1 - plan.bands.count, 0):
+                origin[along] = self.ir.op("add", first[along], iteration * load.shape[along])
+                stage = self.stage(0)._replace(iteration=constant(iteration))
+                pending.append((self.start({load: origin}, stage), stage))
+        for started, stage in pending:
+            self.write(started, stage)
 
     def _rows_for_copy(self, load: Load, indices: Value) -> Value:
         """Each thread needs the indices of the rows that it copies."""
@@ -97,9 +153,10 @@ class Ring:
             plan, index = self.plans[load], self._indices[load]
             if plan.is_rolled:
                 continue
-            window = self._window(load, origins[load])
+            window = self._window(load, self._copied_origin(load, origins[load], stage))
             if plan.instruction:
-                copy = ring_ops.Copy(self._ring, index, window, stage.offset, needed)
+                offset = self._copied_offset(load, stage)
+                copy = ring_ops.Copy(self._ring, index, window, offset, needed)
                 started[load] = self._append(load, copy).result
             else:
                 started[load] = self._append(load, ring_ops.Fetch(self._ring, index, window)).result
@@ -110,8 +167,8 @@ class Ring:
         """Write those of the started loads to LDS that are in registers."""
         for load, tile in started.items():
             if self.plans[load].instruction is None:
-                write = ring_ops.Write(self._ring, self._indices[load], stage.offset, tile)
-                self._append(load, write)
+                offset = self._copied_offset(load, stage)
+                self._append(load, ring_ops.Write(self._ring, self._indices[load], offset, tile))
 
     def wait(self, started: Mapping[Load, Value], stage: Stage) -> None:
         """Wait for the others: once for each mbarrier and each counter."""
@@ -122,7 +179,8 @@ class Ring:
                 groups.setdefault(key, []).append(load)
         for loads in groups.values():
             tokens = [started[load] for load in loads]
-            self.ir.append(ring_ops.Wait(self._ring, self._indices[loads[0]], *stage, tokens))
+            index = self._indices[loads[0]]
+            self.ir.append(ring_ops.Wait(self._ring, index, stage.offset, stage.phase, tokens))
 
     def patch(
         self, origins: Mapping[Load, Sequence[Value]], started: Mapping[Load, Value], stage: Stage
@@ -167,7 +225,8 @@ class Ring:
 
     def read(self, load: Load, stage: Stage, result: Value, earlier: Sequence[Value] = ()) -> Op:
         """An operation that reads the load's tile into `result`, for the caller to place."""
-        op = ring_ops.Read(self._ring, self._indices[load], stage.offset, list(earlier))
+        offset = self._read_offset(load, stage)
+        op = ring_ops.Read(self._ring, self._indices[load], offset, list(earlier))
         op.at = load.at
         return op.define([result])
 
@@ -182,19 +241,28 @@ class Ring:
         self.ir.append(ring_ops.Release(self._ring))
 
 
-def _lay_out(parts: Sequence[Mapping[Load, CopyPlan]]) -> tuple[dict[Load, Buffer], int]:
-    """The buffers of one stage, with its mbarriers after them, and the stage's size."""
-    buffers, end = {}, 0
-    for load, plan in (item for part in parts for item in part.items()):
-        k_axis = load.operand.k_axis if load.operand else None
-        offset = align_up(end, plan.shared.alignment_bytes)
-        buffers[load] = Buffer(plan, shaped(load.result), k_axis, offset)
-        end = offset + plan.size_bytes
+def _lay_out(
+    parts: Sequence[Mapping[Load, CopyPlan]], stages: int
+) -> tuple[dict[Load, Buffer], int]:
+    """The buffers, and the size of one stage with its mbarriers. Those with bands come last."""
+    plans = {load: plan for part in parts for load, plan in part.items()}
+    buffers: dict[Load, Buffer] = {}
+
+    def place(loads: Iterable[Load], end: int) -> int:
+        for load in loads:
+            plan, k_axis = plans[load], load.operand.k_axis if load.operand else None
+            offset = align_up(end, plan.shared.alignment_bytes)
+            buffers[load] = Buffer(plan, shaped(load.result), k_axis, offset)
+            end = offset + plan.size_bytes
+        return end
+
+    end = place((load for load in plans if not plans[load].bands), 0)
     for part in parts:
         arriving = [load for load, plan in part.items() if plan.uses_mbarrier]
         for load in arriving:
             buffers[load] = buffers[load]._replace(mbarrier=end)
         if arriving:
             end += _MBARRIER_BYTES
-    alignment = max(buffer.plan.shared.alignment_bytes for buffer in buffers.values())
-    return buffers, align_up(end, alignment)
+    stage_bytes = align_up(end, max(plan.shared.alignment_bytes for plan in plans.values()))
+    place((load for load in plans if plans[load].bands), stages * stage_bytes)
+    return {load: buffers[load] for load in plans}, stage_bytes
