@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 
-from rocke.ir.lane import MMA_OPERANDS, STREAMING, LaneType, Node, signed
+from rocke.ir.lane import MMA_OPERANDS, STREAMING, LaneType, Node, numbered_registers, signed
 
 from ..mma_calls import Immediate, mma_call
 from .spelling import (
@@ -132,6 +132,10 @@ class Expressions:
 
     def _helper(self, node: Node) -> Expression:
         return call(_HELPERS[node.op], *map(self.value, node.args))
+
+    def _numbered_register(self, node: Node) -> Expression:
+        constraint = Expression(f'"+{{{numbered_registers(node)}}}"')
+        return call("RK_IN_REGISTER", constraint, self.value(node.args[0]))
 
     def _unsigned_extremum(self, node: Node) -> Expression:
         function = instance(_EXTREMA[node.op], type_of(node.type))
@@ -285,6 +289,7 @@ SPELLINGS: Mapping[str, Callable[[Expressions, Node], Expression]] = {
     **dict.fromkeys(("umin", "umax"), Expressions._unsigned_extremum),
     **dict.fromkeys(("smin", "smax"), Expressions._signed_extremum),
     **dict.fromkeys(("icmp", "fcmp"), Expressions._comparison),
+    "in_numbered_register": Expressions._numbered_register,
     "fptosi": Expressions._cast_to_signed,
     "bitcast": Expressions._bitcast,
     "select": Expressions._select,

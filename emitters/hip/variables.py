@@ -75,7 +75,7 @@ class Variables:
         if node.op == "mma":
             stems[node] = "acc"
             stems |= zip(node.args, _STEMS_OF_OPERANDS.values(), strict=False)
-        elif node.op in ("bitcast", "in_vector_register", "concat"):
+        elif node.op in ("bitcast", "in_vector_register", "in_numbered_register", "concat"):
             for arg in node.args:
                 self._share_stem(node, arg)
         elif node.op == "lds_pointer":

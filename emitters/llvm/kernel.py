@@ -15,6 +15,7 @@ from rocke.ir.lane import (
     LaneType,
     Node,
     Region,
+    numbered_registers,
     signed,
 )
 from rocke.ir.names import distinct_identifiers, identifier, printable
@@ -209,6 +210,10 @@ class _ModuleWriter:
 
     def _register_hint(self, node: Node) -> str:
         assembly = Assembly("", self.dialect.register_hints[node.attr or node.op])
+        return self._inline(assembly, self._type(node.type), self._arguments(node), "pure")
+
+    def _numbered_register(self, node: Node) -> str:
+        assembly = Assembly("", f"={{{numbered_registers(node)}}},0")
         return self._inline(assembly, self._type(node.type), self._arguments(node), "pure")
 
     def _inline(
@@ -424,6 +429,7 @@ SPELLINGS: Mapping[str, Callable[[_ModuleWriter, Node], str | None]] = {
     **dict.fromkeys(("icmp", "fcmp"), _ModuleWriter._comparison),
     **dict.fromkeys(("select", "fneg"), _ModuleWriter._with_typed_operands),
     **dict.fromkeys(("in_vector_register", "keeping_live"), _ModuleWriter._register_hint),
+    "in_numbered_register": _ModuleWriter._numbered_register,
     "call": _ModuleWriter._call,
     "assembly": _ModuleWriter._assembly,
     "mma": _ModuleWriter._mma,

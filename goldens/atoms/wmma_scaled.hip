@@ -99,35 +99,37 @@ void kernel(
   u32 v2 = u32(i32(b_size1 - 1) >> 5) + 1;
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
   bool flag0 = 0 < a_size0;
-  bool flag1 = 0 < a_size1;
+  bool flag1 = 0 < v1;
   u32 v3 = (v0 >> 5) << 4;
   u32 v4 = (v3 < a_size0) ? rk_min<u32>(a_size0 - v3, 16) : 0u;
   u64 v5 = u64(i32(v3));
-  u64 v6 = ((u64(a) + (v5 * a_stride0)) & 0x1ffffffffffffff) | 0x8000000000000000;
-  i32x2 v7 = rk_as<i32x2>(v6);
+  u64 v6 = (u64(a_scales) + (v5 * a_scales_stride0)) & 0x1ffffffffffffff;
+  i32x2 v7 = rk_as<i32x2>(v6 | 0x8000000000000000);
   u32 v8 = u32(u64(lds));
-  u32 v9 = v8 + (v3 * 144);
-  i32x8 v10 = i32x8{0x7100000, i32((flag1 ? rk_min<u32>(a_size1, 128) : 0u) << 16), i32(((flag0 && flag1) ? v4 : 0u) << 16), 0x800000, 16, i32(u32(a_stride0)), 0, 0};
-  rk_tensor_load(i32x4{1, i32(v9), v7[0], v7[1]}, v10);
-  bool flag2 = 0 < v1;
-  u64 v11 = (u64(a_scales) + (v5 * a_scales_stride0)) & 0x1ffffffffffffff;
-  i32x2 v12 = rk_as<i32x2>(v11 | 0x8000000000000000);
-  u32 v13 = v8 + (v3 << 2);
-  i32x8 v14 = i32x8{0, i32((flag2 ? rk_min<u32>(v1, 4) : 0u) << 16), i32(((flag0 && flag2) ? v4 : 0u) << 16), 0x40000, 16, i32(u32(a_scales_stride0)), 0, 0};
-  rk_tensor_load(i32x4{1, i32(v13 + 2304), v12[0], v12[1]}, v14);
+  u32 v9 = v8 + (v3 << 2);
+  i32x8 v10 = i32x8{0, i32((flag1 ? rk_min<u32>(v1, 4) : 0u) << 16), i32(((flag0 && flag1) ? v4 : 0u) << 16), 0x40000, 16, i32(u32(a_scales_stride0)), 0, 0};
+  rk_tensor_load(i32x4{1, i32(v9 + 2304), v7[0], v7[1]}, v10);
   // sources.py:9: w = rk.load(b, (0, 0), (N, K))
-  bool flag3 = 0 < b_size0;
-  bool flag4 = 0 < b_size1;
-  u32 v15 = (v3 < b_size0) ? rk_min<u32>(b_size0 - v3, 16) : 0u;
-  u64 v16 = ((u64(b) + (v5 * b_stride0)) & 0x1ffffffffffffff) | 0x8000000000000000;
-  i32x2 v17 = rk_as<i32x2>(v16);
-  i32x8 v18 = i32x8{0x7100000, i32((flag4 ? rk_min<u32>(b_size1, 128) : 0u) << 16), i32(((flag3 && flag4) ? v15 : 0u) << 16), 0x800000, 16, i32(u32(b_stride0)), 0, 0};
-  rk_tensor_load(i32x4{1, i32(v9 + 2368), v17[0], v17[1]}, v18);
-  bool flag5 = 0 < v2;
-  u64 v19 = (u64(b_scales) + (v5 * b_scales_stride0)) & 0x1ffffffffffffff;
-  i32x2 v20 = rk_as<i32x2>(v19 | 0x8000000000000000);
-  i32x8 v21 = i32x8{0, i32((flag5 ? rk_min<u32>(v2, 4) : 0u) << 16), i32(((flag3 && flag5) ? v15 : 0u) << 16), 0x40000, 16, i32(u32(b_scales_stride0)), 0, 0};
-  rk_tensor_load(i32x4{1, i32(v13 + 4672), v20[0], v20[1]}, v21);
+  bool flag2 = 0 < b_size0;
+  bool flag3 = 0 < v2;
+  u32 v11 = (v3 < b_size0) ? rk_min<u32>(b_size0 - v3, 16) : 0u;
+  u64 v12 = (u64(b_scales) + (v5 * b_scales_stride0)) & 0x1ffffffffffffff;
+  i32x2 v13 = rk_as<i32x2>(v12 | 0x8000000000000000);
+  i32x8 v14 = i32x8{0, i32((flag3 ? rk_min<u32>(v2, 4) : 0u) << 16), i32(((flag2 && flag3) ? v11 : 0u) << 16), 0x40000, 16, i32(u32(b_scales_stride0)), 0, 0};
+  rk_tensor_load(i32x4{1, i32(v9 + 4672), v13[0], v13[1]}, v14);
+  // sources.py:8: x = rk.load(a, (0, 0), (M, K))
+  bool flag4 = 0 < a_size1;
+  u64 v15 = ((u64(a) + (v5 * a_stride0)) & 0x1ffffffffffffff) | 0x8000000000000000;
+  i32x2 v16 = rk_as<i32x2>(v15);
+  u32 v17 = v8 + (v3 * 144);
+  i32x8 v18 = i32x8{0x7100000, i32((flag4 ? rk_min<u32>(a_size1, 128) : 0u) << 16), i32(((flag0 && flag4) ? v4 : 0u) << 16), 0x800000, 16, i32(u32(a_stride0)), 0, 0};
+  rk_tensor_load(i32x4{1, i32(v17), v16[0], v16[1]}, v18);
+  // sources.py:9: w = rk.load(b, (0, 0), (N, K))
+  bool flag5 = 0 < b_size1;
+  u64 v19 = ((u64(b) + (v5 * b_stride0)) & 0x1ffffffffffffff) | 0x8000000000000000;
+  i32x2 v20 = rk_as<i32x2>(v19);
+  i32x8 v21 = i32x8{0x7100000, i32((flag5 ? rk_min<u32>(b_size1, 128) : 0u) << 16), i32(((flag2 && flag5) ? v11 : 0u) << 16), 0x800000, 16, i32(u32(b_stride0)), 0, 0};
+  rk_tensor_load(i32x4{1, i32(v17 + 2368), v20[0], v20[1]}, v21);
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
   __builtin_amdgcn_s_wait_tensorcnt(0);
   rk_s_wait_dscnt(0);

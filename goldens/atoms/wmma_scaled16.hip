@@ -115,39 +115,40 @@ void kernel(
   u32 v2 = u32(i32(b_size1 - 1) >> 4) + 1;
   // sources.py:10: rk.store(d, (0, 0), rk.mma(x, w.T, rk.zeros((M, N), C), atom=ATOM))
   f32 v3 = a_tensor_scale * b_tensor_scale;
-  // sources.py:8: x = rk.load(a, (0, 0), (M, K))
-  u32 v4 = u32(i32(a_size1) >> 1);
-  bool flag0 = 0 < a_size0;
-  u32 v5 = v0 >> 5;
-  u32 v6 = v5 << 4;
-  u32 v7 = (v6 < a_size0) ? rk_min<u32>(a_size0 - v6, 16) : 0u;
-  u64 v8 = u64(i32(v6));
-  u64 v9 = ((u64(a) + (v8 * a_stride0)) & 0x1ffffffffffffff) | 0x8000000000000000;
-  i32x2 v10 = rk_as<i32x2>(v9);
-  u32 v11 = u32(u64(lds));
-  i32x8 v12 = i32x8{0x6d00000, i32(((0 < v4) ? rk_min<u32>(v4, 64) : 0u) << 16), i32(((flag0 && (0 < a_size1)) ? v7 : 0u) << 16), 0x400000, 16, i32(u32(a_stride0)), 0, 0};
-  rk_tensor_load(i32x4{1, i32(v11 + (v6 * 80)), v10[0], v10[1]}, v12);
-  bool flag1 = 0 < v1;
-  u64 v13 = (u64(a_scales) + (v8 * a_scales_stride0)) & 0x1ffffffffffffff;
-  i32x2 v14 = rk_as<i32x2>(v13 | 0x8000000000000000);
-  i32x8 v15 = i32x8{0, i32((flag1 ? rk_min<u32>(v1, 8) : 0u) << 16), i32(((flag0 && flag1) ? v7 : 0u) << 16), 0x80000, 16, i32(u32(a_scales_stride0)), 0, 0};
-  rk_tensor_load(i32x4{1, i32(v11 + (v6 << 3) + 2560), v14[0], v14[1]}, v15);
   // sources.py:9: w = rk.load(b, (0, 0), (N, K))
-  u32 v16 = u32(i32(b_size1) >> 1);
-  bool flag2 = 0 < b_size0;
-  u32 v17 = v5 << 3;
-  u32 v18 = (v17 < b_size0) ? rk_min<u32>(b_size0 - v17, 8) : 0u;
-  u64 v19 = u64(i32(v17));
-  u64 v20 = ((u64(b) + (v19 * b_stride0)) & 0x1ffffffffffffff) | 0x8000000000000000;
-  i32x2 v21 = rk_as<i32x2>(v20);
-  i32x8 v22 = i32x8{0x6d00000, i32(((0 < v16) ? rk_min<u32>(v16, 64) : 0u) << 16), i32(((flag2 && (0 < b_size1)) ? v18 : 0u) << 16), 0x400000, 8, i32(u32(b_stride0)), 0, 0};
-  rk_tensor_load(i32x4{1, i32(v11 + (v17 * 80) + 2816), v21[0], v21[1]}, v22);
-  bool flag3 = 0 < v2;
-  u64 v23 = (u64(b_scales) + (v19 * b_scales_stride0)) & 0x1ffffffffffffff;
-  i32x2 v24 = rk_as<i32x2>(v23 | 0x8000000000000000);
-  i32x8 v25 = i32x8{0, i32((flag3 ? rk_min<u32>(v2, 8) : 0u) << 16), i32(((flag2 && flag3) ? v18 : 0u) << 16), 0x80000, 8, i32(u32(b_scales_stride0)), 0, 0};
-  rk_tensor_load(i32x4{1, i32(v11 + (v17 << 3) + 4096), v24[0], v24[1]}, v25);
+  bool flag0 = 0 < b_size0;
+  bool flag1 = 0 < v2;
+  u32 v4 = v0 >> 5;
+  u32 v5 = v4 << 3;
+  u32 v6 = (v5 < b_size0) ? rk_min<u32>(b_size0 - v5, 8) : 0u;
+  u64 v7 = u64(i32(v5));
+  u64 v8 = (u64(b_scales) + (v7 * b_scales_stride0)) & 0x1ffffffffffffff;
+  i32x2 v9 = rk_as<i32x2>(v8 | 0x8000000000000000);
+  u32 v10 = u32(u64(lds));
+  i32x8 v11 = i32x8{0, i32((flag1 ? rk_min<u32>(v2, 8) : 0u) << 16), i32(((flag0 && flag1) ? v6 : 0u) << 16), 0x80000, 8, i32(u32(b_scales_stride0)), 0, 0};
+  rk_tensor_load(i32x4{1, i32(v10 + (v5 << 3) + 4096), v9[0], v9[1]}, v11);
   // sources.py:8: x = rk.load(a, (0, 0), (M, K))
+  bool flag2 = 0 < a_size0;
+  bool flag3 = 0 < v1;
+  u32 v12 = v4 << 4;
+  u32 v13 = (v12 < a_size0) ? rk_min<u32>(a_size0 - v12, 16) : 0u;
+  u64 v14 = u64(i32(v12));
+  u64 v15 = (u64(a_scales) + (v14 * a_scales_stride0)) & 0x1ffffffffffffff;
+  i32x2 v16 = rk_as<i32x2>(v15 | 0x8000000000000000);
+  i32x8 v17 = i32x8{0, i32((flag3 ? rk_min<u32>(v1, 8) : 0u) << 16), i32(((flag2 && flag3) ? v13 : 0u) << 16), 0x80000, 16, i32(u32(a_scales_stride0)), 0, 0};
+  rk_tensor_load(i32x4{1, i32(v10 + (v12 << 3) + 2560), v16[0], v16[1]}, v17);
+  // sources.py:9: w = rk.load(b, (0, 0), (N, K))
+  u32 v18 = u32(i32(b_size1) >> 1);
+  u64 v19 = ((u64(b) + (v7 * b_stride0)) & 0x1ffffffffffffff) | 0x8000000000000000;
+  i32x2 v20 = rk_as<i32x2>(v19);
+  i32x8 v21 = i32x8{0x6d00000, i32(((0 < v18) ? rk_min<u32>(v18, 64) : 0u) << 16), i32(((flag0 && (0 < b_size1)) ? v6 : 0u) << 16), 0x400000, 8, i32(u32(b_stride0)), 0, 0};
+  rk_tensor_load(i32x4{1, i32(v10 + (v5 * 80) + 2816), v20[0], v20[1]}, v21);
+  // sources.py:8: x = rk.load(a, (0, 0), (M, K))
+  u32 v22 = u32(i32(a_size1) >> 1);
+  u64 v23 = ((u64(a) + (v14 * a_stride0)) & 0x1ffffffffffffff) | 0x8000000000000000;
+  i32x2 v24 = rk_as<i32x2>(v23);
+  i32x8 v25 = i32x8{0x6d00000, i32(((0 < v22) ? rk_min<u32>(v22, 64) : 0u) << 16), i32(((flag2 && (0 < a_size1)) ? v13 : 0u) << 16), 0x400000, 16, i32(u32(a_stride0)), 0, 0};
+  rk_tensor_load(i32x4{1, i32(v10 + (v12 * 80)), v24[0], v24[1]}, v25);
   __builtin_amdgcn_s_wait_tensorcnt(0);
   rk_s_wait_dscnt(0);
   rk_lds_fence(__ATOMIC_RELEASE, "workgroup");

@@ -108,48 +108,50 @@ void kernel(
   u32 v6 = group_y << 5;
   // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
   bool flag0 = v5 < a_size0;
-  bool flag1 = 0 < a_size1;
+  bool flag1 = 0 < v2;
   u32 v7 = (v0 >> 5) << 4;
   u32 v8 = v5 + v7;
   u32 v9 = (v8 < a_size0) ? rk_min<u32>(a_size0 - v8, 16) : 0u;
-  u64 v10 = u64(a);
+  u64 v10 = u64(a_scales);
   u64 v11 = u64(i32(v8));
-  u64 v12 = v11 * a_stride0;
+  u64 v12 = v11 * a_scales_stride0;
   i32x2 v13 = rk_as<i32x2>(((v10 + v12) & 0x1ffffffffffffff) | 0x8000000000000000);
-  u32 v14 = v7 * 144;
+  u32 v14 = v7 << 2;
   u32 v15 = u32(u64(lds));
   u32 v16 = v15 + v14;
-  u32 v17 = u32(a_stride0);
-  i32x8 v18 = i32x8{0x7100000, i32((flag1 ? rk_min<u32>(a_size1, 128) : 0u) << 16), i32(((flag0 && flag1) ? v9 : 0u) << 16), 0x800000, 16, i32(v17), 0, 0};
-  rk_tensor_load(i32x4{1, i32(v16), v13[0], v13[1]}, v18);
-  bool flag2 = 0 < v2;
-  u64 v19 = u64(a_scales);
-  u64 v20 = v11 * a_scales_stride0;
-  i32x2 v21 = rk_as<i32x2>(((v19 + v20) & 0x1ffffffffffffff) | 0x8000000000000000);
-  u32 v22 = v7 << 2;
-  u32 v23 = v15 + v22;
-  u32 v24 = u32(a_scales_stride0);
-  i32x8 v25 = i32x8{0, i32((flag2 ? rk_min<u32>(v2, 4) : 0u) << 16), i32(((flag0 && flag2) ? v9 : 0u) << 16), 0x40000, 16, i32(v24), 0, 0};
-  rk_tensor_load(i32x4{1, i32(v23 + 4608), v21[0], v21[1]}, v25);
+  u32 v17 = u32(a_scales_stride0);
+  i32x8 v18 = i32x8{0, i32((flag1 ? rk_min<u32>(v2, 4) : 0u) << 16), i32(((flag0 && flag1) ? v9 : 0u) << 16), 0x40000, 16, i32(v17), 0, 0};
+  rk_tensor_load(i32x4{1, i32(v16 + 4608), v13[0], v13[1]}, v18);
   // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-  bool flag3 = v6 < b_size0;
-  bool flag4 = 0 < b_size1;
-  u32 v26 = v6 + v7;
-  u32 v27 = (v26 < b_size0) ? rk_min<u32>(b_size0 - v26, 16) : 0u;
-  u64 v28 = u64(b);
-  u64 v29 = u64(i32(v26));
-  u64 v30 = v29 * b_stride0;
-  i32x2 v31 = rk_as<i32x2>(((v28 + v30) & 0x1ffffffffffffff) | 0x8000000000000000);
-  u32 v32 = u32(b_stride0);
-  i32x8 v33 = i32x8{0x7100000, i32((flag4 ? rk_min<u32>(b_size1, 128) : 0u) << 16), i32(((flag3 && flag4) ? v27 : 0u) << 16), 0x800000, 16, i32(v32), 0, 0};
-  rk_tensor_load(i32x4{1, i32(v16 + 4736), v31[0], v31[1]}, v33);
-  bool flag5 = 0 < v4;
-  u64 v34 = u64(b_scales);
-  u64 v35 = v29 * b_scales_stride0;
+  bool flag2 = v6 < b_size0;
+  bool flag3 = 0 < v4;
+  u32 v19 = v6 + v7;
+  u32 v20 = (v19 < b_size0) ? rk_min<u32>(b_size0 - v19, 16) : 0u;
+  u64 v21 = u64(b_scales);
+  u64 v22 = u64(i32(v19));
+  u64 v23 = v22 * b_scales_stride0;
+  i32x2 v24 = rk_as<i32x2>(((v21 + v23) & 0x1ffffffffffffff) | 0x8000000000000000);
+  u32 v25 = u32(b_scales_stride0);
+  i32x8 v26 = i32x8{0, i32((flag3 ? rk_min<u32>(v4, 4) : 0u) << 16), i32(((flag2 && flag3) ? v20 : 0u) << 16), 0x40000, 16, i32(v25), 0, 0};
+  rk_tensor_load(i32x4{1, i32(v16 + 9344), v24[0], v24[1]}, v26);
+  // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
+  bool flag4 = 0 < a_size1;
+  u64 v27 = u64(a);
+  u64 v28 = v11 * a_stride0;
+  i32x2 v29 = rk_as<i32x2>(((v27 + v28) & 0x1ffffffffffffff) | 0x8000000000000000);
+  u32 v30 = v7 * 144;
+  u32 v31 = v15 + v30;
+  u32 v32 = u32(a_stride0);
+  i32x8 v33 = i32x8{0x7100000, i32((flag4 ? rk_min<u32>(a_size1, 128) : 0u) << 16), i32(((flag0 && flag4) ? v9 : 0u) << 16), 0x800000, 16, i32(v32), 0, 0};
+  rk_tensor_load(i32x4{1, i32(v31), v29[0], v29[1]}, v33);
+  // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
+  bool flag5 = 0 < b_size1;
+  u64 v34 = u64(b);
+  u64 v35 = v22 * b_stride0;
   i32x2 v36 = rk_as<i32x2>(((v34 + v35) & 0x1ffffffffffffff) | 0x8000000000000000);
-  u32 v37 = u32(b_scales_stride0);
-  i32x8 v38 = i32x8{0, i32((flag5 ? rk_min<u32>(v4, 4) : 0u) << 16), i32(((flag3 && flag5) ? v27 : 0u) << 16), 0x40000, 16, i32(v37), 0, 0};
-  rk_tensor_load(i32x4{1, i32(v23 + 9344), v36[0], v36[1]}, v38);
+  u32 v37 = u32(b_stride0);
+  i32x8 v38 = i32x8{0x7100000, i32((flag5 ? rk_min<u32>(b_size1, 128) : 0u) << 16), i32(((flag2 && flag5) ? v20 : 0u) << 16), 0x800000, 16, i32(v37), 0, 0};
+  rk_tensor_load(i32x4{1, i32(v31 + 4736), v36[0], v36[1]}, v38);
   // gemm.py:11: for k in range(0, a.shape[1], BK):
   f32x8 acc0;
   f32x8 acc1;
@@ -167,27 +169,29 @@ void kernel(
       u32 v43 = u32(i32(v42) >> 5);
       // gemm.py:11: for k in range(0, a.shape[1], BK):
       u32 v44 = (a_size1 - v39 - 1) >> 7;
-      bool flag6 = v42 < a_size1;
-      u32 v45 = u32(rk_min<i32>(i32(rk_min<u32>(v44, 0x7ffffffe) + 1), i32(flag6 ? (u32(i32(a_size1 - 128 - v42) >> 7) + 1) : 1u)));
-      bool flag7 = v43 < v2;
-      u32 v46 = u32(rk_min<i32>(i32(v45), i32(flag7 ? (u32(i32(v1 - 3 - v43) >> 2) + 1) : 1u)));
-      bool flag8 = v42 < b_size1;
-      u32 v47 = u32(rk_min<i32>(i32(v46), i32(flag8 ? (u32(i32(b_size1 - 128 - v42) >> 7) + 1) : 1u)));
-      bool flag9 = v43 < v4;
-      u32 v48 = u32(rk_min<i32>(i32(v47), i32(flag9 ? (u32(i32(v3 - 3 - v43) >> 2) + 1) : 1u)));
+      bool flag6 = v43 < v2;
+      u32 v45 = u32(rk_min<i32>(i32(rk_min<u32>(v44, 0x7ffffffe) + 1), i32(flag6 ? (u32(i32(v1 - 3 - v43) >> 2) + 1) : 1u)));
+      bool flag7 = v43 < v4;
+      u32 v46 = u32(rk_min<i32>(i32(v45), i32(flag7 ? (u32(i32(v3 - 3 - v43) >> 2) + 1) : 1u)));
+      bool flag8 = v42 < a_size1;
+      u32 v47 = u32(rk_min<i32>(i32(v46), i32(flag8 ? (u32(i32(a_size1 - 128 - v42) >> 7) + 1) : 1u)));
+      bool flag9 = v42 < b_size1;
+      u32 v48 = u32(rk_min<i32>(i32(v47), i32(flag9 ? (u32(i32(b_size1 - 128 - v42) >> 7) + 1) : 1u)));
       u32 v49 = u32(rk_max<i32>(i32(v48), 1));
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
-      u64 v50 = u64(i32(v42));
+      u64 v50 = u64(i32(v43));
       u64 v51 = ((v10 + (v12 + v50)) & 0x1ffffffffffffff) | 0x8000000000000000;
-      i32x8 v52 = i32x8{0x7100000, i32((flag6 ? rk_min<u32>(a_size1 - v42, 128) : 0u) << 16), i32(((flag0 && flag6) ? v9 : 0u) << 16), 0x800000, 16, i32(v17), 0, 0};
-      u64 v53 = u64(i32(v43));
-      u64 v54 = ((v19 + (v20 + v53)) & 0x1ffffffffffffff) | 0x8000000000000000;
-      i32x8 v55 = i32x8{0, i32((flag7 ? rk_min<u32>(v2 - v43, 4) : 0u) << 16), i32(((flag0 && flag7) ? v9 : 0u) << 16), 0x40000, 16, i32(v24), 0, 0};
+      i32x8 v52 = i32x8{0, i32((flag6 ? rk_min<u32>(v2 - v43, 4) : 0u) << 16), i32(((flag0 && flag6) ? v9 : 0u) << 16), 0x40000, 16, i32(v17), 0, 0};
       // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-      u64 v56 = ((v28 + (v30 + v50)) & 0x1ffffffffffffff) | 0x8000000000000000;
-      i32x8 v57 = i32x8{0x7100000, i32((flag8 ? rk_min<u32>(b_size1 - v42, 128) : 0u) << 16), i32(((flag3 && flag8) ? v27 : 0u) << 16), 0x800000, 16, i32(v32), 0, 0};
-      u64 v58 = ((v34 + (v35 + v53)) & 0x1ffffffffffffff) | 0x8000000000000000;
-      i32x8 v59 = i32x8{0, i32((flag9 ? rk_min<u32>(v4 - v43, 4) : 0u) << 16), i32(((flag3 && flag9) ? v27 : 0u) << 16), 0x40000, 16, i32(v37), 0, 0};
+      u64 v53 = ((v21 + (v23 + v50)) & 0x1ffffffffffffff) | 0x8000000000000000;
+      i32x8 v54 = i32x8{0, i32((flag7 ? rk_min<u32>(v4 - v43, 4) : 0u) << 16), i32(((flag2 && flag7) ? v20 : 0u) << 16), 0x40000, 16, i32(v25), 0, 0};
+      // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
+      u64 v55 = u64(i32(v42));
+      u64 v56 = ((v27 + (v28 + v55)) & 0x1ffffffffffffff) | 0x8000000000000000;
+      i32x8 v57 = i32x8{0x7100000, i32((flag8 ? rk_min<u32>(a_size1 - v42, 128) : 0u) << 16), i32(((flag0 && flag8) ? v9 : 0u) << 16), 0x800000, 16, i32(v32), 0, 0};
+      // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
+      u64 v58 = ((v34 + (v35 + v55)) & 0x1ffffffffffffff) | 0x8000000000000000;
+      i32x8 v59 = i32x8{0x7100000, i32((flag9 ? rk_min<u32>(b_size1 - v42, 128) : 0u) << 16), i32(((flag2 && flag9) ? v20 : 0u) << 16), 0x800000, 16, i32(v37), 0, 0};
       // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
       u32 v60 = thread & 15;
       u32 v61 = (v60 * 144) + (((thread >> 4) & 1) << 4);
@@ -237,18 +241,20 @@ void kernel(
         // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
         u32 v67 = v15 + (v14 + v41);
         u64 v68 = u64(v66);
-        u64 v69 = v68 << 7;
+        u64 v69 = v68 << 2;
         i32x2 v70 = rk_as<i32x2>(v51 + v69);
-        rk_tensor_load(i32x4{1, i32(v67), v70[0], v70[1]}, v52);
-        u32 v71 = v15 + (v22 + v41);
-        u64 v72 = v68 << 2;
-        i32x2 v73 = rk_as<i32x2>(v54 + v72);
-        rk_tensor_load(i32x4{1, i32(v71 + 4608), v73[0], v73[1]}, v55);
+        rk_tensor_load(i32x4{1, i32(v67 + 4608), v70[0], v70[1]}, v52);
         // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
-        i32x2 v74 = rk_as<i32x2>(v56 + v69);
-        rk_tensor_load(i32x4{1, i32(v67 + 4736), v74[0], v74[1]}, v57);
-        i32x2 v75 = rk_as<i32x2>(v58 + v72);
-        rk_tensor_load(i32x4{1, i32(v71 + 9344), v75[0], v75[1]}, v59);
+        i32x2 v71 = rk_as<i32x2>(v53 + v69);
+        rk_tensor_load(i32x4{1, i32(v67 + 9344), v71[0], v71[1]}, v54);
+        // gemm.py:12: x = rk.load(a, (row, k), (BM, BK))
+        u32 v72 = v15 + (v30 + v41);
+        u64 v73 = v68 << 7;
+        i32x2 v74 = rk_as<i32x2>(v56 + v73);
+        rk_tensor_load(i32x4{1, i32(v72), v74[0], v74[1]}, v57);
+        // gemm.py:13: w = rk.load(b, (col, k), (BN, BK))
+        i32x2 v75 = rk_as<i32x2>(v58 + v73);
+        rk_tensor_load(i32x4{1, i32(v72 + 4736), v75[0], v75[1]}, v59);
         __builtin_amdgcn_sched_barrier(0);
         __builtin_amdgcn_sched_barrier(0);
         // gemm.py:14: acc = rk.mma(x, w.T, acc)

@@ -22,7 +22,12 @@ LDS_READ_BYTES = (4, 8, 16)
 
 
 # Keys that are not attributes of ArchTarget, with their types. Functions below read them.
-_OPTIONAL_KEYS = {"llvm_processor": str, "simd_sgprs": int, "barriers_per_cu": int}
+_OPTIONAL_KEYS = {
+    "llvm_processor": str,
+    "simd_sgprs": int,
+    "barriers_per_cu": int,
+    "operand_reuse": list,
+}
 
 
 class Stepping(NamedTuple):
@@ -228,6 +233,12 @@ def llvm_target_id(target: ArchTarget) -> str:
 def simd_sgprs(target: ArchTarget) -> int | None:
     """The scalar registers that a SIMD shares among its waves; None if each has a full set."""
     return _index().targets[target.gfx].get("simd_sgprs")
+
+
+def reusing_mnemonics(target: ArchTarget) -> Sequence[str]:
+    """Patterns of the matrix instructions that may get hints to reuse an operand."""
+    patterns: Sequence[str] = _index().targets[target.gfx].get("operand_reuse", ())
+    return patterns
 
 
 def barriers_per_cu(target: ArchTarget) -> int | None:

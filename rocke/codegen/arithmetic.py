@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
-from rocke.catalog import ArchTarget
-from rocke.catalog.timing import timing_of
 from rocke.codegen import errata
 from rocke.codegen.casts import convert_value, narrow, round_to_tf32, widen
 from rocke.codegen.state import State
@@ -196,7 +193,7 @@ def apply(
 ) -> Node:
     """One operation on widened values of `dtype`."""
     b = state.b
-    if values[0].type.length == 2 and state.is_beside_mmas and _packing_stalls_mmas(state.target):
+    if values[0].type.length == 2 and state.unpacks_pairs:
         halves = ([b.slice(value, at) for value in values] for at in range(2))
         return b.concat([apply(state, name, dtype, half, attrs) for half in halves])
     if name == "cast":
@@ -222,13 +219,6 @@ def apply(
     if name in FUNCTIONS:
         return FUNCTIONS[name](state, values[0])
     return b.real(_FLOAT_OPS[name], *values)
-
-
-@cache
-def _packing_stalls_mmas(target: ArchTarget) -> bool:
-    timing = timing_of(target)
-    rate = timing.vector_rate("v_pk_fma_f32") if timing else None
-    return rate is not None and rate.exclusive
 
 
 def _predicate(comparison: str, dtype: DType) -> str:

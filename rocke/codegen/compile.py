@@ -8,8 +8,10 @@ from typing import NamedTuple
 from rocke.catalog import ArchTarget, MmaOp
 from rocke.codegen.copies import ENGINES
 from rocke.codegen.lower import lower
-from rocke.codegen.registers import keep_results_in_agprs, needs_agprs
+from rocke.codegen.registers import keep_results_in_agprs, keep_scales_low, needs_agprs
 from rocke.codegen.scheduling.early_reads import plan_reads
+from rocke.codegen.scheduling.lone_wave import release_lone_wave
+from rocke.codegen.scheduling.order import DIRECT_REGISTERS
 from rocke.codegen.scheduling.schedule import Scheduler
 from rocke.errors import CompileError, did_you_mean, reported_at
 from rocke.ir.assumptions import Assumption, Assumptions
@@ -119,6 +121,10 @@ def _lane_kernel(function: Function, context: Context, dump: Dump | None) -> tup
     rooms = plan_reads(body, state.freedom, context, state.lds_bytes)
     remove_dead_nodes(body)
     planned = max((room.in_all for room in rooms.values()), default=0)
+    release_lone_wave(body, context, state.lds_bytes, planned)
+    for loop, room in rooms.items():
+        if min(room.in_all, target.vgprs) > DIRECT_REGISTERS:
+            keep_scales_low(loop)
     in_agprs = budget > target.vgprs and (options.use_agprs or needs_agprs(body, target, rooms))
     if in_agprs:
         keep_results_in_agprs(body)

@@ -44,6 +44,9 @@ def before_rounding(state: State, value: Node) -> Node:
     while source.op in ("slice", "bitcast"):
         source = source.args[0]
     is_computed = source.op not in ("const", "mma") and source.effect not in ("load", "read")
+    is_exponential = source.op == "call" and source.attr.llvm.startswith("llvm.amdgcn.exp2")
+    if is_exponential and state.is_beside_mmas and not state.unpacks_pairs:
+        return value  # It is no product, and a fence would copy it out of its pair.
     return fenced(state, value) if is_computed and state.has_erratum("signed-zero") else value
 
 

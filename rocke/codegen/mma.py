@@ -13,6 +13,7 @@ from rocke.ir.lane import LaneType, MmaUse, Node
 from rocke.ir.layout_ops import TiledMma
 from rocke.ir.mma_plan import AXES, ROLES, MmaPlan
 from rocke.ir.types import TileType
+from rocke.layout.lane import REGISTER_BITS
 
 _Key = tuple[int, ...]
 
@@ -129,7 +130,8 @@ class RegisterMma:
             # LLVM shuffles accumulators that fill the AGPRs, unless all are used at even intervals.
             if not 0 < self.state.target.agprs <= len(self.tiles["c"].elements):
                 steps = self._sharing_reads("a", rows[0], depths)
-            roles = self.operands.keys() & {"a", "a_scale"}
+            # Quadrants keep most of both operands live, which scales alone are not worth.
+            roles = self.operands.keys() & ({"a", "a_scale"} if self._fits_whole() else {"a"})
             if any(len(self._sharing_reads(role, rows[0], depths)) == 1 for role in roles):
                 # No operand would be done with before the end. By quadrants, half of each is.
                 blocks = list(product(_halves(outer), _halves(inner)))
@@ -139,6 +141,11 @@ class RegisterMma:
             for step, first in product(steps, firsts)
             for k, second in product(step, seconds)
         ]
+
+    def _fits_whole(self) -> bool:
+        tiles = [self.tiles[role] for role in "abc"]
+        bits = sum(len(tile.elements) * tile.type.dtype.bits for tile in tiles)
+        return bits < self.state.context.register_budget * REGISTER_BITS
 
     def _sharing_reads(self, role: str, row: int, depths: list[int]) -> list[list[int]]:
         """The steps along K, in groups for which one vector holds a row of this operand."""

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
+from rocke.catalog import ArchTarget
 from rocke.catalog.errata import has_erratum
 from rocke.catalog.target import is_nvidia
+from rocke.catalog.timing import timing_of
 from rocke.codegen.backends.amd import AmdBackend
 from rocke.codegen.backends.base import Backend
 from rocke.codegen.backends.nvidia import NvidiaBackend
@@ -109,6 +112,11 @@ class State:
         yield
         self.is_beside_mmas = outer
 
+    @property
+    def unpacks_pairs(self) -> bool:
+        """Whether packed fp32 would stall the mmas here."""
+        return self.is_beside_mmas and _packing_stalls_mmas(self.target)
+
     def require_all_waves(self) -> None:
         if self._leader is not None:
             raise CompileError(
@@ -150,3 +158,10 @@ class State:
         assert words.type.element == I32.element
         hint = STREAMING if streaming else None
         self.b.effect("store", VOID, [to_memory(self.b, words, size_bytes), pointer], hint)
+
+
+@cache
+def _packing_stalls_mmas(target: ArchTarget) -> bool:
+    timing = timing_of(target)
+    rate = timing.vector_rate("v_pk_fma_f32") if timing else None
+    return rate is not None and rate.exclusive

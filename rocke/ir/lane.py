@@ -247,6 +247,12 @@ class LaneKernel(NamedTuple):
     """Whether the compiler's assembly is to name the source line of each instruction."""
 
 
+def numbered_registers(node: Node) -> str:
+    """The registers of an "in_numbered_register" node, as AMD's assembly names them."""
+    last = node.attr + (node.type.bits - 1) // I32.bits
+    return f"v{last}" if last == node.attr else f"v[{node.attr}:{last}]"
+
+
 def signed(bits: int, type: LaneType) -> int:
     """The value of an element's bits in two's complement."""
     sign_bit = 1 << (ELEMENT_BITS[type.element] - 1)

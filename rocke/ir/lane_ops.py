@@ -200,6 +200,8 @@ LANE_OPS: Mapping[str, LaneOp] = {
     "poison": LaneOp(_named(), _NUMBER),
     # The same value, in a per-lane register even if it is constant or uniform.
     "in_vector_register": LaneOp(_named(source=_NUMBER), _like("source", 0)),
+    # The same value, in the per-lane registers that start at the attribute's number.
+    "in_numbered_register": LaneOp(_named(source=_NUMBER), _like("source", 0), int),
     # The same word. `other` keeps its registers until that has been computed.
     "keeping_live": LaneOp(_named(word=_exactly(I32), other=_NUMBER), _exactly(I32)),
     "offset_pointer": LaneOp(

@@ -10,11 +10,23 @@ that of a step's first column for a read.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import combinations, starmap
+
 from rocke.ir.control import require_types
 from rocke.ir.copy_plan import Buffer
 from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import refuse
 from rocke.ir.types import BOOL, I32, RING, TOKEN, LdsTileType, Type, WindowType
+
+
+def ring_bytes(buffers: Iterable[Buffer], stages: int, stage_bytes: int) -> int:
+    """A buffer may lie beyond its stage, behind the last stage's other buffers."""
+    end = stages * stage_bytes
+    for buffer in buffers:
+        last = buffer.offset + (0 if buffer.plan.bands else (stages - 1) * stage_bytes)
+        end = max(end, last + buffer.plan.size_bytes)
+    return end
 
 
 class AllocateRing(Op, names="ring.allocate", effects=Effect.ORDERED):
@@ -49,19 +61,34 @@ class AllocateRing(Op, names="ring.allocate", effects=Effect.ORDERED):
 
     @property
     def size_bytes(self) -> int:
-        ends = (buffer.offset + buffer.plan.size_bytes for buffer in self.buffers)
-        return max(self.stages * self.stage_bytes, *ends)
+        return ring_bytes(self.buffers, self.stages, self.stage_bytes)
 
     @property
     def alignment_bytes(self) -> int:
         return max(buffer.plan.shared.alignment_bytes for buffer in self.buffers)
 
     def infer(self) -> Type:
-        end = _end_of([buffer for buffer in self.buffers if not buffer.plan.bands], 0)
-        _end_of([each for each in self.buffers if each.plan.bands], self.stages * self.stage_bytes)
-        if not self.buffers or self.stages < 1 or end > self.stage_bytes:
+        staged = [buffer for buffer in self.buffers if not buffer.plan.bands]
+        sizes = (buffer.plan.size_bytes for buffer in staged)
+        if not self.buffers or self.stages < 1 or max(sizes, default=0) > self.stage_bytes:
             refuse("a ring needs a stage that holds all its buffers", "make the stage larger")
+        for buffer in staged:
+            _end_of([buffer], 0)
+        if any(starmap(self._overlap, combinations(staged, 2))):
+            refuse("a ring's buffers overlap", "give each room of its own")
+        banded = [buffer for buffer in self.buffers if buffer.plan.bands]
+        _end_of(banded, ring_bytes(staged, self.stages, self.stage_bytes))
         return RING
+
+    def _overlap(self, first: Buffer, second: Buffer) -> bool:
+        """Whether one, in some stage, shares a byte with the other in any."""
+        distance = second.offset - first.offset
+        nearest = -distance // self.stage_bytes
+        return any(
+            -second.plan.size_bytes < distance + apart * self.stage_bytes < first.plan.size_bytes
+            for apart in (nearest, nearest + 1)
+            if abs(apart) < self.stages
+        )
 
 
 def _end_of(buffers: list[Buffer], start: int) -> int:

@@ -20,6 +20,7 @@ from rocke.jit import manifest
 from rocke.jit.build import build, lower
 from rocke.jit.emitters import EMITTERS, emitter
 from rocke.machine_code.findings import with_insertions
+from rocke.machine_code.reuse import with_hints
 from rocke.passes.remarks import Remark
 from rocke.properties import cached_property
 from rocke.runtime.arguments import Argument
@@ -143,7 +144,7 @@ class BuiltKernel:
         if is_nvidia(self._target):
             return self._build.binary.decode(errors="replace")
         assembly = self._toolchain.assembly(self._text(self._toolchain.source), self._target)
-        assembly = with_insertions(assembly, self._build.insertions)
+        assembly = with_insertions(with_hints(assembly, self._target), self._build.insertions)
         if not self._module.options.get("line_tables"):
             return assembly
         from rocke.jit.source_lines import annotated

@@ -17,7 +17,7 @@ from rocke.ir.names import identifier
 from rocke.jit.emitters import emitter
 from rocke.jit.verification import VerificationError, verified_code
 from rocke.machine_code.waits import COPY_RULE
-from rocke.passes.context import LdsOverflowError
+from rocke.passes.context import Context, LdsOverflowError
 from rocke.passes.options import Options, candidates
 from rocke.passes.remarks import Remark
 from rocke.runtime.compiled import Build
@@ -98,6 +98,9 @@ class _Search:
         try:
             lowered = compile_module(self.module, context)
         except LdsOverflowError as error:
+            if context.segment_padding_bytes:
+                self._try(options._replace(uses_segments=False), remarks)
+                return
             self.overflow = error
             self.may_drop_stages |= context.may_drop_stages
             self.is_padded |= context.is_padded
@@ -112,6 +115,9 @@ class _Search:
                 cause = "tiles go through registers, which hold the stage that LDS has no room for"
                 remark = Remark(self.at, cause, _SMALLER)
                 self._try(options._replace(async_copies=False), (*remarks, remark))
+            return
+        if _padding_costs_room(lowered.kernel, context):
+            self._try(options._replace(uses_segments=False), remarks)
             return
         text = emitter(toolchain.source).emit(lowered.kernel, toolchain.llvm_version)
         if text in self.builds:
@@ -154,6 +160,11 @@ class _Search:
                 self._try(options._replace(saves_registers=True), remarks)
         elif build.resources.scratch_bytes and self.target.agprs and not options.use_agprs:
             self._try(options._replace(use_agprs=True), remarks)
+        elif context.assumed_alone is not None and options.waves_are_alone is None:
+            is_alone = context.resident_waves(lowered.kernel.lds_bytes, build.resources.vgprs) == 1
+            if is_alone != context.assumed_alone:
+                del self.builds[text]
+                self._try(options._replace(waves_are_alone=is_alone), remarks)
 
     def _overran(self, build: Build) -> bool:
         """Whether overlapped loops took so many registers that they spill, or fewer waves fit."""
@@ -194,6 +205,12 @@ class _Search:
                 cause = f"only {fitting} of {wanted.waves_per_eu} waves fit on a SIMD"
                 remarks.append(Remark(self.at, cause, _SMALLER, "waves_per_eu"))
         return remarks
+
+
+def _padding_costs_room(kernel: LaneKernel, context: Context) -> bool:
+    """A ring is placed before the kernel's other needs of LDS are known."""
+    unpadded = kernel.lds_bytes - context.segment_padding_bytes
+    return context.workgroups_in_lds(kernel.lds_bytes) < context.workgroups_in_lds(unpadded)
 
 
 def _resources(binary: bytes, lowered: Lowered) -> KernelInfo:

@@ -15,6 +15,7 @@ from rocke.ir.lane import LaneKernel
 from rocke.ir.module import Module
 from rocke.ir.names import file_label, printable
 from rocke.jit.emitters import emitter
+from rocke.machine_code.reuse import without_hints
 from rocke.runtime.compiled import Build
 from rocke.timing.assembly import Listing, read_assembly
 from rocke.toolchain import Toolchain
@@ -86,6 +87,6 @@ def _places(
 
 
 def _comparable(text: str) -> str:
-    """Listings name a branch's target in different ways."""
-    words = text.split()
+    """Listings name a branch's target in different ways, and hints are set after compiling."""
+    words = without_hints(text).split()
     return words[0] if "branch" in words[0] else " ".join(words)

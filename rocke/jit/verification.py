@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rocke.catalog.target import is_nvidia
+from rocke.catalog.target import is_nvidia, reusing_mnemonics
 from rocke.errors import CompileError
 from rocke.ir.lane import LaneKernel
 from rocke.machine_code.findings import Finding, Insertion
 from rocke.machine_code.program import read_program
+from rocke.machine_code.reuse import rehinted
 from rocke.machine_code.verifier import verify
 from rocke.toolchain import Toolchain, elf, listing
 from rocke.toolchain.linker import finish
-from rocke.toolchain.patching import insert_instructions
+from rocke.toolchain.patching import insert_instructions, set_hints
 
 
 class VerificationError(CompileError):
@@ -36,9 +37,12 @@ def verified_code(text: str, kernel: LaneKernel, toolchain: Toolchain) -> Code:
         return Code(output, ())
     file = elf.ElfFile(output, "the compiler's output")
     lines = listing.read_listing(file)
+    if reusing_mnemonics(kernel.target):
+        texts = rehinted(read_program(listing.as_assembly(lines)), kernel.target)
+        file, lines = set_hints(file, lines, texts)
     findings = _findings(lines, kernel, toolchain)
     if not findings:
-        return Code(finish(output, kernel.target), (), lines)
+        return Code(finish(file.data, kernel.target), (), lines)
     insertions = tuple(insertion for finding in findings for insertion in finding.repair)
     if all(finding.repair for finding in findings):
         file = insert_instructions(file, lines, insertions, kernel.target.isa)

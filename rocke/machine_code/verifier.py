@@ -6,12 +6,14 @@ import re
 
 from rocke.catalog import ArchTarget
 from rocke.catalog.errata import Erratum, errata_of
+from rocke.catalog.target import reusing_mnemonics
 from rocke.ir.lane import CopyBounds
 from rocke.machine_code.conversions import CONVERSION_RULES
 from rocke.machine_code.findings import Finding
 from rocke.machine_code.hazards import HAZARDS, check_hazard
 from rocke.machine_code.instructions import Unit
 from rocke.machine_code.program import Program
+from rocke.machine_code.reuse import check_reuse
 from rocke.machine_code.vgpr_mode import check_vgpr_mode
 from rocke.machine_code.waits import LIMIT_RULE, check_waits
 
@@ -32,6 +34,8 @@ def verify(
     findings += check_waits(program, target.isa, bounds, waves, min(limits, default=None))
     if target.vgprs > _DIRECT_VGPRS:
         findings += check_vgpr_mode(program)
+    if reusing_mnemonics(target):
+        findings += check_reuse(program, target)
     for rule in dict.fromkeys(erratum.rule for erratum in errata):
         if rule in HAZARDS:
             findings += check_hazard(program, target, rule)

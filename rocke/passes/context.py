@@ -48,6 +48,9 @@ class Context:
         self.has_gathered_rows = False
         self.has_deeper_ring = False  # Whether overlapping took more stages than were asked for.
         self.has_bands = False
+        self.segment_padding_bytes = 0  # The LDS that was spent on keeping operands apart.
+        # Whether each wave was taken to have a SIMD to itself; None where that changes nothing.
+        self.assumed_alone: bool | None = None
 
     def remark(
         self, at: Location | None, cause: str, advice: str, option: str | None = None
@@ -63,6 +66,18 @@ class Context:
         resident = max(ceil_div(options.waves, target.simds_per_cu), options.waves_per_eu or 1)
         files = max(target.registers_per_lane // target.simd_registers, 1)
         return min(target.registers_per_lane, target.simd_registers // resident * files)
+
+    def workgroups_in_lds(self, lds_bytes: int) -> int:
+        """How many a compute unit has room for, if each needs this much."""
+        return self.target.lds_bytes_per_cu // max(lds_bytes, 1)
+
+    def resident_waves(self, lds_bytes: int, registers: int = 0) -> int:
+        """The most waves on one SIMD, if a workgroup needs this much LDS and a lane registers."""
+        target, waves = self.target, self.options.waves
+        by_registers = target.simd_registers // max(registers, 1)
+        slots = min(by_registers, target.max_waves_per_simd) * target.simds_per_cu
+        workgroups = min(slots // waves, self.workgroups_in_lds(lds_bytes))
+        return ceil_div(max(workgroups, 1) * waves, target.simds_per_cu)
 
     def instructions(self, kind: str) -> list[MemoryOp]:
         return memory_ops(self.target.gfx, kind, self.llvm_version)

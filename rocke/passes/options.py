@@ -47,6 +47,10 @@ class Options(NamedTuple):
     """If not, gathers and scatters stay as they are, and need no LDS."""
     bands: bool = True
     """Whether they may copy tiles with narrow rows in bands, which takes more LDS."""
+    uses_segments: bool = True
+    """Whether a ring may keep an mma's operands in different segments of LDS."""
+    waves_are_alone: bool | None = None
+    """Whether each has a SIMD to itself, once a build has shown that the estimate was wrong."""
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,10 @@
-"""Inserts waits, no-ops and mode switches into a compiler's output."""
+"""Inserts waits, no-ops, mode switches and reuse hints into a compiler's output."""
 
 from __future__ import annotations
 
 import struct
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from rocke.errors import CompileError
 from rocke.machine_code.findings import Insertion
@@ -30,6 +30,8 @@ ENCODINGS = {
     "gfx1250": _EVERY_ISA | _SEPARATE_COUNTERS,
 }
 _WITH_IMMEDIATE = {"s_set_vgpr_msb": 0xBF860000, "s_wait_tensorcnt": 0xBFCB0000}
+# In an instruction's first word, scaled or not (CDNA5 manual, VOP3P and VOP3PX2).
+_HINT_BITS = {"matrix_a_reuse": 1 << 13, "matrix_b_reuse": 1 << 14}
 
 
 def encode(text: str, isa: str) -> int:
@@ -37,6 +39,24 @@ def encode(text: str, isa: str) -> int:
     if mnemonic in _WITH_IMMEDIATE:
         return _WITH_IMMEDIATE[mnemonic] | int(operand, 0)
     return ENCODINGS[isa][text]
+
+
+def set_hints(
+    file: elf.ElfFile, lines: list[Line], texts: Mapping[int, str]
+) -> tuple[elf.ElfFile, list[Line]]:
+    """Give instructions the reuse hints of their new texts. Nothing moves."""
+    kernel = listing.kernel_symbol(file)
+    section = file.sections[kernel.section]
+    start = section.offset + kernel.value - section.address
+    data, lines = bytearray(file.data), list(lines)
+    for position, text in texts.items():
+        offset = start + lines[position].offset
+        (word,) = struct.unpack_from("<I", data, offset)
+        for hint, bit in _HINT_BITS.items():
+            word = word | bit if hint in text else word & ~bit
+        struct.pack_into("<I", data, offset, word)
+        lines[position] = lines[position]._replace(text=text)
+    return elf.ElfFile(bytes(data), file.name), lines
 
 
 def insert_instructions(

@@ -37,7 +37,7 @@ def disagreement(line, op):
     mnemonic, modifiers = line.split()[0], dict(re.findall(r" (\w+):(\[[\d,]+\]|\w+)", line))
     if mnemonic != op.mnemonic:
         return "mnemonic"
-    if "clamp" in line or "reuse" in line:
+    if "clamp" in line:
         return "a flag"
     if "_iu" in mnemonic:
         signs = re.findall(r"\d", modifiers.pop("neg_lo", "00"))[:2]

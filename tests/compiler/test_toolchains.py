@@ -94,7 +94,8 @@ def test_the_linker_agrees_with_lld(tmp_path, case):
     relocatable = compile_object(select("builtin", built.target), built.llvm_ir, case.target)
     ours, theirs = link_both_ways(relocatable, tmp_path)
     assert ours == theirs
-    assert (tmp_path / "rocke").read_bytes() == built.hsaco
+    is_patched = "added by rocke" in built.isa or "_reuse" in built.isa
+    assert ((tmp_path / "rocke").read_bytes() == built.hsaco) != is_patched
 
 
 @pytest.mark.parametrize("llvm_version", [None, 20, 23])

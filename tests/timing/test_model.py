@@ -220,11 +220,11 @@ def test_a_loop_that_the_stand_in_problem_would_skip_is_entered():
     assert kernel_profile(text).cycles == 8 * 32
 
 
-@pytest.mark.parametrize("bit", [2, 4])
-def test_gfx1250_holds_a_wave_unless_it_sets_the_scheduling_mode(bit):
+def test_gfx1250_holds_a_wave_unless_it_sets_the_scheduling_mode():
     body = (WMMA + "s_mov_b32 s4, 0\n" * 4) * 8
-    mode = f"s_setreg_imm32_b32 hwreg(HW_REG_WAVE_SCHED_MODE, {bit}, 1), 1"
-    assert profile(body, target="gfx1250").cycles == pytest.approx(8 * 12 + BRANCH)
+    mode = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_SCHED_MODE, 2, 1), 1"
+    for other in ("", mode.replace("2, 1", "4, 1")):
+        assert profile(body, other, target="gfx1250").cycles == pytest.approx(8 * 12 + BRANCH)
     assert profile(body, mode, target="gfx1250").cycles == pytest.approx(7 * 8 + 5 + BRANCH)
 
 

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 from rocke.catalog.errata import has_erratum
 from rocke.catalog.waits import waits_of
+from rocke.integers import trailing_zeros
 from rocke.ir.lane import BUFFER, F32, GLOBAL, I16, I32, I64, VOID, Intrinsic, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder, Term
 from rocke.passes.context import Context
 
-# Bit 23 of hardware register 1, as s_setreg names it.
-_MODE_FP16_OVFL = 1 | (23 << 6)
+# How s_setreg names a field of a hardware register (CDNA5 manual, S_SETREG_B32).
+_SCHED_MODE_REGISTER = 26
+_FIELD_OFFSET_SHIFT = 6
+_MODE_FP16_OVFL = 1 | (23 << _FIELD_OFFSET_SHIFT)
 
 
 class BufferAddress(NamedTuple):
@@ -44,6 +47,13 @@ def wait_immediate(isa: str, counter: str, limit: int) -> Node:
     (instruction,) = (each for each in waits_of(isa).instructions if counter in each.counters)
     type = LaneType(f"i{instruction.bits}")
     return Node("const", type, attr=instruction.immediate({counter: limit}))
+
+
+def set_sched_mode(mask: int) -> Node:
+    """The instruction that sets one bit of SCHED_MODE, and leaves the others as they are."""
+    field = _SCHED_MODE_REGISTER | (trailing_zeros(mask) << _FIELD_OFFSET_SHIFT)
+    args = [Node("const", I32, attr=value) for value in (field, 1)]
+    return Node("call", VOID, args, amdgcn("s.setreg"), "ordered")
 
 
 def saturate_conversions(b: LaneBuilder) -> None:

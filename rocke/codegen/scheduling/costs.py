@@ -6,11 +6,18 @@ from rocke.catalog import ArchTarget, MmaOp
 from rocke.catalog.timing import Rate, timing_of
 from rocke.ir.lane import Node
 
-_FREE = frozenset(("slice", "concat", "bitcast", "lds_pointer", "in_vector_register", "fneg"))
+_HINTS = ("in_vector_register", "in_numbered_register")
+_FREE = frozenset(("slice", "concat", "bitcast", "lds_pointer", "fneg", *_HINTS))
 # Two of these make one instruction.
 _PAIRED = frozenset(("maximum", "minimum", "maxnum", "minnum"))
 _TRANSCENDENTALS = ("llvm.amdgcn.exp2", "llvm.amdgcn.log", "llvm.amdgcn.rcp")
+_TENSOR_COPY = "llvm.amdgcn.tensor.load"
 _WIDE_BYTES = 16
+
+
+def is_whole_tile(copy: Node) -> bool:
+    """Whether an engine works through this copy by itself, so that it needs no pacing."""
+    return copy.op == "call" and copy.attr.llvm.startswith(_TENSOR_COPY)
 
 
 class Costs:
@@ -52,6 +59,11 @@ class Costs:
         if node.op == "call" and node.attr.llvm.startswith(_TRANSCENDENTALS):
             return self._transcendental
         return self.slot / 2 if node.op in _PAIRED else self.slot
+
+    def has_latency(self, node: Node) -> bool:
+        """Whether a use of its result in the same gap between mmas would stall."""
+        is_vector = node.varies and node.op not in _FREE and node.op not in _PAIRED
+        return is_vector and self.timing.vector_latency_cycles > self.slot
 
     def read_gap(self, node: Node) -> float:
         """From one read to the next, if every SIMD reads as fast as LDS can deliver."""

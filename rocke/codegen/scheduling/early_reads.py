@@ -15,6 +15,8 @@ from rocke.passes.context import Context
 _SPARE_REGISTERS = 16
 # With fewer, reads could not be far enough ahead of their mmas.
 FEWEST_OPERAND_REGISTERS = 24
+# Where an operand is several reads wide, the gaps between values waste room for this many.
+_LOST_TUPLES = 4
 
 
 class Room(NamedTuple):
@@ -67,15 +69,23 @@ def _room(loop: Region, freedom: Freedom, context: Context, lds_bytes: int) -> R
     target, uses = context.target, uses_by_mmas(loop.nodes)
     operands = registers(node for node in loop.nodes if node.effect == "read" and node in uses)
     taken = _lasting_registers(loop, set(freedom.earlier.values())) + _SPARE_REGISTERS
+    if target.vgprs > DIRECT_REGISTERS:
+        taken += _LOST_TUPLES * max(registers(node.args[:1]) for node in _mmas(loop))
     wanted = taken + min(operands, FEWEST_OPERAND_REGISTERS)
-    workgroups = target.lds_bytes_per_cu // lds_bytes
+    per_workgroup = ceil_div(context.options.waves, target.simds_per_cu)
+    workgroups = context.workgroups_in_lds(lds_bytes)
     most_resident = workgroups * context.options.waves // target.simds_per_cu
+    residents = range(per_workgroup, most_resident + 1, per_workgroup)
     granule = target.register_granule
-    limits = [DIRECT_REGISTERS, context.register_budget]
-    limits += [target.simd_registers // n // granule * granule for n in range(1, most_resident + 1)]
+    limits = [target.vgprs, context.register_budget]
+    limits += [target.simd_registers // n // granule * granule for n in residents]
     limit = min([context.register_budget, *(limit for limit in limits if limit >= wanted)])
-    room = 0 if context.options.saves_registers else min(limit - taken, DIRECT_REGISTERS // 2)
+    room = 0 if context.options.saves_registers else min(limit - taken, target.vgprs // 2)
     return Room(max(room, FEWEST_OPERAND_REGISTERS), limit)
+
+
+def _mmas(loop: Region) -> list[Node]:
+    return [node for node in loop.nodes if node.op == "mma"]
 
 
 def _lasting_registers(loop: Region, early: Collection[Node]) -> int:

@@ -25,6 +25,7 @@ class Filler:
         costs: Costs,
     ) -> None:
         """`accesses` has those of each slot, with the syncs. Slot n is in front of mma n."""
+        self.costs = costs
         mmas = [node for node in nodes if node.op == "mma"]
         self.ready_at = {mma: slot + _RESULT_SLOTS for slot, mma in enumerate(mmas, 1)}
         for slot, in_slot in enumerate(accesses):
@@ -91,6 +92,7 @@ class Filler:
                 chosen.append(node)
                 waiting.remove(node)
                 free -= self.cycles[node]
+                self.ready_at[node] = slot + self.costs.has_latency(node)
         self.debt = min(free, 0)
         return chosen
 

@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 from itertools import accumulate, pairwise
 
 from rocke.codegen.backends.amdgcn import wait_immediate
-from rocke.codegen.scheduling.costs import Costs
+from rocke.codegen.scheduling.costs import Costs, is_whole_tile
 from rocke.codegen.scheduling.filler import Filler
 from rocke.codegen.scheduling.freedom import Freedom
 from rocke.codegen.scheduling.order import (
@@ -24,6 +24,9 @@ from rocke.codegen.scheduling.order import (
 )
 from rocke.codegen.scheduling.windows import Window, dependences, windows_of
 from rocke.ir.lane import Node
+
+# A read that lacks registers is only this many mmas ahead of its use, however short they are.
+_READ_SLOTS = 7
 
 
 def interleave(
@@ -125,7 +128,7 @@ class _AccessPlanner:
             heappush(live, (self.starts[self._uses_of(read).last + 1], registers([read])))
         room -= sum(count for _, count in live)
         time: float = self.starts[1] if live else 0
-        all_read = 0.0
+        all_read, free_at = 0.0, 0
         for window in self.windows:
             window.reads.sort(key=self._uses_of)
             time = max(time, all_read)
@@ -142,8 +145,9 @@ class _AccessPlanner:
                     time, room = max(time, free_at), room + count
                 first, last_use = self._uses_of(read)
                 if read in self.uses:
-                    latest = max(self.starts[first] - costs.lds_latency, self._opens_at(window))
-                    self.times[read] = time = min(time, latest)
+                    latest = self.starts[first] - costs.lds_latency
+                    latest = max(latest, min(free_at, self.starts[max(first - _READ_SLOTS, 0)]))
+                    self.times[read] = time = min(time, max(latest, self._opens_at(window)))
                     heappush(live, (self.starts[last_use + 1], registers([read])))
                 else:
                     self.times[read] = max(time, self.starts[last_use + 1])
@@ -175,7 +179,8 @@ class _AccessPlanner:
             for node in (*window.copies, *window.loads):
                 time = max(time, written_at.get(self.replaces.get(node, node), 0) + 1)
                 self.times[node] = 0 if node in self.uses else time
-                time += min(self.costs.transfer_gap, max(self.end - time, 0) // left)
+                if not is_whole_tile(node):
+                    time += min(self.costs.transfer_gap, max(self.end - time, 0) // left)
                 left -= 1
 
     def _written_at(self, writes: Iterable[Node]) -> dict[Node, float]:
@@ -194,7 +199,8 @@ class _AccessPlanner:
         counters = {wait.counter for wait in self.freedom.waits.values()}
         for window, following in pairwise(self.windows):
             waits = [node for node in following.opening if node in self.freedom.waits]
-            late = sum(slots[copy] >= slots[following.opening[0]] for copy in window.copies)
+            paced = (copy for copy in window.copies if not is_whole_tile(copy))
+            late = sum(slots[copy] >= slots[following.opening[0]] for copy in paced)
             # A wait that leaves n copies in flight is not for any of the last n.
             count = min([late, *(self.freedom.waits[node].pending for node in waits)])
             if not count or len(counters) > 1:

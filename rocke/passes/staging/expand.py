@@ -17,6 +17,7 @@ from rocke.passes.context import Context
 from rocke.passes.staging.copy_request import plan_copy
 from rocke.passes.staging.forecast import Forecast
 from rocke.passes.staging.frames import EarlyRead, Frame, Key, Source
+from rocke.passes.staging.placement import best_placement
 from rocke.passes.staging.ring import Ring, Stage
 from rocke.passes.staging.schedule import Action, Schedule, Step
 from rocke.passes.staging.steps import emit_step
@@ -33,9 +34,10 @@ def expand(
     _check(schedule, forecast.loop)
     parts = [_plans_of(step, plans, context) for step in schedule.of(Action.COPY)]
     _check_arrivals(schedule, parts)
+    placement = best_placement(parts, schedule.stages, forecast.loop.body.ops, context)
 
     def emit() -> list[Value]:
-        ring = Ring(ir, parts, schedule.stages, *schedule.unpublished(), schedule.overlaps)
+        ring = Ring(ir, placement, schedule.stages, *schedule.unpublished(), schedule.overlaps)
         results = _Expander(ring, forecast, schedule).emit()
         ring.release()
         return results

@@ -7,7 +7,6 @@ reads, so a wait always leaves later copies in flight.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import prod
 
 from rocke.catalog.timing import timing_of
 from rocke.ir.control import AnyLoop
@@ -19,6 +18,7 @@ from rocke.ir.ops import Elementwise, Reduce
 from rocke.passes.context import Context
 from rocke.passes.layouts.origins import is_cheap
 from rocke.passes.staging.pace import instruction_count, matrix_cycles
+from rocke.passes.staging.residency import bits_per_lane, waves_hide_each_other
 from rocke.passes.staging.schedule import Action, Schedule, Step, Waves
 
 # With fewer instructions in an iteration, memory sets the pace and there is nothing to hide under.
@@ -45,6 +45,8 @@ def overlapped_schedule(loop: AnyLoop, plans: Plans, context: Context) -> Schedu
     is_exact = all(plan.exact for plan in plans.values())
     feeding = _sources(body, (value for mma in mmas for value in (mma.a, mma.b, *mma.scales)))
     chained = [mma for mma in mmas if mma in feeding]
+    if chained and waves_hide_each_other(loop, plans.values(), context):
+        return None
     if chained and (schedule := _with_first_mmas_ahead(loop, plans, chained, context)):
         return schedule
     if rescale := next((op for op in body if isinstance(op, Rescale)), None):
@@ -182,7 +184,7 @@ def _ping_pong(
     """
     stages, half = context.options.stages, context.options.waves // 2
     sides = [[mma.a for mma in mmas], [mma.b for mma in mmas]]
-    larger = _sources(body, max(sides, key=lambda side: sum(map(_bits_per_lane, set(side)))))
+    larger = _sources(body, max(sides, key=lambda side: sum(map(bits_per_lane, set(side)))))
     streamed = [load for load in plans if load in larger and load.memref.memref.part == "data"]
     held = [load for load in plans if load not in streamed]
     if not (streamed and held):
@@ -201,11 +203,6 @@ def _ping_pong(
     first, second = (Step(Action.BARRIER, waves=Waves(start, half)) for start in (0, half))
     after = [first, Step(Action.PRIORITY, amount=0)]
     return Schedule(stages, steps, before=[second], after=after, overlaps=True)
-
-
-def _bits_per_lane(value: Value) -> int:
-    assert value.layout
-    return prod(value.layout.local_shape(value.tile.shape)) * value.tile.dtype.bits
 
 
 def _with_first_mmas_ahead(

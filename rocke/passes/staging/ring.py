@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from rocke.dtypes import DType
-from rocke.integers import align_up
 from rocke.ir import ring_ops
 from rocke.ir.builder import IRBuilder, constant
-from rocke.ir.copy_plan import Buffer, CopyPlan
-from rocke.ir.layout_ops import Convert, shaped
+from rocke.ir.copy_plan import CopyPlan
+from rocke.ir.layout_ops import Convert
 from rocke.ir.memory_ops import Load, MemRefSize, Window
 from rocke.ir.nodes import Block, Op, Value
+from rocke.passes.staging.placement import Placement
 
-_MBARRIER_BYTES = 8
 _Op = TypeVar("_Op", bound=Op)
 
 
@@ -32,19 +31,19 @@ class Ring:
     def __init__(
         self,
         ir: IRBuilder,
-        parts: Sequence[Mapping[Load, CopyPlan]],
+        placement: Placement,
         stages: int,
         lead: int = 0,
         peak: int = 1,
         overlaps: bool = False,
     ) -> None:
-        """Allocate the ring. The loads of one part are copied together, and share an mbarrier."""
+        """Allocate the ring."""
         self.ir = ir
         self.stages = stages
-        self.plans = {load: plan for part in parts for load, plan in part.items()}
+        self._buffers, self.stage_bytes = placement
+        self.plans = {load: buffer.plan for load, buffer in self._buffers.items()}
         self._indices = {load: index for index, load in enumerate(self.plans)}
         self._rows: dict[tuple[Load, Value], Value] = {}
-        self._buffers, self.stage_bytes = _lay_out(parts, stages)
         buffers = tuple(self._buffers.values())
         allocation = ring_ops.AllocateRing(stages, self.stage_bytes, buffers, lead)
         if peak > allocation.most_unpublished:
@@ -143,13 +142,10 @@ class Ring:
     def start(
         self, origins: Mapping[Load, Sequence[Value]], stage: Stage, needed: Value | None = None
     ) -> dict[Load, Value]:
-        """Start loads. Each gives a token to `wait` for, or a tile in registers to `write`.
-
-        Those through registers go first, so that waiting for them leaves the others in flight.
-        """
+        """Start loads. Each gives a token to `wait` for, or a tile in registers to `write`."""
         needed = needed or constant(True, DType.BOOL)
         started = {}
-        for load in sorted(origins, key=lambda load: self.plans[load].instruction is not None):
+        for load in sorted(origins, key=lambda load: _rank(self.plans[load])):
             plan, index = self.plans[load], self._indices[load]
             if plan.is_rolled:
                 continue
@@ -241,28 +237,10 @@ class Ring:
         self.ir.append(ring_ops.Release(self._ring))
 
 
-def _lay_out(
-    parts: Sequence[Mapping[Load, CopyPlan]], stages: int
-) -> tuple[dict[Load, Buffer], int]:
-    """The buffers, and the size of one stage with its mbarriers. Those with bands come last."""
-    plans = {load: plan for part in parts for load, plan in part.items()}
-    buffers: dict[Load, Buffer] = {}
+def _rank(plan: CopyPlan) -> tuple[bool, int]:
+    """Loads through registers start first, so that waiting for them leaves the others in flight.
 
-    def place(loads: Iterable[Load], end: int) -> int:
-        for load in loads:
-            plan, k_axis = plans[load], load.operand.k_axis if load.operand else None
-            offset = align_up(end, plan.shared.alignment_bytes)
-            buffers[load] = Buffer(plan, shaped(load.result), k_axis, offset)
-            end = offset + plan.size_bytes
-        return end
-
-    end = place((load for load in plans if not plans[load].bands), 0)
-    for part in parts:
-        arriving = [load for load, plan in part.items() if plan.uses_mbarrier]
-        for load in arriving:
-            buffers[load] = buffers[load]._replace(mbarrier=end)
-        if arriving:
-            end += _MBARRIER_BYTES
-    stage_bytes = align_up(end, max(plan.shared.alignment_bytes for plan in plans.values()))
-    place((load for load in plans if plans[load].bands), stages * stage_bytes)
-    return {load: buffers[load] for load in plans}, stage_bytes
+    Of the tiles that queue at a tensor DMA, small ones go first, since they soon leave the queue.
+    """
+    is_queued_whole = plan.counted_copies and not plan.layout.threads
+    return plan.instruction is not None, plan.size_bytes if is_queued_whole else 0

@@ -9,6 +9,7 @@ from rocke.ir.nodes import Effect, Function, Op, Value
 from rocke.ir.utils import all_blocks
 from rocke.passes.context import Context
 from rocke.passes.staging.copy_request import plan_copy
+from rocke.passes.staging.placement import stage_by_stage
 from rocke.passes.staging.ring import Ring
 from rocke.passes.staging.staged_loads import staged_loads
 
@@ -71,7 +72,7 @@ class _Grouper:
             return []
         self.ir.at = self.loads[0].at
         plans = {load: plan_copy(load, self.context) for load in self.loads}
-        ring = Ring(self.ir, [plans], stages=1)
+        ring = Ring(self.ir, stage_by_stage([plans], stages=1), stages=1)
         origins, stage = {load: load.origin for load in self.loads}, ring.stage(0)
         started = ring.start(origins, stage)
         ring.write(started, stage)

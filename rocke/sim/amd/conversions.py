@@ -26,6 +26,7 @@ _BYTE_OR_NIBBLE = (*_EIGHT_BITS, "fp4")
 _SUB_BYTE_FORMATS = {"fp6": "fp6e2m3", "bf6": "fp6e3m2", "fp4": "fp4e2m1"}
 _SET_REGISTER = "llvm.amdgcn.s.setreg"
 _FP16_OVFL = 0x5C1  # hwreg(HW_REG_MODE, 23, 1)
+_ARBITER_STALL = 0x9A  # hwreg(HW_REG_WAVE_SCHED_MODE, 2, 1)
 _MATRIX = re.compile(r"llvm\.amdgcn\.(mfma|smfmac|wmma|swmmac)")
 _ROUNDING = ("fptrunc", "sitofp", "uitofp", "fadd", "fsub", "fmul", "fdiv", "call")
 _HALF_WAVE = 16
@@ -160,12 +161,15 @@ def _is_narrowing(instruction: Instruction) -> bool:
 
 def _has_saturating_mode(decoder: Decoder) -> bool:
     entry = next(iter(decoder.program.blocks.values()))
-    return any(instruction.detail == _SET_REGISTER for instruction in entry)
+    calls = (instruction for instruction in entry if instruction.detail == _SET_REGISTER)
+    return any(decoder.immediate(call, 0) == _FP16_OVFL for call in calls)
 
 
 @RULES.add(_SET_REGISTER, generations=_WITH_FP8)
 def _set_register(decoder: Decoder, call: Instruction) -> None:
     """MODE.FP16_OVFL, for a whole kernel in which it changes only conversions to 8 bits."""
+    if decoder.target.isa == "gfx1250" and decoder.immediate(call, 0) == _ARBITER_STALL:
+        return  # It changes only when instructions issue.
     if (decoder.immediate(call, 0), decoder.immediate(call, 1)) != (_FP16_OVFL, 1):
         raise Unsupported(call, "the simulator sets no hardware register but MODE.FP16_OVFL")
     blocks = list(decoder.program.blocks.values())
