@@ -7,6 +7,7 @@ import re
 
 import numpy as np
 import pytest
+from compiler import loop_programs
 from compiler.gemm_cases import check_if_it_fits, random_overlapped_case
 
 import rocke as rk
@@ -40,6 +41,11 @@ def run(kernel, target, waves, *args, **constants):
 @pytest.mark.parametrize("seed", range(10))
 def test_random_calls(seed):
     check_if_it_fits(random_overlapped_case(seed))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_loops_of_chained_mmas(seed, tmp_path):
+    loop_programs.check(seed, tmp_path)
 
 
 @rk.kernel

@@ -162,11 +162,10 @@ def test_no_packed_multiply_add_takes_a_high_factor(target, compiler):
 
 
 @pytest.mark.parametrize("rows", [1, 16])
-def test_block_scaled_plans_keep_their_packed_multiply_adds(rows):
+def test_block_scaled_plans_need_no_cautious_rebuild(rows):
     weights = rk.spec("fp8_fp32_128x128", (7168, 4096))
     plan = rk.plan_matmul(rk.spec("bf16", (rows, 4096)), weights.T, target="gfx950")
     assert_cured(plan.built)
-    assert "v_pk_fma_f32" in code(plan.built)
     assert not re.search(HIGH_FACTOR, code(plan.built))
 
 

@@ -17,6 +17,7 @@ from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import Elementwise, Reduce
 from rocke.passes.context import Context
 from rocke.passes.layouts.origins import is_cheap
+from rocke.passes.staging.forecast import Forecast
 from rocke.passes.staging.pace import instruction_count, matrix_cycles
 from rocke.passes.staging.residency import bits_per_lane, waves_hide_each_other
 from rocke.passes.staging.schedule import Action, Schedule, Step, Waves
@@ -222,6 +223,11 @@ def _with_first_mmas_ahead(
     ahead = _with_carried_inputs(loop, products | factors | _first_half(body, first))
     if any(isinstance(op, TiledMma | Rescale) and op not in first for op in ahead):
         return None  # Such as a recurrence through both mmas.
+    forecast = Forecast(loop)
+    for op in ahead:
+        may_be_stale = isinstance(op, MemoryAccess) and not forecast.leaves_alone(op)
+        if may_be_stale or _keeps_its_place(op, plans, context):
+            return None
     early_loads = [load for load in plans if load in ahead]
     late_loads = [load for load in plans if load not in ahead]
     rereads = [op for op in body if op not in ahead and _is_reread(op, plans)]
