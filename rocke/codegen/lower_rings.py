@@ -64,7 +64,7 @@ class RingLowering:
                     self._write(op)
             case ring_ops.Patch():
                 start = self._destination(op, op.stage).start
-                REGISTERS.patch(state, op.buffer.plan, values[op.window], start)
+                REGISTERS.patch(state, op.plan, values[op.window], start)
             case ring_ops.Read():
                 with self._in_alias_scope(op):
                     self._read(op)

@@ -60,6 +60,19 @@ class CopyPlan(NamedTuple):
         return next(others, self.read)
 
     @property
+    def patched(self) -> CopyPlan:
+        """The plan of what a patch covers: the tile, or all bands of a wide one."""
+        if not self.bands:
+            return self
+        shape = list(self.shared.shape)
+        shape[1 - self.axis] *= self.bands.count
+        shared, units = (
+            self.shared._replace(shape=tuple(shape)),
+            self.units._replace(shape=tuple(shape)),
+        )
+        return self._replace(shared=shared, units=units, bands=None)
+
+    @property
     def vectors_per_thread(self) -> int:
         return prod(self.layout.local_shape(self.units.shape)) // self.vector
 

@@ -5,7 +5,7 @@ may be read once the token has been waited for and, unless it came by way of an 
 has been passed. A buffer may be refilled once a barrier has followed its reads.
 
 For a buffer with bands, `stage` is an offset in the buffer itself: that of a band for a copy, and
-that of a step's first column for a read.
+that of a step's first column for a read or a patch.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from itertools import combinations, starmap
 
 from rocke.ir.control import require_types
-from rocke.ir.copy_plan import Buffer
+from rocke.ir.copy_plan import Buffer, CopyPlan
 from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import refuse
 from rocke.ir.types import BOOL, I32, RING, TOKEN, LdsTileType, Type, WindowType
@@ -130,9 +130,13 @@ class Transfer(BufferOp, effects=Effect.READ | Effect.ORDERED):
     window: Value
 
     @property
+    def plan(self) -> CopyPlan:
+        return self.buffer.plan
+
+    @property
     def source(self) -> WindowType:
         type = self.window.type
-        if not isinstance(type, WindowType) or type.shape != self.buffer.plan.shared.shape:
+        if not isinstance(type, WindowType) or type.shape != self.plan.shared.shape:
             refuse(f"a {type} does not fill a {self.buffer.tile}", "give a window of that shape")
         return type
 
@@ -167,6 +171,10 @@ class Patch(Transfer, names="ring.patch"):
     """Copies, unit by unit, the part that is inside the tensor of each vector that an edge cuts."""
 
     stage: Value
+
+    @property
+    def plan(self) -> CopyPlan:
+        return self.buffer.plan.patched
 
     def infer(self) -> None:
         self._expect(self.source, I32)

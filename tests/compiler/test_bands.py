@@ -37,6 +37,8 @@ CASES = {
     "rows in threes": (LONG._replace(shape=(190, 100, 1152), tile=(192, 192, 128)), 4),
     "two words": (LONG._replace(format="fp4/32", tile=(128, 128, 256), shape=(70, 128, 2560)), 4),
     "four words": (LONG._replace(format="fp4/32", tile=(128, 128, 512), shape=(9, 99, 2560)), 2),
+    "rows that end in a word": (LONG._replace(shape=(70, 128, 1344), scale_view="padded"), 4),
+    "in the first wide tile": (LONG._replace(shape=(128, 20, 200), views=("padded",) * 3), 4),
     "far rows": (LONG._replace(shape=(40, 40, 1280), scale_view="far rows"), 4),
     "through registers": (LONG._replace(shape=(40, 128, 1280), scale_view="odd pitch"), 4),
 }
@@ -115,15 +117,15 @@ def test_bands_give_way_to_other_uses_of_lds():
     assert [remark.cause.split()[0] for remark in built.remarks] == ["a.scales", "b.scales"]
 
 
-def large_gemm(layout, depth, waves):
-    a, c = rk.spec("mxfp8", (8192, depth), scale_layout=layout), rk.spec("bf16", (8192, 8192))
-    return gemm.compile(a, a, c, BM=256, BN=256, BK=128, target="gfx950", waves=waves)
+def large_gemm(layout, **options):
+    a, c = rk.spec("mxfp8", (8192, 8192), scale_layout=layout), rk.spec("bf16", (8192, 8192))
+    return gemm.compile(a, a, c, BM=256, BK=128, target="gfx950", **options)
 
 
 def test_scales_that_get_no_bands_have_a_remark_whose_advice_helps():
-    """Their rows end inside a word."""
+    """Three stages leave no room for them."""
     layouts = "compact", "gfx950_shuffled"
-    compact, shuffled = (large_gemm(layout, depth=2880, waves=4) for layout in layouts)
+    compact, shuffled = (large_gemm(layout, BN=128, waves=4, stages=3) for layout in layouts)
     assert all('with_scale_layout("gfx950_shuffled")' in each.advice for each in compact.remarks)
     assert (len(compact.remarks), shuffled.remarks) == (2, ())
     assert shuffled.profile().cycles < 0.8 * compact.profile().cycles
@@ -132,6 +134,6 @@ def test_scales_that_get_no_bands_have_a_remark_whose_advice_helps():
 @pytest.mark.parametrize("layout", ["compact", "gfx950_shuffled"])
 @pytest.mark.parametrize("waves", [4, 8])
 def test_scales_cost_mxfp8_little_by_the_model(layout, waves):
-    built = large_gemm(layout, 8192, waves)
+    built = large_gemm(layout, BN=256, waves=waves)
     assert built.remarks == ()
     assert built.profile().matrix_utilization >= 0.95

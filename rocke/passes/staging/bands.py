@@ -88,7 +88,7 @@ def _ring_bytes(plans: Plans, stages: int) -> int:
 
 def _suits(load: Load, plan: CopyPlan, forecast: Forecast) -> bool:
     shared, width = plan.shared, load.shape[plan.axis]
-    if not (has_narrow_rows(plan) and plan.exact and plan.read and not plan.read.transposed):
+    if not (has_narrow_rows(plan) and plan.read and not plan.read.transposed):
         return False
     if shared.axis != plan.axis or shared.bits < 8 or width.bit_count() > 1:
         return False

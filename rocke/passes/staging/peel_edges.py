@@ -78,8 +78,8 @@ class _Peeler:
         ordered = [op for op in loop.body.ops if op.effects & (Effect.ORDERED | Effect.WRITE)]
         if ordered[: len(self.patches)] != self.patches:
             return False
-        # Nothing says for how long an irregular copy needs no patch.
-        return all(op.buffer.plan.exact for op in self.irregular)
+        # Nothing says for how long an irregular copy needs no patch, unless it has bands.
+        return all(op.plan.exact or op.plan.bands for op in self.irregular)
 
     def _slope(self, value: Value) -> int | None:
         slope = self.forecast.slope(value)

@@ -10,8 +10,9 @@ from rocke.ir import ring_ops
 from rocke.ir.builder import IRBuilder, constant
 from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.layout_ops import Convert
-from rocke.ir.memory_ops import Load, MemRefSize, Window
+from rocke.ir.memory_ops import Load, MemRefSize, Remaining, Window
 from rocke.ir.nodes import Block, Op, Value
+from rocke.passes.staging.band_places import BandPlaces
 from rocke.passes.staging.placement import Placement
 
 _Op = TypeVar("_Op", bound=Op)
@@ -76,47 +77,21 @@ class Ring:
         op.at = load.at
         return op
 
-    def _window(self, load: Load, origin: Sequence[Value]) -> Value:
+    def _window(self, load: Load, origin: Sequence[Value], plan: CopyPlan) -> Value:
         origin = list(origin)
         if origin[-2].is_tile:
             origin[-2] = self._rows_for_copy(load, origin[-2])
-        return self._append(load, Window(load.memref, origin, self.plans[load].shared.shape)).result
+        return self._append(load, Window(load.memref, origin, plan.shared.shape)).result
 
-    def _band_place(self, load: Load, stage: Stage, tiles: int = 1) -> Value:
-        """The number of the band that an iteration copies, among those of `tiles` wide tiles.
-
-        The first iteration completes the first wide tile.
-        """
-        ir, bands = self.ir, self.plans[load].bands
-        assert bands and stage.iteration
-        return ir.op("and", ir.op("add", stage.iteration, bands.count - 1), bands.count * tiles - 1)
-
-    def _copied_origin(self, load: Load, origin: Sequence[Value], stage: Stage) -> list[Value]:
-        ir, plan, moved = self.ir, self.plans[load], list(origin)
-        if plan.bands:
-            band, along, across = self._band_place(load, stage), plan.axis - 2, -1 - plan.axis
-            steps_ahead = ir.op("sub", plan.bands.count - 1, band)
-            moved[across] = ir.op("add", origin[across], ir.op("mul", band, plan.shared.rows))
-            moved[along] = ir.op("add", origin[along], ir.op("mul", steps_ahead, load.shape[along]))
-        return moved
+    def _bands(self, load: Load, stage: Stage) -> BandPlaces | None:
+        plan = self.plans[load]
+        return BandPlaces(self.ir, plan, stage.iteration) if plan.bands else None
 
     def _copied_offset(self, load: Load, stage: Stage) -> Value:
-        plan = self.plans[load]
-        if not plan.bands:
-            return stage.offset
-        place = self._band_place(load, stage, plan.bands.tiles)
-        return self.ir.op("mul", place, plan.shared.size_bytes)
+        return bands.copied_offset() if (bands := self._bands(load, stage)) else stage.offset
 
     def _read_offset(self, load: Load, stage: Stage) -> Value:
-        ir, plan = self.ir, self.plans[load]
-        if not plan.bands:
-            return stage.offset
-        assert stage.iteration
-        count, tiles = plan.bands
-        first_band = ir.op("and", stage.iteration, count * (tiles - 1))
-        step = ir.op("and", stage.iteration, count - 1)
-        column_bytes = ir.op("mul", step, plan.shared.row_bytes // count)
-        return ir.op("add", ir.op("mul", first_band, plan.shared.size_bytes), column_bytes)
+        return bands.read_offset() if (bands := self._bands(load, stage)) else stage.offset
 
     def fill_first_bands(self, origins: Mapping[Load, Sequence[Value]]) -> None:
         """Copy what the iterations before the first would have, given the first one's origins."""
@@ -149,7 +124,8 @@ class Ring:
             plan, index = self.plans[load], self._indices[load]
             if plan.is_rolled:
                 continue
-            window = self._window(load, self._copied_origin(load, origins[load], stage))
+            origin, bands = origins[load], self._bands(load, stage)
+            window = self._window(load, bands.copied_origin(origin) if bands else origin, plan)
             if plan.instruction:
                 offset = self._copied_offset(load, stage)
                 copy = ring_ops.Copy(self._ring, index, window, offset, needed)
@@ -181,20 +157,31 @@ class Ring:
     def patch(
         self, origins: Mapping[Load, Sequence[Value]], started: Mapping[Load, Value], stage: Stage
     ) -> None:
-        """Where a vector crosses an edge, fill in the part of it that is inside the tensor."""
-        ir, ragged = self.ir, [load for load in origins if not self.plans[load].exact]
-        if not ragged:
-            return
-        needed = constant(False, DType.BOOL)
-        for load in ragged:
-            needed = ir.op("or", self._crosses_edge(load, origins[load]), needed)
+        """Where a vector crosses an edge, fill in the part of it that is inside the tensor.
+
+        Bands are patched as one wide tile, in the iteration that first reads it.
+        """
+        for has_bands in (False, True):
+            loads = (load for load in origins if bool(self.plans[load].bands) == has_bands)
+            if ragged := {load: origins[load] for load in loads if not self.plans[load].exact}:
+                self._patch(ragged, started, stage)
+
+    def _patch(
+        self, ragged: Mapping[Load, Sequence[Value]], started: Mapping[Load, Value], stage: Stage
+    ) -> None:
+        ir, needed = self.ir, constant(False, DType.BOOL)
+        for load, origin in ragged.items():
+            crosses = self._crosses_edge(load, origin)
+            if bands := self._bands(load, stage):
+                crosses = ir.op("and", crosses, bands.is_first_step())
+            needed = ir.op("or", crosses, needed)
         with ir.inside(Block()) as patching:
             self.wait({load: started[load] for load in ragged if load in started}, stage)
             self.barrier()
-            for load in ragged:
-                window = self._window(load, origins[load])
-                patch = ring_ops.Patch(self._ring, self._indices[load], window, stage.offset)
-                self._append(load, patch)
+            for load, origin in ragged.items():
+                window = self._window(load, origin, self.plans[load].patched)
+                offset = self._read_offset(load, stage)
+                self._append(load, ring_ops.Patch(self._ring, self._indices[load], window, offset))
         ir.control("if", [needed], [patching, Block()])
 
     def _crosses_edge(self, load: Load, origin: Sequence[Value]) -> Value:
@@ -203,11 +190,15 @@ class Ring:
         if plan.is_rolled:
             return constant(True, DType.BOOL)
         axis = memref.rank - 2 + plan.axis
-        left = ir.op("sub", ir.value(MemRefSize(load.memref, axis)), origin[axis])
+        size, width = ir.value(MemRefSize(load.memref, axis)), plan.shared.shape[plan.axis]
+        if plan.bands:  # No copy's window is that of the patch, so this tells peel-edges of it.
+            left = ir.value(Remaining(size, origin[axis], width))
+        else:
+            left = ir.op("sub", size, origin[axis])
         if load.extents:
             left = ir.op("minimum", left, load.extents[plan.axis])
         is_cut = ir.op("ne", ir.op("mod", left, memref.elements_in(plan.vector)), 0)
-        ends_here = ir.op("and", ir.op("gt", left, 0), ir.op("lt", left, load.shape[plan.axis]))
+        ends_here = ir.op("and", ir.op("gt", left, 0), ir.op("lt", left, width))
         crosses = ir.op("and", is_cut, ends_here)
         for axis in plan.forward_axes:
             crosses = ir.op("or", crosses, ir.op("lt", origin[axis], 0))
