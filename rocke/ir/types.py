@@ -121,6 +121,10 @@ class MemRefType(NamedTuple):
         return self.order[axis] if self.order else axis
 
     @property
+    def has_compact_scales(self) -> bool:
+        return self.part == "scales" and not self.sizes[-1].is_swizzled
+
+    @property
     def name(self) -> str:
         return f"{self.tensor}.{self.part}"
 

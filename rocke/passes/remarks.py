@@ -11,6 +11,7 @@ GATHER_ROWS = (
     "index the contiguous axis by an i32 scalar plus rk.arange, and only one other axis by a tile"
 )
 MAKE_CONTIGUOUS = "pass an array that is contiguous along an axis of the tile"
+SHUFFLE_SCALES = 'reorder the scales once, with with_scale_layout("gfx950_shuffled")'
 
 
 class Remark(NamedTuple):

@@ -117,23 +117,26 @@ def test_bands_give_way_to_other_uses_of_lds():
     assert [remark.cause.split()[0] for remark in built.remarks] == ["a.scales", "b.scales"]
 
 
-def large_gemm(layout, **options):
-    a, c = rk.spec("mxfp8", (8192, 8192), scale_layout=layout), rk.spec("bf16", (8192, 8192))
-    return gemm.compile(a, a, c, BM=256, BK=128, target="gfx950", **options)
+def large_gemm(layout, depth=8192, BN=256, **options):
+    a, c = rk.spec("mxfp8", (8192, depth), scale_layout=layout), rk.spec("bf16", (8192, 8192))
+    return gemm.compile(a, a, c, BM=256, BN=BN, BK=128, target="gfx950", **options)
 
 
-def test_scales_that_get_no_bands_have_a_remark_whose_advice_helps():
-    """Three stages leave no room for them."""
-    layouts = "compact", "gfx950_shuffled"
-    compact, shuffled = (large_gemm(layout, BN=128, waves=4, stages=3) for layout in layouts)
-    assert all('with_scale_layout("gfx950_shuffled")' in each.advice for each in compact.remarks)
-    assert (len(compact.remarks), shuffled.remarks) == (2, ())
+@pytest.mark.parametrize(
+    "options",
+    [{"BN": 128, "waves": 4, "stages": 3}, {"depth": 2880, "waves": 8}],
+    ids=["little room for bands", "no turns"],
+)
+def test_scales_that_stay_slow_have_a_remark_whose_advice_helps(options):
+    compact, shuffled = (large_gemm(layout, **options) for layout in ("compact", "gfx950_shuffled"))
+    assert 'with_scale_layout("gfx950_shuffled")' in compact.remarks[0].advice
+    assert shuffled.remarks == ()
     assert shuffled.profile().cycles < 0.8 * compact.profile().cycles
 
 
 @pytest.mark.parametrize("layout", ["compact", "gfx950_shuffled"])
 @pytest.mark.parametrize("waves", [4, 8])
 def test_scales_cost_mxfp8_little_by_the_model(layout, waves):
-    built = large_gemm(layout, BN=256, waves=waves)
+    built = large_gemm(layout, waves=waves)
     assert built.remarks == ()
     assert built.profile().matrix_utilization >= 0.95

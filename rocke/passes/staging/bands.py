@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rocke.formats.scale_layouts import ScaleLayout
 from rocke.integers import ceil_div, next_power_of_two, trailing_zeros
 from rocke.ir.control import AnyLoop
 from rocke.ir.copy_plan import Bands, CopyPlan
@@ -20,6 +19,7 @@ from rocke.ir.types import TileType
 from rocke.layout.thread import from_bits
 from rocke.passes.context import Context
 from rocke.passes.layouts import shared_layout
+from rocke.passes.remarks import SHUFFLE_SCALES
 from rocke.passes.staging.forecast import Forecast
 from rocke.passes.staging.pace import has_narrow_rows, narrow_row_slowdown
 
@@ -72,13 +72,12 @@ def remark_on_narrow_scales(loop: AnyLoop, plans: Plans, context: Context) -> No
         return
     for load, plan in plans.items():
         memref = load.memref.memref
-        is_compact = memref.part == "scales" and not memref.sizes[-1].is_swizzled
-        if is_compact and has_narrow_rows(plan) and load.rows is None:
+        if memref.has_compact_scales and has_narrow_rows(plan) and load.rows is None:
             context.remark(
                 load.at,
                 f"{memref.name} slows the loop, which takes {plan.shared.row_bytes} bytes from each"
                 " cache line of it",
-                f'reorder them once, with with_scale_layout("{ScaleLayout.GFX950_SHUFFLED}")',
+                SHUFFLE_SCALES,
             )
 
 

@@ -17,6 +17,7 @@ from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import Elementwise, Reduce
 from rocke.passes.context import Context
 from rocke.passes.layouts.origins import is_cheap
+from rocke.passes.remarks import SHUFFLE_SCALES
 from rocke.passes.staging.forecast import Forecast
 from rocke.passes.staging.pace import instruction_count, matrix_cycles
 from rocke.passes.staging.residency import bits_per_lane, waves_hide_each_other
@@ -42,8 +43,6 @@ def overlapped_schedule(loop: AnyLoop, plans: Plans, context: Context) -> Schedu
     if obstacle := next((op for op in body[:last] if _keeps_its_place(op, plans, context)), None):
         _remark_on(obstacle, context)
         return None
-    is_async = all(plan.instruction for plan in plans.values())
-    is_exact = all(plan.exact for plan in plans.values())
     feeding = _sources(body, (value for mma in mmas for value in (mma.a, mma.b, *mma.scales)))
     chained = [mma for mma in mmas if mma in feeding]
     if chained and waves_hide_each_other(loop, plans.values(), context):
@@ -54,8 +53,15 @@ def overlapped_schedule(loop: AnyLoop, plans: Plans, context: Context) -> Schedu
         _remark_on(rescale, context)
         return None
     is_plain = not any(_keeps_its_place(op, plans, context) for op in body[last:])
-    if is_async and is_exact and is_plain and not chained and _has_long_turns(mmas, context):
-        return _ping_pong(body, plans, mmas, context) or _reading_ahead(body, plans, stages)
+    if is_plain and not chained and _has_long_turns(mmas, context):
+        unsuited = [load for load, plan in plans.items() if not (plan.instruction and plan.exact)]
+        if not (unsuited or context.options.saves_registers):
+            return _ping_pong(body, plans, mmas, context) or _reading_ahead(body, plans, stages)
+        if unsuited and all(load.memref.memref.has_compact_scales for load in unsuited):
+            cause = (
+                "waves do not take turns, since rows of these scales are not whole, aligned words"
+            )
+            context.remark(unsuited[0].at, cause, f"use half as many waves, or {SHUFFLE_SCALES}")
     return _reading_ahead(body, plans, stages, _copied_first(plans, mmas, context))
 
 
@@ -71,7 +77,7 @@ def _remark_on(obstacle: Op, context: Context) -> None:
 def _has_long_turns(mmas: Sequence[TiledMma], context: Context) -> bool:
     """Whether each SIMD has two waves, whose turns would each cover half of a copy's round trip."""
     target, options, timing = context.target, context.options, timing_of(context.target)
-    if "ping_pong" not in target.features or options.saves_registers or not timing:
+    if "ping_pong" not in target.features or not timing:
         return False
     cycles = sum(instruction_count(mma) * timing.atom_rate(mma.atom).cycles for mma in mmas)
     return options.waves == 2 * target.simds_per_cu and cycles >= timing.memory_latency_cycles
