@@ -110,7 +110,10 @@ class CopyPlan(NamedTuple):
         """By how much a tile raises the wait counter of each wave that copies it."""
         if self.instruction is None or self.uses_mbarrier:
             return 0
-        return self.vectors_per_thread if self.layout.threads else 1
+        if not self.layout.threads:
+            return 1
+        # Lanes write side by side, so they fill any padding too.
+        return self.vectors_per_thread * self.shared.pitch_bytes // self.shared.panel_bytes
 
 
 class Buffer(NamedTuple):

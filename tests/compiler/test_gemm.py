@@ -146,3 +146,17 @@ def test_the_address_range_is_checked_from_shapes_alone():
     with pytest.raises(rk.ContractError, match=r"argument a: .*2 GiB"):
         built.contract.check(*specs(174763))
     gemm.compile(*specs(174763), target="gfx950", BK=64).contract.check(*specs(174763))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("gfx950", "fp6/32", (256, 250, 640), (256, 256, 128), waves=4),
+        Case("gfx950", "fp6/32", (100, 64, 1000), (128, 64, 256), waves=2, engine="hip"),
+        Case("gfx950", "fp6/32", (130, 128, 384), (128, 128, 128), waves=4, stages=1),
+    ],
+    ids=["padded rows", "a cut vector", "rows side by side"],
+)
+def test_six_bit_rows_go_directly_to_lds(case):
+    built = check(case._replace(views=("padded",) * 3, scale_view="padded"))
+    assert not any("through registers" in remark.cause for remark in built.remarks)

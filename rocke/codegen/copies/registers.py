@@ -172,8 +172,8 @@ def _remark(request: CopyRequest, size_bytes: int, widest: int) -> None:
     if has_engine and context.options.async_copies and request.memref.part == "data":
         if request.shared_axis != request.axis:
             advice = "store it with K along its contiguous axis"
-        elif request.bits == 6:
-            advice = "this target's direct copies do not take 6-bit elements"
+        elif request.bits == 6 and size_bytes == widest:
+            advice = "direct copies take 6-bit rows only in large tiles with few bank conflicts"
         elif request.has_indexed_rows and size_bytes == widest:
             advice = "only buffer loads copy indexed rows directly, if aligned and within 2 GiB"
         elif request.load.extents:
