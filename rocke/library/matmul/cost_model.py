@@ -52,6 +52,7 @@ _SPLITS = (2, 4, 8, 16)
 _BAND = 8
 _LARGE_TILE = 128
 _LONG_ROWS = 2048
+_OVERLAPPED_PRODUCTS = 16 * (16 * 16 * 128)  # A loop is overlapped from 16 instructions a wave.
 
 _STEP_OVERHEAD_CYCLES = 50
 _WIDENING_OPERATIONS = 4
@@ -161,10 +162,29 @@ def _row_bytes(type: TensorType, depth: int) -> float:
     return _data_bytes(type, depth) + _scale_bytes(type, depth)
 
 
-def _loaded_bytes(type: TensorType, depth: int, rates: Rates) -> float:
+def _band_count(problem: Problem, method: Method, target: ArchTarget, config: Config) -> int:
+    """Roughly in how many bands compact scales are copied, which divides their cache lines."""
+    if method.name != NATIVE or rates_of(target).copy_kind != "direct_copy":
+        return 1
+    rows, columns = _wave_tile(config)
+    if rows * columns * config.bk < _OVERLAPPED_PRODUCTS:
+        return 1
+    sides = (problem.a, config.bm), (problem.b, config.bn)
+    data_bytes = sum(size * _data_bytes(type, config.bk) for type, size in sides)
+    fewest_bytes = 4 * config.waves * target.wave_size  # Every thread copies a word.
+    scale_bytes = sum(
+        max(size * _scale_bytes(type, config.bk), fewest_bytes) for type, size in sides
+    )
+    resident = max(target.lds_bytes_per_cu // (config.stages * (data_bytes + scale_bytes)), 1)
+    room = target.lds_bytes_per_cu / resident - config.stages * data_bytes
+    tiles = 2 if config.stages <= 2 else 4
+    return next((count for count in (4, 2) if count * tiles * scale_bytes <= room), 1)
+
+
+def _loaded_bytes(type: TensorType, depth: int, rates: Rates, bands: int) -> float:
     has_row_scales = type.block is not None and type.block.block_rows == 1
     in_rows = has_row_scales and type.scale_layout is ScaleLayout.COMPACT
-    return rates.loaded_bytes(_data_bytes(type, depth), _scale_bytes(type, depth), in_rows)
+    return rates.loaded_bytes(_data_bytes(type, depth), _scale_bytes(type, depth), in_rows, bands)
 
 
 def _gathers_scales(type: TensorType, layout: ScaleLayout, rows: int, depth: int) -> bool:
@@ -194,8 +214,9 @@ def _step_cycles(problem: Problem, method: Method, target: ArchTarget, config: C
         zip((problem.a, problem.b), (method.a, method.b), (bm, bn), _wave_tile(config), strict=True)
     )
     loaded = read = operations = 0.0
+    bands = _band_count(problem, method, target, config)
     for type, feed, rows, wave_rows in sides:
-        loaded += rows * _loaded_bytes(type, bk, rates)
+        loaded += rows * _loaded_bytes(type, bk, rates, bands)
         read += config.waves * wave_rows * _row_bytes(type, bk)
         if feed.dtype is not type.dtype:
             operations += config.waves * wave_rows * bk * _WIDENING_OPERATIONS

@@ -27,13 +27,16 @@ class Rates(NamedTuple):
     """Of the target's asynchronous copy. Without one, registers hold one of the stages."""
     timing: Timing | None
 
-    def loaded_bytes(self, data_bytes: float, scale_bytes: float, scales_in_rows: bool) -> float:
+    def loaded_bytes(
+        self, data_bytes: float, scale_bytes: float, scales_in_rows: bool, bands: int
+    ) -> float:
         """What one row of a tile costs the cache in one K step."""
         if self.timing is None:  # The rest of a line may be gone by the next step.
             row_bytes = data_bytes + scale_bytes
             return max(row_bytes, (row_bytes + self.line_bytes) / 2) + _ROW_OVERHEAD_BYTES
-        scales = self._run_bytes(self.timing, scale_bytes) if scales_in_rows else scale_bytes
-        return self._run_bytes(self.timing, data_bytes) + scales
+        if scales_in_rows:
+            scale_bytes = self._run_bytes(self.timing, bands * scale_bytes) / bands
+        return self._run_bytes(self.timing, data_bytes) + scale_bytes
 
     def _run_bytes(self, timing: Timing, size_bytes: float) -> float:
         """As in the timing model, a load keeps whole lines in flight. A tensor copy does not."""
