@@ -25,12 +25,12 @@ SCALED = (
 NOPS = "|".join(["v_nop"] * 4)
 
 
-def build(format, tile=(128, 128, 128), **options):
+def build(format, tile=(256, 256, 128), **options):
     a, c = rk.spec(format, (512, 1024)), rk.spec("i32" if format == "i8" else "fp32", (512, 512))
     if format == "i8":
         return rk.plan_matmul(a, a.T, kernel="native-128x128x128-w4-s2", target=TARGET).built
     constants = dict(zip(("BM", "BN", "BK"), tile, strict=True))
-    return gemm.compile(a, a, c, target=TARGET, **constants, **options)
+    return gemm.compile(a, a, c, target=TARGET, waves=4, **constants, **options)
 
 
 @pytest.mark.parametrize("between", ["", "s_nop 0|v_mov_b32 v90, v0|", "ds_load_b32 v90, v91|"])

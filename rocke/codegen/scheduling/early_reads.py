@@ -17,6 +17,8 @@ _SPARE_REGISTERS = 16
 FEWEST_OPERAND_REGISTERS = 24
 # Where an operand is several reads wide, the gaps between values waste room for this many.
 _LOST_TUPLES = 4
+# Two such operands are in use while the next is read.
+_FEWEST_TUPLES = 3
 
 
 class Room(NamedTuple):
@@ -69,9 +71,12 @@ def _room(loop: Region, freedom: Freedom, context: Context, lds_bytes: int) -> R
     target, uses = context.target, uses_by_mmas(loop.nodes)
     operands = registers(node for node in loop.nodes if node.effect == "read" and node in uses)
     taken = _lasting_registers(loop, set(freedom.earlier.values())) + _SPARE_REGISTERS
+    fewest = FEWEST_OPERAND_REGISTERS
     if target.vgprs > DIRECT_REGISTERS:
-        taken += _LOST_TUPLES * max(registers(node.args[:1]) for node in _mmas(loop))
-    wanted = taken + min(operands, FEWEST_OPERAND_REGISTERS)
+        width = max(registers(node.args[:1]) for node in loop.nodes if node.op == "mma")
+        taken += _LOST_TUPLES * width
+        fewest = max(fewest, _FEWEST_TUPLES * width)
+    wanted = taken + min(operands, fewest)
     per_workgroup = ceil_div(context.options.waves, target.simds_per_cu)
     workgroups = context.workgroups_in_lds(lds_bytes)
     most_resident = workgroups * context.options.waves // target.simds_per_cu
@@ -82,10 +87,6 @@ def _room(loop: Region, freedom: Freedom, context: Context, lds_bytes: int) -> R
     limit = min([context.register_budget, *(limit for limit in limits if limit >= wanted)])
     room = 0 if context.options.saves_registers else min(limit - taken, target.vgprs // 2)
     return Room(max(room, FEWEST_OPERAND_REGISTERS), limit)
-
-
-def _mmas(loop: Region) -> list[Node]:
-    return [node for node in loop.nodes if node.op == "mma"]
 
 
 def _lasting_registers(loop: Region, early: Collection[Node]) -> int:
