@@ -11,7 +11,7 @@ import pytest
 from compiler.gemm_cases import Case, arguments, build, check, grid
 from compiler.machine_code import disagreement, disassemble, matrix_instructions
 from system_tools import llvm_tool, missing, tool
-from toolchain.test_linker import compile_object, link_both_ways
+from toolchain.test_linker import link_both_ways
 
 import rocke as rk
 from examples.gemm import gemm
@@ -91,7 +91,9 @@ def test_the_fallbacks_for_old_compilers_are_right(format):
 @pytest.mark.parametrize("case", KERNELS[::2], ids=lambda case: case.target)
 def test_the_linker_agrees_with_lld(tmp_path, case):
     built = build(case, *arguments(case)[:3])
-    relocatable = compile_object(select("builtin", built.target), built.llvm_ir, case.target)
+    builtin = select("builtin", built.target)
+    # With the features and options that the errata switch off, and without the listing.
+    relocatable = builtin.run("object", built.llvm_ir, **builtin._machine(built.target, "assembly"))
     ours, theirs = link_both_ways(relocatable, tmp_path)
     assert ours == theirs
     is_patched = "added by rocke" in built.isa or "_reuse" in built.isa
