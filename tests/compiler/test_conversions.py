@@ -13,6 +13,7 @@ import rocke as rk
 from rocke.catalog import conversions as catalog
 from rocke.codegen import errata, lower_casts
 from rocke.dtypes import DType
+from rocke.toolchain.clang import ClangToolchain
 
 TARGETS = ("gfx942", "gfx950", "gfx1201", "gfx1250", "sm_90")
 WIDE = (DType.FP32, DType.FP16, DType.BF16)
@@ -289,3 +290,18 @@ def test_matmul_widens_four_bit_weights_by_instructions(target, instruction):
     product = rk.matmul(x, w.T, out_dtype="fp32", target=target)
     assert_array_equal(product, x.astype(np.float64) @ w.dequantize(np.float64).T)
     assert instruction in rk.plan_matmul(x, w.T, out_dtype="fp32", target=target).built.isa
+
+
+@rk.kernel
+def widen_one(x, out):
+    widen(x, out)
+
+
+def test_hip_text_selects_no_fp4_byte_under_a_clang_that_mistakes_them():
+    x, out = rk.spec("mxfp4", (32, 256)), rk.spec("bf16", (32, 256))
+    built = widen_one.compile(x, out, target="gfx950")
+    selectors = {}
+    for version in (20, 22):
+        llvm_ir = ClangToolchain(llvm_tool("clang", version)).hip_to_llvm(built.hip, built.target)
+        selectors[version] = set(re.findall(r"pk\.bf16\.fp4\(.*, i32 (\d)\)", llvm_ir))
+    assert selectors == {20: {"0"}, 22: {"0", "1", "2", "3"}}
