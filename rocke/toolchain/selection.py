@@ -114,8 +114,8 @@ def hip_front_end(target: ArchTarget, chosen: Toolchain | None = None) -> Toolch
 
 
 def optimize(llvm_ir: str, target: ArchTarget, chosen: Toolchain | None = None) -> str:
-    """The IR after the O3 pipeline of the builtin LLVM, or of a clang whose dialect is newer."""
-    if chosen and chosen.name == "clang" and chosen.llvm_version > builtin().llvm_version:
+    """The IR after the O3 pipeline of the builtin LLVM, or of a clang whose dialect differs."""
+    if chosen and chosen.name == "clang" and chosen.llvm_version != builtin().llvm_version:
         return cast("ClangToolchain", chosen).optimize(llvm_ir, target)
     return builtin().optimize(llvm_ir, target)
 

@@ -115,7 +115,8 @@ def rectified(q, k, v, out):
 
 @pytest.mark.parametrize("length", [0, 50, 200])
 @pytest.mark.targets("gfx942", "gfx950", "gfx1250")
-def test_the_first_of_two_chained_mmas_runs_ahead(target, length):
+def test_the_first_of_two_chained_mmas_runs_ahead(target, length, monkeypatch):
+    monkeypatch.setattr(overlapped, "waves_hide_each_other", lambda *_: False)
     q, k, v = integers(128, 64), integers(length, 64), integers(length + 1, 64)[1:]
     out = np.full((128, 64), np.nan, np.float32)
     run(rectified, target, 4, q, k, v, out)

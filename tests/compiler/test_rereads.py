@@ -96,7 +96,8 @@ def test_equal_loads_share_a_buffer_if_a_read_can_transpose(target, count):
 
 
 @pytest.mark.parametrize(("target", "length"), [("gfx950", 300), ("gfx942", 200), ("gfx1250", 64)])
-def test_a_shared_tile_is_read_an_iteration_apart_where_mmas_overlap(target, length):
+def test_a_shared_tile_is_read_an_iteration_apart_where_mmas_overlap(target, length, monkeypatch):
+    monkeypatch.setattr("rocke.passes.staging.overlapped.waves_hide_each_other", lambda *_: False)
     built, _ = check_both_ways(target, (64, 64, 64), length, waves=2, stages=2, G=slowly)
     assert buffers(built) == 1
     assert built.resources["lds_bytes"] >= 3 * 64 * 64 * 2 and built.remarks == ()

@@ -119,10 +119,10 @@ def test_large_gfx1250_kernels_reach_their_registers(format):
 
 
 def test_llvm_22_alone_misses_registers_and_the_verifier_sees_it():
-    plans = (
-        rk.plan_matmul(a, a.T, target="gfx1250") for a in (LARGE, rk.spec("mxfp4", (4096,) * 2))
-    )
-    built = next(plan.built for plan in plans if vgpr_mode.RULE in inserted(plan.built))
+    a = rk.spec("mxfp4", (4096, 4096))
+    built = gemm.compile(a, a, LARGE, BM=256, BN=256, waves=4, target="gfx1250")
+    assert vgpr_mode.RULE in inserted(built)
+    assert registers_named_in_the_wrong_mode(built.isa) == []
     assert registers_named_in_the_wrong_mode(built._toolchain.assembly(built.llvm_ir, built.target))
 
 
