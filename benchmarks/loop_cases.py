@@ -187,11 +187,12 @@ def flaws(case, code, error, report):
         text.split()[0] for text in code.everything if re.match(r"(buffer|global)_store", text)
     ]
     is_ping_pong = any(text.startswith("s_setprio") for text in code.loop)
-    moves = r"v_(accvgpr|(dual_)?mov_b|pk_mov)"
+    # Fewer than four are no fragment: on gfx1250 a word of scales may have to move below v256.
+    moves = sum(bool(re.match(r"v_(accvgpr|(dual_)?mov_b|pk_mov)", text)) for text in code.loop)
     checks = {
         "wrong numbers": not error < (1e-2 if output_dtype(case) == "bf16" else 2e-3),
         "spills": any(code.verdict[key] for key in ("vgpr_spills", "sgpr_spills", "scratch_bytes")),
-        "register moves": case.kind != "attention" and any(re.match(moves, t) for t in code.loop),
+        "register moves": case.kind != "attention" and moves >= 4,
         "bank conflicts": report.reads.lds_conflict_cycles > 0,
         "loads not in flight": 4 * _products_over_loads(code.loop, kinds) < len(products),
         "full waits": not case.may_drain and any(map(_drains_loads, code.loop)),

@@ -5,8 +5,8 @@ Everything here follows from the atom's catalog entry, so the emitters only spel
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from rocke.catalog import MmaOp
 from rocke.catalog.signature import Carrier, ImmediateRule, ImmediateType, Role
@@ -42,23 +42,20 @@ _PTX_CONSTRAINTS = {
 _TRANSPOSED_OPERANDS = {"a_transposed": "a", "b_transposed": "b"}
 
 
-@dataclass(frozen=True)
-class CallOperand:
+class CallOperand(NamedTuple):
     """A run-time argument. A carrier wider than the atom's fragment takes the data first."""
 
     role: Role
     carrier: Carrier
 
 
-@dataclass(frozen=True)
-class Immediate:
+class Immediate(NamedTuple):
     name: str
     type: ImmediateType
     value: int
 
 
-@dataclass(frozen=True)
-class MmaCall:
+class MmaCall(NamedTuple):
     intrinsic: str
     """The overloaded name, without its `@`."""
     declaration: str
@@ -69,8 +66,7 @@ class MmaCall:
     builtin_args: tuple[CallOperand | Immediate, ...]
 
 
-@dataclass(frozen=True)
-class AssemblyCall:
+class AssemblyCall(NamedTuple):
     """For `call {T, T, ...} asm sideeffect`, whose results are D's registers.
 
     The arguments are C's registers, then A's and then B's. An input in LDS is one i64 descriptor.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 from rocke.catalog import ArchTarget, MmaOp
@@ -93,7 +93,7 @@ def catalog_facts(targets: Sequence[ArchTarget]) -> JsonObject:
 
 def _export_call(op: MmaOp, llvm_version: int) -> JsonObject:
     if op.signature.assembly:
-        return asdict(assembly_call(op))
+        return assembly_call(op)._asdict()
     call = mma_call(op, llvm_version)
     return {
         "declaration": call.declaration,

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 import time
 import warnings
 from contextlib import suppress
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from rocke.catalog import ArchTarget
 from rocke.catalog.target import is_nvidia
@@ -15,8 +19,7 @@ from rocke.ir.lane import GLOBAL, LaneKernel
 from rocke.ir.module import Module
 from rocke.ir.names import identifier
 from rocke.jit.emitters import emitter
-from rocke.jit.verification import VerificationError, verified_code
-from rocke.machine_code.waits import COPY_RULE
+from rocke.machine_code.findings import COPY_RULE, VerificationError
 from rocke.passes.context import Context, LdsOverflowError
 from rocke.passes.options import Options, candidates
 from rocke.passes.remarks import Remark
@@ -25,6 +28,10 @@ from rocke.toolchain import Toolchain
 from rocke.toolchain.code_object import ArgumentInfo, KernelInfo, read_code_object
 from rocke.toolchain.occupancy_model import occupancy
 
+if TYPE_CHECKING:
+    from rocke.jit.verification import Code
+
+_VERIFICATION = "rocke.jit.verification"
 _MAX_ARGUMENT_ALIGNMENT_BYTES = 64
 _MISPLACED_FENCE = "illegal VGPR to SGPR copy"  # LLVM's words; see `codegen.errata.fenced`.
 _SCALAR = "compute such a value as a scalar, and broadcast it last"
@@ -124,7 +131,7 @@ class _Search:
             return
         seconds = {"passes": time.perf_counter() - started}
         try:
-            binary, insertions, instructions = verified_code(text, lowered.kernel, toolchain)
+            binary, insertions, instructions = _code_of(text, lowered.kernel, toolchain)
         except VerificationError as error:
             safer, remark = self._safer(options, error)
             self._try(safer, (*remarks, remark))
@@ -211,6 +218,16 @@ def _padding_costs_room(kernel: LaneKernel, context: Context) -> bool:
     """A ring is placed before the kernel's other needs of LDS are known."""
     unpadded = kernel.lds_bytes - context.segment_padding_bytes
     return context.workgroups_in_lds(kernel.lds_bytes) < context.workgroups_in_lds(unpadded)
+
+
+def _code_of(text: str, kernel: LaneKernel, toolchain: Toolchain) -> Code:
+    """The compiler runs in another process, so the verifier and the linker load meanwhile."""
+    if _VERIFICATION not in sys.modules:
+        threading.Thread(target=import_module, args=[_VERIFICATION]).start()
+    output = toolchain.generate(text, kernel.target)
+    from rocke.jit.verification import verified_code
+
+    return verified_code(output, kernel, toolchain)
 
 
 def _resources(binary: bytes, lowered: Lowered) -> KernelInfo:

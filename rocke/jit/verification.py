@@ -1,4 +1,4 @@
-"""From emitted text to a code object that has passed the verifier."""
+"""From a compiler's output to a code object that has passed the verifier."""
 
 from __future__ import annotations
 
@@ -6,21 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rocke.catalog.target import is_nvidia, reusing_mnemonics
-from rocke.errors import CompileError
 from rocke.ir.lane import LaneKernel
-from rocke.machine_code.findings import Finding, Insertion
+from rocke.machine_code.findings import Finding, Insertion, VerificationError
 from rocke.machine_code.program import read_program
 from rocke.machine_code.reuse import rehinted
 from rocke.machine_code.verifier import verify
 from rocke.toolchain import Toolchain, elf, listing
 from rocke.toolchain.linker import finish
 from rocke.toolchain.patching import insert_instructions, set_hints
-
-
-class VerificationError(CompileError):
-    """Machine code breaks a rule of the verifier. Other options may give code that does not."""
-
-    rule = ""
 
 
 class Code(NamedTuple):
@@ -30,9 +23,8 @@ class Code(NamedTuple):
     instructions: Sequence[listing.Line] = ()
 
 
-def verified_code(text: str, kernel: LaneKernel, toolchain: Toolchain) -> Code:
-    """Build `text`, which was emitted for `kernel`. PTX passes as it is: the driver compiles it."""
-    output = toolchain.generate(text, kernel.target)
+def verified_code(output: bytes, kernel: LaneKernel, toolchain: Toolchain) -> Code:
+    """Finish what the toolchain made of `kernel`. PTX passes as it is: the driver compiles it."""
     if is_nvidia(kernel.target):
         return Code(output, ())
     file = elf.ElfFile(output, "the compiler's output")

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from rocke.errors import CompileError
 from rocke.machine_code.program import read_program
+
+COPY_RULE = "wait-for-copies"
+
+
+class VerificationError(CompileError):
+    """Machine code breaks a rule of the verifier. Other options may give code that does not."""
+
+    rule = ""
 
 
 class Insertion(NamedTuple):

@@ -19,13 +19,12 @@ from rocke.machine_code.counters import (
     full_wait,
     limits_after,
 )
-from rocke.machine_code.findings import Finding, insert_before
+from rocke.machine_code.findings import COPY_RULE, Finding, insert_before
 from rocke.machine_code.instructions import REGISTER_SET_BITS, Instruction, Unit, register_name
 from rocke.machine_code.program import Block, Program
 
 USE_RULE = "wait-before-use"
 BARRIER_RULE = "wait-before-barrier"
-COPY_RULE = "wait-for-copies"
 LIMIT_RULE = "tensor-copy-limit"
 
 _LDS_ACCESS = 1 << REGISTER_SET_BITS

@@ -18,6 +18,9 @@ _LLVMLITE_SERIES = "0.50."
 _INSTALL = "install it with: pip install 'llvmlite==0.50.*'"
 _NVPTX_TRIPLE = "nvptx64-nvidia-cuda"
 _PTX_VERSION = "+ptx84"  # The first with mma.sync for fp8. It needs the driver of CUDA 12.4.
+# These passes share and simplify addresses, as the lane builder has done. They take a fifth of the
+# code generator's time, and leave main loops as they are.
+_NO_SCALAR_PASSES = "-amdgpu-scalar-ir-passes=0"
 
 # Compiling this pages in most of the code generator while the caller is still busy.
 _WARM_UP = b"""
@@ -63,7 +66,7 @@ class BuiltinToolchain(base.Toolchain):
         if not self._pools:
             from rocke.toolchain.workers import WorkerPool
 
-            made = WorkerPool("llvm_service", self.path, base.LLVM_OPTIONS)
+            made = WorkerPool("llvm_service", self.path, (*base.LLVM_OPTIONS, _NO_SCALAR_PASSES))
             self._pools.setdefault(self.path, made)  # threads that race all get the first
         return next(iter(self._pools.values()))
 

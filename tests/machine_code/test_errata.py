@@ -24,8 +24,8 @@ from rocke.cli.main import build_app
 from rocke.codegen import errata
 from rocke.codegen.backends import amd, amdgcn
 from rocke.codegen.copies import engine
-from rocke.jit.verification import VerificationError
 from rocke.machine_code import conversions, hazards, vgpr_mode, waits
+from rocke.machine_code.findings import VerificationError
 from rocke.toolchain import Toolchain
 
 ROW, ROWS = rk.spec("fp32", (256,)), rk.spec("fp32", (5, 256))

@@ -82,13 +82,10 @@ def test_llvm_23_gets_hints_too():
 
 def test_hints_that_a_compiler_set_wrongly_are_cleared(monkeypatch):
     wanted = build("bf16", (64, 128, 64), toolchain="builtin")
-    generate, planted = (
-        wanted._toolchain.generate,
-        wanted.llvm_ir.replace("i1 false, i1 false)", "i1 true, i1 true)"),
-    )
+    planted = wanted.llvm_ir.replace("i1 false, i1 false)", "i1 true, i1 true)")
     assert planted != wanted.llvm_ir
-    monkeypatch.setattr(wanted._toolchain, "generate", lambda _, target: generate(planted, target))
-    code = verification.verified_code("", wanted._lowered.kernel, wanted._toolchain)
+    output = wanted._toolchain.generate(planted, wanted.target)
+    code = verification.verified_code(output, wanted._lowered.kernel, wanted._toolchain)
     assert kernel_code(code.binary) == kernel_code(wanted.hsaco)
 
 
