@@ -20,7 +20,8 @@ class WaitInstruction(NamedTuple):
         encoded = 0
         for counter, fields in self.counters.items():
             largest = (1 << sum(width for _, width in fields)) - 1
-            count = min(limits.get(counter, largest), largest)
+            # The largest value waits for nothing, so a limit must stay below it.
+            count = min(limits[counter], largest - 1) if counter in limits else largest
             for shift, width in fields:
                 encoded |= (count & ((1 << width) - 1)) << shift
                 count >>= width

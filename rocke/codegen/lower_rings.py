@@ -17,7 +17,7 @@ from rocke.codegen.tiles import LaneTile, vector_of
 from rocke.codegen.values import Values
 from rocke.integers import next_power_of_two
 from rocke.ir import ring_ops
-from rocke.ir.lane import VOID, Node
+from rocke.ir.lane import VOID, Node, Region
 from rocke.ir.lds_access import Access
 from rocke.ir.nodes import Op, Value
 from rocke.ir.ring_ops import AllocateRing, BufferOp, RingOp
@@ -35,7 +35,7 @@ class RingLowering:
         self.values = values
         self.state = values.state
         self.b = values.b
-        self._in_a_scope: set[Value] = set()  # The rings whose barriers have begun alias scopes.
+        self._scoped_regions: dict[Value, Region] = {}
 
     def lower(self, op: Op) -> None:
         state, values = self.state, self.values
@@ -105,7 +105,8 @@ class RingLowering:
         backend.barrier("lds", op.keeps_copies)
         if self._overlaps_copies(op):
             self.b.effect("alias_scope", VOID, [])
-            self._in_a_scope.add(op.ring)
+            if not self._is_in_a_scope(op):
+                self._scoped_regions[op.ring] = self.b.region
 
     def _turn(self, op: ring_ops.Turn) -> None:
         """The wave that uses memory goes first, so that mmas never hold up its addresses."""
@@ -125,6 +126,10 @@ class RingLowering:
         if op.allocation.overlaps:
             self.state.freedom.syncs.update(nodes)
 
+    def _is_in_a_scope(self, op: RingOp) -> bool:
+        """Whether every path to here passes a barrier of this ring that began an alias scope."""
+        return op.ring in self._scoped_regions and self._scoped_regions[op.ring].open
+
     def _overlaps_copies(self, op: RingOp) -> bool:
         """Whether the ring is read here while counted copies fill it."""
         is_in_loop: bool = self.state.loop_depth > self.values[op.ring].loop_depth
@@ -135,7 +140,7 @@ class RingLowering:
         """Between two barriers, a ring's reads and writes never touch a copy's buffer."""
         with self._new_nodes() as nodes:
             yield
-        if op.ring in self._in_a_scope and self._overlaps_copies(op):
+        if self._is_in_a_scope(op) and self._overlaps_copies(op):
             for node in nodes:
                 node.staged = node.effect in ("read", "copy")
 

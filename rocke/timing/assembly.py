@@ -17,7 +17,7 @@ _FILE = re.compile(r'\s*\.file\s+(\d{1,9})\s+(?:"([^"]*)"\s+)?"([^"]*)"')
 _LOC = re.compile(r"\s*\.loc\s+(\d{1,9})\s+(\d{1,9})")
 _ENDS_KERNEL = re.compile(r"\s*(\.Lfunc_end|\.section|\.amdhsa_kernel)")
 _METADATA_ENTRY = re.compile(r"^  - (?=\.)", re.MULTILINE)
-_METADATA_FIELD = re.compile(r"^    \.(\w+):\s+'?([^'\n]+)", re.MULTILINE)
+_METADATA_FIELD = re.compile(r"^    \.(\w+):\s+(?:!str )?'?([^'\n]+)", re.MULTILINE)
 
 
 class Needs(NamedTuple):

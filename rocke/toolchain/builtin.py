@@ -20,7 +20,7 @@ _NVPTX_TRIPLE = "nvptx64-nvidia-cuda"
 _PTX_VERSION = "+ptx84"  # The first with mma.sync for fp8. It needs the driver of CUDA 12.4.
 # These passes share and simplify addresses, as the lane builder has done. They take a fifth of the
 # code generator's time, and leave main loops as they are.
-_NO_SCALAR_PASSES = "-amdgpu-scalar-ir-passes=0"
+_NEEDLESS_PASSES: tuple[str, ...] = ("amdgpu-scalar-ir-passes",)
 
 # Compiling this pages in most of the code generator while the caller is still busy.
 _WARM_UP = b"""
@@ -66,7 +66,7 @@ class BuiltinToolchain(base.Toolchain):
         if not self._pools:
             from rocke.toolchain.workers import WorkerPool
 
-            made = WorkerPool("llvm_service", self.path, (*base.LLVM_OPTIONS, _NO_SCALAR_PASSES))
+            made = WorkerPool("llvm_service", self.path, base.LLVM_OPTIONS)
             self._pools.setdefault(self.path, made)  # threads that race all get the first
         return next(iter(self._pools.values()))
 
@@ -117,7 +117,7 @@ class BuiltinToolchain(base.Toolchain):
             "triple": base.AMDGPU_TRIPLE,
             "cpu": cpu,
             "features": ",".join(features),
-            "options_off": ",".join(self.options_off(target)),
+            "options_off": ",".join([*_NEEDLESS_PASSES, *self.options_off(target)]),
         }
 
     def _knows(self, target: ArchTarget) -> bool:

@@ -68,6 +68,21 @@ def test_a_loop_that_runs_again_for_any_number_of_iterations(target, waves):
         np.testing.assert_array_equal(found, wanted - wanted.max(0))
 
 
+@pytest.mark.targets("gfx950", "gfx1250")
+def test_a_patch_that_a_later_prologue_skips_begins_no_alias_scope(target):
+    a, b = integers(256, 320)[:, :314], integers(N, 320)[:, :314]
+    c, depths = np.zeros((256, N), np.float32), np.array([314, 314], np.int32)
+    run(one_tile_after_another, target, 4, a, b, c, depths, M=128)
+    for rows, found in zip(np.split(a, 2), np.split(c, 2), strict=True):
+        np.testing.assert_array_equal(found, product(rows, b) - product(rows, b).max(0))
+
+
+def test_more_copies_in_flight_than_a_wait_can_count():
+    a, b, c = integers(64, 1024), integers(65, 1024)[1:], np.zeros((64, 64), np.float32)
+    gemm[1](a, b, c, BM=64, BN=64, waves=1, stages=4, target="gfx950")
+    np.testing.assert_array_equal(c, product(a, b))
+
+
 @rk.kernel
 def gated(a, b, c):
     gate, up, k = rk.zeros((128, 128)), rk.zeros((128, 128)), 0

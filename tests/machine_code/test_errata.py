@@ -46,6 +46,12 @@ def code(built):
     return "\n".join(disassemble(built.hsaco))
 
 
+@pytest.fixture
+def all_llvm_passes(monkeypatch):
+    """Some faults show only in the blocks that LLVM's whole pipeline makes, as clang runs it."""
+    monkeypatch.setattr("rocke.toolchain.builtin._NEEDLESS_PASSES", ())
+
+
 def inserted(built):
     return {insertion.rule for insertion in built._build.insertions}
 
@@ -88,6 +94,7 @@ def test_a_barrier_in_a_loop_waits_for_stores(kernel, target, compiler):
         *((kernels.global_rounds, ROWS, target) for target in COUNTER_FAMILIES[1:]),
     ],
 )
+@pytest.mark.usefixtures("all_llvm_passes")
 def test_without_explicit_waits_the_verifier_adds_one(monkeypatch, kernel, argument, target):
     monkeypatch.setattr(amd, "wait_for", lambda *_: None)
     monkeypatch.setattr(amd.AmdBackend, "iteration", lambda _: nullcontext())
@@ -250,6 +257,7 @@ def test_a_product_that_loses_its_zeros_sign_is_refused_by_name(monkeypatch):
         (kernels.two_depths, "gfx950"),
     ],
 )
+@pytest.mark.usefixtures("all_llvm_passes")
 def test_an_mfma_gets_the_wait_states_that_llvm_leaves_out(kernel, target):
     half = rk.spec("fp16", (64, 256))
     built = compiled(kernel, half, half, WIDE, 3, target=target, waves=1)

@@ -10,7 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from rocke.codegen.scheduling.order import DIRECT_REGISTERS, SchedulingFence, registers
+from rocke.codegen.scheduling.order import (
+    DIRECT_REGISTERS,
+    SchedulingFence,
+    registers,
+    take_with_inputs,
+)
 from rocke.integers import ceil_div
 from rocke.ir.lane import Node, Region
 
@@ -127,22 +132,9 @@ class _Segment:
 
     def _inputs(self, roots: Iterable[Node], pending: set[Node]) -> list[Node]:
         """Take `roots` and all that they need out of `pending`, each after its arguments."""
-        order: list[Node] = []
-        for root in roots:
-            if root not in pending and root not in self.fixed:
-                continue
-            pending.discard(root)
-            stack = [(root, iter(root.args))]
-            while stack:
-                node, args = stack[-1]
-                needed = next((arg for arg in args if arg in pending), None)
-                if needed is None:
-                    order.append(node)
-                    stack.pop()
-                else:
-                    pending.remove(needed)
-                    stack.append((needed, iter(needed.args)))
-        return order
+        roots = list(roots)
+        pending.update(self.fixed.intersection(roots))
+        return take_with_inputs(roots, pending, {})
 
     def _groups(self, work: list[Node], group_registers: int) -> list[_ReadGroup]:
         """Cut `work` wherever its reads have filled `group_registers` and more are needed."""
