@@ -24,7 +24,16 @@ from rocke.sim.llvm.program import Program
 from rocke.sim.memory.lds import Lds
 from rocke.sim.memory.ordering import Ordering
 from rocke.sim.ops import arithmetic, intrinsics, memory, vectors
-from rocke.sim.ptx import assembly, conversions, lanes, matrix, registers, sync, tensor  # noqa: F401
+from rocke.sim.ptx import (  # noqa: F401
+    assembly,
+    conversions,
+    lanes,
+    matrix,
+    register_pool,
+    registers,
+    sync,
+    tensor,
+)
 from rocke.sim.ptx.engine import PtxEngine
 from rocke.sim.ptx.lds import RESERVED_BYTES, PtxLds
 from rocke.sim.ptx.ordering import PtxOrdering
@@ -56,7 +65,7 @@ _AMD = Vendor(
     reserved_lds_bytes=0,
     engine=Engine,
 )
-# Importing `matrix` and `tensor` registers their statements with `assembly`.
+# Importing `matrix`, `register_pool` and `tensor` registers their statements with `assembly`.
 _NVIDIA = Vendor(
     convention="ptx_kernel",
     rules=_rules(assembly, conversions, lanes, registers, sync),

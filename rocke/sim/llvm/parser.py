@@ -443,6 +443,7 @@ def parse(llvm_ir: str) -> Program:
 
     described = header + "".join(attributes.get(group, "") for group in re.findall(r"#\d+", header))
     limit = _THREAD_LIMIT.search(described)
+    resident = re.search(r'"nvvm.minctasm"="([1-9]\d*)"', described)
     return Program(
         name=name,
         parameters=parameters,
@@ -452,5 +453,6 @@ def parse(llvm_ir: str) -> Program:
         max_threads=int(limit[1]) if limit else 1024,
         convention=_CONVENTION.findall(header)[0],
         exact_threads='"nvvm.reqntid"' in described,
+        resident_groups=int(resident[1]) if resident else 1,
         tensor_map_parameters=frozenset(_TENSOR_MAP.findall(header)),
     )

@@ -162,6 +162,8 @@ class Program:
     convention: str = "amdgpu_kernel"
     exact_threads: bool = False
     """Whether a launch must have `max_threads`, and no fewer."""
+    resident_groups: int = 1
+    """How many workgroups must fit a compute unit at once, which bounds their registers."""
     tensor_map_parameters: frozenset[str] = frozenset()
     """Those that hold 128 aligned bytes by value, as constants of the grid."""
     decoded: dict[object, Any] = field(default_factory=dict, repr=False)

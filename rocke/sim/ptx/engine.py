@@ -8,9 +8,10 @@ from rocke.errors import SimulationError
 from rocke.sim.code import DecodedBlock
 from rocke.sim.context import ExecutionContext
 from rocke.sim.engine import Engine
+from rocke.sim.llvm.program import Instruction
 from rocke.sim.ptx.ordering import WARPGROUP_WAVES
 from rocke.sim.ptx.state import lds_of, ordering_of
-from rocke.sim.values import Array, compact_mask, intersect
+from rocke.sim.values import Array, compact_mask, first_true, intersect
 
 
 class PtxEngine(Engine):
@@ -65,6 +66,17 @@ class PtxEngine(Engine):
     def _endless_wait(self) -> SimulationError | None:
         for block, context in self.blocked:
             ordering = ordering_of(context)
+            if index := context.first(ordering.awaited_registers[:, :, None, None] > 0):
+                free = -ordering.extra_registers[index[0]].sum() // WARPGROUP_WAVES
+                return context.fault(
+                    block.exit,
+                    index[:2],
+                    "this setmaxnreg can never end: each thread of the warpgroup asks for "
+                    f"{ordering.awaited_registers[index[:2]]} more registers, and {free} are free",
+                    "the warpgroups' counts may add up to no more than they did at the launch",
+                )
+        for block, context in self.blocked:
+            ordering = ordering_of(context)
             if index := context.first(ordering.awaited >= 0):
                 mbarrier = lds_of(context).mbarriers[int(ordering.awaited[index]) >> 1]
                 return mbarrier.never_ends(context, block.exit, index)
@@ -72,4 +84,18 @@ class PtxEngine(Engine):
 
 
 class IncompleteWarpgroup(SimulationError):
-    """Some waves of a warpgroup reach a wgmma without the others."""
+    """Some waves of a warpgroup reach an instruction for all four without the others."""
+
+
+def require_whole_warpgroups(context: ExecutionContext, call: Instruction, what: str) -> None:
+    context.require_whole_waves(call, f"a {what} instruction")
+    active = ordering_of(context).active_waves(context)
+    if active.all() and active.shape[1] % WARPGROUP_WAVES == 0:
+        return
+    padded = np.pad(active, ((0, 0), (0, -active.shape[1] % WARPGROUP_WAVES)))
+    quads = padded.reshape(len(padded), -1, WARPGROUP_WAVES)
+    if index := first_true((quads & ~quads.all(axis=2, keepdims=True)).reshape(padded.shape)):
+        message = f"the other waves of its warpgroup do not run this {what}"
+        fault = context.fault(call, index, message)
+        fix = "a warpgroup is four waves that start at a multiple of four"
+        raise IncompleteWarpgroup(fault.fact, fix=fix, at=fault.at)

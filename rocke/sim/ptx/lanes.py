@@ -1,4 +1,4 @@
-"""NVIDIA's special registers, shuffles, byte permute and approximate functions."""
+"""NVIDIA's special registers, shuffles, byte permute, paired products and approximate functions."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import numpy as np
 
 from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
-from rocke.sim.llvm.program import FLOAT, Instruction
+from rocke.sim.llvm.program import BFLOAT, FLOAT, HALF, Instruction
 from rocke.sim.ops import lanes
 from rocke.sim.ops.intrinsics import APPROXIMATED, flushing, in_double
 from rocke.sim.ptx.assembly import Statement, defined, statement
-from rocke.sim.values import Array, intersect, reinterpret
+from rocke.sim.values import Array, intersect, narrow, reinterpret
 
 RULES = Rules()
 
@@ -59,6 +59,22 @@ def _shuffle(decoder: Decoder, call: Instruction) -> Step:
     return step
 
 
+@RULES.add("llvm.nvvm.elect.sync")
+def _elect(decoder: Decoder, call: Instruction) -> Step:
+    """Elect the first lane of the member mask."""
+    members = decoder.use(call.operands[0])
+    out = decoder.result(call)
+
+    def step(context: ExecutionContext) -> None:
+        require_members(context, call, members)
+        is_member = (context.values[members][..., None] >> np.arange(32)) & 1
+        leader = is_member.argmax(axis=4).astype(np.uint32)
+        context.values[out] = (leader, leader == _LANE)
+        context.poison[out] = (None, None)
+
+    return step
+
+
 @RULES.add("llvm.nvvm.prmt")
 def _permute_bytes(decoder: Decoder, call: Instruction) -> Step:
     if call.detail != "llvm.nvvm.prmt":
@@ -82,3 +98,19 @@ def _approximate(decoder: Decoder, found: Statement) -> Step:
         raise found.refusal("it takes and gives a float")
     function = APPROXIMATED[_FUNCTIONS[found.opcode.partition(".")[0]]]
     return decoder.lanewise(call, flushing(in_double(function)))
+
+
+@statement("mul(.rn)?.b?f16x2")
+def _multiply_pairs(decoder: Decoder, found: Statement) -> Step:
+    found.require_arguments(1, 1, 1)
+    found.require_writes_outputs()
+    call = replace(found.call, operands=(*found.operands(1), *found.operands(2)))
+    if any(t.bits * t.length != 32 for t in (call.type, *(o.type for o in call.operands))):
+        raise found.refusal("it takes and gives 32 bits")
+    dtype = (BFLOAT if "bf16" in found.opcode else HALF).dtype
+
+    def multiply(*pairs: Array) -> Array:
+        a, b = (reinterpret(pair, dtype).astype(np.float64) for pair in pairs)
+        return reinterpret(narrow(a * b, dtype), call.type.dtype)
+
+    return decoder.lanewise(call, multiply, mixes_elements=True)

@@ -20,13 +20,12 @@ from rocke.sim.ops.matrix import ARRAY_TYPES, gather, lane_map, reader
 from rocke.sim.ops.memory import address_in
 from rocke.sim.ptx import descriptors
 from rocke.sim.ptx.assembly import Statement, set_outputs, statement
-from rocke.sim.ptx.engine import IncompleteWarpgroup
+from rocke.sim.ptx.engine import require_whole_warpgroups
 from rocke.sim.ptx.ordering import WARPGROUP_WAVES
 from rocke.sim.ptx.state import lds_of, ordering_of
 from rocke.sim.values import (
     Array,
     concatenate,
-    first_true,
     intersect,
     merge_poison,
     narrow,
@@ -161,19 +160,6 @@ def _warpgroup_uniform(context: ExecutionContext, call: Instruction, vreg: int, 
     return first[:, :1] if (first == first[:, :1]).all() else first
 
 
-def _require_whole_warpgroups(context: ExecutionContext, call: Instruction) -> None:
-    context.require_whole_waves(call, "a wgmma instruction")
-    active = ordering_of(context).active_waves(context)
-    if active.all() and active.shape[1] % WARPGROUP_WAVES == 0:
-        return
-    padded = np.pad(active, ((0, 0), (0, -active.shape[1] % WARPGROUP_WAVES)))
-    quads = padded.reshape(len(padded), -1, WARPGROUP_WAVES)
-    if index := first_true((quads & ~quads.all(axis=2, keepdims=True)).reshape(padded.shape)):
-        fault = context.fault(call, index, "the other waves of its warpgroup do not run this wgmma")
-        fix = "a warpgroup is four waves that start at a multiple of four"
-        raise IncompleteWarpgroup(fault.fact, fix=fix, at=fault.at)
-
-
 def _multiply_add(
     decoder: Decoder,
     found: Statement,
@@ -253,7 +239,7 @@ def _wgmma(decoder: Decoder, found: Statement) -> Step:
     multiply = _multiply_add(decoder, found, atom, (a, b), start, sign)
 
     def step(context: ExecutionContext) -> None:
-        _require_whole_warpgroups(context, found.call)
+        require_whole_warpgroups(context, found.call, "wgmma")
         ordering = ordering_of(context)
         ordering.last_wgmma[ordering.active_waves(context)] = time = ordering.record(found.call)
         ordering.wgmma_shapes[time] = atom.shape
@@ -274,7 +260,7 @@ def _wgmma_control(decoder: Decoder, found: Statement) -> Step:
         allowed = 0
 
     def step(context: ExecutionContext) -> None:
-        _require_whole_warpgroups(context, call)
+        require_whole_warpgroups(context, call, "wgmma")
         ordering = ordering_of(context)
         time = ordering.record(call)
         if kind == "fence":

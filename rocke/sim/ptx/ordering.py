@@ -19,6 +19,17 @@ WARPGROUP_WAVES = 4
 _NEVER = np.iinfo(np.int32).max
 
 
+class _Barrier:
+    """One of a workgroup's numbered barriers."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        groups, waves, agents = shape
+        # When each wave arrived, in this use and in the last complete one. 0 is not at all.
+        self.arrivals, self.last_arrivals = np.zeros((2, groups, waves), np.int32)
+        self.waiting = np.zeros((groups, waves), bool)
+        self.gathered = np.zeros((groups, 1, agents), np.int32)
+
+
 class PtxOrdering(Ordering):
     """The vector clocks of sm_90.
 
@@ -37,7 +48,9 @@ class PtxOrdering(Ordering):
         self.awaited = np.full((groups, waves, 32, 1), -1)
         # For each lane: its first access since a barrier, and its first store since a proxy fence.
         self._unsynced, self._unfenced = np.full((2, groups, waves, 32, 1), _NEVER, np.int32)
-        self._barrier_of = np.full((groups, waves), -1)
+        self._barriers: dict[int, _Barrier] = {}
+        # For each wave: the registers that setmaxnreg has added, and those that it waits for.
+        self.extra_registers, self.awaited_registers = np.zeros((2, groups, waves), np.int32)
 
     def agents(self, channel: int) -> Array:
         return channel * self.waves + self.own
@@ -79,26 +92,44 @@ class PtxOrdering(Ordering):
         self._unsynced[waves_here] = _NEVER
 
     def arrive(
-        self, active: ActiveLanes, at: Instruction, barrier: int, expected_waves: int
+        self, active: ActiveLanes, at: Instruction, number: int, expected_waves: int, waits: bool
     ) -> None:
+        """Arrive at a barrier. A wave that `waits` stays until all have, and learns from them."""
         self._require_converged(active, at)
+        time = self.record(at)
         self.sync_waves(active)
         waves_here = self.active_waves(active)
-        self._barrier_of[waves_here] = barrier
-        self._arrived[waves_here] = True
-        here = self._barrier_of == barrier
-        count = here.sum(axis=1, keepdims=True)
-        if index := first_true(here & (count > expected_waves)):
-            message = (
-                f"more than the {expected_waves} waves that it expects reach barrier {barrier}"
-            )
+        if number not in self._barriers:
+            self._barriers[number] = _Barrier(self.known.shape)
+        barrier = self._barriers[number]
+        present = waves_here | (barrier.arrivals > 0)
+        count = present.sum(axis=1, keepdims=True)
+        if index := first_true(present & (count > expected_waves)):
+            message = f"more than the {expected_waves} waves that it expects reach barrier {number}"
             raise active.fault(at, index, message)
-        leaving = here & (count == expected_waves)
-        joined = np.where(leaving[:, :, None], self.known, 0).max(axis=1, keepdims=True)
-        np.copyto(self.known, joined, where=leaving[:, :, None])
-        self._barrier_of[leaving] = -1
-        self._arrived[leaving] = False
+        progress = self.known[:, :, self.agents(PROGRESS)]
+        is_early = (progress < barrier.last_arrivals[:, None]).any(axis=2) | (barrier.arrivals > 0)
+        if index := first_true(waves_here & is_early):
+            raise active.fault(
+                at,
+                index,
+                f"this arrival could count toward the last use of barrier {number}, "
+                "which the wave has not seen complete",
+                "use another barrier, or first wait for a wave that has passed this one",
+            )
+        barrier.arrivals[waves_here] = time
+        joined = np.where(waves_here[:, :, None], self.known, 0).max(axis=1, keepdims=True)
+        np.maximum(barrier.gathered, joined, out=barrier.gathered)
+        if waits:
+            barrier.waiting |= waves_here
+            self._arrived |= waves_here
+        complete = count[:, 0] == expected_waves
+        leaving = barrier.waiting & complete[:, None]
+        np.copyto(self.known, barrier.gathered, where=leaving[:, :, None])
+        self._arrived[leaving] = barrier.waiting[leaving] = False
         self._may_pass[leaving] = True
+        barrier.last_arrivals[complete] = barrier.arrivals[complete]
+        barrier.arrivals[complete] = barrier.gathered[complete] = 0
 
     def pass_barrier(self, active: ActiveLanes) -> Array | None:
         waves_here = self._active_waves(active)

@@ -18,13 +18,15 @@ from rocke.sim.values import Array, intersect
 RULES = Rules()
 
 _IN_SHARED = "shared(::cta)?.b64"
+_BARRIER_FORMS = ("sync.aligned.all", "sync.aligned.count", "arrive.aligned.count")
 
 # Barriers and mbarriers order shared memory by themselves, and nothing else here does.
 RULES.add("fence")(no_effect)
 
 
-@RULES.add(*(f"llvm.nvvm.barrier.cta.sync.aligned.{form}" for form in ("all", "count")))
+@RULES.add(*(f"llvm.nvvm.barrier.cta.{form}" for form in _BARRIER_FORMS))
 def _barrier(decoder: Decoder, call: Instruction) -> Gate:
+    waits = ".sync." in call.detail
     number = decoder.immediate(call, 0)
     threads = decoder.immediate(call, 1) if call.detail.endswith("count") else 0
     if number > 15 or threads % 32:
@@ -32,8 +34,11 @@ def _barrier(decoder: Decoder, call: Instruction) -> Gate:
 
     def arrive(context: ExecutionContext) -> None:
         ordering = ordering_of(context)
-        ordering.arrive(context, call, number, threads // 32 or ordering.waves)
+        ordering.arrive(context, call, number, threads // 32 or ordering.waves, waits)
 
+    if not waits:
+        # A gate that is always open, so that the engine looks at the waves that wait.
+        return Gate(arrive, lambda context: None)
     return Gate(arrive, lambda context: ordering_of(context).pass_barrier(context))
 
 

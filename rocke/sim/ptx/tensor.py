@@ -22,10 +22,11 @@ _DESTINATION_ALIGNMENT = 128
 
 @statement(
     "cp.async.bulk.tensor.[1-5]d.shared::(cluster|cta).global(.tile)?.mbarrier::complete_tx::bytes"
+    "(.L2::cache_hint)?"
 )
 def _bulk_tensor_copy(decoder: Decoder, found: Statement) -> Step:
     rank = int(found.opcode.split(".")[4][0])
-    found.require_arguments(1, 1 + rank, 1)
+    _require_arguments(found, 1, 1 + rank, 1)
     call = found.call
     operands = found.operands(0) + found.operands(1) + found.operands(2)
     if any(coordinate.type.bits != 32 for coordinate in operands[2:-1]):
@@ -47,6 +48,30 @@ def _bulk_tensor_copy(decoder: Decoder, found: Statement) -> Step:
                 _copy(issuer, call, base, tensor, corner, place, mbarrier)
 
     return step
+
+
+@statement("prefetch(.param)?.tensormap")
+def _prefetch_map(decoder: Decoder, found: Statement) -> Step:
+    found.require_arguments(1)
+    (handle,) = decoder.uses(found.operands(0))
+
+    def step(context: ExecutionContext) -> None:
+        handles = defined(context, found.call, handle, "the tensor map")
+        if index := context.first(~np.isin(handles, list(context.state.tensor_maps))):
+            raise context.fault(found.call, index, "the prefetch's pointer is not to a tensor map")
+
+    return step
+
+
+def _require_arguments(found: Statement, *lengths: int) -> None:
+    """Check a copy's operands. A cache policy may follow them, and changes no result."""
+    if not found.opcode.endswith("cache_hint"):
+        found.require_arguments(*lengths)
+        return
+    found.require_arguments(*lengths, 1)
+    policy = found.inputs.get(found.arguments[-1][0])
+    if policy and policy.type.name != "i64":
+        raise found.refusal("its cache policy must be an i64")
 
 
 def _look_up(
