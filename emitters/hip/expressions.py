@@ -260,7 +260,7 @@ class Expressions:
     def _atomic_add(self, node: Node) -> Expression:
         value, address = node.args
         pointer = self._pointer_to(value.type, address)
-        order = named("__ATOMIC_RELAXED")
+        order = named(f"__ATOMIC_{(node.attr or 'relaxed').upper()}")
         return call("__hip_atomic_fetch_add", pointer, self.value(value), order, named("RK_AGENT"))
 
     def _fence(self, node: Node) -> Expression:

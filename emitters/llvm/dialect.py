@@ -19,6 +19,8 @@ class Dialect(NamedTuple):
     device_scope: str
     atomic_tags: tuple[str, ...]
     """The names of the empty metadata on an atomic operation."""
+    ordered_add: str | None
+    """Inline assembly for an add of an i32 with an ordering, where LLVM would drop that."""
     fence_tags: Callable[[str, int], Mapping[str, str]]
     """The metadata of a fence, for the memory that it orders and the LLVM version."""
     module_flags: Callable[[LaneKernel], list[str]]

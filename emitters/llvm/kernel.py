@@ -341,9 +341,15 @@ class _ModuleWriter:
         value, pointer = node.args
         kind = "fadd" if value.type.is_float else "add"
         operands = f"{self._typed(pointer)}, {self._typed(value)}"
-        order = f'syncscope("{self.dialect.device_scope}") monotonic, align {value.type.bits // 8}'
+        if node.attr and (text := self.dialect.ordered_add):
+            assembly = Assembly(text.format(ordering=node.attr), "=r,l,r,~{memory}")
+            self.names[node] = self._assign(self._inline(assembly, "i32", operands, "ordered"))
+            return
+        order = f'syncscope("{self.dialect.device_scope}") {node.attr or "monotonic"}'
         tags = self._tags(dict.fromkeys(self.dialect.atomic_tags, "!{}"))
-        self._assign(f"atomicrmw {kind} {operands} {order}{tags}")
+        self.names[node] = self._assign(
+            f"atomicrmw {kind} {operands} {order}, align {value.type.bits // 8}{tags}"
+        )
 
     def _fence(self, node: Node) -> str:
         ordering, scope, space = node.attr

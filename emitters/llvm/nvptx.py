@@ -24,6 +24,7 @@ NVPTX = Dialect(
     register_hints={},
     device_scope="device",
     atomic_tags=(),
+    ordered_add="atom.{ordering}.gpu.global.add.u32 $0, [$1], $2;",
     fence_tags=lambda space, llvm_version: {},
     module_flags=lambda kernel: [],
     lds_definition=_lds_definition,

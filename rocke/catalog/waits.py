@@ -33,6 +33,7 @@ class Waits(NamedTuple):
     instructions: tuple[WaitInstruction, ...]
     before_lds_barrier: tuple[str, ...]
     before_global_barrier: tuple[str, ...]
+    before_device_barrier: tuple[str, ...]
     drained_by_fence: tuple[str, ...]
     fence_ends_iteration: bool
     marks_global_barrier: bool
@@ -48,6 +49,7 @@ def waits_of(isa: str) -> Waits:
             tuple(map(_instruction, entry.items("instructions", dict))),
             entry.items("before_lds_barrier", str),
             entry.items("before_global_barrier", str),
+            entry.items("before_device_barrier", str),
             entry.items("drained_by_fence", str),
             entry.get("fence_ends_iteration", bool, False),
             entry.get("marks_global_barrier", bool, False),

@@ -56,6 +56,15 @@ class Advance(NamedTuple):
     zero: Node
 
 
+class Atomic(NamedTuple):
+    """How an element is updated."""
+
+    op: str
+    """Of the lane IR."""
+    gives_old: bool
+    ordering: str | None = None
+
+
 class LaneWindow:
     def __init__(
         self,
@@ -322,11 +331,17 @@ class LaneWindow:
         else:
             self._guarded(position, inside, store_at)
 
-    def add(self, position: Position, value: Node, inside: Node) -> None:
-        def add_at(pointer: Node) -> None:
-            self.b.effect("atomic_add", VOID, [value, pointer])
+    def update(self, position: Position, value: Node, inside: Node, atomic: Atomic) -> Node:
+        """Gives the old value; zero outside, or if it is not wanted."""
+        b, zero = self.b, self.b.bits(0, value.type)
 
-        self._guarded(position, inside, add_at)
+        def update_at(pointer: Node) -> list[Node]:
+            type = value.type if atomic.gives_old else VOID
+            old = b.effect(atomic.op, type, [value, pointer], atomic.ordering)
+            return [old] if atomic.gives_old else []
+
+        results = self._guarded(position, inside, update_at, zero if atomic.gives_old else None)
+        return results[0] if results else zero
 
 
 def _has_added_constant(node: Node) -> bool:

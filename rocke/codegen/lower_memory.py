@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from math import prod
 
-from rocke.codegen import arithmetic
+from rocke.codegen import arithmetic, atomics
 from rocke.codegen.addressing import Advance, LaneMemRef
 from rocke.codegen.copies.engine import Source
 from rocke.codegen.repack import lds_array
@@ -16,11 +17,14 @@ from rocke.dtypes import DType
 from rocke.errors import reported_at
 from rocke.ir import memory_ops
 from rocke.ir.abi import Slot, slots
+from rocke.ir.control import If
 from rocke.ir.lane import GLOBAL, I32, Node
 from rocke.ir.memory_ops import Allocate, Argument, Gather, Load, MemoryWrite, Scatter, Store
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import TensorScale
 from rocke.ir.types import TileType
+from rocke.ir.utils import count_uses
+from rocke.properties import cached_property
 
 
 class MemoryLowering:
@@ -28,6 +32,7 @@ class MemoryLowering:
         self.values = values
         self.state = values.state
         self.b = values.b
+        self.function = function
         self.parameters: dict[Slot, Node] = {}
         for parameter in function.parameters:
             self._add_parameter(parameter)
@@ -130,8 +135,25 @@ class MemoryLowering:
         assert isinstance(op, Store | Scatter)
         self.state.has_written = True
         access = self._tile_access(op) if isinstance(op, Store) else self._indexed_access(op)
-        write = access.add if op.adds else access.store
-        write(self.values.tile(op.value))
+        tile = self.values.tile(op.value)
+        if isinstance(op, memory_ops.OrderedAdd):
+            assert isinstance(access, TileAccess)
+            self.values[op.result] = atomics.ordered_add(self.state, access, tile)
+        elif op.adds:
+            is_used = self._uses[op.result] > 0
+            self.values[op.result] = atomics.add(self.state, access, tile, is_used)
+        else:
+            access.store(tile)
+
+    @cached_property
+    def _uses(self) -> Counter[Value]:
+        """Handing a value out of a branch is no use of it, unless the result has one."""
+        uses = count_uses(self.function.body)
+        for op in self.function.body.walk():
+            for block in op.blocks if isinstance(op, If) else ():
+                pairs = zip(block.yields, op.results, strict=True)
+                uses.subtract([value for value, result in pairs if not uses[result]])
+        return uses
 
     def _source(self, memref: Value, origin: Sequence[Value]) -> Source:
         values = self.values

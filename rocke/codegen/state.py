@@ -74,7 +74,9 @@ class State:
         room = self.target.lds_bytes - self._top()
         return min(room, max(self.lds_bytes - self._top(), _SCRATCH_BYTES))
 
-    def allocate(self, size_bytes: int, alignment_bytes: int = VECTOR_BYTES) -> int:
+    def allocate(
+        self, size_bytes: int, alignment_bytes: int = VECTOR_BYTES, follows_barrier: bool = False
+    ) -> int:
         """LDS above all that is live. If it was in use before, its readers finish first."""
         self.require_all_waves()
         start = align_up(self._top(), alignment_bytes)
@@ -84,7 +86,7 @@ class State:
                 f" {self.target.lds_bytes}",
                 fix="use smaller tiles or fewer stages",
             )
-        if start < self.lds_bytes or self.loop_depth:
+        if (start < self.lds_bytes or self.loop_depth) and not follows_barrier:
             self.backend.barrier("lds")
         self._live[start] = size_bytes
         self.lds_bytes = max(self.lds_bytes, start + size_bytes)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
-from rocke.codegen.addressing import LaneMemRef, LaneWindow, Position, in_indexed_row
+from rocke.codegen.addressing import Atomic, LaneMemRef, LaneWindow, Position, in_indexed_row
 from rocke.codegen.padding import all_of, is_unpadded
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, from_groups, join, node_of, pack, piece_of
@@ -213,14 +213,16 @@ class TileAccess:
 
         self._either(path)
 
-    def add(self, tile: LaneTile) -> None:
+    def update(self, tile: LaneTile, atomic: Atomic) -> LaneTile:
+        """Gives the old values, in the first of the threads that hold an element."""
         b, window, original = self.b, self.window, self.state.is_original(self.layout)
+        old = []
         for element, group in zip(tile.elements, self.layout.groups(self.type.shape), strict=True):
             at = Position(self.threads, (0,) * window.lead + group.start)
             is_wanted = is_unpadded(self.state, self.layout, group.start, self.extents)
-            if is_wanted.constant != 0:
-                inside = b.all([window.inside(at), original, is_wanted])
-                window.add(at, node_of(b, element, tile.type.dtype), inside)
+            inside = all_of(self.state, [b.all([window.inside(at), original]), is_wanted])
+            old.append(window.update(at, node_of(b, element, tile.type.dtype), inside, atomic))
+        return tile._replace(elements=list(old))
 
 
 class IndexedAccess:
@@ -305,8 +307,12 @@ class IndexedAccess:
             )
             window.store(at, piece_of(b, packed, 0, size), size, b.all([inside, original]))
 
-    def add(self, tile: LaneTile) -> None:
+    def update(self, tile: LaneTile, atomic: Atomic) -> LaneTile:
+        """Gives the old values, in the first of the threads that hold an element."""
         b, original = self.b, self.state.is_original(self.layout)
+        old = list(tile.elements)  # Padding may hold anything.
         for group, at, inside in self._accesses(self.layout.groups(self.shape)):
-            element = node_of(b, tile.elements[group.registers[0]], tile.type.dtype)
-            self.window.add(at, element, b.all([inside, original]))
+            (register,) = group.registers
+            element = node_of(b, tile.elements[register], tile.type.dtype)
+            old[register] = self.window.update(at, element, b.all([inside, original]), atomic)
+        return tile._replace(elements=old)

@@ -90,6 +90,9 @@ _FLOAT = TypeRule("a float type", lambda type, _: type.is_float)
 _NUMBER = TypeRule("an integer or float type", lambda type, _: _is_number(type))
 _POINTER = _exactly(GLOBAL, LDS)
 _VOID = _exactly(VOID)
+_OLD_VALUE = TypeRule(
+    "void or the type of value", lambda type, node: type in (VOID, node.args[0].type)
+)
 
 
 def _binary(rule: TypeRule) -> LaneOp:
@@ -214,7 +217,10 @@ LANE_OPS: Mapping[str, LaneOp] = {
     "lds_pointer": LaneOp(_named(offset_bytes=_exactly(I32)), _exactly(LDS), int, ("wave",)),
     "load": LaneOp(_named(pointer=_POINTER), _NUMBER, _Hint, ("load", "read")),
     "store": LaneOp(_named(value=_NUMBER, pointer=_POINTER), _VOID, _Hint, ("ordered", "copy")),
-    "atomic_add": LaneOp(_named(value=_NUMBER, pointer=_POINTER), _VOID, None, ("ordered",)),
+    # It has device scope, and is relaxed unless the attribute names an ordering, as for an i32.
+    "atomic_add": LaneOp(
+        _named(value=_NUMBER, pointer=_POINTER), _OLD_VALUE, Literal["acq_rel", None], ("ordered",)
+    ),
     "fence": LaneOp(_named(), _VOID, FenceKind, ("ordered",)),
     # Until the next one, staged direct copies use other buffers than staged reads and stores.
     "alias_scope": LaneOp(_named(), _VOID, None, ("ordered",)),

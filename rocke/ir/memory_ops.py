@@ -15,6 +15,7 @@ from rocke.ir.control import require_types
 from rocke.ir.known import Known
 from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import alike, check_axis, plain, refuse
+from rocke.ir.tensor_ops import Barrier, require_count
 from rocke.ir.types import (
     I32,
     LDS_PART,
@@ -242,6 +243,7 @@ class MemoryWrite(MemoryAccess, effects=Effect.WRITE):
 
     @property
     def adds(self) -> bool:
+        """Whether it adds atomically. Its result is then the old values."""
         return self.name.endswith("add")
 
 
@@ -250,7 +252,7 @@ class Store(MemoryWrite, names=("mem.store", "mem.atomic_add")):
     known: tuple[Known, ...]
     extents: Shape = ()
 
-    def infer(self) -> None:
+    def infer(self) -> Type | None:
         shape = plain(self.value.type, self.label).shape
         self._check_tile(shape, self.known)
         self._check_extents(shape, self.extents)
@@ -258,15 +260,25 @@ class Store(MemoryWrite, names=("mem.store", "mem.atomic_add")):
         _check_origin(self, self.memref.memref, self.origin, rows)
         wanted = TileType(self.memref.memref.dtype, shape)
         require_types(f"{self.label} has the value", [self.value], [wanted])
+        return wanted if self.adds else None
+
+
+class OrderedAdd(Store, Barrier, names="mem.ordered_add", effects=Effect.WRITE | Effect.ORDERED):
+    """What `tile.ordered_add` becomes."""
+
+    def infer(self) -> Type | None:
+        require_count(self, self.value)
+        return super().infer()
 
 
 class Scatter(MemoryWrite, names=("mem.scatter", "mem.scatter_add")):
     indices: list[Value]
     extents: Shape = ()
 
-    def infer(self) -> None:
+    def infer(self) -> Type | None:
         wanted = self._elements_at(self.indices, self.extents)
         require_types(f"{self.label} has the value", [self.value], [wanted])
+        return wanted if self.adds else None
 
 
 class Window(Op, names="mem.window"):

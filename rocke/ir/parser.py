@@ -22,7 +22,7 @@ from rocke.ir.attributes import from_text
 from rocke.ir.builder import IRBuilder, constant
 from rocke.ir.control import AnyLoop, For, If, Loop
 from rocke.ir.module import FORMAT_VERSION, OPTION_NAMES, Module
-from rocke.ir.nodes import Block, Function, Number, Op, Value, attribute_types
+from rocke.ir.nodes import Block, Effect, Function, Number, Op, Value, attribute_types
 from rocke.ir.ops import Elementwise
 from rocke.ir.registry import declaration
 from rocke.ir.types import I32, ScaledType, SharedType, TensorType, TileType, Type
@@ -397,6 +397,8 @@ class _Parser:
 
     def _name_results(self, tree: _Tree, op: Op) -> None:
         names = [name for results in _children(tree, "results") for name in results.children]
+        if not names and op.effects & Effect.WRITE and not _children(tree, "types"):
+            return  # An atomic's old values need no name.
         if len(names) != len(op.results):
             raise CompileError(
                 f"{op.label} has {len(op.results)} result(s), but {len(names)} are named",

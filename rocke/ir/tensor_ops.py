@@ -99,10 +99,15 @@ class TensorGather(TensorAccess, names="gather", effects=Effect.READ):
 class TensorWrite(TensorAccess, effects=Effect.WRITE):
     value: Value
 
+    @property
+    def is_atomic(self) -> bool:
+        """Whether it updates each element atomically, and gives the old values."""
+        return self.name.endswith("add")
+
     def _check_value(self, wanted: Type) -> None:
         tensor, given = self.tensor_type, self.value.type
         is_plain_argument = isinstance(tensor, TensorType) and tensor.axis is None
-        if self.name.endswith("add") and not (is_plain_argument and tensor.dtype in ATOMIC_DTYPES):
+        if self.is_atomic and not (is_plain_argument and tensor.dtype in ATOMIC_DTYPES):
             refuse(
                 f"a {tensor} has no atomic add", f"use an argument of {', '.join(ATOMIC_DTYPES)}"
             )
@@ -122,18 +127,20 @@ class TensorStore(TensorWrite, names=("store", "atomic_add")):
     origin: list[Value]
     streaming: bool = False
 
-    def infer(self) -> None:
+    def infer(self) -> Type | None:
         self._check_streaming(self.streaming)
         type = self.value.type
         given = type if isinstance(type, ScaledType) else plain(type, self.name)
         self._check_value(self._tile_at(self.origin, given.shape))
+        return type if self.is_atomic else None
 
 
 class TensorScatter(TensorWrite, names=("scatter", "scatter_add")):
     indices: list[Value]
 
-    def infer(self) -> None:
+    def infer(self) -> Type | None:
         self._check_value(self._elements_at(self.indices))
+        return self.value.type if self.is_atomic else None
 
 
 class Shared(Op, names="shared", effects=Effect.ALLOCATE):
@@ -146,3 +153,20 @@ class Shared(Op, names="shared", effects=Effect.ALLOCATE):
 
 class Barrier(Op, names="barrier", effects=Effect.ORDERED):
     """Orders all of the workgroup's accesses, to LDS and to global memory."""
+
+
+class TensorOrderedAdd(TensorStore, names="ordered_add"):
+    """An atomic add of an i32 that is also a barrier, and orders accesses across workgroups.
+
+    What the workgroup did before it is visible to every workgroup whose add to that element comes
+    later, from that add onwards.
+    """
+
+    def infer(self) -> Type | None:
+        require_count(self, self.value)
+        return super().infer()
+
+
+def require_count(op: Op, value: Value) -> None:
+    if value.type != I32:
+        refuse(f"{op.label} takes an i32 scalar, not {value.type}", "use atomic_add for others")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rocke.errors import CompileError, reported_at
 from rocke.ir.control import AnyLoop, Control
 from rocke.ir.layout_ops import TiledMma
-from rocke.ir.memory_ops import Gather, Scatter
+from rocke.ir.memory_ops import Gather, Scatter, Store
 from rocke.ir.mma_plan import ROLES
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import Elementwise
@@ -43,6 +43,8 @@ def _alike(op: Op) -> list[list[Value]]:
     """Groups of values whose elements must be in the same threads."""
     if isinstance(op, Elementwise | Gather | Scatter):
         return [[value for value in (*op.results, *op.operands) if value.is_tile]]
+    if isinstance(op, Store) and op.adds:
+        return [[op.value, op.result]]
     if isinstance(op, AnyLoop):
         return [list(carried) for carried in op.carried()]
     if isinstance(op, Control):

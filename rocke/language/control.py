@@ -7,7 +7,9 @@ from typing import Any
 
 from rocke.dtypes import DType
 from rocke.errors import CompileError
+from rocke.ir.control import If
 from rocke.ir.nodes import Block, Value
+from rocke.ir.tensor_ops import TensorWrite
 from rocke.ir.types import BOOL, TileType, Type
 from rocke.language.promotion import number_dtype, with_number
 from rocke.language.ranges import range_bounds
@@ -79,6 +81,27 @@ def _other_structure(name: str, first: Any, second: Any) -> str | None:
         return name
     parts = enumerate(zip(first, second, strict=True))
     return next(filter(None, (_other_structure(f"{name}[{i}]", *pair) for i, pair in parts)), None)
+
+
+def is_old_values(thing: Any) -> bool:
+    """Whether this is an atomic's result. It may be dropped wherever a store's None may."""
+    return isinstance(thing, Tile) and _comes_from_atomic(exact_value(thing))
+
+
+def _comes_from_atomic(value: Value) -> bool:
+    if isinstance(op := value.op, If):
+        index = op.results.index(value)
+        return any(_comes_from_atomic(block.yields[index]) for block in op.blocks)
+    return isinstance(op, TensorWrite)
+
+
+def _drops_old_values(thing: Any, other: Any) -> bool:
+    """Whether a path gives an atomic's result, for which the other path has no match."""
+    if isinstance(thing, list) and len(thing) == 1 and isinstance(other, list) and len(other) < 2:
+        return _drops_old_values(thing[0], other[0] if other else None)
+    if is_old_values(thing) and is_old_values(other):
+        return type_of(thing) != type_of(other)
+    return is_old_values(thing) and other is None
 
 
 def _is_value(thing: Any) -> bool:
@@ -294,6 +317,9 @@ def run_if(
     common = [name for name in outcomes[0] if name in outcomes[1]]
     for name in common:
         for own, other in ((0, 1), (1, 0)):
+            if _drops_old_values(outcomes[own][name], outcomes[other][name]):
+                nothing: Any = [] if isinstance(outcomes[own][name], list) else None
+                outcomes[own][name] = outcomes[other][name] = nothing
             if outcomes[own][name] is UNUSED:
                 outcomes[own][name] = _stand_in(name, outcomes[other][name], blocks[other])
         if part := _other_structure(name, *(outcome[name] for outcome in outcomes)):

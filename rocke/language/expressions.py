@@ -317,6 +317,8 @@ class Expressions(Scope, ABC):
         trace = self.trace
         with trace.inside(Block()) as block, self.effects.region(self.visible_variables()):
             value = run()
+        if control.is_old_values(value) and value.shape:  # Only its effect can be meant.
+            value = None
         if not any(op.effects & (Effect.WRITE | Effect.ORDERED) for op in block.walk()):
             trace.block.ops += block.ops
             return value

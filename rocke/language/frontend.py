@@ -10,6 +10,7 @@ from rocke.ir.nodes import Function, Value
 from rocke.ir.types import Type
 from rocke.ir.verify import verify
 from rocke.language import memory  # noqa: F401 - rk.load must not import mid-compile
+from rocke.language.control import is_old_values
 from rocke.language.effects import Effects
 from rocke.language.scopes import Session
 from rocke.language.source import Source
@@ -65,7 +66,8 @@ def _trace(
     variables |= {name: effects.from_outside(value, name) for name, value in constants.items()}
     at = source.location(source.tree)
     with tracing(trace):
-        if Interpreter(session, source, variables).run(source.tree) is not None:
+        returned = Interpreter(session, source, variables).run(source.tree)
+        if returned is not None and not is_old_values(returned):
             fix = "write results to a tensor argument with rk.store"
             raise CompileError("a kernel cannot return a value", fix=fix, at=at)
     function = Function(source.function.__name__, trace.block, at)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rocke.dtypes import DType
 from rocke.errors import CompileError
-from rocke.ir.nodes import Value
+from rocke.ir.nodes import Op, Value
 from rocke.language.functions import arange, where
 from rocke.language.trace import current
 from rocke.language.values import (
@@ -100,13 +100,13 @@ def gather(tensor: Any, indices: Any, *, fill: Any = None) -> Tile:
     return tile if fill is None else _filled(tile, tensor, [Tile(v) for v in values], fill)
 
 
-def _scatter(name: str, tensor: Any, indices: Any, tile: Any) -> None:
+def _scatter(name: str, tensor: Any, indices: Any, tile: Any) -> Op:
     trace = current()
     value = _written(tensor, tile)
     values = broadcast_indices(_listed(indices), getattr(value.type, "shape", ()))
     if values and values[0].is_tile and (is_number(tile) or isinstance(tile, Tile)):
         value = trace.expand(value, values[0].tile.shape)
-    trace.effect(name, value_of(tensor), value, *values)
+    return trace.effect(name, value_of(tensor), value, *values)
 
 
 def scatter(tensor: Any, indices: Any, tile: Any) -> None:
@@ -114,12 +114,25 @@ def scatter(tensor: Any, indices: Any, tile: Any) -> None:
     _scatter("scatter", tensor, indices, tile)
 
 
-def atomic_add(tensor: Any, origin: Any, tile: Any) -> None:
-    """Add a tile atomically: at an origin of scalars, or at tiles of indices."""
+def atomic_add(tensor: Any, origin: Any, tile: Any) -> Tile:
+    """Add a tile atomically: at an origin of scalars, or at tiles of indices.
+
+    Returns the values from before each add, which are zero outside the tensor.
+    """
     if any(isinstance(index, Tile) and index.shape for index in _listed(origin)):
-        _scatter("scatter_add", tensor, origin, tile)
-    else:
-        current().effect("atomic_add", value_of(tensor), _written(tensor, tile), *_origin(origin))
+        return Tile(_scatter("scatter_add", tensor, origin, tile).result)
+    operands = value_of(tensor), _written(tensor, tile), *_origin(origin)
+    return Tile(current().op("atomic_add", *operands))
+
+
+def ordered_add(tensor: Any, index: Any, number: Any) -> Tile:
+    """Add to one element of a vector, which must have it, and return the old value.
+
+    Afterwards the workgroup sees all that others did before their earlier adds to that element.
+    """
+    trace, at = current(), Tile(index_value(index))
+    trace.require(value_of((at >= 0) & (at < tensor.shape[0])), "there is no such counter")
+    return Tile(trace.op("ordered_add", value_of(tensor), _written(tensor, number), value_of(at)))
 
 
 def shared(shape: Sequence[int] | int, dtype: object = DType.FP32) -> Tensor:

@@ -109,6 +109,62 @@ def test_atomic_add_counts_each_element_once(dtype, target, device):
     assert total - 1 == x.sum()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "target"), [*zip(("f4", "f8", "i4", "u8", "i8"), TARGETS, strict=True)]
+)
+@pytest.mark.parametrize("shape", [(), (24,), (5, 3), (9, 100)])
+def test_atomic_add_gives_the_old_values(dtype, shape, target, device):
+    @rk.kernel
+    def swap_in(x, total, out):
+        tile = rk.load(x, (0, 0), shape)
+        rk.store(out, (0, 0), rk.atomic_add(total, (0, 1), tile) + tile)
+
+    rows, columns = (1, 1, *shape)[-2:]
+    x = (small_integers((rows, columns), int) + 9).astype(dtype)
+    total = np.arange(1, x.size + 1).reshape(x.shape).astype(dtype)
+    old, out = window(total, (0, 1), x.shape), np.zeros_like(x)
+    swap_in[1](x, total, out, target=target, device=device, waves=4)
+    assert_array_equal(out, old + x)
+    assert_array_equal(total[:, 1:], out[:, :-1])
+
+
+@both_targets
+def test_old_values_hand_out_distinct_places(target, device):
+    @rk.kernel
+    def bucket(keys, counts, buckets, tickets):
+        ticket = rk.atomic_add(tickets, 0, 1)  # Every wave must get the same one.
+        items = ticket * 300 + rk.arange(300)
+        key = rk.gather(keys, items)
+        rk.scatter(buckets, (key, rk.atomic_add(counts, key, 1)), items)
+
+    keys = np.random.default_rng(0).integers(0, 5, 900, np.int32)
+    counts, buckets = np.zeros(5, np.int32), np.full((5, 900), -1, np.int32)
+    bucket[3](keys, counts, buckets, np.zeros(1, np.int32), target=target, device=device, waves=4)
+    for key, count in enumerate(counts):
+        assert_array_equal(np.sort(buckets[key, :count]), np.flatnonzero(keys == key))
+
+
+def test_old_values_may_be_dropped_at_no_cost():
+    @rk.kernel
+    def count(x, flag):
+        ones = rk.zeros(4) + 1
+        flag and rk.atomic_add(x, 0, ones)
+        rk.atomic_add(x, 1, ones) if flag else None
+        rk.atomic_add(x, 2, ones) if flag else rk.atomic_add(x, 2, 1.0)
+        if not flag:
+            return rk.atomic_add(x, 0, ones)
+        return rk.atomic_add(x, 3, ones)
+
+    x = np.zeros(8, np.float32)
+    built = count[1](x, True, target="gfx942", waves=4)
+    assert_array_equal(x, [1, 2, 3, 4, 3, 2, 1, 0])
+    assert "s_barrier" not in built.isa and " sc0" not in built.isa
+    with rk.Builder("count", {"x": x}) as builder:
+        builder.branch(rk.program_id(0) == 1, lambda: rk.atomic_add(*builder.parameters, 7, 5.0))
+    builder.kernel()[2](x, target="gfx942")
+    assert x[7] == 5
+
+
 @both_targets
 def test_a_workgroups_accesses_keep_their_order(target, device):
     @rk.kernel

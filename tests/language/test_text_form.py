@@ -64,7 +64,7 @@ def test_hand_written_text_prints_to_a_fixed_point(path):
 
 
 def test_the_stored_sample_uses_every_operation():
-    added_since = {"assert"}
+    added_since = {"ordered_add", "assert"}
     used = set(re.findall(r"tile\.(\w+)", SAMPLE.read_text()))
     assert used == set(SOURCE_OPERATIONS) - added_since
 

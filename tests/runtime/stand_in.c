@@ -37,7 +37,7 @@ static __thread int selected;
 #define NOTE(...) if (on_call) { char text[200]; snprintf(text, 200, __VA_ARGS__); on_call(text); }
 
 /* Set or read by the tests. */
-int devices = 2, refuse_images, local_bytes, faulted, capability = 90, live_blocks, live_events;
+int devices = 2, refuse_images, local_bytes, faulted, capability = 90, live_blocks, live_events, capturing;
 char architecture[64] = "gfx942:sramecc+:xnack-";
 void (*on_call)(const char *);
 void (*on_launch)(const void *image, unsigned *shape, void *stream, void *arguments, size_t size);
@@ -78,6 +78,13 @@ static Status copy(void *to, const void *from, const void *on_device, size_t siz
   REQUIRE(block_of(on_device, size) >= 0, BAD_VALUE);
   memcpy(to, from, size);
   NOTE("copy");
+  return OK;
+}
+
+static Status fill(void *start, int word, size_t count, void *stream) {
+  NEEDS_CONTEXT;
+  for (size_t n = 0; n < count; n++) ((int *)start)[n] = word;
+  NOTE("fill in %lx", (long)stream);
   return OK;
 }
 
@@ -223,6 +230,12 @@ Status cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **par
   unsigned shape[] = {c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ, c->sharedMemBytes};
   return launch(function, shape, c->hStream, parameters, 0);
 }
+Status cuMemsetD32Async(CUdeviceptr to, unsigned word, size_t count, CUstream stream) { return fill((void *)to, word, count, stream); }
+Status cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  if (stream == CU_STREAM_PER_THREAD) NEEDS_CONTEXT;
+  *status = capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  return OK;
+}
 Status cuStreamSynchronize(CUstream stream) { return synchronize(stream); }
 Status cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) { return follow(stream, event, flags); }
 Status cuEventCreate(CUevent *event, unsigned flags) { return create(event, flags); }
@@ -276,6 +289,11 @@ Status hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y, uns
   REQUIRE(!parameters && extra[0] == HIP_LAUNCH_PARAM_BUFFER_POINTER && extra[2] == HIP_LAUNCH_PARAM_BUFFER_SIZE &&
           extra[4] == HIP_LAUNCH_PARAM_END, BAD_VALUE);
   return launch(function, (unsigned[]){x, y, z, bx, by, bz, lds}, stream, extra[1], *(size_t *)extra[3]);
+}
+Status hipMemsetD32Async(hipDeviceptr_t to, int word, size_t count, hipStream_t stream) { return fill(to, word, count, stream); }
+Status hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *status) {
+  *status = capturing ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone;
+  return OK;
 }
 Status hipStreamSynchronize(hipStream_t stream) { return synchronize(stream); }
 Status hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) { return follow(stream, event, flags); }

@@ -99,6 +99,9 @@ class AmdBackend:
             if waits.marks_global_barrier:
                 b.call(without_builtin("s.nop"), VOID, [b.bits(2, I16)], "ordered")
 
+    def finish_global_accesses(self) -> None:
+        wait_for(self.b, self.target.isa, dict.fromkeys(self._waits.before_device_barrier, 0))
+
     def publish_stores(self, global_too: bool = False) -> None:
         """Every unit reaches memory by the same path, so a barrier is enough."""
 

@@ -46,6 +46,9 @@ class Backend(Protocol):
     def barrier(self, space: Space, keeps_copies: bool = False) -> None:
         """Order the workgroup's accesses. With `keeps_copies`, copies in flight stay so."""
 
+    def finish_global_accesses(self) -> None:
+        """Before a barrier beside which one thread orders all the others' accesses for the GPU."""
+
     def publish_stores(self, global_too: bool = False) -> None:
         """Before a barrier: let units with another path to memory see this thread's stores."""
 

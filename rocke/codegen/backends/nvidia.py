@@ -86,6 +86,9 @@ class NvidiaBackend:
         """It orders every ordinary access, and no copy: those arrive on mbarriers."""
         self.b.call(_nvvm("barrier.cta.sync.aligned.all"), VOID, [0], "ordered")
 
+    def finish_global_accesses(self) -> None:
+        """A release or an acquire covers all that a barrier orders with it."""
+
     def publish_stores(self, global_too: bool = False) -> None:
         run_ptx(self.b, "fence.proxy.async;" if global_too else "fence.proxy.async.shared::cta;")
 

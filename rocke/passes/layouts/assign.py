@@ -111,9 +111,9 @@ class _Rewriter:
             self._in_layout(value, of_rows(layout) if value is op.rows else layout, op)
             for value in op.operands
         ]
-        if not isinstance(op, MemoryWrite):
+        if op.results:
             op.result.layout = layout
-        elif isinstance(op.value.op, Convert) and present != layout:
+        if isinstance(op, MemoryWrite) and isinstance(op.value.op, Convert) and present != layout:
             op.value.op.widens_store = True
 
     def _present(self, value: Value) -> ThreadLayout:

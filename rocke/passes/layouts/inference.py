@@ -67,6 +67,8 @@ def _lossless(move: Callable[[ThreadLayout], ThreadLayout]) -> _Move:
 def _edges(op: Op) -> Iterator[tuple[Value, Value, _Move]]:
     """From which value to which a layout may spread, and how it changes on the way."""
     alike = list(control_edges(op))
+    if isinstance(op, MemoryWrite) and op.adds:
+        alike += [(value, op.result) for value in op.operands]
     if isinstance(op, Elementwise | Gather):
         alike += [(value, op.result) for value in op.operands]
     elif isinstance(op, Scatter):

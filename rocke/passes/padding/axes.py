@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rocke.integers import align_up
 from rocke.ir.layout_ops import TiledMma
-from rocke.ir.memory_ops import Gather, Load, Scatter, Store
+from rocke.ir.memory_ops import Gather, Load, MemoryWrite, Scatter, Store
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import Broadcast, Elementwise, Reduce, Reshape, Slice, Transpose
 from rocke.ir.types import Shape
@@ -108,6 +108,8 @@ def _axes(value: Value) -> list[Axis]:
 
 def _links(op: Op) -> Iterator[tuple[Axis, Axis]]:
     alike = list(control_edges(op))
+    if isinstance(op, MemoryWrite) and op.adds:
+        alike.append((op.value, op.result))
     if isinstance(op, Elementwise | Gather):
         alike += [(value, op.result) for value in op.operands if value.is_tile]
     elif isinstance(op, Scatter):

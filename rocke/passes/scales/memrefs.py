@@ -139,10 +139,11 @@ class MemRefs:
         known = tuple(place.known)
         return self.ir.op("mem.load", memref, *place.coordinates, shape=shape, known=known)
 
-    def _write(self, name: str, memref: Value, place: Place, tile: Value) -> None:
+    def _write(self, name: str, memref: Value, place: Place, tile: Value) -> Value | None:
         tile = self._retype(tile, memref.memref.dtype)
         attrs = {} if name.startswith("scatter") else {"known": tuple(place.known)}
-        self.ir.effect(f"mem.{name}", memref, tile, *place.coordinates, **attrs)
+        op = self.ir.effect(f"mem.{name}", memref, tile, *place.coordinates, **attrs)
+        return op.result if op.results else None
 
     def read(self, name: str, place: Place, type: Type) -> Value | Scaled:
         assert isinstance(type, TileType | ScaledType)
@@ -160,7 +161,8 @@ class MemRefs:
         )
         return Scaled(data, scales, self.tensor_scale, self._on_row_blocks(place, shape))
 
-    def write(self, name: str, place: Place, tile: Value | Scaled) -> None:
+    def write(self, name: str, place: Place, tile: Value | Scaled) -> Value | None:
+        """Gives an atomic's old values."""
         data = tile if isinstance(tile, Value) else tile.data
         place = self._on_boundaries(place, data.tile.shape)
         if isinstance(tile, Value):
@@ -266,7 +268,8 @@ class MemRefs:
         ir, shape, rows = self.ir, scales.tile.shape, self.type.block.block_rows
         if self.type.is_swizzled:
             indices = self._indices(place, shape)
-            return self._write("scatter", memref, self._swizzled_place(indices, shape), scales)
+            self._write("scatter", memref, self._swizzled_place(indices, shape), scales)
+            return
         if rows > 1:
             if not (whole and self._on_row_blocks(place, shape)):
                 raise CompileError(
@@ -278,7 +281,7 @@ class MemRefs:
             scales = ir.op("reshape", scales, shape=(*before, count, rows, *after))
             scales = ir.op("slice", scales, axis=axis + 1, start=0, size=1)
             scales = ir.op("reshape", scales, shape=(*before, count, *after))
-        return self._write("store", memref, self._in_blocks(place), scales)
+        self._write("store", memref, self._in_blocks(place), scales)
 
     def _inside(self, indices: Sequence[Value]) -> Value:
         """Whether scales belong to the tensor, rather than to a swizzled buffer's padding."""

@@ -137,8 +137,7 @@ class _Splitter:
         place = Place(operands[first_index:], [self.integers[v] for v in op.operands[first_index:]])
         if not isinstance(op, TensorWrite):
             return memrefs.read(op.name, place, op.result.type)
-        memrefs.write(op.name, place, operands[1])
-        return None
+        return memrefs.write(op.name, place, operands[1])
 
     def _mma(self, op: Mma, a: Value | Scaled, b: Value | Scaled, acc: Value) -> Value:
         if not isinstance(op.atom, str):

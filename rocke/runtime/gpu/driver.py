@@ -111,6 +111,12 @@ class Driver(ABC):
         self.call(call, byref(result), *args)
         return result.value
 
+    def number_after(self, call: str, argument: object) -> int:
+        """Make a call that returns an `int` through its second argument."""
+        result = c_int()
+        self.call(call, argument, byref(result))
+        return result.value
+
     def handle(self, call: str, *args: object) -> c_void_p:
         """Make a call that returns a handle or an address through its first argument."""
         result = c_void_p()
@@ -219,6 +225,14 @@ class Gpu(ABC):
         self.driver.call(
             "copy_out", c_void_p(host_address), c_void_p(address), c_size_t(size_bytes)
         )
+
+    def clear(self, address: int, words: int, stream: int) -> None:
+        """Queue a fill with zeros."""
+        self.driver.call("fill", c_void_p(address), 0, c_size_t(words), c_void_p(stream))
+
+    def is_capturing(self, stream: int) -> bool:
+        """Whether a stream's launches go into a graph. The default stream's never do."""
+        return stream != 0 and self.driver.number_after("is_capturing", c_void_p(stream)) != 0
 
     def synchronize(self, stream: int) -> None:
         self.driver.call("stream_synchronize", c_void_p(stream))

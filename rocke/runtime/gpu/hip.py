@@ -85,6 +85,8 @@ class HipDriver(Driver):
             "free": "hipFree",
             "copy_in": "hipMemcpyHtoD",
             "copy_out": "hipMemcpyDtoH",
+            "fill": "hipMemsetD32Async",
+            "is_capturing": "hipStreamIsCapturing",
             "load_module": "hipModuleLoadData",
             "function": "hipModuleGetFunction",
             "launch": "hipModuleLaunchKernel",

@@ -184,8 +184,7 @@ def atomic_operation(at: Instruction, name: str, type: Type) -> Callable[[Array,
     return lambda old, new: to_bytes(operation(from_bytes(old, type), from_bytes(new, type)), type)
 
 
-@RULES.add("atomicrmw")
-def _atomic(decoder: Decoder, atomic: Instruction) -> Step:
+def decode_atomic(decoder: Decoder, atomic: Instruction) -> Step:
     type = atomic.type
     space = atomic.operands[0].type.space
     _require_plain(atomic, type, atomic.operands[0].type)
@@ -207,6 +206,9 @@ def _atomic(decoder: Decoder, atomic: Instruction) -> Step:
         return from_bytes(old, type)
 
     return decoder.computed(atomic, update)
+
+
+RULES.add("atomicrmw")(decode_atomic)
 
 
 @RULES.add("llvm.memset", "llvm.memcpy", "llvm.memmove")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Gate, Rules, Step, Unsupported
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.ops.intrinsics import no_effect
-from rocke.sim.ops.memory import address_in
+from rocke.sim.ops.memory import address_in, decode_atomic
 from rocke.sim.ptx.assembly import Statement, defined, statement
 from rocke.sim.ptx.lanes import require_members
 from rocke.sim.ptx.lds import MBARRIER_BYTES
@@ -53,6 +55,16 @@ def _wave_barrier(decoder: Decoder, call: Instruction) -> Step:
         ordering_of(context).sync_waves(context)
 
     return step
+
+
+@statement("atom.acq_rel.gpu.global.add.u32")
+def _ordered_add(decoder: Decoder, found: Statement) -> Step:
+    """Global memory has no caches here, so the ordering needs nothing."""
+    found.require_arguments(1, 1, 1)
+    found.require_writes_outputs()
+    operands = (*found.operands(1), *found.operands(2))
+    atomic = replace(found.call, opcode="atomicrmw", detail="add", operands=operands, align=4)
+    return decode_atomic(decoder, atomic)
 
 
 @statement("fence.proxy.async(.shared::cta)?|fence.mbarrier_init.release.cluster")
