@@ -70,5 +70,5 @@ def gemm(
             path = output.parent / f"{output.stem}{suffix}{output.suffix}" if suffix else output
             built.save(path)
             print(f"wrote      {path} and {path.with_suffix('.json')}")
-        grids = " and ".join(str(launch.workgroups) for launch in candidate.launches)
+        grids = " and ".join(map(str, candidate.sizes.workgroups))
         print(f"launch     {grids} workgroups, with {plan.workspace_bytes} bytes of workspace")

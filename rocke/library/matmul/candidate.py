@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ from rocke.library.matmul.methods import (
     methods,
 )
 from rocke.library.matmul.problem import OUT_POSITION, Operands, Problem
+from rocke.library.matmul.size_classes import largest_of_class, of_any_rows, of_any_size
 from rocke.runtime.arguments import spec
 from rocke.runtime.arrays import empty_like_kind
 
@@ -37,14 +38,16 @@ _SUM_ROWS = 16
 _SUM_COLUMNS = 64
 
 
-class Launch(NamedTuple):
-    built: BuiltKernel
-    workgroups: int
+class Sizes(NamedTuple):
+    """All of a candidate that changes with the rows and the batch."""
+
+    workgroups: tuple[int, ...]
+    """For each launch."""
+    partials: Shape = ()
 
 
 class _KernelCall(NamedTuple):
     kernel: Kernel
-    workgroups: int
     keywords: dict[str, Any]
 
 
@@ -62,13 +65,18 @@ def as_read(problem: Problem) -> Problem:
     return problem._replace(a=reblocked(problem.a), b=reblocked(problem.b))
 
 
+def as_planned(problem: Problem) -> Problem:
+    """The problem that the cost model is asked about."""
+    return as_read(largest_of_class(problem))
+
+
 def methods_for(problem: Problem, target: ArchTarget) -> tuple[Method, ...]:
     read = as_read(problem)
     return methods(read.a, read.b, problem.accumulator, target)
 
 
 class Candidate:
-    """The kernels of one configuration, compiled for one problem.
+    """The kernels of one configuration, compiled for one problem, and fit for its whole class.
 
     Raises CompileError or ContractError if the configuration cannot serve the problem.
     Given `builts`, it compiles nothing, and their contracts decide.
@@ -87,7 +95,7 @@ class Candidate:
         self.target = target
         self.method = _named_method(problem, config, target)
         self.copies = _scale_copies(problem, operands, config)
-        self.partials = _partials_shape(problem, config)
+        self.sizes = self._sizes(problem)
         self.epilogue = Epilogue(
             problem.scalar_dtype,
             problem.bias_repeats,
@@ -95,18 +103,20 @@ class Candidate:
             _fallback(problem, operands, self.method),
         )
         operands = operands._replace(**{name: copy.result for name, copy in self.copies.items()})
-        args = *operands, spec(problem.accumulator, self.partials) if self.partials else None
-        self.launches: list[Launch] = []
-        for index, (kernel, workgroups, keywords) in enumerate(self._kernel_calls()):
-            if builts:
-                built = builts[index]
-            else:
-                built = variant(kernel, args, target=target, epilogue=self.epilogue, **keywords)
-            built.contract.check(*args)
-            self.launches.append(Launch(built, workgroups))
+        partials = spec(problem.accumulator, self.partials) if self.partials else None
+        if builts:
+            self.builts = list(builts)
+        else:
+            shown = *of_any_rows(operands, problem), partials and of_any_size(partials, -2)
+            self.builts = [
+                variant(kernel, shown, target=target, epilogue=self.epilogue, **keywords)
+                for kernel, keywords in self._kernel_calls(largest_of_class(problem))
+            ]
+        for built in self.builts:
+            built.contract.check(*operands, partials)
 
-    def _kernel_calls(self) -> list[_KernelCall]:
-        problem = self.problem
+    def _kernel_calls(self, problem: Problem) -> list[_KernelCall]:
+        """The kernels and their constants, which must be the same for a whole class of sizes."""
         config = self.config
         tile = {"BM": config.bm, "BN": config.bn, "BK": config.bk}
         order = kernels.Order(config.band, config.chiplets)
@@ -114,35 +124,48 @@ class Candidate:
         main = tile | {"method": method, "order": order}
         main |= {"waves": config.waves, "stages": config.stages}
         if problem.groups is not None:
-            if self.partials:
+            return [_KernelCall(kernels.grouped_gemm, main)]
+        if config.stream_k:
+            sum_constants = tile | {"rows": _stream_sum_rows(config), "order": order}
+            return [
+                _KernelCall(kernels.stream_k_gemm, main),
+                _KernelCall(kernels.stream_k_sum, sum_constants),
+            ]
+        if config.split_k > 1:
+            return [
+                _KernelCall(kernels.split_k_gemm, main),
+                _KernelCall(kernels.split_k_sum, {"BM": _SUM_ROWS, "BN": _SUM_COLUMNS}),
+            ]
+        return [_KernelCall(kernels.gemm, main)]
+
+    def _sizes(self, problem: Problem) -> Sizes:
+        """The grids and the workspace. This runs for every new size, so it must be cheap."""
+        config = self.config
+        if problem.groups is not None:
+            if config.stream_k or config.split_k > 1:
                 raise ContractError("a grouped product cannot split K", fix="name another kernel")
             tile_rows = problem.m // config.bm + problem.groups if problem.m else 0
-            return [
-                _KernelCall(kernels.grouped_gemm, tile_rows * ceil_div(problem.n, config.bn), main)
-            ]
+            return Sizes((tile_rows * ceil_div(problem.n, config.bn),))
         tiles = _tiles(problem, config.bm, config.bn)
         if config.stream_k:
             if tiles * ceil_div(problem.k, config.bk) >= 2**30:
                 raise ContractError("Stream-K counts steps in i32", fix="name a larger tile")
-            rows = _SUM_ROWS if config.bm % _SUM_ROWS == 0 else config.bm
-            sum_constants = tile | {"rows": rows, "order": order}
-            return [
-                _KernelCall(kernels.stream_k_gemm, config.stream_k if tiles else 0, main),
-                _KernelCall(kernels.stream_k_sum, tiles * config.bm // rows, sum_constants),
-            ]
+            sums = tiles * config.bm // _stream_sum_rows(config)
+            partials = config.stream_k, 2, config.bm, config.bn
+            return Sizes((config.stream_k if tiles else 0, sums), partials)
         if config.split_k > 1:
-            sum_constants = {"BM": _SUM_ROWS, "BN": _SUM_COLUMNS}
-            return [
-                _KernelCall(kernels.split_k_gemm, tiles * config.split_k, main),
-                _KernelCall(
-                    kernels.split_k_sum, _tiles(problem, _SUM_ROWS, _SUM_COLUMNS), sum_constants
-                ),
-            ]
-        return [_KernelCall(kernels.gemm, tiles, main)]
+            sums = _tiles(problem, _SUM_ROWS, _SUM_COLUMNS)
+            return Sizes((tiles * config.split_k, sums), (config.split_k, *problem.out_shape))
+        return Sizes((tiles,))
 
     @property
-    def builts(self) -> list[BuiltKernel]:
-        return [launch.built for launch in self.launches]
+    def partials(self) -> Shape:
+        return self.sizes.partials
+
+    @property
+    def launches(self) -> Iterator[tuple[BuiltKernel, int]]:
+        """Each kernel, with its number of workgroups."""
+        return zip(self.builts, self.sizes.workgroups, strict=True)
 
     @property
     def spilled_bytes(self) -> int:
@@ -241,7 +264,5 @@ def _tiles(problem: Problem, bm: int, bn: int) -> int:
     return problem.matrices * ceil_div(problem.m, bm) * ceil_div(problem.n, bn)
 
 
-def _partials_shape(problem: Problem, config: Config) -> Shape:
-    if config.stream_k:
-        return config.stream_k, 2, config.bm, config.bn
-    return (config.split_k, *problem.out_shape) if config.split_k > 1 else ()
+def _stream_sum_rows(config: Config) -> int:
+    return _SUM_ROWS if config.bm % _SUM_ROWS == 0 else config.bm

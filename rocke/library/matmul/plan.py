@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rocke.jit.built import BuiltKernel
-from rocke.library.matmul.candidate import Candidate, as_read, methods_for
+from rocke.library.matmul.candidate import Candidate, as_planned, methods_for
 from rocke.library.matmul.cost_model import Estimate, SplitK, TargetDevice, estimate, ranked
 from rocke.library.matmul.selection import Selection
 
@@ -32,11 +32,11 @@ class MatmulPlan:
     @property
     def built(self) -> BuiltKernel:
         """The kernel that multiplies."""
-        return self._candidate.launches[0].built
+        return self._candidate.builts[0]
 
     @property
     def grid(self) -> tuple[int]:
-        return (self._candidate.launches[0].workgroups,)
+        return (self._candidate.sizes.workgroups[0],)
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -89,7 +89,7 @@ class MatmulPlan:
         """Yield the name of each other kernel or method, and why it lost."""
         candidate = self._candidate
         refused = self._choice.losers
-        problem = as_read(candidate.problem)
+        problem = as_planned(candidate.problem)
         chosen = candidate.config
         yield from ((name, f"refused: {message}") for name, message in refused.items())
         own = estimate(problem, candidate.method, self._machine, chosen)

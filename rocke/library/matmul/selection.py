@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from rocke.dtypes import DType
 from rocke.errors import CompileError, ContractError, RockeError
 from rocke.jit.built import BuiltKernel
-from rocke.library.matmul.candidate import Candidate, as_read, methods_for
+from rocke.library.matmul.candidate import Candidate, as_planned, methods_for
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.cost_model import STREAM, SplitK, TargetDevice, ranked
 from rocke.library.matmul.methods import LANES, NATIVE, Method
@@ -17,6 +18,7 @@ from rocke.library.matmul.problem import Operands, Problem
 from rocke.library.matmul.tables import entries_for, missing_table_note
 from rocke.passes.mma.select_atoms import NoAtomError
 
+_MAX_KEPT_RANKINGS = 128
 _MAX_SPILLING_BUILDS = 6
 _MAX_REFUSALS = 24
 """For each method, so that an error that no tile avoids is reported in seconds."""
@@ -37,12 +39,18 @@ class Request(NamedTuple):
         split = STREAM if config.stream_k else config.split_k
         return self.split_k in (None, split) and (config.method == NATIVE or not self.native)
 
-    def ranked(self, method: Method, explore: bool = False) -> list[Config]:
-        order = ranked(as_read(self.problem), method, self.machine, self.split_k, explore)
-        return [config for _, config in order]
+    def ranked(self, method: Method) -> Sequence[Config]:
+        return _ranked_configs(as_planned(self.problem), method, self.machine, self.split_k)
 
     def build(self, config: Config, builts: Sequence[BuiltKernel] = ()) -> Candidate:
         return Candidate(self.problem, self.operands, config, self.machine.target, builts)
+
+
+@lru_cache(_MAX_KEPT_RANKINGS)
+def _ranked_configs(
+    problem: Problem, method: Method, machine: TargetDevice, split_k: SplitK
+) -> tuple[Config, ...]:
+    return tuple(config for _, config in ranked(problem, method, machine, split_k))
 
 
 class Selection(NamedTuple):

@@ -19,7 +19,7 @@ from rocke.jit.internal import PortableKernel, prepared_launch
 from rocke.jit.target import default_target_name
 from rocke.library.matmul import tables
 from rocke.library.matmul.api import MatmulOptions, forget_plans, make_request
-from rocke.library.matmul.candidate import Candidate, as_read
+from rocke.library.matmul.candidate import Candidate, as_planned
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.cost_model import Estimate, estimate, ranked
 from rocke.library.matmul.problem import Operands
@@ -152,7 +152,7 @@ def _configs(request: Request, candidates: int | Iterable[str]) -> list[Config]:
         return list(dict.fromkeys(map(Config.parse, names)))
     count = positive_integer(candidates, "candidates")
     usual = choose(request, use_tables=False).candidate
-    problem = as_read(request.problem)
+    problem = as_planned(request.problem)
     order = ranked(problem, usual.method, request.machine, request.split_k, explore=True)
     # The model is least sure between tiles, so each one's later variants make room for others.
     seen: Counter[tuple[int, ...]] = Counter()
@@ -227,7 +227,7 @@ def _build_all(
 
 def _modelled(request: Request, built: Sequence[Candidate]) -> list[Trial]:
     def rank(candidate: Candidate) -> tuple[int, Estimate]:
-        problem = as_read(request.problem)
+        problem = as_planned(request.problem)
         method = candidate.method
         return request.methods().index(method), estimate(
             problem, method, request.machine, candidate.config
