@@ -74,38 +74,40 @@ after.23:
   %v.44 = insertelement <4 x float> %v.43, float %v.40, i32 1, !dbg !8
   %v.45 = insertelement <4 x float> %v.44, float %v.41, i32 2, !dbg !8
   %v.46 = insertelement <4 x float> %v.45, float %v.42, i32 3, !dbg !8
-  call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0), !dbg !9
   %v.47 = shufflevector <4 x float> %v.46, <4 x float> poison, <2 x i32> <i32 0, i32 1>, !dbg !9
-  %v.48 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.10, !dbg !9
+  %v.48 = shufflevector <4 x float> %v.46, <4 x float> poison, <2 x i32> <i32 2, i32 3>, !dbg !9
   %v.49 = bitcast <2 x float> %v.47 to <2 x i32>, !dbg !9
-  store <2 x i32> %v.49, ptr addrspace(3) %v.48, align 8, !dbg !9
-  %v.50 = shufflevector <4 x float> %v.46, <4 x float> poison, <2 x i32> <i32 2, i32 3>, !dbg !9
-  %v.51 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.10, !dbg !9
-  %v.52 = getelementptr i8, ptr addrspace(3) %v.51, i32 256, !dbg !9
-  %v.53 = bitcast <2 x float> %v.50 to <2 x i32>, !dbg !9
-  store <2 x i32> %v.53, ptr addrspace(3) %v.52, align 8, !dbg !9
-  call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0), !dbg !9
-  %v.54 = shl i32 %v.9, 4, !dbg !9
-  %v.55 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.54, !dbg !9
-  %v.56 = load <4 x i32>, ptr addrspace(3) %v.55, align 16, !dbg !9
-  %v.57 = icmp ult i32 0, %d_size0, !dbg !9
-  %v.58 = icmp ult i32 0, %d_size1, !dbg !9
-  %v.59 = and i1 %v.57, %v.58, !dbg !9
-  %v.60 = lshr i32 %v.1, 1, !dbg !9
-  %v.61 = and i32 %v.60, 15, !dbg !9
-  %v.62 = and i32 %v.1, 1, !dbg !9
-  %v.63 = shl i32 %v.62, 2, !dbg !9
-  br i1 %v.59, label %then.64, label %after.64, !dbg !9
-then.64:
-  %v.65 = zext i32 %v.61 to i64, !dbg !9
-  %v.66 = mul i64 %v.65, %d_stride0, !dbg !9
-  %v.67 = zext i32 %v.63 to i64, !dbg !9
-  %v.68 = shl i64 %v.67, 2, !dbg !9
-  %v.69 = add i64 %v.68, %v.66, !dbg !9
-  %v.70 = getelementptr i8, ptr addrspace(1) %d, i64 %v.69, !dbg !9
-  store <4 x i32> %v.56, ptr addrspace(1) %v.70, align 16, !dbg !9
-  br label %after.64
-after.64:
+  %v.50 = icmp ult i32 0, %d_size0, !dbg !9
+  %v.51 = icmp ult i32 0, %d_size1, !dbg !9
+  %v.52 = and i1 %v.50, %v.51, !dbg !9
+  %v.53 = lshr i32 %v.1, 2, !dbg !9
+  %v.54 = and i32 %v.53, 7, !dbg !9
+  %v.55 = and i32 %v.1, 3, !dbg !9
+  %v.56 = shl i32 %v.55, 1, !dbg !9
+  br i1 %v.52, label %then.57, label %after.57, !dbg !9
+then.57:
+  %v.58 = zext i32 %v.54 to i64, !dbg !9
+  %v.59 = mul i64 %v.58, %d_stride0, !dbg !9
+  %v.60 = zext i32 %v.56 to i64, !dbg !9
+  %v.61 = shl i64 %v.60, 2, !dbg !9
+  %v.62 = add i64 %v.61, %v.59, !dbg !9
+  %v.63 = getelementptr i8, ptr addrspace(1) %d, i64 %v.62, !dbg !9
+  store <2 x i32> %v.49, ptr addrspace(1) %v.63, align 8, !dbg !9
+  br label %after.57
+after.57:
+  %v.64 = bitcast <2 x float> %v.48 to <2 x i32>, !dbg !9
+  br i1 %v.52, label %then.65, label %after.65, !dbg !9
+then.65:
+  %v.66 = add i32 %v.54, 8, !dbg !9
+  %v.67 = zext i32 %v.66 to i64, !dbg !9
+  %v.68 = mul i64 %v.67, %d_stride0, !dbg !9
+  %v.69 = zext i32 %v.56 to i64, !dbg !9
+  %v.70 = shl i64 %v.69, 2, !dbg !9
+  %v.71 = add i64 %v.70, %v.68, !dbg !9
+  %v.72 = getelementptr i8, ptr addrspace(1) %d, i64 %v.71, !dbg !9
+  store <2 x i32> %v.64, ptr addrspace(1) %v.72, align 8, !dbg !9
+  br label %after.65
+after.65:
   ret void
 }
 

@@ -69,81 +69,77 @@ then.38:
   call void asm sideeffect "mbarrier.inval.shared::cta.b64 [$0];", "r,~{memory}"(i32 %v.3) nounwind convergent, !dbg !6
   br label %after.38
 after.38:
-  call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0), !dbg !9
-  %v.39 = and i32 %v.1, 3, !dbg !9
-  %v.40 = shl i32 %v.39, 3, !dbg !9
-  %v.41 = lshr i32 %v.1, 2, !dbg !9
-  %v.42 = and i32 %v.41, 7, !dbg !9
-  %v.43 = shl i32 %v.42, 6, !dbg !9
-  %v.44 = add i32 %v.40, %v.43, !dbg !9
-  %v.45 = lshr i32 %v.1, 5, !dbg !9
-  %v.46 = and i32 %v.45, 3, !dbg !9
-  %v.47 = shl i32 %v.46, 10, !dbg !9
-  %v.48 = add i32 %v.44, %v.47, !dbg !9
-  %v.49 = lshr i32 %v.1, 3, !dbg !9
-  %v.50 = and i32 %v.49, 1, !dbg !9
-  %v.51 = shl i32 %v.50, 5, !dbg !9
-  %v.52 = xor i32 %v.48, %v.51, !dbg !9
-  %v.53 = insertelement <2 x float> poison, float %v.30, i32 0, !dbg !9
-  %v.54 = insertelement <2 x float> %v.53, float %v.31, i32 1, !dbg !9
-  %v.55 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.52, !dbg !9
-  %v.56 = bitcast <2 x float> %v.54 to <2 x i32>, !dbg !9
-  store <2 x i32> %v.56, ptr addrspace(3) %v.55, align 8, !dbg !9
-  %v.57 = insertelement <2 x float> poison, float %v.32, i32 0, !dbg !9
-  %v.58 = insertelement <2 x float> %v.57, float %v.33, i32 1, !dbg !9
-  %v.59 = xor i32 %v.52, 32, !dbg !9
-  %v.60 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.59, !dbg !9
-  %v.61 = bitcast <2 x float> %v.58 to <2 x i32>, !dbg !9
-  store <2 x i32> %v.61, ptr addrspace(3) %v.60, align 8, !dbg !9
-  %v.62 = insertelement <2 x float> poison, float %v.34, i32 0, !dbg !9
-  %v.63 = insertelement <2 x float> %v.62, float %v.35, i32 1, !dbg !9
-  %v.64 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.52, !dbg !9
-  %v.65 = getelementptr i8, ptr addrspace(3) %v.64, i32 512, !dbg !9
-  %v.66 = bitcast <2 x float> %v.63 to <2 x i32>, !dbg !9
-  store <2 x i32> %v.66, ptr addrspace(3) %v.65, align 8, !dbg !9
-  %v.67 = insertelement <2 x float> poison, float %v.36, i32 0, !dbg !9
-  %v.68 = insertelement <2 x float> %v.67, float %v.37, i32 1, !dbg !9
-  %v.69 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.59, !dbg !9
-  %v.70 = getelementptr i8, ptr addrspace(3) %v.69, i32 512, !dbg !9
-  %v.71 = bitcast <2 x float> %v.68 to <2 x i32>, !dbg !9
-  store <2 x i32> %v.71, ptr addrspace(3) %v.70, align 8, !dbg !9
-  call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0), !dbg !9
-  %v.72 = and i32 %v.1, 127, !dbg !9
-  %v.73 = shl i32 %v.72, 4, !dbg !9
-  %v.74 = xor i32 %v.73, %v.51, !dbg !9
-  %v.75 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.74, !dbg !9
-  %v.76 = load <4 x i32>, ptr addrspace(3) %v.75, align 16, !dbg !9
-  %v.77 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.74, !dbg !9
-  %v.78 = getelementptr i8, ptr addrspace(3) %v.77, i32 2048, !dbg !9
-  %v.79 = load <4 x i32>, ptr addrspace(3) %v.78, align 16, !dbg !9
-  %v.80 = icmp ult i32 0, %d_size0, !dbg !9
-  %v.81 = icmp ult i32 0, %d_size1, !dbg !9
-  %v.82 = and i1 %v.80, %v.81, !dbg !9
-  %v.83 = and i32 %v.41, 31, !dbg !9
-  %v.84 = shl i32 %v.39, 2, !dbg !9
-  br i1 %v.82, label %then.85, label %after.85, !dbg !9
+  %v.39 = icmp ult i32 0, %d_size0, !dbg !9
+  %v.40 = icmp ult i32 0, %d_size1, !dbg !9
+  %v.41 = and i1 %v.39, %v.40, !dbg !9
+  %v.42 = lshr i32 %v.1, 2, !dbg !9
+  %v.43 = and i32 %v.42, 7, !dbg !9
+  %v.44 = lshr i32 %v.1, 5, !dbg !9
+  %v.45 = and i32 %v.44, 3, !dbg !9
+  %v.46 = shl i32 %v.45, 4, !dbg !9
+  %v.47 = add i32 %v.43, %v.46, !dbg !9
+  %v.48 = and i32 %v.1, 3, !dbg !9
+  %v.49 = shl i32 %v.48, 1, !dbg !9
+  %v.50 = insertelement <2 x float> poison, float %v.30, i32 0, !dbg !9
+  %v.51 = insertelement <2 x float> %v.50, float %v.31, i32 1, !dbg !9
+  %v.52 = insertelement <2 x float> poison, float %v.32, i32 0, !dbg !9
+  %v.53 = insertelement <2 x float> %v.52, float %v.33, i32 1, !dbg !9
+  %v.54 = insertelement <2 x float> poison, float %v.34, i32 0, !dbg !9
+  %v.55 = insertelement <2 x float> %v.54, float %v.35, i32 1, !dbg !9
+  %v.56 = insertelement <2 x float> poison, float %v.36, i32 0, !dbg !9
+  %v.57 = insertelement <2 x float> %v.56, float %v.37, i32 1, !dbg !9
+  %v.58 = bitcast <2 x float> %v.51 to <2 x i32>, !dbg !9
+  br i1 %v.41, label %then.59, label %after.59, !dbg !9
+then.59:
+  %v.60 = zext i32 %v.47 to i64, !dbg !9
+  %v.61 = mul i64 %v.60, %d_stride0, !dbg !9
+  %v.62 = zext i32 %v.49 to i64, !dbg !9
+  %v.63 = shl i64 %v.62, 2, !dbg !9
+  %v.64 = add i64 %v.63, %v.61, !dbg !9
+  %v.65 = getelementptr i8, ptr addrspace(1) %d, i64 %v.64, !dbg !9
+  store <2 x i32> %v.58, ptr addrspace(1) %v.65, align 8, !dbg !9
+  br label %after.59
+after.59:
+  %v.66 = bitcast <2 x float> %v.53 to <2 x i32>, !dbg !9
+  br i1 %v.41, label %then.67, label %after.67, !dbg !9
+then.67:
+  %v.68 = zext i32 %v.47 to i64, !dbg !9
+  %v.69 = mul i64 %v.68, %d_stride0, !dbg !9
+  %v.70 = add i32 %v.49, 8, !dbg !9
+  %v.71 = zext i32 %v.70 to i64, !dbg !9
+  %v.72 = shl i64 %v.71, 2, !dbg !9
+  %v.73 = add i64 %v.72, %v.69, !dbg !9
+  %v.74 = getelementptr i8, ptr addrspace(1) %d, i64 %v.73, !dbg !9
+  store <2 x i32> %v.66, ptr addrspace(1) %v.74, align 8, !dbg !9
+  br label %after.67
+after.67:
+  %v.75 = bitcast <2 x float> %v.55 to <2 x i32>, !dbg !9
+  br i1 %v.41, label %then.76, label %after.76, !dbg !9
+then.76:
+  %v.77 = add i32 %v.47, 8, !dbg !9
+  %v.78 = zext i32 %v.77 to i64, !dbg !9
+  %v.79 = mul i64 %v.78, %d_stride0, !dbg !9
+  %v.80 = zext i32 %v.49 to i64, !dbg !9
+  %v.81 = shl i64 %v.80, 2, !dbg !9
+  %v.82 = add i64 %v.81, %v.79, !dbg !9
+  %v.83 = getelementptr i8, ptr addrspace(1) %d, i64 %v.82, !dbg !9
+  store <2 x i32> %v.75, ptr addrspace(1) %v.83, align 8, !dbg !9
+  br label %after.76
+after.76:
+  %v.84 = bitcast <2 x float> %v.57 to <2 x i32>, !dbg !9
+  br i1 %v.41, label %then.85, label %after.85, !dbg !9
 then.85:
-  %v.86 = zext i32 %v.83 to i64, !dbg !9
-  %v.87 = mul i64 %v.86, %d_stride0, !dbg !9
-  %v.88 = zext i32 %v.84 to i64, !dbg !9
-  %v.89 = shl i64 %v.88, 2, !dbg !9
-  %v.90 = add i64 %v.89, %v.87, !dbg !9
-  %v.91 = getelementptr i8, ptr addrspace(1) %d, i64 %v.90, !dbg !9
-  store <4 x i32> %v.76, ptr addrspace(1) %v.91, align 16, !dbg !9
+  %v.86 = add i32 %v.47, 8, !dbg !9
+  %v.87 = zext i32 %v.86 to i64, !dbg !9
+  %v.88 = mul i64 %v.87, %d_stride0, !dbg !9
+  %v.89 = add i32 %v.49, 8, !dbg !9
+  %v.90 = zext i32 %v.89 to i64, !dbg !9
+  %v.91 = shl i64 %v.90, 2, !dbg !9
+  %v.92 = add i64 %v.91, %v.88, !dbg !9
+  %v.93 = getelementptr i8, ptr addrspace(1) %d, i64 %v.92, !dbg !9
+  store <2 x i32> %v.84, ptr addrspace(1) %v.93, align 8, !dbg !9
   br label %after.85
 after.85:
-  br i1 %v.82, label %then.92, label %after.92, !dbg !9
-then.92:
-  %v.93 = add i32 %v.83, 32, !dbg !9
-  %v.94 = zext i32 %v.93 to i64, !dbg !9
-  %v.95 = mul i64 %v.94, %d_stride0, !dbg !9
-  %v.96 = zext i32 %v.84 to i64, !dbg !9
-  %v.97 = shl i64 %v.96, 2, !dbg !9
-  %v.98 = add i64 %v.97, %v.95, !dbg !9
-  %v.99 = getelementptr i8, ptr addrspace(1) %d, i64 %v.98, !dbg !9
-  store <4 x i32> %v.79, ptr addrspace(1) %v.99, align 16, !dbg !9
-  br label %after.92
-after.92:
   ret void
 }
 

@@ -25,6 +25,7 @@ from rocke.passes.barriers import insert_barriers
 from rocke.passes.context import Context
 from rocke.passes.gathers.rows import gather_rows
 from rocke.passes.layouts.assign import assign_layouts
+from rocke.passes.layouts.stores import plan_stores
 from rocke.passes.mma.lds_operands import keep_operands_in_lds
 from rocke.passes.mma.select_atoms import select_atoms
 from rocke.passes.options import Options
@@ -51,6 +52,7 @@ PASSES: dict[str, Callable[[Function, Context], None]] = {
     "pad-tiles": pad_tiles,
     "lds-operands": keep_operands_in_lds,
     "assign-layouts": assign_layouts,
+    "plan-stores": plan_stores,
     "skip-rescaling": skip_rescaling,
     "share-loads": share_loads,
     "pipeline": pipeline,

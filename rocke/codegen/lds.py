@@ -9,6 +9,7 @@ from operator import or_
 
 from rocke.catalog.memory import MemoryOp
 from rocke.codegen import views
+from rocke.codegen.backends.nvidia import write_matrices
 from rocke.codegen.lane_conversion import convert_in_waves, needs_lds
 from rocke.codegen.state import State
 from rocke.codegen.tiles import (
@@ -83,13 +84,16 @@ class _Addresses:
         swizzled_bits = reduce(or_, shared.swizzle_map.columns)
         self.xor_bits = swizzled_bits & reduce(or_, offsets + masks, 0)
 
-    def pointer(self, coordinates: Coordinates, past_bytes: int = 0) -> Node:
-        """The address `past_bytes` after the register that has these coordinates in thread 0."""
+    def offset(self, coordinates: Coordinates, past_bytes: int = 0) -> Node:
+        """The offset `past_bytes` after the register that has these coordinates in thread 0."""
         b = self.state.b
         offset = self.shared.unswizzled_offset(coordinates) + past_bytes
         offset ^= self.shared.swizzle_mask(offset)
         varying = b.integer("xor", self.thread_part, offset & self.xor_bits)
-        return self.state.lds_pointer(b.add(varying, self.start, offset & ~self.xor_bits))
+        return b.add(varying, self.start, offset & ~self.xor_bits)
+
+    def pointer(self, coordinates: Coordinates, past_bytes: int = 0) -> Node:
+        return self.state.lds_pointer(self.offset(coordinates, past_bytes))
 
 
 def _piece_starts(shared: SharedLayout, access: Access) -> range:
@@ -134,13 +138,19 @@ def read_tile(
     return from_groups(type, layout, access.vector_bits, vectors)
 
 
-def write_tile(state: State, shared: SharedLayout, start: Node, tile: LaneTile) -> None:
-    """Write a tile to offset `start` of LDS."""
+def write_tile(
+    state: State, shared: SharedLayout, start: Node, tile: LaneTile, access: Access | None = None
+) -> None:
+    """Write a tile to offset `start` of LDS, by default with ordinary stores."""
     b = state.b
-    access = plain_access(shared, tile.layout)
-    addresses = _Addresses(state, shared, tile.layout, start)
+    access = access or plain_access(shared, tile.layout)
+    addresses = _Addresses(state, shared, access.addressed, start)
     for group in tile.layout.groups(tile.type.shape, access.vector_bits):
         packed = pack(b, [tile.elements[at] for at in group.registers], tile.type.dtype)
+        if access.matrices:
+            address = state.lds_address(addresses.offset(group.start))
+            write_matrices(b, access.matrices, address, b.bitcast(packed, "i32"))
+            continue
         for index, past_bytes in enumerate(_piece_starts(shared, access)):
             pointer = addresses.pointer(group.start, past_bytes)
             piece = piece_of(b, packed, index, access.piece_bytes)

@@ -23,6 +23,7 @@ _MEMORY_OPS = (
     memory_ops.MemRefSize,
     memory_ops.Remaining,
     memory_ops.MemoryAccess,
+    memory_ops.WaitForStores,
     memory_ops.Window,
     memory_ops.Advance,
     TensorScale,
@@ -54,4 +55,5 @@ def lower(function: Function, context: Context) -> State:
 
     control = ControlLowering(values, lower_block)
     lower_block(function.body)
+    state.wait_for_staging()
     return state

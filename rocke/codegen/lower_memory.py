@@ -8,6 +8,7 @@ from math import prod
 
 from rocke.codegen import arithmetic, atomics
 from rocke.codegen.addressing import Advance, LaneMemRef
+from rocke.codegen.copies import tma_store
 from rocke.codegen.copies.engine import Source
 from rocke.codegen.repack import lds_array
 from rocke.codegen.tile_access import IndexedAccess, TileAccess
@@ -36,6 +37,8 @@ class MemoryLowering:
         self.parameters: dict[Slot, Node] = {}
         for parameter in function.parameters:
             self._add_parameter(parameter)
+        stores = (op for op in function.body.walk() if isinstance(op, Store))
+        self.state.has_engine_stores = any(op.by_engine for op in stores)
         # Arrays that the author allocated live as long as the kernel, below everything else.
         for op in function.body.walk():
             if isinstance(op, Allocate):
@@ -114,6 +117,10 @@ class MemoryLowering:
                 values[op.result] = self._tile_access(op).load()
             case Gather():
                 values[op.result] = self._indexed_access(op).load(op.result.tile)
+            case Store(by_engine=True):
+                tma_store.store(self.state, op, self._tile_access(op), values.tile(op.value))
+            case memory_ops.WaitForStores():
+                tma_store.wait_for_stores(self.state)
             case MemoryWrite():
                 self._write(op)
             case memory_ops.Window():

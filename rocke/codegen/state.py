@@ -12,7 +12,7 @@ from rocke.catalog.target import is_nvidia
 from rocke.catalog.timing import timing_of
 from rocke.codegen.backends.amd import AmdBackend
 from rocke.codegen.backends.base import Backend
-from rocke.codegen.backends.nvidia import NvidiaBackend
+from rocke.codegen.backends.nvidia import NvidiaBackend, run_ptx
 from rocke.codegen.scheduling.freedom import Freedom
 from rocke.codegen.tiles import from_memory, memory_type, to_memory
 from rocke.errors import CompileError
@@ -43,6 +43,7 @@ class State:
         self.lds_bytes = 0
         self.loop_depth = 0
         self.has_written = False  # Whether a store comes earlier in the program.
+        self.has_engine_stores = False  # Whether the copy engine stores any tile of the kernel.
         self.has_saturating_mode = False  # Whether conversions to 8 bits are set to saturate.
         self._leader: int | None = None  # Set in code that only some waves run.
         self._live: dict[int, int] = {}
@@ -74,6 +75,14 @@ class State:
         room = self.target.lds_bytes - self._top()
         return min(room, max(self.lds_bytes - self._top(), _SCRATCH_BYTES))
 
+    def room_bytes(self, needed_bytes: int, alignment_bytes: int) -> int:
+        """How much can be allocated with as many workgroups resident as `needed_bytes` leaves."""
+        target, start = self.target, align_up(self._top(), alignment_bytes)
+        reserved = target.lds_bytes_per_cu - target.lds_bytes  # For each workgroup.
+        least = max(self.lds_bytes, start + needed_bytes)
+        workgroups = max(self.context.workgroups_in_lds(least + reserved), 1)
+        return max(target.lds_bytes_per_cu // workgroups - reserved - start, 0)
+
     def allocate(
         self, size_bytes: int, alignment_bytes: int = VECTOR_BYTES, follows_barrier: bool = False
     ) -> int:
@@ -87,10 +96,16 @@ class State:
                 fix="use smaller tiles or fewer stages",
             )
         if (start < self.lds_bytes or self.loop_depth) and not follows_barrier:
+            self.wait_for_staging()
             self.backend.barrier("lds")
         self._live[start] = size_bytes
         self.lds_bytes = max(self.lds_bytes, start + size_bytes)
         return start
+
+    def wait_for_staging(self, pending: int = 0) -> None:
+        """Wait until the engine has read this wave's stores from LDS, but for the last groups."""
+        if self.has_engine_stores:
+            run_ptx(self.b, f"cp.async.bulk.wait_group.read {pending};")
 
     def release(self, start: int) -> None:
         del self._live[start]

@@ -14,3 +14,5 @@ class Access(NamedTuple):
     piece_bytes: int
     """How much of that vector one instruction moves."""
     transposed: MemoryOp | None = None
+    matrices: MemoryOp | None = None
+    """An instruction that moves 8x8 matrices, a word of each for a lane, a row at each address."""

@@ -251,6 +251,8 @@ class Store(MemoryWrite, names=("mem.store", "mem.atomic_add")):
     origin: list[Value]
     known: tuple[Known, ...]
     extents: Shape = ()
+    by_engine: bool = False
+    """Whether the copy engine stores it. Other accesses then see it only after `WaitForStores`."""
 
     def infer(self) -> Type | None:
         shape = plain(self.value.type, self.label).shape
@@ -269,6 +271,10 @@ class OrderedAdd(Store, Barrier, names="mem.ordered_add", effects=Effect.WRITE |
     def infer(self) -> Type | None:
         require_count(self, self.value)
         return super().infer()
+
+
+class WaitForStores(Op, names="mem.wait_for_stores", effects=Effect.ORDERED):
+    """Waits until all that this wave has given the copy engine to store is in memory."""
 
 
 class Scatter(MemoryWrite, names=("mem.scatter", "mem.scatter_add")):

@@ -2,6 +2,7 @@
 
 Two tiles of one tensor are spread over the threads differently, so a barrier must separate a store
 from the accesses around it. Arguments may share memory, so any load counts against a later store.
+A barrier does not order the copy engine's stores, so those are waited for in front of it.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from rocke.ir.control import AnyLoop
-from rocke.ir.memory_ops import MemoryAccess, MemoryWrite
+from rocke.ir.memory_ops import MemoryAccess, MemoryWrite, Store, WaitForStores
 from rocke.ir.nodes import Block, Function, Op
 from rocke.ir.ring_ops import Transfer
 from rocke.ir.tensor_ops import Barrier
@@ -20,6 +21,7 @@ class _Access(NamedTuple):
     kind: Literal["read", "copy", "add", "write"]
     """A "copy" to LDS ends at its ring's own barrier, so it does not hold up later stores."""
     memref: str
+    by_engine: bool = False
 
 
 _Pending = frozenset[_Access]
@@ -36,7 +38,8 @@ def _access(op: Op) -> _Access | None:
         return None
     name = op.memref.memref.name
     if isinstance(op, MemoryWrite):
-        return _Access("add" if op.adds else "write", name)
+        by_engine = isinstance(op, Store) and op.by_engine
+        return _Access("add" if op.adds else "write", name, by_engine)
     return _Access("read", name)
 
 
@@ -49,11 +52,20 @@ def _must_follow(later: _Access, earlier: _Access) -> bool:
     return is_same_memref and "write" in (later.kind, earlier.kind)
 
 
+def _finish(ops: list[Op], user: Op, pending: _Pending, needed: _Pending) -> _Pending:
+    """Prepare for a barrier that must order `needed`, and return what stays pending behind it."""
+    if not any(access.by_engine for access in needed):
+        return frozenset(access for access in pending if access.by_engine)
+    ops.append(WaitForStores())
+    ops[-1].at = user.at
+    return frozenset()
+
+
 def _order(block: Block, pending: _Pending) -> _Pending:
     ops: list[Op] = []
     for op in block.ops:
         if isinstance(op, Barrier):
-            pending = frozenset()
+            pending = _finish(ops, op, pending, pending)
         elif isinstance(op, AnyLoop):
             # Whatever an iteration does may still be pending when the next one starts.
             accesses = filter(None, map(_access, op.body.walk()))
@@ -61,10 +73,10 @@ def _order(block: Block, pending: _Pending) -> _Pending:
         elif op.blocks:
             pending = frozenset().union(*(_order(inner, pending) for inner in op.blocks))
         elif access := _access(op):
-            if any(_must_follow(access, earlier) for earlier in pending):
+            if needed := frozenset(each for each in pending if _must_follow(access, each)):
+                pending = _finish(ops, op, pending, needed)
                 ops.append(Barrier())
                 ops[-1].at = op.at
-                pending = frozenset()
             pending |= {access}
         ops.append(op)
     block.ops = ops

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -98,11 +97,13 @@ class _Arguments:
                 fix='declare it as ptr byval([128 x i8]) align 64 "nvvm.grid_constant"',
             )
         handle = (TENSOR_MAP_REGION << REGION_BITS) + _TENSOR_MAP_BYTES * position
-        self.tensor_maps[handle] = self._map(replace(argument.buffer, writable=False)), argument
+        self.tensor_maps[handle] = self._map(argument.buffer), argument
         return uniform(handle, np.uint64)
 
     def _map(self, buffer: Buffer) -> int:
         """Add a buffer to global memory, and return its address."""
+        if buffer in self.buffers:  # A pointer and a tensor map may both lead to it.
+            return address_of(self.buffers.index(buffer), buffer.array)
         self.buffers.append(buffer)
         return address_of(len(self.buffers) - 1, buffer.array)
 

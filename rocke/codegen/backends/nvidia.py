@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
 
+from rocke.catalog.memory import MemoryOp
 from rocke.codegen.backends.base import Space
 from rocke.ir.lane import F32, I32, VOID, Assembly, Intrinsic, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder, Term
@@ -25,10 +26,26 @@ def run_ptx(b: LaneBuilder, text: str, *args: Term) -> None:
     b.effect("assembly", VOID, nodes, Assembly(text, constraints))
 
 
+def sync_wave(b: LaneBuilder) -> None:
+    b.call(_nvvm("bar.warp.sync"), VOID, [_ALL_LANES], "ordered")
+
+
 def opaque(b: LaneBuilder, register: Node) -> Node:
     """The same value, which LLVM may now neither compute later nor use earlier."""
     constraints = f"={_CONSTRAINTS[register.type.element]},0"
     return b.effect("assembly", register.type.scalar, [register], Assembly("", constraints))
+
+
+def _matrix_opcode(instruction: MemoryOp, count: int) -> str:
+    name, *modifiers = instruction.mnemonic.split(".")
+    return ".".join([name, "sync.aligned.m8n8", f"x{count}", *modifiers, "shared.b16"])
+
+
+def write_matrices(b: LaneBuilder, instruction: MemoryOp, address: Node, words: Node) -> None:
+    count = words.type.length
+    registers = ", ".join(f"${1 + at}" for at in range(count))
+    text = f"{_matrix_opcode(instruction, count)} [$0], {{{registers}}};"
+    run_ptx(b, text, address, *(b.slice(words, at) for at in range(count)))
 
 
 class NvidiaBackend:

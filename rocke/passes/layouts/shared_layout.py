@@ -11,9 +11,10 @@ from rocke.catalog.target import LDS_BANK_BYTES
 from rocke.integers import power_of_two_part, trailing_zeros
 from rocke.ir.lds_access import Access
 from rocke.ir.types import Shape
+from rocke.layout.lane import REGISTER_BITS
 from rocke.layout.linear import LinearLayout
 from rocke.layout.shared import CACHE_LINE_BYTES, VECTOR_BYTES, SharedLayout
-from rocke.layout.thread import ThreadLayout
+from rocke.layout.thread import Bit, ThreadLayout
 
 TRANSPOSED_READ_BITS = 16
 _PADDINGS_BYTES = (0, 16, 32, 64, 8, 4)
@@ -44,6 +45,49 @@ def transposed_access(
     lanes = read.selected_bits("lane")
     addressed = ThreadLayout((*lanes, *layout.threads[len(lanes) :]))
     return Access(addressed, across[:vector_width], instruction.bytes, transposed=instruction)
+
+
+def matrix_access(
+    shared: SharedLayout, layout: ThreadLayout, instructions: Sequence[MemoryOp]
+) -> Access | None:
+    """An access by the first instruction whose matrices are spread over lanes as `layout` is."""
+    if shared.pitch_bytes % VECTOR_BYTES or shared.bits not in (8, 16, 32):
+        return None
+    accesses = (_matrix_access(shared, layout, each) for each in instructions)
+    return next(filter(None, accesses), None)
+
+
+def _matrix_access(
+    shared: SharedLayout, layout: ThreadLayout, instruction: MemoryOp
+) -> Access | None:
+    row = [
+        (shared.axis, bit) for bit in range(trailing_zeros(8 * instruction.bytes // shared.bits))
+    ]
+    in_tile = [
+        (axis, bit) for axis, size in enumerate(shared.shape) for bit in range(trailing_zeros(size))
+    ]
+    in_order = dict.fromkeys((*layout.packed, *in_tile))
+    held = [bit for bit in in_order if bit in in_tile and bit not in layout.threads]
+    word_bits = trailing_zeros(REGISTER_BITS // shared.bits)
+    if "slot0" in instruction.elements:  # Words lie along a row, so any elements can fill them.
+        word = row[:word_bits]
+    elif shared.bits == TRANSPOSED_READ_BITS:
+        word = [bit for bit in held if bit not in row][:1]
+    else:
+        return None
+    matrices = [bit for bit in held if bit not in word][:2]
+    named: dict[str, Sequence[Bit | None]] = {
+        "slot0": word,
+        "slot1": matrices[:1] or [None],
+        "slot2": matrices[1:] or [None],
+        **{f"lane{index}": [bit] for index, bit in enumerate(layout.threads)},
+    }
+    elements = [bit for name in instruction.elements for bit in named[name]]
+    if elements != row or len(word) < word_bits or not set(word) <= set(held):
+        return None
+    lanes = [bit for name in instruction.lanes for bit in named[name]]
+    addressed = ThreadLayout((*lanes, *layout.threads[len(lanes) :]))
+    return Access(addressed, (*word, *matrices), instruction.bytes, matrices=instruction)
 
 
 def _lane_map(instruction: MemoryOp) -> LinearLayout:

@@ -1,4 +1,4 @@
-"""A tensor map: the view of a buffer in global memory that a TMA load reads through."""
+"""A tensor map: the view of a buffer in global memory that a TMA copy goes through."""
 
 import math
 from dataclasses import dataclass

@@ -13,7 +13,15 @@ from rocke.sim.counters import TrafficCounters
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.memory.lds import Lds, ShadowAccess
 from rocke.sim.ptx.mbarrier import Mbarrier
-from rocke.sim.ptx.ordering import FENCED, MAX_MBARRIERS, WARPGROUP_WAVES, WGMMA, PtxOrdering
+from rocke.sim.ptx.ordering import (
+    FENCED,
+    MAX_MBARRIERS,
+    TENSOR_STORE,
+    WARPGROUP_WAVES,
+    WGMMA,
+    PtxOrdering,
+)
+from rocke.sim.ptx.store_queue import StoreQueue
 from rocke.sim.values import Array, Index, entry_at, first_true, intersect
 
 RESERVED_BYTES = 1024
@@ -22,7 +30,7 @@ MBARRIER_BYTES = 8
 
 # A write's stamp is its time, lane and agent, and a read's is its time and lane.
 _LANE_BITS = 6
-_AGENT_BITS = 8
+_AGENT_BITS = 9
 _NO_LANE = 32
 _HOLDS_MBARRIER = 1 << (_LANE_BITS + _AGENT_BITS)
 _TIME_SHIFT = _LANE_BITS + _AGENT_BITS + 1
@@ -30,6 +38,7 @@ _LANES = np.arange(32).reshape(1, 1, -1, 1)
 
 _WGMMA_READ = "wgmma's read"
 _REFILL = "refill"
+_STORE_READ = "tensor store's read"
 _MBARRIER_USE = "mbarrier operation"
 _BARRIER_FIX = "put a barrier between the two"
 _LANE_FIX = "the lanes of a wave run independently; put a barrier or bar.warp.sync between the two"
@@ -54,6 +63,7 @@ class PtxLds(Lds):
     def __init__(self, ordering: PtxOrdering, size: int, counters: TrafficCounters | None) -> None:
         super().__init__(ordering, size, counters)
         self.mbarriers: dict[int, Mbarrier] = {}
+        self.stores = StoreQueue(ordering)
         self._read = np.zeros((self._written.size, (WGMMA + 1) * ordering.waves), np.int32)
 
     def read_for_wgmma(
@@ -83,6 +93,24 @@ class PtxLds(Lds):
         self._check_against_reads(access, actor)
         self._written[access.cells] = (self.ordering.clock << _TIME_SHIFT) | agent
         self._scratch.write(access.offsets, data, None)
+
+    def read_for_store(
+        self, active: ActiveLanes, at: Instruction, address: Array, wave: int, known: Array
+    ) -> tuple[Array, Array | None]:
+        """Read 16 bytes at each address for the tensor store recorded last, as `refill` writes."""
+        access = self._prepare(active, at, _STORE_READ, address, 16, active.mask)
+        actor = _Actor(np.full((1, 1, 1, 1), wave), None, known[: self._shadows, None])
+        self._check_against_writes(access, actor, is_read=True)
+        waves = self.ordering.waves
+        if missing := (TENSOR_STORE + 1) * waves - self._read.shape[1]:
+            self._read = np.pad(self._read, ((0, 0), (0, missing)))
+        stamp = (self.ordering.clock << _LANE_BITS) | _NO_LANE
+        self._read[access.cells, TENSOR_STORE * waves + wave] = stamp
+        return self._scratch.read(access.offsets, 16)
+
+    def note_wave_store(self, active: ActiveLanes) -> None:
+        """The last store was made by whole waves, so each lane has to fence and publish it."""
+        self.ordering.note_access(active.mask, is_write=True)
 
     def use_mbarrier(self, active: ActiveLanes, at: Instruction, address: Array) -> None:
         """Check an arrival, a wait or a copy against the initialisation. They never race."""
@@ -121,6 +149,7 @@ class PtxLds(Lds):
 
     def finish(self, active: ActiveLanes) -> None:
         super().finish(active)
+        self.stores.finish(active)
         known = self.ordering.known.max(axis=1)
         for mbarrier in self.mbarriers.values():
             mbarrier.require_copies_seen(active, known, "the workgroup ends")
@@ -185,7 +214,7 @@ class PtxLds(Lds):
             )
         if index := access.first(self._unless_atomic(access, unordered, times)):
             raise self._race(access, actor, index, entry_at(times, index), entry_at(agents, index))
-        if access.verb in (_WGMMA_READ, _REFILL):
+        if access.verb in (_WGMMA_READ, _REFILL, _STORE_READ):
             is_store = agents < waves
             fenced = known.take(rows + FENCED * waves + np.where(is_store, agents, 0))
             if index := access.first(is_store & (times > fenced)):
@@ -213,6 +242,13 @@ class PtxLds(Lds):
         time = entry_at(reads, index)[agent] >> _LANE_BITS
         channel, wave = divmod(agent, self.ordering.waves)
         where = self._cite(access, time)
+        if channel == TENSOR_STORE:
+            raise actor.fault(
+                access,
+                index,
+                f"races with the tensor store by wave {wave}{where}, which may still be reading it",
+                "commit it and wait with cp.async.bulk.wait_group in its lane, then pass a barrier",
+            )
         if channel != WGMMA:
             fix = _LANE_FIX if wave == entry_at(actor.waves, index) else _BARRIER_FIX
             raise actor.fault(access, index, f"races with the read by wave {wave}{where}", fix)

@@ -1,4 +1,4 @@
-"""Runs mma.sync, wgmma and ldmatrix. The catalog supplies only the lane maps of registers."""
+"""Runs mma.sync, wgmma, ldmatrix and stmatrix. The catalog supplies only the lane maps."""
 
 from __future__ import annotations
 
@@ -273,6 +273,16 @@ def _wgmma_control(decoder: Decoder, found: Statement) -> Step:
     return step
 
 
+def _matrix_positions(found: Statement, count: int) -> Array:
+    """For each half of each lane's registers, its place among the rows that lanes address."""
+    lane, register, half = np.ogrid[:32, :count, :2]
+    row = lane // 4
+    column = lane % 4 * 2 + half
+    if ".trans" in found.opcode:
+        row, column = column, row
+    return np.asarray((8 * register + row) * 8 + column).reshape(32, -1)
+
+
 @statement("ldmatrix.sync.aligned.m8n8.x[124](.trans)?.shared(::cta)?.b16")
 def _load_matrices(decoder: Decoder, found: Statement) -> Step:
     """Run ldmatrix. Lanes `8 * i` and up address the rows of matrix `i`, and each gets a pair."""
@@ -283,12 +293,7 @@ def _load_matrices(decoder: Decoder, found: Statement) -> Step:
     (vreg,) = decoder.uses(found.operands(1))
     out = decoder.result(call)
     held_as = (call.type.members[0] if call.type.kind == "struct" else call.type).dtype
-    lane, register, half = np.ogrid[:32, :count, :2]
-    row = lane // 4
-    column = lane % 4 * 2 + half
-    if ".trans" in found.opcode:
-        row, column = column, row
-    positions = ((8 * register + row) * 8 + column).reshape(32, -1)
+    positions = _matrix_positions(found, count)
 
     def step(context: ExecutionContext) -> None:
         context.require_whole_waves(call, "ldmatrix")
@@ -300,5 +305,33 @@ def _load_matrices(decoder: Decoder, found: Statement) -> Step:
             poison = regroup_poison(gather(regroup_poison(poison, 8), positions), count)
         words = gather(raw_bytes.view(np.uint16), positions).view(np.uint32)
         _set_registers(context, call, out, words.view(held_as), poison)
+
+    return step
+
+
+@statement("stmatrix.sync.aligned.m8n8.x[124](.trans)?.shared(::cta)?.b16")
+def _store_matrices(decoder: Decoder, found: Statement) -> Step:
+    """Run stmatrix, the inverse of ldmatrix."""
+    call = found.call
+    count = int(found.opcode.split(".")[4][1])
+    found.require_arguments(1, count)
+    if any(operand.type.bits * operand.type.length != 32 for operand in found.operands(1)):
+        raise found.refusal("its registers must have 32 bits")
+    place, *vregs = decoder.uses(found.operands(0) + found.operands(1))
+    # Lanes past the last row address nothing, and are given the first rows again.
+    sources = np.resize(np.argsort(_matrix_positions(found, count), axis=None), (32, 8))
+
+    def step(context: ExecutionContext) -> None:
+        context.require_whole_waves(call, "stmatrix")
+        mask = context.mask if count == 4 else intersect(context.mask, 8 * count > _LANE)
+        address = context.spread(address_in(replace(context, mask=mask), call, place, 16))
+        halves = concatenate([reinterpret(context.values[vreg], np.uint16) for vreg in vregs])
+        raw_bytes = reinterpret(gather(context.spread(halves), sources), np.uint8)
+        poison = _joined_poison(context, vregs)
+        if poison is not None:
+            poison = gather(context.spread(regroup_poison(poison, count)), sources // 2)
+            poison = poison.repeat(2, axis=3)
+        context.state.lds.write(replace(context, mask=mask), call, address, raw_bytes, mask, poison)
+        lds_of(context).note_wave_store(context)
 
     return step

@@ -1,6 +1,6 @@
 """What each wave knows to be finished on sm_90, where knowledge also passes through mbarriers.
 
-Each wave is four agents, and each mbarrier is one, for the copies that complete on it.
+Each wave is five agents, and each mbarrier is one, for the copies that complete on it.
 """
 
 from __future__ import annotations
@@ -12,8 +12,9 @@ from rocke.sim.llvm.program import Instruction
 from rocke.sim.memory.ordering import Ordering
 from rocke.sim.values import Array, first_true
 
-# A wave's loads and stores; its wgmmas; the stores that it has proxy-fenced; how far it has run.
-ORDINARY, WGMMA, FENCED, PROGRESS = range(4)
+# A wave's loads and stores; its wgmmas; the reads of its tensor stores; the stores that it has
+# proxy-fenced; how far it has run.
+ORDINARY, WGMMA, TENSOR_STORE, FENCED, PROGRESS = range(5)
 MAX_MBARRIERS = 128
 WARPGROUP_WAVES = 4
 _NEVER = np.iinfo(np.int32).max
@@ -48,6 +49,8 @@ class PtxOrdering(Ordering):
         self.awaited = np.full((groups, waves, 32, 1), -1)
         # For each lane: its first access since a barrier, and its first store since a proxy fence.
         self._unsynced, self._unfenced = np.full((2, groups, waves, 32, 1), _NEVER, np.int32)
+        # For each wave: the time up to which its lanes have waited for their tensor stores' reads.
+        self.stores_read = np.zeros((groups, waves), np.int32)
         self._barriers: dict[int, _Barrier] = {}
         # For each wave: the registers that setmaxnreg has added, and those that it waits for.
         self.extra_registers, self.awaited_registers = np.zeros((2, groups, waves), np.int32)
@@ -73,6 +76,7 @@ class PtxOrdering(Ordering):
         known = self.known.copy()
         others = np.where(lanes, _NEVER, self._unsynced).min(axis=(2, 3))
         known[:, self.own, self.own] = np.minimum(others - 1, self.clock)
+        known[:, self.own, self.agents(TENSOR_STORE)] = self.stores_read
         known[:, self.own, self.agents(PROGRESS)] = self.clock
         return known
 

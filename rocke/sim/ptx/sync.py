@@ -81,6 +81,13 @@ def _fence(decoder: Decoder, found: Statement) -> Step:
     return step
 
 
+@statement("fence.proxy.async.global")
+def _global_fence(decoder: Decoder, found: Statement) -> Step:
+    """It orders nothing in LDS, and the order of global accesses is not checked."""
+    found.require_arguments()
+    return lambda context: None
+
+
 def _setting(context: ExecutionContext, call: Instruction, vreg: int, role: str) -> Array:
     """An operand that decides what an mbarrier does, and so what the waves come to know."""
     value = defined(context, call, vreg, role)

@@ -1,7 +1,8 @@
-"""TMA loads: bulk copies from global to shared memory, through a tensor map."""
+"""TMA: bulk copies between global and shared memory, through a tensor map."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from rocke.sim.ptx.lds import MBARRIER_BYTES
 from rocke.sim.ptx.state import lds_of, ordering_of
 from rocke.sim.values import Array, compact_mask, entry_at, first_true, intersect
 
-_DESTINATION_ALIGNMENT = 128
+_LDS_ALIGNMENT = 128
 
 
 @statement(
@@ -35,19 +36,47 @@ def _bulk_tensor_copy(decoder: Decoder, found: Statement) -> Step:
 
     def step(context: ExecutionContext) -> None:
         handles = defined(context, call, handle, "the tensor map")
-        place = address_in(context, call, destination, _DESTINATION_ALIGNMENT)
+        place = address_in(context, call, destination, _LDS_ALIGNMENT)
         corner = [defined(context, call, vreg, "a coordinate").astype(np.int32) for vreg in starts]
         mbarrier = address_in(context, call, barrier, MBARRIER_BYTES)
         lds_of(context).use_mbarrier(context, call, mbarrier)
-        threads = np.arange(context.batch.shape.waves * 32).reshape(1, -1, 32, 1)
-        for value in np.unique(handles).tolist():
-            issuing = intersect(context.mask, (handles == value) & (threads >= 0))
-            for thread in np.flatnonzero(issuing.any(axis=0)).tolist():
-                issuer = replace(context, mask=compact_mask(issuing & (threads == thread)))
-                base, tensor = _look_up(issuer, call, value, rank)
-                _copy(issuer, call, base, tensor, corner, place, mbarrier)
+        for issuer, base, tensor in _issuers(context, call, handles, rank):
+            _copy(issuer, call, base, tensor, corner, place, mbarrier)
 
     return step
+
+
+@statement("cp.async.bulk.tensor.[1-5]d.global.shared::cta(.tile)?.bulk_group(.L2::cache_hint)?")
+def _bulk_tensor_store(decoder: Decoder, found: Statement) -> Step:
+    rank = int(found.opcode.split(".")[4][0])
+    _require_arguments(found, 1 + rank, 1)
+    call = found.call
+    operands = found.operands(0) + found.operands(1)
+    if any(coordinate.type.bits != 32 for coordinate in operands[1:-1]):
+        raise found.refusal("its coordinates must be i32")
+    handle, *starts, source = decoder.uses(operands)
+
+    def step(context: ExecutionContext) -> None:
+        handles = defined(context, call, handle, "the tensor map")
+        place = address_in(context, call, source, _LDS_ALIGNMENT)
+        corner = [defined(context, call, vreg, "a coordinate").astype(np.int32) for vreg in starts]
+        for issuer, base, tensor in _issuers(context, call, handles, rank):
+            _store(issuer, call, base, tensor, corner, place)
+
+    return step
+
+
+@statement("cp.async.bulk.commit_group")
+def _commit_stores(decoder: Decoder, found: Statement) -> Step:
+    found.require_arguments()
+    return lambda context: lds_of(context).stores.commit(context)
+
+
+@statement("cp.async.bulk.wait_group(.read)?")
+def _wait_for_stores(decoder: Decoder, found: Statement) -> Step:
+    found.require_arguments(1)
+    allowed, only_reads = found.literal(0), found.opcode.endswith("read")
+    return lambda context: lds_of(context).stores.wait(context, allowed, only_reads)
 
 
 @statement("prefetch(.param)?.tensormap")
@@ -74,6 +103,18 @@ def _require_arguments(found: Statement, *lengths: int) -> None:
         raise found.refusal("its cache policy must be an i64")
 
 
+def _issuers(
+    context: ExecutionContext, call: Instruction, handles: Array, rank: int
+) -> Iterator[tuple[ExecutionContext, int, TensorMap]]:
+    """Each thread that issues a copy, in the workgroups where it does, with its tensor."""
+    threads = np.arange(context.batch.shape.waves * 32).reshape(1, -1, 32, 1)
+    for value in np.unique(handles).tolist():
+        issuing = intersect(context.mask, (handles == value) & (threads >= 0))
+        for thread in np.flatnonzero(issuing.any(axis=0)).tolist():
+            issuer = replace(context, mask=compact_mask(issuing & (threads == thread)))
+            yield issuer, *_look_up(issuer, call, value, rank)
+
+
 def _look_up(
     issuer: ExecutionContext, call: Instruction, handle: int, rank: int
 ) -> tuple[int, TensorMap]:
@@ -96,7 +137,76 @@ def _copy(
     mbarrier: Array,
 ) -> None:
     """The copy of one thread, in each workgroup where it is active."""
-    alignment = max(8 * tensor.swizzle_bytes, _DESTINATION_ALIGNMENT)
+    address = _lds_chunks(issuer, call, tensor, corner, place)
+    _, wave, _, _ = issuer.leader()
+    ordering = ordering_of(issuer)
+    engine = replace(issuer, has_lanes=False, mask=None)
+    for barrier, lanes in lds_of(issuer).mbarriers_at(issuer, call, mbarrier):
+        engine.mask = compact_mask(_own(issuer, lanes) != 0)
+        data = _read_box(engine, call, base, tensor, [_own(issuer, start) for start in corner])
+        ordering.record(call)
+        known = ordering.released(lanes)[:, wave]
+        lds_of(issuer).refill(engine, call, address, data, wave, known, barrier.agent)
+        barrier.complete_copy(issuer, call, lanes, tensor.box_bytes)
+
+
+def _store(
+    issuer: ExecutionContext,
+    call: Instruction,
+    base: int,
+    tensor: TensorMap,
+    corner: list[Array],
+    place: Array,
+) -> None:
+    """The store of one thread, in each workgroup where it is active."""
+    address = _lds_chunks(issuer, call, tensor, corner, place)
+    for start in corner:
+        if index := issuer.first(start < 0):
+            message = f"a tensor store cannot start at the coordinate {entry_at(start, index)}"
+            raise issuer.fault(call, index, message, "skip the box, or store it lane by lane")
+    _, wave, _, _ = issuer.leader()
+    ordering = ordering_of(issuer)
+    assert issuer.mask is not None
+    engine = replace(issuer, has_lanes=False, mask=compact_mask(_own(issuer, issuer.mask) != 0))
+    starts = [_own(issuer, start) for start in corner]
+    target, column, inside = _global_chunks(engine, base, tensor, starts)
+    row_bytes = tensor.dims[0] * tensor.element_bytes
+    inside = inside & (column < row_bytes)
+    if index := first_true(inside & (column + CHUNK_BYTES > row_bytes)):
+        raise issuer.fault(
+            call,
+            (index[0], wave),
+            f"rows of {row_bytes} bytes end inside 16 bytes, which the engine may write whole",
+            "store such a tensor lane by lane",
+        )
+    ordering.record(call)
+    known = ordering.released(issuer.mask)[:, wave]
+    data, poison = lds_of(issuer).read_for_store(engine, call, address, wave, known)
+    engine.refuse_poison(call, poison, "what this stores", inside)
+
+    def land(groups: Array) -> None:
+        mask = inside & groups.reshape(-1, 1, 1, 1)
+        issuer.state.global_memory.write(engine, call, target, data, mask)
+
+    lds_of(issuer).stores.issue(issuer, land)
+
+
+def _own(issuer: ExecutionContext, value: Array) -> Array:
+    """What the one issuing thread holds, in each workgroup."""
+    _, wave, lane, _ = issuer.leader()
+    held = value[:, min(wave, value.shape[1] - 1), min(lane, value.shape[2] - 1)]
+    return held.astype(np.int64).reshape(-1, 1, 1, 1)
+
+
+def _lds_chunks(
+    issuer: ExecutionContext,
+    call: Instruction,
+    tensor: TensorMap,
+    corner: list[Array],
+    place: Array,
+) -> Array:
+    """Check where a box starts, and return the address in LDS of each 16 bytes of it."""
+    alignment = max(8 * tensor.swizzle_bytes, _LDS_ALIGNMENT)
     if index := issuer.first(place % alignment != 0):
         message = (
             f"LDS byte {entry_at(place, index)} is not aligned to the swizzle's {alignment} bytes"
@@ -110,29 +220,14 @@ def _copy(
     if tensor.box_bytes > issuer.state.lds.size:
         message = f"a box of {tensor.box_bytes} bytes is larger than the kernel's LDS"
         raise issuer.fault(call, issuer.leader(), message)
-    _, wave, lane, _ = issuer.leader()
-
-    def own(value: Array) -> Array:
-        held = value[:, min(wave, value.shape[1] - 1), min(lane, value.shape[2] - 1)]
-        return held.astype(np.int64).reshape(-1, 1, 1, 1)
-
-    ordering = ordering_of(issuer)
     chunks = np.arange(0, tensor.box_bytes, CHUNK_BYTES).reshape(1, 1, -1, 1)
-    address = swizzled(own(place) + chunks, tensor.swizzle_bytes)
-    engine = replace(issuer, has_lanes=False, mask=None)
-    for barrier, lanes in lds_of(issuer).mbarriers_at(issuer, call, mbarrier):
-        engine.mask = compact_mask(own(lanes) != 0)
-        data = _read_box(engine, call, base, tensor, [own(start) for start in corner])
-        ordering.record(call)
-        known = ordering.released(lanes)[:, wave]
-        lds_of(issuer).refill(engine, call, address, data, wave, known, barrier.agent)
-        barrier.complete_copy(issuer, call, lanes, tensor.box_bytes)
+    return swizzled(_own(issuer, place) + chunks, tensor.swizzle_bytes)
 
 
-def _read_box(
-    engine: ExecutionContext, call: Instruction, base: int, tensor: TensorMap, corner: list[Array]
-) -> Array:
-    """The box as 16-byte chunks, innermost first, with zeros outside the tensor."""
+def _global_chunks(
+    engine: ExecutionContext, base: int, tensor: TensorMap, corner: list[Array]
+) -> tuple[Array, Array, Array]:
+    """For each 16 bytes of a box: the address, the byte in its row, and whether that row exists."""
     shape = (*tensor.box[:0:-1], tensor.box[0] * tensor.element_bytes // CHUNK_BYTES)
     chunk, *steps = (index.reshape(1, 1, -1, 1) for index in np.indices(shape)[::-1])
     column = corner[0] * tensor.element_bytes + chunk * CHUNK_BYTES
@@ -142,7 +237,14 @@ def _read_box(
     for start, step, dim, stride in outer:
         inside = inside & (start + step >= 0) & (start + step < dim)
         address = address + (start + step) * stride
-    address = np.broadcast_to(address, inside.shape)
+    return np.broadcast_to(address, inside.shape), column, inside
+
+
+def _read_box(
+    engine: ExecutionContext, call: Instruction, base: int, tensor: TensorMap, corner: list[Array]
+) -> Array:
+    """The box as 16-byte chunks, innermost first, with zeros outside the tensor."""
+    address, column, inside = _global_chunks(engine, base, tensor, corner)
     whole, tail = divmod(tensor.dims[0] * tensor.element_bytes, CHUNK_BYTES)
     read = engine.state.global_memory.read
     data = read(engine, call, address, CHUNK_BYTES, inside & (column < whole * CHUNK_BYTES))
