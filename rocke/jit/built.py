@@ -27,6 +27,7 @@ from rocke.runtime.arguments import Argument
 from rocke.runtime.arrays import Memory
 from rocke.runtime.compiled import Build
 from rocke.runtime.contract import Contract
+from rocke.runtime.families import Family
 from rocke.runtime.gpu.devices import open_gpu
 from rocke.runtime.launch import (
     Grid,
@@ -38,7 +39,7 @@ from rocke.runtime.launch import (
 )
 from rocke.runtime.launch_cache import CacheEntry, LaunchCache
 from rocke.runtime.placement import gpu_for
-from rocke.runtime.signatures import signatures
+from rocke.runtime.signatures import layout_signatures, signatures
 from rocke.toolchain import Toolchain
 from rocke.toolchain.selection import for_launch
 from rocke.validation import truth
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from rocke.codegen.compile import Lowered
     from rocke.runtime.gpu.driver import Gpu
     from rocke.runtime.gpu.launch import LoadedKernel
+    from rocke.runtime.gpu.repeats import Repeater
     from rocke.runtime.simulation import Simulation
     from rocke.sim import Report
     from rocke.timing.assembly import Listing
@@ -79,6 +81,7 @@ class BuiltKernel:
         self._simulations: dict[tuple[str, bool], Simulation] = {}
         self._loaded: dict[tuple[Gpu, str], LoadedKernel] = {}
         self._repeats = LaunchCache[Repeat]()
+        self._families: LaunchCache[Family[Repeater]] = LaunchCache()
         self._has_warned = False
 
     def __repr__(self) -> str:
@@ -232,7 +235,7 @@ class BuiltKernel:
                 stacklevel=3,
             )
 
-    def _warn_if_slow(self) -> None:
+    def _warn_if_slow(self, stacklevel: int = 3) -> None:
         """Warn once of spills, and of options that were given and could not be honoured."""
         if self._has_warned:
             return
@@ -244,12 +247,12 @@ class BuiltKernel:
                 f" scratch memory on {self._target.gfx}, which is slow. Use smaller tiles, more"
                 " waves or fewer stages",
                 RuntimeWarning,
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
         for name in self._given_options:
             if remark := next((each for each in self.remarks if each.option == name), None):
                 message = f"{name}={self._module.options[name]} is not honoured: {remark}"
-                warnings.warn(message, PerformanceWarning, stacklevel=3)
+                warnings.warn(message, PerformanceWarning, stacklevel=stacklevel)
 
     def _checked(self, args: Sequence[Any]) -> dict[str, Argument]:
         arguments = self._contract._bind(args)
@@ -274,9 +277,36 @@ class BuiltKernel:
             entry = CacheEntry()
         if repeat := entry.value:
             repeat(grid, args)
-        else:
-            positions = self._contract._positions(args)
-            entry.value = self._launch(grid, args, args, positions, device, emitter)
+            return
+        families: CacheEntry[Family[Repeater]]
+        try:
+            families = self._families.entry(device, emitter, *layout_signatures(args))
+        except TypeError:
+            families = CacheEntry()
+        entry.value = self._run_in_family(families, grid, args, device, emitter)
+
+    def _run_in_family(
+        self,
+        families: CacheEntry[Family[Repeater]],
+        grid: Grid,
+        args: Sequence[Any],
+        device: str | None,
+        emitter: str,
+    ) -> Repeat | None:
+        """Launch on a new size. `families` is the entry for the layout signatures of `args`."""
+        if families.value and (repeater := families.value.entry(args).value):
+            repeat = repeater.repeat(args)
+            repeat(grid, args)
+            return repeat
+        positions = self._contract._positions(args)
+        repeater = self._launch(grid, args, args, positions, device, emitter)
+        if repeater is None:
+            return None
+        if repeater.takes_any_i32:
+            family = Family["Repeater"](self._contract._divisors(), positions)
+            family.entry(args).value = repeater
+            families.value = family
+        return repeater.repeat(args)
 
     def _launch(
         self,
@@ -286,7 +316,7 @@ class BuiltKernel:
         positions: Mapping[str, int],
         device: str | None = None,
         emitter: str = "llvm",
-    ) -> Repeat | None:
+    ) -> Repeater | None:
         """Check and launch. Returns a quick way to launch on values like `given`, if there is one.
 
         `positions` says where in `given` each of `args` came from.
@@ -300,7 +330,11 @@ class BuiltKernel:
         loaded = self._load(gpu, emitter)
         if 0 not in counts:
             loaded.run(counts, arguments)
-        return loaded.repeat(arguments, given, positions, self._count)
+        from rocke.runtime.gpu.repeats import Repeater, can_repeat
+
+        if not can_repeat(arguments, positions):
+            return None
+        return Repeater(loaded, arguments, given, positions, self._count)
 
     @contextmanager
     def _bare_launch(

@@ -23,7 +23,8 @@ from rocke.jit.definitions import Definition
 from rocke.jit.kernel import Kernel
 from rocke.runtime.compiled import Build
 from rocke.runtime.contract import Contract
-from rocke.runtime.launch import Grid
+from rocke.runtime.launch import Grid, Repeat
+from rocke.runtime.launch_cache import CacheEntry
 from rocke.toolchain import select
 
 
@@ -80,6 +81,30 @@ def prepared_launch(
 ) -> AbstractContextManager[Callable[[], None]]:
     """Yield a function that only launches, for timing. Host arrays go in once, and never back."""
     return built._bare_launch(grid, args, device)
+
+
+class KeyedLaunch:
+    """As `built.run`, for a caller that has looked up its arguments' signatures already.
+
+    Every call must have the signatures of the first.
+    """
+
+    __slots__ = ("_built", "_family", "_repeat")
+
+    def __init__(self, built: BuiltKernel, family: CacheEntry[Any] | None = None) -> None:
+        self._built = built
+        self._family = family or CacheEntry()
+        self._repeat: Repeat | None = None
+
+    def resized(self) -> KeyedLaunch:
+        """The launch for other arguments with the same layout signatures."""
+        return KeyedLaunch(self._built, self._family)
+
+    def run(self, grid: Grid, args: Sequence[Any], device: str | None) -> None:
+        if repeat := self._repeat:
+            repeat(grid, args)
+        else:
+            self._repeat = self._built._run_in_family(self._family, grid, args, device, "llvm")
 
 
 class PortableKernel(NamedTuple):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
 from types import FunctionType
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from rocke.errors import ContractError, InputError
 from rocke.files import StrPath, read_text
@@ -14,17 +14,26 @@ from rocke.ir import limits
 from rocke.jit.built import BuiltKernel
 from rocke.jit.definitions import Definition, IRDefinition, PythonDefinition
 from rocke.jit.keys import KeyedByIdentity, constant_key, option_key
-from rocke.jit.variants import TracedKernel, Variants
+from rocke.jit.variants import TracedKernel, Variants, divisors
+from rocke.runtime.families import Family
 from rocke.runtime.launch import Grid, Repeat
-from rocke.runtime.launch_cache import LaunchCache
-from rocke.runtime.signatures import signature, signatures
+from rocke.runtime.launch_cache import CacheEntry, LaunchCache
+from rocke.runtime.signatures import layout_signatures, signatures
 from rocke.toolchain.selection import chosen_in_environment
+
+if TYPE_CHECKING:
+    from rocke.runtime.gpu.repeats import Repeater
 
 
 class _KnownLaunch(NamedTuple):
     repeat: Repeat
     traced: TracedKernel
     built: BuiltKernel
+
+
+class _KnownFamily(NamedTuple):
+    traced: TracedKernel
+    family: Family[tuple[Repeater, BuiltKernel]]
 
 
 class Kernel(KeyedByIdentity):
@@ -35,6 +44,7 @@ class Kernel(KeyedByIdentity):
         self._source = getattr(definition, "source", None)  # Lets other kernels call this one.
         self._variants = Variants(definition)
         self._repeats = LaunchCache[_KnownLaunch]()
+        self._families = LaunchCache[_KnownFamily]()
         constants = definition.constant_names
         self._run_time_names = frozenset(definition.names) - frozenset(constants)
         self._first_constant = min(
@@ -77,27 +87,50 @@ class Kernel(KeyedByIdentity):
 
     def _launch(self, grid: Grid, /, *args: Any, **keywords: Any) -> BuiltKernel:
         """Repeat a known launch, or else compile and check. The key is built inline, for speed."""
-        key = signatures(args) if len(args) <= self._first_constant else self._mixed_key(args)
-        values = args
+        run_time = values = args
+        settings: list[Any] = [chosen_in_environment()]
+        if len(args) > self._first_constant:
+            run_time = self._without_constants(args, settings)
         if keywords:
             values += tuple(keywords.values())
             for name, value in keywords.items():
                 if name in self._run_time_names:
-                    key += name, signature(value)
+                    run_time += (value,)
+                    settings.append(name)
                 elif type(value) is int:
-                    key += name, value
+                    settings += name, value
                 elif name in self._definition.names:
-                    key += name, constant_key(value, name)
+                    settings += name, constant_key(value, name)
                 else:
-                    key += name, option_key(value)
-        key.append(chosen_in_environment())
-        entry = self._repeats.entry(*key)
+                    settings += name, option_key(value)
+        entry = self._repeats.entry(*signatures(run_time), *settings)
         if entry.value:
             repeat, traced, built = entry.value
             if traced.watches.hold():
                 repeat(grid, values)
                 return built
 
+        families = self._families.entry(*layout_signatures(run_time), *settings)
+        if families.value and families.value.traced.watches.hold():
+            traced, family = families.value
+            if sibling := family.entry(values).value:
+                repeater, built = sibling
+                repeat = repeater.repeat(values)
+                entry.value = _KnownLaunch(repeat, traced, built)
+                repeat(grid, values)
+                return built
+        return self._first_launch(grid, args, keywords, entry, families)
+
+    def _first_launch(
+        self,
+        grid: Grid,
+        args: tuple[Any, ...],
+        keywords: dict[str, Any],
+        entry: CacheEntry[_KnownLaunch],
+        families: CacheEntry[_KnownFamily],
+    ) -> BuiltKernel:
+        """Find or compile the variant, check and launch, and fill the entries."""
+        values = *args, *keywords.values()
         names = [*self._definition.names[: len(args)], *keywords]
         positions = {name: position for position, name in enumerate(names)}
         variants = self._variants
@@ -105,21 +138,30 @@ class Kernel(KeyedByIdentity):
         request = variants.request(args, keywords, run_options.get("device"))
         traced = variants.cached_trace(request)
         built = variants.cached_build(request, traced)
-        built._warn_if_slow()
+        built._warn_if_slow(stacklevel=4)
         arguments = list(request.call.arguments.values())
-        if new_repeat := built._launch(grid, arguments, values, positions, **run_options):
-            entry.value = _KnownLaunch(new_repeat, traced, built)
+        repeater = built._launch(grid, arguments, values, positions, **run_options)
+        if repeater is None:
+            return built
+        entry.value = _KnownLaunch(repeater.repeat(values), traced, built)
+        if repeater.takes_any_i32:
+            known = families.value
+            if known is None or known.traced is not traced:
+                known = _KnownFamily(traced, Family(divisors(request, traced), positions))
+            known.family.entry(values).value = repeater, built
+            families.value = known
         return built
 
-    def _mixed_key(self, args: Sequence[Any]) -> list[Any]:
-        """The key of positional arguments that have constants among them."""
-        key: list[Any] = [("positional", len(args))]
+    def _without_constants(self, args: Sequence[Any], settings: list[Any]) -> tuple[Any, ...]:
+        """The run-time values among positional arguments. The others' keys go to `settings`."""
+        settings.append(("positional", len(args)))
+        run_time = []
         for name, value in zip(self._definition.names, args, strict=False):
             if name in self._run_time_names:
-                key.append(signature(value))
+                run_time.append(value)
             else:
-                key.append(constant_key(value, name))
-        return key
+                settings.append(constant_key(value, name))
+        return tuple(run_time)
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

@@ -27,7 +27,7 @@ from rocke.passes.remarks import Remark
 from rocke.runtime.arguments import Argument, describe
 from rocke.runtime.contract import Contract, check_memory, check_type
 from rocke.runtime.launch_cache import LaunchCache
-from rocke.runtime.specialization import observe
+from rocke.runtime.specialization import observe, size_divisors
 from rocke.toolchain import Toolchain, select
 
 MAX_TRACES = 1024
@@ -186,6 +186,16 @@ class Variants:
         contract = Contract(types, self._definition.defaults, result.assumed, written)
         constants, given = request.call.constants, tuple(request.options)
         return BuiltKernel(module, constants, contract, target, request.toolchain, result, given)
+
+
+def divisors(request: CompileRequest, traced: TracedKernel) -> list[tuple[str, int, int]]:
+    """Each tensor, axis and divisor on which it depends which build of a trace a call gets."""
+    return [
+        (name, axis, divisor)
+        for name, argument in request.arguments.items()
+        for axis, found in size_divisors(name, len(argument.shape), traced.tile_extents)
+        for divisor in found
+    ]
 
 
 def _specialization(request: CompileRequest, traced: TracedKernel) -> tuple[Assumption, ...]:

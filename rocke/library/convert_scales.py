@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from math import prod
 from typing import Any, NamedTuple
 
@@ -17,8 +18,9 @@ from rocke.ir.types import Shape, TensorType
 from rocke.jit.built import BuiltKernel
 from rocke.jit.internal import variant
 from rocke.jit.target import resolve_target
-from rocke.runtime.arguments import Argument, Spec, describe, spec
+from rocke.runtime.arguments import Spec, describe, spec
 from rocke.runtime.arrays import empty_like_kind
+from rocke.runtime.extents import dense_extents
 
 # The tile of scales that one workgroup copies.
 _ROWS, _COLUMNS = 32, 8
@@ -97,26 +99,43 @@ class ScaleCopy:
         self.changes_blocks = block_k != old.block_k
         self._transposed = type.axis == type.rank - 2
         self._dtype = DType.U8 if old.scale.bits == 8 else old.scale
-        compact = compact_scale_shape(shape, self.format, type.axis)
-        by_rows = (*compact[:-2], compact[type.row_axis], compact[type.axis])
-        self._counts = by_rows[-2:]
-        self._shape = compact
+        self._axes = type.row_axis, type.axis
+        self._row_multiple = row_multiple
+        self._kernel: BuiltKernel | None = None
         if layout is not ScaleLayout.COMPACT:
             check_swizzle_applies(layout, self.format, type.rank, type.axis)
-            self._shape = by_rows = padded_shape(by_rows, layout, block_k, row_multiple)
+        self._set_sizes(shape)
+
+    def _set_sizes(self, shape: Shape) -> None:
+        row_axis, axis = self._axes
+        compact = compact_scale_shape(shape, self.format, axis)
+        by_rows = (*compact[:-2], compact[row_axis], compact[axis])
+        self._counts = by_rows[-2:]
+        self._shape = compact
+        if self.layout is not ScaleLayout.COMPACT:
+            by_rows = padded_shape(by_rows, self.layout, self.format.block_k, self._row_multiple)
+            self._shape = by_rows
         tiles = ceil_div(by_rows[-2], _ROWS) * ceil_div(by_rows[-1], _COLUMNS)
-        self._kernel: BuiltKernel | None = None
         self._grid = prod(by_rows[:-2]) * tiles
-        self.size_bytes = prod(self._shape) * old.scale.bits // 8
-        self.result = self._result_spec(argument, type, shape)
-        """The spec of the converted operand."""
+        self.extents = dense_extents(by_rows, self._dtype.bits // 8)
+        self.size_bytes = prod(self._shape) * self._dtype.bits // 8
+
+    def resized(self, shape: Shape) -> ScaleCopy:
+        """The same kernel, for an operand with other rows or another batch."""
+        other = copy(self)
+        other._set_sizes(shape)
+        return other
 
     def __str__(self) -> str:
         old = f"{self._old.layout}, one for {self._old.block_k}"
         return f"scales are copied from {old} to {self.layout}, one for {self.format.block_k}"
 
-    def _result_spec(self, argument: Argument, type: TensorType, shape: Shape) -> Spec:
-        assert type.axis is not None
+    def result(self, operand: Any) -> Spec:
+        """The spec of the converted operand."""
+        argument = describe("operand", operand)
+        type = argument.type
+        shape = tuple(size or 0 for size in argument.shape)
+        assert isinstance(type, TensorType) and type.axis is not None
         made = spec(
             self.format, shape, None, self.layout, axis=type.axis, tensor_scale=type.tensor_scale
         )._argument

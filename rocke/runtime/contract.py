@@ -10,9 +10,9 @@ from rocke.errors import ContractError
 from rocke.ir.assumptions import Assumption
 from rocke.ir.types import TensorType, TileType, Type
 from rocke.runtime.arguments import Argument, describe
+from rocke.runtime.extents import MAX_SIZE
 from rocke.runtime.specialization import statement, violation
 
-_MAX_SIZE = 2**31 - 1
 _REBUILD = "compile it with these arguments, or launch with kernel[grid](...), which does so"
 
 
@@ -39,6 +39,10 @@ class Contract:
     def check(self, *args: Any) -> None:
         """Raise ContractError unless the kernel is right for these arrays, numbers or specs."""
         self._bind(args)
+
+    def _divisors(self) -> list[tuple[str, int, int]]:
+        divisible = (each for each in self._assumptions if each.kind == "divisible")
+        return [(each.tensor, each.axis, each.value) for each in divisible]
 
     def _positions(self, args: Sequence[Any]) -> dict[str, int]:
         return dict(zip(self._parameters, range(len(args)), strict=False))
@@ -105,7 +109,7 @@ def check_memory(name: str, argument: Argument, is_written: bool) -> None:
         raise ContractError(f"argument {name}: {message}", fix=fix)
 
     for memory in argument.memrefs.values():
-        if any((size or 0) > _MAX_SIZE for size in (*argument.shape, *memory.shape)):
+        if any((size or 0) > MAX_SIZE for size in (*argument.shape, *memory.shape)):
             refuse(f"a size of {argument.shape} is beyond i32", "reshape it, or split the call")
         if 0 in memory.shape:
             continue

@@ -1,6 +1,7 @@
 """Reduces an argument to all that a contract can ask of it, as a key for the launch cache.
 
 Of two arguments with one signature, a kernel accepts both or neither. This runs at every launch.
+A layout signature leaves the sizes out, so that a new size seldom has a new one.
 """
 
 from __future__ import annotations
@@ -11,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from rocke.errors import RockeError
-from rocke.formats import ScaledTensor
+from rocke.formats import ScaledTensor, ScaleLayout
 from rocke.formats.arrays import exports_memory, is_torch
 from rocke.formats.codec import Array
 from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
 from rocke.runtime.arguments import Spec, describe
 from rocke.runtime.arrays import memory_of
+from rocke.runtime.extents import MAX_SIZE, extents_of, has_quick_extents, scale_extents
 
 _ALIGNMENT_MASK = MAX_ALIGNMENT_BYTES - 1
+_I32_LIMIT = 1 << 31
 
 
 def signature(x: Any) -> Any:
@@ -49,6 +52,47 @@ def signatures(items: Iterable[Any]) -> list[Any]:
             _learn_type(x)
             parts += signatures((x,))
     return parts
+
+
+def layout_signatures(items: Iterable[Any]) -> list[Any]:
+    """As `signatures`, but equal for arguments that differ only in sizes and outer strides.
+
+    Beyond this, a contract can ask only what divides a size, and whether a narrow type holds an
+    int. The arrays of libraries other than torch and numpy keep their sizes in it.
+    """
+    parts: list[Any] = []
+    for x in items:
+        kind = type(x)
+        if x is None:
+            parts.append(kind)
+        elif kind in _TORCH_TYPES:
+            try:
+                layout = extents_of(x).layout or object()
+                parts += x.dtype, layout, x.data_ptr() & _ALIGNMENT_MASK, x.device, x.is_neg()
+            except RuntimeError:
+                parts.append(object())
+        elif kind is int and -_I32_LIMIT <= x < _I32_LIMIT:
+            parts.append(int)
+        elif kind is np.ndarray:
+            layout = extents_of(x).layout or object()
+            parts.append((x.dtype, layout, x.ctypes.data & _ALIGNMENT_MASK, x.flags.writeable))
+        elif isinstance(x, ScaledTensor) and has_quick_extents(x):
+            parts.append(_scaled_layout_signature(x))
+        elif is_torch(x):
+            _learn_type(x)
+            parts += layout_signatures((x,))
+        else:
+            parts.append(signature(x))
+    return parts
+
+
+def _scaled_layout_signature(x: ScaledTensor) -> object:
+    if max(x.shape) > MAX_SIZE:
+        return object()
+    arrays = layout_signatures((x.data, x.scales))
+    if x.scale_layout is not ScaleLayout.COMPACT:
+        arrays.append(scale_extents(x).layout)
+    return x.format, x.axis, x.scale_layout, x.tensor_scale is None, *arrays
 
 
 def _learn_type(x: Any) -> None:

@@ -16,6 +16,9 @@ from rocke.ir.assumptions import (
 from rocke.runtime.arguments import Argument
 from rocke.runtime.arrays import Memory
 
+TileExtents = Mapping[tuple[str, int], set[int]]
+"""The sizes of a kernel's tiles, by tensor and axis."""
+
 
 def extent_bytes(memory: Memory) -> int | None:
     """The largest stride times size, or the array's span if that is more. None if unknown."""
@@ -42,16 +45,19 @@ def _is_small(memory: Memory) -> bool:
     )
 
 
-def observe(
-    name: str, argument: Argument, tiles: Mapping[tuple[str, int], set[int]]
-) -> Iterator[Assumption]:
-    """Yield every assumption that an argument satisfies. `tiles` has the tile sizes by axis."""
-    last_axis = len(argument.shape) - 1
-    for axis, size in enumerate(argument.shape):
-        if size is not None and ((name, axis) in tiles or axis == last_axis):
-            divisors = [n for n in (COMMON_DIVISOR, *tiles.get((name, axis), ())) if size % n == 0]
-            if lcm(*divisors) > 1:
-                yield Assumption(name, "data", "divisible", axis, lcm(*divisors))
+def size_divisors(name: str, rank: int, tiles: TileExtents) -> Iterator[tuple[int, set[int]]]:
+    """Yield each axis of a tensor whose size a build may rely on, and the divisors that count."""
+    for axis in range(rank):
+        if (name, axis) in tiles or axis == rank - 1:
+            yield axis, {COMMON_DIVISOR, *tiles.get((name, axis), ())} - {1}
+
+
+def observe(name: str, argument: Argument, tiles: TileExtents) -> Iterator[Assumption]:
+    """Yield every assumption that an argument satisfies."""
+    for axis, divisors in size_divisors(name, len(argument.shape), tiles):
+        size = argument.shape[axis]
+        if size is not None and (found := [n for n in divisors if size % n == 0]):
+            yield Assumption(name, "data", "divisible", axis, lcm(*found))
     for part, memory in argument.memrefs.items():
         live = _live_strides(memory)
         axes = range(len(memory.shape))

@@ -12,7 +12,7 @@ from system_tools import missing
 
 import rocke as rk
 from rocke.library.matmul import candidate, tables
-from rocke.library.tuning import verify
+from rocke.library.tuning import cold_timer, verify
 from rocke.runtime.gpu import devices
 
 SAMPLE = Path(__file__).with_name("table_1.toml")
@@ -209,6 +209,7 @@ def test_a_dask_cluster_builds_and_this_process_does_not(table, monkeypatch):
 
 def test_with_a_gpu_its_times_rank_and_its_size_is_tabled(table, install, monkeypatch):
     stand_in = install("hip")
+    monkeypatch.setattr(cold_timer, "FLUSH_BYTES", 1 << 20)
     gpu, checked = devices.open_gpu("hip"), []
     # The stand-in runs nothing, so the real check rejects every kernel.
     names = ["native-16x16x32-w1-s2", "native-32x32x32-w4-s2-split2"]
@@ -221,10 +222,33 @@ def test_with_a_gpu_its_times_rank_and_its_size_is_tabled(table, install, monkey
         found = rk.autotune(a, b, candidates=names[::-1], executor=executor)
     # Each of its launches takes 250 us, and split-K has two.
     assert found.trials == ((names[0], 250, None), (names[1], 500, None))
+    assert sum(b"read_through" in launch.image for launch in stand_in.launches) == 2 * 25
     assert checked == ["hip"] * 2 and "timed on hip device 0" in str(found)
     (entry,) = tables.read_table(table)
     assert (entry.microseconds, entry.compute_units) == (250, gpu.compute_units)
     assert rk.plan_matmul(a, b, device="hip").kernel == names[0]
+
+
+@pytest.mark.parametrize("kind", ["hip", "cuda"])
+def test_a_flush_precedes_each_timed_run_and_is_not_timed(kind, install, monkeypatch):
+    stand_in = install(kind)
+    monkeypatch.setattr(cold_timer, "FLUSH_BYTES", 1 << 20)
+    with cold_timer.cold_timer(devices.open_gpu((kind, 1)), repeats=3) as timer:
+        stand_in.calls.clear()
+        assert timer(lambda: stand_in.calls.append("work")) == 0
+        order = ["work", *["launch on 1 in 0", "record in 0", "work", "record in 0"] * 3]
+        assert stand_in.calls == order
+        flush = stand_in.launches[0]
+        assert (flush.numbers("Qi")[1] * 4, flush.grid[0] * 8192 * 4) == (1 << 20, 1 << 20)
+    assert (stand_in["live_blocks"], stand_in["live_events"]) == (0, 0)
+
+
+@pytest.mark.targets("gfx950", "gfx1201", "sm_90")
+def test_the_flush_depends_on_every_word(target):
+    tiles = np.ones((3, 8192), np.int32)
+    tiles[1, -1] = cold_timer._RARE_SUM - 8191
+    cold_timer.read_through[3](tiles.ravel(), target=target)
+    assert np.argwhere(tiles == 0).tolist() == [[1, 0]]
 
 
 @pytest.mark.gpu

@@ -1,7 +1,8 @@
 import pytest
-from runtime.stand_ins import StandIn, stand_in_library
+from runtime.stand_ins import StandIn, gpu_tensor, stand_in_library
 from system_tools import python_package
 
+from rocke.runtime.contract import Contract
 from rocke.runtime.gpu import cuda, devices, hip
 
 
@@ -40,3 +41,16 @@ def torch_stream(torch, stand_in, monkeypatch):
         torch._C, "_cuda_getCurrentRawStream", lambda index: stream[0] + index, raising=False
     )
     return stream
+
+
+@pytest.fixture
+def checks(monkeypatch):
+    """Grows with each full check of a contract."""
+    done, bind = [], Contract._bind
+    monkeypatch.setattr(Contract, "_bind", lambda *args: done.append(1) or bind(*args))
+    return done
+
+
+@pytest.fixture
+def ones(torch, torch_stream):
+    return lambda *shape, index=0: gpu_tensor(torch.ones(shape), index)

@@ -11,22 +11,8 @@ from runtime.stand_ins import gpu_tensor
 from system_tools import ROOT
 
 import rocke as rk
-from rocke.runtime.contract import Contract
 
 axpy = fresh_axpy()
-
-
-@pytest.fixture
-def checks(monkeypatch):
-    """Grows with each full check of a contract."""
-    done, bind = [], Contract._bind
-    monkeypatch.setattr(Contract, "_bind", lambda *args: done.append(1) or bind(*args))
-    return done
-
-
-@pytest.fixture
-def ones(torch, torch_stream):
-    return lambda *shape, index=0: gpu_tensor(torch.ones(shape), index)
 
 
 def test_a_repeated_launch_reads_all_that_may_change(stand_in, torch_stream, ones, checks):
@@ -112,7 +98,7 @@ def test_scaled_tensors_and_maps_repeat_to_the_same_bytes(stand_in, torch, ones,
         for args in (first, second):
             built.run(1, *args)
         assert len(checks) == 1
-        built._repeats.clear()
+        built._repeats.clear(), built._families.clear()
         built.run(1, *second)
         earlier, quick, full = (launch.arguments for launch in stand_in.launches[-3:])
         assert quick == full != earlier

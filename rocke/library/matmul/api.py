@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rocke.dtypes import DType
 from rocke.errors import ContractError, InputError
 from rocke.formats import ScaledTensor
-from rocke.ir.types import Shape
 from rocke.jit.target import default_target_name, resolve_target
 from rocke.library.matmul import selection, tables
-from rocke.library.matmul.candidate import Candidate
+from rocke.library.matmul.calls import PlannedCall, Precedent, call_sizes
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.cost_model import STREAM, SplitK, TargetDevice
 from rocke.library.matmul.overlap import OverlapCheck
@@ -31,7 +30,7 @@ from rocke.runtime.arrays import device_of, empty_like_kind, memory_of
 from rocke.runtime.gpu.devices import compute_units
 from rocke.runtime.launch_cache import CacheEntry, LaunchCache
 from rocke.runtime.placement import gpu_for
-from rocke.runtime.signatures import signature
+from rocke.runtime.signatures import layout_signatures, signatures
 from rocke.toolchain.selection import chosen_in_environment
 from rocke.validation import truth
 
@@ -47,18 +46,8 @@ class MatmulOptions(NamedTuple):
     device: Any = None
 
 
-class _PlannedCall(NamedTuple):
-    """What is the same for all calls with one key."""
-
-    candidate: Candidate | None
-    """None if the output is empty."""
-    shape: Shape
-    dtype: DType
-    scalar_dtype: DType
-    check_overlap: OverlapCheck | None
-
-
-_calls = LaunchCache[_PlannedCall]()
+_calls = LaunchCache[PlannedCall]()
+_precedents = LaunchCache[tuple[Precedent, ...]]()
 
 
 def matmul(
@@ -196,25 +185,25 @@ def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
     a, b, out, bias, c, alpha, beta, offsets = given
     _out_dtype, split_k, _native, _kernel, _target, device = options
     alpha, beta, c = factors(alpha, beta, c)
-    entry: CacheEntry[_PlannedCall]
+    settings = (
+        alpha is None,
+        beta is None,
+        has_extreme_factors(a, b, alpha, beta),
+        options,
+        type(split_k),  # True and 1.0 equal 1, but are refused
+        default_target_name(),
+        chosen_in_environment(),
+        os.environ.get(tables.VARIABLE),
+    )
     try:
-        entry = _calls.entry(
-            *map(signature, (a, b, out, bias, c, offsets)),
-            alpha is None,
-            beta is None,
-            has_extreme_factors(a, b, alpha, beta),
-            options,
-            type(split_k),  # True and 1.0 equal 1, but are refused
-            default_target_name(),
-            chosen_in_environment(),
-            os.environ.get(tables.VARIABLE),
-        )
+        entry = _calls.entry(settings, *signatures((a, b, out, bias, c, offsets)))
     except TypeError:  # an option without a hash, which is refused below
         entry = CacheEntry()
     call = entry.value
     if call is None:
-        call = _prepare(Operands(a, b, out, bias, c, alpha, beta, offsets), MatmulOptions(*options))
-        entry.value = call
+        call = entry.value = _new_call(
+            (a, b, out, bias, c, alpha, beta, offsets), options, settings
+        )
     if offsets is not None and device_of(offsets) is None:
         _check_offsets(memory_of(offsets).array, call.shape[0])
     if alpha is not None:
@@ -233,20 +222,39 @@ def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
 
 def forget_plans() -> None:
     _calls.clear()
+    _precedents.clear()
 
 
-def _prepare(given: Operands, options: MatmulOptions) -> _PlannedCall:
-    require_contents(given)
-    request = make_request(given, options)
+def _new_call(given: tuple[Any, ...], options: tuple[Any, ...], settings: object) -> PlannedCall:
+    """Take the kernels of an earlier call of the same class, or else check this one and plan it."""
+    a, b, out, bias, c, _alpha, _beta, offsets = given
+    arrays = a, b, out, bias, c, offsets
+    entry: CacheEntry[tuple[Precedent, ...]] | None = None
+    if sizes := call_sizes(*arrays):
+        with suppress(TypeError):
+            entry = _precedents.entry(settings, sizes.key, *layout_signatures(arrays))
+        for precedent in (entry and entry.value) or ():
+            if call := precedent.resized(given, sizes):
+                return call
+
+    operands = Operands(*given)
+    named = MatmulOptions(*options)
+    require_contents(operands)
+    request = make_request(operands, named)
     problem = request.problem
-    is_idle = 0 in problem.out_shape and options.kernel is None
-    return _PlannedCall(
-        None if is_idle else candidate_of(_plan(request, options.kernel)),
+    is_idle = 0 in problem.out_shape and named.kernel is None
+    call = PlannedCall(
+        None if is_idle else candidate_of(_plan(request, named.kernel)),
         problem.out_shape,
         problem.out_dtype,
         problem.scalar_dtype,
-        None if given.out is None else OverlapCheck(given),
+        None if out is None else OverlapCheck(operands),
     )
+    if entry and not is_idle:
+        table = tables.user_table() if named.kernel is None else None
+        alike = tables.sizes_treated_alike(table, problem, request.machine)
+        entry.value = *(entry.value or ()), Precedent(call, *alike)
+    return call
 
 
 def require_contents(given: Operands) -> None:

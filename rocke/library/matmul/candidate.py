@@ -15,7 +15,7 @@ from rocke.formats import BlockFormat, ScaleLayout
 from rocke.integers import ceil_div
 from rocke.ir.types import Shape, TensorType
 from rocke.jit.built import BuiltKernel
-from rocke.jit.internal import variant
+from rocke.jit.internal import KeyedLaunch, variant
 from rocke.jit.kernel import Kernel
 from rocke.library.convert_scales import ScaleCopy
 from rocke.library.matmul import kernels
@@ -29,9 +29,15 @@ from rocke.library.matmul.methods import (
     methods,
 )
 from rocke.library.matmul.problem import OUT_POSITION, Operands, Problem
-from rocke.library.matmul.size_classes import largest_of_class, of_any_rows, of_any_size
+from rocke.library.matmul.size_classes import (
+    has_whole_vectors,
+    largest_of_class,
+    of_any_rows,
+    of_any_size,
+)
 from rocke.runtime.arguments import spec
 from rocke.runtime.arrays import empty_like_kind
+from rocke.runtime.extents import dense_extents
 
 _FEW_ROWS = 64
 _SUM_ROWS = 16
@@ -96,13 +102,16 @@ class Candidate:
         self.method = _named_method(problem, config, target)
         self.copies = _scale_copies(problem, operands, config)
         self.sizes = self._sizes(problem)
+        self._layouts = self._workspace_layouts()
         self.epilogue = Epilogue(
             problem.scalar_dtype,
             problem.bias_repeats,
             problem.c_repeats,
             _fallback(problem, operands, self.method),
         )
-        operands = operands._replace(**{name: copy.result for name, copy in self.copies.items()})
+        operands = operands._replace(
+            **{name: copy.result(getattr(operands, name)) for name, copy in self.copies.items()}
+        )
         partials = spec(problem.accumulator, self.partials) if self.partials else None
         if builts:
             self.builts = list(builts)
@@ -114,6 +123,7 @@ class Candidate:
             ]
         for built in self.builts:
             built.contract.check(*operands, partials)
+        self._keyed = [KeyedLaunch(built) for built in self.builts]
 
     def _kernel_calls(self, problem: Problem) -> list[_KernelCall]:
         """The kernels and their constants, which must be the same for a whole class of sizes."""
@@ -158,6 +168,35 @@ class Candidate:
             return Sizes((tiles * config.split_k, sums), (config.split_k, *problem.out_shape))
         return Sizes((tiles,))
 
+    def resized(self, operands: tuple[Any, ...], batch: Shape, rows: int) -> Candidate | None:
+        """The same kernels for another problem of the class, or None if it would get others.
+
+        The operands have the layout signatures of this one's, so only the workspace can differ.
+        """
+        problem = self.problem._replace(batch=batch, m=rows)
+        if has_whole_vectors(problem) != has_whole_vectors(self.problem):
+            return None
+        other = object.__new__(Candidate)
+        other.__dict__ = self.__dict__.copy()
+        other.problem = problem
+        other._keyed = [launch.resized() for launch in self._keyed]
+        try:
+            other.sizes = self._sizes(problem)
+        except ContractError:
+            return None
+        if self.copies:
+            given = Operands(*operands)
+            other.copies = {
+                name: copy.resized(getattr(given, name).shape) for name, copy in self.copies.items()
+            }
+        return other if other._workspace_layouts() == self._layouts else None
+
+    def _workspace_layouts(self) -> list[object]:
+        layouts: list[object] = [copy.extents.layout for copy in self.copies.values()]
+        if partials := self.sizes.partials:
+            layouts.append(dense_extents(partials, self.method.accumulator.bits // 8).layout)
+        return layouts
+
     @property
     def partials(self) -> Shape:
         return self.sizes.partials
@@ -192,9 +231,10 @@ class Candidate:
         return *operands, partials
 
     def run(self, operands: tuple[Any, ...], device: str | None) -> None:
+        """Launch. Every call must have operands with the signatures of the first."""
         args = self.arguments(operands, device)
-        for built, workgroups in self.launches:
-            built.run(workgroups, *args, device=device)
+        for launch, workgroups in zip(self._keyed, self.sizes.workgroups, strict=True):
+            launch.run(workgroups, args, device)
 
 
 def _named_method(problem: Problem, config: Config, target: ArchTarget) -> Method:

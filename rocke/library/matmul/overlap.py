@@ -12,6 +12,7 @@ from rocke.formats import ScaledTensor
 from rocke.formats.codec import Array
 from rocke.library.matmul.problem import OUT_POSITION, Operands
 from rocke.runtime.arrays import ByteSpan, Memory, address_of, host_view, memory_of
+from rocke.runtime.extents import Extents, extents_of
 
 _MAX_WORK: Any = 1 << 20  # numpy's stubs know only its two special values.
 
@@ -42,6 +43,19 @@ class OverlapCheck:
                 if array is not None:
                     self._inputs.append(_Input(position, part, memory_of(array).span))
 
+    def resized(self, operands: Sequence[Any]) -> OverlapCheck:
+        """The check for operands with the layout signatures of this one's."""
+        out = extents_of(operands[OUT_POSITION])
+        if not _has_nested_axes(out):
+            _refuse_if_overlapping_itself(memory_of(operands[OUT_POSITION]))
+        other = object.__new__(OverlapCheck)
+        other._out_span = ByteSpan(0, out.span_bytes)
+        other._inputs = []
+        for position, part, _ in self._inputs:
+            array = getattr(operands[position], part) if part else operands[position]
+            other._inputs.append(_Input(position, part, ByteSpan(0, extents_of(array).span_bytes)))
+        return other
+
     def __call__(self, operands: Sequence[Any]) -> None:
         out = operands[OUT_POSITION]
         out_address = address_of(out)
@@ -62,6 +76,16 @@ def _share_memory(first: Array, second: Array) -> bool:
         return bool(np.shares_memory(first, second, max_work=_MAX_WORK))
     except np.exceptions.TooHardError:
         return True
+
+
+def _has_nested_axes(array: Extents) -> bool:
+    """Whether each stride steps over all that the smaller ones reach, so that no elements meet."""
+    reach_bytes = 0
+    for stride, size in sorted(zip(array.strides_bytes, array.shape, strict=True)):
+        if size > 1 and stride <= reach_bytes:
+            return False
+        reach_bytes += (size - 1) * stride
+    return True
 
 
 def _refuse_if_overlapping_itself(out: Memory) -> None:

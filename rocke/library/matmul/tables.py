@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
@@ -108,6 +109,25 @@ def entries_for(problem: Problem, machine: TargetDevice) -> Iterator[tuple[Tunin
     path = user_table()
     if path is not None:
         yield from ((entry, path) for entry in read_table(path) if entry.covers(problem, machine))
+
+
+def sizes_treated_alike(
+    path: Path | None, problem: Problem, machine: TargetDevice
+) -> tuple[range, range]:
+    """Ranges of rows and of matrices around a problem's, within which no entry starts or ends."""
+    rows = matrices = range(sys.maxsize)
+    for entry in read_table(path) if path else ():
+        any_size = entry._replace(m=(problem.m,) * 2, batch=(problem.matrices,) * 2)
+        if any_size.covers(problem, machine):
+            rows = _narrowed(rows, problem.m, entry.m)
+            matrices = _narrowed(matrices, problem.matrices, entry.batch)
+    return rows, matrices
+
+
+def _narrowed(sizes: range, size: int, covered: Range) -> range:
+    low, high = covered
+    edges = sizes.start, sizes.stop, low, high + 1
+    return range(max(n for n in edges if n <= size), min(n for n in edges if n > size))
 
 
 def read_table(path: StrPath) -> tuple[TuningEntry, ...]:

@@ -25,9 +25,10 @@ from rocke.library.matmul.cost_model import Estimate, estimate, ranked
 from rocke.library.matmul.problem import Operands
 from rocke.library.matmul.selection import Request, choose
 from rocke.library.tuning import verify
+from rocke.library.tuning.cold_timer import Timer, cold_timer
 from rocke.runtime.arguments import Spec, describe
 from rocke.runtime.arrays import empty_like_kind
-from rocke.runtime.gpu.devices import Device, find_gpu, time_launch
+from rocke.runtime.gpu.devices import find_gpu
 from rocke.runtime.gpu.driver import Gpu
 from rocke.runtime.placement import gpu_for
 from rocke.validation import positive_integer, truth
@@ -35,7 +36,6 @@ from rocke.validation import positive_integer, truth
 _TILES_ON_GPU = 4
 _TILES_ON_SIMULATOR = 1
 _REPEATED_TILE_PENALTY = 1.1
-_REPEATS = 25
 
 
 class Trial(NamedTuple):
@@ -124,7 +124,11 @@ def autotune(
     configs = _configs(request, candidates)
     with _progress(truth(progress, "progress"), len(configs) * (2 if gpu else 1)) as advance:
         built, refused = _build_all(request, configs, executor, gpu is None, advance)
-        trials = _timed(request, built, gpu, advance) if gpu else _modelled(request, built)
+        if gpu:
+            with cold_timer(gpu) as timer:
+                trials = _timed(request, built, gpu, timer, advance)
+        else:
+            trials = _modelled(request, built)
     trials += refused
     if trials[0].refusal:
         raise CompileError(
@@ -237,7 +241,11 @@ def _modelled(request: Request, built: Sequence[Candidate]) -> list[Trial]:
 
 
 def _timed(
-    request: Request, built: Sequence[Candidate], gpu: Gpu, advance: Callable[[], None]
+    request: Request,
+    built: Sequence[Candidate],
+    gpu: Gpu,
+    timer: Timer,
+    advance: Callable[[], None],
 ) -> list[Trial]:
     operands = request.operands
     problem = request.problem
@@ -255,7 +263,8 @@ def _timed(
     for candidate in built:
         try:
             verify.check(candidate, request.operands, gpu.kind, _TILES_ON_GPU)
-            trials.append(Trial(str(candidate.config), 1e6 * _time(candidate, operands, gpu), None))
+            seconds = _time(candidate, operands, gpu, timer)
+            trials.append(Trial(str(candidate.config), 1e6 * seconds, None))
         except ContractError as error:
             trials.append(Trial(str(candidate.config), None, error.fact))
         except DeviceError as error:
@@ -266,15 +275,14 @@ def _timed(
     return sorted(trials, key=lambda trial: (trial.refusal is not None, trial.microseconds or 0))
 
 
-def _time(candidate: Candidate, operands: Operands, gpu: Gpu) -> float:
+def _time(candidate: Candidate, operands: Operands, gpu: Gpu, timer: Timer) -> float:
     args = candidate.arguments(operands, gpu.kind)
     with ExitStack() as stack:
         launches = [
             stack.enter_context(prepared_launch(built, workgroups, args, gpu.kind))
             for built, workgroups in candidate.launches
         ]
-        device = Device(gpu.kind, gpu.index)
-        return time_launch(lambda: [launch() for launch in launches], device, _REPEATS)
+        return timer(lambda: [launch() for launch in launches])
 
 
 def _record(request: Request, best: Trial, gpu: Gpu | None, path: Path | None) -> str:

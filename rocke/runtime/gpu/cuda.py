@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import byref, c_char_p, c_int, c_uint32, c_uint64, c_void_p
-from functools import lru_cache
+from ctypes import byref, c_char_p, c_int, c_void_p
+from functools import cache, lru_cache
 from struct import Struct
 from textwrap import indent
 from threading import Lock, local
@@ -62,7 +62,7 @@ _SWIZZLES = {
 # CUlaunchConfig: grid, block, shared bytes, stream; then no attributes.
 _CONFIG = Struct("<7I4xQ16x")
 _LOG_BYTES = 1 << 14
-_MAX_CACHED_MAPS = 4096
+_MAX_CACHED_MAPS = 1 << 14
 _SPARE_BYTES = 256
 
 
@@ -70,6 +70,13 @@ def _aligned_buffer(size_bytes: int) -> Any:
     """A zeroed ctypes array at an address where a tensor map may start."""
     room = ctypes.create_string_buffer(size_bytes + MAP_BYTES)
     return (ctypes.c_char * size_bytes).from_buffer(room, -ctypes.addressof(room) % MAP_BYTES)
+
+
+@cache
+def _map_arrays(rank: int) -> tuple[Callable[..., bytes], Callable[..., bytes], bytes]:
+    """What packs arrays of 64 and of 32 bits, and one of ones. ctypes makes its own slowly."""
+    narrow = Struct(f"<{rank}I").pack
+    return Struct(f"<{rank}Q").pack, narrow, narrow(*[1] * rank)
 
 
 class SpareAddresses(NamedTuple):
@@ -140,6 +147,7 @@ class _ThreadContext(local):
     def __init__(self) -> None:
         self.found = c_void_p()
         self.place = byref(self.found)
+        self.map = _aligned_buffer(MAP_BYTES)
 
 
 class CudaGpu(Gpu):
@@ -149,7 +157,7 @@ class CudaGpu(Gpu):
         self._context = driver.handle("retain_context", self.handle)
         self.encode_map = lru_cache(_MAX_CACHED_MAPS)(self._encode_map)
         get_current = driver.function("current_context")
-        thread = _ThreadContext()
+        thread = self._thread = _ThreadContext()
         own = self._context.value
         self.is_current = lambda: not get_current(thread.place) and thread.found.value == own
 
@@ -258,23 +266,28 @@ class CudaGpu(Gpu):
         return SpareAddresses(zeros=address, writable=address + _SPARE_BYTES)
 
     def _encode_map(self, geometry: Geometry, address: int) -> bytes:
-        rank = len(geometry.dims)
-        encoded = _aligned_buffer(MAP_BYTES)
+        element_bytes, dims, strides_bytes, box, swizzle_bytes = geometry
+        rank = len(dims)
+        wide, narrow, steps = _map_arrays(rank)
+        encoded = self._thread.map
         args = (
             encoded,
-            _ELEMENT_TYPES[geometry.element_bytes],
+            _ELEMENT_TYPES[element_bytes],
             rank,
             c_void_p(address),
-            (c_uint64 * rank)(*geometry.dims),
-            (c_uint64 * rank)(*geometry.strides_bytes),
-            (c_uint32 * rank)(*geometry.box),
-            (c_uint32 * rank)(*[1] * rank),
+            wide(*dims),
+            wide(*strides_bytes, 0),
+            narrow(*box),
+            steps,
             CU_TENSOR_MAP_INTERLEAVE_NONE,
-            _SWIZZLES[geometry.swizzle_bytes],
+            _SWIZZLES[swizzle_bytes],
             CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
-        with self.current():
-            if status := self.driver.function("encode_map")(*args):
-                raise self.driver.failure("encode_map", status, f" for {geometry} at {address:#x}")
+        encode = self.driver.function("encode_map")
+        if not self.is_current() or encode(*args):
+            with self.current():
+                if status := encode(*args):
+                    detail = f" for {geometry} at {address:#x}"
+                    raise self.driver.failure("encode_map", status, detail)
         return bytes(encoded)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from rocke.catalog import ArchTarget
@@ -109,19 +108,26 @@ def compute_units(target: ArchTarget, device: str | Device | None = None) -> int
     return open_gpu(device).compute_units
 
 
-def time_launch(function: Callable[[], object], device: str | Device, repeats: int = 9) -> float:
+def time_launch(
+    function: Callable[[], object],
+    device: str | Device,
+    repeats: int = 9,
+    before: Callable[[], object] = lambda: None,
+) -> float:
     """The median seconds that `function`'s work takes on the current stream, by events.
 
     It is called once more than `repeats`, first, so that compiling and loading do not count.
+    Nor does the work of `before`, which precedes each timed call.
     """
     gpu = open_gpu(device)
     function()
     stream = current_stream(gpu)
     with gpu.current(), ExitStack() as stack:
-        events = [stack.enter_context(gpu.event()) for _ in range(repeats + 1)]
+        spans = [[stack.enter_context(gpu.event()) for _ in range(2)] for _ in range(repeats)]
         # Nothing waits until all are queued, so the host's time hides behind the GPU's.
-        gpu.record(events[0], stream)
-        for event in events[1:]:
+        for start, end in spans:
+            before()
+            gpu.record(start, stream)
             function()
-            gpu.record(event, stream)
-        return sorted(gpu.seconds_between(*pair) for pair in pairwise(events))[repeats // 2]
+            gpu.record(end, stream)
+        return sorted(gpu.seconds_between(*span) for span in spans)[repeats // 2]

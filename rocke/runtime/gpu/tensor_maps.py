@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rocke.errors import ContractError
@@ -11,6 +12,8 @@ from rocke.runtime.gpu.geometry import STRIDE_ALIGNMENT_BYTES, Geometry
 if TYPE_CHECKING:
     from rocke.ir.lane import TensorMap
     from rocke.runtime.arguments import Argument
+    from rocke.runtime.arrays import Memory
+    from rocke.runtime.extents import Extents
 
 _STRIDE_LIMIT_BYTES = 1 << 40
 _MAX_UNUSED_STRIDE_BYTES = 1 << 36
@@ -18,27 +21,36 @@ _MAX_UNUSED_STRIDE_BYTES = 1 << 36
 
 def geometry(map: TensorMap, argument: Argument) -> Geometry:
     memory = argument.memrefs[map.part]
+    return geometry_of(map, argument.shape, memory, memory.address)
+
+
+def geometry_of(
+    map: TensorMap, sizes: Sequence[int | None], memory: Memory | Extents, address: int
+) -> Geometry:
+    """`sizes` are the tensor's, in elements, and the rest describes the part that is mapped."""
     dims = [memory.shape[axis] or 0 for axis in map.axes]
     if map.packed_bits:
-        dims[0] = (argument.shape[map.axes[0]] or 0) * map.packed_bits // 8
-    inner_stride, *outer_strides = (memory.strides_bytes[axis] or 0 for axis in map.axes)
+        dims[0] = (sizes[map.axes[0]] or 0) * map.packed_bits // 8
     is_empty = 0 in dims
+    is_copyable = address % STRIDE_ALIGNMENT_BYTES == 0 and (
+        dims[0] <= 1 or memory.strides_bytes[map.axes[0]] == map.element_bytes
+    )
     strides = []
     span = dims[0] * map.element_bytes
-    for size, stride in zip(dims[1:], outer_strides, strict=True):
+    for index in range(1, len(dims)):
+        size = dims[index]
+        stride = memory.strides_bytes[map.axes[index]] or 0
         if is_empty or size == 1:  # no step is ever taken, but the driver checks it
             stride = min(align_up(max(span, 1), STRIDE_ALIGNMENT_BYTES), _MAX_UNUSED_STRIDE_BYTES)
+        if stride % STRIDE_ALIGNMENT_BYTES or not 0 <= stride < _STRIDE_LIMIT_BYTES:
+            is_copyable = False
         strides.append(stride)
         span = max(span, stride * size)
-    if not is_empty and (
-        (dims[0] > 1 and inner_stride != map.element_bytes)
-        or any(n % STRIDE_ALIGNMENT_BYTES for n in (memory.address, *strides))
-        or not all(0 <= stride < _STRIDE_LIMIT_BYTES for stride in strides)
-    ):
+    if not (is_empty or is_copyable):
         raise ContractError(
             f"argument {map.tensor}: the copy engine needs unit stride along axis {map.axes[0]} of"
             f" its {map.part}, and an address and other strides that are multiples of 16 bytes and"
-            f" not negative; it is at {memory.address:#x} with strides of {memory.strides_bytes}",
+            f" not negative; it is at {address:#x} with strides of {memory.strides_bytes}",
             fix="pass a dense copy",
         )
     return Geometry(map.element_bytes, tuple(dims), tuple(strides), map.box, map.swizzle_bytes)

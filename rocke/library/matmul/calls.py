@@ -1,0 +1,100 @@
+"""What repeated calls share, and how a call of a new size takes it from another of its class."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from rocke.dtypes import DType
+from rocke.ir.types import Shape
+from rocke.library.matmul.candidate import Candidate
+from rocke.library.matmul.overlap import OverlapCheck
+from rocke.library.matmul.size_classes import planned_matrices, planned_rows
+from rocke.runtime.extents import dense_extents, has_quick_extents
+
+
+class PlannedCall(NamedTuple):
+    """What is the same for all calls whose arguments have the same signatures."""
+
+    candidate: Candidate | None
+    """None if the output is empty."""
+    shape: Shape
+    dtype: DType
+    scalar_dtype: DType
+    check_overlap: OverlapCheck | None
+
+
+class CallSizes(NamedTuple):
+    batch: Shape
+    matrices: int
+    rows: int
+    key: tuple[Any, ...]
+    """It is equal for two calls of one class, if the shapes of both fit together in one way."""
+
+
+def call_sizes(a: Any, b: Any, out: Any, bias: Any, c: Any, offsets: Any) -> CallSizes | None:
+    """The sizes of a call that has not been checked. None unless they are quick to read."""
+    for operand in (a, b, out, bias, c, offsets):
+        if operand is not None and not has_quick_extents(operand):
+            return None
+    if a is None or b is None or a.ndim < 2 or b.ndim < 2:
+        return None
+    *a_batch, rows, k = a.shape
+    *b_batch, b_k, n = b.shape
+    key: list[Any] = [planned_rows(rows, offsets is not None), n, k, b_k]
+    batch: Shape = ()
+    matrices = 1
+    if offsets is not None:
+        key += tuple(b_batch), offsets.shape
+    elif a_batch or b_batch:
+        longer, shorter = (a_batch, b_batch) if len(a_batch) > len(b_batch) else (b_batch, a_batch)
+        batch = tuple(map(max, longer, [1] * (len(longer) - len(shorter)) + shorter))
+        matrices = prod(batch)
+        key += (
+            planned_matrices(matrices),
+            _other_sizes(a_batch, batch),
+            _other_sizes(b_batch, batch),
+        )
+    for term in (out, c):
+        if term is not None:
+            key.append(_other_sizes(term.shape, (*batch, rows, n)))
+    if bias is not None:
+        key.append(_other_sizes(bias.shape, (*batch, rows, n)) if offsets is None else bias.shape)
+    return CallSizes(batch, matrices, rows, tuple(key))
+
+
+def _other_sizes(shape: Sequence[int], full: Shape) -> tuple[int | None, ...]:
+    """A shape with None wherever it has the full size."""
+    pairs = zip(reversed(shape), reversed(full), strict=False)
+    return tuple([None if size == whole else size for size, whole in pairs])
+
+
+class Precedent:
+    """A planned call, whose kernels serve others with its layout signatures and its sizes' key."""
+
+    def __init__(self, call: PlannedCall, rows: range, matrices: range) -> None:
+        """The ranges are those of the sizes that the tuning table treats alike."""
+        assert call.candidate
+        self._call = call
+        self._candidate = call.candidate
+        self._rows = rows
+        self._matrices = matrices
+        self._item_bytes = call.dtype.bits // 8
+        self._out_layout = dense_extents(call.shape, self._item_bytes).layout
+
+    def resized(self, operands: tuple[Any, ...], sizes: CallSizes) -> PlannedCall | None:
+        """The plan of such a call, or None if it needs other kernels after all."""
+        batch, matrices, rows, _ = sizes
+        if rows not in self._rows or matrices not in self._matrices:
+            return None
+        _, shape, dtype, scalar_dtype, check_overlap = self._call
+        shape = (*batch, rows, shape[-1])
+        if check_overlap:
+            check_overlap = check_overlap.resized(operands)
+        elif dense_extents(shape, self._item_bytes).layout != self._out_layout:
+            return None
+        candidate = self._candidate.resized(operands, batch, rows)
+        if candidate is None:
+            return None
+        return PlannedCall(candidate, shape, dtype, scalar_dtype, check_overlap)

@@ -1,0 +1,190 @@
+"""Launches on torch tensors like those of an earlier launch, with nothing left to check."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, NamedTuple, cast
+
+from rocke.dtypes import DType
+from rocke.formats import ScaledTensor
+from rocke.formats.arrays import is_torch
+from rocke.ir.abi import Slot
+from rocke.ir.lane import TensorMap
+from rocke.ir.types import TileType
+from rocke.runtime.arguments import Argument
+from rocke.runtime.extents import Extents, extents_of, scale_extents
+from rocke.runtime.gpu.devices import torch_stream_reader
+from rocke.runtime.gpu.launch import Encoder, LoadedKernel
+from rocke.runtime.launch import Counts, Grid, Repeat, scalar
+
+_Reader = Callable[[Any], Any]
+_SURELY_FINITE_IN_FP32 = 3e38
+_MAX_CACHED_SHAPES = 64
+
+
+class _Memref(NamedTuple):
+    """Where an array's sizes and strides come from, and where they go."""
+
+    place: int
+    """Of its argument, among the given values."""
+    extents: Callable[[Any], Extents]
+    sizes: slice | None
+    """Among the kernel's arguments. Compact scales have none."""
+    has_own_sizes: bool
+    """Whether those are the array's, and not the counts of a ScaledTensor's elements."""
+    strides: slice
+    maps: list[tuple[int, int, Callable[[Any, Extents], Encoder]]]
+    """For each tensor map: its position, that of its pointer, and what makes its encoder."""
+
+
+def can_repeat(arguments: Mapping[str, Argument], positions: Mapping[str, int]) -> bool:
+    """Whether all arrays are torch's, on a GPU, and among the given values."""
+    return any(argument.memrefs for argument in arguments.values()) and all(
+        name in positions and memory.device and is_torch(memory.array)
+        for name, argument in arguments.items()
+        for memory in argument.memrefs.values()
+    )
+
+
+class Repeater:
+    """Makes quick launches like one whose `arguments` were checked.
+
+    `positions` says where each parameter is in `given`. A number that has none stays as it is.
+    """
+
+    def __init__(
+        self,
+        loaded: LoadedKernel,
+        arguments: Mapping[str, Argument],
+        given: Sequence[Any],
+        positions: Mapping[str, int],
+        count: Callable[[Grid], Counts],
+    ) -> None:
+        self._loaded = loaded
+        self._count = count
+        self._stream_of = torch_stream_reader()
+        self._template = loaded.values(arguments)
+        self._readers = [
+            (position, positions[slot.parameter], _reader(slot, given[positions[slot.parameter]]))
+            for position, slot in enumerate(loaded.slots)
+            if slot.parameter in positions and slot.role not in ("size", "stride")
+        ]
+        self._memrefs = [
+            self._memref(name, part, argument, positions[name], given[positions[name]])
+            for name, argument in arguments.items()
+            for part in argument.memrefs
+        ]
+        self.takes_any_i32 = not any(
+            type(given[place]) is int and _is_narrow(loaded.slots[position])
+            for position, place, _ in self._readers
+        )
+        """Whether each parameter that was given an int holds all that i32 does."""
+
+    def _memref(self, name: str, part: str, argument: Argument, place: int, given: Any) -> _Memref:
+        loaded = self._loaded
+
+        def find(role: str) -> slice | None:
+            found = [
+                position
+                for position, slot in enumerate(loaded.slots)
+                if (slot.parameter, slot.part, slot.role) == (name, part, role)
+            ]
+            return slice(found[0], found[-1] + 1) if found else None
+
+        extents: Callable[[Any], Extents] = extents_of
+        is_scaled = isinstance(given, ScaledTensor)
+        if is_scaled:
+            extents = scale_extents if part == "scales" else lambda x: extents_of(x.data)
+        pointer = find("pointer")
+        assert pointer
+        maps = [
+            (position, pointer.start, _encoder_maker(loaded, map, argument))
+            for position, map in enumerate(loaded.maps, len(loaded.slots))
+            if (map.tensor, map.part) == (name, part)
+        ]
+        has_own_sizes = not is_scaled or part == "scales"
+        strides = find("stride") or slice(0, 0)
+        return _Memref(place, extents, find("size"), has_own_sizes, strides, maps)
+
+    def repeat(self, example: Sequence[Any]) -> Repeat:
+        """The launch for values with the signatures of `example`, which keep the contract."""
+        template = self._template.copy()
+        encoders = []
+        for place, read_extents, sizes, has_own_sizes, strides, maps in self._memrefs:
+            tensor = example[place]
+            extents = read_extents(tensor)
+            template[strides] = extents.strides_bytes
+            if sizes:
+                template[sizes] = extents.shape if has_own_sizes else tensor.shape
+            for position, pointer, make in maps:
+                encoders.append((position, pointer, make(tensor.shape, extents)))
+        count = self._count
+        readers = self._readers
+        stream_of = self._stream_of
+        loaded = self._loaded
+        launcher = loaded.launcher
+        gpu = loaded.gpu
+        # With one GPU a launch cannot stray to another; a thread with no context gets an error.
+        is_only_gpu = gpu.driver.count == 1
+        index = gpu.index
+        is_current = gpu.is_current
+
+        def again(grid: Grid, given: Sequence[Any]) -> None:
+            counts = count(grid)
+            values = template.copy()
+            if 0 in counts:
+                return
+            for position, place, read in readers:
+                values[position] = read(given[place])
+            for position, pointer, encode in encoders:
+                values[position] = encode(values[pointer])
+            stream = stream_of(index)
+            if not (is_only_gpu or is_current()) or launcher(counts, values, stream):
+                with gpu.current():
+                    loaded.launch(counts, values, stream)
+
+        return again
+
+
+def _encoder_maker(
+    loaded: LoadedKernel, map: TensorMap, argument: Argument
+) -> Callable[[Any, Extents], Encoder]:
+    # The address is aligned as that of every later argument, and no array is kept alive.
+    address = argument.memrefs[map.part].address
+
+    @lru_cache(_MAX_CACHED_SHAPES)
+    def make(shape: Sequence[int], extents: Extents) -> Encoder:
+        return loaded.encoder(map, shape, extents, address)
+
+    return make
+
+
+def _is_narrow(slot: Slot) -> bool:
+    assert isinstance(slot.type, TileType)
+    dtype = slot.type.dtype
+    return not dtype.is_float and dtype not in (DType.I32, DType.I64)
+
+
+def _address_reader(example: Any, part: str) -> _Reader:
+    if not isinstance(example, ScaledTensor):
+        return cast(_Reader, sys.modules["torch"].Tensor.data_ptr)
+    return (lambda x: x.data.data_ptr()) if part == "data" else (lambda x: x.scales.data_ptr())
+
+
+def _reader(slot: Slot, example: Any) -> _Reader:
+    if not isinstance(slot.type, TileType):
+        return _address_reader(example, slot.part)
+    if slot.role == "tensor_scale":
+        return attrgetter("tensor_scale")
+    dtype = slot.type.dtype
+    if dtype.is_integer and dtype.bits >= 32:
+        return int
+    if dtype is DType.FP64 and isinstance(example, float):
+        return float
+    if dtype is DType.FP32 and type(example) is float:
+        top = _SURELY_FINITE_IN_FP32
+        return lambda x: x if -top < x < top else scalar(x, dtype).item()
+    return lambda x: scalar(x.item() if hasattr(x, "item") else x, dtype).item()
