@@ -7,7 +7,7 @@ from rocke.catalog.entry import Entry, packaged_text, parse
 from rocke.validation import located, one_of
 
 COPY_KINDS = ("direct_copy", "tensor_copy", "mapped_copy")
-KINDS = (*COPY_KINDS, "transposed_read", "matrix_write")
+KINDS = (*COPY_KINDS, "transposed_read", "matrix_read", "matrix_write")
 MBARRIER = "mbarrier"
 
 

@@ -9,10 +9,11 @@ from operator import or_
 
 from rocke.catalog.memory import MemoryOp
 from rocke.codegen import views
-from rocke.codegen.backends.nvidia import write_matrices
+from rocke.codegen.backends.nvidia import read_matrices, write_matrices
 from rocke.codegen.lane_conversion import convert_in_waves, needs_lds
 from rocke.codegen.state import State
 from rocke.codegen.tiles import (
+    WORD_BITS,
     Element,
     LaneTile,
     from_groups,
@@ -129,6 +130,11 @@ def read_tile(
         if access.transposed:
             pointer = addresses.pointer(group.start)
             vectors.append(_transposed_read(state.b, access.transposed, pointer))
+            continue
+        if access.matrices:
+            words = len(group.registers) * shared.bits // WORD_BITS
+            pointer = addresses.pointer(group.start)
+            vectors.append(read_matrices(state.b, access.matrices, pointer, words))
             continue
         pieces = [
             state.load(addresses.pointer(group.start, past_bytes), access.piece_bytes)

@@ -65,10 +65,10 @@ _AMD = Vendor(
     reserved_lds_bytes=0,
     engine=Engine,
 )
-# Importing `matrix`, `register_pool` and `tensor` registers their statements with `assembly`.
+# Importing `register_pool` and `tensor` registers their statements with `assembly`.
 _NVIDIA = Vendor(
     convention="ptx_kernel",
-    rules=_rules(assembly, conversions, lanes, registers, sync),
+    rules=_rules(assembly, conversions, lanes, matrix, registers, sync),
     prepare=registers.with_register_checks,
     lds=lambda shape, size, counters: PtxLds(
         PtxOrdering(shape.groups, shape.waves), size, counters

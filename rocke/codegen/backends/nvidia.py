@@ -37,14 +37,21 @@ def opaque(b: LaneBuilder, register: Node) -> Node:
 
 
 def _matrix_opcode(instruction: MemoryOp, count: int) -> str:
+    """Up to the address space and the type."""
     name, *modifiers = instruction.mnemonic.split(".")
-    return ".".join([name, "sync.aligned.m8n8", f"x{count}", *modifiers, "shared.b16"])
+    return ".".join([name, "sync.aligned.m8n8", f"x{count}", *modifiers])
+
+
+def read_matrices(b: LaneBuilder, instruction: MemoryOp, pointer: Node, count: int) -> Node:
+    intrinsic = _nvvm(f"{_matrix_opcode(instruction, count)}.b16.p3")
+    intrinsic = intrinsic._replace(returns_struct=count > 1)
+    return b.call(intrinsic, LaneType("i32", count), [pointer], "read")
 
 
 def write_matrices(b: LaneBuilder, instruction: MemoryOp, address: Node, words: Node) -> None:
     count = words.type.length
     registers = ", ".join(f"${1 + at}" for at in range(count))
-    text = f"{_matrix_opcode(instruction, count)} [$0], {{{registers}}};"
+    text = f"{_matrix_opcode(instruction, count)}.shared.b16 [$0], {{{registers}}};"
     run_ptx(b, text, address, *(b.slice(words, at) for at in range(count)))
 
 

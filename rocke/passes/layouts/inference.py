@@ -179,11 +179,20 @@ class _Inference:
                     whole_axis = "mn"[user.axis]
                 elif is_mma and index < 2:
                     whole_axis = "nm"[index]
-        return Hints(layouts, whole_axis, vector_length(min(widths)) if widths else 1, across_k)
+        result_vector = vector_length(min(widths)) if widths else 1
+        return Hints(layouts, whole_axis, result_vector, across_k, self._transposes_matrices())
+
+    def _transposes_matrices(self) -> bool:
+        """Whether a matrix read could transpose an operand of any mma, as it comes from LDS."""
+        return bool(self.context.instructions("matrix_read")) and any(
+            origin.load.result.tile.dtype.bits == TRANSPOSED_READ_BITS
+            and memory_axis(origin.load, self.context) == 1 - origin.axis
+            for origin in self.origins.values()
+        )
 
     def _is_transposed_in_registers(self, origin: Origin) -> bool:
         """Whether K crosses the rows of a tile that lies in LDS as in memory, and no read helps."""
         has_read = origin.load.result.tile.dtype.bits == TRANSPOSED_READ_BITS
-        if has_read and self.context.instructions("transposed_read"):
+        if has_read and any(map(self.context.instructions, ("transposed_read", "matrix_read"))):
             return False
         return memory_axis(origin.load, self.context) == 1 - origin.axis

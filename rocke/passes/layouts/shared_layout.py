@@ -51,7 +51,7 @@ def matrix_access(
     shared: SharedLayout, layout: ThreadLayout, instructions: Sequence[MemoryOp]
 ) -> Access | None:
     """An access by the first instruction whose matrices are spread over lanes as `layout` is."""
-    if shared.pitch_bytes % VECTOR_BYTES or shared.bits not in (8, 16, 32):
+    if not instructions or shared.pitch_bytes % VECTOR_BYTES or shared.bits not in (8, 16, 32):
         return None
     accesses = (_matrix_access(shared, layout, each) for each in instructions)
     return next(filter(None, accesses), None)

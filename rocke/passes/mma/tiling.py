@@ -20,6 +20,7 @@ from rocke.ir.ops import Cast, ScaleUp, Slice, Transpose
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
+from rocke.passes.layouts.shared_layout import TRANSPOSED_READ_BITS
 
 _WIDENING_COST = 3
 """How many times more it costs to read and widen an element than to read a wide one."""
@@ -37,6 +38,8 @@ class Hints(NamedTuple):
     """How many neighbouring columns of the result make one wide access."""
     across_k: Mapping[str, int]
     """For operands whose reads run along M or N: how many elements make a wide one."""
+    reads_matrices: bool = False
+    """Whether 16-bit operands are read as 8x8 matrices, which are wide in the atom's own order."""
 
 
 def _orientations(op: TiledMma) -> list[Oriented]:
@@ -113,7 +116,9 @@ class _Planner:
         for role, layout in self.hints.layouts.items():
             self._adopt(role, layout)
         self._place_waves()
-        if not atom.signature.lds_operands:
+        reads_halves = self._k_vector() == 8 * VECTOR_BYTES // TRANSPOSED_READ_BITS
+        keeps_order = self.hints.reads_matrices and reads_halves
+        if not (atom.signature.lds_operands or keeps_order):
             for role, length in self.hints.across_k.items():
                 self._skip("m" if role == "a" else "n", trailing_zeros(length))
             self._widen_accesses()

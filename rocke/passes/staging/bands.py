@@ -87,7 +87,7 @@ def _ring_bytes(plans: Plans, stages: int) -> int:
 
 def _suits(load: Load, plan: CopyPlan, forecast: Forecast) -> bool:
     shared, width = plan.shared, load.shape[plan.axis]
-    if not (has_narrow_rows(plan) and plan.read and not plan.read.transposed):
+    if not (has_narrow_rows(plan) and plan.read) or plan.read.transposed or plan.read.matrices:
         return False
     if shared.axis != plan.axis or shared.bits < 8 or width.bit_count() > 1:
         return False

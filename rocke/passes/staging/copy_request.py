@@ -91,16 +91,30 @@ class CopyRequest:
         suits = self.bits == shared_layout.TRANSPOSED_READ_BITS and self.is_contiguous
         if not suits or self._wanted_axis(reader) == self.axis:
             return None
+        as_in_memory = shared_layout.row_major(self.shape, self.bits, self.axis)
+        if read := self._matrix_read(as_in_memory, reader):
+            return read
         reads = (
             shared_layout.transposed_access(self.shape, self.axis, reader, instruction)
             for instruction in self.context.instructions("transposed_read")
         )
         return next(filter(None, reads), None)
 
+    def _matrix_read(self, shared: SharedLayout, reader: ThreadLayout) -> Access | None:
+        return shared_layout.matrix_access(shared, reader, self.context.instructions("matrix_read"))
+
+    def _widest_read(self, shared: SharedLayout, reader: ThreadLayout) -> Access:
+        plain, matrices = (
+            shared_layout.plain_access(shared, reader),
+            self._matrix_read(shared, reader),
+        )
+        is_wider = matrices and len(matrices.vector_bits) > len(plain.vector_bits)
+        return matrices if matrices and is_wider else plain
+
     def reads(self, shared: SharedLayout) -> list[Access]:
         """How threads read the tile for each reader. A matrix instruction that does is none."""
         return [
-            self._transposed_read(reader) or shared_layout.plain_access(shared, reader)
+            self._transposed_read(reader) or self._widest_read(shared, reader)
             for reader in self.readers
         ]
 

@@ -13,8 +13,8 @@ import numpy as np
 from rocke.catalog import MmaOp
 from rocke.layout.lane import LaneLayout
 from rocke.sim.context import ExecutionContext
-from rocke.sim.decoder import Decoder, Step
-from rocke.sim.llvm.program import Instruction, Operand
+from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
+from rocke.sim.llvm.program import LDS, Instruction, Operand
 from rocke.sim.ops import minifloats
 from rocke.sim.ops.matrix import ARRAY_TYPES, gather, lane_map, reader
 from rocke.sim.ops.memory import address_in
@@ -33,6 +33,8 @@ from rocke.sim.values import (
     regroup_poison,
     reinterpret,
 )
+
+RULES = Rules()
 
 # Each wave's float64 matrix, and its poison in the same shape.
 _Matrix: TypeAlias = tuple[Array, Array | None]
@@ -273,27 +275,39 @@ def _wgmma_control(decoder: Decoder, found: Statement) -> Step:
     return step
 
 
-def _matrix_positions(found: Statement, count: int) -> Array:
+def _matrix_positions(opcode: str, count: int) -> Array:
     """For each half of each lane's registers, its place among the rows that lanes address."""
     lane, register, half = np.ogrid[:32, :count, :2]
     row = lane // 4
     column = lane % 4 * 2 + half
-    if ".trans" in found.opcode:
+    if ".trans" in opcode:
         row, column = column, row
     return np.asarray((8 * register + row) * 8 + column).reshape(32, -1)
 
 
 @statement("ldmatrix.sync.aligned.m8n8.x[124](.trans)?.shared(::cta)?.b16")
-def _load_matrices(decoder: Decoder, found: Statement) -> Step:
-    """Run ldmatrix. Lanes `8 * i` and up address the rows of matrix `i`, and each gets a pair."""
-    call = found.call
-    count = int(found.opcode.split(".")[4][1])
-    found.require_arguments(count, 1)
+def _load_matrices_in_ptx(decoder: Decoder, found: Statement) -> Step:
+    found.require_arguments(int(found.opcode.split(".")[4][1]), 1)
     found.require_writes_outputs()
-    (vreg,) = decoder.uses(found.operands(1))
+    return _load_matrices(decoder, found.call, found.opcode, found.operands(1)[0])
+
+
+@RULES.add(
+    *(f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x{n}{t}.b16" for n in "124" for t in ("", ".trans"))
+)
+def _load_matrices_by_intrinsic(decoder: Decoder, call: Instruction) -> Step:
+    if call.operands[0].type.space != LDS:
+        raise Unsupported(call, "the simulator runs ldmatrix only on a pointer to LDS")
+    return _load_matrices(decoder, call, call.detail.removeprefix("llvm.nvvm."), call.operands[0])
+
+
+def _load_matrices(decoder: Decoder, call: Instruction, opcode: str, row: Operand) -> Step:
+    """Run ldmatrix. Lanes `8 * i` and up address the rows of matrix `i`, and each gets a pair."""
+    count = int(opcode.split(".")[4][1])
+    vreg = decoder.use(row)
     out = decoder.result(call)
     held_as = (call.type.members[0] if call.type.kind == "struct" else call.type).dtype
-    positions = _matrix_positions(found, count)
+    positions = _matrix_positions(opcode, count)
 
     def step(context: ExecutionContext) -> None:
         context.require_whole_waves(call, "ldmatrix")
@@ -319,7 +333,7 @@ def _store_matrices(decoder: Decoder, found: Statement) -> Step:
         raise found.refusal("its registers must have 32 bits")
     place, *vregs = decoder.uses(found.operands(0) + found.operands(1))
     # Lanes past the last row address nothing, and are given the first rows again.
-    sources = np.resize(np.argsort(_matrix_positions(found, count), axis=None), (32, 8))
+    sources = np.resize(np.argsort(_matrix_positions(found.opcode, count), axis=None), (32, 8))
 
     def step(context: ExecutionContext) -> None:
         context.require_whole_waves(call, "stmatrix")
