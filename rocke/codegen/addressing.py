@@ -328,8 +328,29 @@ class LaneWindow:
             value = to_memory(self.b, words, size_bytes)
             address = self.buffer_address(position, inside)
             amdgcn.buffer_store(self.b, self.state.context, value, address, self.policy.store)
-        else:
+        elif self.in_lds or "buffer_descriptors" in self.state.target.features:
             self._guarded(position, inside, store_at)
+        else:
+            pointer = self._shared_pointer(position)
+            self.b.branch(self.b.all([inside, self.any_inside]), lambda: store_at(pointer))
+
+    def _shared_pointer(self, position: Position) -> Node:
+        """A pointer made outside the branch of its access, so that a row's accesses share it.
+
+        Where the position is inside, no sum has wrapped, so its parts can be widened one by one.
+        """
+        b, axes = self.b, range(self.type.rank)
+        first = self.corner_bytes(
+            [b.add(self.origin[axis], position.threads[axis]) for axis in axes]
+        )
+        steps = (b.mul(self.stride(axis, wide=True), position.registers[axis]) for axis in axes)
+        row, constant = b.split(b.add(first, self.advance_bytes(wide=True), *steps))
+        pointer = self.offset_pointer(row)
+        return (
+            b.pure("offset_pointer", GLOBAL, [pointer, b.bits(constant, I64)])
+            if constant
+            else pointer
+        )
 
     def update(self, position: Position, value: Node, inside: Node, atomic: Atomic) -> Node:
         """Gives the old value; zero outside, or if it is not wanted."""

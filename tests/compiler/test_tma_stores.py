@@ -69,6 +69,9 @@ def check(BM, BN, dtype=BF16, flip=False, corner=(0, 0), batch=(), trim=16, **op
         ({"BM": 64, "BN": 24, "waves": 4, "flip": True}, "m8n8.x2.trans"),
         ({"BM": 64, "BN": 64, "waves": 4, "dtype": ml_dtypes.float8_e4m3fn}, "store i16"),
         ({"BM": 64, "BN": 64, "waves": 4, "dtype": np.int8, "flip": True}, "store i8"),
+        ({"BM": 64, "BN": 8, "waves": 4, "flip": True}, "m8n8.x2.trans"),
+        ({"BM": 128, "BN": 64, "waves": 8, "dtype": np.float32}, "store <2 x i32>"),
+        ({"BM": 64, "BN": 16, "waves": 4, "dtype": np.float32, "flip": True}, "store i32"),
         ({"BM": 192, "BN": 64, "waves": 8}, "stmatrix"),
     ],
     ids=str,
@@ -115,18 +118,21 @@ def test_with_no_room_stores_are_narrow_and_say_so(monkeypatch):
     assert any("no room to stage" in remark.cause for remark in built.remarks)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        {"BM": 64, "BN": 64, "dtype": np.float32},
-        {"BM": 64, "BN": 64, "dtype": np.float32, "flip": True},
-        {"BM": 64, "BN": 16, "flip": True},
-    ],
-    ids=str,
-)
-def test_whole_sectors_and_small_tiles_go_straight_from_registers(case):
-    text = check(**case, waves=4).llvm_ir
+@pytest.mark.parametrize("flip", [False, True])
+@pytest.mark.parametrize("corner", [(0, 0), (-5, -1), (2**31 - 70, 0)])
+def test_whole_sectors_that_the_engine_cannot_take_go_straight_from_registers(corner, flip):
+    text = check(64, 64, np.float32, flip, corner, trim=3, waves=4).llvm_ir
     assert ENGINE not in text and not re.search(r"store .* ptr addrspace\(3\)", text)
+
+
+def test_a_store_that_is_awaited_at_once_is_not_given_to_the_engine():
+    @rk.kernel
+    def published(a, b, out):
+        rk.store(out, (0, 0), product(a, b, 0, 0, 64, 64))
+        rk.barrier()
+
+    a, b, _ = operands(64, 64)
+    assert ENGINE not in published.compile(a, b, rk.spec("fp32", (64, 64)), target="sm_90").llvm_ir
 
 
 def test_rows_that_end_inside_16_bytes_are_not_given_to_the_engine():

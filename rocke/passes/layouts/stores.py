@@ -1,7 +1,7 @@
 """Spares a store the conversion that widens it, on a target whose copy engine can store tiles.
 
 That conversion takes a tile through LDS and back into registers. The engine takes it from LDS
-while the waves go on, and a tile that is small or has wide rows needs neither.
+while the waves go on. Where it cannot, a tile whose lanes fill sectors needs no LDS at all.
 """
 
 from __future__ import annotations
@@ -21,8 +21,6 @@ from rocke.passes.layouts.store_boxes import box_choices
 
 _SECTOR_BYTES = 32
 _MAX_MAP_AXES = 5
-# Up to this many elements in a lane, narrow stores end sooner than a copy does.
-_MAX_DIRECT_ELEMS = 8
 
 
 def plan_stores(function: Function, context: Context) -> None:
@@ -46,12 +44,11 @@ def _plan_store(store: Store, following: Sequence[Op], context: Context) -> bool
     memref = store.memref.memref
     if layout is None or axis is None or store.rows or memref.is_in_lds or memref.dtype.bits < 8:
         return False
-    is_small = store.value.tile.size <= _MAX_DIRECT_ELEMS * context.threads
-    if not (is_small or _fills_sectors(store, layout, axis, context)):
-        suits_engine = partial(_suits_engine, store, layout, axis, context)
-        if _is_awaited_at_once(store, following) or not context.assumptions.attempt(suits_engine):
-            return False
+    suits_engine = partial(_suits_engine, store, layout, axis, context)
+    if not _is_awaited_at_once(store, following) and context.assumptions.attempt(suits_engine):
         store.by_engine = True
+    elif not _fills_sectors(store, layout, axis, context):
+        return False
     store.value = conversion.source
     return True
 
