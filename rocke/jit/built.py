@@ -39,7 +39,7 @@ from rocke.runtime.launch import (
 )
 from rocke.runtime.launch_cache import CacheEntry, LaunchCache
 from rocke.runtime.placement import gpu_for
-from rocke.runtime.signatures import layout_signatures, signatures
+from rocke.runtime.signatures import layout_signature, signatures
 from rocke.toolchain import Toolchain
 from rocke.toolchain.selection import for_launch
 from rocke.validation import truth
@@ -270,9 +270,10 @@ class BuiltKernel:
 
         With `device` "hip" or "cuda", host arrays are copied to the GPU and back.
         """
+        exact = signatures(args)
         entry: CacheEntry[Repeat]
         try:
-            entry = self._repeats.entry(device, emitter, *signatures(args))
+            entry = self._repeats.entry(device, emitter, *exact)
         except TypeError:  # an option without a hash, which is refused below
             entry = CacheEntry()
         if repeat := entry.value:
@@ -280,7 +281,7 @@ class BuiltKernel:
             return
         families: CacheEntry[Family[Repeater]]
         try:
-            families = self._families.entry(device, emitter, *layout_signatures(args))
+            families = self._families.entry(device, emitter, *map(layout_signature, exact))
         except TypeError:
             families = CacheEntry()
         entry.value = self._run_in_family(families, grid, args, device, emitter)

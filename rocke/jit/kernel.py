@@ -18,7 +18,7 @@ from rocke.jit.variants import TracedKernel, Variants, divisors
 from rocke.runtime.families import Family
 from rocke.runtime.launch import Grid, Repeat
 from rocke.runtime.launch_cache import CacheEntry, LaunchCache
-from rocke.runtime.signatures import layout_signatures, signatures
+from rocke.runtime.signatures import layout_signature, signatures
 from rocke.toolchain.selection import chosen_in_environment
 
 if TYPE_CHECKING:
@@ -103,14 +103,15 @@ class Kernel(KeyedByIdentity):
                     settings += name, constant_key(value, name)
                 else:
                     settings += name, option_key(value)
-        entry = self._repeats.entry(*signatures(run_time), *settings)
+        exact = signatures(run_time)
+        entry = self._repeats.entry(*exact, *settings)
         if entry.value:
             repeat, traced, built = entry.value
             if traced.watches.hold():
                 repeat(grid, values)
                 return built
 
-        families = self._families.entry(*layout_signatures(run_time), *settings)
+        families = self._families.entry(*map(layout_signature, exact), *settings)
         if families.value and families.value.traced.watches.hold():
             traced, family = families.value
             if sibling := family.entry(values).value:

@@ -20,7 +20,7 @@ from rocke.jit.internal import variant
 from rocke.jit.target import resolve_target
 from rocke.runtime.arguments import Spec, describe, spec
 from rocke.runtime.arrays import empty_like_kind
-from rocke.runtime.extents import dense_extents
+from rocke.runtime.extents import dense_layout
 
 # The tile of scales that one workgroup copies.
 _ROWS, _COLUMNS = 32, 8
@@ -117,7 +117,7 @@ class ScaleCopy:
             self._shape = by_rows
         tiles = ceil_div(by_rows[-2], _ROWS) * ceil_div(by_rows[-1], _COLUMNS)
         self._grid = prod(by_rows[:-2]) * tiles
-        self.extents = dense_extents(by_rows, self._dtype.bits // 8)
+        self.dense_layout = dense_layout(by_rows, self._dtype.bits // 8)
         self.size_bytes = prod(self._shape) * self._dtype.bits // 8
 
     def resized(self, shape: Shape) -> ScaleCopy:

@@ -1,32 +1,26 @@
-"""The sizes and strides of torch's and numpy's arrays, read quickly enough for every new size."""
+"""Questions about sizes and strides, answered quickly enough for every new size."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import gcd
-from typing import Any, NamedTuple
+from math import gcd, prod
+from operator import mul
+from typing import Any
 
 import numpy as np
 
-from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
+from rocke.formats import ScaledTensor, ScaleLayout
 from rocke.formats.arrays import is_torch
 from rocke.formats.scale_layouts import stored_shape
 from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES, SMALL_EXTENT_BYTES
+from rocke.runtime.arrays import ByteSpan, memory_of
 
 MAX_SIZE = 2**31 - 1
 _MAX_KEPT = 1024
 
-
-class Extents(NamedTuple):
-    shape: tuple[int, ...]
-    strides_bytes: tuple[int, ...]
-    span_bytes: int
-    layout: tuple[int, ...] | None
-    """All that a contract can ask of the sizes and strides, but for the divisors of the sizes.
-
-    It is None for an array that is empty, too long or has a negative stride.
-    """
+Extents = tuple[Sequence[int], Sequence[int]]
+"""A shape, and strides in bytes."""
 
 
 def has_quick_extents(x: Any) -> bool:
@@ -37,58 +31,68 @@ def has_quick_extents(x: Any) -> bool:
 
 
 def extents_of(array: Any) -> Extents:
-    if isinstance(array, np.ndarray):
-        return _extents(array.shape, array.strides, 1, array.itemsize)
-    item_bytes = array.element_size()
-    return _extents(array.shape, array.stride(), item_bytes, item_bytes)
-
-
-def scale_extents(tensor: ScaledTensor) -> Extents:
-    """Swizzled scales count as the matrix of bytes that they are in memory."""
-    found = extents_of(tensor.scales)
-    if tensor.scale_layout is ScaleLayout.COMPACT:
-        return found
-    assert isinstance(tensor.format, BlockFormat)
-    return _stored(found, tensor.scale_layout, tensor.format.block_k)
-
-
-def dense_extents(shape: tuple[int, ...], item_bytes: int) -> Extents:
-    """Those of a new array."""
-    strides = [1] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * shape[axis]
-    return _extents(shape, tuple(strides), item_bytes, item_bytes)
+    if type(array) is np.ndarray:
+        return array.shape, array.strides
+    return array.shape, in_bytes(array.stride(), array.itemsize)
 
 
 @lru_cache(_MAX_KEPT)
-def _stored(scales: Extents, layout: ScaleLayout, block_k: int) -> Extents:
-    *batch, rows, columns = scales.shape
+def in_bytes(strides_elems: tuple[int, ...], item_bytes: int) -> tuple[int, ...]:
+    return tuple([stride * item_bytes for stride in strides_elems])
+
+
+@lru_cache(_MAX_KEPT)
+def as_stored(scales: Extents, layout: ScaleLayout, block_k: int) -> Extents:
+    """Swizzled scales, as the matrix of bytes that they are in memory."""
+    (*batch, rows, columns), strides_bytes = scales
     strips, width = stored_shape(layout, block_k, rows, columns)
-    return _extents((*batch, strips, width), (*scales.strides_bytes[:-2], width, 1), 1, 1)
+    assert strips is not None and width is not None
+    return (*batch, strips, width), (*strides_bytes[:-2], width, 1)
+
+
+def span_of(array: Any) -> ByteSpan:
+    shape, strides_bytes = extents_of(array)
+    if 0 in shape or min(strides_bytes, default=0) < 0:
+        return memory_of(array).span
+    return ByteSpan(0, sum(map(mul, shape, strides_bytes)) - sum(strides_bytes) + array.itemsize)
+
+
+def layout_of(shape: Sequence[int], strides_bytes: Sequence[int], item_bytes: int) -> object:
+    """All that a contract can ask of sizes and strides, but for the divisors of the sizes.
+
+    An array that is empty, too long or has a negative stride gets one of its own.
+    """
+    kinds = _stride_kinds(strides_bytes, item_bytes)
+    if kinds is None or 0 in shape or (shape and max(shape) > MAX_SIZE):
+        return object()
+    ones = 1 in shape and tuple([size == 1 for size in shape])
+    reach_bytes = sum(map(mul, shape, strides_bytes)) + item_bytes
+    if reach_bytes < SMALL_EXTENT_BYTES:
+        return kinds, ones
+    extents = [size * stride for size, stride in zip(shape, strides_bytes, strict=True) if size > 1]
+    if max([reach_bytes - sum(strides_bytes), *extents]) < SMALL_EXTENT_BYTES:
+        return kinds, ones
+    # How many steps 32-bit offsets then reach is a power of two.
+    return kinds, ones, *[(stride - 1).bit_length() for stride in strides_bytes]
 
 
 @lru_cache(_MAX_KEPT)
-def _extents(
-    shape: Sequence[int], strides: Sequence[int], stride_unit_bytes: int, item_bytes: int
-) -> Extents:
-    strides_bytes = []
-    layout: list[int] = []
-    span_bytes = reach_bytes = item_bytes
-    is_usual = True
-    for size, stride in zip(shape, strides, strict=True):
-        stride *= stride_unit_bytes
-        strides_bytes.append(stride)
-        is_special = stride in (0, item_bytes)
-        layout += size == 1, is_special, stride if is_special else gcd(stride, MAX_ALIGNMENT_BYTES)
-        if stride < 0 or not 0 < size <= MAX_SIZE:
-            is_usual = False
-        elif size > 1:
-            span_bytes += (size - 1) * stride
-            if size * stride > reach_bytes:
-                reach_bytes = size * stride
-    if span_bytes >= SMALL_EXTENT_BYTES or reach_bytes >= SMALL_EXTENT_BYTES:
-        # How many steps 32-bit offsets then reach is a power of two.
-        layout += [(stride - 1).bit_length() for stride in strides_bytes]
-    return Extents(
-        tuple(shape), tuple(strides_bytes), span_bytes, tuple(layout) if is_usual else None
-    )
+def _stride_kinds(strides_bytes: Sequence[int], item_bytes: int) -> tuple[object, ...] | None:
+    """For each stride "none", "unit" or else its alignment."""
+    kinds: list[object] = []
+    for stride in strides_bytes:
+        if stride < 0:
+            return None
+        if stride in (0, item_bytes):
+            kinds.append("unit" if stride else "none")
+        else:
+            kinds.append(gcd(stride, MAX_ALIGNMENT_BYTES))
+    return tuple(kinds)
+
+
+def dense_layout(shape: Sequence[int], item_bytes: int) -> object:
+    """It is equal for two new arrays only if a build would assume the same of their strides."""
+    if shape[-1] > 1 and prod(shape) * item_bytes < SMALL_EXTENT_BYTES:
+        return shape[-1]
+    strides_bytes = tuple(prod(shape[axis + 1 :]) * item_bytes for axis in range(len(shape)))
+    return layout_of(shape, strides_bytes, item_bytes)

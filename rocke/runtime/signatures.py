@@ -7,6 +7,8 @@ A layout signature leaves the sizes out, so that a new size seldom has a new one
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -18,86 +20,77 @@ from rocke.formats.codec import Array
 from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
 from rocke.runtime.arguments import Spec, describe
 from rocke.runtime.arrays import memory_of
-from rocke.runtime.extents import MAX_SIZE, extents_of, has_quick_extents, scale_extents
+from rocke.runtime.extents import MAX_SIZE, Extents, as_stored, in_bytes, layout_of
 
 _ALIGNMENT_MASK = MAX_ALIGNMENT_BYTES - 1
-_I32_LIMIT = 1 << 31
+_I32_BITS = 32
+_MAX_KEPT_LAYOUTS = 1024
 
 
 def signature(x: Any) -> Any:
     """The signature of an array, a ScaledTensor, a spec, a number or None."""
-    signer = _SIGNERS.get(type(x))
-    return (signer(x),) if signer else tuple(signatures((x,)))
+    return signatures((x,))[0]
 
 
 def signatures(items: Iterable[Any]) -> list[Any]:
-    """The signatures of several arguments in one flat list, which is quicker to build and hash."""
-    parts: list[Any] = []
+    """Those of several arguments. torch's are made inline, for speed."""
+    found: list[Any] = []
     for x in items:
         if type(x) in _TORCH_TYPES:
             try:
-                parts += (
-                    x.dtype,
-                    x.shape,
-                    x.stride(),
-                    x.data_ptr() & _ALIGNMENT_MASK,
-                    x.device,
-                    x.is_neg(),
+                alignment = x.data_ptr() & _ALIGNMENT_MASK
+                found.append(
+                    ("torch", x.dtype, x.shape, x.stride(), alignment, x.device, x.is_neg())
                 )
             except RuntimeError:  # it has no strides or no memory, and will be refused
-                parts.append(object())
+                found.append(object())
         elif signer := _SIGNERS.get(type(x)):
-            parts.append(signer(x))
+            found.append(signer(x))
         else:
             _learn_type(x)
-            parts += signatures((x,))
-    return parts
+            found.append(signature(x))
+    return found
 
 
-def layout_signatures(items: Iterable[Any]) -> list[Any]:
-    """As `signatures`, but equal for arguments that differ only in sizes and outer strides.
+@lru_cache(_MAX_KEPT_LAYOUTS)
+def layout_signature(exact: Any) -> object:
+    """Reduce a signature, so that it is equal for arguments that differ in sizes and outer strides.
 
-    Beyond this, a contract can ask only what divides a size, and whether a narrow type holds an
-    int. The arrays of libraries other than torch and numpy keep their sizes in it.
+    Beyond it, a contract can ask only what divides a size, and whether a narrow type holds an int.
+    The arrays of libraries other than torch and numpy keep their sizes.
     """
-    parts: list[Any] = []
-    for x in items:
-        kind = type(x)
-        if x is None:
-            parts.append(kind)
-        elif kind in _TORCH_TYPES:
-            try:
-                layout = extents_of(x).layout or object()
-                parts += x.dtype, layout, x.data_ptr() & _ALIGNMENT_MASK, x.device, x.is_neg()
-            except RuntimeError:
-                parts.append(object())
-        elif kind is int and -_I32_LIMIT <= x < _I32_LIMIT:
-            parts.append(int)
-        elif kind is np.ndarray:
-            layout = extents_of(x).layout or object()
-            parts.append((x.dtype, layout, x.ctypes.data & _ALIGNMENT_MASK, x.flags.writeable))
-        elif isinstance(x, ScaledTensor) and has_quick_extents(x):
-            parts.append(_scaled_layout_signature(x))
-        elif is_torch(x):
-            _learn_type(x)
-            parts += layout_signatures((x,))
-        else:
-            parts.append(signature(x))
-    return parts
+    kind = exact[0] if type(exact) is tuple else None
+    if kind in ("torch", "numpy"):
+        dtype = exact[1]
+        return kind, dtype, layout_of(*_extents(exact), dtype.itemsize), exact[4:]
+    if kind == "scaled":
+        _, format, shape, axis, scale_layout, has_no_scale, data, scales = exact
+        if max(shape) > MAX_SIZE:
+            return object()
+        if not all(part is NoneType or _is_quick(part) for part in (data, scales)):
+            return exact
+        stored = None
+        if scale_layout is not ScaleLayout.COMPACT:
+            stored = layout_of(*as_stored(_extents(scales), scale_layout, format.block_k), 1)
+        arrays = layout_signature(data), layout_signature(scales)
+        return format, axis, scale_layout, has_no_scale, stored, arrays
+    if type(exact) is int and -_I32_BITS <= exact < _I32_BITS:
+        return int
+    return exact
 
 
-def _scaled_layout_signature(x: ScaledTensor) -> object:
-    if max(x.shape) > MAX_SIZE:
-        return object()
-    arrays = layout_signatures((x.data, x.scales))
-    if x.scale_layout is not ScaleLayout.COMPACT:
-        arrays.append(scale_extents(x).layout)
-    return x.format, x.axis, x.scale_layout, x.tensor_scale is None, *arrays
+def _is_quick(exact: object) -> bool:
+    return type(exact) is tuple and exact[0] in ("torch", "numpy")
+
+
+def _extents(exact: tuple[Any, ...]) -> Extents:
+    kind, dtype, shape, strides = exact[:4]
+    return shape, in_bytes(strides, dtype.itemsize) if kind == "torch" else strides
 
 
 def _learn_type(x: Any) -> None:
     """Record how to sign values of this type, so that later ones need one lookup."""
-    if is_torch(x):
+    if is_torch(x) and str(x.layout) != "torch.jagged":  # That class has symbols for sizes.
         _TORCH_TYPES.add(type(x))
     elif isinstance(x, ScaledTensor):
         _SIGNERS[type(x)] = _scaled_signature
@@ -120,11 +113,12 @@ def _integer_signature(n: int) -> int:
 
 def _scaled_signature(x: ScaledTensor) -> object:
     arrays = signatures((x.data, x.scales))
-    return x.format, x.shape, x.axis, x.scale_layout, x.tensor_scale is None, *arrays
+    return "scaled", x.format, x.shape, x.axis, x.scale_layout, x.tensor_scale is None, *arrays
 
 
 def _numpy_signature(x: Array) -> object:
-    return x.dtype, x.shape, x.strides, x.ctypes.data & _ALIGNMENT_MASK, x.flags.writeable
+    alignment = x.ctypes.data & _ALIGNMENT_MASK
+    return "numpy", x.dtype, x.shape, x.strides, alignment, x.flags.writeable
 
 
 def _spec_signature(x: Spec) -> object:

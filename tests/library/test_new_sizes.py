@@ -142,6 +142,14 @@ def test_a_new_size_is_refused_as_a_first_call_would_be(ran):
     assert len(ran) == 1
 
 
+def test_new_rows_may_not_overlap_a_reversed_input(ran):
+    room = np.ones((128, 32), "f2")
+    b = room[:64][::-1]
+    rk.matmul(np.ones((20, 64), "f2"), b, out=room[64:84], kernel=SMALL, target="gfx950")
+    with pytest.raises(rk.ContractError, match="out overlaps b"):
+        rk.matmul(np.ones((24, 64), "f2"), b, out=room[:24], kernel=SMALL, target="gfx950")
+
+
 def test_an_output_that_grows_past_2_gib_gets_wider_addresses(ran):
     b = np.zeros((1 << 20, 16), "f2").T
     for m in (500, 511, 512):

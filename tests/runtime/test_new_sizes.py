@@ -10,7 +10,7 @@ from rocke.errors import ContractError
 from rocke.ir.assumptions import Assumption
 from rocke.runtime.arguments import describe
 from rocke.runtime.contract import check_memory
-from rocke.runtime.signatures import layout_signatures
+from rocke.runtime.signatures import layout_signature, signature
 from rocke.runtime.specialization import observe, violation
 
 
@@ -55,7 +55,7 @@ def test_arrays_of_one_layout_signature_get_the_same_verdicts():
         shape, steps = (rng.choice(each, 2).tolist() for each in (sizes, strides))
         if shape[0] * shape[1] < 2**60:
             x = np.lib.stride_tricks.as_strided(room[rng.choice([0, 1]) :], shape, steps)
-            key, found = tuple(layout_signatures([x])), verdicts(x)
+            key, found = layout_signature(signature(x)), verdicts(x)
             matches += key in seen
             assert seen.setdefault(key, found) == found, (shape, steps)
     assert matches > 2000
@@ -151,3 +151,10 @@ def test_a_new_size_sees_a_changed_global(stand_in, ones):
     first = fill[1](ones(99))
     value = 2
     assert first is not fill[1](ones(101)) is fill[1](ones(103)) is fill[1](ones(99))
+
+
+def test_a_jagged_tensor_is_refused(torch):
+    x = torch.ones(32, 32)
+    jagged = torch.nested.nested_tensor([x, x[:3]], layout=torch.jagged)
+    with pytest.raises(rk.ContractError, match="nested"):
+        fresh_axpy()[1](jagged, 1.0, x, target="gfx950")

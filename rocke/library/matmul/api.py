@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -27,10 +26,11 @@ from rocke.library.matmul.problem import (
 )
 from rocke.runtime.arguments import Argument, Spec, describe
 from rocke.runtime.arrays import device_of, empty_like_kind, memory_of
+from rocke.runtime.extents import has_quick_extents
 from rocke.runtime.gpu.devices import compute_units
 from rocke.runtime.launch_cache import CacheEntry, LaunchCache
 from rocke.runtime.placement import gpu_for
-from rocke.runtime.signatures import layout_signatures, signatures
+from rocke.runtime.signatures import layout_signature, signatures
 from rocke.toolchain.selection import chosen_in_environment
 from rocke.validation import truth
 
@@ -47,7 +47,8 @@ class MatmulOptions(NamedTuple):
 
 
 _calls = LaunchCache[PlannedCall]()
-_precedents = LaunchCache[tuple[Precedent, ...]]()
+_precedents = LaunchCache[dict[object, list[Precedent]]]()
+"""By the layout signatures of a call, and then by the key of its sizes."""
 
 
 def matmul(
@@ -195,15 +196,15 @@ def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         chosen_in_environment(),
         os.environ.get(tables.VARIABLE),
     )
+    exact = signatures((a, b, out, bias, c, offsets))
     try:
-        entry = _calls.entry(settings, *signatures((a, b, out, bias, c, offsets)))
+        entry = _calls.entry(settings, *exact)
     except TypeError:  # an option without a hash, which is refused below
         entry = CacheEntry()
     call = entry.value
     if call is None:
-        call = entry.value = _new_call(
-            (a, b, out, bias, c, alpha, beta, offsets), options, settings
-        )
+        given = a, b, out, bias, c, alpha, beta, offsets
+        call = entry.value = _new_call(given, options, settings, exact)
     if offsets is not None and device_of(offsets) is None:
         _check_offsets(memory_of(offsets).array, call.shape[0])
     if alpha is not None:
@@ -225,16 +226,18 @@ def forget_plans() -> None:
     _precedents.clear()
 
 
-def _new_call(given: tuple[Any, ...], options: tuple[Any, ...], settings: object) -> PlannedCall:
+def _new_call(
+    given: tuple[Any, ...], options: tuple[Any, ...], settings: object, exact: list[Any]
+) -> PlannedCall:
     """Take the kernels of an earlier call of the same class, or else check this one and plan it."""
-    a, b, out, bias, c, _alpha, _beta, offsets = given
-    arrays = a, b, out, bias, c, offsets
-    entry: CacheEntry[tuple[Precedent, ...]] | None = None
-    if sizes := call_sizes(*arrays):
-        with suppress(TypeError):
-            entry = _precedents.entry(settings, sizes.key, *layout_signatures(arrays))
-        for precedent in (entry and entry.value) or ():
-            if call := precedent.resized(given, sizes):
+    try:
+        entry = _precedents.entry(settings, *map(layout_signature, exact))
+    except TypeError:
+        entry = CacheEntry()
+    if entry.value:
+        batch, rows, key = call_sizes(given)
+        for precedent in entry.value.get(key, ()):
+            if call := precedent.resized(given, batch, rows):
                 return call
 
     operands = Operands(*given)
@@ -248,12 +251,15 @@ def _new_call(given: tuple[Any, ...], options: tuple[Any, ...], settings: object
         problem.out_shape,
         problem.out_dtype,
         problem.scalar_dtype,
-        None if out is None else OverlapCheck(operands),
+        None if operands.out is None else OverlapCheck(operands),
     )
-    if entry and not is_idle:
+    arrays = operands._replace(alpha=None, beta=None)
+    if not is_idle and all(x is None or has_quick_extents(x) for x in arrays):
         table = tables.user_table() if named.kernel is None else None
         alike = tables.sizes_treated_alike(table, problem, request.machine)
-        entry.value = *(entry.value or ()), Precedent(call, *alike)
+        _batch, _rows, key = call_sizes(given)
+        precedents = entry.value = entry.value or {}
+        precedents.setdefault(key, []).append(Precedent(call, *alike))
     return call
 
 

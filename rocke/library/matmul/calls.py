@@ -11,7 +11,7 @@ from rocke.ir.types import Shape
 from rocke.library.matmul.candidate import Candidate
 from rocke.library.matmul.overlap import OverlapCheck
 from rocke.library.matmul.size_classes import planned_matrices, planned_rows
-from rocke.runtime.extents import dense_extents, has_quick_extents
+from rocke.runtime.extents import dense_layout
 
 
 class PlannedCall(NamedTuple):
@@ -25,43 +25,32 @@ class PlannedCall(NamedTuple):
     check_overlap: OverlapCheck | None
 
 
-class CallSizes(NamedTuple):
-    batch: Shape
-    matrices: int
-    rows: int
-    key: tuple[Any, ...]
-    """It is equal for two calls of one class, if the shapes of both fit together in one way."""
+def call_sizes(operands: tuple[Any, ...]) -> tuple[Shape, int, tuple[Any, ...]]:
+    """A call's batch and rows, and a key. Its arrays have the ranks of a valid call's.
 
-
-def call_sizes(a: Any, b: Any, out: Any, bias: Any, c: Any, offsets: Any) -> CallSizes | None:
-    """The sizes of a call that has not been checked. None unless they are quick to read."""
-    for operand in (a, b, out, bias, c, offsets):
-        if operand is not None and not has_quick_extents(operand):
-            return None
-    if a is None or b is None or a.ndim < 2 or b.ndim < 2:
-        return None
+    The key is equal for two calls of one class, if the shapes of both fit together in one way.
+    """
+    a, b, out, bias, c, _alpha, _beta, offsets = operands
     *a_batch, rows, k = a.shape
     *b_batch, b_k, n = b.shape
-    key: list[Any] = [planned_rows(rows, offsets is not None), n, k, b_k]
+    key: tuple[Any, ...] = planned_rows(rows, offsets is not None), n, k, b_k
     batch: Shape = ()
-    matrices = 1
     if offsets is not None:
-        key += tuple(b_batch), offsets.shape
-    elif a_batch or b_batch:
+        key += *b_batch, offsets.shape
+    elif a_batch == b_batch:
+        if batch := tuple(a_batch):
+            key += (planned_matrices(prod(batch)),)
+    else:
         longer, shorter = (a_batch, b_batch) if len(a_batch) > len(b_batch) else (b_batch, a_batch)
         batch = tuple(map(max, longer, [1] * (len(longer) - len(shorter)) + shorter))
-        matrices = prod(batch)
-        key += (
-            planned_matrices(matrices),
-            _other_sizes(a_batch, batch),
-            _other_sizes(b_batch, batch),
-        )
+        broadcast = _other_sizes(a_batch, batch), _other_sizes(b_batch, batch)
+        key += planned_matrices(prod(batch)), broadcast
     for term in (out, c):
         if term is not None:
-            key.append(_other_sizes(term.shape, (*batch, rows, n)))
+            key += (_other_sizes(term.shape, (*batch, rows, n)),)
     if bias is not None:
-        key.append(_other_sizes(bias.shape, (*batch, rows, n)) if offsets is None else bias.shape)
-    return CallSizes(batch, matrices, rows, tuple(key))
+        key += (_other_sizes(bias.shape, (*batch, rows, n)) if offsets is None else bias.shape,)
+    return batch, rows, key
 
 
 def _other_sizes(shape: Sequence[int], full: Shape) -> tuple[int | None, ...]:
@@ -81,18 +70,17 @@ class Precedent:
         self._rows = rows
         self._matrices = matrices
         self._item_bytes = call.dtype.bits // 8
-        self._out_layout = dense_extents(call.shape, self._item_bytes).layout
+        self._out_layout = dense_layout(call.shape, self._item_bytes)
 
-    def resized(self, operands: tuple[Any, ...], sizes: CallSizes) -> PlannedCall | None:
+    def resized(self, operands: tuple[Any, ...], batch: Shape, rows: int) -> PlannedCall | None:
         """The plan of such a call, or None if it needs other kernels after all."""
-        batch, matrices, rows, _ = sizes
-        if rows not in self._rows or matrices not in self._matrices:
+        if rows not in self._rows or prod(batch) not in self._matrices:
             return None
         _, shape, dtype, scalar_dtype, check_overlap = self._call
         shape = (*batch, rows, shape[-1])
         if check_overlap:
             check_overlap = check_overlap.resized(operands)
-        elif dense_extents(shape, self._item_bytes).layout != self._out_layout:
+        elif dense_layout(shape, self._item_bytes) != self._out_layout:
             return None
         candidate = self._candidate.resized(operands, batch, rows)
         if candidate is None:

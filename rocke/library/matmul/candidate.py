@@ -37,7 +37,7 @@ from rocke.library.matmul.size_classes import (
 )
 from rocke.runtime.arguments import spec
 from rocke.runtime.arrays import empty_like_kind
-from rocke.runtime.extents import dense_extents
+from rocke.runtime.extents import dense_layout
 
 _FEW_ROWS = 64
 _SUM_ROWS = 16
@@ -192,9 +192,9 @@ class Candidate:
         return other if other._workspace_layouts() == self._layouts else None
 
     def _workspace_layouts(self) -> list[object]:
-        layouts: list[object] = [copy.extents.layout for copy in self.copies.values()]
+        layouts: list[object] = [copy.dense_layout for copy in self.copies.values()]
         if partials := self.sizes.partials:
-            layouts.append(dense_extents(partials, self.method.accumulator.bits // 8).layout)
+            layouts.append(dense_layout(partials, self.method.accumulator.bits // 8))
         return layouts
 
     @property

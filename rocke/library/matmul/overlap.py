@@ -12,7 +12,7 @@ from rocke.formats import ScaledTensor
 from rocke.formats.codec import Array
 from rocke.library.matmul.problem import OUT_POSITION, Operands
 from rocke.runtime.arrays import ByteSpan, Memory, address_of, host_view, memory_of
-from rocke.runtime.extents import Extents, extents_of
+from rocke.runtime.extents import extents_of, span_of
 
 _MAX_WORK: Any = 1 << 20  # numpy's stubs know only its two special values.
 
@@ -45,15 +45,15 @@ class OverlapCheck:
 
     def resized(self, operands: Sequence[Any]) -> OverlapCheck:
         """The check for operands with the layout signatures of this one's."""
-        out = extents_of(operands[OUT_POSITION])
+        out = operands[OUT_POSITION]
         if not _has_nested_axes(out):
-            _refuse_if_overlapping_itself(memory_of(operands[OUT_POSITION]))
+            _refuse_if_overlapping_itself(memory_of(out))
         other = object.__new__(OverlapCheck)
-        other._out_span = ByteSpan(0, out.span_bytes)
+        other._out_span = span_of(out)
         other._inputs = []
         for position, part, _ in self._inputs:
             array = getattr(operands[position], part) if part else operands[position]
-            other._inputs.append(_Input(position, part, ByteSpan(0, extents_of(array).span_bytes)))
+            other._inputs.append(_Input(position, part, span_of(array)))
         return other
 
     def __call__(self, operands: Sequence[Any]) -> None:
@@ -78,10 +78,11 @@ def _share_memory(first: Array, second: Array) -> bool:
         return True
 
 
-def _has_nested_axes(array: Extents) -> bool:
+def _has_nested_axes(array: Any) -> bool:
     """Whether each stride steps over all that the smaller ones reach, so that no elements meet."""
+    shape, strides_bytes = extents_of(array)
     reach_bytes = 0
-    for stride, size in sorted(zip(array.strides_bytes, array.shape, strict=True)):
+    for stride, size in sorted(zip(strides_bytes, shape, strict=True)):
         if size > 1 and stride <= reach_bytes:
             return False
         reach_bytes += (size - 1) * stride

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_void_p
-from functools import cache, lru_cache
+from functools import cache
 from struct import Struct
 from textwrap import indent
 from threading import Lock, local
@@ -62,7 +62,6 @@ _SWIZZLES = {
 # CUlaunchConfig: grid, block, shared bytes, stream; then no attributes.
 _CONFIG = Struct("<7I4xQ16x")
 _LOG_BYTES = 1 << 14
-_MAX_CACHED_MAPS = 1 << 14
 _SPARE_BYTES = 256
 
 
@@ -155,7 +154,6 @@ class CudaGpu(Gpu):
         super().__init__(driver, index)
         self.compute_units = self._attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
         self._context = driver.handle("retain_context", self.handle)
-        self.encode_map = lru_cache(_MAX_CACHED_MAPS)(self._encode_map)
         get_current = driver.function("current_context")
         thread = self._thread = _ThreadContext()
         own = self._context.value
@@ -265,7 +263,7 @@ class CudaGpu(Gpu):
         self.synchronize(0)
         return SpareAddresses(zeros=address, writable=address + _SPARE_BYTES)
 
-    def _encode_map(self, geometry: Geometry, address: int) -> bytes:
+    def encode_map(self, geometry: Geometry, address: int) -> bytes:
         element_bytes, dims, strides_bytes, box, swizzle_bytes = geometry
         rank = len(dims)
         wide, narrow, steps = _map_arrays(rank)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, cast
 
 from rocke.catalog import ArchTarget
@@ -19,7 +19,6 @@ from rocke.ir.types import TileType
 from rocke.runtime.arguments import Argument
 from rocke.runtime.arrays import Memory
 from rocke.runtime.compiled import Build
-from rocke.runtime.extents import Extents
 from rocke.runtime.gpu.devices import current_stream
 from rocke.runtime.gpu.driver import Gpu
 from rocke.runtime.gpu.geometry import MAP_BYTES
@@ -31,9 +30,7 @@ from rocke.toolchain import KernelInfo
 if TYPE_CHECKING:
     from rocke.runtime.gpu.cuda import CudaGpu
 
-Encoder = Callable[[int], bytes]
-"""From an array's address to its encoded tensor map."""
-
+_MAX_CACHED_MAPS = 2048
 # Narrower numbers travel as their bits in an i32.
 _STRUCT_CODES = {
     DType.I64: "q",
@@ -100,6 +97,10 @@ class LoadedKernel:
         self.slots = slots
         self._written = written
         self.maps = build.tensor_maps
+        self.encoders = [
+            lru_cache(_MAX_CACHED_MAPS)(partial(self._encode, map)) for map in self.maps
+        ]
+        """For each map, a function of an address, its tensor's sizes and its array's extents."""
         kernel = build.resources
         with gpu.current():
             function = gpu.function(build.binary, kernel)
@@ -141,23 +142,19 @@ class LoadedKernel:
     def values(self, arguments: Mapping[str, Argument]) -> list[Any]:
         flat = [slot_value(slot, arguments[slot.parameter]) for slot in self.slots]
         values = [each.address if isinstance(each, Memory) else each.item() for each in flat]
-        for map in self.maps:
+        for map, encode in zip(self.maps, self.encoders, strict=True):
             argument = arguments[map.tensor]
             memory = argument.memrefs[map.part]
-            values.append(self.encoder(map, argument.shape, memory, memory.address)(memory.address))
+            extents = memory.shape, memory.strides_bytes
+            values.append(encode(memory.address, argument.shape, extents))
         return values
 
-    def encoder(
-        self, map: TensorMap, sizes: Sequence[int | None], array: Memory | Extents, address: int
-    ) -> Encoder:
-        """Make the encoder of a map, for arrays with this one's sizes, strides and alignment."""
-        shape = geometry_of(map, sizes, array, address)
-        encode = cast("CudaGpu", self.gpu).encode_map
-        if 0 not in shape.dims:
-            return partial(encode, shape)
-        spare = self._spare.writable if map.tensor in self._written else self._spare.zeros
-        empty = encode(shape.of_one_element(), spare)
-        return lambda _: empty
+    def _encode(self, map: TensorMap, address: int, sizes: Any, extents: Any) -> bytes:
+        shape = geometry_of(map, address, sizes, extents)
+        if 0 in shape.dims:
+            shape = shape.of_one_element()
+            address = self._spare.writable if map.tensor in self._written else self._spare.zeros
+        return cast("CudaGpu", self.gpu).encode_map(shape, address)
 
 
 def _streams(arguments: Mapping[str, Argument]) -> list[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
@@ -12,17 +12,15 @@ from rocke.dtypes import DType
 from rocke.formats import ScaledTensor
 from rocke.formats.arrays import is_torch
 from rocke.ir.abi import Slot
-from rocke.ir.lane import TensorMap
-from rocke.ir.types import TileType
+from rocke.ir.types import TensorType, TileType
 from rocke.runtime.arguments import Argument
-from rocke.runtime.extents import Extents, extents_of, scale_extents
+from rocke.runtime.extents import Extents, as_stored, in_bytes
 from rocke.runtime.gpu.devices import torch_stream_reader
-from rocke.runtime.gpu.launch import Encoder, LoadedKernel
+from rocke.runtime.gpu.launch import LoadedKernel
 from rocke.runtime.launch import Counts, Grid, Repeat, scalar
 
 _Reader = Callable[[Any], Any]
 _SURELY_FINITE_IN_FP32 = 3e38
-_MAX_CACHED_SHAPES = 64
 
 
 class _Memref(NamedTuple):
@@ -30,14 +28,15 @@ class _Memref(NamedTuple):
 
     place: int
     """Of its argument, among the given values."""
-    extents: Callable[[Any], Extents]
+    part: str | None
+    """The attribute of a ScaledTensor that holds it; None for a plain array."""
+    item_bytes: int
+    is_swizzled: bool
     sizes: slice | None
     """Among the kernel's arguments. Compact scales have none."""
-    has_own_sizes: bool
-    """Whether those are the array's, and not the counts of a ScaledTensor's elements."""
     strides: slice
-    maps: list[tuple[int, int, Callable[[Any, Extents], Encoder]]]
-    """For each tensor map: its position, that of its pointer, and what makes its encoder."""
+    maps: list[tuple[int, int, Callable[..., bytes]]]
+    """For each tensor map: its position, that of its pointer, and its encoder."""
 
 
 def can_repeat(arguments: Mapping[str, Argument], positions: Mapping[str, int]) -> bool:
@@ -64,8 +63,6 @@ class Repeater:
         count: Callable[[Grid], Counts],
     ) -> None:
         self._loaded = loaded
-        self._count = count
-        self._stream_of = torch_stream_reader()
         self._template = loaded.values(arguments)
         self._readers = [
             (position, positions[slot.parameter], _reader(slot, given[positions[slot.parameter]]))
@@ -77,6 +74,7 @@ class Repeater:
             for name, argument in arguments.items()
             for part in argument.memrefs
         ]
+        self._again = self._launcher(count)
         self.takes_any_i32 = not any(
             type(given[place]) is int and _is_narrow(loaded.slots[position])
             for position, place, _ in self._readers
@@ -94,36 +92,46 @@ class Repeater:
             ]
             return slice(found[0], found[-1] + 1) if found else None
 
-        extents: Callable[[Any], Extents] = extents_of
-        is_scaled = isinstance(given, ScaledTensor)
-        if is_scaled:
-            extents = scale_extents if part == "scales" else lambda x: extents_of(x.data)
         pointer = find("pointer")
-        assert pointer
-        maps = [
-            (position, pointer.start, _encoder_maker(loaded, map, argument))
-            for position, map in enumerate(loaded.maps, len(loaded.slots))
-            if (map.tensor, map.part) == (name, part)
-        ]
-        has_own_sizes = not is_scaled or part == "scales"
-        strides = find("stride") or slice(0, 0)
-        return _Memref(place, extents, find("size"), has_own_sizes, strides, maps)
+        assert pointer and isinstance(argument.type, TensorType)
+        return _Memref(
+            place,
+            part if isinstance(given, ScaledTensor) else None,
+            argument.memrefs[part].item_bytes,
+            part == "scales" and argument.type.is_swizzled,
+            find("size"),
+            find("stride") or slice(0, 0),
+            [
+                (len(loaded.slots) + index, pointer.start, loaded.encoders[index])
+                for index, map in enumerate(loaded.maps)
+                if (map.tensor, map.part) == (name, part)
+            ],
+        )
 
     def repeat(self, example: Sequence[Any]) -> Repeat:
         """The launch for values with the signatures of `example`, which keep the contract."""
         template = self._template.copy()
-        encoders = []
-        for place, read_extents, sizes, has_own_sizes, strides, maps in self._memrefs:
-            tensor = example[place]
-            extents = read_extents(tensor)
-            template[strides] = extents.strides_bytes
+        encodings = []
+        for place, part, item_bytes, is_swizzled, sizes, strides, maps in self._memrefs:
+            array = tensor = example[place]
+            shape = own_shape = tensor.shape
+            if part:
+                array = getattr(tensor, part)
+                own_shape = array.shape
+            extents: Extents = own_shape, in_bytes(array.stride(), item_bytes)
+            if is_swizzled:
+                extents = as_stored(extents, tensor.scale_layout, tensor.format.block_k)
+            template[strides] = extents[1]
             if sizes:
-                template[sizes] = extents.shape if has_own_sizes else tensor.shape
-            for position, pointer, make in maps:
-                encoders.append((position, pointer, make(tensor.shape, extents)))
-        count = self._count
+                template[sizes] = extents[0] if is_swizzled else shape
+            for position, pointer, encode in maps:
+                encodings.append((position, pointer, encode, shape, extents))
+        return partial(self._again, template, encodings)
+
+    def _launcher(self, count: Callable[[Grid], Counts]) -> Callable[..., None]:
+        """Make the function that runs at every launch. It finds its variables quickest this way."""
         readers = self._readers
-        stream_of = self._stream_of
+        stream_of = torch_stream_reader()
         loaded = self._loaded
         launcher = loaded.launcher
         gpu = loaded.gpu
@@ -132,34 +140,23 @@ class Repeater:
         index = gpu.index
         is_current = gpu.is_current
 
-        def again(grid: Grid, given: Sequence[Any]) -> None:
+        def again(
+            template: list[Any], encodings: list[Any], grid: Grid, given: Sequence[Any]
+        ) -> None:
             counts = count(grid)
             values = template.copy()
             if 0 in counts:
                 return
             for position, place, read in readers:
                 values[position] = read(given[place])
-            for position, pointer, encode in encoders:
-                values[position] = encode(values[pointer])
+            for position, pointer, encode, shape, extents in encodings:
+                values[position] = encode(values[pointer], shape, extents)
             stream = stream_of(index)
             if not (is_only_gpu or is_current()) or launcher(counts, values, stream):
                 with gpu.current():
                     loaded.launch(counts, values, stream)
 
         return again
-
-
-def _encoder_maker(
-    loaded: LoadedKernel, map: TensorMap, argument: Argument
-) -> Callable[[Any, Extents], Encoder]:
-    # The address is aligned as that of every later argument, and no array is kept alive.
-    address = argument.memrefs[map.part].address
-
-    @lru_cache(_MAX_CACHED_SHAPES)
-    def make(shape: Sequence[int], extents: Extents) -> Encoder:
-        return loaded.encoder(map, shape, extents, address)
-
-    return make
 
 
 def _is_narrow(slot: Slot) -> bool:
