@@ -1,6 +1,7 @@
 """Flash attention, causal or not, with grouped heads.
 
-`rk.attention` runs this loop, and adds a second pass for scores and values too large for it.
+`rk.attention` runs this loop. It also packs and splits the work of few queries, orders the tiles,
+and adds a second pass for scores and values too large for the loop.
 """
 
 import argparse

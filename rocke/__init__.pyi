@@ -72,7 +72,7 @@ from rocke.language.memory import (
     shared as shared,
     store as store,
 )
-from rocke.library.attention import attention as attention
+from rocke.library.attention.api import attention as attention
 from rocke.library.convert_scales import convert_scales as convert_scales
 from rocke.library.matmul.api import (
     MatmulPlan as MatmulPlan,

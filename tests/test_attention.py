@@ -1,5 +1,6 @@
 import runpy
 from dataclasses import replace
+from itertools import product
 
 import ml_dtypes
 import numpy as np
@@ -7,7 +8,11 @@ import pytest
 from system_tools import ROOT, llvm_tool
 
 import rocke as rk
-from rocke.library.attention import flash_attention, tiling
+from rocke.catalog.target import typical_card
+from rocke.jit import variants
+from rocke.library.attention import api, order, plan as planning
+from rocke.library.attention.problem import Problem
+from rocke.library.attention.tiling import packed_tiling, prefill_tiling
 
 TARGETS = ("gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250", "sm_90")
 TOLERANCE = {np.float16: 3e-3, ml_dtypes.bfloat16: 2e-2}
@@ -51,17 +56,154 @@ def test_ragged_grouped_heads(target, device, dtype, size, causal):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_the_example_is_the_library_kernel_and_is_right_through_each_emitter(target):
+def test_the_example_gives_the_library_s_bits_through_each_emitter(target):
     llvm_tool("clang")
     example = runpy.run_path(str(ROOT / "examples/flash_attention.py"))["flash_attention"]
-    q, k, v = inputs(np.float16, 2, 1, 70, 133, 64)
-    options = {**tiling(rk.ArchTarget.from_gfx(target), 64, 128), "CAUSAL": True, "target": target}
-    built, shipped = (f.compile(q, k, v, q, 0.125, **options) for f in (example, flash_attention))
-    assert built.isa == shipped.isa
+    q, k, v = inputs(np.float16, 2, 1, 130, 133, 64)
+    tiling = prefill_tiling(rk.ArchTarget.from_gfx(target), 64, True)
+    options = {"BM": tiling.rows, "BN": tiling.keys, "waves": tiling.waves, "target": target}
+    built = example.compile(q, k, v, q, 0.125, CAUSAL=True, D=64, **options)
+    out = np.full_like(q, np.nan)
+    built.simulate((2, 2), q, k, v, out, 0.125)
+    np.testing.assert_array_equal(out, rk.attention(q, k, v, causal=True, target=target))
     for how in [{"optimize": True}] + [{"emitter": "hip"}] * (target != "sm_90"):
         out = np.full_like(q, np.nan)
-        built.simulate((1, 2), q, k, v, out, 0.125, **how)
+        built.simulate((2, 2), q, k, v, out, 0.125, **how)
         assert_close(out, reference(q, k, v, causal=True), np.float16)
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The grid and the build of each launch."""
+    found, launch = [], rk.Kernel._launch
+
+    def spy(kernel, grid, /, *args, **keywords):
+        found.append((grid, launch(kernel, grid, *args, **keywords)))
+
+    monkeypatch.setattr(rk.Kernel, "_launch", spy)
+    return found
+
+
+@pytest.mark.targets("gfx942", "gfx950", "gfx1201", "gfx1250", "sm_90")
+@pytest.mark.parametrize(
+    ("dtype", "shape", "causal", "workgroups"),
+    [
+        (np.float16, (8, 2, 1, 401, 128, 2), False, 2 * 2 * 6),
+        (ml_dtypes.bfloat16, (7, 1, 5, 530, 48, 1, 24), True, 3),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_few_queries_share_a_tile_and_split_the_keys(
+    target, device, launches, dtype, shape, causal, workgroups
+):
+    q, k, v = (x.swapaxes(1, 2).copy().swapaxes(1, 2) for x in inputs(dtype, *shape))
+    q *= dtype(3)  # So that the splits' peaks differ.
+    out = rk.attention(q, k, v, causal=causal, target=target, device=device)
+    assert_close(out, reference(q, k, v, causal), dtype)
+    assert [grid for grid, _ in launches] == [workgroups]
+
+
+@pytest.mark.targets("gfx950", "sm_90")
+@pytest.mark.parametrize(
+    ("shape", "causal"),
+    [
+        ((5, 1, 1, 700, 64), False),  # more splits than are loaded together, and some are empty
+        ((64, 1, 1, 300, 256), False),
+        ((10, 2, 30, 20, 32), True),  # two tiles a kv head, and rows that see no key
+        ((1, 1, 140, 600, 32), True),  # queries enough for prefill, but too few tiles
+    ],
+)
+def test_many_splits_of_unusual_tiles(target, device, launches, monkeypatch, shape, causal):
+    monkeypatch.setattr(planning.Plan, "splits", lambda plan, keys: 19 if shape[0] == 5 else 3)
+    q, k, v = inputs(np.float16, *shape)
+    q *= np.float16(3)
+    out = rk.attention(q, k, v, causal=causal, target=target, device=device)
+    assert_close(out, reference(q, k, v, causal), np.float16)
+    assert launches[0][1].manifest["name"] == "packed_attention"
+
+
+@pytest.mark.gpu
+@pytest.mark.targets()
+@pytest.mark.parametrize(
+    "shape", [(32, 8, 1, 20001, 128), (16, 2, 3, 3000, 64, 5), (8, 4, 1, 1500, 256, 70)]
+)
+def test_decoding_repeats_bit_for_bit_on_a_full_device(target, device, shape):
+    q, k, v = inputs(np.float16, *shape)
+    q *= np.float16(3)
+    first, *others = (rk.attention(q, k, v, causal=True, device=device) for _ in range(4))
+    assert_close(first, reference(q, k, v, causal=True), np.float16)
+    assert all(np.array_equal(first, other) for other in others)
+
+
+@pytest.mark.parametrize("target", ["gfx950", "sm_90"])
+def test_a_growing_cache_takes_two_builds_with_no_slow_path_in_the_loop(
+    target, launches, monkeypatch
+):
+    builds, build = [], variants.build
+    monkeypatch.setattr(variants, "build", lambda *args: builds.append(args) or build(*args))
+    q, k, v = inputs(np.float16, 3, 1, 1, 400, 64)
+    for keys in (1, 4, 16, 128, 384, 385, 400):
+        out = rk.attention(q, k[:, :, :keys], v[:, :, :keys], target=target)
+        assert_close(out, reference(q, k[:, :, :keys], v[:, :, :keys]), np.float16)
+    assert len(builds) == 2
+    remarks = [remark for _, built in launches for remark in built.remarks]
+    assert all("packed.py" in str(each.at) and "detour" in each.cause for each in remarks)
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1201", "gfx1250"])
+def test_the_model_finds_decoding_faster_than_memory(target, launches):
+    q, k, v = inputs(np.float16, 8, 2, 1, 64, 128)
+    rk.attention(q, k, v, target=target)
+    tiling = packed_tiling(rk.ArchTarget.from_gfx(target), 128, 4)
+    profile = launches[0][1].profile(workgroups=tiling.resident)
+    bytes_per_cycle = tiling.resident * tiling.keys * 2 * k[0, 0, 0].nbytes / profile.cycles
+    assert bytes_per_cycle > 2 * typical_card(target).memory_bytes_per_cycle
+
+
+def persistent(q, k, v, causal, target, device, workers):
+    target, (batch, heads, queries, size) = rk.ArchTarget.from_gfx(target), q.shape
+    problem = Problem(target, workers, batch, heads, k.shape[1], queries, size, size, causal)
+    tiling = prefill_tiling(target, size, causal)._replace(is_persistent=True, resident=1)
+    plan = planning.plan_with(problem, packed_tiling(target, size, queries), tiling)
+    out = np.full_like(q, np.nan)
+    api.run(plan._replace(l2_bytes=0), [q, k, v, out], k.shape[2], size**-0.5, device)
+    return out
+
+
+@pytest.mark.targets("gfx950", "sm_90")
+@pytest.mark.parametrize("causal", [False, True])
+def test_persistent_workgroups_take_every_tile_and_redo_only_wrong_rows(target, device, causal):
+    q, k, v = inputs(np.float16, 2, 1, 260, 150, 32, batch=2)
+    q[1, 0, 140] *= np.float16(1e4)
+    k[1, 0, 7] = np.sign(q[1, 0, 140]) * 3
+    out = persistent(q, k, v, causal, target, device, workers=2)
+    assert_close(out, reference(q, k, v, causal), np.float16)
+
+
+@pytest.mark.parametrize("workers", [1, 5, 132])
+def test_every_order_takes_each_tile_once(workers):
+    for matrices, per_matrix, section in product((1, 7, 40), (1, 2, 9, 32), (1, 3, 17, 99)):
+        tiles, works = order.Tiles(matrices, per_matrix, section), range(matrices * per_matrix)
+        wanted = list(product(range(matrices), range(per_matrix)))
+        assert sorted(order.longest_first(work, tiles) for work in works) == wanted
+        assert sorted(order.balanced(work, tiles, workers) for work in works) == wanted
+
+
+def test_a_section_goes_longest_first():
+    found = [order.longest_first(work, order.Tiles(3, 2, 2)) for work in range(6)]
+    assert found == [(0, 1), (0, 0), (1, 1), (2, 1), (1, 0), (2, 0)]
+
+
+@pytest.mark.parametrize(("heads", "tiles"), [(128, 32), (16, 128), (40, 23), (256, 16), (28, 100)])
+def test_persistent_workgroups_end_together(heads, tiles):
+    target, length = rk.ArchTarget.from_gfx("sm_90"), tiles * 128
+    problem = Problem(target, 132, 1, heads, heads, length, 128, 128, True)
+    tiling = prefill_tiling(target, 128, True)._replace(rows=128)
+    section = planning.plan_with(problem, tiling, tiling).section(length, 132)
+    loads = np.zeros(132)
+    for work in range(heads * tiles):
+        loads[work % 132] += order.balanced(work, order.Tiles(heads, tiles, section), 132)[1] + 1
+    assert loads.max() < 1.05 * loads.mean()
 
 
 @pytest.mark.targets("gfx950", "gfx1201", "sm_90")
@@ -105,13 +247,6 @@ def test_a_batch_needs_no_other_axis_and_may_overflow_the_first(most_workgroups)
     assert_close(rk.attention(q, k, v, target=target), reference(q, k, v), np.float16)
 
 
-def test_the_kernel_also_takes_tiles_heads_and_batch_as_three_axes():
-    q, k, v = inputs(np.float16, 3, 1, 40, 20, 32, batch=2)
-    out = np.full_like(q, np.nan)
-    flash_attention[2, 3, 2](q, k, v, out, 32**-0.5, BM=32, BN=32, D=32, target="gfx1201")
-    assert_close(out, reference(q, k, v), np.float16)
-
-
 def test_empty_inputs():
     assert rk.attention(*inputs(np.float16, 2, 1, 0, 5, 64), target="gfx950").shape == (1, 2, 0, 64)
     assert not rk.attention(*inputs(np.float16, 2, 1, 5, 0, 64), target="gfx950").any()
@@ -129,5 +264,7 @@ def test_empty_inputs():
     ],
 )
 def test_refusals(change, message):
+    arrays = inputs(np.float16, 4, 2, 0, 8, 64)
+    rk.attention(*arrays, target="gfx950")  # Arrays of a known kind are checked too.
     with pytest.raises(rk.ContractError, match=message):
-        rk.attention(*change(*inputs(np.float16, 4, 2, 8, 8, 64)), target="gfx950")
+        rk.attention(*change(*arrays), target="gfx950")

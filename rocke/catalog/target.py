@@ -49,6 +49,7 @@ class Card(NamedTuple):
     compute_units: int
     chiplets: int
     cache_line_bytes: int
+    l2_bytes: int
     multiplies_per_cycle: int
     vector_operations_per_cycle: int
     cache_bytes_per_cycle: int

@@ -33,6 +33,11 @@ def definition_of(kernel: Kernel) -> Definition:
     return kernel._definition
 
 
+def serve_any_size(kernel: Kernel, **axes: int) -> None:
+    """Let one build serve all sizes of each named tensor along an axis other than its last."""
+    kernel._variants.free_axes.update(axes.items())
+
+
 def variant(kernel: Kernel, args: Sequence[Any], **keywords: Any) -> BuiltKernel:
     """Compile a kernel, or return the build that it keeps for such arguments.
 

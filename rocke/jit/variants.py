@@ -70,6 +70,8 @@ class Variants:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         self._traces = LaunchCache[TracedKernel](MAX_TRACES)
+        self.free_axes: set[tuple[str, int]] = set()
+        """Tensors and axes, other than their last, whose sizes no build is specialised on."""
 
     def clear(self) -> None:
         self._traces.clear()
@@ -157,7 +159,9 @@ class Variants:
             types, request.call.constants, request.target, request.python_floats
         )
         builds = LaunchCache[BuiltKernel](MAX_BUILDS_PER_TRACE)
-        return TracedKernel(module, watches, tile_extents(module.function), builds)
+        found = tile_extents(module.function)
+        extents = {axis: sizes for axis, sizes in found.items() if axis not in self.free_axes}
+        return TracedKernel(module, watches, extents, builds)
 
     def _build(
         self, request: CompileRequest, traced: TracedKernel, assumptions: tuple[Assumption, ...]

@@ -6,6 +6,7 @@ import pytest
 from library.operands import operand, values
 
 import rocke as rk
+from rocke.library.attention.plan import Plan
 
 BF16 = ml_dtypes.bfloat16
 
@@ -130,8 +131,30 @@ def test_attention_at_extreme_magnitudes(target, dtype, size, value_size, scale)
     assert_attention(q, k, v, scale, dtype is BF16, target)
 
 
+@pytest.mark.parametrize("target", ["gfx950", "sm_90"])
+@pytest.mark.parametrize(
+    ("dtype", "size", "value_size", "scale"),
+    [(np.float16, 15000, 1, 0.125), (BF16, 1e30, 1, 1e-61), (BF16, 1, 7e37, 1e-3)],
+)
+def test_split_keys_at_extreme_magnitudes(target, monkeypatch, dtype, size, value_size, scale):
+    monkeypatch.setattr(Plan, "splits", lambda plan, keys: 3)
+    rng = np.random.default_rng(0)
+    q, k = ((rng.normal(size=(1, n, m, 24)) * size).astype(dtype) for n, m in ((1, 2), (1, 70)))
+    v = (abs(rng.normal(size=k.shape)) * value_size).astype(dtype)
+    assert_attention(q, k, v, scale, True, target)
+
+
+def test_nan_in_a_query_or_a_key_stays_in_the_rows_that_it_reaches():
+    q, k, v = np.random.default_rng(0).normal(size=(3, 1, 2, 9, 24)).astype(np.float16)
+    q[0, 0, 2, 5], k[0, 1, 6, 0] = np.nan, np.nan
+    is_nan = np.isnan(rk.attention(q, k, v, causal=True, target="gfx950")).all(-1)
+    assert np.argwhere(is_nan[0]).tolist() == [[0, 2], [1, 6], [1, 7], [1, 8]]
+
+
+@pytest.mark.parametrize("splits", [1, 2])
 @pytest.mark.parametrize(("dtype", "gap", "value"), [(np.float16, 18, 6e4), (BF16, 89, 3e38)])
-def test_tiny_weights_of_huge_values_count(dtype, gap, value):
+def test_tiny_weights_of_huge_values_count(monkeypatch, splits, dtype, gap, value):
+    monkeypatch.setattr(Plan, "splits", lambda plan, keys: splits)
     q, k, v = np.zeros((3, 1, 1, 70, 32), dtype)
     q[..., 0], k[..., 0, 0], v[..., 1:, :] = 1, gap, value
     assert_attention(q[:, :, :2], k, v, 1.0, False, "gfx950")

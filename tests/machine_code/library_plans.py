@@ -9,8 +9,15 @@ import random
 import sys
 import warnings
 
+import numpy as np
+
 import rocke as rk
-from rocke.library.attention import flash_attention, tiling
+from rocke.library.arrivals import counters_spec
+from rocke.library.attention.packed import packed_attention
+from rocke.library.attention.plan import best_plan
+from rocke.library.attention.prefill import flash_attention
+from rocke.library.attention.problem import Problem
+from rocke.library.attention.splits import EXTRA_COLUMNS
 
 AMD_TARGETS = tuple(gfx for gfx in rk.known_arches() if gfx.startswith("gfx"))
 PAIRS = [
@@ -63,13 +70,18 @@ def random_matmul(rng, target):
 
 
 def random_attention(rng, target):
-    head_size, rows = rng.choice([64, 128, 256]), rng.choice([1, 64, 2048])
+    head_size, rows = rng.choice([64, 128, 256]), rng.choice([1, 5, 64, 2048])
     dtype = rng.choice(["fp16", "bf16"])
     q = rk.spec(dtype, (2, 8, rows, head_size))
     k = rk.spec(dtype, (2, 2, rng.choice([1000, 2048]), head_size))
-    options = tiling(rk.ArchTarget.from_gfx(target), head_size, rows)
-    causal = rng.random() < 0.5
-    return flash_attention.compile(q, k, k, q, 0.1, CAUSAL=causal, target=target, **options)
+    causal, sizes = rng.random() < 0.5, (2, 8, 2, rows, head_size, head_size)
+    plan = best_plan(Problem(rk.ArchTarget.from_gfx(target), 64, *sizes, causal))
+    arguments = q, k, k, q, 0.1, np.float64(0.1)
+    if plan.prefill:
+        return flash_attention.compile(*arguments, 4, None, NEGATED=False, **plan.prefill.keywords)
+    partials = rk.spec("fp32", (4, 3, plan.packed.rows, head_size + EXTRA_COLUMNS))
+    arguments += rng.choice([(None, None), (partials, counters_spec(4))])
+    return packed_attention.compile(*arguments, NEGATED=False, **plan.packed.keywords)
 
 
 def random_plan(seed):

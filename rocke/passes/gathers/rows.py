@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from rocke.ir.builder import IRBuilder
+from rocke.ir.control import AnyLoop
 from rocke.ir.known import Known
 from rocke.ir.layout_ops import TiledMma
 from rocke.ir.memory_ops import Argument, Gather, Load, Scatter, Store
@@ -49,9 +50,16 @@ def gather_rows(function: Function, context: Context) -> None:
 
 
 def _remark_on_operands(function: Function, context: Context) -> None:
-    """Even with wide accesses, a gather that is left is slow as the operand of an mma."""
+    """Even with wide accesses, a gather that is left is slow as the operand of an mma.
+
+    That hardly matters outside all loops, if the mmas are in one.
+    """
     ops = list(function.body.walk())
-    operands = [value for op in ops if isinstance(op, TiledMma) for value in (op.a, op.b)]
+    in_loops = {inner for op in ops if isinstance(op, AnyLoop) for inner in op.body.walk()}
+    mmas = [op for op in ops if isinstance(op, TiledMma)]
+    if in_loops.issuperset(mmas):
+        ops = [op for op in ops if op in in_loops]
+    operands = [value for op in mmas for value in (op.a, op.b)]
     feeding = Flow(function).sources(operands, through_mmas=False)
     for op in ops:
         if not (isinstance(op, Gather) and op.memref.memref.part == "data"):

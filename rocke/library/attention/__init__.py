@@ -1,0 +1,1 @@
+"""Flash attention: one inner loop, the two kernels that run it, and their planning."""

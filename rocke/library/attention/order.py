@@ -1,0 +1,73 @@
+"""Which tile of queries a workgroup takes, and when. These functions run inside a kernel.
+
+A matrix is one head of one item of the batch. Under a causal mask, later tiles take longer.
+"""
+
+from typing import Any, NamedTuple
+
+from rocke.language import functions as rk
+
+
+class Tiles(NamedTuple):
+    """All tiles of a launch, in sections of matrices whose keys and values share the L2 cache."""
+
+    matrices: Any
+    per_matrix: Any
+    section: Any
+    """How many matrices make a section. Only the first may have fewer."""
+
+
+class _Section(NamedTuple):
+    first: Any
+    matrices: Any
+
+
+def in_turn(work: Any, tiles: Tiles) -> tuple[Any, Any]:
+    """The matrix and the tile in it, where all tiles take equally long."""
+    return work // tiles.per_matrix, work % tiles.per_matrix
+
+
+def longest_first(work: Any, tiles: Tiles) -> tuple[Any, Any]:
+    """The same for causal tiles that the device deals out, each to the first free compute unit."""
+    section = _section_at(work, tiles)
+    return _ranked(work - section.first * tiles.per_matrix, section, tiles)
+
+
+def balanced(work: Any, tiles: Tiles, workers: Any) -> tuple[Any, Any]:
+    """The same for causal tiles, if each of `workers` takes every such `work` from its own on.
+
+    A worker takes pairs of tiles, as far above a section's average length as below it. That would
+    end unevenly, so what is left of the last section goes longest first, back and forth.
+    """
+    total = tiles.matrices * tiles.per_matrix
+    before_last = total - min(tiles.section, tiles.matrices) * tiles.per_matrix
+    paired = min(rk.cdiv(before_last, 2 * workers), total // (2 * workers)) * 2 * workers
+    turn, worker = work // workers, work % workers
+    if work < paired:
+        position = (turn // 2 * workers + worker) * 2 + turn % 2
+    else:  # Only the last turn may be short, so it goes forth.
+        goes_back = ((total - 1) // workers - turn) % 2 == 1
+        position = turn * workers + (workers - 1 - worker if goes_back else worker)
+
+    section = _section_at(position, tiles)
+    start = section.first * tiles.per_matrix
+    index, middle = position - start, section.matrices * tiles.per_matrix // 2
+    if work < paired:  # From the middle outwards.
+        rank = middle + index // 2 if index % 2 == 0 else middle - 1 - index // 2
+    else:  # Around the gap that the pairs left.
+        gap = max(paired - start, 0)
+        rank = index - gap if index - gap < middle - gap // 2 else index
+    return _ranked(rank, section, tiles)
+
+
+def _section_at(position: Any, tiles: Tiles) -> _Section:
+    later = (tiles.matrices - 1 - position // tiles.per_matrix) // tiles.section
+    stop = tiles.matrices - later * tiles.section
+    matrices = min(tiles.section, stop)
+    return _Section(stop - matrices, matrices)
+
+
+def _ranked(rank: Any, section: _Section, tiles: Tiles) -> tuple[Any, Any]:
+    """The tile with this many before it, in a section that is sorted longest first."""
+    matrix = section.first + rank % section.matrices
+    return matrix, tiles.per_matrix - 1 - rank // section.matrices

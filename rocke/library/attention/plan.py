@@ -1,0 +1,139 @@
+"""Plans a problem's launches, so that a number of keys takes only a few integer operations."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from math import ceil, isqrt
+from typing import Any, NamedTuple
+
+from rocke.catalog.target import grid_limits, typical_card
+from rocke.integers import align_up, ceil_div, next_power_of_two, power_of_two_part
+from rocke.library.attention.problem import Problem
+from rocke.library.attention.tiling import Tiling, packed_tiling, prefill_tiling
+from rocke.runtime.launch_cache import MAX_LAUNCHES
+
+_MANY_QUERIES = 128
+_MIN_KEYS_TO_SPLIT = 384  # For fewer, arriving and combining take longer than they save.
+_MIN_KEYS_PER_SPLIT = 64
+_BUSY_SHARE = 0.7  # With workgroups on this share of the compute units, memory is busy.
+_SPLIT_COST = 0.02  # Of a tile's time, for each further split.
+_MAX_EVENING_SPLITS = 8  # Of tiles that fill the device, to even out their last round.
+_COMBINED_ELEMS = 64  # Of partial sums, that a lane loads together.
+_VECTOR_ELEMS = 4
+_MIN_TOGETHER, _MAX_TOGETHER = 2, 16
+_SECTION_TURNS = 4  # With fewer tiles a worker in the last section, the workers end unevenly.
+
+
+class Launch(NamedTuple):
+    """One of the kernels, with its tiles."""
+
+    tiles: int
+    """For each item of the batch."""
+    rows: int
+    """The most that a tile has."""
+    slots: int
+    """How many workgroups the device holds."""
+    is_persistent: bool
+    keywords: dict[str, Any]
+
+
+class Plan(NamedTuple):
+    problem: Problem
+    packed: Launch
+    prefill: Launch | None
+    """For keys that are not split. None if `packed` serves then too."""
+    max_splits: int
+    items_per_launch: int
+    """The most items of the batch that one grid holds."""
+    l2_bytes: int
+
+    def splits(self, keys: int) -> int:
+        """One workgroup reads all splits of a tile, and a row of one costs as much as a key."""
+        if keys < _MIN_KEYS_TO_SPLIT:
+            return 1
+        worthwhile = min(keys // _MIN_KEYS_PER_SPLIT, isqrt(keys // self.packed.rows))
+        return max(min(self.max_splits, worthwhile), 1)
+
+    def section(self, keys: int, workers: int | None) -> int:
+        """How many heads take their causal tiles together: those that fill half of L2."""
+        problem = self.problem
+        head_bytes = 2 * keys * (problem.key_size + problem.value_size)
+        heads = max(self.l2_bytes // 2 // max(head_bytes, 1), 1) * problem.group
+        if workers and self.prefill:
+            needed = ceil_div(_SECTION_TURNS * workers * problem.heads, self.prefill.tiles)
+            heads = max(heads, align_up(needed, problem.group))
+        return min(heads, self.items_per_launch * problem.heads)
+
+
+@lru_cache(MAX_LAUNCHES)
+def best_plan(problem: Problem) -> Plan:
+    target, size = problem.target, problem.head_size
+    packed = packed_tiling(target, size, problem.group * problem.queries)
+    return plan_with(problem, packed, prefill_tiling(target, size, problem.causal))
+
+
+def plan_with(problem: Problem, for_packed: Tiling, for_prefill: Tiling) -> Plan:
+    target, packed = problem.target, _packed_launch(problem, for_packed)
+    tiles = problem.batch * packed.tiles
+    if problem.queries < _MANY_QUERIES:
+        prefill, max_splits = None, _filling_splits(tiles, problem.compute_units, for_packed)
+    else:
+        prefill = _launch(problem, for_prefill, problem.heads, problem.queries)
+        max_splits = max(packed.slots // tiles, 1)
+    max_threads = max(for_packed.waves, for_prefill.waves) * target.wave_size
+    most_per_item = max(packed.tiles * max_splits, prefill.tiles if prefill else 0)
+    items = min(max(grid_limits(target, max_threads)[0] // most_per_item, 1), problem.batch)
+    return Plan(problem, packed, prefill, max_splits, items, typical_card(target.gfx).l2_bytes)
+
+
+def _launch(problem: Problem, tiling: Tiling, matrices: int, rows: int) -> Launch:
+    keywords = {
+        "CAUSAL": problem.causal and problem.queries > 1,  # A lone query sees every key.
+        "BM": tiling.rows,
+        "BN": tiling.keys,
+        "D": problem.head_size,
+        "waves": tiling.waves,
+        "stages": tiling.stages,
+        "target": problem.target,
+    }
+    tiles, slots = matrices * ceil_div(rows, tiling.rows), problem.compute_units * tiling.resident
+    return Launch(tiles, min(rows, tiling.rows), slots, tiling.is_persistent, keywords)
+
+
+def _packed_launch(problem: Problem, tiling: Tiling) -> Launch:
+    launch = _launch(problem, tiling, problem.kv_heads, problem.group * problem.queries)
+    # Dropping rows takes a way through LDS, which pays where it spares most of the stores.
+    is_mostly_padding = tiling.rows >= 4 * max(launch.rows, 16)
+    launch.keywords.update(
+        GROUP=problem.group,
+        ROWS=next_power_of_two(launch.rows) if is_mostly_padding else tiling.rows,
+        COMBINED=_combined(problem, tiling, launch.rows),
+        # Where memory sets the pace, masks cost nothing, and one loop keeps its loads in flight.
+        MASKS_ALL=tiling.rows < _MANY_QUERIES,
+    )
+    return launch
+
+
+def _combined(problem: Problem, tiling: Tiling, rows: int) -> tuple[int, int]:
+    """How many splits and rows are loaded together. A lane has at least a vector of each split."""
+    target, size = problem.target, next_power_of_two(problem.head_size)
+    threads = tiling.waves * target.wave_size
+    most = _COMBINED_ELEMS * threads // size
+    rows = max(next_power_of_two(rows), ceil_div(_VECTOR_ELEMS * threads, size))
+    rows = min(rows, power_of_two_part(tiling.rows), most // _MIN_TOGETHER)
+    return min(most // rows, _MAX_TOGETHER), rows
+
+
+def _filling_splits(tiles: int, compute_units: int, tiling: Tiling) -> int:
+    """The splits with which the device ends soonest. Each costs time, so these are few."""
+    slots = compute_units * tiling.resident
+    wanted = compute_units * (tiling.resident - tiling.spare)
+    if tiles <= slots:
+        return min(max(wanted // tiles, ceil(_BUSY_SHARE * wanted / tiles)), slots // tiles)
+
+    def time(splits: int) -> float:
+        rounds, rest = divmod(tiles * splits, slots)
+        last_round = max(rest, _BUSY_SHARE * wanted) / slots if rest else 0
+        return (rounds + last_round) / splits * (1 + _SPLIT_COST * (splits - 1))
+
+    return min(range(1, _MAX_EVENING_SPLITS + 1), key=time)

@@ -1,0 +1,79 @@
+"""Chooses the tiles of the two kernels. This is policy: any choice gives a right result."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+from rocke.catalog import ArchTarget
+from rocke.dtypes import DType
+from rocke.integers import ceil_div, next_power_of_two
+
+_TALLEST = 128
+_LOWEST = 16
+_BYTES_IN_FLIGHT = 1 << 16  # For each compute unit, to keep memory busy.
+_LONE_WAVE_REGISTERS = 1 << 15  # Of all its lanes. With these, a wave can hold whole tiles of keys.
+
+
+class Tiling(NamedTuple):
+    rows: int
+    keys: int
+    waves: int
+    stages: int | None = None
+    """None leaves them to the compiler."""
+    resident: int = 1
+    """How many workgroups a compute unit is taken to hold."""
+    spare: int = 0
+    """How many of those it can lack, and still keep its share of memory busy."""
+    is_persistent: bool = False
+    """Whether prefill launches only the resident workgroups, which then loop over the tiles."""
+
+
+@cache
+def prefill_tiling(target: ArchTarget, head_size: int, causal: bool) -> Tiling:
+    """As many rows a wave as its registers hold, and as many keys as LDS does."""
+    copies = min(atom.a_layout().copies for atom in target.mma.ops)
+    has_registers = target.vgprs * target.wave_size >= 128 * head_size * copies
+    if _mma_reads_lds(target):  # Keys and values then take no registers.
+        return Tiling(_TALLEST, 128 if head_size <= 128 else 32, waves=8)
+    if has_registers and head_size <= 128:
+        return Tiling(_TALLEST, 64, waves=4)
+    if target.agprs and "overlapped_loops" in target.features:
+        # One wave to a SIMD has registers for twice the rows, and hides its own latencies.
+        keys = 64 if 2 * _stage_bytes(64, head_size) <= target.lds_bytes else 32
+        return Tiling(_TALLEST, keys, waves=4)
+    return Tiling(_TALLEST, 32, waves=8)
+
+
+def packed_tiling(target: ArchTarget, head_size: int, rows: int) -> Tiling:
+    """For this many rows a kv head. A low tile waits for memory, so it keeps much in flight."""
+    return _packed_tiling(target, head_size, min(max(next_power_of_two(rows), _LOWEST), _TALLEST))
+
+
+@cache
+def _packed_tiling(target: ArchTarget, head_size: int, rows: int) -> Tiling:
+    for_prefill = prefill_tiling(target, head_size, False)
+    has_few_registers = target.registers_per_lane * target.wave_size < _LONE_WAVE_REGISTERS
+    if rows == _TALLEST:
+        waves = for_prefill.rows // _LOWEST if has_few_registers else for_prefill.waves
+        return for_prefill._replace(waves=waves, is_persistent=False)
+    keys = 64 if head_size <= 64 else 32
+    if _mma_reads_lds(target):  # Its rows are padded to the one height that the mma has.
+        keys = keys if head_size > 128 else 2 * keys
+        return Tiling(64, keys, waves=4, stages=3, resident=2, spare=1)
+    if has_few_registers:
+        rows = min(rows, 32) if head_size > 128 else rows
+        return Tiling(rows, for_prefill.keys, waves=4, resident=2)  # The waves share the keys.
+    # A wave takes all keys of its rows, so that waves exchange nothing.
+    rows = 64 if rows == keys == 32 else rows  # One atom of that size would overlap with nothing.
+    resident = _BYTES_IN_FLIGHT // _stage_bytes(keys, next_power_of_two(max(head_size, 64)))
+    return Tiling(rows, keys, waves=ceil_div(rows, 32), resident=resident)
+
+
+def _mma_reads_lds(target: ArchTarget) -> bool:
+    return any(atom.signature.lds_operands for atom in target.mma.ops)
+
+
+def _stage_bytes(keys: int, head_size: int) -> int:
+    """Of keys and of values."""
+    return 2 * keys * head_size * DType.FP16.bits // 8
