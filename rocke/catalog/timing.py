@@ -75,6 +75,7 @@ _CONSTANTS = {name: kind for name, kind in Timing.__annotations__.items() if kin
 _RATE_KEYS = ("pattern", "cycles", "slots", "exclusive", "known_by", "source")
 
 
+@cache
 def timing_of(target: ArchTarget) -> Timing | None:
     """None for a target that the model cannot describe, such as NVIDIA's."""
     listed = _document().get("target", dict)

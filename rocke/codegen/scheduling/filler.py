@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from rocke.codegen.scheduling.costs import Costs
-from rocke.codegen.scheduling.order import take_with_inputs
+from rocke.codegen.scheduling.order import following, take_with_inputs
 from rocke.ir.lane import Node
 
 # After this many further mmas, a result can be used without a stall.
@@ -34,8 +34,8 @@ class Filler:
         self.cycles = {node: costs.issue(node) for node in work}
         self.free = self._free_cycles(mmas, accesses, costs)
         self.deadlines = _deadlines(work, mmas, accesses)
-        floats = _following(work, (node for node in (*mmas, *work) if node.type.is_float))
-        from_reads = _following(work, (node for node in nodes if node.effect == "read"))
+        floats = following(work, (node for node in (*mmas, *work) if node.type.is_float))
+        from_reads = following(work, (node for node in nodes if node.effect == "read"))
         wanted = {*self.deadlines, *yields, *floats, *from_reads}
         self.queue = self._in_order(work, mmas, wanted)
         late = (node for node in self.deadlines if node in from_reads or node not in floats)
@@ -107,12 +107,3 @@ def _deadlines(
         inputs = (arg for user in (*in_slot, *mmas[slot : slot + 1]) for arg in user.args)
         deadlines |= dict.fromkeys(take_with_inputs(inputs, pending, {}), slot)
     return deadlines
-
-
-def _following(work: list[Node], roots: Iterable[Node]) -> set[Node]:
-    """`roots`, and the work that depends on them."""
-    found = set(roots)
-    for node in work:
-        if not found.isdisjoint(node.args):
-            found.add(node)
-    return found

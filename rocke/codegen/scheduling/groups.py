@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from rocke.codegen.scheduling.order import (
     DIRECT_REGISTERS,
     SchedulingFence,
+    following,
     registers,
     take_with_inputs,
 )
@@ -77,10 +78,7 @@ class _Segment:
         self.nodes = nodes
         self.fence = fence
         # Matrix instructions and what depends on them keep their order.
-        self.fixed: set[Node] = set()
-        for node in nodes:
-            if node.op == "mma" or not self.fixed.isdisjoint(node.args):
-                self.fixed.add(node)
+        self.fixed = following(nodes, (node for node in nodes if node.op == "mma"))
         # The others wait until they are needed.
         self.pending = set(nodes) - self.fixed
         self.issued: list[Node] = []
@@ -92,8 +90,8 @@ class _Segment:
         # Both kinds of memory instruction go out in the first half of the mmas that hide them.
         transfers = _IssueQueue(self._transfers(work), turns=_count_mmas(work) // 2)
         self._issue_and_fence(reversed(groups[0].reads))
-        for group, following in zip(groups, [*groups[1:], _ReadGroup()], strict=True):
-            reads = _IssueQueue(following.reads[::-1], turns=_count_mmas(group.work) // 2)
+        for group, after in zip(groups, [*groups[1:], _ReadGroup()], strict=True):
+            reads = _IssueQueue(after.reads[::-1], turns=_count_mmas(group.work) // 2)
             for node in group.work:
                 self._issue([node])
                 if node is work[0]:

@@ -44,6 +44,15 @@ def uses_by_mmas(nodes: Sequence[Node]) -> dict[Node, Uses]:
     return uses
 
 
+def following(nodes: Iterable[Node], roots: Iterable[Node]) -> set[Node]:
+    """`roots`, and those of `nodes` that depend on them."""
+    found = set(roots)
+    for node in nodes:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
 def take_with_inputs(
     roots: Iterable[Node], pending: set[Node], after: Mapping[Node, Sequence[Node]]
 ) -> list[Node]:
@@ -78,10 +87,8 @@ class Order:
         self._fence = fence
         self._fenced_at = 0
 
-    def issue(self, nodes: Iterable[Node]) -> list[Node]:
-        taken = take_with_inputs(nodes, self.pending, self._after)
-        self.issued += taken
-        return taken
+    def issue(self, nodes: Iterable[Node]) -> None:
+        self.issued += take_with_inputs(nodes, self.pending, self._after)
 
     def fence(self) -> None:
         if len(self.issued) > self._fenced_at:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rocke.codegen.scheduling.freedom import Freedom
-from rocke.codegen.scheduling.order import Order, SchedulingFence
+from rocke.codegen.scheduling.order import Order, SchedulingFence, following
 from rocke.codegen.scheduling.windows import dependences, windows_of
 from rocke.integers import ceil_div
 from rocke.ir.lane import Node
@@ -16,10 +16,7 @@ def take_turns(nodes: Sequence[Node], freedom: Freedom, fence: SchedulingFence) 
     windows = windows_of(nodes, freedom.syncs)
     order = Order(nodes, dependences(windows, mmas), fence)
     share = ceil_div(len(mmas), len(freedom.turns.intersection(nodes)))
-    from_mmas = set(mmas)
-    for node in nodes:
-        if not from_mmas.isdisjoint(node.args):
-            from_mmas.add(node)
+    from_mmas = following(nodes, mmas)
     for window in windows:
         for node in window.opening:
             order.issue([node])

@@ -41,7 +41,7 @@ def in_bands(
     if narrow_row_slowdown(forecast.loop, plans, context) < _SLOWDOWN_WORTH_BANDS:
         return plans
     target = context.target
-    resident = max(target.lds_bytes_per_cu // _ring_bytes(plans, stages), 1)
+    resident = max(context.workgroups_in_lds(_ring_bytes(plans, stages)), 1)
     room_bytes = min(target.lds_bytes_per_cu // resident, target.lds_bytes)
     fitting = []
     for count in _COUNTS:

@@ -10,6 +10,7 @@ from rocke.ir.memory_ops import Load, MemoryAccess
 from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import Reduce
 from rocke.passes.context import Context
+from rocke.passes.staging.rereads import crosses_threads
 from rocke.passes.staging.schedule import Action, Step
 
 Plans = Mapping[Load, CopyPlan]
@@ -26,9 +27,7 @@ def keeps_its_place(op: Op, plans: Plans, context: Context) -> bool:
         assert op.source.layout
         return any(bit >= context.lane_bits for bit in op.source.layout.weights(op.axis))
     if isinstance(op, Convert) and not is_reread(op, plans):
-        assert op.source.layout and op.result.layout
-        pairs = zip(op.source.layout.threads, op.result.layout.threads, strict=True)
-        return any(old is not None and old != new for old, new in pairs)
+        return crosses_threads(op)
     return bool(op.effects) or isinstance(op, ReshapeInLds | SliceInLds | Repack)
 
 

@@ -81,8 +81,8 @@ def _has_long_turns(mmas: Sequence[TiledMma], context: Context) -> bool:
     target, options, timing = context.target, context.options, timing_of(context.target)
     if "ping_pong" not in target.features or not timing:
         return False
-    cycles = sum(instruction_count(mma) * timing.atom_rate(mma.atom).cycles for mma in mmas)
-    return options.waves == 2 * target.simds_per_cu and cycles >= timing.memory_latency_cycles
+    is_long = matrix_cycles(mmas, context) >= 2 * timing.memory_latency_cycles
+    return options.waves == 2 * target.simds_per_cu and is_long
 
 
 def _copied_first(plans: Plans, mmas: Sequence[TiledMma], context: Context) -> list[Load]:

@@ -39,7 +39,7 @@ def share_loads(function: Function, context: Context) -> None:
         while isinstance(earlier := convert.source.op, Convert) and earlier.source.op in staged:
             convert.source = earlier.source
         load = convert.source.op
-        if isinstance(load, Load) and load in staged and _crosses_threads(convert):
+        if isinstance(load, Load) and load in staged and crosses_threads(convert):
             _add_reader(load, convert.result)
     if converts:
         remove_unused(function)
@@ -52,7 +52,7 @@ def _add_reader(load: Load, value: Value) -> None:
         load.readers += (value.layout,)
 
 
-def _crosses_threads(op: Convert) -> bool:
+def crosses_threads(op: Convert) -> bool:
     assert op.source.layout and op.result.layout
     pairs = zip(op.source.layout.threads, op.result.layout.threads, strict=True)
     return any(old and old != new for old, new in pairs)
@@ -60,7 +60,7 @@ def _crosses_threads(op: Convert) -> bool:
 
 def _from_load(op: Op, staged: set[Load]) -> list[Op]:
     """For a conversion of a view or a cast of a staged load: that view or cast of a conversion."""
-    if not (isinstance(op, Convert) and _crosses_threads(op)) or op.source.op in staged:
+    if not (isinstance(op, Convert) and crosses_threads(op)) or op.source.op in staged:
         return [op]
 
     def from_source(value: Value, layout: ThreadLayout) -> Value | None:
