@@ -124,7 +124,9 @@ def time_row(case, peer):
 
 
 def table(rows):
-    for row in (rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)):
+    names = max(rows, key=len).keys()
+    cells = ([row.get(name, "") for name in names] for row in rows)
+    for row in (names, ["---"] * len(names), *cells):
         print("| " + " | ".join(row) + " |")
     print()
 
@@ -135,7 +137,7 @@ def summary(title, ratios):
 
 
 def main():
-    from loop_cases import BY_NAME
+    from loop_cases import BY_NAME, SCALED_CASES
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help=f"of {', '.join(BY_NAME)}")
@@ -154,7 +156,7 @@ def main():
     loops, times, ratios, speedups, failed = [], [], [], [], False
     for case in chosen:
         print(case.name, file=sys.stderr)
-        peer = None if args.rocke_only else triton(args.triton_python, case)
+        peer = None if args.rocke_only or case in SCALED_CASES else triton(args.triton_python, case)
         cells, utilization, found = loop_row(case, peer, args.quick)
         loops.append(cells)
         failed |= bool(found)

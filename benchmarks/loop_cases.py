@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import hotloop
 import numpy as np
+import scaled_kernels
 
 import rocke as rk
 
@@ -31,6 +32,16 @@ class Case(NamedTuple):
     @property
     def format(self):
         return {"attention": "fp16", "f16": "fp16", "fp8": "fp8e4m3fnuz"}.get(self.kind, self.kind)
+
+    @property
+    def formats(self):
+        """Of a GEMM's two operands."""
+        if self.kind == "fp8blocks":
+            element = "fp8e4m3fnuz" if self.target == "gfx942" else "fp8e4m3"
+            return [rk.BlockFormat(element, "fp32", 128, rows) for rows in (1, 128)]
+        if self.kind.startswith("bf16x"):
+            return ["bf16", self.kind.removeprefix("bf16x")]
+        return [self.format] * 2
 
     @property
     def target(self):
@@ -92,11 +103,33 @@ MORE_CASES = [
     Case("mxfp4-gfx1250-256", (256, 256, 256), 8, stages=4),
     Case("attention-gfx950-256", (256, 64, 128), 8),
 ]
-BY_NAME = {case.name: case for case in (*CASES, *MORE_CASES)}
+
+# Those of scaled_kernels.py, which have no twin in Triton.
+SCALED_CASES = [
+    Case("bf16xmxfp4-gfx942", (256, 256, 64), 8),
+    Case("bf16xmxfp4-gfx950", (256, 256, 64), 8),
+    Case("bf16xmxfp4-gfx950-deep", (128, 256, 128), 8, stages=3),
+    Case("bf16xmxfp4-gfx1250", (256, 256, 128), 8),
+    Case("bf16xnvfp4-gfx942", (256, 256, 64), 8),
+    Case("bf16xnvfp4-gfx950", (256, 256, 64), 8),
+    Case("bf16xnvfp4-gfx1250", (256, 256, 128), 8),
+    Case("bf16xmxfp8-gfx942", (256, 256, 64), 8),
+    Case("bf16xmxfp8-gfx950", (256, 256, 64), 8),
+    Case("bf16xmxfp8-gfx1250", (256, 256, 128), 8),
+    Case("fp8blocks-gfx942", (128, 256, 128), 8),
+    Case("fp8blocks-gfx950", (256, 256, 128), 8),
+    Case("fp8blocks-gfx950-128x256", (128, 256, 128), 8),
+    Case("fp8blocks-gfx1250", (256, 256, 128), 8, stages=4),
+]
+BY_NAME = {case.name: case for case in (*CASES, *MORE_CASES, *SCALED_CASES)}
 
 
 @cache
 def example(case):
+    if case.kind == "fp8blocks":
+        return scaled_kernels.scaled_sums
+    if case.kind.startswith("bf16x"):
+        return scaled_kernels.widened_weights
     name = "flash_attention" if case.kind == "attention" else "gemm"
     return runpy.run_path(str(EXAMPLES / f"{name}.py"))[name]
 
@@ -111,18 +144,18 @@ def build(case, rows=SIZE, depth=SIZE):
     if case.kind == "attention":
         x = rk.spec("fp16", (1, 8, rows, case.tile[2]))
         return example(case).compile(x, x, x, x, 0.1, D=case.tile[2], **options)
-    x = rk.spec(case.format, (rows, depth), scale_layout=case.scale_layout)
+    a, b = (rk.spec(each, (rows, depth), scale_layout=case.scale_layout) for each in case.formats)
     c = rk.spec(output_dtype(case), (rows, rows))
-    return example(case).compile(x, x, c, BK=case.tile[2], **options)
+    return example(case).compile(a, b, c, BK=case.tile[2], **options)
 
 
-def _operand(case, rng, shape):
+def _operand(case, rng, shape, format):
     spread = np.exp2(rng.integers(-3, 2, (*shape[:-1], shape[-1] // 32))).repeat(32, -1)
     values = rng.normal(size=shape) * spread
-    if not case.kind.startswith("mx"):
-        rounded = values.astype(rk.normalize_dtype(case.format).numpy)
+    if format in ("fp16", "bf16", "fp8e4m3fnuz"):
+        rounded = values.astype(rk.normalize_dtype(format).numpy)
         return rounded, rounded.astype(np.float64)
-    tensor = rk.quantize(values, case.kind)
+    tensor = rk.quantize(values, format)
     return tensor.with_scale_layout(case.scale_layout), tensor.dequantize(np.float64)
 
 
@@ -131,11 +164,14 @@ def simulate(case, built):
     rng, (m, n, k), steps = np.random.default_rng(1), case.tile, 2 * case.stages + 1
     if case.kind == "attention":
         shapes = (1, 1, m, k), (1, 1, steps * n, k), (1, 1, steps * n, k)
-        args, (q, keys, v) = zip(*(_operand(case, rng, shape) for shape in shapes), strict=True)
+        operands = [_operand(case, rng, shape, case.format) for shape in shapes]
+        args, (q, keys, v) = zip(*operands, strict=True)
         powers = np.exp(0.1 * q @ keys.mT)
         wanted, grid, rest = powers / powers.sum(-1, keepdims=True) @ v, 1, [0.1]
     else:
-        args, (a, b) = zip(*(_operand(case, rng, (r, steps * k)) for r in (2 * m, n)), strict=True)
+        sides = zip((2 * m, n), case.formats, strict=True)
+        operands = [_operand(case, rng, (rows, steps * k), format) for rows, format in sides]
+        args, (a, b) = zip(*operands, strict=True)
         wanted, grid, rest = a @ b.T, (2, 1), []
     out = np.full(wanted.shape, np.nan, output_dtype(case).numpy)
     report = built.simulate(grid, *args, out, *rest)

@@ -6,95 +6,95 @@ target triple = "amdgcn-amd-amdhsa"
 define protected amdgpu_kernel void @atom(ptr addrspace(1) %a, i32 %a_size0, i32 %a_size1, i64 %a_stride0, i64 %a_stride1, ptr addrspace(1) %a_scales, i64 %a_scales_stride0, i64 %a_scales_stride1, ptr addrspace(1) %b, i32 %b_size0, i32 %b_size1, i64 %b_stride0, i64 %b_stride1, ptr addrspace(1) %b_scales, i64 %b_scales_stride0, i64 %b_scales_stride1, ptr addrspace(1) %d, i32 %d_size0, i32 %d_size1, i64 %d_stride0, i64 %d_stride1) #0 !dbg !4 {
 entry.0:
   %v.1 = call i32 @llvm.amdgcn.workitem.id.x()
-  %v.2 = add i32 %a_size1, -1, !dbg !7
-  %v.3 = ashr i32 %v.2, 5, !dbg !7
-  %v.4 = add i32 %v.3, 1, !dbg !7
-  %v.5 = add i32 %b_size1, -1, !dbg !7
-  %v.6 = ashr i32 %v.5, 5, !dbg !7
-  %v.7 = add i32 %v.6, 1, !dbg !7
-  %v.8 = icmp ult i32 0, %a_size0, !dbg !8
-  %v.9 = icmp ult i32 0, %v.4, !dbg !8
-  %v.10 = and i1 %v.8, %v.9, !dbg !8
-  %v.11 = and i32 %v.1, 15, !dbg !8
-  %v.12 = trunc i64 %a_scales_stride0 to i32, !dbg !8
-  %v.13 = mul i32 %v.11, %v.12, !dbg !8
-  %v.14 = select i1 %v.10, i32 -2147483648, i32 0, !dbg !8
-  %v.15 = zext i32 %v.14 to i64, !dbg !8
-  %v.16 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %a_scales, i16 0, i64 %v.15, i32 159744), !dbg !8
-  %v.17 = call i32 @llvm.amdgcn.raw.ptr.buffer.load.i32(ptr addrspace(8) %v.16, i32 %v.13, i32 0, i32 0), !dbg !8
-  %v.18 = icmp ult i32 0, %b_size0, !dbg !9
-  %v.19 = icmp ult i32 0, %v.7, !dbg !9
-  %v.20 = and i1 %v.18, %v.19, !dbg !9
-  %v.21 = trunc i64 %b_scales_stride0 to i32, !dbg !9
-  %v.22 = mul i32 %v.11, %v.21, !dbg !9
-  %v.23 = select i1 %v.20, i32 -2147483648, i32 0, !dbg !9
-  %v.24 = zext i32 %v.23 to i64, !dbg !9
-  %v.25 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %b_scales, i16 0, i64 %v.24, i32 159744), !dbg !9
-  %v.26 = call i32 @llvm.amdgcn.raw.ptr.buffer.load.i32(ptr addrspace(8) %v.25, i32 %v.22, i32 0, i32 0), !dbg !9
-  %v.27 = icmp ult i32 0, %a_size1, !dbg !8
-  %v.28 = and i1 %v.8, %v.27, !dbg !8
-  %v.29 = lshr i32 %v.1, 4, !dbg !8
-  %v.30 = and i32 %v.29, 3, !dbg !8
-  %v.31 = shl i32 %v.30, 1, !dbg !8
-  %v.32 = xor i32 %v.1, %v.31, !dbg !8
-  %v.33 = lshr i32 %v.32, 3, !dbg !8
-  %v.34 = and i32 %v.33, 7, !dbg !8
-  %v.35 = and i32 %v.32, 7, !dbg !8
-  %v.36 = shl i32 %v.35, 4, !dbg !8
-  %v.37 = trunc i64 %a_stride0 to i32, !dbg !8
-  %v.38 = mul i32 %v.34, %v.37, !dbg !8
-  %v.39 = add i32 %v.38, %v.36, !dbg !8
-  %v.40 = getelementptr i8, ptr addrspace(1) %a, i64 -4096, !dbg !8
-  %v.41 = select i1 %v.28, i32 -2147479552, i32 0, !dbg !8
-  %v.42 = zext i32 %v.41 to i64, !dbg !8
-  %v.43 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %v.40, i16 0, i64 %v.42, i32 159744), !dbg !8
-  %v.44 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !8
-  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.43, ptr addrspace(3) %v.44, i32 16, i32 %v.39, i32 4096, i32 0, i32 0), !dbg !8
-  %v.45 = shl i32 %v.37, 3, !dbg !8
-  %v.46 = add i32 %v.45, 3072, !dbg !8
-  %v.47 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !8
-  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.43, ptr addrspace(3) %v.47, i32 16, i32 %v.39, i32 %v.46, i32 1024, i32 0), !dbg !8
-  %v.48 = icmp ult i32 0, %b_size1, !dbg !9
-  %v.49 = and i1 %v.18, %v.48, !dbg !9
-  %v.50 = and i32 %v.29, 1, !dbg !9
-  %v.51 = shl i32 %v.50, 1, !dbg !9
-  %v.52 = xor i32 %v.1, %v.51, !dbg !9
-  %v.53 = lshr i32 %v.52, 2, !dbg !9
-  %v.54 = and i32 %v.53, 15, !dbg !9
-  %v.55 = and i32 %v.52, 3, !dbg !9
-  %v.56 = shl i32 %v.55, 4, !dbg !9
-  %v.57 = trunc i64 %b_stride0 to i32, !dbg !9
-  %v.58 = mul i32 %v.54, %v.57, !dbg !9
-  %v.59 = add i32 %v.58, %v.56, !dbg !9
-  %v.60 = select i1 %v.49, i32 -2147483648, i32 0, !dbg !9
-  %v.61 = zext i32 %v.60 to i64, !dbg !9
-  %v.62 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %b, i16 0, i64 %v.61, i32 159744), !dbg !9
-  %v.63 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !9
-  %v.64 = getelementptr i8, ptr addrspace(3) %v.63, i32 2304, !dbg !9
-  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.62, ptr addrspace(3) %v.64, i32 16, i32 %v.59, i32 0, i32 0, i32 0), !dbg !9
-  %v.65 = shl i32 %v.30, 6, !dbg !8
-  %v.66 = shl i32 %v.11, 2, !dbg !8
-  %v.67 = add i32 %v.66, %v.65, !dbg !8
-  %v.68 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.67, !dbg !8
-  %v.69 = getelementptr i8, ptr addrspace(3) %v.68, i32 2048, !dbg !8
-  store i32 %v.17, ptr addrspace(3) %v.69, align 4, !dbg !8
-  %v.70 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.67, !dbg !9
-  %v.71 = getelementptr i8, ptr addrspace(3) %v.70, i32 3328, !dbg !9
-  store i32 %v.26, ptr addrspace(3) %v.71, align 4, !dbg !9
+  %v.2 = call i32 @llvm.amdgcn.readfirstlane.i32(i32 %v.1)
+  %v.3 = add i32 %a_size1, -1, !dbg !7
+  %v.4 = ashr i32 %v.3, 5, !dbg !7
+  %v.5 = add i32 %v.4, 1, !dbg !7
+  %v.6 = add i32 %b_size1, -1, !dbg !7
+  %v.7 = ashr i32 %v.6, 5, !dbg !7
+  %v.8 = add i32 %v.7, 1, !dbg !7
+  %v.9 = icmp ult i32 0, %a_size0, !dbg !8
+  %v.10 = icmp ult i32 0, %a_size1, !dbg !8
+  %v.11 = and i1 %v.9, %v.10, !dbg !8
+  %v.12 = lshr i32 %v.1, 4, !dbg !8
+  %v.13 = and i32 %v.12, 3, !dbg !8
+  %v.14 = shl i32 %v.13, 1, !dbg !8
+  %v.15 = xor i32 %v.1, %v.14, !dbg !8
+  %v.16 = lshr i32 %v.15, 3, !dbg !8
+  %v.17 = and i32 %v.16, 7, !dbg !8
+  %v.18 = and i32 %v.15, 7, !dbg !8
+  %v.19 = shl i32 %v.18, 4, !dbg !8
+  %v.20 = trunc i64 %a_stride0 to i32, !dbg !8
+  %v.21 = mul i32 %v.17, %v.20, !dbg !8
+  %v.22 = add i32 %v.21, %v.19, !dbg !8
+  %v.23 = getelementptr i8, ptr addrspace(1) %a, i64 -4096, !dbg !8
+  %v.24 = select i1 %v.11, i32 -2147479552, i32 0, !dbg !8
+  %v.25 = zext i32 %v.24 to i64, !dbg !8
+  %v.26 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %v.23, i16 0, i64 %v.25, i32 159744), !dbg !8
+  %v.27 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !8
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.26, ptr addrspace(3) %v.27, i32 16, i32 %v.22, i32 4096, i32 0, i32 0), !dbg !8
+  %v.28 = shl i32 %v.20, 3, !dbg !8
+  %v.29 = add i32 %v.28, 3072, !dbg !8
+  %v.30 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !8
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.26, ptr addrspace(3) %v.30, i32 16, i32 %v.22, i32 %v.29, i32 1024, i32 0), !dbg !8
+  %v.31 = icmp ult i32 0, %v.5, !dbg !8
+  %v.32 = and i1 %v.9, %v.31, !dbg !8
+  %v.33 = lshr i32 %v.2, 4, !dbg !8
+  %v.34 = and i32 %v.33, 3, !dbg !8
+  %v.35 = shl i32 %v.34, 6, !dbg !8
+  %v.36 = and i32 %v.1, 15, !dbg !8
+  %v.37 = trunc i64 %a_scales_stride0 to i32, !dbg !8
+  %v.38 = mul i32 %v.36, %v.37, !dbg !8
+  %v.39 = select i1 %v.32, i32 -2147483648, i32 0, !dbg !8
+  %v.40 = zext i32 %v.39 to i64, !dbg !8
+  %v.41 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %a_scales, i16 0, i64 %v.40, i32 159744), !dbg !8
+  %v.42 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.35, !dbg !8
+  %v.43 = getelementptr i8, ptr addrspace(3) %v.42, i32 2048, !dbg !8
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.41, ptr addrspace(3) %v.43, i32 4, i32 %v.38, i32 0, i32 0, i32 0), !dbg !8
+  %v.44 = icmp ult i32 0, %b_size0, !dbg !9
+  %v.45 = icmp ult i32 0, %b_size1, !dbg !9
+  %v.46 = and i1 %v.44, %v.45, !dbg !9
+  %v.47 = and i32 %v.12, 1, !dbg !9
+  %v.48 = shl i32 %v.47, 1, !dbg !9
+  %v.49 = xor i32 %v.1, %v.48, !dbg !9
+  %v.50 = lshr i32 %v.49, 2, !dbg !9
+  %v.51 = and i32 %v.50, 15, !dbg !9
+  %v.52 = and i32 %v.49, 3, !dbg !9
+  %v.53 = shl i32 %v.52, 4, !dbg !9
+  %v.54 = trunc i64 %b_stride0 to i32, !dbg !9
+  %v.55 = mul i32 %v.51, %v.54, !dbg !9
+  %v.56 = add i32 %v.55, %v.53, !dbg !9
+  %v.57 = select i1 %v.46, i32 -2147483648, i32 0, !dbg !9
+  %v.58 = zext i32 %v.57 to i64, !dbg !9
+  %v.59 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %b, i16 0, i64 %v.58, i32 159744), !dbg !9
+  %v.60 = getelementptr i8, ptr addrspace(3) @__lds, i32 0, !dbg !9
+  %v.61 = getelementptr i8, ptr addrspace(3) %v.60, i32 2304, !dbg !9
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.59, ptr addrspace(3) %v.61, i32 16, i32 %v.56, i32 0, i32 0, i32 0), !dbg !9
+  %v.62 = icmp ult i32 0, %v.8, !dbg !9
+  %v.63 = and i1 %v.44, %v.62, !dbg !9
+  %v.64 = trunc i64 %b_scales_stride0 to i32, !dbg !9
+  %v.65 = mul i32 %v.36, %v.64, !dbg !9
+  %v.66 = select i1 %v.63, i32 -2147483648, i32 0, !dbg !9
+  %v.67 = zext i32 %v.66 to i64, !dbg !9
+  %v.68 = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1) %b_scales, i16 0, i64 %v.67, i32 159744), !dbg !9
+  %v.69 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.35, !dbg !9
+  %v.70 = getelementptr i8, ptr addrspace(3) %v.69, i32 3328, !dbg !9
+  call void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8) %v.68, ptr addrspace(3) %v.70, i32 4, i32 %v.65, i32 0, i32 0, i32 0), !dbg !9
   call void @llvm.amdgcn.s.waitcnt(i32 3952), !dbg !8
   call void @llvm.amdgcn.s.waitcnt(i32 49279), !dbg !8
   fence syncscope("workgroup") release, !mmra !10, !dbg !8
   call void @llvm.amdgcn.s.barrier(), !dbg !8
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !8
-  %v.72 = add i32 %v.66, %v.30, !dbg !8
+  %v.71 = shl i32 %v.36, 2, !dbg !8
+  %v.72 = add i32 %v.71, %v.13, !dbg !8
   %v.73 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.72, !dbg !9
   %v.74 = getelementptr i8, ptr addrspace(3) %v.73, i32 3328, !dbg !9
   %v.75 = load i8, ptr addrspace(3) %v.74, align 1, !dbg !9
   %v.76 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.72, !dbg !8
   %v.77 = getelementptr i8, ptr addrspace(3) %v.76, i32 2048, !dbg !8
   %v.78 = load i8, ptr addrspace(3) %v.77, align 1, !dbg !8
-  %v.79 = shl i32 %v.11, 6, !dbg !9
-  %v.80 = shl i32 %v.30, 4, !dbg !8
+  %v.79 = shl i32 %v.36, 6, !dbg !9
+  %v.80 = shl i32 %v.13, 4, !dbg !8
   %v.81 = add i32 %v.79, %v.80, !dbg !9
   %v.82 = lshr i32 %v.1, 2, !dbg !9
   %v.83 = and i32 %v.82, 1, !dbg !9
@@ -103,7 +103,7 @@ entry.0:
   %v.86 = getelementptr i8, ptr addrspace(3) @__lds, i32 %v.85, !dbg !9
   %v.87 = getelementptr i8, ptr addrspace(3) %v.86, i32 2304, !dbg !9
   %v.88 = load <4 x i32>, ptr addrspace(3) %v.87, align 16, !dbg !9
-  %v.89 = shl i32 %v.11, 7, !dbg !8
+  %v.89 = shl i32 %v.36, 7, !dbg !8
   %v.90 = add i32 %v.89, %v.80, !dbg !8
   %v.91 = lshr i32 %v.1, 1, !dbg !8
   %v.92 = and i32 %v.91, 3, !dbg !8
@@ -127,9 +127,9 @@ entry.0:
   fence syncscope("workgroup") release, !mmra !10, !dbg !12
   call void @llvm.amdgcn.s.barrier(), !dbg !12
   fence syncscope("workgroup") acquire, !mmra !10, !dbg !12
-  %v.106 = shl i32 %v.30, 8, !dbg !12
-  %v.107 = add i32 %v.66, %v.106, !dbg !12
-  %v.108 = mul i32 %v.50, 192, !dbg !12
+  %v.106 = shl i32 %v.13, 8, !dbg !12
+  %v.107 = add i32 %v.71, %v.106, !dbg !12
+  %v.108 = mul i32 %v.47, 192, !dbg !12
   %v.109 = lshr i32 %v.1, 5, !dbg !12
   %v.110 = and i32 %v.109, 1, !dbg !12
   %v.111 = shl i32 %v.110, 6, !dbg !12
@@ -181,7 +181,7 @@ entry.0:
 }
 
 declare <4 x float> @llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4.v8i32.v4i32(<8 x i32>, <4 x i32>, <4 x float>, i32 immarg, i32 immarg, i32 immarg, i32, i32 immarg, i32)
-declare i32 @llvm.amdgcn.raw.ptr.buffer.load.i32(ptr addrspace(8), i32, i32, i32)
+declare i32 @llvm.amdgcn.readfirstlane.i32(i32)
 declare i32 @llvm.amdgcn.workitem.id.x()
 declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
 declare void @llvm.amdgcn.raw.ptr.buffer.load.lds(ptr addrspace(8), ptr addrspace(3), i32, i32, i32, i32, i32)

@@ -16,6 +16,7 @@ from rocke.ir.nodes import Block, Function
 from rocke.ir.ops import Reduce, Reshape, TensorScale
 from rocke.ir.ring_ops import AllocateRing, RingOp
 from rocke.passes.context import Context
+from rocke.passes.mma.partial_sums import partial_sums
 
 _MEMORY_OPS = (
     memory_ops.Argument,
@@ -34,6 +35,7 @@ def lower(function: Function, context: Context) -> State:
     """The state's builder then holds the kernel's body."""
     state = State(context)
     choose_overflow_mode(state, function)
+    state.partial_sums = partial_sums(function)
     values = Values(state)
     memory, rings = MemoryLowering(values, function), RingLowering(values)
 

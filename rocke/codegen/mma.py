@@ -14,8 +14,10 @@ from rocke.ir.layout_ops import TiledMma
 from rocke.ir.mma_plan import AXES, ROLES, MmaPlan
 from rocke.ir.types import TileType
 from rocke.layout.lane import REGISTER_BITS
+from rocke.passes.mma.widening import is_widened
 
 _Key = tuple[int, ...]
+_MAX_KEPT_REGISTERS = 32
 
 
 class Fragments:
@@ -62,6 +64,8 @@ class RegisterMma:
             role: Fragments(plan, role, tile.type) for role, tile in self.tiles.items()
         }
         self.result = Fragments(plan, "d", type)
+        self.is_partial_sum = op in state.partial_sums
+        self.widened = [role for role in "ab" if is_widened(getattr(op, role))]
         self._made: dict[tuple[str, _Key], tuple[Node, int]] = {}
 
     def _carried(self, operand: Fragments, elements: Sequence[Element | None]) -> Node:
@@ -124,9 +128,17 @@ class RegisterMma:
         columns = list(dict.fromkeys(key[1] for key in b.groups))
         # The operand with fewer registers stays live while the other one streams past it.
         streams_b = len(rows) * a.carrier.bits < len(columns) * b.carrier.bits
+        is_overlapped = self.state.is_beside_mmas and self.state.freedom.syncs
+        if is_overlapped and len(self.widened) == 1:
+            # One that streams is widened evenly, under the instructions for its earlier parts.
+            kept = (
+                len(rows) * a.carrier.bits if "b" in self.widened else len(columns) * b.carrier.bits
+            )
+            if kept <= _MAX_KEPT_REGISTERS * REGISTER_BITS:
+                streams_b = "b" in self.widened
         outer, inner = (columns, rows) if streams_b else (rows, columns)
         blocks, steps = [(outer, inner)], [[k] for k in depths]
-        if self.state.is_beside_mmas and self.state.freedom.syncs:
+        if is_overlapped:
             # LLVM shuffles accumulators that fill the AGPRs, unless all are used at even intervals.
             if not 0 < self.state.target.agprs <= len(self.tiles["c"].elements):
                 steps = self._sharing_reads("a", rows[0], depths)
@@ -134,6 +146,10 @@ class RegisterMma:
             roles = self.operands.keys() & ({"a", "a_scale"} if self._fits_whole() else {"a"})
             if any(len(self._sharing_reads(role, rows[0], depths)) == 1 for role in roles):
                 # No operand would be done with before the end. By quadrants, half of each is.
+                blocks = list(product(_halves(outer), _halves(inner)))
+            if self.is_partial_sum:
+                # Each sum is soon complete, and is added up while the next ones run.
+                steps = [depths]
                 blocks = list(product(_halves(outer), _halves(inner)))
         return [
             (k, (second, first) if streams_b else (first, second))
@@ -162,6 +178,8 @@ class RegisterMma:
                 else self._fragment("c", (m, n))[0]
             )
             results[m, n] = self._instruction({"m": m, "n": n, "k": k}, acc)
+        if self.is_partial_sum:
+            self.state.freedom.partial_sums.update(results.values())
         held: dict[int, Element] = {
             registers[member]: (results[key], slot)
             for key, registers in self.result.groups.items()

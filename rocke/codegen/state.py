@@ -19,6 +19,7 @@ from rocke.errors import CompileError
 from rocke.integers import align_up
 from rocke.ir.lane import I32, LDS, STREAMING, VOID, Effect, LaneType, Node, TensorMap
 from rocke.ir.lane_builder import LaneBuilder
+from rocke.ir.nodes import Op
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context, LdsOverflowError
@@ -40,6 +41,7 @@ class State:
         self.first_thread = self.backend.uniform(self.thread)
         self.freedom = Freedom()
         self.is_beside_mmas = False  # Whether this is in a loop whose mmas could hide vector work.
+        self.partial_sums: set[Op] = set()  # The mmas whose results are only scaled and added up.
         self.lds_bytes = 0
         self.loop_depth = 0
         self.has_written = False  # Whether a store comes earlier in the program.

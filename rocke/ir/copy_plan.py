@@ -86,7 +86,10 @@ class CopyPlan(NamedTuple):
     @property
     def size_bytes(self) -> int:
         """Threads that have nothing to copy get a spare area, which saves a branch."""
-        size = align_up(self.shared.size_bytes, self.shared.alignment_bytes)
+        size = self.shared.size_bytes
+        if self.counted_copies and not self.layout.threads:  # Each wave copies a row or more.
+            size = max(size, self.waves * self.shared.pitch_bytes)
+        size = align_up(size, self.shared.alignment_bytes)
         if self.bands:
             size *= self.bands.count * self.bands.tiles
         return size << self.layout.copies_mask.bit_count()

@@ -16,6 +16,7 @@ from rocke.layout.thread import Group, from_bits
 from rocke.passes.layouts import shared_layout
 from rocke.passes.remarks import ALIGN_ROWS, MAKE_CONTIGUOUS
 from rocke.passes.staging.copy_request import CopyRequest
+from rocke.passes.staging.pace import has_narrow_rows
 
 _WORD_BYTES = 4
 
@@ -44,7 +45,13 @@ class RegisterCopy:
                 for at, group in zip(positions, groups, strict=True)
             ]
         size_bytes, span = plan.vector * window.type.unit_bytes, 1 if plan.exact else plan.vector
-        vectors = [window.load(at, size_bytes, window.inside(at, span)) for at in positions]
+        # In rows of scales, each thread that repeats another's load would take a cache line.
+        is_narrow = window.type.has_compact_scales and has_narrow_rows(plan)
+        wanted = [state.is_original(plan.layout)] if is_narrow and window.by_descriptor else []
+        vectors = [
+            window.load(at, size_bytes, state.b.all([window.inside(at, span), *wanted]))
+            for at in positions
+        ]
         return from_groups(plan.units, plan.layout, bits, vectors)
 
     def write(self, state: State, plan: CopyPlan, start: Node, tile: LaneTile) -> None:

@@ -43,9 +43,11 @@ class TensorCopy(AsyncEngine):
         ]
         starts_well = all(known[axis].nominally_non_negative for axis in forward_axes)
         width, rows = request.row_bytes, request.rows
+        # Where there are fewer rows of scales than waves, the other waves copy spare rows.
+        are_few = rows < request.waves and request.memref.part == "scales"
         fits = (
             width % _WORD_BYTES == 0
-            and rows % request.waves == 0
+            and (rows % request.waves == 0 or are_few)
             and max(width, rows) < _SIZE_LIMIT
         )
         is_aligned = request.is_aligned(VECTOR_BYTES) or request.is_aligned(instruction.bytes)
@@ -63,7 +65,7 @@ class TensorCopy(AsyncEngine):
     ) -> None:
         b, window, shared = state.b, source.window(state, plan), plan.shared.in_bytes()
         along, across = window.lead + shared.axis, window.lead + 1 - shared.axis
-        rows = shared.rows // plan.waves
+        rows = max(shared.rows // plan.waves, 1)
         wave = b.integer("lshr", state.first_thread, state.context.lane_bits)
         if plan.waves < state.context.options.waves:
             wave = b.integer("and", wave, plan.waves - 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 from rocke.codegen.scheduling.freedom import Freedom
@@ -19,6 +18,8 @@ FEWEST_OPERAND_REGISTERS = 24
 _LOST_TUPLES = 4
 # Two such operands are in use while the next is read.
 _FEWEST_TUPLES = 3
+# A partial sum has been added up this many mmas after its last.
+_SCALING_SLOTS = 4
 
 
 class Room(NamedTuple):
@@ -42,7 +43,7 @@ def plan_reads(
 
 
 def _choose(loop: Region, offered: list[Node], freedom: Freedom, room: Room) -> None:
-    uses = uses_by_mmas(loop.nodes)
+    uses = uses_by_mmas(loop.nodes, freedom.partial_sums)
     offered = sorted((node for node in offered if node in uses), key=uses.__getitem__)
     if turns := len(freedom.turns.intersection(loop.nodes)):
         share = ceil_div(sum(node.op == "mma" for node in loop.nodes), turns)
@@ -68,9 +69,9 @@ def _choose(loop: Region, offered: list[Node], freedom: Freedom, room: Room) -> 
 
 def _room(loop: Region, freedom: Freedom, context: Context, lds_bytes: int) -> Room:
     """As many registers as keep the most waves resident that LDS and the loop's needs allow."""
-    target, uses = context.target, uses_by_mmas(loop.nodes)
+    target, uses = context.target, uses_by_mmas(loop.nodes, freedom.partial_sums)
     operands = registers(node for node in loop.nodes if node.effect == "read" and node in uses)
-    taken = _lasting_registers(loop, set(freedom.earlier.values())) + _SPARE_REGISTERS
+    taken = _lasting_registers(loop, freedom) + _SPARE_REGISTERS
     fewest = FEWEST_OPERAND_REGISTERS
     if target.vgprs > DIRECT_REGISTERS:
         width = max(registers(node.args[:1]) for node in loop.nodes if node.op == "mma")
@@ -89,8 +90,9 @@ def _room(loop: Region, freedom: Freedom, context: Context, lds_bytes: int) -> R
     return Room(max(room, FEWEST_OPERAND_REGISTERS), limit)
 
 
-def _lasting_registers(loop: Region, early: Collection[Node]) -> int:
+def _lasting_registers(loop: Region, freedom: Freedom) -> int:
     """Those of carried values, of invariants, and of the sums that an iteration starts."""
+    early = set(freedom.earlier.values())
     carried = [
         node
         for node in loop.parameters
@@ -98,6 +100,21 @@ def _lasting_registers(loop: Region, early: Collection[Node]) -> int:
     ]
     own = {*loop.parameters, *(value for node in loop.nodes for value in (node, *node.results))}
     invariants = {arg for node in loop.nodes for arg in node.args if arg.varies and arg not in own}
-    sums = [node for node in loop.nodes if node.op == "mma" and node.args[2].op == "const"]
-    # Vector work on a sum needs as many again, since an mma's registers are freed only together.
-    return registers([*carried, *invariants]) + 2 * registers(sums)
+    return registers([*carried, *invariants]) + _sum_registers(loop, freedom)
+
+
+def _sum_registers(loop: Region, freedom: Freedom) -> int:
+    """The most that the sums which start from a constant fill at a time."""
+    mmas = [node for node in loop.nodes if node.op == "mma"]
+    starts: dict[Node, int] = {}  # For the latest mma of each sum, the number of its first.
+    for number, mma in enumerate(mmas):
+        acc = mma.args[2]
+        if acc.op == "const" or acc in starts:
+            starts[mma] = starts.pop(acc, number)
+    live = [0] * len(mmas)
+    for number, mma in enumerate(mmas):
+        if mma in starts and mma in freedom.partial_sums:
+            for at in range(starts[mma], min(number + _SCALING_SLOTS, len(mmas))):
+                live[at] += registers([mma])
+    # Other vector work needs as many again, since an mma's registers are freed only together.
+    return max(live) + 2 * registers(starts.keys() - freedom.partial_sums)

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from rocke.codegen.scheduling.costs import Costs
-from rocke.codegen.scheduling.order import following, take_with_inputs
+from rocke.codegen.scheduling.order import RESULT_SLOTS, following, take_with_inputs
 from rocke.ir.lane import Node
-
-# After this many further mmas, a result can be used without a stall.
-_RESULT_SLOTS = 2
 
 
 class Filler:
@@ -22,22 +19,31 @@ class Filler:
         nodes: Sequence[Node],
         accesses: Sequence[Sequence[Node]],
         yields: Collection[Node],
+        read_ahead: Collection[Node],
+        scaling: Mapping[Node, int],
         costs: Costs,
     ) -> None:
-        """`accesses` has those of each slot, with the syncs. Slot n is in front of mma n."""
+        """`accesses` has those of each slot, with the syncs. Slot n is in front of mma n.
+
+        `read_ahead` has the reads of the iteration before.
+        `scaling` has the work on partial sums, each with the number of its mma.
+        """
         self.costs = costs
         mmas = [node for node in nodes if node.op == "mma"]
-        self.ready_at = {mma: slot + _RESULT_SLOTS for slot, mma in enumerate(mmas, 1)}
+        self.ready_at = {mma: slot + RESULT_SLOTS for slot, mma in enumerate(mmas, 1)}
         for slot, in_slot in enumerate(accesses):
             self.ready_at |= dict.fromkeys(in_slot, slot + 1)
         work = [node for node in nodes if node not in self.ready_at]
         self.cycles = {node: costs.issue(node) for node in work}
         self.free = self._free_cycles(mmas, accesses, costs)
-        self.deadlines = _deadlines(work, mmas, accesses)
+        self.deadlines = _deadlines(work, mmas, accesses, scaling)
         floats = following(work, (node for node in (*mmas, *work) if node.type.is_float))
-        from_reads = following(work, (node for node in nodes if node.effect == "read"))
+        reads = [*read_ahead, *(node for node in nodes if node.effect == "read")]
+        from_reads = following(work, reads)
         wanted = {*self.deadlines, *yields, *floats, *from_reads}
         self.queue = self._in_order(work, mmas, wanted)
+        # The oldest partial sum goes first, so that few hold registers.
+        self.queue.sort(key=lambda node: scaling.get(node, -1))
         late = (node for node in self.deadlines if node in from_reads or node not in floats)
         self.not_before = self._latest_slots(list(late))
         self.debt = 0.0
@@ -98,12 +104,18 @@ class Filler:
 
 
 def _deadlines(
-    work: list[Node], mmas: list[Node], accesses: Sequence[Sequence[Node]]
+    work: list[Node],
+    mmas: list[Node],
+    accesses: Sequence[Sequence[Node]],
+    scaling: Mapping[Node, int],
 ) -> dict[Node, int]:
     """The slot that first needs each node, in the order of those slots."""
-    pending = set(work)
+    pending = set(work) - scaling.keys()
+    users = [[*in_slot, *mmas[slot : slot + 1]] for slot, in_slot in enumerate(accesses)]
+    for node, number in scaling.items():
+        users[min(number + 1 + RESULT_SLOTS, len(mmas))].append(node)
     deadlines: dict[Node, int] = {}
-    for slot, in_slot in enumerate(accesses):
-        inputs = (arg for user in (*in_slot, *mmas[slot : slot + 1]) for arg in user.args)
+    for slot, in_slot in enumerate(users):
+        inputs = (arg for user in in_slot for arg in user.args)
         deadlines |= dict.fromkeys(take_with_inputs(inputs, pending, {}), slot)
     return deadlines

@@ -22,3 +22,5 @@ class Freedom:
         self.turns: set[Node] = set()
         # For a vector that is read from LDS, the same vector from an earlier read.
         self.earlier: dict[Node, Node] = {}
+        # The mmas that complete a partial sum, which vector work then adds to an accumulator.
+        self.partial_sums: set[Node] = set()

@@ -20,6 +20,7 @@ from rocke.codegen.scheduling.order import (
     SchedulingFence,
     Uses,
     registers,
+    scaling_work,
     uses_by_mmas,
 )
 from rocke.codegen.scheduling.windows import Window, dependences, windows_of
@@ -46,7 +47,14 @@ def interleave(
     for window in windows:
         for node in (*window.opening, *window.writes, *window.reads, *window.copies, *window.loads):
             accesses[slots[node]].append(node)
-    filler = Filler(nodes, accesses, handed_to, costs)
+    filler = Filler(
+        nodes,
+        accesses,
+        handed_to,
+        freedom.earlier.values(),
+        scaling_work(nodes, freedom.partial_sums),
+        costs,
+    )
     order.issue(accesses[0])
     order.fence()
     for slot, mma in enumerate(mmas, 1):
@@ -76,7 +84,7 @@ class _AccessPlanner:
         self.windows = windows
         self.freedom = freedom
         self.costs = costs
-        self.uses = uses_by_mmas(nodes)
+        self.uses = uses_by_mmas(nodes, freedom.partial_sums)
         self.starts = [0, *accumulate(costs.matrix(node) for node in nodes if node.op == "mma")]
         self.end = self.starts[-1]
         self.times: dict[Node, float] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from rocke.integers import ceil_div
@@ -13,6 +13,8 @@ from rocke.layout.lane import REGISTER_BITS
 SchedulingFence = Callable[[], list[Node]]
 # Beyond these, registers are AGPRs, or are named with the help of another instruction.
 DIRECT_REGISTERS = 256
+# After this many further mmas, a result can be used without a stall.
+RESULT_SLOTS = 2
 
 
 def registers(nodes: Iterable[Node]) -> int:
@@ -27,15 +29,33 @@ class Uses(NamedTuple):
     last: int
 
 
-def uses_by_mmas(nodes: Sequence[Node]) -> dict[Node, Uses]:
-    """For each value that leads to an mma, other than through another mma."""
+def scaling_work(nodes: Sequence[Node], partial_sums: Collection[Node]) -> dict[Node, int]:
+    """The work that adds up partial sums, each with the number of the last mma that it needs."""
+    mmas = (node for node in nodes if node.op == "mma")
+    numbers = {mma: number for number, mma in enumerate(mmas) if mma in partial_sums}
+    work: dict[Node, int] = {}
+    for node in nodes if numbers else ():
+        needed = [numbers[arg] for arg in node.args if arg in numbers]
+        if needed and node.op != "mma":
+            work[node] = numbers[node] = max(needed)
+    return work
+
+
+def uses_by_mmas(nodes: Sequence[Node], partial_sums: Collection[Node]) -> dict[Node, Uses]:
+    """For each value that leads to an mma, other than through another mma.
+
+    What a partial sum is scaled by counts as needed by the mma that completes it.
+    """
     uses: dict[Node, Uses] = {}
+    scaling = scaling_work(nodes, partial_sums)
     number = sum(node.op == "mma" for node in nodes)
     for node in reversed(nodes):
         own = uses.get(node)
         if node.op == "mma":
             number -= 1
             own = Uses(number, number)
+        elif node in scaling:
+            own = Uses(scaling[node], scaling[node])
         if own is None:
             continue
         for arg in node.args:

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from rocke.codegen.scheduling.freedom import Freedom
-from rocke.codegen.scheduling.order import Order, SchedulingFence, following
+from rocke.codegen.scheduling.order import (
+    RESULT_SLOTS,
+    Order,
+    SchedulingFence,
+    following,
+    scaling_work,
+)
 from rocke.codegen.scheduling.windows import dependences, windows_of
 from rocke.integers import ceil_div
 from rocke.ir.lane import Node
@@ -17,20 +24,32 @@ def take_turns(nodes: Sequence[Node], freedom: Freedom, fence: SchedulingFence) 
     order = Order(nodes, dependences(windows, mmas), fence)
     share = ceil_div(len(mmas), len(freedom.turns.intersection(nodes)))
     from_mmas = following(nodes, mmas)
+    # The work on each partial sum, by the mma behind which it can run without a stall.
+    scaling: dict[int, list[Node]] = defaultdict(list)
+    for node, number in scaling_work(nodes, freedom.partial_sums).items():
+        scaling[number + RESULT_SLOTS].append(node)
+    done = 0
     for window in windows:
         for node in window.opening:
             order.issue([node])
             if node in freedom.turns:
                 order.fence()
-                order.issue(mmas[:share])
+                for number, mma in enumerate(mmas[done : done + share], done):
+                    order.issue([mma])
+                    if number in scaling:
+                        order.fence()
+                        order.issue(scaling[number])
+                        order.fence()
                 order.fence()
-                del mmas[:share]
+                done += share
         order.fence()
         for access in _mixed(window.reads, window.copies):
             order.issue([access])
             order.fence()
-        order.issue(arg for mma in mmas[:share] for arg in mma.args if arg not in from_mmas)
-        if len(mmas) <= share:
+        users = [*mmas[done : done + share]]
+        users += [node for number in range(done, done + share) for node in scaling.get(number, ())]
+        order.issue(arg for user in users for arg in user.args if arg not in from_mmas)
+        if len(mmas) - done <= share:
             order.issue(node for node in nodes if node.effect == "pure" and node not in from_mmas)
         order.fence()
     order.issue(nodes)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from math import prod
 from typing import NamedTuple, NoReturn
 
 from rocke.catalog import MmaOp
+from rocke.catalog.timing import timing_of
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import CompileError, reported_at
 from rocke.integers import align_up, ceil_div, power_of_two_part
@@ -16,6 +18,8 @@ from rocke.ir.types import ScaledType, TileType
 from rocke.ir.utils import parent_blocks
 from rocke.passes.analysis import Flow
 from rocke.passes.context import Context
+from rocke.passes.mma.widening import is_widened
+from rocke.passes.staging.pace import MIN_OVERLAPPED_INSTRUCTIONS
 
 # Among atoms that need padding, a larger one may multiply this much more than the least.
 _MAX_EXTRA_WORK = 1.5
@@ -32,6 +36,8 @@ class _Preference(NamedTuple):
     """An atom that reads B from LDS would make a computed B go there first."""
     scale_block: int
     busy_threads: int
+    room_to_widen: float
+    """The share of its time in which vector work can run, where that widens an operand."""
     work: int
     """K. Where results are reduced or multiplied again it is M * N * K, since a larger atom leaves
     each lane fewer rows to reduce."""
@@ -142,6 +148,7 @@ def _choose(op: Mma, context: Context, chained: bool, b_is_loaded: bool) -> MmaO
             avoids_lds_round_trip=b_is_loaded or not atom.signature.lds_operands,
             scale_block=atom.scale_block_k or 0,
             busy_threads=min(places * atom.a_layout().lanes, context.threads),
+            room_to_widen=0 if chained else _room_to_widen(op, atom, context),
             work=atom.m * atom.n * atom.k if chained else atom.k,
             output_size=atom.m * atom.n,
             fewer_immediates=-len(atom.signature.args),
@@ -151,6 +158,18 @@ def _choose(op: Mma, context: Context, chained: bool, b_is_loaded: bool) -> MmaO
     if op.atom is None and not chosen.signature.lds_operands:
         _remark_on_slower_atom(op, chosen, context, b_is_loaded)
     return chosen
+
+
+def _room_to_widen(op: Mma, atom: MmaOp, context: Context) -> float:
+    """Zero unless an operand is widened, and there are enough instructions to do it under."""
+    timing = timing_of(context.target) if is_widened(op.a) or is_widened(op.b) else None
+    if not (timing and "overlapped_loops" in context.target.features):
+        return 0
+    products = op.result.tile.size * _tile(op.a).shape[1]
+    if products < MIN_OVERLAPPED_INSTRUCTIONS * context.options.waves * prod(atom.shape):
+        return 0
+    rate = timing.atom_rate(atom)
+    return 1 - rate.slots.count("-") * timing.issue_cycles / rate.cycles
 
 
 def _remark_on_slower_atom(op: Mma, chosen: MmaOp, context: Context, b_is_loaded: bool) -> None:

@@ -16,14 +16,16 @@ from rocke.integers import trailing_zeros
 from rocke.ir.layout_ops import TiledMma, shaped
 from rocke.ir.mma_plan import AXES, MmaPlan, NamedBit, Oriented
 from rocke.ir.nodes import Value
-from rocke.ir.ops import Cast, ScaleUp, Slice, Transpose
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
 from rocke.passes.layouts.shared_layout import TRANSPOSED_READ_BITS
+from rocke.passes.mma.widening import is_widened, stored_bits, widens_in_one_step
 
 _WIDENING_COST = 3
 """How many times more it costs to read and widen an element than to read a wide one."""
+_SLOW_WIDENING_COST = 6
+"""The same, where widening takes several steps and reads cost little."""
 _SIX_BIT_VECTOR = 32
 
 
@@ -85,14 +87,6 @@ def _grid_fits(op: TiledMma, oriented: Oriented) -> bool:
     )
 
 
-def _stored_bits(operand: Value) -> int:
-    """The width of an operand's elements before any widening."""
-    bits = shaped(operand).dtype.bits
-    while isinstance(operand.op, Cast | ScaleUp | Slice | Transpose):
-        operand = operand.op.source
-    return min(bits, max(shaped(operand).dtype.bits, 4))
-
-
 class _Planner:
     def __init__(self, op: TiledMma, context: Context, hints: Hints, oriented: Oriented) -> None:
         self.op = op
@@ -151,7 +145,7 @@ class _Planner:
         atom = self.oriented.atom
         if min(atom.a_dtype.bits, atom.b_dtype.bits) == 6:
             return 1
-        narrowest = min(_stored_bits(self.op.a), _stored_bits(self.op.b))
+        narrowest = min(stored_bits(self.op.a), stored_bits(self.op.b))
         return _SIX_BIT_VECTOR if narrowest == 6 else 8 * VECTOR_BYTES // narrowest
 
     def _of_axis(self, axis: str, role: str, of: str) -> list[NamedBit]:
@@ -218,10 +212,16 @@ class _Planner:
             halvings = sum(bit[0] == axis for bit in self.waves if bit)
             operand = self.op.a if axis == "m" else self.op.b
             bits = shaped(operand).dtype.bits
-            # An operand that goes back to LDS is widened once, however many waves read it.
-            is_widened = _stored_bits(operand) < bits and not self.op.atom.signature.lds_operands
-            weight = _WIDENING_COST if is_widened else 1
-            return (self.sizes[axis] * bits * weight) >> halvings
+            return (self.sizes[axis] * bits * self._reading_cost(operand)) >> halvings
 
         axes = [axis for axis in "mn" if self.spare[axis]]
         return sorted(axes, key=lambda axis: (axis == self.hints.whole_axis, -cost(axis)))
+
+    def _reading_cost(self, operand: Value) -> int:
+        # An operand that goes back to LDS is widened once, however many waves read it.
+        if not is_widened(operand) or self.op.atom.signature.lds_operands:
+            return 1
+        hides_reads = "overlapped_loops" in self.context.target.features
+        if hides_reads and not widens_in_one_step(operand, self.context):
+            return _SLOW_WIDENING_COST
+        return _WIDENING_COST

@@ -25,6 +25,9 @@ from rocke.passes.staging.pace import has_narrow_rows, narrow_row_slowdown
 
 # More bands would save few lines, and each is one more copy in front of the loop.
 _COUNTS = (8, 4, 2)
+_FEWEST_ROWS = 16
+# Copies start behind a barrier, so memory idles for some of each iteration.
+_BUSY_SHARE = 0.75
 _SLOWDOWN_WORTH_BANDS = 1.1
 _SLOWDOWN_WORTH_A_REMARK = 1.25
 
@@ -38,7 +41,7 @@ def in_bands(
     narrow = [load for load, plan in plans.items() if _suits(load, plan, forecast)]
     if not (narrow and context.options.bands):
         return plans
-    if narrow_row_slowdown(forecast.loop, plans, context) < _SLOWDOWN_WORTH_BANDS:
+    if narrow_row_slowdown(forecast.loop, plans, context, _BUSY_SHARE) < _SLOWDOWN_WORTH_BANDS:
         return plans
     target = context.target
     resident = max(context.workgroups_in_lds(_ring_bytes(plans, stages)), 1)
@@ -91,7 +94,7 @@ def _suits(load: Load, plan: CopyPlan, forecast: Forecast) -> bool:
         return False
     if shared.axis != plan.axis or shared.bits < 8 or width.bit_count() > 1:
         return False
-    if plan.extents or plan.other_reads:
+    if plan.extents or plan.other_reads or shared.rows < _FEWEST_ROWS:
         return False
     along = len(load.origin) - 2 + plan.axis
     slopes = [None if value.is_tile else forecast.slope(value) for value in load.origin]

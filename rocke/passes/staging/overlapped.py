@@ -14,6 +14,7 @@ from rocke.ir.layout_ops import Rescale, TiledMma
 from rocke.ir.memory_ops import Load
 from rocke.ir.nodes import Op
 from rocke.passes.context import Context
+from rocke.passes.mma.widening import is_widened
 from rocke.passes.remarks import SHUFFLE_SCALES
 from rocke.passes.staging.chained import with_first_mmas_ahead
 from rocke.passes.staging.overlap_parts import (
@@ -23,12 +24,9 @@ from rocke.passes.staging.overlap_parts import (
     ring_stages,
     sources_of,
 )
-from rocke.passes.staging.pace import instruction_count, matrix_cycles
+from rocke.passes.staging.pace import MIN_OVERLAPPED_INSTRUCTIONS, instruction_count, matrix_cycles
 from rocke.passes.staging.residency import bits_per_lane, waves_hide_each_other
 from rocke.passes.staging.schedule import Action, Schedule, Step, Waves
-
-# With fewer instructions in an iteration, memory sets the pace and there is nothing to hide under.
-_MIN_INSTRUCTIONS = 16
 
 
 def overlapped_schedule(loop: AnyLoop, plans: Plans, context: Context) -> Schedule | None:
@@ -37,7 +35,7 @@ def overlapped_schedule(loop: AnyLoop, plans: Plans, context: Context) -> Schedu
     mmas = [op for op in body if isinstance(op, TiledMma)]
     if not (context.options.overlaps and "overlapped_loops" in context.target.features):
         return None
-    if sum(map(instruction_count, mmas)) < _MIN_INSTRUCTIONS or any(
+    if sum(map(instruction_count, mmas)) < MIN_OVERLAPPED_INSTRUCTIONS or any(
         plan.is_rolled for plan in plans.values()
     ):
         return None
@@ -55,7 +53,9 @@ def overlapped_schedule(loop: AnyLoop, plans: Plans, context: Context) -> Schedu
         _remark_on(rescale, context)
         return None
     is_plain = not any(keeps_its_place(op, plans, context) for op in body[last:])
-    if is_plain and not chained and _has_long_turns(mmas, context):
+    # Between its turns a wave has priority, so its widening would hold up the other's mmas.
+    widens = any(is_widened(operand) for mma in mmas for operand in (mma.a, mma.b))
+    if is_plain and not (chained or widens) and _has_long_turns(mmas, context):
         unsuited = [load for load, plan in plans.items() if not (plan.instruction and plan.exact)]
         if not (unsuited or context.options.saves_registers):
             return _ping_pong(body, plans, mmas, context) or _reading_ahead(body, plans, stages)

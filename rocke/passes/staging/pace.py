@@ -14,6 +14,9 @@ from rocke.ir.memory_ops import Load
 from rocke.layout.shared import CACHE_LINE_BYTES, VECTOR_BYTES
 from rocke.passes.context import Context
 
+# With fewer in an iteration, memory sets the pace and there is nothing to hide under.
+MIN_OVERLAPPED_INSTRUCTIONS = 16
+
 
 def instruction_count(mma: TiledMma) -> int:
     """For one wave."""
@@ -36,8 +39,13 @@ def has_narrow_rows(plan: CopyPlan) -> bool:
     return bool(plan.layout.threads) and row_bytes <= VECTOR_BYTES
 
 
-def narrow_row_slowdown(loop: AnyLoop, plans: Mapping[Load, CopyPlan], context: Context) -> float:
-    """How many times longer an iteration takes, since memory delivers narrow rows' whole lines."""
+def narrow_row_slowdown(
+    loop: AnyLoop, plans: Mapping[Load, CopyPlan], context: Context, busy_share: float = 1
+) -> float:
+    """How many times longer an iteration takes, since memory delivers narrow rows' whole lines.
+
+    Memory is taken to work for `busy_share` of the mmas' time without holding them up.
+    """
     timing, needed_bytes, moved_bytes = timing_of(context.target), 0, 0
     assert timing
     for plan in plans.values():
@@ -48,5 +56,5 @@ def narrow_row_slowdown(loop: AnyLoop, plans: Mapping[Load, CopyPlan], context: 
         moved_bytes += in_lines
     mmas = (op for op in loop.body.ops if isinstance(op, TiledMma))
     bytes_per_cycle = timing.in_flight_bytes / timing.memory_latency_cycles
-    hidden_bytes = matrix_cycles(mmas, context) * bytes_per_cycle
+    hidden_bytes = matrix_cycles(mmas, context) * busy_share * bytes_per_cycle
     return max(moved_bytes, hidden_bytes) / max(needed_bytes, hidden_bytes)

@@ -19,7 +19,7 @@ from rocke.passes.staging.copy_request import plan_copy
 from rocke.passes.staging.expand import expand
 from rocke.passes.staging.forecast import Forecast
 from rocke.passes.staging.schedule import Schedule
-from rocke.passes.staging.staged_loads import staged_loads
+from rocke.passes.staging.staged_loads import scales_beside_mmas, staged_loads
 
 Scheduler = Callable[[AnyLoop, Mapping[Load, CopyPlan], Context], Schedule]
 
@@ -65,6 +65,9 @@ class _Pipeliner:
                 )
         if nested or not loads:
             return False
+        if "overlapped_loops" in context.target.features:
+            # Loads return in order, so a wait for even one scale would be a wait for all.
+            loads += [load for load in scales_beside_mmas(loop.body) if load not in loads]
         forecast = Forecast(loop)
         obstacles = {load: _obstacle(load, forecast) for load in loads}
         plans = {load: plan_copy(load, context) for load in loads if obstacles[load] is None}

@@ -1,0 +1,66 @@
+"""Overlapped loops that widen an operand, or scale each block's sum, beside their mmas."""
+
+import sys
+
+import numpy as np
+import pytest
+from system_tools import ROOT, llvm_tool
+
+import rocke as rk
+
+sys.path.insert(0, str(ROOT / "benchmarks"))
+
+from loop_cases import BY_NAME, build, flaws, read_code, simulate
+from scaled_kernels import scaled_sums
+
+
+@pytest.mark.parametrize(
+    ("name", "utilization"),
+    [
+        ("bf16xmxfp4-gfx942", 0.88),
+        ("bf16xmxfp4-gfx950", 0.88),
+        ("bf16xnvfp4-gfx950", 0.9),
+        ("fp8blocks-gfx942", 0.75),
+        ("fp8blocks-gfx950", 0.9),
+        ("fp8blocks-gfx1250", 0.55),
+    ],
+)
+def test_vector_work_hides_under_the_mmas(name, utilization):
+    llvm_tool("llvm-objdump")
+    case = BY_NAME[name]
+    built = build(case)
+    assert flaws(case, read_code(built.hsaco), *simulate(case, built)) == []
+    assert built.profile().matrix_utilization > utilization
+
+
+@pytest.mark.parametrize(
+    ("target", "element", "block", "tile", "waves", "stages", "emitter"),
+    [
+        ("gfx942", "fp8e4m3fnuz", (128, 128), (64, 128, 256), 4, 2, "llvm"),
+        ("gfx942", "i8", (64, 32), (128, 128, 64), 4, 3, "llvm"),
+        ("gfx950", "fp8e4m3", (128, 128), (256, 256, 128), 8, 2, "llvm"),
+        ("gfx950", "fp8e4m3", (128, 32), (128, 96, 256), 2, 3, "llvm"),
+        ("gfx950", "fp8e4m3", (128, 128), (32, 64, 128), 4, 4, "hip"),
+        ("gfx1250", "fp8e4m3", (128, 64), (128, 192, 256), 4, 3, "llvm"),
+        ("gfx1250", "i8", (64, 128), (128, 256, 64), 8, 4, "hip"),
+    ],
+)
+def test_a_few_scales_are_prefetched_at_any_edge(
+    target, element, block, tile, waves, stages, emitter
+):
+    rng, (block_k, block_rows) = np.random.default_rng(0), block
+
+    def operand(rows, rows_in_block):
+        shape = rows, 4 * tile[2] + 48
+        sizes = np.exp2(rng.integers(-6, 6, (rows // rows_in_block + 1, shape[1] // block_k + 1)))
+        spread = sizes.repeat(rows_in_block, 0).repeat(block_k, 1)[: shape[0], : shape[1]]
+        format = rk.BlockFormat(element, "fp32", block_k, rows_in_block)
+        return rk.quantize(rng.normal(size=shape) * spread, format)
+
+    a, b = operand(tile[0] - 3, 1), operand(tile[1] + 40, block_rows)
+    c = np.full((a.shape[0], b.shape[0]), np.nan, np.float32)
+    built = scaled_sums.compile(a, b, c, *tile, target=target, waves=waves, stages=stages)
+    built.run((1, 2), a, b, c, emitter=emitter)
+    x, w = a.dequantize(np.float64), b.dequantize(np.float64)
+    assert (np.abs(c - x @ w.T) <= 1e-5 * (np.abs(x) @ np.abs(w).T)).all()
+    assert not any("overlapped" in remark.cause for remark in built.remarks)
