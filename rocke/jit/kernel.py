@@ -97,8 +97,10 @@ class Kernel(KeyedByIdentity):
                 if name in self._run_time_names:
                     run_time += (value,)
                     settings.append(name)
-                elif type(value) is int:
+                elif type(value) is int or value is None:
                     settings += name, value
+                elif type(value) is bool:  # which equals an int
+                    settings += name, "true" if value else "false"
                 elif name in self._definition.names:
                     settings += name, constant_key(value, name)
                 else:
