@@ -9,10 +9,12 @@ from system_tools import ROOT, llvm_tool
 
 import rocke as rk
 from rocke.catalog.target import typical_card
+from rocke.dtypes import DType
 from rocke.jit import variants
-from rocke.library.attention import api, order, plan as planning
+from rocke.library.attention import api, calls, order, plan as planning
 from rocke.library.attention.problem import Problem
 from rocke.library.attention.tiling import packed_tiling, prefill_tiling
+from rocke.runtime.launch_cache import LaunchCache
 
 TARGETS = ("gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250", "sm_90")
 TOLERANCE = {np.float16: 3e-3, ml_dtypes.bfloat16: 2e-2}
@@ -75,12 +77,13 @@ def test_the_example_gives_the_library_s_bits_through_each_emitter(target):
 @pytest.fixture
 def launches(monkeypatch):
     """The grid and the build of each launch."""
-    found, launch = [], rk.Kernel._launch
+    found, launch = [], rk.BuiltKernel._launch
 
-    def spy(kernel, grid, /, *args, **keywords):
-        found.append((grid, launch(kernel, grid, *args, **keywords)))
+    def spy(built, grid, *rest):
+        found.append((grid, built))
+        return launch(built, grid, *rest)
 
-    monkeypatch.setattr(rk.Kernel, "_launch", spy)
+    monkeypatch.setattr(rk.BuiltKernel, "_launch", spy)
     return found
 
 
@@ -114,6 +117,7 @@ def test_few_queries_share_a_tile_and_split_the_keys(
     ],
 )
 def test_many_splits_of_unusual_tiles(target, device, launches, monkeypatch, shape, causal):
+    monkeypatch.setattr(api, "_calls", LaunchCache())
     monkeypatch.setattr(planning.Plan, "splits", lambda plan, keys: 19 if shape[0] == 5 else 3)
     q, k, v = inputs(np.float16, *shape)
     q *= np.float16(3)
@@ -162,11 +166,12 @@ def test_the_model_finds_decoding_faster_than_memory(target, launches):
 
 def persistent(q, k, v, causal, target, device, workers):
     target, (batch, heads, queries, size) = rk.ArchTarget.from_gfx(target), q.shape
-    problem = Problem(target, workers, batch, heads, k.shape[1], queries, size, size, causal)
+    sizes = batch, heads, k.shape[1], queries, size, size
+    problem = Problem(target, workers, DType.FP16, *sizes, causal)
     tiling = prefill_tiling(target, size, causal)._replace(is_persistent=True, resident=1)
     plan = planning.plan_with(problem, packed_tiling(target, size, queries), tiling)
     out = np.full_like(q, np.nan)
-    api.run(plan._replace(l2_bytes=0), [q, k, v, out], k.shape[2], size**-0.5, device)
+    calls.run(plan._replace(l2_bytes=0), (q, k, v, out), k.shape[2], size**-0.5, device)
     return out
 
 
@@ -197,7 +202,7 @@ def test_a_section_goes_longest_first():
 @pytest.mark.parametrize(("heads", "tiles"), [(128, 32), (16, 128), (40, 23), (256, 16), (28, 100)])
 def test_persistent_workgroups_end_together(heads, tiles):
     target, length = rk.ArchTarget.from_gfx("sm_90"), tiles * 128
-    problem = Problem(target, 132, 1, heads, heads, length, 128, 128, True)
+    problem = Problem(target, 132, DType.FP16, 1, heads, heads, length, 128, 128, True)
     tiling = prefill_tiling(target, 128, True)._replace(rows=128)
     section = planning.plan_with(problem, tiling, tiling).section(length, 132)
     loads = np.zeros(132)

@@ -6,7 +6,9 @@ import pytest
 from library.operands import operand, values
 
 import rocke as rk
+from rocke.library.attention import api
 from rocke.library.attention.plan import Plan
+from rocke.runtime.launch_cache import LaunchCache
 
 BF16 = ml_dtypes.bfloat16
 
@@ -99,6 +101,11 @@ def test_an_output_may_interleave_but_not_overlap(strides, overlaps):
         np.testing.assert_allclose(out, values(a) @ values(a).T, atol=1e-4)
 
 
+def split_keys(monkeypatch, splits):
+    monkeypatch.setattr(api, "_calls", LaunchCache())
+    monkeypatch.setattr(Plan, "splits", lambda plan, keys: splits)
+
+
 def assert_attention(q, k, v, scale, causal, target):
     found = rk.attention(q, k, v, scale=scale, causal=causal, target=target)
     scores = values(q) @ values(k).mT * np.sign(scale)
@@ -137,7 +144,7 @@ def test_attention_at_extreme_magnitudes(target, dtype, size, value_size, scale)
     [(np.float16, 15000, 1, 0.125), (BF16, 1e30, 1, 1e-61), (BF16, 1, 7e37, 1e-3)],
 )
 def test_split_keys_at_extreme_magnitudes(target, monkeypatch, dtype, size, value_size, scale):
-    monkeypatch.setattr(Plan, "splits", lambda plan, keys: 3)
+    split_keys(monkeypatch, 3)
     rng = np.random.default_rng(0)
     q, k = ((rng.normal(size=(1, n, m, 24)) * size).astype(dtype) for n, m in ((1, 2), (1, 70)))
     v = (abs(rng.normal(size=k.shape)) * value_size).astype(dtype)
@@ -154,7 +161,7 @@ def test_nan_in_a_query_or_a_key_stays_in_the_rows_that_it_reaches():
 @pytest.mark.parametrize("splits", [1, 2])
 @pytest.mark.parametrize(("dtype", "gap", "value"), [(np.float16, 18, 6e4), (BF16, 89, 3e38)])
 def test_tiny_weights_of_huge_values_count(monkeypatch, splits, dtype, gap, value):
-    monkeypatch.setattr(Plan, "splits", lambda plan, keys: splits)
+    split_keys(monkeypatch, splits)
     q, k, v = np.zeros((3, 1, 1, 70, 32), dtype)
     q[..., 0], k[..., 0, 0], v[..., 1:, :] = 1, gap, value
     assert_attention(q[:, :, :2], k, v, 1.0, False, "gfx950")

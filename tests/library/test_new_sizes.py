@@ -14,8 +14,14 @@ from runtime.stand_ins import gpu_tensor
 
 import rocke as rk
 from rocke.jit import variants
+from rocke.library.attention import (
+    api as attention_api,
+    calls as attention_calls,
+    problem as attention_problem,
+)
 from rocke.library.matmul import api, candidate
 from rocke.library.matmul.size_classes import planned_matrices, planned_rows
+from rocke.runtime.launch_cache import LaunchCache
 
 SMALL = "native-16x32x64-w1-s2"
 
@@ -183,3 +189,34 @@ def test_on_a_gpu_new_rows_skip_the_checks(stand_in, torch, torch_stream, checks
     assert not checks
     api.forget_plans()
     assert launch(64) == quick != first and checks
+
+
+def test_on_a_gpu_new_key_lengths_skip_the_checks(
+    stand_in, torch, torch_stream, checks, monkeypatch
+):
+    q, k = gpu_tensor(torch.ones(1, 4, 1, 32).half()), torch.ones(1, 2, 2000, 32).half()
+    room, counters = torch.empty(1 << 16), gpu_tensor(torch.zeros(4096, dtype=torch.int32))
+
+    def new_empty(_, shape, dtype):  # Always at one address, so that launches can be compared.
+        return gpu_tensor(room.view(dtype)[: np.prod(shape)].view(shape))
+
+    def forget():
+        monkeypatch.setattr(attention_api, "_calls", LaunchCache())
+        monkeypatch.setattr(attention_problem, "_settings", LaunchCache())
+        attention_calls._bound.cache_clear()
+
+    def launch(keys, scale):
+        rk.attention(q, gpu_tensor(k[:, :, :keys]), gpu_tensor(k[:, :, :keys]), scale=scale)
+        return stand_in.launches[-1]
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", new_empty)
+    monkeypatch.setattr(attention_calls, "zeroed_counters", lambda *_: counters)
+    forget()
+    first = launch(512, 0.5)
+    checks.clear()
+    new, again = launch(1999, 0.5), launch(1999, 0.25)
+    assert not checks
+    forget()
+    assert launch(1999, 0.25) == again != new and checks
+    assert first.grid < new.grid
+    assert launch(1999, -0.25).image != again.image

@@ -18,6 +18,7 @@ _MIN_KEYS_PER_SPLIT = 64
 _BUSY_SHARE = 0.7  # With workgroups on this share of the compute units, memory is busy.
 _SPLIT_COST = 0.02  # Of a tile's time, for each further split.
 _MAX_EVENING_SPLITS = 8  # Of tiles that fill the device, to even out their last round.
+_MAX_UNEVEN_ROUNDS = 4  # After more, the last one matters little.
 _COMBINED_ELEMS = 64  # Of partial sums, that a lane loads together.
 _VECTOR_ELEMS = 4
 _MIN_TOGETHER, _MAX_TOGETHER = 2, 16
@@ -130,6 +131,8 @@ def _filling_splits(tiles: int, compute_units: int, tiling: Tiling) -> int:
     wanted = compute_units * (tiling.resident - tiling.spare)
     if tiles <= slots:
         return min(max(wanted // tiles, ceil(_BUSY_SHARE * wanted / tiles)), slots // tiles)
+    if tiles > _MAX_UNEVEN_ROUNDS * slots:
+        return 1
 
     def time(splits: int) -> float:
         rounds, rest = divmod(tiles * splits, slots)

@@ -27,6 +27,7 @@ class Problem(NamedTuple):
 
     target: ArchTarget
     compute_units: int
+    dtype: DType
     batch: int
     heads: int
     kv_heads: int
@@ -46,22 +47,25 @@ class Problem(NamedTuple):
         return align_up(max(self.key_size, self.value_size, 1), _HEAD_SIZE_MULTIPLE)
 
 
-class _Machine(NamedTuple):
+class _Setting(NamedTuple):
+    """What follows from the kinds of a call's arrays, whatever their shapes."""
+
     target: ArchTarget
     compute_units: int
+    dtype: DType
 
 
-_machines = LaunchCache[_Machine]()
+_settings = LaunchCache[_Setting]()
 
 
 def problem_of(
     q: Any, k: Any, v: Any, causal: bool, target: str | ArchTarget | None, device: str | None
 ) -> tuple[Problem, int]:
     """The problem and its number of keys. Of arrays of a known kind, only shapes are checked."""
-    entry: CacheEntry[_Machine]
+    entry: CacheEntry[_Setting]
     try:
         named = default_target_name() if target is None else target
-        entry = _machines.entry(_kind(q), _kind(k), _kind(v), named, device)
+        entry = _settings.entry(_kind(q), _kind(k), _kind(v), named, device)
     except (AttributeError, TypeError, ContractError):  # What is wrong with it is said below.
         entry = CacheEntry()
     if entry.value is None:
@@ -80,7 +84,7 @@ def _kind(array: Any) -> tuple[object, ...]:
 
 def _examine(
     q: Any, k: Any, v: Any, target: str | ArchTarget | None, device: str | None
-) -> tuple[_Machine, list[Any]]:
+) -> tuple[_Setting, list[Any]]:
     arguments = {name: describe(name, given) for name, given in zip("qkv", (q, k, v), strict=True)}
     for name, argument in arguments.items():
         if argument.type not in (TensorType(DType.FP16, 4), TensorType(DType.BF16, 4)):
@@ -92,8 +96,8 @@ def _examine(
         )
     check_contents(arguments)
     chosen, gpu = resolve_target(target, arguments, device), gpu_for(arguments, device)
-    machine = _Machine(chosen, gpu.compute_units if gpu else compute_units(chosen))
-    return machine, [argument.shape for argument in arguments.values()]
+    setting = _Setting(chosen, gpu.compute_units if gpu else compute_units(chosen), dtypes[0])
+    return setting, [argument.shape for argument in arguments.values()]
 
 
 def _check_shapes(q: Any, k: Any, v: Any) -> None:
