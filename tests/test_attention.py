@@ -92,7 +92,7 @@ def launches(monkeypatch):
     ("dtype", "shape", "causal", "workgroups"),
     [
         (np.float16, (8, 2, 1, 401, 128, 2), False, 2 * 2 * 6),
-        (ml_dtypes.bfloat16, (7, 1, 5, 530, 48, 1, 24), True, 3),
+        (ml_dtypes.bfloat16, (7, 1, 5, 514, 48, 1, 24), True, 3),
     ],
 )
 @pytest.mark.filterwarnings("error")
@@ -108,19 +108,20 @@ def test_few_queries_share_a_tile_and_split_the_keys(
 
 @pytest.mark.targets("gfx950", "sm_90")
 @pytest.mark.parametrize(
-    ("shape", "causal"),
+    ("shape", "causal", "splits"),
     [
-        ((5, 1, 1, 700, 64), False),  # more splits than are loaded together, and some are empty
-        ((64, 1, 1, 300, 256), False),
-        ((10, 2, 30, 20, 32), True),  # two tiles a kv head, and rows that see no key
-        ((1, 1, 140, 600, 32), True),  # queries enough for prefill, but too few tiles
+        ((5, 1, 1, 1200, 128), False, 19),  # more splits than are loaded together
+        ((64, 1, 1, 300, 256), False, 3),
+        ((10, 2, 30, 20, 32), True, 3),  # two tiles a kv head, empty splits, rows that see no key
+        ((1, 1, 140, 600, 32), True, 3),  # queries enough for prefill, but too few tiles
     ],
 )
-def test_many_splits_of_unusual_tiles(target, device, launches, monkeypatch, shape, causal):
+def test_many_splits_of_unusual_tiles(target, device, launches, monkeypatch, shape, causal, splits):
     monkeypatch.setattr(api, "_calls", LaunchCache())
-    monkeypatch.setattr(planning.Plan, "splits", lambda plan, keys: 19 if shape[0] == 5 else 3)
+    monkeypatch.setattr(planning.Plan, "splits", lambda plan, keys: splits)
     q, k, v = inputs(np.float16, *shape)
-    q *= np.float16(3)
+    # All scores are far below zero, and they rise from split to split.
+    q[..., 0], k[..., 0] = shape[4] ** 0.5, np.linspace(-210, -200, shape[3])
     out = rk.attention(q, k, v, causal=causal, target=target, device=device)
     assert_close(out, reference(q, k, v, causal), np.float16)
     assert launches[0][1].manifest["name"] == "packed_attention"
@@ -145,8 +146,8 @@ def test_a_growing_cache_takes_two_builds_with_no_slow_path_in_the_loop(
 ):
     builds, build = [], variants.build
     monkeypatch.setattr(variants, "build", lambda *args: builds.append(args) or build(*args))
-    q, k, v = inputs(np.float16, 3, 1, 1, 400, 64)
-    for keys in (1, 4, 16, 128, 384, 385, 400):
+    q, k, v = inputs(np.float16, 3, 1, 1, 1024, 64)
+    for keys in (1, 4, 16, 128, 385, 1024):
         out = rk.attention(q, k[:, :, :keys], v[:, :, :keys], target=target)
         assert_close(out, reference(q, k[:, :, :keys], v[:, :, :keys]), np.float16)
     assert len(builds) == 2
