@@ -180,6 +180,8 @@ class RegisterMma:
             results[m, n] = self._instruction({"m": m, "n": n, "k": k}, acc)
         if self.is_partial_sum:
             self.state.freedom.partial_sums.update(results.values())
+        if self.widened:
+            self.state.freedom.widening.update(results.values())
         held: dict[int, Element] = {
             registers[member]: (results[key], slot)
             for key, registers in self.result.groups.items()

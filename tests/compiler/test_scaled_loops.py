@@ -11,7 +11,7 @@ import rocke as rk
 sys.path.insert(0, str(ROOT / "benchmarks"))
 
 from loop_cases import BY_NAME, build, flaws, read_code, simulate
-from scaled_kernels import scaled_sums
+from scaled_kernels import scaled_sums, widened_weights
 
 
 @pytest.mark.parametrize(
@@ -64,3 +64,16 @@ def test_a_few_scales_are_prefetched_at_any_edge(
     x, w = a.dequantize(np.float64), b.dequantize(np.float64)
     assert (np.abs(c - x @ w.T) <= 1e-5 * (np.abs(x) @ np.abs(w).T)).all()
     assert not any("overlapped" in remark.cause for remark in built.remarks)
+
+
+def test_room_to_widen_never_costs_a_slower_instruction():
+    """At this tile, only the half-rate 32x32x8 would still run 16 times in each wave."""
+    x, w = rk.spec("bf16", (512, 512)), rk.spec("mxfp4", (512, 512))
+    built = widened_weights.compile(x, w, x, 128, 128, 32, target="gfx950", waves=4)
+    assert "_16x16x32_bf16" in built.isa
+
+
+def test_the_library_takes_the_largest_tile_for_blocks_of_fp8():
+    a, b = (rk.spec(each, (8192, 8192)) for each in BY_NAME["fp8blocks-gfx950"].formats)
+    plan = rk.plan_matmul(a, b.T, out_dtype="bf16", target="gfx950")
+    assert plan.built.profile().matrix_utilization > 0.88

@@ -12,6 +12,8 @@ from rocke.passes.context import Context
 
 # For addresses and results that live briefly.
 _SPARE_REGISTERS = 16
+# For widened operands, and for the steps on the way to them.
+_WIDENING_REGISTERS = 16
 # With fewer, reads could not be far enough ahead of their mmas.
 FEWEST_OPERAND_REGISTERS = 24
 # Where an operand is several reads wide, the gaps between values waste room for this many.
@@ -72,6 +74,8 @@ def _room(loop: Region, freedom: Freedom, context: Context, lds_bytes: int) -> R
     target, uses = context.target, uses_by_mmas(loop.nodes, freedom.partial_sums)
     operands = registers(node for node in loop.nodes if node.effect == "read" and node in uses)
     taken = _lasting_registers(loop, freedom) + _SPARE_REGISTERS
+    if not freedom.widening.isdisjoint(loop.nodes):
+        taken += _WIDENING_REGISTERS
     fewest = FEWEST_OPERAND_REGISTERS
     if target.vgprs > DIRECT_REGISTERS:
         width = max(registers(node.args[:1]) for node in loop.nodes if node.op == "mma")

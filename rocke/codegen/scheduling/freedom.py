@@ -24,3 +24,5 @@ class Freedom:
         self.earlier: dict[Node, Node] = {}
         # The mmas that complete a partial sum, which vector work then adds to an accumulator.
         self.partial_sums: set[Node] = set()
+        # Those that end a sum for which vector work widens an operand.
+        self.widening: set[Node] = set()

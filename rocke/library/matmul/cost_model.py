@@ -57,6 +57,7 @@ _OVERLAPPED_PRODUCTS = 16 * (16 * 16 * 128)  # A loop is overlapped from 16 inst
 _STEP_OVERHEAD_CYCLES = 50
 _WIDENING_OPERATIONS = 4
 _SPARE_REGISTERS = 40
+_PARTIAL_REGISTERS = 32  # An overlapped loop adds up a few fragments at a time.
 _MAX_UNROLLED_SUMS = 8
 
 
@@ -162,12 +163,15 @@ def _row_bytes(type: TensorType, depth: int) -> float:
     return _data_bytes(type, depth) + _scale_bytes(type, depth)
 
 
+def _is_overlapped(method: Method, target: ArchTarget, config: Config) -> bool:
+    if method.name == LANES or "overlapped_loops" not in target.features:
+        return False
+    return prod(_wave_tile(config)) * config.bk >= _OVERLAPPED_PRODUCTS
+
+
 def _band_count(problem: Problem, method: Method, target: ArchTarget, config: Config) -> int:
     """Roughly in how many bands compact scales are copied, which divides their cache lines."""
-    if method.name != NATIVE or rates_of(target).copy_kind != "direct_copy":
-        return 1
-    rows, columns = _wave_tile(config)
-    if rows * columns * config.bk < _OVERLAPPED_PRODUCTS:
+    if not _is_overlapped(method, target, config) or rates_of(target).copy_kind == "tensor_copy":
         return 1
     sides = (problem.a, config.bm), (problem.b, config.bn)
     data_bytes = sum(size * _data_bytes(type, config.bk) for type, size in sides)
@@ -238,9 +242,11 @@ def _step_cycles(problem: Problem, method: Method, target: ArchTarget, config: C
 def _registers(method: Method, target: ArchTarget, config: Config) -> float:
     rows, columns = _wave_tile(config)
     sums = rows * columns * method.accumulator.bits / 32
-    has_partials = method.piece or method.max_terms
+    partials = sums if method.piece or method.max_terms else 0
+    if _is_overlapped(method, target, config):
+        partials = min(partials, _PARTIAL_REGISTERS * target.wave_size)
     operands = (rows * method.a.dtype.bits + columns * method.b.dtype.bits) * method.atom_k / 32
-    return (sums * (2 if has_partials else 1) + operands) / target.wave_size + _SPARE_REGISTERS
+    return (sums + partials + operands) / target.wave_size + _SPARE_REGISTERS
 
 
 def estimate(problem: Problem, method: Method, machine: TargetDevice, config: Config) -> Estimate:

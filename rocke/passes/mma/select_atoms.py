@@ -12,7 +12,7 @@ from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import CompileError, reported_at
 from rocke.integers import align_up, ceil_div, power_of_two_part
 from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import Data, Mma, Reduce, Reshape, Transpose
+from rocke.ir.ops import Broadcast, Data, Mma, Reduce, Reshape, Transpose
 from rocke.ir.tensor_ops import TensorLoad
 from rocke.ir.types import ScaledType, TileType
 from rocke.ir.utils import parent_blocks
@@ -161,14 +161,20 @@ def _choose(op: Mma, context: Context, chained: bool, b_is_loaded: bool) -> MmaO
 
 
 def _room_to_widen(op: Mma, atom: MmaOp, context: Context) -> float:
-    """Zero unless an operand is widened, and there are enough instructions to do it under."""
-    timing = timing_of(context.target) if is_widened(op.a) or is_widened(op.b) else None
+    """Zero unless an operand is widened, under enough instructions that run at the full rate."""
+    # A sum that starts here is needed by vector work, which a larger result would keep waiting.
+    widens = (is_widened(op.a) or is_widened(op.b)) and not isinstance(op.acc.op, Broadcast)
+    timing = timing_of(context.target) if widens else None
     if not (timing and "overlapped_loops" in context.target.features):
         return 0
     products = op.result.tile.size * _tile(op.a).shape[1]
     if products < MIN_OVERLAPPED_INSTRUCTIONS * context.options.waves * prod(atom.shape):
         return 0
     rate = timing.atom_rate(atom)
+    others = _candidates(op, context)
+    fastest = max(prod(other.shape) / timing.atom_rate(other).cycles for other in others)
+    if prod(atom.shape) / rate.cycles < fastest:
+        return 0
     return 1 - rate.slots.count("-") * timing.issue_cycles / rate.cycles
 
 
