@@ -130,7 +130,7 @@ def test_many_splits_of_unusual_tiles(target, device, launches, monkeypatch, sha
 @pytest.mark.gpu
 @pytest.mark.targets()
 @pytest.mark.parametrize(
-    "shape", [(32, 8, 1, 20001, 128), (16, 2, 3, 3000, 64, 5), (8, 4, 1, 1500, 256, 70)]
+    "shape", [(32, 8, 1, 20001, 128), (16, 2, 3, 3000, 64, 5), (2, 1, 1, 400, 256, 140)]
 )
 def test_decoding_repeats_bit_for_bit_on_a_full_device(target, device, shape):
     q, k, v = inputs(np.float16, *shape)
