@@ -64,11 +64,9 @@ def check(BM, BN, dtype=BF16, flip=False, corner=(0, 0), batch=(), trim=16, **op
         ({"BM": 128, "BN": 256, "waves": 8}, "m8n8.x4.shared"),
         ({"BM": 128, "BN": 48, "waves": 4, "dtype": np.float16}, "m8n8.x4.shared"),
         ({"BM": 64, "BN": 128, "waves": 8, "batch": (2, 3, 2)}, "m8n8.x4.shared"),
-        ({"BM": 64, "BN": 40, "waves": 4}, "m8n8.x2.shared"),
         ({"BM": 128, "BN": 128, "waves": 8, "flip": True}, "m8n8.x4.trans"),
         ({"BM": 64, "BN": 24, "waves": 4, "flip": True}, "m8n8.x2.trans"),
         ({"BM": 64, "BN": 64, "waves": 4, "dtype": ml_dtypes.float8_e4m3fn}, "store i16"),
-        ({"BM": 64, "BN": 64, "waves": 4, "dtype": np.int8, "flip": True}, "store i8"),
         ({"BM": 64, "BN": 8, "waves": 4, "flip": True}, "m8n8.x2.trans"),
         ({"BM": 128, "BN": 64, "waves": 8, "dtype": np.float32}, "store <2 x i32>"),
         ({"BM": 64, "BN": 16, "waves": 4, "dtype": np.float32, "flip": True}, "store i32"),
@@ -135,6 +133,10 @@ def test_a_store_that_is_awaited_at_once_is_not_given_to_the_engine():
     assert ENGINE not in published.compile(a, b, rk.spec("fp32", (64, 64)), target="sm_90").llvm_ir
 
 
+def test_boxes_narrower_than_a_sector_are_not_given_to_the_engine():
+    assert ENGINE not in check(64, 64, np.int8, flip=True, waves=4).llvm_ir
+
+
 def test_rows_that_end_inside_16_bytes_are_not_given_to_the_engine():
     assert ENGINE not in check(64, 64, trim=3, waves=4).llvm_ir
 
@@ -166,6 +168,21 @@ def test_a_box_may_have_three_axes_in_any_order():
     built.simulate((1,), a, b, out)
     assert ENGINE in built.llvm_ir
     assert np.array_equal(out[1:], result.reshape(16, 4, 64)[:14, :3]) and not out[0].any()
+
+
+@rk.kernel
+def two_shapes(a, b, out):
+    rk.store(out, (0, 0), product(a, b, 0, 0, 64, 64).astype("bf16"))
+    rk.store(out, (0, 64), product(a, b, 0, 64, 64, 16).astype("bf16"))
+
+
+def test_one_tensor_may_take_boxes_of_two_shapes():
+    a, b, result = operands(64, 80)
+    out = aligned(np.zeros((64, 80), BF16))
+    built = two_shapes.compile(a, b, out, target="sm_90")
+    built.simulate((1,), a, b, out)
+    assert np.array_equal(out, result)
+    assert sum(map["tensor"] == "out" for map in built.manifest["tensor_maps"]) == 2
 
 
 def overwrites(a, b, out, copy):

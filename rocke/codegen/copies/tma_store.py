@@ -20,14 +20,15 @@ from rocke.integers import trailing_zeros
 from rocke.ir.lane import Node, TensorMap
 from rocke.ir.memory_ops import Store
 from rocke.ir.types import TileType
+from rocke.layout.shared import SharedLayout
 from rocke.layout.thread import Coordinates, ThreadLayout
 from rocke.passes.layouts.shared_layout import matrix_access
-from rocke.passes.layouts.store_boxes import WAVE_BYTES, Boxes, box_choices
+from rocke.passes.layouts.store_boxes import ROUND_BYTES, box_choices
 
 
 class _Box(NamedTuple):
     start: Coordinates
-    """In the tile, for the first team."""
+    """In the tile, for the first wave."""
     tile: LaneTile
 
 
@@ -38,13 +39,12 @@ def store(state: State, op: Store, access: TileAccess, tile: LaneTile) -> None:
     state.has_written = True
     axis = access.axis - access.window.lead
     choices = box_choices(op, tile.layout, axis, state.context) if axis >= 0 else ()
-    # Smaller boxes cost more than a resident workgroup does.
-    needed_bytes = state.context.options.waves * WAVE_BYTES // 2
-    for boxes in choices:
-        teams = state.context.threads >> boxes.team_bits
-        room_bytes = state.room_bytes(needed_bytes, boxes.shared.alignment_bytes)
-        if slots := room_bytes // (teams * boxes.pitch_bytes):
-            _StagedStore(state, access, tile, boxes, slots).lower(follows_stores)
+    waves = state.context.options.waves
+    needed_bytes = waves * ROUND_BYTES // 2  # Smaller boxes cost more than a resident workgroup.
+    for shared in choices:
+        room_bytes = state.room_bytes(needed_bytes, shared.alignment_bytes)
+        if slots := room_bytes // (waves * _slot_bytes(shared)):
+            _StagedStore(state, access, tile, shared, slots).lower(follows_stores)
             return
     state.remark(
         f"{access.window.type.name} gets narrow stores, since LDS has no room to stage them",
@@ -65,28 +65,32 @@ def _require_engine(state: State) -> None:
         )
 
 
+def _slot_bytes(shared: SharedLayout) -> int:
+    return max(shared.size_bytes, shared.alignment_bytes)
+
+
 class _StagedStore:
-    """One store, for which each team has `slots` buffers of one box each."""
+    """One store, for which each wave has room for `slots` boxes of the layout `shared`."""
 
     def __init__(
-        self, state: State, access: TileAccess, tile: LaneTile, boxes: Boxes, slots: int
+        self, state: State, access: TileAccess, tile: LaneTile, shared: SharedLayout, slots: int
     ) -> None:
         self.state = state
         self.b = state.b
         self.access = access
         self.window = access.window
         self.tile = tile
-        self.boxes = boxes
-        self.shape = boxes.shared.shape
-        self.teams = ThreadLayout(
-            (None,) * boxes.team_bits + tile.layout.threads[boxes.team_bits :]
-        )
-        self.parts = list(self._parts())
-        self.slots = min(slots, len(self.parts))
+        self.shared = shared
+        self.shape = shared.shape
+        lane_bits = state.context.lane_bits
+        self.lanes = tile.layout._replace(threads=tile.layout.threads[:lane_bits])
+        self.waves = ThreadLayout((None,) * lane_bits + tile.layout.threads[lane_bits:])
+        self.boxes = list(self._boxes())
+        self.slots = min(slots, len(self.boxes))
 
-    def _parts(self) -> Iterator[_Box]:
-        """A team's boxes, without those that are padding in all teams."""
-        tile, team_bits = self.tile, self.boxes.team_bits
+    def _boxes(self) -> Iterator[_Box]:
+        """A wave's boxes, without those that are padding in all waves."""
+        tile = self.tile
         within = [
             (axis, bit)
             for axis in reversed(range(len(self.shape)))
@@ -94,11 +98,10 @@ class _StagedStore:
             if (axis, bit) not in tile.layout.threads
         ]
         type = TileType(tile.type.dtype, self.shape)
-        layout = ThreadLayout(tile.layout.threads[:team_bits], tile.layout.packed)
         for group in tile.layout.groups(tile.type.shape, within):
             if all(at < end for at, end in zip(group.start, self.access.extents, strict=True)):
                 elements = [tile.elements[register] for register in group.registers]
-                yield _Box(group.start, LaneTile(type, layout, elements))
+                yield _Box(group.start, LaneTile(type, self.lanes, elements))
 
     def lower(self, follows_stores: bool) -> None:
         state, b, window = self.state, self.b, self.window
@@ -111,54 +114,44 @@ class _StagedStore:
                 if not (known.non_negative or known.is_multiple_of(size))
             ]
         )
-        teams = state.context.threads >> self.boxes.team_bits
-        pitch_bytes = self.boxes.pitch_bytes
-        with state.scratch(
-            teams * self.slots * pitch_bytes, self.boxes.shared.alignment_bytes
-        ) as first:
+        wave_bytes = self.slots * _slot_bytes(self.shared)
+        size_bytes = state.context.options.waves * wave_bytes
+        with state.scratch(size_bytes, self.shared.alignment_bytes) as first:
             if follows_stores:
                 run_ptx(b, "fence.proxy.async.global;")
-            team = b.integer("lshr", state.first_thread, self.boxes.team_bits)
-            own = b.add(b.mul(team, self.slots * pitch_bytes), first)
+            wave = b.integer("lshr", state.first_thread, state.context.lane_bits)
+            own = b.add(b.mul(wave, wave_bytes), first)
             b.branch(is_safe, lambda: self._in_rounds(own), lambda: self.access.store(self.tile))
 
     def _in_rounds(self, own: Node) -> None:
         """A round writes a few boxes and starts their copies, as one group."""
-        state, b, shared = self.state, self.b, self.boxes.shared
-        team_bytes = WAVE_BYTES << (self.boxes.team_bits - state.context.lane_bits)
-        length = max(min(team_bytes // shared.size_bytes, self.slots), 1)
-        rounds = [self.parts[at : at + length] for at in range(0, len(self.parts), length)]
-        buffers = len(rounds) if self.slots == len(self.parts) else self.slots // length
-        instructions = state.context.instructions("matrix_write")
-        write = matrix_access(shared, self.parts[0].tile.layout, instructions)
-        for number, parts in enumerate(rounds):
+        state, b, shared, boxes = self.state, self.b, self.shared, self.boxes
+        length = max(min(ROUND_BYTES // shared.size_bytes, self.slots), 1)
+        rounds = [boxes[at : at + length] for at in range(0, len(boxes), length)]
+        buffers = len(rounds) if self.slots == len(boxes) else self.slots // length
+        write = matrix_access(shared, self.lanes, state.context.instructions("matrix_write"))
+        for number, own_boxes in enumerate(rounds):
             if number >= buffers:
                 state.wait_for_staging(pending=buffers - 1)
-                self._sync_team()
-            slots = range(number % buffers * length, self.slots)
-            starts = [b.add(own, slot * self.boxes.pitch_bytes) for slot in slots]
-            for part, start in zip(parts, starts, strict=False):
-                lds.write_tile(state, shared, start, part.tile, write)
+                sync_wave(b)
+            slots = enumerate(own_boxes, number % buffers * length)
+            placed = [(box, b.add(own, slot * _slot_bytes(shared))) for slot, box in slots]
+            for box, start in placed:
+                lds.write_tile(state, shared, start, box.tile, write)
             state.backend.publish_stores()
-            self._sync_team()
-            for part, start in zip(parts, starts, strict=False):
-                self._start_copy(part.start, start)
+            sync_wave(b)
+            for box, start in placed:
+                self._start_copy(box.start, start)
             run_ptx(b, "cp.async.bulk.commit_group;")
-
-    def _sync_team(self) -> None:
-        if self.boxes.team_bits > self.state.context.lane_bits:
-            self.state.backend.barrier("lds")
-        else:
-            sync_wave(self.b)
 
     def _start_copy(self, box_start: Coordinates, lds_start: Node) -> None:
         state, b, window = self.state, self.b, self.window
-        threads = window.threads(self.teams, in_units=False, thread=state.first_thread)
+        threads = window.threads(self.waves, in_units=False, thread=state.first_thread)
         offsets = (0,) * window.lead + box_start
         corner = [b.add(*terms) for terms in zip(window.origin, threads, offsets, strict=True)]
         conditions = [b.compare("ult", *pair) for pair in zip(corner, window.sizes, strict=True)]
-        conditions.append(is_unpadded(state, self.teams, box_start, self.access.extents))
-        conditions.append(state.is_original(self.teams))  # Which only a team's first thread is.
+        conditions.append(is_unpadded(state, self.waves, box_start, self.access.extents))
+        conditions.append(state.is_original(self.waves))  # Which only a wave's first thread is.
         inner = self.access.axis
         axes = (inner, *(axis for axis in reversed(range(len(corner))) if axis != inner))
         map = state.tensor_map(self._tensor_map(axes))
@@ -170,7 +163,7 @@ class _StagedStore:
         b.branch(all_of(state, conditions), lambda: run_ptx(b, text, *operands))
 
     def _tensor_map(self, axes: tuple[int, ...]) -> TensorMap:
-        memref, shared = self.window.type, self.boxes.shared
+        memref, shared = self.window.type, self.shared
         box = (1,) * self.window.lead + self.shape
         return TensorMap(
             tensor=memref.tensor,

@@ -11,15 +11,14 @@ from functools import partial
 
 from rocke.ir.layout_ops import Convert, TiledMma
 from rocke.ir.memory_ops import MemoryAccess, Store
-from rocke.ir.nodes import Function, Op
+from rocke.ir.nodes import Block, Function, Op
 from rocke.ir.tensor_ops import Barrier
 from rocke.ir.utils import all_blocks, remove_unused
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
 from rocke.passes.layouts.inference import memory_axis
-from rocke.passes.layouts.store_boxes import box_choices
+from rocke.passes.layouts.store_boxes import SECTOR_BYTES, box_choices
 
-_SECTOR_BYTES = 32
 _MAX_MAP_AXES = 5
 
 
@@ -56,7 +55,7 @@ def _plan_store(store: Store, following: Sequence[Op], context: Context) -> bool
 def _fills_sectors(store: Store, layout: ThreadLayout, axis: int, context: Context) -> bool:
     """Whether each instruction of a wave would write whole sectors of memory."""
     dtype, shape = store.value.tile
-    elements = 8 * _SECTOR_BYTES // dtype.bits
+    elements = 8 * SECTOR_BYTES // dtype.bits
     together = {*layout.vector_bits(shape, axis, elements), *layout.threads[: context.lane_bits]}
     return all((axis, bit) in together for bit in range(elements.bit_length() - 1))
 
@@ -64,9 +63,7 @@ def _fills_sectors(store: Store, layout: ThreadLayout, axis: int, context: Conte
 def _is_awaited_at_once(store: Store, following: Sequence[Op]) -> bool:
     """Whether the waves would have to wait for the copy's end with no mma to do meanwhile."""
     for op in following:
-        if any(isinstance(each, TiledMma) for block in op.blocks for each in block.walk()):
-            return False
-        if isinstance(op, TiledMma):
+        if any(isinstance(each, TiledMma) for each in Block(ops=[op]).walk()):
             return False
         if isinstance(op, Barrier):
             return True
