@@ -73,8 +73,6 @@ class BlockFormat:
 
     def __eq__(self, other: object) -> bool:
         """A format equals each of its names too."""
-        if isinstance(other, BlockFormat):  # as in the key of every launch
-            return vars(self) == vars(other)
         with suppress(InputError):
             if found := _find_block_format(other):
                 return vars(self) == vars(found)

@@ -242,11 +242,10 @@ def empty_like_kind(model: Any, shape: Sequence[int], dtype: object) -> Any:
     """An uninitialised dense array of the library and on the device of `model`."""
     if isinstance(model, ScaledTensor):
         model = model.data
+    element = dtype if type(dtype) is DType else normalize_dtype(dtype)
     shape = tuple(shape)
     if is_torch(model):
-        own = dtype if dtype is model.dtype else torch_dtype(normalize_dtype(dtype))
-        return model.new_empty(shape, dtype=own)
-    element = normalize_dtype(dtype)
+        return model.new_empty(shape, dtype=torch_dtype(element))
     if isinstance(model, np.ndarray) or not exports_memory(model):
         return np.empty(shape, element.numpy)
     place = getattr(model, "device", None)

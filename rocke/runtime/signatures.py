@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rocke.errors import RockeError
-from rocke.formats import ScaledTensor, ScaleLayout
+from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
 from rocke.formats.arrays import exports_memory, is_torch
 from rocke.formats.codec import Array
 from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
@@ -71,7 +71,8 @@ def layout_signature(exact: Any) -> object:
             return exact
         stored = None
         if scale_layout is not ScaleLayout.COMPACT:
-            stored = layout_of(*as_stored(_extents(scales), scale_layout, format.block_k), 1)
+            block_k, *_ = format
+            stored = layout_of(*as_stored(_extents(scales), scale_layout, block_k), 1)
         arrays = layout_signature(data), layout_signature(scales)
         return format, axis, scale_layout, has_no_scale, stored, arrays
     if type(exact) is int and -_I32_BITS <= exact < _I32_BITS:
@@ -113,7 +114,10 @@ def _integer_signature(n: int) -> int:
 
 def _scaled_signature(x: ScaledTensor) -> object:
     arrays = signatures((x.data, x.scales))
-    return "scaled", x.format, x.shape, x.axis, x.scale_layout, x.tensor_scale is None, *arrays
+    format: Any = x.format
+    if isinstance(format, BlockFormat):  # whose hash would run Python code at each lookup
+        format = format.block_k, format.block_rows, format.element, format.scale
+    return "scaled", format, x.shape, x.axis, x.scale_layout, x.tensor_scale is None, *arrays
 
 
 def _numpy_signature(x: Array) -> object:

@@ -75,7 +75,9 @@ def random_attention(rng, target):
     q = rk.spec(dtype, (2, 8, rows, head_size))
     k = rk.spec(dtype, (2, 2, rng.choice([1000, 2048]), head_size))
     causal, sizes = rng.random() < 0.5, (2, 8, 2, rows, head_size, head_size)
-    plan = best_plan(Problem(rk.ArchTarget.from_gfx(target), 64, rk.normalize_dtype(dtype), *sizes, causal))
+    plan = best_plan(
+        Problem(rk.ArchTarget.from_gfx(target), 64, rk.normalize_dtype(dtype), *sizes, causal)
+    )
     arguments = q, k, k, q, 0.1, np.float64(0.1)
     if plan.prefill:
         return flash_attention.compile(*arguments, 4, None, NEGATED=False, **plan.prefill.keywords)

@@ -48,9 +48,10 @@ def attention(
     scale = None if scale is None else _finite(scale)
     named = default_target_name() if target is None else target
     settings = causal, scale is not None and scale < 0, named, device, chosen_in_environment()
+    exact = signatures((q, k, v))
     entry: CacheEntry[_KnownCall]
     try:
-        entry = _calls.entry(settings, *signatures((q, k, v)))
+        entry = _calls.entry(settings, *exact)
     except TypeError:  # an option without a hash, which is refused below
         entry = CacheEntry()
     if entry.value:
@@ -59,7 +60,7 @@ def attention(
         call.run((q, k, v, out), default_scale if scale is None else scale, device)
         return out
 
-    problem, keys = problem_of(q, k, v, causal, target, device)
+    problem, keys = problem_of(q, k, v, causal, target, device, exact)
     shape = problem.batch, problem.heads, problem.queries, problem.value_size
     out = empty_like_kind(q, shape, problem.dtype)
     if all(shape):

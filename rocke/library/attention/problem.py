@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
@@ -11,11 +12,12 @@ from rocke.integers import align_up
 from rocke.ir.types import TensorType
 from rocke.jit.target import default_target_name, resolve_target
 from rocke.runtime.arguments import describe
-from rocke.runtime.arrays import device_of
+from rocke.runtime.extents import has_quick_extents
 from rocke.runtime.gpu.devices import compute_units
 from rocke.runtime.launch import check_contents
 from rocke.runtime.launch_cache import CacheEntry, LaunchCache
 from rocke.runtime.placement import gpu_for
+from rocke.runtime.signatures import layout_signature, signatures
 
 _MAX_HEAD_SIZE = 256
 _HEAD_SIZE_MULTIPLE = 32
@@ -59,27 +61,36 @@ _settings = LaunchCache[_Setting]()
 
 
 def problem_of(
-    q: Any, k: Any, v: Any, causal: bool, target: str | ArchTarget | None, device: str | None
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool,
+    target: str | ArchTarget | None,
+    device: str | None,
+    exact: Sequence[Any] = (),
 ) -> tuple[Problem, int]:
-    """The problem and its number of keys. Of arrays of a known kind, only shapes are checked."""
+    """The problem and its number of keys. Of arrays of a known kind, only shapes are checked.
+
+    `exact` has their signatures, if the caller has made them.
+    """
     entry: CacheEntry[_Setting]
     try:
         named = default_target_name() if target is None else target
-        entry = _settings.entry(_kind(q), _kind(k), _kind(v), named, device)
-    except (AttributeError, TypeError, ContractError):  # What is wrong with it is said below.
+        layouts = map(layout_signature, exact or signatures((q, k, v)))
+        entry = _settings.entry(named, device, *layouts)
+    except TypeError:  # An option without a hash, which is refused below.
         entry = CacheEntry()
-    if entry.value is None:
-        entry.value, shapes = _examine(q, k, v, target, device)
+    setting = entry.value
+    if setting is None:
+        setting, shapes = _examine(q, k, v, target, device)
+        if all(map(has_quick_extents, (q, k, v))):
+            entry.value = setting
     else:
         shapes = [q.shape, k.shape, v.shape]
     _check_shapes(*shapes)
     (batch, heads, queries, key_size), (_, kv_heads, keys, value_size) = shapes[0], shapes[2]
     sizes = batch, heads, kv_heads, queries, key_size, value_size
-    return Problem(*entry.value, *sizes, causal), keys
-
-
-def _kind(array: Any) -> tuple[object, ...]:
-    return type(array), array.dtype, len(array.shape), device_of(array)
+    return Problem(*setting, *sizes, causal), keys
 
 
 def _examine(

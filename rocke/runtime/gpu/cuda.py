@@ -6,8 +6,7 @@ import ctypes
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import byref, c_char_p, c_int, c_void_p
-from functools import cache
+from ctypes import byref, c_char_p, c_int, c_uint32, c_void_p
 from struct import Struct
 from textwrap import indent
 from threading import Lock, local
@@ -16,9 +15,10 @@ from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget, known_arches
 from rocke.errors import DeviceError
+from rocke.ir.lane import TensorMap
 from rocke.properties import cached_property
 from rocke.runtime.gpu.driver import Driver, Gpu, Launcher
-from rocke.runtime.gpu.geometry import MAP_BYTES, Geometry
+from rocke.runtime.gpu.geometry import MAP_BYTES
 from rocke.toolchain import KernelInfo
 
 # Named as in cuda.h, to which a test holds them.
@@ -69,13 +69,6 @@ def _aligned_buffer(size_bytes: int) -> Any:
     """A zeroed ctypes array at an address where a tensor map may start."""
     room = ctypes.create_string_buffer(size_bytes + MAP_BYTES)
     return (ctypes.c_char * size_bytes).from_buffer(room, -ctypes.addressof(room) % MAP_BYTES)
-
-
-@cache
-def _map_arrays(rank: int) -> tuple[Callable[..., bytes], Callable[..., bytes], bytes]:
-    """What packs arrays of 64 and of 32 bits, and one of ones. ctypes makes its own slowly."""
-    narrow = Struct(f"<{rank}I").pack
-    return Struct(f"<{rank}Q").pack, narrow, narrow(*[1] * rank)
 
 
 class SpareAddresses(NamedTuple):
@@ -263,29 +256,34 @@ class CudaGpu(Gpu):
         self.synchronize(0)
         return SpareAddresses(zeros=address, writable=address + _SPARE_BYTES)
 
-    def encode_map(self, geometry: Geometry, address: int) -> bytes:
-        element_bytes, dims, strides_bytes, box, swizzle_bytes = geometry
-        rank = len(dims)
-        wide, narrow, steps = _map_arrays(rank)
-        encoded = self._thread.map
-        args = (
-            encoded,
-            _ELEMENT_TYPES[element_bytes],
-            rank,
-            c_void_p(address),
-            wide(*dims),
-            wide(*strides_bytes, 0),
-            narrow(*box),
-            steps,
+    def map_encoder(self, map: TensorMap) -> Callable[[int, Sequence[int], Sequence[int]], bytes]:
+        """Make a function from an address, dims and strides to the encoded map."""
+        rank = len(map.axes)
+        element_type = _ELEMENT_TYPES[map.element_bytes]
+        # Bytes pass for arrays, which ctypes makes far more slowly.
+        pack_dims = Struct(f"<{rank}Q").pack
+        pack_strides = Struct(f"<{rank - 1}Q8x").pack
+        last_args = (
+            (c_uint32 * rank)(*map.box),
+            (c_uint32 * rank)(*[1] * rank),
             CU_TENSOR_MAP_INTERLEAVE_NONE,
-            _SWIZZLES[swizzle_bytes],
+            _SWIZZLES[map.swizzle_bytes],
             CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
-        encode = self.driver.function("encode_map")
-        if not self.is_current() or encode(*args):
-            with self.current():
-                if status := encode(*args):
-                    detail = f" for {geometry} at {address:#x}"
-                    raise self.driver.failure("encode_map", status, detail)
-        return bytes(encoded)
+        call = self.driver.function("encode_map")
+        thread = self._thread
+        is_only_gpu = self.driver.count == 1
+
+        def encode(address: int, dims: Sequence[int], strides: Sequence[int]) -> bytes:
+            encoded = thread.map
+            arrays = pack_dims(*dims), pack_strides(*strides)
+            args = encoded, element_type, rank, c_void_p(address), *arrays, *last_args
+            if not (is_only_gpu or self.is_current()) or call(*args):
+                with self.current():
+                    if status := call(*args):
+                        detail = f" for {map} at {address:#x}, with dims {dims}, strides {strides}"
+                        raise self.driver.failure("encode_map", status, detail)
+            return bytes(encoded)
+
+        return encode

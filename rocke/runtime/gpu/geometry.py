@@ -1,4 +1,4 @@
-"""The record of a tensor map's geometry, which the CUDA driver and the simulator both take."""
+"""The record of a tensor map's geometry, in the order in which the simulator takes it."""
 
 from __future__ import annotations
 
@@ -17,8 +17,3 @@ class Geometry(NamedTuple):
     """The innermost axis has none."""
     box: tuple[int, ...]
     swizzle_bytes: int
-
-    def of_one_element(self) -> Geometry:
-        """A geometry to stand for an empty memref, since the driver takes no size of 0."""
-        rank = len(self.dims)
-        return self._replace(dims=(1,) * rank, strides_bytes=(STRIDE_ALIGNMENT_BYTES,) * (rank - 1))

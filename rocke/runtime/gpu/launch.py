@@ -21,9 +21,9 @@ from rocke.runtime.arrays import Memory
 from rocke.runtime.compiled import Build
 from rocke.runtime.gpu.devices import current_stream
 from rocke.runtime.gpu.driver import Gpu
-from rocke.runtime.gpu.geometry import MAP_BYTES
+from rocke.runtime.gpu.geometry import MAP_BYTES, STRIDE_ALIGNMENT_BYTES
 from rocke.runtime.gpu.host_copies import copied_to
-from rocke.runtime.gpu.tensor_maps import geometry_of
+from rocke.runtime.gpu.tensor_maps import geometry_reader
 from rocke.runtime.launch import Counts, slot_value
 from rocke.toolchain import KernelInfo
 
@@ -97,15 +97,10 @@ class LoadedKernel:
         self.slots = slots
         self._written = written
         self.maps = build.tensor_maps
-        self.encoders = [
-            lru_cache(_MAX_CACHED_MAPS)(partial(self._encode, map)) for map in self.maps
-        ]
-        """For each map, a function of an address, its tensor's sizes and its array's extents."""
         kernel = build.resources
         with gpu.current():
             function = gpu.function(build.binary, kernel)
-            if self.maps:
-                self._spare = cast("CudaGpu", gpu).spare_addresses
+            self.encoders = [self._encoder(map) for map in self.maps]
         self._name = kernel.name
         self.launcher = gpu.launcher(function, kernel, *_layout(slots, kernel, len(self.maps)))
 
@@ -149,12 +144,24 @@ class LoadedKernel:
             values.append(encode(memory.address, argument.shape, extents))
         return values
 
-    def _encode(self, map: TensorMap, address: int, sizes: Any, extents: Any) -> bytes:
-        shape = geometry_of(map, address, sizes, extents)
-        if 0 in shape.dims:
-            shape = shape.of_one_element()
-            address = self._spare.writable if map.tensor in self._written else self._spare.zeros
-        return cast("CudaGpu", self.gpu).encode_map(shape, address)
+    def _encoder(self, map: TensorMap) -> Callable[[int, Any, Any], bytes]:
+        """Make a function of an address, the tensor's sizes and the mapped array's extents."""
+        gpu = cast("CudaGpu", self.gpu)
+        read = geometry_reader(map)
+        encode = gpu.map_encoder(map)
+        spare = gpu.spare_addresses
+        spare_address = spare.writable if map.tensor in self._written else spare.zeros
+
+        @lru_cache(_MAX_CACHED_MAPS)
+        def encoded(address: int, sizes: Any, extents: Any) -> bytes:
+            dims, strides = read(address, sizes, extents)
+            if 0 in dims:  # The driver takes no size of 0, so one element stands in.
+                return encode(
+                    spare_address, [1] * len(dims), [STRIDE_ALIGNMENT_BYTES] * len(strides)
+                )
+            return encode(address, dims, strides)
+
+        return encoded
 
 
 def _streams(arguments: Mapping[str, Argument]) -> list[int]:
