@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rocke.catalog import MmaOp
-from rocke.catalog.signature import Carrier, ImmediateRule, ImmediateType, Role
+from rocke.catalog.signature import ADDS_C, Carrier, ImmediateRule, ImmediateType, Role
 from rocke.errors import CompileError
 
 __all__ = [
@@ -131,9 +131,19 @@ def mma_call(op: MmaOp, llvm_version: int, *, a_select: int = 0, b_select: int =
 
 @lru_cache(maxsize=4096)
 def assembly_call(
-    op: MmaOp, *, a_in_lds: bool = False, a_transposed: bool = False, b_transposed: bool = False
+    op: MmaOp,
+    *,
+    a_in_lds: bool = False,
+    a_transposed: bool = False,
+    b_transposed: bool = False,
+    clears: bool = False,
+    width: int = 1,
 ) -> AssemblyCall:
-    """The inline assembly that runs `op`. A transposed operand has M or N innermost in LDS."""
+    """The inline assembly that runs `op`. A transposed operand has M or N innermost in LDS.
+
+    With `clears`, it ignores what C's registers hold. With a `width`, it stands for so many
+    atoms side by side along N.
+    """
     in_lds: set[str] = {*op.signature.lds_operands}
     if a_in_lds:
         in_lds.add("a")
@@ -145,6 +155,7 @@ def assembly_call(
         """Add an operand's constraints, and give its placeholders."""
         first = len(constraints)
         element, count = op.fragment(role).carrier
+        count *= width if role == "d" else 1
         if role in in_lds:
             constraints.append(_PTX_CONSTRAINTS["i64"])
             return f"${first}"
@@ -152,18 +163,21 @@ def assembly_call(
         return "{" + ", ".join(f"${first + number}" for number in range(count)) + "}"
 
     spelt = {"c": registers("d", "=")}
-    constraints += map(str, range(op.c_frag_len))
+    constraints += map(str, range(op.c_frag_len * width))
     spelt |= {role: registers(role) for role in "ab"}
     derived = _format_codes(op) | transposes
     operands = [spelt["c"]]
     for rule in op.signature.args:
         if not isinstance(rule, ImmediateRule):
             operands.append(spelt[rule])
+        elif clears and rule.name == ADDS_C:
+            operands.append("0")
         elif rule.of not in transposes or _TRANSPOSED_OPERANDS[rule.of] in in_lds:
             operands.append(str(derived[rule.of] if rule.of else rule.value))
     if in_lds:
         constraints.append("~{memory}")
-    return AssemblyCall(f"{op.mnemonic} {', '.join(operands)};", ",".join(constraints))
+    mnemonic = op.mnemonic.replace(f"n{op.n}k", f"n{op.n * width}k")
+    return AssemblyCall(f"{mnemonic} {', '.join(operands)};", ",".join(constraints))
 
 
 def _check_assembly_form(op: MmaOp, in_lds: set[str], transposes: dict[str, int]) -> None:

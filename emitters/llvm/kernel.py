@@ -248,7 +248,12 @@ class _ModuleWriter:
         use = node.attr
         a_in_lds, a_transposed, b_transposed = use.in_lds or (False, False, False)
         call = assembly_call(
-            use.atom, a_in_lds=a_in_lds, a_transposed=a_transposed, b_transposed=b_transposed
+            use.atom,
+            a_in_lds=a_in_lds,
+            a_transposed=a_transposed,
+            b_transposed=b_transposed,
+            clears=use.clears,
+            width=use.width,
         )
         operands = node.args
         if not use.in_lds:

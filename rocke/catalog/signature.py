@@ -13,6 +13,9 @@ ImmediateType = Literal["i1", "i16", "i32"]
 
 CARRIER_BITS = {"i16": 16, "i32": 32, "i64": 64, "f16": 16, "bf16": 16, "f32": 32, "f64": 64}
 
+# The immediate that, if 0, makes an instruction ignore its accumulator.
+ADDS_C = "scale_d"
+
 
 class Carrier(NamedTuple):
     """The type in which an operand's bits reach an intrinsic. A count of 1 is a scalar."""

@@ -317,8 +317,12 @@ class LaneWindow:
         def load_at(pointer: Node) -> list[Node]:
             return [self.state.load(pointer, size_bytes, streaming=bool(self.policy.load))]
 
-        (words,) = self._guarded(position, inside, load_at, from_memory(b, b.bits(0, type)))
-        return words
+        zero = from_memory(b, b.bits(0, type))
+        if self.state.is_in_loaders:  # Their instructions take slots from the waves that compute.
+            shared = self._shared_pointer(position)
+            is_inside = b.all([inside, self.any_inside])
+            return b.branch(is_inside, lambda: load_at(shared), lambda: [zero])[0]
+        return self._guarded(position, inside, load_at, zero)[0]
 
     def store(self, position: Position, words: Node, size_bytes: int, inside: Node) -> None:
         def store_at(pointer: Node) -> None:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from rocke.catalog import ArchTarget, MmaOp
 from rocke.codegen.copies import ENGINES
+from rocke.codegen.copies.tma import prefetch_tensor_maps
 from rocke.codegen.lower import lower
 from rocke.codegen.registers import keep_results_in_agprs, keep_scales_low, needs_agprs
+from rocke.codegen.scheduling.async_mmas import compute_operands_late, use_results_early
 from rocke.codegen.scheduling.early_reads import plan_reads
 from rocke.codegen.scheduling.lone_wave import release_lone_wave
 from rocke.codegen.scheduling.order import DIRECT_REGISTERS
@@ -42,6 +44,14 @@ from rocke.passes.staging.rereads import read_again, share_loads
 from rocke.passes.staging.row_indices import reload_row_indices
 from rocke.passes.staging.stage import stage_loads
 
+
+def _add_loaders(function: Function, context: Context) -> None:
+    if context.may_have_loaders:  # Other targets need not import it.
+        from rocke.passes.loaders.specialize import add_loaders
+
+        add_loaders(function, context)
+
+
 # Each changes a function in place, from valid IR to valid IR.
 PASSES: dict[str, Callable[[Function, Context], None]] = {
     "select-atoms": select_atoms,
@@ -55,6 +65,7 @@ PASSES: dict[str, Callable[[Function, Context], None]] = {
     "plan-stores": plan_stores,
     "skip-rescaling": skip_rescaling,
     "share-loads": share_loads,
+    "loaders": _add_loaders,
     "pipeline": pipeline,
     "peel-edges": peel_edges,
     "stage-loads": stage_loads,
@@ -120,8 +131,13 @@ def _lane_kernel(function: Function, context: Context, dump: Dump | None) -> tup
     state, target, options = lower(function, context), context.target, context.options
     body, budget = state.b.region, context.register_budget
     body.parameters += state.tensor_maps.values()
+    prefetch_tensor_maps(state)
     rooms = plan_reads(body, state.freedom, context, state.lds_bytes)
     remove_dead_nodes(body)
+    for region in state.widening:
+        compute_operands_late(region)
+    if state.pieces:
+        use_results_early(body, state.pieces)
     planned = max((room.in_all for room in rooms.values()), default=0)
     release_lone_wave(body, context, state.lds_bytes, planned)
     for loop, room in rooms.items():
@@ -136,9 +152,9 @@ def _lane_kernel(function: Function, context: Context, dump: Dump | None) -> tup
         name=function.name,
         target=target,
         body=body,
-        threads=context.threads,
+        threads=state.threads,
         lds_bytes=state.lds_bytes,
-        waves_per_eu=options.waves_per_eu,
+        waves_per_eu=state.waves_per_eu,
         accumulators_in_agprs=in_agprs,
         at=function.at,
         tensor_maps=tuple(state.tensor_maps),

@@ -10,6 +10,7 @@ from rocke.codegen.arithmetic import elementwise
 from rocke.codegen.backends.amdgcn import median, saturate_conversions
 from rocke.codegen.conversions import HALF_WAVE_BIT, Block, Converter, cheapest
 from rocke.codegen.expand_fp4 import expand_fp4
+from rocke.codegen.shift_fp4 import as_pair, e8m0_as_pair, shift_fp4
 from rocke.codegen.state import State
 from rocke.codegen.tiles import Element, LaneTile, node_of, pack, unpack
 from rocke.codegen.values import Values
@@ -181,7 +182,8 @@ def _widened(state: State, tile: LaneTile, wanted: DType) -> LaneTile:
     _remark(state, tile, wanted)
     if source is DType.FP4:
         half = DType.FP16 if wanted is DType.FP16 else DType.BF16
-        return _retyped(tile, half, expand_fp4(state, tile.elements, half))
+        expand = shift_fp4 if "packed_halves" in state.target.features else expand_fp4
+        return _retyped(tile, half, expand(state, tile.elements, half))
     return _by_element(state, tile, DType.FP32)
 
 
@@ -260,9 +262,22 @@ def _scale_up(
     is_exact = dtype is DType.BF16 and _fits_bf16(source, scale_type)
     if source is DType.FP4 and dtype in _HALVES and not instructions:
         _remark(state, codes, dtype)
+        if pairs := _as_pairs(state, scales, dtype):
+            return _retyped(codes, dtype, shift_fp4(state, codes.elements, dtype, pairs))
         factors = _cast(state, scales, DType.FP32).elements
         return _retyped(codes, dtype, expand_fp4(state, codes.elements, dtype, factors, is_exact))
     return _cast(state, _product(state, codes, scales), dtype, is_exact)
+
+
+def _as_pairs(state: State, scales: LaneTile, dtype: DType) -> list[Node]:
+    """Each scale twice in `dtype`, if that holds it and the target multiplies such pairs."""
+    scale = scales.type.dtype
+    holds = scale.largest <= dtype.largest and scale.smallest >= dtype.smallest
+    if not (holds and "packed_halves" in state.target.features):
+        return []
+    if scale is DType.E8M0:
+        return [e8m0_as_pair(state, element) for element in scales.elements]
+    return [as_pair(state, each, dtype) for each in _cast(state, scales, DType.FP32).elements]
 
 
 def _fits_bf16(element: DType, scale: DType) -> bool:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from rocke.codegen.backends.loaders import lower_specialized
 from rocke.codegen.tiles import WORD_BITS, from_registers, to_registers
 from rocke.codegen.values import Values
-from rocke.ir.control import AnyLoop, Control, DoFor, For, If, Loop, OnlyWaves
+from rocke.ir.control import AnyLoop, Control, DoFor, For, If, Loop, OnlyWaves, Specialized
 from rocke.ir.lane import I32, Node, signed
 from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.layout_ops import TiledMma
@@ -28,6 +29,8 @@ class ControlLowering:
                 results = self._if(op)
             case OnlyWaves():
                 results = self._only_waves(op)
+            case Specialized():
+                results = lower_specialized(self.values, op, self.lower_block)
             case Loop():
                 results = self._loop(op)
             case _:

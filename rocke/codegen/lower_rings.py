@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from rocke.catalog.memory import MemoryOp
 from rocke.codegen import lds
+from rocke.codegen.backends.loaders import arrive_on, wait_on
 from rocke.codegen.backends.wgmma import InLds
+from rocke.codegen.byte_reads import read_by_words
 from rocke.codegen.copies import REGISTERS, engine_of
 from rocke.codegen.copies.engine import Destination
 from rocke.codegen.scheduling.freedom import CopyWait
@@ -57,6 +59,12 @@ class RingLowering:
                     engine_of(plan.instruction).start(state, plan, values[op.window], to, needed)
             case ring_ops.Wait():
                 self._wait(op)
+            case ring_ops.Claim():
+                # A fresh mbarrier counts as having completed an odd phase.
+                earlier = self.b.integer("xor", values.scalar(op.phase), 1)
+                wait_on(state, self._free_mbarrier(op), earlier)
+            case ring_ops.Free():
+                arrive_on(state, self._free_mbarrier(op), values.scalar(op.needed))
             case ring_ops.Fetch():
                 values[op.result] = REGISTERS.fetch(state, op.buffer.plan, values[op.window])
             case ring_ops.Write():
@@ -74,12 +82,21 @@ class RingLowering:
         mbarrier = None if buffer.mbarrier is None else self.b.add(offset, start + buffer.mbarrier)
         return Destination(self.b.add(offset, start + buffer.offset), mbarrier)
 
+    def _free_mbarrier(self, op: ring_ops.Handover) -> Node:
+        offset = op.allocation.free_mbarrier
+        assert offset is not None
+        return self.b.add(self.values.scalar(op.stage), self.values[op.ring].start + offset)
+
     def _allocate(self, op: AllocateRing) -> None:
         state = self.state
         start = state.allocate(op.size_bytes, op.alignment_bytes)
         self.values[op.result] = _LaneRing(start, state.loop_depth)
+        mbarriers = _mbarriers(op, start)
+        if op.free_mbarrier is not None:
+            stages = range(start, start + op.stages * op.stage_bytes, op.stage_bytes)
+            mbarriers.update({at + op.free_mbarrier: state.context.options.waves for at in stages})
         for instruction in _one_of_each_kind(op):
-            engine_of(instruction).open(state, _mbarriers(op, start))
+            engine_of(instruction).open(state, mbarriers)
 
     def _release(self, op: ring_ops.Release) -> None:
         state, start = self.state, self.values[op.ring].start
@@ -90,10 +107,13 @@ class RingLowering:
 
     def _wait(self, op: ring_ops.Wait) -> None:
         instruction, phase = op.buffer.plan.instruction, self.values.scalar(op.phase)
-        assert instruction
         to, pending = self._destination(op, op.stage), op.pending or 0
+        if to.mbarrier:
+            wait_on(self.state, to.mbarrier, phase)
+            return
+        assert instruction
         with self._synchronising(op) as nodes:
-            engine_of(instruction).wait(self.state, instruction, to, phase, pending)
+            engine_of(instruction).wait(self.state, instruction, pending)
         if op.allocation.overlaps:
             (node,) = nodes
             self.state.freedom.waits[node] = CopyWait(instruction.counter, pending)
@@ -154,8 +174,12 @@ class RingLowering:
 
     def _write(self, op: ring_ops.Write) -> None:
         with self._new_nodes() as nodes:
-            start = self._destination(op, op.stage).start
+            start, mbarrier = self._destination(op, op.stage)
             REGISTERS.write(self.state, op.buffer.plan, start, self.values.tile(op.tile))
+        if mbarrier:
+            if op.buffer.plan.needs_store_fence:
+                self.state.backend.publish_stores()
+            arrive_on(self.state, mbarrier)
         # A tile from an earlier iteration has arrived, so its stores may move among the mmas.
         if op.tile.op and op.tile not in op.tile.op.results:
             for node in nodes:
@@ -179,7 +203,14 @@ class RingLowering:
                     self.b.bits(near),
                     self.b.add(self.values.scalar(op.stage), far * unit),
                 )
-            tile = lds.read_tile(self.state, shared, access, start, buffer.tile, layout, step)
+            tile = (
+                read_by_words(self.state, shared, start, buffer.tile, layout)
+                if not (step or op.allocation.overlaps)
+                else None
+            )
+            tile = tile or lds.read_tile(
+                self.state, shared, access, start, buffer.tile, layout, step
+            )
             self.values[op.result] = tile
             for earlier in op.earlier:
                 self._offer(self.values.tile(earlier), tile, access)

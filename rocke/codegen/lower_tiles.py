@@ -20,6 +20,7 @@ from rocke.ir.layout_ops import (
     Rescale,
     ReshapeInLds,
     SliceInLds,
+    SumParts,
     TiledMma,
     Unpadded,
     WaitForMmas,
@@ -57,6 +58,10 @@ def lower_tile_op(values: Values, op: Op) -> None:
         case WaitForMmas():
             done = wait_for_mmas(state, [*map(values.tile, op.accumulators)], op.pending)
             values.update(zip(op.results, done, strict=True))
+        case SumParts():
+            values.bind(
+                op.result, reductions.sum_parts(state, values.tile(op.source), op.thread_bits)
+            )
         case ops.Reduce():
             elements = reductions.reduce(state, values.tile(op.source), op.kind, op.axis)
             values.bind(op.result, elements)

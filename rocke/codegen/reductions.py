@@ -47,6 +47,15 @@ def reduce(state: State, tile: LaneTile, kind: str, axis: int) -> list[Element]:
     return reduce(state, convert(state, partial_totals, ThreadLayout(tuple(copied))), kind, axis)
 
 
+def sum_parts(state: State, tile: LaneTile, thread_bits: Sequence[int]) -> list[Element]:
+    """Sum over some bits of the thread's number, as over a new first axis."""
+    threads = list(tile.layout.mapped(lambda bit: (bit[0] + 1, bit[1])).threads)
+    for position, at in enumerate(thread_bits):
+        threads[at] = 0, position
+    type = TileType(tile.type.dtype, (1 << len(thread_bits), *tile.type.shape))
+    return reduce(state, LaneTile(type, ThreadLayout(tuple(threads)), tile.elements), "sum", 0)
+
+
 def _across_lanes(
     state: State,
     totals: list[Node],

@@ -17,7 +17,7 @@ from rocke.codegen.scheduling.freedom import Freedom
 from rocke.codegen.tiles import from_memory, memory_type, to_memory
 from rocke.errors import CompileError
 from rocke.integers import align_up
-from rocke.ir.lane import I32, LDS, STREAMING, VOID, Effect, LaneType, Node, TensorMap
+from rocke.ir.lane import I32, LDS, STREAMING, VOID, Effect, LaneType, Node, Region, TensorMap
 from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.nodes import Op
 from rocke.layout.shared import VECTOR_BYTES
@@ -25,6 +25,7 @@ from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context, LdsOverflowError
 
 _SCRATCH_BYTES = 32 << 10
+_MIN_SCRATCH_BYTES = 4 << 10
 
 
 class State:
@@ -42,12 +43,19 @@ class State:
         self.freedom = Freedom()
         self.is_beside_mmas = False  # Whether this is in a loop whose mmas could hide vector work.
         self.partial_sums: set[Op] = set()  # The mmas whose results are only scaled and added up.
+        self.threads = context.threads  # With those of any loader waves.
+        self.waves_per_eu = context.options.waves_per_eu
+        self.pieces: set[Node] = set()  # What starts a piece of a partial sum, or is its result.
+        self.widening: set[Region] = set()  # Where asynchronous mmas take operands as they come.
+        self.is_in_loaders = False
         self.lds_bytes = 0
+        # With more than this, fewer workgroups would be resident than the registers are meant for.
+        self.lds_share_bytes = self.target.lds_bytes
         self.loop_depth = 0
         self.has_written = False  # Whether a store comes earlier in the program.
         self.has_engine_stores = False  # Whether the copy engine stores any tile of the kernel.
         self.has_saturating_mode = False  # Whether conversions to 8 bits are set to saturate.
-        self._leader: int | None = None  # Set in code that only some waves run.
+        self._leader: int | Node | None = None  # Set in code that only some waves run.
         self._live: dict[int, int] = {}
 
     def remark(self, cause: str, advice: str) -> None:
@@ -75,6 +83,8 @@ class State:
     def scratch_budget(self) -> int:
         """How much a temporary may take: it should fit, and not cost occupancy if it need not."""
         room = self.target.lds_bytes - self._top()
+        if (share := self.lds_share_bytes - self._top()) >= _MIN_SCRATCH_BYTES:
+            room = min(room, share)
         return min(room, max(self.lds_bytes - self._top(), _SCRATCH_BYTES))
 
     def room_bytes(self, needed_bytes: int, alignment_bytes: int) -> int:
@@ -119,7 +129,7 @@ class State:
         self.release(start)
 
     @contextmanager
-    def led_by(self, thread: int) -> Iterator[None]:
+    def led_by(self, thread: int | Node) -> Iterator[None]:
         """Around code that only some waves run, of which this is the first thread."""
         outer, self._leader = self._leader, thread
         yield

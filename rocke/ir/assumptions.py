@@ -123,6 +123,10 @@ def tile_extents(function: Function) -> dict[tuple[str, int], set[int]]:
             assert isinstance(tile, TileType | ScaledType)
             for axis, size in enumerate(tile.shape, op.tensor.type.rank - len(tile.shape)):
                 extents.setdefault((op.tensor.name, axis), set()).add(size)
+                block = op.tensor.type.block if axis == op.tensor.type.axis else None
+                if block:  # A few scales can be read as one, even if the last tile is cut short.
+                    runs = (count * block.block_k for count in (2, 4))
+                    extents[op.tensor.name, axis].update(run for run in runs if size % run == 0)
     return extents
 
 

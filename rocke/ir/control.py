@@ -9,6 +9,8 @@ from rocke.errors import CompileError
 from rocke.ir.nodes import Block, Effect, Op, Value
 from rocke.ir.types import BOOL, I32, TOKEN, ScaledType, TileType, Type
 
+LOADER_WAVES = 4  # Registers are divided by whole warpgroups.
+
 
 class Carried(NamedTuple):
     """One value that a loop hands from each iteration to the next."""
@@ -128,6 +130,24 @@ class OnlyWaves(Control, names="waves.only", blocks=1):
                 fix="take a power of two of waves, from a multiple of it",
             )
         self._expect([], [], types)
+
+
+class Specialized(Control, names="waves.specialized", blocks=2):
+    """Ends a kernel. Its own waves run the second block, and LOADER_WAVES more run the first.
+
+    The first block's argument is the wave's number among the loaders. Barriers in the second leave
+    the loaders out.
+    """
+
+    workgroups: int
+    """For how many on a compute unit the registers are divided."""
+    loader_registers: int
+    registers: int
+
+    def check(self, types: list[Type]) -> None:
+        for block, arguments in zip(self.blocks, ([I32], []), strict=True):
+            require_types(f"a block of {self.label} has the arguments", block.arguments, arguments)
+            require_types(f"a block of {self.label} yields", block.yields, [])
 
 
 class Priority(Op, names="waves.priority", effects=Effect.ORDERED):

@@ -111,6 +111,10 @@ class MmaUse(NamedTuple):
     in_lds: tuple[bool, bool, bool] | None = None
     """Where B is in LDS: whether A is too, and whether each is transposed. The arguments are
     then C's registers one by one, A's or its descriptor, and B's descriptor."""
+    clears: bool = False
+    """Whether C counts as zero, whatever its registers hold."""
+    width: int = 1
+    """How many atoms side by side along N the instruction stands for."""
 
 
 class Node:

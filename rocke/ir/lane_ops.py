@@ -132,7 +132,8 @@ def _is_concatenation(type: LaneType, node: Node) -> bool:
 
 
 def _carrier(node: Node, role: str) -> LaneType:
-    return LaneType(*node.attr.atom.fragment(role).carrier)
+    element, count = node.attr.atom.fragment(role).carrier
+    return LaneType(element, count * (node.attr.width if role in ("c", "d") else 1))
 
 
 def _mma_operands(node: Node) -> Mapping[str, TypeRule]:

@@ -105,12 +105,16 @@ class TiledMma(AnyMma, names="mma.tiled"):
     """If not, the result may only be the next mma's accumulator, until `mma.wait` returns it."""
     ends_group: bool = True
     """If not, `mma.wait` counts it and the next mma as one."""
+    in_pieces: bool = False
+    """Whether each instruction's share of the result is finished and used before the next."""
     flipped: tuple[str, ...] = ()
     """The roles of the operands in LDS whose K is not the axis that their type names."""
+    k_slice: Shape = ()
+    """If the operands in LDS are longer along K than this mma: its start in them, and its size."""
 
     @property
     def depth(self) -> int:
-        return shaped(self.a).size // self.acc.tile.shape[0]
+        return self._matrix("a", k_axis=1)[1]
 
     @property
     def is_asynchronous(self) -> bool:
@@ -141,7 +145,22 @@ class TiledMma(AnyMma, names="mma.tiled"):
         elif len(plain(type, self.label).shape) != 2:
             refuse(f"an operand of {self.label} is {type}", "give a matrix")
         shape = shaped(operand).shape
+        if self.k_slice and isinstance(type, LdsTileType):
+            start, size = self.k_slice if len(self.k_slice) == 2 else (-1, 0)
+            if not 0 <= start <= shape[k_axis] - size or start % self.atom.k:
+                refuse(f"{list(self.k_slice)} is no part of a {type}", "give whole instructions")
+            return shape[1 - k_axis], size
         return shape[1 - k_axis], shape[k_axis]
+
+
+class SumParts(Op, names="mma.sum_parts"):
+    """Adds up what threads hold whose numbers differ in `thread_bits`. They then hold copies."""
+
+    source: Value
+    thread_bits: Shape
+
+    def infer(self) -> Type:
+        return plain(self.source.type, self.label)
 
 
 class WaitForMmas(Op, names="mma.wait", effects=Effect.ORDERED):

@@ -20,7 +20,7 @@ from rocke.ir import limits
 from rocke.ir.assumptions import ASSUMPTION_KINDS, Assumption
 from rocke.ir.attributes import from_text
 from rocke.ir.builder import IRBuilder, constant
-from rocke.ir.control import AnyLoop, For, If, Loop
+from rocke.ir.control import AnyLoop, For, If, Loop, Specialized
 from rocke.ir.module import FORMAT_VERSION, OPTION_NAMES, Module
 from rocke.ir.nodes import Block, Effect, Function, Number, Op, Value, attribute_types
 from rocke.ir.ops import Elementwise
@@ -385,10 +385,10 @@ class _Parser:
             for key, value in self._attributes(tree).items()
         }
         op = kind.create(name, self._operands(tree, issubclass(kind, Elementwise)), attrs)
-        blocks = []
+        blocks: list[Block] = []
         for block in _children(tree, "block"):
             with self._nested() as inner:
-                self._body(block, _block_arguments(op))
+                self._body(block, _block_arguments(op, is_first=not blocks))
             blocks.append(inner)
         if isinstance(op, If) and len(blocks) == 1:
             blocks.append(Block())
@@ -428,7 +428,9 @@ class _Parser:
         return "".join(text.split()).replace(",", ", ")
 
 
-def _block_arguments(op: Op) -> list[Value]:
+def _block_arguments(op: Op, is_first: bool) -> list[Value]:
+    if isinstance(op, Specialized) and is_first:
+        return [Value(I32)]
     if not isinstance(op, For | Loop):
         return []
     carried = [Value(value.type) for value in op.initial]

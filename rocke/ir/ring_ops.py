@@ -4,6 +4,9 @@ A `stage` operand is the byte offset of one stage in its ring. A copy gives a to
 may be read once the token has been waited for and, unless it came by way of an mbarrier, a barrier
 has been passed. A buffer may be refilled once a barrier has followed its reads.
 
+A ring that loader waves fill needs no barrier. They claim a stage and fill it; the other waves wait
+for it without a token, read it and free it.
+
 For a buffer with bands, `stage` is an offset in the buffer itself: that of a band for a copy, and
 that of a step's first column for a read or a patch.
 """
@@ -39,6 +42,8 @@ class AllocateRing(Op, names="ring.allocate", effects=Effect.ORDERED):
     """For how many they may be at other times, if that is more."""
     overlaps: bool = False
     """Whether its barriers and waits may move in among the instructions of the mmas after them."""
+    free_mbarrier: int | None = None
+    """If loaders fill the ring: where in a stage the mbarrier lies on which it is freed."""
 
     @property
     def most_unpublished(self) -> int:
@@ -214,9 +219,39 @@ class Wait(BufferOp, names="ring.wait"):
     """For a counter: how many later copies may stay in flight. A pass counts them."""
 
     def infer(self) -> None:
-        if self.buffer.plan.instruction is None or not self.tokens:
+        has_copy = self.buffer.plan.instruction is not None and self.tokens
+        if not has_copy and self.allocation.free_mbarrier is None:
             refuse(f"{self.label} has no copy to wait for", "give the tokens of ring.copy")
         self._expect(I32, I32, *[TOKEN] * len(self.tokens))
+
+
+class Handover(RingOp):
+    """Passes a stage from the waves that read it to the loaders."""
+
+    stage: Value
+
+    def _expect(self, *types: Type) -> None:
+        if self.allocation.free_mbarrier is None:
+            refuse(f"{self.label} needs a ring that loaders fill", "give it a free_mbarrier")
+        super()._expect(*types)
+
+
+class Claim(Handover, names="ring.claim"):
+    """Waits until the stage has been freed since it was last filled, if it ever was."""
+
+    phase: Value
+
+    def infer(self) -> None:
+        self._expect(I32, I32)
+
+
+class Free(Handover, names="ring.free"):
+    """If `needed`, says that this wave and its mmas have finished reading the stage."""
+
+    needed: Value
+
+    def infer(self) -> None:
+        self._expect(I32, BOOL)
 
 
 class RingBarrier(RingOp, names="ring.barrier"):

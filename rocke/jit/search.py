@@ -112,7 +112,13 @@ class _Search:
             self.may_drop_stages |= context.may_drop_stages
             self.is_padded |= context.is_padded
             self.has_gathered_rows |= context.has_gathered_rows
-            if context.has_bands:
+            if context.tried_loaders:
+                cause = (
+                    "no waves are set aside for copies, since LDS has no room for all their rings"
+                )
+                remark = Remark(self.at, cause, _SMALLER)
+                self._try(options._replace(loaders=False), (*remarks, remark))
+            elif context.has_bands:
                 self._try(options._replace(bands=False), remarks)
             elif context.has_deeper_ring:
                 cause = "barriers and reads are not overlapped with mmas, for lack of LDS"

@@ -42,7 +42,7 @@ def is_last(counters: Any, index: Any, parts: Any) -> Any:
 
 def counters_spec(count: int) -> Spec:
     """Describes what `zeroed_counters` gives."""
-    return spec("i32", (_length(count),))
+    return spec("i32", (counters_length(count),))
 
 
 def zeroed_counters(like: Any, count: int, device: str | None = None) -> Any:
@@ -60,7 +60,7 @@ def zeroed_counters(like: Any, count: int, device: str | None = None) -> Any:
         return pool.counters(like, count, pool.torch_stream(ordinal))
     place = None if device == "sim" else device_of(like)
     if place is None:
-        length = _length(count)
+        length = counters_length(count)
         if is_tensor:
             return empty_like_kind(like, (length,), "i32").zero_()
         return np.zeros(length, np.int32)
@@ -70,7 +70,7 @@ def zeroed_counters(like: Any, count: int, device: str | None = None) -> Any:
     return pool.counters(like, count, current_stream(pool.gpu) if stream is None else stream)
 
 
-def _length(count: int) -> int:
+def counters_length(count: int) -> int:
     return _LENGTH if count <= _LENGTH else 1 << (count - 1).bit_length()
 
 
@@ -106,7 +106,7 @@ class _Pool:
             is_capturing = self.gpu.is_capturing(stream)
         if is_capturing:
             return self._for_graph(like, count, stream)
-        length = _length(count)
+        length = counters_length(count)
         counters = self._of_stream.get((owner, length))
         # A capture cannot refill the pool, so the calls that warm up for it do.
         if counters is None or self._room < _POOL_LENGTH // 2:
@@ -119,7 +119,7 @@ class _Pool:
 
     def _for_graph(self, like: Any, count: int, stream: int) -> Any:
         """Graphs may be replayed on any streams, so each captured launch has its own."""
-        length = _length(count)
+        length = counters_length(count)
         with self._lock:
             if self._room >= length:
                 return self._take(align_up(count, _ALIGNMENT), length)

@@ -10,8 +10,9 @@ from rocke.catalog.memory import MemoryOp, memory_ops
 from rocke.errors import CompileError, Location
 from rocke.integers import ceil_div, trailing_zeros
 from rocke.ir.assumptions import Assumptions
+from rocke.ir.control import LOADER_WAVES
 from rocke.ir.types import MemRefType, Shape
-from rocke.passes.options import Options
+from rocke.passes.options import MAX_THREADS, Options
 from rocke.passes.remarks import Remark
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Context:
         self.has_gathered_rows = False
         self.has_deeper_ring = False  # Whether overlapping took more stages than were asked for.
         self.has_bands = False
+        self.tried_loaders = False  # Whether anything was arranged for loader waves.
         self.segment_padding_bytes = 0  # The LDS that was spent on keeping operands apart.
         # Whether each wave was taken to have a SIMD to itself; None where that changes nothing.
         self.assumed_alone: bool | None = None
@@ -58,6 +60,19 @@ class Context:
         remark = Remark(at, cause, advice, option)
         if remark not in self.remarks:
             self.remarks.append(remark)
+
+    @property
+    def may_have_loaders(self) -> bool:
+        options = self.options
+        has_room = self.threads + LOADER_WAVES * self.target.wave_size <= MAX_THREADS
+        return (
+            "loader_waves" in self.target.features
+            and options.loaders
+            and options.async_copies
+            and options.stages > 1
+            and options.waves % LOADER_WAVES == 0
+            and has_room
+        )
 
     @property
     def register_budget(self) -> int:

@@ -51,6 +51,8 @@ class Options(NamedTuple):
     """Whether a ring may keep an mma's operands in different segments of LDS."""
     waves_are_alone: bool | None = None
     """Whether each has a SIMD to itself, once a build has shown that the estimate was wrong."""
+    loaders: bool = True
+    """Whether extra waves may take over the copies, whose rings then keep their LDS throughout."""
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:

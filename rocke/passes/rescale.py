@@ -18,7 +18,7 @@ _MIN_ELEMENTS_PER_FACTOR = 8
 
 
 def skip_rescaling(function: Function, context: Context) -> None:
-    if "overlapped_loops" not in context.target.features:
+    if {"overlapped_loops", "loader_waves"}.isdisjoint(context.target.features):
         return
     for loop in (op for op in function.body.walk() if isinstance(op, AnyLoop)):
         products = {op.acc.op for op in loop.body.ops if isinstance(op, TiledMma)}

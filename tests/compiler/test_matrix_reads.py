@@ -29,7 +29,6 @@ def gemm(a, b, c, BM: rk.Const, BN: rk.Const, BK: rk.Const):
         ((64, 64, 32), np.float16, "FF", {"x4.trans.b16"}),
         ((64, 64, 64), ml_dtypes.float8_e4m3fn, "CF", {"x4.b16"}),
     ],
-    ids=str,
 )
 def test_operands_come_by_tma_and_without_bank_conflicts(tile, dtype, orders, reads):
     (m, n, depth), random = tile, np.random.default_rng(0)

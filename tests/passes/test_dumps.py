@@ -50,7 +50,7 @@ def test_every_dump_reads_back(name):
         assert again.count("\n") == texts[step].count("\n")
     for step in ("lower", "schedule"):
         assert print_lane(parse_lane(texts[step])) == texts[step]
-    for step in ("split-scales", "assign-layouts", "pipeline", "barriers"):
+    for step in ("split-scales", "assign-layouts", "loaders", "pipeline", "barriers"):
         assert rk.parse_kernel(texts[step]).compile().resources == built.resources
 
 

@@ -111,7 +111,7 @@ def test_assign_layouts_converts_only_where_uses_disagree(second, converts):
     ],
 )
 def test_pipeline_orders_an_iteration(gfx, stages, iteration):
-    module = before("pipeline", gemm(gfx), stages=stages)
+    module = before("loaders", gemm(gfx), stages=stages)  # Which would take sm_90's loads.
     run("pipeline", module, stages=stages)
     (loop,) = all_of(module, "for")
     assert [name.partition(".")[2] for name in ring_names(loop.body)] == iteration.split()

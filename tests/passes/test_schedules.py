@@ -82,6 +82,7 @@ def loader_waves(loop, plans, context):
 
 def use(scheduler, monkeypatch):
     monkeypatch.setitem(PASSES, "pipeline", partial(pipeline, scheduler=scheduler))
+    monkeypatch.setitem(PASSES, "loaders", lambda function, context: None)
 
 
 @ASYNC_TARGETS

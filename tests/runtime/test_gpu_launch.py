@@ -86,7 +86,7 @@ def test_a_grid_beyond_the_cards_limits_never_reaches_it(stand_in):
 def test_the_library_launches_a_large_batch_along_one_axis(stand_in):
     stand_in["architecture"], x = b"gfx1201", np.zeros((70000, 1, 1, 32), np.float16)
     rk.attention(x, x, x, device=stand_in.kind)
-    rk.matmul(x, x.mT, device=stand_in.kind)
+    rk.matmul(x, x.mT, kernel="native-16x16x32-w1-s2", device=stand_in.kind)
     assert [launch.grid for launch in stand_in.launches] == [(70000, 1, 1)] * 2
 
 

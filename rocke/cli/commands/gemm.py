@@ -72,3 +72,5 @@ def gemm(
             print(f"wrote      {path} and {path.with_suffix('.json')}")
         grids = " and ".join(map(str, candidate.sizes.workgroups))
         print(f"launch     {grids} workgroups, with {plan.workspace_bytes} bytes of workspace")
+        if counters := candidate.sizes.counters:
+            print(f"counters   {counters} of i32, which must be zero and are left so")

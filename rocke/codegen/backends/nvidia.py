@@ -6,12 +6,14 @@ from contextlib import AbstractContextManager, nullcontext
 
 from rocke.catalog.memory import MemoryOp
 from rocke.codegen.backends.base import Space
+from rocke.dtypes import DType
 from rocke.ir.lane import F32, I32, VOID, Assembly, Intrinsic, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder, Term
 from rocke.passes.context import Context
 
 _ALL_LANES = 0xFFFFFFFF
 _LAST_LANE = 31
+_COMPUTING_BARRIER = 1
 _CONSTRAINTS = {"i32": "r", "f32": "f", "i64": "l", "tensor_map": "l"}
 
 
@@ -24,6 +26,19 @@ def run_ptx(b: LaneBuilder, text: str, *args: Term) -> None:
     nodes = [b.term(arg, I32) for arg in args]
     constraints = ",".join([*(_CONSTRAINTS[node.type.element] for node in nodes), "~{memory}"])
     b.effect("assembly", VOID, nodes, Assembly(text, constraints))
+
+
+def prmt(b: LaneBuilder, high: Term, low: Term, nibbles: Term) -> Node:
+    """Each of four nibbles picks a byte of `high`:`low`."""
+    return b.call(_nvvm("prmt"), I32, [low, high, nibbles])
+
+
+def pair_arithmetic(b: LaneBuilder, name: str, dtype: DType, *words: Node) -> Node:
+    """A "mul", "fma" or "max" of words that each hold two fp16 or bf16."""
+    operands = ", ".join(f"${at}" for at in range(len(words) + 1))
+    rounding = "" if name == "max" else ".rn"
+    text = f"{name}{rounding}.{'bf16' if dtype is DType.BF16 else 'f16'}x2 {operands};"
+    return b.pure("assembly", I32, words, Assembly(text, "=r" + ",r" * len(words)))
 
 
 def sync_wave(b: LaneBuilder) -> None:
@@ -61,6 +76,7 @@ class NvidiaBackend:
     def __init__(self, b: LaneBuilder, context: Context) -> None:
         self.b = b
         self.thread = b.call(_nvvm("read.ptx.sreg.tid.x"), I32, [])
+        self.barrier_threads: int | None = None  # Set where loader waves do not take part.
 
     def workgroup(self, axis: int) -> Node:
         return self.b.call(_nvvm(f"read.ptx.sreg.ctaid.{'xyz'[axis]}"), I32, [])
@@ -88,33 +104,36 @@ class NvidiaBackend:
             "assembly", F32, [x], Assembly(f"{opcode}.approx.ftz.f32 $0, $1;", "=f,f")
         )
 
-    def _prmt(self, high: Term, low: Term, nibbles: Term) -> Node:
-        return self.b.call(_nvvm("prmt"), I32, [low, high, nibbles])
-
     def permute_bytes(self, high: Term, low: Term, selectors: Term) -> Node:
         b, each = self.b, self.b.term(selectors, I32)
         if each.constant is not None:
             nibbles = sum(((each.constant >> (8 * at)) & 7) << (4 * at) for at in range(4))
-            return self._prmt(high, low, nibbles)
+            return prmt(self.b, high, low, nibbles)
         pairs = b.integer("or", each, b.integer("lshr", each, 4))
-        return self._prmt(high, low, self._prmt(0, pairs, 0x20))
+        return prmt(self.b, high, low, prmt(self.b, 0, pairs, 0x20))
 
     def lookup_nibbles(self, table_high: Term, table_low: Term, word: Node) -> tuple[Node, Node]:
         later = self.b.integer("lshr", word, 16)
-        return self._prmt(table_high, table_low, word), self._prmt(table_high, table_low, later)
+        return prmt(self.b, table_high, table_low, word), prmt(self.b, table_high, table_low, later)
 
     def exact_fp16_pair(self, low: Node, high: Node) -> Node:
         return self.b.convert("fptrunc", self.b.concat([low, high]), LaneType("f16", 2))
 
     def barrier(self, space: Space, keeps_copies: bool = False) -> None:
         """It orders every ordinary access, and no copy: those arrive on mbarriers."""
-        self.b.call(_nvvm("barrier.cta.sync.aligned.all"), VOID, [0], "ordered")
+        if self.barrier_threads is None:
+            self.b.call(_nvvm("barrier.cta.sync.aligned.all"), VOID, [0], "ordered")
+        else:
+            arguments = [_COMPUTING_BARRIER, self.barrier_threads]
+            self.b.call(_nvvm("barrier.cta.sync.aligned.count"), VOID, arguments, "ordered")
 
     def finish_global_accesses(self) -> None:
         """A release or an acquire covers all that a barrier orders with it."""
 
     def publish_stores(self, global_too: bool = False) -> None:
-        run_ptx(self.b, "fence.proxy.async;" if global_too else "fence.proxy.async.shared::cta;")
+        run_ptx(self.b, "fence.proxy.async.shared::cta;")
+        if global_too:  # One fence for both spaces would wait for all of the device's memory.
+            run_ptx(self.b, "fence.proxy.async.global;")
 
     def set_priority(self, level: int) -> None:
         """PTX has no priorities."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import product
+from itertools import groupby, product
 from typing import Any, NamedTuple
 
+from rocke.catalog.signature import ADDS_C
 from rocke.codegen.backends.nvidia import opaque, run_ptx
 from rocke.codegen.lds import in_scratch
 from rocke.codegen.mma import Fragments
@@ -18,11 +19,17 @@ from rocke.ir.layout_ops import TiledMma
 from rocke.ir.mma_plan import AXES
 from rocke.layout.shared import SharedLayout
 from rocke.passes.layouts import shared_layout
+from rocke.passes.mma.partial_sums import MAX_PIECE_ELEMS
+from rocke.passes.mma.widening import widens_as_it_goes
 
 # A matrix descriptor counts 16 bytes, and finds the matrix as groups of 8 rows (PTX ISA, wgmma).
 _UNIT_SHIFT = 4
 _GROUP_ROWS = 8
+_WIDENED_STEPS = 4  # Along K, that are widened and then started together.
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
+
+_Key = tuple[int, ...]
+_Registers = dict[_Key, list[Node]]
 
 
 class InLds(NamedTuple):
@@ -70,14 +77,17 @@ class AsyncMma:
     def _descriptor(self, operand: InLds, role: str, outer: int, k: int) -> Node:
         b, shared, axis = self.b, operand.shared, AXES[role].replace("k", "")
 
+        if self.op.k_slice and not getattr(self.op, role).is_tile:
+            k += self.op.k_slice[0]
+
         def place(outer: int, k: int) -> int:
             return shared.unswizzled_offset((outer, k) if operand.k_axis else (k, outer))
 
         first = trailing_zeros(self.atom.a_layout().lanes)
         of_waves = {
-            at: place(1 << bit[1], 0)
+            at: place(1 << bit[1], 0) if bit[0] == axis else place(0, 1 << bit[1])
             for at, bit in enumerate(self.plan.waves, first)
-            if bit and bit[0] == axis
+            if bit and bit[0] in AXES[role]
         }
         address = b.add(
             self.state.lds_address(operand.start), b.spread(self.state.first_thread, of_waves)
@@ -91,7 +101,7 @@ class AsyncMma:
         units = b.convert("zext", b.integer("lshr", base, _UNIT_SHIFT), I64)
         return b.add(units, fields + ((offset + place(outer, k)) >> _UNIT_SHIFT))
 
-    def _registers(self, operand: Fragments, tile: LaneTile) -> dict[tuple[int, ...], list[Node]]:
+    def _registers(self, operand: Fragments, tile: LaneTile) -> _Registers:
         b, found = self.b, {}
         for key in operand.groups:
             elements = operand.elements(tile, key)
@@ -102,6 +112,90 @@ class AsyncMma:
                 found[key] = [b.slice(words, at) for at in range(words.type.length)]
         return found
 
+    def _starts_from_zero(self, sums: _Registers) -> bool:
+        """Whether the first instructions can ignore their accumulators, rather than zero them."""
+        is_zero = all(node.constant == 0 for group in sums.values() for node in group)
+        return is_zero and any(
+            getattr(arg, "name", "") == ADDS_C for arg in self.atom.signature.args
+        )
+
+    def _chunks(self) -> list[range]:
+        """The steps along K. An operand that is widened starts to be used before all of it is."""
+        step, depth = (
+            self.atom.k,
+            self.op.depth >> sum(axis == "k" for axis, _ in filter(None, self.plan.waves)),
+        )
+        if not widens_as_it_goes(self.op):
+            return [range(0, depth, step)]
+        self.state.widening.add(self.b.region)
+        length = min(_WIDENED_STEPS, depth // step // 2) * step
+        return [range(k, min(k + length, depth), step) for k in range(0, depth, length)]
+
+    def _side_by_side(self, keys: list[_Key], right: InLds) -> list[list[_Key]]:
+        """The fragments that each instruction computes. Its N need not be a power of two."""
+        rows = [list(row) for _, row in groupby(keys, key=lambda key: key[0])]
+        columns = [n for _, n in rows[0]]
+        are_neighbours = columns == [self.atom.n * at for at in range(len(columns))]
+        is_in_panels = not right.is_transposed or self.atom.n * 2 >= right.shared.panel_bytes
+        widest = max(op.n for op in self.state.target.mma.ops if op.family == self.atom.family)
+        if self.op.in_pieces:
+            widest = MAX_PIECE_ELEMS // self.atom.c_frag_len * self.atom.n
+        if not (are_neighbours and is_in_panels and self.atom.d_dtype.is_float):
+            widest = self.atom.n
+        count = len(columns)
+        width = max(
+            n
+            for n in range(1, count + 1)
+            if (count % n == 0 and n * self.atom.n <= widest) or n == 1
+        )
+        return [row[at : at + width] for row in rows for at in range(0, count, width)]
+
+    def _start(
+        self, sums: _Registers, left: InLds | _Registers, right: InLds, clears: bool
+    ) -> None:
+        """Start the instructions that add to these fragments, and put their results in place."""
+        b, op = self.b, self.op
+        carrier = self.atom.fragment("d").carrier
+        for group in () if clears else sums.values():
+            group[:] = [opaque(b, node) for node in group]
+        a_is_transposed = isinstance(left, InLds) and left.is_transposed
+        in_lds = isinstance(left, InLds), a_is_transposed, right.is_transposed
+        chunks = self._chunks()
+        for index, steps in enumerate(chunks):
+            if not op.waits and index and index == len(chunks) // 2:
+                # In a loop, the second half's registers are in use until here.
+                run_ptx(b, "wgmma.commit_group.sync.aligned;")
+                run_ptx(b, "wgmma.wait_group.sync.aligned 1;")
+            if not isinstance(left, InLds):
+                left = left | {
+                    (m, k): [opaque(b, node) for node in group]
+                    for (m, k), group in left.items()
+                    if k in steps and any(m == row for row, _ in sums)
+                }
+            run_ptx(b, "wgmma.fence.sync.aligned;")
+            if op.in_pieces:
+                self.state.pieces.add(b.region.nodes[-1])
+            for k, (m, n) in product(steps, list(sums)):
+                a = [self._descriptor(left, "a", m, k)] if isinstance(left, InLds) else left[m, k]
+                args = [*sums[m, n], *a, self._descriptor(right, "b", n, k)]
+                use = MmaUse(
+                    self.atom,
+                    in_lds=in_lds,
+                    clears=clears and k == 0,
+                    width=len(sums[m, n]) // carrier.count,
+                )
+                total = b.effect("mma", LaneType(carrier.element, len(sums[m, n])), args, use)
+                sums[m, n] = [b.slice(total, at) for at in range(total.type.length)]
+        if op.ends_group:
+            run_ptx(b, "wgmma.commit_group.sync.aligned;")
+
+    def _finish(self, sums: _Registers) -> None:
+        run_ptx(self.b, "wgmma.wait_group.sync.aligned 0;")
+        for group in sums.values():
+            group[:] = [opaque(self.b, node) for node in group]
+            if self.op.in_pieces:
+                self.state.pieces.update(group)
+
     def lower(self) -> LaneTile:
         b, op, (left, right, acc) = self.b, self.op, self.operands
         result = Fragments(self.plan, "d", op.result.tile)
@@ -109,25 +203,25 @@ class AsyncMma:
             if not isinstance(right, InLds):
                 right = self._written_to_lds(right, scratches)
             sums = self._registers(Fragments(self.plan, "c", acc.type), acc)
-            a_in_lds = isinstance(left, InLds)
-            rows = {} if a_in_lds else self._registers(Fragments(self.plan, "a", left.type), left)
-            for group in (*sums.values(), *rows.values()):
-                group[:] = [opaque(b, node) for node in group]
-            run_ptx(b, "wgmma.fence.sync.aligned;")
-            in_lds = a_in_lds, a_in_lds and left.is_transposed, right.is_transposed
-            for k, (m, n) in product(range(0, op.depth, self.atom.k), list(sums)):
-                a = [self._descriptor(left, "a", m, k)] if a_in_lds else rows[m, k]
-                args = [*sums[m, n], *a, self._descriptor(right, "b", n, k)]
-                use = MmaUse(self.atom, in_lds=in_lds)
-                total = b.effect("mma", LaneType(*result.carrier), args, use)
-                sums[m, n] = [b.slice(total, at) for at in range(total.type.length)]
-            if op.ends_group:
-                run_ptx(b, "wgmma.commit_group.sync.aligned;")
-            held = {
-                at: node
-                for key, group in result.groups.items()
-                for at, node in zip(group, sums[key], strict=True)
-            }
-            elements: list[Element] = [held[at] for at in range(len(held))]
-            tile = LaneTile(op.result.tile, self.plan.layout("d"), elements)
-            return wait_for_mmas(self.state, [tile], 0)[0] if op.waits else tile
+            clears = self._starts_from_zero(sums)
+            if not isinstance(left, InLds):
+                left = self._registers(Fragments(self.plan, "a", left.type), left)
+            joined = self._side_by_side(list(sums), right)
+            sums = {keys[0]: [node for key in keys for node in sums[key]] for keys in joined}
+            pieces = [{key: group} for key, group in sums.items()] if op.in_pieces else [sums]
+            unused = [b.pure("poison", LaneType(result.carrier.element))] * len(sums[joined[0][0]])
+            for piece in pieces:
+                if clears:
+                    piece.update(dict.fromkeys(piece, unused))
+                self._start(piece, left, right, clears)
+                if op.waits:
+                    self._finish(piece)
+                # Only then does ptxas give the next piece the same registers.
+                unused = next(iter(piece.values()))
+                sums |= piece
+        held: dict[int, Node] = {}
+        for keys in joined:
+            registers = (at for key in keys for at in result.groups[key])
+            held.update(zip(registers, sums[keys[0]], strict=True))
+        elements: list[Element] = [held[at] for at in range(len(held))]
+        return LaneTile(op.result.tile, self.plan.layout("d"), elements)

@@ -65,9 +65,7 @@ class AsyncEngine(ABC):
         self, state: State, plan: CopyPlan, source: Source, to: Destination, needed: Node
     ) -> None: ...
 
-    def wait(
-        self, state: State, instruction: MemoryOp, to: Destination, phase: Node, pending: int
-    ) -> None:
+    def wait(self, state: State, instruction: MemoryOp, pending: int) -> None:
         wait_for(state.b, state.target.isa, {instruction.counter: pending})
 
     def open(self, state: State, mbarriers: Mapping[int, int]) -> None:

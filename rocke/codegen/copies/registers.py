@@ -142,6 +142,8 @@ def _copy_columns(
 def _suits(request: CopyRequest, size_bytes: int) -> bool:
     if not request.is_contiguous:
         return False
+    if request.is_for_loaders and not request.is_exact(size_bytes // request.memref.unit_bytes):
+        return False
     if request.is_aligned(size_bytes):
         return True
     # A vector that starts left of the tensor needs a patch of the whole tile, so it must be rare.

@@ -12,7 +12,7 @@ from rocke.codegen.copies.engine import AsyncEngine, Destination, Source
 from rocke.codegen.state import State
 from rocke.integers import power_of_two_part
 from rocke.ir.copy_plan import CopyPlan
-from rocke.ir.lane import Node, TensorMap
+from rocke.ir.lane import I1, Node, TensorMap
 from rocke.layout.shared import SharedLayout
 from rocke.passes.layouts import shared_layout
 from rocke.passes.staging.copy_request import CopyRequest
@@ -53,14 +53,6 @@ class TmaCopy(AsyncEngine):
         window, mbarrier = source.window(state, plan), state.lds_address(to.mbarrier)
         state.by_one_thread(lambda: _copy_boxes(state, plan, window, to.start, mbarrier), needed)
 
-    def wait(
-        self, state: State, instruction: MemoryOp, to: Destination, phase: Node, pending: int
-    ) -> None:
-        assert to.mbarrier
-        wait = "mbarrier.try_wait.parity.shared::cta.b64 p, [$0], $1;"
-        loop = f"{{ .reg .pred p; again: {wait} @!p bra again; }}"
-        run_ptx(state.b, loop, state.lds_address(to.mbarrier), phase)
-
     def open(self, state: State, mbarriers: Mapping[int, int]) -> None:
         b = state.b
         arrivals = {state.lds_address(b.bits(offset)): count for offset, count in mbarriers.items()}
@@ -84,6 +76,23 @@ class TmaCopy(AsyncEngine):
 
         state.backend.barrier("lds")
         state.by_one_thread(invalidate)
+
+
+def prefetch_tensor_maps(state: State) -> None:
+    """At the start of the finished kernel. The first copy with each would wait for memory."""
+    b, maps = state.b, state.tensor_maps.values()
+    if not maps:
+        return
+
+    def prefetch() -> None:
+        for map in maps:
+            run_ptx(b, "prefetch.tensormap [$0];", map)
+
+    nodes, end = b.region.nodes, len(b.region.nodes)
+    last_thread = b.bits(state.threads - 1)  # The first has the mbarriers to see to.
+    b.branch(b.effect("icmp", I1, [state.thread, last_thread], "eq", "pure"), prefetch)
+    start = nodes.index(state.thread) + 1
+    nodes[start:] = nodes[end:] + nodes[start:end]
 
 
 def _box_rows(rows: int, instruction: MemoryOp) -> int:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rocke.catalog.target import grid_limits, typical_card
 from rocke.integers import align_up, ceil_div, next_power_of_two, power_of_two_part
 from rocke.library.attention.problem import Problem
-from rocke.library.attention.tiling import Tiling, packed_tiling, prefill_tiling
+from rocke.library.attention.tiling import Tiling, packed_tiling, prefill_tiling, suits_tall_tiles
 from rocke.runtime.launch_cache import MAX_LAUNCHES
 
 _MANY_QUERIES = 128
@@ -70,7 +70,8 @@ class Plan(NamedTuple):
 def best_plan(problem: Problem) -> Plan:
     target, size = problem.target, problem.head_size
     packed = packed_tiling(target, size, problem.group * problem.queries)
-    return plan_with(problem, packed, prefill_tiling(target, size, problem.causal))
+    prefill = prefill_tiling(target, size, suits_tall_tiles(problem.queries))
+    return plan_with(problem, packed, prefill)
 
 
 def plan_with(problem: Problem, for_packed: Tiling, for_prefill: Tiling) -> Plan:
@@ -97,6 +98,8 @@ def _launch(problem: Problem, tiling: Tiling, matrices: int, rows: int) -> Launc
         "stages": tiling.stages,
         "target": problem.target,
     }
+    if tiling.is_persistent and tiling.resident > 1:
+        keywords["waves_per_eu"] = tiling.resident * tiling.waves // problem.target.simds_per_cu
     tiles, slots = matrices * ceil_div(rows, tiling.rows), problem.compute_units * tiling.resident
     return Launch(tiles, min(rows, tiling.rows), slots, tiling.is_persistent, keywords)
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from rocke.catalog import ArchTarget
 from rocke.dtypes import DType
-from rocke.integers import ceil_div, next_power_of_two
+from rocke.integers import align_up, ceil_div, next_power_of_two
+from rocke.passes.options import SLIGHT_GROWTH
 
 _TALLEST = 128
 _LOWEST = 16
@@ -29,13 +30,22 @@ class Tiling(NamedTuple):
     """Whether prefill launches only the resident workgroups, which then loop over the tiles."""
 
 
+def suits_tall_tiles(queries: int) -> bool:
+    return align_up(queries, 2 * _TALLEST) <= SLIGHT_GROWTH * align_up(queries, _TALLEST)
+
+
 @cache
-def prefill_tiling(target: ArchTarget, head_size: int, causal: bool) -> Tiling:
-    """As many rows a wave as its registers hold, and as many keys as LDS does."""
+def prefill_tiling(target: ArchTarget, head_size: int, suits_tall: bool) -> Tiling:
+    """As many rows a wave as its registers hold, and as many keys as LDS does.
+
+    `suits_tall` says that tiles of twice the usual height would waste little.
+    """
     copies = min(atom.a_layout().copies for atom in target.mma.ops)
     has_registers = target.vgprs * target.wave_size >= 128 * head_size * copies
     if _mma_reads_lds(target):  # Keys and values then take no registers.
-        return Tiling(_TALLEST, 128 if head_size <= 128 else 32, waves=8)
+        if head_size <= 64 and suits_tall:  # Softmax sets the pace, so four warpgroups share it.
+            return Tiling(2 * _TALLEST, 64, waves=16, stages=4, is_persistent=True)
+        return Tiling(_TALLEST, 128 if head_size <= 128 else 64, waves=8, is_persistent=True)
     if has_registers and head_size <= 128:
         return Tiling(_TALLEST, 64, waves=4)
     if target.agprs and "overlapped_loops" in target.features:

@@ -14,7 +14,6 @@ from rocke.jit.target import default_target_name, resolve_target
 from rocke.library.matmul import selection, tables
 from rocke.library.matmul.calls import PlannedCall, Precedent, call_sizes
 from rocke.library.matmul.config import Config
-from rocke.library.matmul.cost_model import STREAM, SplitK, TargetDevice
 from rocke.library.matmul.overlap import OverlapCheck
 from rocke.library.matmul.plan import MatmulPlan as MatmulPlan, candidate_of
 from rocke.library.matmul.problem import (
@@ -24,6 +23,7 @@ from rocke.library.matmul.problem import (
     scalar,
     state_problem,
 )
+from rocke.library.matmul.sizes import STREAM, SplitK, TargetDevice
 from rocke.runtime.arguments import Argument, Spec, describe
 from rocke.runtime.arrays import device_of, empty_like_kind, memory_of
 from rocke.runtime.extents import has_quick_extents

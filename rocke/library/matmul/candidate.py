@@ -17,6 +17,7 @@ from rocke.ir.types import Shape, TensorType
 from rocke.jit.built import BuiltKernel
 from rocke.jit.internal import KeyedLaunch, variant
 from rocke.jit.kernel import Kernel
+from rocke.library.arrivals import counters_length, counters_spec, zeroed_counters
 from rocke.library.convert_scales import ScaleCopy
 from rocke.library.matmul import kernels
 from rocke.library.matmul.config import Config
@@ -50,6 +51,8 @@ class Sizes(NamedTuple):
     workgroups: tuple[int, ...]
     """For each launch."""
     partials: Shape = ()
+    counters: int | None = None
+    """For how many tiles the kernel counts the parts that are done, if it does."""
 
 
 class _KernelCall(NamedTuple):
@@ -108,21 +111,25 @@ class Candidate:
             problem.bias_repeats,
             problem.c_repeats,
             _fallback(problem, operands, self.method),
+            config.swaps,
         )
         operands = operands._replace(
             **{name: copy.result(getattr(operands, name)) for name, copy in self.copies.items()}
         )
         partials = spec(problem.accumulator, self.partials) if self.partials else None
+        counters = [] if self.sizes.counters is None else [counters_spec(self.sizes.counters)]
         if builts:
             self.builts = list(builts)
         else:
-            shown = *of_any_rows(operands, problem), partials and of_any_size(partials, -2)
+            varying_axis = 0 if counters else -2
+            any_partials = partials and of_any_size(partials, varying_axis)
+            shown = *of_any_rows(operands, problem), any_partials, *counters
             self.builts = [
                 variant(kernel, shown, target=target, epilogue=self.epilogue, **keywords)
                 for kernel, keywords in self._kernel_calls(largest_of_class(problem))
             ]
         for built in self.builts:
-            built.contract.check(*operands, partials)
+            built.contract.check(*operands, partials, *counters)
         self._keyed = [KeyedLaunch(built) for built in self.builts]
 
     def _kernel_calls(self, problem: Problem) -> list[_KernelCall]:
@@ -130,7 +137,9 @@ class Candidate:
         config = self.config
         tile = {"BM": config.bm, "BN": config.bn, "BK": config.bk}
         order = kernels.Order(config.band, config.chiplets)
-        method = self.method._replace(streams_b=_streams_b(problem, config, self.target))
+        method = self.method._replace(
+            streams_b=_streams_b(problem, config, self.target), swaps=config.swaps
+        )
         main = tile | {"method": method, "order": order}
         main |= {"waves": config.waves, "stages": config.stages}
         if problem.groups is not None:
@@ -146,14 +155,20 @@ class Candidate:
                 _KernelCall(kernels.split_k_gemm, main),
                 _KernelCall(kernels.split_k_sum, {"BM": _SUM_ROWS, "BN": _SUM_COLUMNS}),
             ]
+        if config.parts > 1:
+            return [_KernelCall(kernels.gemm_in_parts, main | {"parts": config.parts})]
+        if config.workers:
+            return [_KernelCall(kernels.persistent_gemm, main | {"workers": config.workers})]
         return [_KernelCall(kernels.gemm, main)]
 
     def _sizes(self, problem: Problem) -> Sizes:
         """The grids and the workspace. This runs for every new size, so it must be cheap."""
         config = self.config
         if problem.groups is not None:
-            if config.stream_k or config.split_k > 1:
+            if config.stream_k or config.split_k > 1 or config.parts > 1:
                 raise ContractError("a grouped product cannot split K", fix="name another kernel")
+            if config.workers:
+                raise ContractError("no grouped kernel is persistent", fix="name another kernel")
             tile_rows = problem.m // config.bm + problem.groups if problem.m else 0
             return Sizes((tile_rows * ceil_div(problem.n, config.bn),))
         tiles = _tiles(problem, config.bm, config.bn)
@@ -166,7 +181,10 @@ class Candidate:
         if config.split_k > 1:
             sums = _tiles(problem, _SUM_ROWS, _SUM_COLUMNS)
             return Sizes((tiles * config.split_k, sums), (config.split_k, *problem.out_shape))
-        return Sizes((tiles,))
+        if config.parts > 1:
+            tile = (config.bn, config.bm) if config.swaps else (config.bm, config.bn)
+            return Sizes((tiles * config.parts,), (tiles * config.parts, *tile), counters=tiles)
+        return Sizes((config.workers if config.workers and tiles else tiles,))
 
     def resized(self, operands: tuple[Any, ...], batch: Shape, rows: int) -> Candidate | None:
         """The same kernels for another problem of the class, or None if it would get others.
@@ -195,6 +213,8 @@ class Candidate:
         layouts: list[object] = [copy.dense_layout for copy in self.copies.values()]
         if partials := self.sizes.partials:
             layouts.append(dense_layout(partials, self.method.accumulator.bits // 8))
+        if self.sizes.counters is not None:
+            layouts.append(counters_length(self.sizes.counters))
         return layouts
 
     @property
@@ -228,7 +248,9 @@ class Candidate:
             partials = empty_like_kind(
                 operands[OUT_POSITION], self.partials, self.method.accumulator
             )
-        return *operands, partials
+        if self.sizes.counters is None:
+            return *operands, partials
+        return *operands, partials, zeroed_counters(partials, self.sizes.counters, device)
 
     def run(self, operands: tuple[Any, ...], device: str | None) -> None:
         """Launch. Every call must have operands with the signatures of the first."""

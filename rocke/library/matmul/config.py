@@ -15,8 +15,9 @@ _NAME = re.compile(
     rf"(?P<method>{'|'.join(METHOD_NAMES)})"
     rf"-(?P<bm>{_NUMBER})x(?P<bn>{_NUMBER})x(?P<bk>{_NUMBER})"
     rf"-w(?P<waves>{_NUMBER})-s(?P<stages>{_NUMBER})"
-    rf"(?:-band(?P<band>{_NUMBER}))?(?:-xcd(?P<chiplets>{_NUMBER}))?"
-    rf"(?:-split(?P<split_k>{_NUMBER})|-stream(?P<stream_k>{_NUMBER}))?"
+    rf"(?P<swaps>-swap)?(?:-band(?P<band>{_NUMBER}))?(?:-xcd(?P<chiplets>{_NUMBER}))?"
+    rf"(?:-split(?P<split_k>{_NUMBER})|-stream(?P<stream_k>{_NUMBER})"
+    rf"|-parts(?P<parts>{_NUMBER})|-persistent(?P<workers>{_NUMBER}))?"
     rf"(?:-a:(?P<a_layout>{_LAYOUT}))?(?:-b:(?P<b_layout>{_LAYOUT}))?",
     re.ASCII,
 )
@@ -27,6 +28,8 @@ _OPTION_LABELS = {
     "chiplets": "xcd",
     "split_k": "split",
     "stream_k": "stream",
+    "parts": "parts",
+    "workers": "persistent",
     "a_layout": "a:",
     "b_layout": "b:",
 }
@@ -46,9 +49,21 @@ class Config(NamedTuple):
     """How many workgroups share all the K steps; 0 without Stream-K."""
     a_layout: ScaleLayout = ScaleLayout.COMPACT
     b_layout: ScaleLayout = ScaleLayout.COMPACT
+    swaps: bool = False
+    """Whether instructions compute the transposed result, with b as their first operand."""
+    parts: int = 1
+    """As `split_k`, but the last workgroup to finish its part of a tile adds them up."""
+    workers: int = 0
+    """How many workgroups take the tiles in turn; 0 if each has its own."""
+
+    @property
+    def k_parts(self) -> int:
+        """However they are added up."""
+        return max(self.split_k, self.parts)
 
     def __str__(self) -> str:
         name = f"{self.method}-{self.bm}x{self.bn}x{self.bk}-w{self.waves}-s{self.stages}"
+        name += "-swap" if self.swaps else ""
         for field, label in _OPTION_LABELS.items():
             value = getattr(self, field)
             if value != self._field_defaults[field]:
@@ -65,6 +80,7 @@ class Config(NamedTuple):
             )
         texts = {field: text for field, text in found.groupdict().items() if text is not None}
         values: dict[str, Any] = {"method": texts.pop("method")}
+        values["swaps"] = bool(texts.pop("swaps", ""))
         for field, text in texts.items():
             values[field] = ScaleLayout(text) if field.endswith("_layout") else int(text)
         return Config(**values)

@@ -16,13 +16,22 @@ from rocke.formats import ScaleLayout
 from rocke.formats.scale_layouts import suits_swizzle, swizzle_tile
 from rocke.integers import ceil_div
 from rocke.ir.types import TensorType
+from rocke.library.matmul import loader_model
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.methods import LANES, NATIVE, Feed, Method
 from rocke.library.matmul.problem import Problem
 from rocke.library.matmul.rates import Rates, rates_of
-
-STREAM = "stream"
-SplitK = int | str | None
+from rocke.library.matmul.sizes import (
+    LARGE_TILE,
+    LONG_ROWS,
+    SplitK,
+    TargetDevice,
+    may_split_unasked,
+    row_bytes,
+    row_data_bytes,
+    row_scale_bytes,
+    tile_count,
+)
 
 # Rows, columns and waves.
 _TILES = (
@@ -50,8 +59,6 @@ _DEPTHS = (16, 32, 64, 128, 256, 512)
 _STAGES = (2, 3, 4)
 _SPLITS = (2, 4, 8, 16)
 _BAND = 8
-_LARGE_TILE = 128
-_LONG_ROWS = 2048
 _OVERLAPPED_PRODUCTS = 16 * (16 * 16 * 128)  # A loop is overlapped from 16 instructions a wave.
 
 _STEP_OVERHEAD_CYCLES = 50
@@ -59,11 +66,6 @@ _WIDENING_OPERATIONS = 4
 _SPARE_REGISTERS = 40
 _PARTIAL_REGISTERS = 32  # An overlapped loop adds up a few fragments at a time.
 _MAX_UNROLLED_SUMS = 8
-
-
-class TargetDevice(NamedTuple):
-    target: ArchTarget
-    compute_units: int
 
 
 class Estimate(NamedTuple):
@@ -74,20 +76,16 @@ class Estimate(NamedTuple):
     cycles: float
 
 
-def tile_count(problem: Problem, bm: int, bn: int) -> int:
-    """How many tiles have work. For groups it is a guess, since their sizes are not known."""
-    down = ceil_div(problem.m, bm)
-    if problem.groups:
-        busy = max(min(problem.groups, problem.m), 1)
-        down = busy * ceil_div(ceil_div(problem.m, busy), bm)
-    return problem.matrices * down * ceil_div(problem.n, bn)
-
-
 def ranked(
     problem: Problem, method: Method, machine: TargetDevice, split_k: SplitK, explore: bool = False
 ) -> list[tuple[Estimate, Config]]:
     """Rank the candidates, best first. `explore` adds splits of K that only timing may pick."""
-    configs = _configs(problem, method, machine, split_k, explore)
+    if loader_model.applies(problem, method, machine.target):
+        configs = set(loader_model.configs(problem, method, machine, split_k))
+    else:
+        configs = set(_configs(problem, method, machine, split_k, explore))
+        if explore and split_k is None:
+            configs |= {it._replace(split_k=1, parts=it.split_k) for it in configs}
     return sorted((estimate(problem, method, machine, config), config) for config in configs)
 
 
@@ -142,25 +140,11 @@ def _splits(
         return [(asked, 0) if isinstance(asked, int) else stream]
     choices = [(1, 0)]
     if problem.groups is None:
-        mostly_idle = 2 * tile_count(problem, _LARGE_TILE, _LARGE_TILE) < machine.compute_units
-        if (mostly_idle and problem.m < _LONG_ROWS) or explore:
+        if may_split_unasked(problem, machine) or explore:
             choices += [(parts, 0) for parts in _SPLITS if 2 * parts <= steps]
         if explore and steps > 1:
             choices.append(stream)
     return choices
-
-
-def _data_bytes(type: TensorType, depth: int) -> float:
-    return depth * (type.dtype.bits if type.axis is not None else max(type.dtype.bits, 8)) / 8
-
-
-def _scale_bytes(type: TensorType, depth: int) -> float:
-    block = type.block
-    return depth * block.scale.bits / block.block_k / block.block_rows / 8 if block else 0
-
-
-def _row_bytes(type: TensorType, depth: int) -> float:
-    return _data_bytes(type, depth) + _scale_bytes(type, depth)
 
 
 def _is_overlapped(method: Method, target: ArchTarget, config: Config) -> bool:
@@ -174,10 +158,10 @@ def _band_count(problem: Problem, method: Method, target: ArchTarget, config: Co
     if not _is_overlapped(method, target, config) or rates_of(target).copy_kind == "tensor_copy":
         return 1
     sides = (problem.a, config.bm), (problem.b, config.bn)
-    data_bytes = sum(size * _data_bytes(type, config.bk) for type, size in sides)
+    data_bytes = sum(size * row_data_bytes(type, config.bk) for type, size in sides)
     fewest_bytes = 4 * config.waves * target.wave_size  # Every thread copies a word.
     scale_bytes = sum(
-        max(size * _scale_bytes(type, config.bk), fewest_bytes) for type, size in sides
+        max(size * row_scale_bytes(type, config.bk), fewest_bytes) for type, size in sides
     )
     resident = max(target.lds_bytes_per_cu // (config.stages * (data_bytes + scale_bytes)), 1)
     room = target.lds_bytes_per_cu / resident - config.stages * data_bytes
@@ -188,7 +172,9 @@ def _band_count(problem: Problem, method: Method, target: ArchTarget, config: Co
 def _loaded_bytes(type: TensorType, depth: int, rates: Rates, bands: int) -> float:
     has_row_scales = type.block is not None and type.block.block_rows == 1
     in_rows = has_row_scales and type.scale_layout is ScaleLayout.COMPACT
-    return rates.loaded_bytes(_data_bytes(type, depth), _scale_bytes(type, depth), in_rows, bands)
+    return rates.loaded_bytes(
+        row_data_bytes(type, depth), row_scale_bytes(type, depth), in_rows, bands
+    )
 
 
 def _gathers_scales(type: TensorType, layout: ScaleLayout, rows: int, depth: int) -> bool:
@@ -221,7 +207,7 @@ def _step_cycles(problem: Problem, method: Method, target: ArchTarget, config: C
     bands = _band_count(problem, method, target, config)
     for type, feed, rows, wave_rows in sides:
         loaded += rows * _loaded_bytes(type, bk, rates, bands)
-        read += config.waves * wave_rows * _row_bytes(type, bk)
+        read += config.waves * wave_rows * row_bytes(type, bk)
         if feed.dtype is not type.dtype:
             operations += config.waves * wave_rows * bk * _WIDENING_OPERATIONS
     if method.piece:
@@ -251,6 +237,8 @@ def _registers(method: Method, target: ArchTarget, config: Config) -> float:
 
 def estimate(problem: Problem, method: Method, machine: TargetDevice, config: Config) -> Estimate:
     target = machine.target
+    if loader_model.applies(problem, method, target):
+        return Estimate(False, False, loader_model.cycles(problem, method, machine, config))
     stage_bytes = _stage_bytes(problem, config)
     lds_bytes = config.stages * stage_bytes
     registers = _registers(method, target, config)
@@ -273,14 +261,14 @@ def estimate(problem: Problem, method: Method, machine: TargetDevice, config: Co
     cycles += _reduction_cycles(problem, machine, config)
 
     # The model underrates reuse in the caches, on which long outputs depend.
-    is_long = problem.m >= _LONG_ROWS and problem.m >= _LARGE_TILE * (problem.groups or 1)
-    is_undersized = is_long and problem.n >= _LARGE_TILE and min(config.bm, config.bn) < _LARGE_TILE
+    is_long = problem.m >= LONG_ROWS and problem.m >= LARGE_TILE * (problem.groups or 1)
+    is_undersized = is_long and problem.n >= LARGE_TILE and min(config.bm, config.bn) < LARGE_TILE
     return Estimate(is_crowded, is_undersized, cycles)
 
 
 def _stage_bytes(problem: Problem, config: Config) -> float:
-    a_bytes = config.bm * _row_bytes(problem.a, config.bk)
-    b_bytes = config.bn * _row_bytes(problem.b, config.bk)
+    a_bytes = config.bm * row_bytes(problem.a, config.bk)
+    b_bytes = config.bn * row_bytes(problem.b, config.bk)
     return a_bytes + b_bytes
 
 
@@ -295,7 +283,7 @@ def _compute_cycles(
     target = machine.target
     rates = rates_of(target)
     tiles = tile_count(problem, config.bm, config.bn)
-    workgroups = config.stream_k or tiles * config.split_k
+    workgroups = config.stream_k or tiles * config.k_parts
     steps_per_tile = max(ceil_div(problem.k, config.bk), 1)
     steps = ceil_div(tiles * steps_per_tile, max(workgroups, 1))
     queued = max(ceil_div(workgroups, machine.compute_units), 1)
@@ -331,8 +319,8 @@ def _memory_bytes_per_cycle(machine: TargetDevice) -> int:
 def _streaming_cycles(problem: Problem, machine: TargetDevice) -> float:
     """How long memory takes to deliver each operand once."""
     b_columns = problem.n * min(problem.groups or 1, problem.m)
-    a_bytes = problem.m * _row_bytes(problem.a, problem.k)
-    b_bytes = b_columns * _row_bytes(problem.b, problem.k)
+    a_bytes = problem.m * row_bytes(problem.a, problem.k)
+    b_bytes = b_columns * row_bytes(problem.b, problem.k)
     return problem.matrices * (a_bytes + b_bytes) / _memory_bytes_per_cycle(machine)
 
 
@@ -342,6 +330,10 @@ def _reduction_cycles(problem: Problem, machine: TargetDevice, config: Config) -
         sums = 2 * config.stream_k * config.bm * config.bn
     elif config.split_k > 1:
         sums = config.split_k * prod(problem.out_shape)
+    elif config.parts > 1:  # One workgroup reads all parts of a tile, after three round trips.
+        rates = rates_of(machine.target)
+        size_bytes = 4 * config.parts * config.bm * config.bn
+        return 3 * rates.memory_latency_cycles + size_bytes / rates.cache_bytes_per_cycle
     else:
         return 0
     launch = typical_card(machine.target.gfx).launch_cycles

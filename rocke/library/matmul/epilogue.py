@@ -26,6 +26,8 @@ class Epilogue(NamedTuple):
     c_repeats: tuple[bool, ...]
     fallback: Method | None = None
     """How to compute a tile again if its sums left fp32's range. None leaves the check out."""
+    swaps: bool = False
+    """Whether the tile is the transpose of what the instructions gave."""
 
 
 def batch_index(tensor: Any, origin: Any) -> Any:
@@ -94,7 +96,8 @@ def _left_range(acc: Any, args: Any, origin: Any, epilogue: Epilogue) -> Any:
     # Reducing the matrix itself would make the compiler plan the main loop's waves for that.
     magnitudes = rk.abs(acc[None])
     gain = rk.abs(factor) if factor is not None and epilogue.dtype is DType.FP32 else 1.0
-    has_left = not rk.sum(rk.sum(magnitudes, 2)) * gain * _MARGIN < math.inf
+    within_waves = 1 if epilogue.swaps else 2
+    has_left = not rk.sum(rk.sum(magnitudes, within_waves)) * gain * _MARGIN < math.inf
     shows_tiny_sums = out.dtype is DType.FP64
     if factor is not None and not shows_tiny_sums:
         shows_tiny_sums = rk.abs(factor) > _LARGE_FACTOR
@@ -103,7 +106,7 @@ def _left_range(acc: Any, args: Any, origin: Any, epilogue: Epilogue) -> Any:
         row_is_inside = rk.arange(rows)[:, None] < out.shape[-2] - origin[-2]
         column_is_inside = rk.arange(columns) < out.shape[-1] - origin[-1]
         is_tiny = row_is_inside & column_is_inside & (magnitudes < _TINY_SUM)
-        has_left = has_left or rk.max(rk.max(is_tiny.astype("i32"), 2)) > 0
+        has_left = has_left or rk.max(rk.max(is_tiny.astype("i32"), within_waves)) > 0
     return has_left
 
 

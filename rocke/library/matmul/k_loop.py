@@ -10,6 +10,8 @@ _HEADROOM = 2.0**40
 
 So it underflows only if the scaled sum does. Overflow is not lost: the epilogue finds it.
 """
+_RAISE = 2.0**16
+"""Scales that go into a bf16 operand may be raised by this, so that no product underflows."""
 
 
 def k_loop(
@@ -19,12 +21,28 @@ def k_loop(
 
     `a_at` is a's batch index and the first row; `b_at` is b's and the first column.
     """
+    return oriented(raw_sum(a, b, a_at, b_at, k_range, tile, method), method)
+
+
+def oriented(acc: Any, method: Method) -> Any:
+    return acc.T if method.swaps else acc
+
+
+def raw_sum(
+    a: Any, b: Any, a_at: Any, b_at: Any, k_range: Any, tile: tuple[int, ...], method: Method
+) -> Any:
+    """The same as the instructions leave it: transposed, if the method swaps its operands."""
     rows, columns, depth = tile
-    acc = rk.zeros((rows, columns), method.accumulator)
+    acc = rk.zeros((columns, rows) if method.swaps else (rows, columns), method.accumulator)
     for k in range(k_range[0], k_range[1], depth):
         x = rk.load(a, (*a_at, k), (rows, depth))
         w = rk.load(b, (*b_at[:-1], k, b_at[-1]), (depth, columns), streaming=method.streams_b)
-        acc = _step(x, w, acc, method)
+        if method.swaps:
+            acc = _step(w.T, x.T, acc, method._replace(a=method.b, b=method.a))
+        else:
+            acc = _step(x, w, acc, method)
+    if "raised" in (method.a.scales, method.b.scales):
+        acc = acc * (1 / _RAISE)
     return acc * (1 / _HEADROOM) if _has_headroom(method) else acc
 
 
@@ -33,7 +51,8 @@ def _has_headroom(method: Method) -> bool:
 
 
 def _step(x: Any, w: Any, acc: Any, method: Method) -> Any:
-    left, right = _as_operand(x, method.a, method), _as_operand(w, method.b, method)
+    left = _as_operand(x, method.a, method, is_first=True)
+    right = _as_operand(w, method.b, method, is_first=False)
     if not (method.piece or method.max_terms):
         return _dot(left, right, acc, method)
     depth = x.shape[1]
@@ -51,14 +70,24 @@ def _step(x: Any, w: Any, acc: Any, method: Method) -> Any:
     return acc
 
 
-def _as_operand(tile: Any, feed: Feed, method: Method) -> Any:
+def _as_operand(tile: Any, feed: Feed, method: Method, is_first: bool) -> Any:
     """Convert a loaded tile to what the instruction takes."""
     if not hasattr(type(tile), "scales"):
         return tile.astype(feed.dtype)
+    if feed.scales == "raised":
+        return (_raised(tile, feed) if is_first else _raised(tile.T, feed).T).astype(feed.dtype)
     if feed.scales not in ("atom", "operand"):
         return tile.data.astype(feed.dtype)
     blocks = tile.without_tensor_scale()
     return blocks if method.name == NATIVE else blocks.dequantize(feed.dtype)
+
+
+def _raised(tile: Any, feed: Feed) -> Any:
+    """A tile whose blocks run along its rows, times its scales and _RAISE."""
+    rows, depth = tile.shape
+    blocks = tile.data.astype("fp32").reshape(rows, depth // feed.block_k, feed.block_k)
+    factors = tile.scales.astype("fp32") * _RAISE
+    return (blocks * factors[:, :, None]).reshape(rows, depth)
 
 
 def _dot(left: Any, right: Any, acc: Any, method: Method) -> Any:

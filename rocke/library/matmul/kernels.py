@@ -1,14 +1,16 @@
 """The matmul kernels: out = alpha * a @ b + beta * c + bias.
 
 All take the same arguments, of which a call's unused ones are None. Their grids have one axis.
-Those that split K leave sums in `partials`, which a second kernel adds up in a fixed order.
+Those that split K leave sums in `partials`, which are added up in a fixed order: by a second
+kernel, or by the last workgroup to arrive, which takes one more argument.
 """
 
 from typing import Any, NamedTuple
 
 import rocke as rk
+from rocke.library.arrivals import is_last
 from rocke.library.matmul.epilogue import batch_index, finish
-from rocke.library.matmul.k_loop import k_loop
+from rocke.library.matmul.k_loop import k_loop, oriented, raw_sum
 from rocke.library.matmul.methods import Method
 
 
@@ -62,9 +64,13 @@ def _origin(tile: Any, out: Any, BM: int, BN: int, order: Order) -> Any:
     return *batch, row * BM, column * BN
 
 
-def _tile_sum(a: Any, b: Any, origin: Any, k_range: Any, tile: Any, method: Method) -> Any:
+def _raw_tile_sum(a: Any, b: Any, origin: Any, k_range: Any, tile: Any, method: Method) -> Any:
     a_at, b_at = (*batch_index(a, origin), origin[-2]), (*batch_index(b, origin), origin[-1])
-    return k_loop(a, b, a_at, b_at, k_range, tile, method)
+    return raw_sum(a, b, a_at, b_at, k_range, tile, method)
+
+
+def _tile_sum(a: Any, b: Any, origin: Any, k_range: Any, tile: Any, method: Method) -> Any:
+    return oriented(_raw_tile_sum(a, b, origin, k_range, tile, method), method)
 
 
 # fmt: off
@@ -79,6 +85,47 @@ def gemm(
     origin = _origin(_workgroup(_tiles(out, BM, BN), order), out, BM, BN, order)
     acc = _tile_sum(a, b, origin, (0, a.shape[-1]), (BM, BN, BK), method)
     finish(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue)
+
+
+@rk.kernel
+def persistent_gemm(
+    a: Any, b: Any, out: Any,
+    bias: Any = None, c: Any = None, alpha: Any = None, beta: Any = None,
+    offsets: Any = None, partials: Any = None, *,
+    BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
+    workers: rk.Const,
+) -> None:
+    """`workers` workgroups take the tiles in turn. Any more in the grid have nothing to do."""
+    tiles = _tiles(out, BM, BN) if rk.program_id(0) < workers else 0
+    for tile in range(_workgroup(workers, order), tiles, workers):
+        origin = _origin(tile, out, BM, BN, order)
+        acc = _tile_sum(a, b, origin, (0, a.shape[-1]), (BM, BN, BK), method)
+        finish(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue)
+
+
+@rk.kernel
+def gemm_in_parts(
+    a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any,
+    offsets: Any, partials: Any, counters: Any, *,
+    BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
+    parts: rk.Const,
+) -> None:
+    """One workgroup for each tile and part of K. The last of a tile's to finish adds them up.
+
+    `partials` has a matrix for each workgroup, as the instructions leave it.
+    """
+    tiles = _tiles(out, BM, BN)
+    workgroup = _workgroup(tiles * parts, order)
+    part, tile = workgroup // tiles, workgroup % tiles
+    origin = _origin(tile, out, BM, BN, order)
+    start, end = _share(rk.cdiv(a.shape[-1], BK), parts, part)
+    acc = _raw_tile_sum(a, b, origin, (start * BK, end * BK), (BM, BN, BK), method)
+    rk.store(partials, (tile * parts + part, 0, 0), acc)
+    if is_last(counters, tile, parts):
+        total = rk.load(partials, (tile * parts, 0, 0), acc.shape)
+        for later in rk.static_range(1, parts):
+            total = total + rk.load(partials, (tile * parts + later, 0, 0), acc.shape)
+        finish(oriented(total, method), (a, b, out, bias, c, alpha, beta), origin, epilogue)
 
 
 @rk.kernel

@@ -65,7 +65,10 @@ class Feed(NamedTuple):
 
     dtype: DType
     scales: str = ""
-    """What takes its block scales: the "atom", the "operand" itself, or the partial "sum"."""
+    """What takes its block scales: the "atom", the "operand" itself, or the partial "sum".
+
+    "raised" is as "operand", with a constant factor that keeps tiny products exact.
+    """
     block_k: int = 0
 
 
@@ -82,9 +85,11 @@ class Method(NamedTuple):
     holds_stage: bool = False
     """Whether instructions may still be reading one step from LDS while the next one starts."""
     has_wide_scales: bool = False
-    """Whether partial sums are scaled, and may leave fp32's range where the result does not."""
+    """Whether scaled operands or partial sums may leave their range where the result does not."""
     streams_b: bool = False
     """Whether b's loads are non-temporal."""
+    swaps: bool = False
+    """Whether instructions compute the transposed result, with b as their first operand."""
 
     def __str__(self) -> str:
         return self.name
@@ -132,6 +137,7 @@ class Method(NamedTuple):
             parts = [f"the elements are widened exactly to {self.name}"]
         for place, what in (
             ("operand", "the elements, exactly"),
+            ("raised", "the elements, exactly"),
             ("sum", f"each {self.accumulator} partial sum of {self.piece} along K"),
         ):
             if names := " and ".join(name for name, f in feeds.items() if f.scales == place):
@@ -165,9 +171,7 @@ def accumulator_of(a: TensorType, b: TensorType) -> DType:
 def has_wide_range(a: TensorType, b: TensorType) -> bool:
     """Whether a sum of these types' products, with block scales, can leave fp32's range."""
     for type in (a, b):
-        values = _VALUES[type.dtype]
-        if type.block:
-            values = values.times(_VALUES[type.block.scale])
+        values = _scaled_values(type)
         if max(values.largest, 1 / values.quantum) > _MODERATE_MAGNITUDE:
             return True
     return False
@@ -195,16 +199,42 @@ def methods(
     """List the exact methods: the native one, then the others, cheapest first."""
     native, *others = _exact_methods(a, b, accumulator, target)
 
-    def rank(method: Method) -> tuple[bool, float]:
-        loses_bits = _has_short_sums(method.a, target)
+    def rank(method: Method) -> float:
         # Scaling a partial sum of 32 takes about as long as the instruction that made it.
-        return loses_bits, method.matrix_work + (32 / method.piece if method.piece else 0)
+        return method.matrix_work + (32 / method.piece if method.piece else 0)
 
     return native, *sorted(others, key=rank)
 
 
 def _has_short_sums(feed: Feed, target: ArchTarget) -> bool:
     return "short_fp8_sums" in target.features and feed.dtype.is_float and feed.dtype.bits == 8
+
+
+def _scaled_values(type: TensorType) -> _Values:
+    values = _VALUES[type.dtype]
+    return values.times(_VALUES[type.block.scale]) if type.block else values
+
+
+def _holds_scaled(type: TensorType, dtype: DType) -> bool:
+    return _scaled_values(type).fit_in(_VALUES[dtype])
+
+
+def _place_of_scales(type: TensorType, dtype: DType, is_alone: bool, target: ArchTarget) -> str:
+    """Where the scales go of an operand that is widened. `is_alone` if the other has none."""
+    if _holds_scaled(type, dtype):
+        return "operand"
+    has_powers_of_two = type.block is not None and type.block.scale is DType.E8M0
+    if not (is_alone and has_powers_of_two and dtype is DType.BF16):
+        return "sum"
+    # What overflows makes the sum infinite, and the epilogue finds that.
+    if _scaled_values(type).quantum >= dtype.smallest and "flushing_mfma" not in target.features:
+        return "operand"
+    return "raised" if reads_lds(target) else "sum"
+
+
+def reads_lds(target: ArchTarget) -> bool:
+    """Whether its fastest instructions take only their first operand from registers."""
+    return any(op.signature.lds_operands for op in target.mma.ops)
 
 
 def _exact_methods(
@@ -214,10 +244,8 @@ def _exact_methods(
         return Feed(dtype, scales, type.block.block_k) if type.block else Feed(dtype)
 
     def widened(type: TensorType, dtype: DType) -> Feed:
-        holds_scaled = type.block is not None and (
-            _VALUES[type.dtype].times(_VALUES[type.block.scale]).fit_in(_VALUES[dtype])
-        )
-        return feed(type, dtype, "operand" if holds_scaled else "sum")
+        is_alone = not (a.block and b.block) and accumulator is DType.FP32
+        return feed(type, dtype, _place_of_scales(type, dtype, is_alone, target))
 
     def method(name: str, left: Feed, right: Feed, sums: DType = accumulator) -> Method:
         integers = left.dtype.is_integer and right.dtype.is_integer
@@ -234,7 +262,11 @@ def _exact_methods(
         if partial_dtype is not accumulator or _has_short_sums(left, target):
             max_terms = _MAX_EXACT_TERMS if integers else _MAX_SHORT_SUM_TERMS
         made = Method(name, left, right, partial_dtype, accumulator, atom_k, max_terms, holds_stage)
-        is_wide = made.piece > 0 and accumulator is DType.FP32 and has_wide_range(a, b)
+        may_overflow = made.piece > 0 or any(
+            each.scales in ("operand", "raised") and not _holds_scaled(type, each.dtype)
+            for type, each in ((a, left), (b, right))
+        )
+        is_wide = may_overflow and accumulator is DType.FP32 and has_wide_range(a, b)
         return made._replace(has_wide_scales=is_wide)
 
     yield method(NATIVE, feed(a, a.dtype, "atom"), feed(b, b.dtype, "atom"))

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from rocke.jit.built import BuiltKernel
 from rocke.library.matmul.candidate import Candidate, as_planned, methods_for
-from rocke.library.matmul.cost_model import Estimate, SplitK, TargetDevice, estimate, ranked
+from rocke.library.matmul.cost_model import Estimate, estimate, ranked
 from rocke.library.matmul.selection import Selection
+from rocke.library.matmul.sizes import SplitK, TargetDevice
 
 _RESOURCES = ("vgprs", "agprs", "lds_bytes", "scratch_bytes")
 
@@ -78,10 +79,15 @@ class MatmulPlan:
                 yield f"{name}'s tensor scale multiplies the finished sum"
         for name, copy in candidate.copies.items():
             yield f"{name}'s {copy} ({copy.size_bytes} bytes)"
+        if config.swaps:
+            yield "the operands are swapped: instructions take b first, and give the transpose"
+        if config.workers:
+            yield f"persistent: {config.workers} workgroups take the tiles in turn"
         if candidate.partials:
-            way = "Stream-K" if config.stream_k else f"split-K in {config.split_k} parts"
+            way = "Stream-K" if config.stream_k else f"split-K in {config.k_parts} parts"
+            adder = "a tile's last workgroup" if config.parts > 1 else "a second kernel"
             yield (
-                f"{way}: a second kernel adds the {problem.accumulator} partial sums in a fixed"
+                f"{way}: {adder} adds the {problem.accumulator} partial sums in a fixed"
                 f" order ({candidate.partials_bytes} bytes)"
             )
 

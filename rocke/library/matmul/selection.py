@@ -12,9 +12,10 @@ from rocke.errors import CompileError, ContractError, RockeError
 from rocke.jit.built import BuiltKernel
 from rocke.library.matmul.candidate import Candidate, as_planned, methods_for
 from rocke.library.matmul.config import Config
-from rocke.library.matmul.cost_model import STREAM, SplitK, TargetDevice, ranked
+from rocke.library.matmul.cost_model import ranked
 from rocke.library.matmul.methods import LANES, NATIVE, Method
 from rocke.library.matmul.problem import Operands, Problem
+from rocke.library.matmul.sizes import STREAM, SplitK, TargetDevice
 from rocke.library.matmul.tables import entries_for, missing_table_note
 from rocke.passes.mma.select_atoms import NoAtomError
 
@@ -36,7 +37,7 @@ class Request(NamedTuple):
         return found[:1] if self.native else found
 
     def allows(self, config: Config) -> bool:
-        split = STREAM if config.stream_k else config.split_k
+        split = STREAM if config.stream_k else config.k_parts
         return self.split_k in (None, split) and (config.method == NATIVE or not self.native)
 
     def ranked(self, method: Method) -> Sequence[Config]:

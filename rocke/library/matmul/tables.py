@@ -17,8 +17,8 @@ from rocke.errors import InputError, did_you_mean
 from rocke.files import StrPath, checked_path, is_stream, read_text, write_atomically
 from rocke.formats.block import tensor_format
 from rocke.library.matmul.config import Config
-from rocke.library.matmul.cost_model import TargetDevice
 from rocke.library.matmul.problem import FORMS, Problem, format_label
+from rocke.library.matmul.sizes import TargetDevice
 from rocke.validation import Table, check_version, checked, located, parse_toml
 
 FORMAT_VERSION = 1

@@ -98,7 +98,7 @@ def shrunk(candidate: Candidate, tiles: int) -> Problem:
         unit = lcm(unit, MAX_ALIGNMENT_BYTES)
         return min(full, full % unit + unit * count)
 
-    steps = tiles * max(config.stages + 1, config.split_k)
+    steps = tiles * max(config.stages + 1, config.k_parts)
     # Scales of other block sizes are copied first, in a way that depends on K.
     keeps_k = any(copy.changes_blocks for copy in candidate.copies.values())
     return problem._replace(

@@ -20,6 +20,7 @@ from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
 from rocke.passes.layouts.inference import infer_layouts, memory_axis, natural_layout
 from rocke.passes.layouts.views import backward, forward, of_rows
+from rocke.passes.mma.split_k import sum_parts
 
 # Each thread bit that a view has no place for doubles a lane's share. Past these, LDS does it.
 _MAX_LOST_BITS = 2
@@ -29,6 +30,7 @@ _MAX_GATHERED_ELEMS = 256
 def assign_layouts(function: Function, context: Context) -> None:
     rematerialized = infer_layouts(function, context)
     _Rewriter(function, context, rematerialized).rewrite(function.body, is_loop=False)
+    sum_parts(function)
 
 
 class _Scope(NamedTuple):

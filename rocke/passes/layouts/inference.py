@@ -25,6 +25,7 @@ from rocke.passes.context import Context
 from rocke.passes.layouts.origins import Origin, origin_of
 from rocke.passes.layouts.shared_layout import TRANSPOSED_READ_BITS
 from rocke.passes.layouts.views import backward, forward, of_rows
+from rocke.passes.mma.split_k import may_split_k
 from rocke.passes.mma.tiling import Hints, plan_mma
 
 _MAX_REMATERIALIZED_CHAIN = 32
@@ -100,6 +101,7 @@ class _Inference:
         self.context = context
         self.ops = list(function.body.walk())
         self.flow = Flow(function)
+        self.may_split_k = may_split_k(function)
         # For each tile that can be rematerialised, the longest chain of operations that takes.
         self.chain_lengths: dict[Value, int] = {}
         self.edges: dict[Value, list[tuple[Value, _Move]]] = defaultdict(list)
@@ -180,7 +182,14 @@ class _Inference:
                 elif is_mma and index < 2:
                     whole_axis = "nm"[index]
         result_vector = vector_length(min(widths)) if widths else 1
-        return Hints(layouts, whole_axis, result_vector, across_k, self._transposes_matrices())
+        return Hints(
+            layouts,
+            whole_axis,
+            result_vector,
+            across_k,
+            self._transposes_matrices(),
+            op in self.may_split_k,
+        )
 
     def _transposes_matrices(self) -> bool:
         """Whether a matrix read could transpose an operand of any mma, as it comes from LDS."""

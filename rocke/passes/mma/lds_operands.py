@@ -12,19 +12,24 @@ from typing import NamedTuple
 from rocke.ir.layout_ops import TiledMma
 from rocke.ir.memory_ops import LdsOperand, Load
 from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import Transpose
+from rocke.ir.ops import Slice, Transpose
+from rocke.ir.types import Shape
 from rocke.ir.utils import count_uses, parent_blocks, remove_unused
+from rocke.layout.lane import REGISTER_BITS
 from rocke.passes.context import Context
 from rocke.passes.layouts.inference import memory_axis
+from rocke.passes.mma.partial_sums import MAX_PIECE_ELEMS, partial_sums
 
 _K_AXIS = {"a": 1, "b": 0}
+_HELD_SHARE = 7  # An operand from outside a loop may take one register in this many.
 
 
 class _Use(NamedTuple):
     mma: TiledMma
-    value: Value
-    """The load's result, or its transpose."""
+    views: list[Op]
+    """What leads from the load to the mma: perhaps a transposition, and a slice along K."""
     operand: LdsOperand
+    k_slice: Shape
 
 
 def keep_operands_in_lds(function: Function, context: Context) -> None:
@@ -34,34 +39,65 @@ def keep_operands_in_lds(function: Function, context: Context) -> None:
         if isinstance(op, TiledMma):
             signature = op.atom.signature
             for role in (*signature.lds_operands, *signature.optional_lds_operands):
-                _note_use(op, role, parents, uses)
+                _note_use(op, role, parents, uses, context)
     for load, of_load in uses.items():
         if _serves_only(load, of_load, counts) and (operand := _for_all(load, of_load, context)):
             load.operand = operand
             load.result.type = load.infer()
             for use in of_load:
                 setattr(use.mma, use.operand.role, load.result)
+                if use.k_slice:
+                    use.mma.k_slice = use.k_slice
                 if use.operand.k_axis != operand.k_axis:
                     use.mma.flipped += (use.operand.role,)
+    for op in partial_sums(function):
+        is_large = op.result.tile.size > MAX_PIECE_ELEMS * context.threads
+        if isinstance(op, TiledMma) and op.is_asynchronous and is_large:
+            op.in_pieces = True
     remove_unused(function)
 
 
 def _note_use(
-    mma: TiledMma, role: str, parents: Mapping[Op, Block], uses: dict[Load, list[_Use]]
+    mma: TiledMma,
+    role: str,
+    parents: Mapping[Op, Block],
+    uses: dict[Load, list[_Use]],
+    context: Context,
 ) -> None:
     value: Value = getattr(mma, role)
     load, k_axis = value.op, _K_AXIS[role]
+    views: list[Op] = []
+    k_slice: Shape = ()
+    if isinstance(load, Slice) and load.axis == k_axis and load.start % mma.atom.k == 0:
+        views.append(load)
+        k_slice = load.start, load.size
+        load = load.source.op
     if isinstance(load, Transpose):
+        views.append(load)
         load, k_axis = load.source.op, 1 - k_axis
-    is_beside = isinstance(load, Load) and parents[load] is parents[mma]
-    if is_beside and isinstance(load, Load) and load.memref.memref.part == "data":
-        uses[load].append(_Use(mma, value, LdsOperand(mma.atom, role, k_axis)))
+    if not (isinstance(load, Load) and load.memref.memref.part == "data"):
+        return
+    if parents[load] is not parents[mma]:
+        # From in front of a loop, a tile is better off in registers unless it needs many.
+        bits = load.result.tile.size * load.result.tile.dtype.bits
+        registers = bits // REGISTER_BITS // context.threads
+        needs_many = registers * _HELD_SHARE > _registers_beside_loaders(context)
+        if not (role == "a" and context.may_have_loaders and needs_many):
+            return
+        context.tried_loaders = True
+    others = (use for of_load in uses.values() for use in of_load if use.mma is mma)
+    if all(use.k_slice == k_slice for use in others):  # The mma has one slice for both.
+        uses[load].append(_Use(mma, views, LdsOperand(mma.atom, role, k_axis), k_slice))
+
+
+def _registers_beside_loaders(context: Context) -> int:
+    return context.register_budget - 3 * context.target.register_granule
 
 
 def _serves_only(load: Load, uses: list[_Use], counts: Counter[Value]) -> bool:
     """Whether nothing else needs the tile."""
-    expected = Counter(use.value for use in uses)
-    expected[load.result] += len(expected.keys() - {load.result})
+    expected = Counter((use.views[0] if use.views else load).result for use in uses)
+    expected.update(view.operands[0] for view in {view for use in uses for view in use.views})
     return all(counts[value] == count for value, count in expected.items())
 
 

@@ -20,10 +20,10 @@ def partial_sums(function: Function) -> set[Op]:
                 continue
             if isinstance(op, Elementwise):
                 added.update(value for value in op.operands if uses[value] == 1)
-            elif isinstance(op, AnyMma) and _is_zero(op.acc):
+            elif isinstance(op, AnyMma) and is_zero(op.acc):
                 found.add(op)
     return found
 
 
-def _is_zero(tile: Value) -> bool:
+def is_zero(tile: Value) -> bool:
     return isinstance(tile.op, Broadcast) and tile.op.source.constant == 0

@@ -12,12 +12,13 @@ from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import CompileError, reported_at
 from rocke.integers import align_up, ceil_div, power_of_two_part
 from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import Broadcast, Data, Mma, Reduce, Reshape, Transpose
+from rocke.ir.ops import Broadcast, Data, Mma, Reduce, Reshape, Slice, Transpose
 from rocke.ir.tensor_ops import TensorLoad
 from rocke.ir.types import ScaledType, TileType
 from rocke.ir.utils import parent_blocks
 from rocke.passes.analysis import Flow
 from rocke.passes.context import Context
+from rocke.passes.mma.partial_sums import MAX_PIECE_ELEMS, partial_sums
 from rocke.passes.mma.widening import is_widened
 from rocke.passes.staging.pace import MIN_OVERLAPPED_INSTRUCTIONS
 
@@ -32,6 +33,8 @@ class NoAtomError(CompileError):
 class _Preference(NamedTuple):
     """Of the atoms that fit the operands and the tile, the greatest wins; then the first op id."""
 
+    is_small_enough: bool
+    """The result of one atom that runs asynchronously must fit beside the sum it is added to."""
     avoids_lds_round_trip: bool
     """An atom that reads B from LDS would make a computed B go there first."""
     scale_block: int
@@ -56,14 +59,17 @@ def select_atoms(function: Function, context: Context) -> None:
     reused = Flow(function).sources(consumed)
     chained = any(op.result in reused for op in mmas)
     parents = parent_blocks(function.body)
+    partial = partial_sums(function)
     for op in mmas:
         with reported_at(op.at):
-            op.atom = _choose(op, context, chained, _loads_b(op, parents)).op_id
+            op.atom = _choose(op, context, chained, _loads_b(op, parents), op in partial).op_id
 
 
 def _loads_b(mma: Mma, parents: Mapping[Op, Block]) -> bool:
-    """Whether B is a tile that is loaded beside the mma, or the transpose of one."""
+    """Whether B is a tile that is loaded beside the mma, its transpose, or a part along K."""
     op = mma.b.op
+    if isinstance(op, Slice) and op.axis == 0:
+        op = op.source.op
     while isinstance(op, Transpose | Data) or (isinstance(op, Reshape) and _drops_unit_axes(op)):
         op = op.source.op
     return isinstance(op, TensorLoad) and parents[op] is parents[mma]
@@ -137,7 +143,7 @@ def _candidates(op: Mma, context: Context) -> list[MmaOp]:
     return [atom for atom, padded in zip(usable, work, strict=True) if padded <= most]
 
 
-def _choose(op: Mma, context: Context, chained: bool, b_is_loaded: bool) -> MmaOp:
+def _choose(op: Mma, context: Context, chained: bool, b_is_loaded: bool, is_partial: bool) -> MmaOp:
     m, n = op.result.tile.shape
 
     def preference(atom: MmaOp) -> _Preference:
@@ -145,6 +151,7 @@ def _choose(op: Mma, context: Context, chained: bool, b_is_loaded: bool) -> MmaO
         if not (m % atom.m or n % atom.n):  # Otherwise it is padded for the waves as well.
             places = power_of_two_part(places)
         return _Preference(
+            is_small_enough=not is_partial or atom.c_frag_len <= MAX_PIECE_ELEMS,
             avoids_lds_round_trip=b_is_loaded or not atom.signature.lds_operands,
             scale_block=atom.scale_block_k or 0,
             busy_threads=min(places * atom.a_layout().lanes, context.threads),

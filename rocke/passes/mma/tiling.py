@@ -42,6 +42,8 @@ class Hints(NamedTuple):
     """For operands whose reads run along M or N: how many elements make a wide one."""
     reads_matrices: bool = False
     """Whether 16-bit operands are read as 8x8 matrices, which are wide in the atom's own order."""
+    may_split_k: bool = False
+    """Whether waves may each sum a part of K, to be added up after the mma's loop."""
 
 
 def _orientations(op: TiledMma) -> list[Oriented]:
@@ -215,7 +217,13 @@ class _Planner:
             return (self.sizes[axis] * bits * self._reading_cost(operand)) >> halvings
 
         axes = [axis for axis in "mn" if self.spare[axis]]
-        return sorted(axes, key=lambda axis: (axis == self.hints.whole_axis, -cost(axis)))
+        axes.sort(key=lambda axis: (axis == self.hints.whole_axis, -cost(axis)))
+        if not (
+            self.hints.may_split_k and self.spare["k"] > 1 and self.sizes["k"].bit_count() == 1
+        ):
+            return axes
+        # Waves that share N would each widen all of A.
+        return sorted([*axes, "k"], key="mkn".index) if is_widened(self.op.a) else [*axes, "k"]
 
     def _reading_cost(self, operand: Value) -> int:
         # An operand that goes back to LDS is widened once, however many waves read it.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rocke.catalog.conversions import conversions_of
 from rocke.dtypes import DType
-from rocke.ir.layout_ops import Convert
+from rocke.ir.layout_ops import Convert, TiledMma
 from rocke.ir.nodes import Value
 from rocke.ir.ops import Broadcast, Cast, Elementwise, ScaleUp, View
 from rocke.ir.types import LdsTileType, ScaledType, TileType
@@ -68,3 +68,8 @@ def _repeats(value: Value) -> bool:
     while isinstance(value.op, View | Convert) and not isinstance(value.op, Broadcast):
         value = value.op.operands[0]
     return isinstance(value.op, Broadcast)
+
+
+def widens_as_it_goes(op: TiledMma) -> bool:
+    """Whether an asynchronous mma's first instructions can run while the rest of A is widened."""
+    return op.a.is_tile and is_widened(op.a) and not op.in_pieces and op.depth >= 2 * op.atom.k

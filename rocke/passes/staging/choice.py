@@ -78,7 +78,7 @@ def _mmas_to_leave_running(
         if load.operand and plan.uses_mbarrier and plan.exact
     }
     running: set[TiledMma] = set()
-    for chain in _accumulation_chains(loop):
+    for chain in accumulation_chains(loop):
         if all(mma.a in ready and mma.b in ready for mma in chain):
             running.update(chain)
         else:
@@ -91,7 +91,7 @@ def _mmas_to_leave_running(
     return [op for op in loop.body.ops if isinstance(op, TiledMma) and op in running]
 
 
-def _accumulation_chains(loop: AnyLoop) -> list[list[TiledMma]]:
+def accumulation_chains(loop: AnyLoop) -> list[list[TiledMma]]:
     """For each carried tile that nothing but asynchronous mmas add to or look at, those mmas."""
     uses, chains = count_uses(loop.body), []
     for carried in loop.carried():

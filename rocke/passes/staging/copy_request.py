@@ -25,9 +25,11 @@ class CopyPlanner(Protocol):
         """How this engine would copy the tile, or None if it cannot."""
 
 
-def plan_copy(load: Load, context: Context, waves: int | None = None) -> CopyPlan:
+def plan_copy(
+    load: Load, context: Context, waves: int | None = None, is_for_loaders: bool = False
+) -> CopyPlan:
     """The plan of the first engine that takes the load. By default all waves share the copy."""
-    request = CopyRequest(load, context, waves or context.options.waves)
+    request = CopyRequest(load, context, waves or context.options.waves, is_for_loaders)
     plans = (context.assumptions.attempt(partial(each.plan, request)) for each in context.planners)
     return next(filter(None, plans))
 
@@ -35,7 +37,11 @@ def plan_copy(load: Load, context: Context, waves: int | None = None) -> CopyPla
 class CopyRequest:
     """One load of a matrix. Its `axis` is the one along which memory is best read."""
 
-    def __init__(self, load: Load, context: Context, waves: int) -> None:
+    def __init__(
+        self, load: Load, context: Context, waves: int, is_for_loaders: bool = False
+    ) -> None:
+        """Loader waves never patch a tile, so they take narrower vectors instead."""
+        self.is_for_loaders = is_for_loaders
         self.load = load
         self.context = context
         self.assumptions = context.assumptions
@@ -77,6 +83,8 @@ class CopyRequest:
         """The readers' own axis, unless an instruction can transpose as it reads."""
         if operand := self.load.operand:
             return self.axis if operand.can_transpose(self.load) else operand.k_axis
+        if self.is_for_loaders and self.memref.part == "scales":
+            return self.axis
         across = 1 - self.axis
         are_across = (
             self._wanted_axis(reader) == across and not self._transposed_read(reader)

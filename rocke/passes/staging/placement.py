@@ -56,6 +56,17 @@ def stage_by_stage(parts: Parts, stages: int) -> Placement:
     return Placement({load: buffers[load] for load in plans}, stage_bytes)
 
 
+def for_loaders(plans: Mapping[Load, CopyPlan]) -> tuple[Placement, int]:
+    """Every buffer arrives on one mbarrier. Also gives the offset of that which frees the stage."""
+    buffers = stage_by_stage([plans], stages=1).buffers
+    end = max(buffer.offset + buffer.plan.size_bytes for buffer in buffers.values())
+    filled = align_up(end, _MBARRIER_BYTES)
+    freed = filled + _MBARRIER_BYTES
+    alignment = max(plan.shared.alignment_bytes for plan in plans.values())
+    arriving = {load: buffer._replace(mbarrier=filled) for load, buffer in buffers.items()}
+    return Placement(arriving, align_up(freed + _MBARRIER_BYTES, alignment)), freed
+
+
 def best_placement(parts: Parts, stages: int, body: Sequence[Op], context: Context) -> Placement:
     """The one whose operands share segments least, of those that cost no workgroup its room."""
     target, usual = context.target, stage_by_stage(parts, stages)

@@ -12,7 +12,7 @@ from rocke.ir.control import AnyLoop
 from rocke.ir.layout_ops import Convert, TiledMma
 from rocke.ir.memory_ops import Load
 from rocke.ir.nodes import Block, Effect, Function, Op, Value
-from rocke.ir.ring_ops import Read, Release, RingBarrier
+from rocke.ir.ring_ops import Free, Read, Release, RingBarrier
 from rocke.ir.utils import all_blocks, clone, remove_unused, replace
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
@@ -133,8 +133,8 @@ def _read_again(block: Block, read: Read) -> None:
         return op.result.layout is not None and op.result.layout.threads in readers
 
     def ends_buffer(op: Op) -> bool:
-        inner = Block(ops=[op]).walk()
-        return any(isinstance(it, RingBarrier | Release) and it.ring is read.ring for it in inner)
+        inner, ends = Block(ops=[op]).walk(), (RingBarrier, Release, Free)
+        return any(isinstance(it, ends) and it.ring is read.ring for it in inner)
 
     later = block.ops[block.ops.index(read) + 1 :]
     end = next(filter(ends_buffer, later), None)

@@ -37,6 +37,7 @@ class Ring:
         lead: int = 0,
         peak: int = 1,
         overlaps: bool = False,
+        free_mbarrier: int | None = None,
     ) -> None:
         """Allocate the ring."""
         self.ir = ir
@@ -51,7 +52,9 @@ class Ring:
             allocation.peak = peak
         if overlaps:
             allocation.overlaps = True
-        self._ring = ir.value(allocation)
+        if free_mbarrier is not None:
+            allocation.free_mbarrier = free_mbarrier
+        self.value = ir.value(allocation)
 
     @property
     def has_mbarriers(self) -> bool:
@@ -128,10 +131,10 @@ class Ring:
             window = self._window(load, bands.copied_origin(origin) if bands else origin, plan)
             if plan.instruction:
                 offset = self._copied_offset(load, stage)
-                copy = ring_ops.Copy(self._ring, index, window, offset, needed)
+                copy = ring_ops.Copy(self.value, index, window, offset, needed)
                 started[load] = self._append(load, copy).result
             else:
-                started[load] = self._append(load, ring_ops.Fetch(self._ring, index, window)).result
+                started[load] = self._append(load, ring_ops.Fetch(self.value, index, window)).result
                 started[load].layout = plan.layout
         return started
 
@@ -140,7 +143,7 @@ class Ring:
         for load, tile in started.items():
             if self.plans[load].instruction is None:
                 offset = self._copied_offset(load, stage)
-                self._append(load, ring_ops.Write(self._ring, self._indices[load], offset, tile))
+                self._append(load, ring_ops.Write(self.value, self._indices[load], offset, tile))
 
     def wait(self, started: Mapping[Load, Value], stage: Stage) -> None:
         """Wait for the others: once for each mbarrier and each counter."""
@@ -152,7 +155,7 @@ class Ring:
         for loads in groups.values():
             tokens = [started[load] for load in loads]
             index = self._indices[loads[0]]
-            self.ir.append(ring_ops.Wait(self._ring, index, stage.offset, stage.phase, tokens))
+            self.ir.append(ring_ops.Wait(self.value, index, stage.offset, stage.phase, tokens))
 
     def patch(
         self, origins: Mapping[Load, Sequence[Value]], started: Mapping[Load, Value], stage: Stage
@@ -181,7 +184,7 @@ class Ring:
             for load, origin in ragged.items():
                 window = self._window(load, origin, self.plans[load].patched)
                 offset = self._read_offset(load, stage)
-                self._append(load, ring_ops.Patch(self._ring, self._indices[load], window, offset))
+                self._append(load, ring_ops.Patch(self.value, self._indices[load], window, offset))
         ir.control("if", [needed], [patching, Block()])
 
     def _crosses_edge(self, load: Load, origin: Sequence[Value]) -> Value:
@@ -205,15 +208,15 @@ class Ring:
         return crosses
 
     def barrier(self) -> None:
-        self.ir.append(ring_ops.RingBarrier(self._ring))
+        self.ir.append(ring_ops.RingBarrier(self.value))
 
     def turn(self) -> None:
-        self.ir.append(ring_ops.Turn(self._ring))
+        self.ir.append(ring_ops.Turn(self.value))
 
     def read(self, load: Load, stage: Stage, result: Value, earlier: Sequence[Value] = ()) -> Op:
         """An operation that reads the load's tile into `result`, for the caller to place."""
         offset = self._read_offset(load, stage)
-        op = ring_ops.Read(self._ring, self._indices[load], offset, list(earlier))
+        op = ring_ops.Read(self.value, self._indices[load], offset, list(earlier))
         op.at = load.at
         return op.define([result])
 
@@ -225,7 +228,7 @@ class Ring:
         return self.ir.add(self.read(load, stage, tile)).result
 
     def release(self) -> None:
-        self.ir.append(ring_ops.Release(self._ring))
+        self.ir.append(ring_ops.Release(self.value))
 
 
 def _rank(plan: CopyPlan) -> tuple[bool, int]:

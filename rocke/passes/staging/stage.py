@@ -6,7 +6,7 @@ from rocke.ir.builder import IRBuilder
 from rocke.ir.layout_ops import TiledMma
 from rocke.ir.memory_ops import Load
 from rocke.ir.nodes import Effect, Function, Op, Value
-from rocke.ir.utils import all_blocks
+from rocke.ir.utils import all_blocks, inputs
 from rocke.passes.context import Context
 from rocke.passes.staging.copy_request import plan_copy
 from rocke.passes.staging.placement import stage_by_stage
@@ -81,6 +81,6 @@ class _Grouper:
         ring.barrier()
         reads = [ring.read(load, stage, load.result) for load in self.loads]
         in_lds = {load.result for load in self.loads if load.operand}
-        mmas = (op for op in self.ops if not in_lds.isdisjoint(op.operands))
+        mmas = (op for op in self.ops if not in_lds.isdisjoint(inputs(op)))
         self.last_users[ring] = {*reads, *mmas}
         return reads

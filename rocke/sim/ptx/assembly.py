@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from rocke.sim.context import ExecutionContext
@@ -12,7 +12,7 @@ from rocke.sim.decoder import Decoder, Gate, Rules, Step, Unsupported
 from rocke.sim.llvm import program as ir
 from rocke.sim.llvm.metadata import unescape
 from rocke.sim.llvm.program import Instruction, Operand
-from rocke.sim.values import Array
+from rocke.sim.values import Array, intersect
 
 RULES = Rules()
 
@@ -175,6 +175,24 @@ def _decode(decoder: Decoder, found: Statement) -> Step | Gate:
     raise Unsupported(found.call, f"the simulator cannot run the PTX `{guard}{found.opcode}`")
 
 
+def _predicated(decoder: Decoder, found: list[Statement]) -> Step:
+    """`setp.ne.u32 p, x, 0; @p statement;`, for a statement that gives nothing and never waits."""
+    test, *rest = found
+    test.require_arguments(1, 1, 1)
+    is_simple = [(each.guard,) for each in rest] == [test.arguments[0]] and not test.outputs
+    guarded = _decode(decoder, replace(rest[0], guard="")) if is_simple else None
+    if guarded is None or isinstance(guarded, Gate) or test.literal(2):
+        raise test.refusal("the simulator takes it only as a test against 0 for one statement")
+    (vreg,) = decoder.uses(test.operands(1))
+
+    def step(context: ExecutionContext) -> None:
+        mask = intersect(context.mask, defined(context, test.call, vreg, "the predicate") != 0)
+        if mask.any():
+            guarded(replace(context, mask=mask))
+
+    return step
+
+
 def _pass_through(decoder: Decoder, call: Instruction) -> Step:
     inputs, outputs = _bind_registers(call)
     if not set(outputs) <= inputs.keys():
@@ -192,6 +210,8 @@ def _pass_through(decoder: Decoder, call: Instruction) -> Step:
 @RULES.add("asm")
 def _inline_assembly(decoder: Decoder, call: Instruction) -> Step | Gate | None:
     found = _without_retry(statements(call))
+    if [each.opcode for each in found[:1]] == ["setp.ne.u32"]:
+        return _predicated(decoder, found)
     decoded = [_decode(decoder, each) for each in found]
     if call.type is not ir.VOID and only_passes_through(found):
         decoded.append(_pass_through(decoder, call))

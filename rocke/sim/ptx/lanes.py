@@ -100,17 +100,19 @@ def _approximate(decoder: Decoder, found: Statement) -> Step:
     return decoder.lanewise(call, flushing(in_double(function)))
 
 
-@statement("mul(.rn)?.b?f16x2")
-def _multiply_pairs(decoder: Decoder, found: Statement) -> Step:
-    found.require_arguments(1, 1, 1)
+@statement("(mul(.rn)?|fma.rn|max).b?f16x2")
+def _on_pairs(decoder: Decoder, found: Statement) -> Step:
+    inputs = range(1, 4 if found.opcode.startswith("fma") else 3)
+    found.require_arguments(1, *(1 for _ in inputs))
     found.require_writes_outputs()
-    call = replace(found.call, operands=(*found.operands(1), *found.operands(2)))
+    call = replace(found.call, operands=tuple(found.operands(at)[0] for at in inputs))
     if any(t.bits * t.length != 32 for t in (call.type, *(o.type for o in call.operands))):
         raise found.refusal("it takes and gives 32 bits")
     dtype = (BFLOAT if "bf16" in found.opcode else HALF).dtype
 
-    def multiply(*pairs: Array) -> Array:
-        a, b = (reinterpret(pair, dtype).astype(np.float64) for pair in pairs)
-        return reinterpret(narrow(a * b, dtype), call.type.dtype)
+    def compute(*pairs: Array) -> Array:
+        a, b, *addend = (reinterpret(pair, dtype).astype(np.float64) for pair in pairs)
+        result = np.fmax(a, b) if found.opcode.startswith("max") else sum(addend, a * b)
+        return reinterpret(narrow(result, dtype), call.type.dtype)
 
-    return decoder.lanewise(call, multiply, mixes_elements=True)
+    return decoder.lanewise(call, compute, mixes_elements=True)

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from rocke.catalog import MmaOp
+from rocke.integers import next_power_of_two
 from rocke.layout.lane import LaneLayout
 from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Rules, Step, Unsupported
@@ -56,7 +57,10 @@ def opcode_shape(opcode: str) -> tuple[int, int, int]:
 def _find_atom(decoder: Decoder, found: Statement, family: str) -> MmaOp:
     """The atom of an opcode, whose types are D's, A's, B's and, for mma.sync, C's."""
     d, a, b, *c = (_FORMATS[word] for word in found.opcode.split(".") if word in _FORMATS)
-    wanted = family, opcode_shape(found.opcode), a, b, c[0] if c else d, d
+    m, n, k = opcode_shape(found.opcode)
+    if family == "wgmma" and d == "fp32" and n % 8 == 0 and n:  # It fills the first columns.
+        n = next_power_of_two(n)
+    wanted = family, (m, n, k), a, b, c[0] if c else d, d
     for op in decoder.target.mma.ops:
         if (op.family, op.shape, op.a_dtype, op.b_dtype, op.c_dtype, op.d_dtype) == wanted:
             return op
@@ -119,7 +123,7 @@ def _from_lds(
         raise found.refusal(f"{what} must be an i64")
     vreg = decoder.use(operand)
     dtype = getattr(atom, f"{role}_dtype")
-    rows = atom.m if role == "a" else atom.n
+    rows = atom.m if role == "a" else opcode_shape(found.opcode)[1]
 
     def for_each_wave(elements: Array, waves: int) -> Array:
         """From each warpgroup's elements in the order read, to each wave's operand."""
@@ -176,7 +180,9 @@ def _multiply_add(
     dtype = ARRAY_TYPES[atom.d_dtype]
     vregs = _fragment_vregs(decoder, found, start, atom, "c")
     out = decoder.result(call)
-    elements = lane_map(_of_one_wave(atom.d_layout())).elements
+    _, n, _ = opcode_shape(found.opcode)
+    in_atom = lane_map(_of_one_wave(atom.d_layout())).elements[:, : atom.d_frag_len * n // atom.n]
+    elements = in_atom // atom.n * n + in_atom % atom.n
     held_as = call.type.members[0].dtype
 
     def step(context: ExecutionContext) -> None:
@@ -187,9 +193,9 @@ def _multiply_add(
         result = total.astype(np.int64).astype(dtype) if dtype.kind == "i" else narrow(total, dtype)
         poisons = [_joined_poison(context, vregs)]
         if a_poison is not None:
-            poisons.append(a_poison.max(axis=3).take(elements // atom.n, axis=2))
+            poisons.append(a_poison.max(axis=3).take(elements // n, axis=2))
         if b_poison is not None:
-            poisons.append(b_poison.max(axis=2).take(elements % atom.n, axis=2))
+            poisons.append(b_poison.max(axis=2).take(elements % n, axis=2))
         _set_registers(context, call, out, result.view(held_as), merge_poison(poisons))
 
     return step
@@ -226,7 +232,8 @@ def _wgmma(decoder: Decoder, found: Statement) -> Step:
         names += ["scale_a", "scale_b"]
     if atom.a_dtype.bits == 16:
         names += ["trans_a", "trans_b"] if a_in_lds else ["trans_b"]
-    found.require_arguments(atom.d_frag_len, 1 if a_in_lds else 4, 1, *[1] * len(names))
+    registers = atom.d_frag_len * opcode_shape(found.opcode)[1] // atom.n
+    found.require_arguments(registers, 1 if a_in_lds else 4, 1, *[1] * len(names))
     flags = {name: found.literal(3 + n) for n, name in enumerate(names)}
     for name, value in flags.items():
         if value not in ((-1, 1) if name in ("scale_a", "scale_b") else (0, 1)):
@@ -244,7 +251,7 @@ def _wgmma(decoder: Decoder, found: Statement) -> Step:
         require_whole_warpgroups(context, found.call, "wgmma")
         ordering = ordering_of(context)
         ordering.last_wgmma[ordering.active_waves(context)] = time = ordering.record(found.call)
-        ordering.wgmma_shapes[time] = atom.shape
+        ordering.wgmma_shapes[time] = opcode_shape(found.opcode)
         multiply(context)
 
     return step

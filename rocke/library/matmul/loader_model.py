@@ -1,0 +1,349 @@
+"""The candidates and their time, where loader waves feed instructions that read LDS themselves.
+
+The constants are fitted to cold-cache times on an H100, as docs/tuning.md describes. They only
+order candidates.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import gcd, prod
+from typing import NamedTuple
+
+from rocke.catalog import ArchTarget
+from rocke.catalog.target import LDS_BANK_BYTES, typical_card
+from rocke.formats import ScaleLayout
+from rocke.integers import align_up, ceil_div
+from rocke.ir.types import TensorType
+from rocke.layout.shared import VECTOR_BYTES
+from rocke.library.matmul.config import Config
+from rocke.library.matmul.methods import LANES, Feed, Method
+from rocke.library.matmul.problem import Problem
+from rocke.library.matmul.sizes import (
+    STREAM,
+    SplitK,
+    TargetDevice,
+    may_split_unasked,
+    row_bytes,
+    tile_count,
+)
+from rocke.passes.loaders.groups import MAX_FETCHED_WORDS
+from rocke.passes.mma.partial_sums import MAX_PIECE_ELEMS
+from rocke.passes.options import MAX_STAGES
+
+# The rows of the instructions' first operand, the columns of their second, and waves.
+_TILES = (
+    (128, 256, 8),
+    (256, 128, 8),
+    (128, 224, 8),
+    (128, 192, 8),
+    (128, 176, 8),
+    (128, 160, 8),
+    (128, 128, 8),
+    (128, 96, 8),
+    (128, 64, 8),
+    (128, 48, 8),
+    (128, 32, 8),
+    (128, 16, 8),
+    (64, 256, 8),
+    (64, 128, 8),
+    (64, 64, 8),
+    (64, 32, 8),
+    (64, 16, 8),
+    (64, 192, 4),
+    (64, 128, 4),
+    (64, 96, 4),
+    (64, 64, 4),
+    (64, 32, 4),
+    (64, 16, 4),
+)
+_GROUP_WAVES = 4  # Those that run one instruction together.
+_GROUP_ROWS = 64
+_ROW_BYTES = (128, 256, 512, 1024)
+_STAGE_ALIGNMENT_BYTES = 1024
+_EPILOGUE_BYTES = 8 << 10
+_MIN_STAGES = 3
+_MAX_PARTS = 16
+_MAX_UNROLLED_SUMS = 4
+_MAX_WIDENED_WORDS = 64
+_WAVE_SIZE = 32
+_BAND = 16
+_SHORT_K = (
+    512  # Up to here the output counts for more than the operands, and rows of it suit memory.
+)
+
+
+class Costs(NamedTuple):
+    """In cycles, and for one compute unit. They are fitted together, so none is a measurement."""
+
+    launch: float = 8590
+    memory_bytes_per_cycle: float = 13.9
+    cache_bytes_per_cycle: float = 182
+    memory_latency: float = 915
+    scale_latency: float = 257
+    """For each step whose scales a loader copies by hand."""
+    ring: float = 0.00576
+    """For each byte of the rings, since the first stage queues with all the others."""
+    matrix: float = 0.854
+    reading: float = 1.17
+    """These two are relative to the time at the full rate of the instructions, and of LDS."""
+    widening_fp4: float = 5.17
+    widening: float = 6.23
+    """For each element that a lane widens."""
+    scaling: float = 2.09
+    """For each element of a partial sum that a lane adds."""
+    contention: float = 0.709
+    """The share of vector work or of matrix work, whichever is less, that the other cannot hide."""
+    lone_vector: float = 0.503
+    """What vector work counts again, for a wave that has no other to fill its gaps."""
+    step: float = 110
+    tile: float = 590
+    store: float = 0.0675
+    """For each element of the output."""
+    sharing: float = 0.0922
+    """For each element, if groups of waves have shared K."""
+    start: float = 678
+    """Of a workgroup that follows another."""
+    arrival: float = 2410
+    partial: float = 0.302
+    """For each element of each part that the last workgroup adds."""
+    sharpness: float = 1.98
+    memory_sharpness: float = 3.43
+    """How little two limits add up, as the power of a norm."""
+
+
+_FITTED = Costs()
+
+
+class _Side(NamedTuple):
+    type: TensorType
+    feed: Feed
+    size: int
+    """Of the tile, across K."""
+
+    @property
+    def is_widened(self) -> bool:
+        return self.feed.dtype is not self.type.dtype
+
+
+def applies(problem: Problem, method: Method, target: ArchTarget) -> bool:
+    """Whether tensor copies can bring both operands, and one can stay in LDS as it is."""
+    if "loader_waves" not in target.features or method.name == LANES or method.a.dtype.bits > 16:
+        return False
+    sides = (
+        (problem.a, problem.form[0] == "n", problem.m),
+        (problem.b, problem.form[1] == "t", problem.n),
+    )
+    for type, runs_along_k, size in sides:
+        is_aligned = (problem.k if runs_along_k else size) * type.dtype.bits % 128 == 0
+        is_readable = runs_along_k or type.dtype.bits == 16
+        if not (is_aligned and is_readable and type.scale_layout is ScaleLayout.COMPACT):
+            return False
+    return problem.k > 0 and (
+        problem.a.dtype is method.a.dtype or problem.b.dtype is method.b.dtype
+    )
+
+
+def _sides(problem: Problem, method: Method, config: Config) -> tuple[_Side, _Side]:
+    """The instructions' first operand, and their second."""
+    a, b = _Side(problem.a, method.a, config.bm), _Side(problem.b, method.b, config.bn)
+    return (b, a) if config.swaps else (a, b)
+
+
+def configs(
+    problem: Problem, method: Method, machine: TargetDevice, split_k: SplitK
+) -> Iterator[Config]:
+    if split_k is None and not may_split_unasked(problem, machine):
+        split_k = 1
+    for shape in _shapes(problem, method):
+        tiles = tile_count(problem, shape.bm, shape.bn)
+        steps = ceil_div(problem.k, shape.bk)
+        is_banded = 2 * tiles >= machine.compute_units and problem.m > shape.bm
+        for resident in (1, 2) if shape.waves == _GROUP_WAVES else (1,):
+            stages = _stages(problem, machine.target, shape, resident)
+            if stages < _MIN_STAGES:
+                continue
+            config = shape._replace(
+                stages=stages, band=_BAND if is_banded and steps * shape.bk > _SHORT_K else 1
+            )
+            yield from _grids(
+                problem, config, tiles, steps, resident * machine.compute_units, split_k
+            )
+
+
+def _shapes(problem: Problem, method: Method) -> Iterator[Config]:
+    """Tiles and K steps, with the operand that needs widening first."""
+    for rows, columns, waves in _TILES:
+        for swaps in (False, True):
+            bm, bn = (columns, rows) if swaps else (rows, columns)
+            for bk in (8 * size // method.a.dtype.bits for size in _ROW_BYTES):
+                shape = Config(method.name, bm, bn, bk, waves, stages=2, swaps=swaps)
+                first, second = _sides(problem, method, shape)
+                swaps_for_nothing = (
+                    swaps and not first.is_widened and bm % _GROUP_ROWS == 0 and bm.bit_count() == 1
+                )
+                if not (second.is_widened or swaps_for_nothing) and _suits(problem, method, shape):
+                    yield shape
+
+
+def _suits(problem: Problem, method: Method, config: Config) -> bool:
+    first, second = _sides(problem, method, config)
+    bk, piece = config.bk, method.piece or method.max_terms
+    if bk % method.k_multiple or (
+        piece and (bk > _MAX_UNROLLED_SUMS * piece or bk % min(piece, bk))
+    ):
+        return False
+    if piece and config.bm.bit_count() + config.bn.bit_count() > 2:
+        return False
+    if bk >= 2 * problem.k and bk * method.a.dtype.bits > 8 * _ROW_BYTES[0]:
+        return False
+    scale_words = sum(_scale_words(side, problem.k, bk) for side in (first, second))
+    words = first.size * bk // (64 * config.waves)
+    is_low = config.waves > _GROUP_WAVES and first.size == _GROUP_ROWS and second.size < 256
+    if is_low and (piece or not first.is_widened):  # Only widening is worth sharing along K.
+        return False
+    has_room = not first.is_widened or (words <= _MAX_WIDENED_WORDS and first.size <= 128)
+    return has_room and scale_words <= MAX_FETCHED_WORDS * _WAVE_SIZE
+
+
+def _scale_words(side: _Side, k: int, bk: int) -> float:
+    """The words in which a loader holds one step's scales, unless a tensor copy takes them."""
+    block = side.type.block
+    if block is None or block.block_rows > 1:
+        return 0
+    step_bytes, all_bytes = (ceil_div(n, block.block_k) * block.scale.bits // 8 for n in (bk, k))
+    if step_bytes % VECTOR_BYTES == 0 and all_bytes % VECTOR_BYTES == 0:
+        return 0
+    return side.size * step_bytes / gcd(step_bytes, all_bytes, 4)
+
+
+def _stage_bytes(problem: Problem, config: Config) -> float:
+    a_bytes = config.bm * row_bytes(problem.a, config.bk)
+    return a_bytes + config.bn * row_bytes(problem.b, config.bk)
+
+
+def _padded_stage_bytes(problem: Problem, config: Config) -> int:
+    return align_up(int(_stage_bytes(problem, config)) + 1, _STAGE_ALIGNMENT_BYTES)
+
+
+def _room(target: ArchTarget, resident: int) -> int:
+    """For the ring of each of this many workgroups."""
+    reserved = target.lds_bytes_per_cu - target.lds_bytes
+    return (target.lds_bytes_per_cu - _EPILOGUE_BYTES) // resident - reserved
+
+
+def _stages(problem: Problem, target: ArchTarget, config: Config, resident: int) -> int:
+    return min(_room(target, resident) // _padded_stage_bytes(problem, config), MAX_STAGES)
+
+
+def _grids(
+    problem: Problem, config: Config, tiles: int, steps: int, slots: int, split_k: SplitK
+) -> Iterator[Config]:
+    if isinstance(split_k, int) and split_k > 1:
+        yield config._replace(split_k=split_k)
+    elif split_k == STREAM:
+        yield config._replace(stream_k=max(min(slots, tiles * steps), 1))
+    elif problem.groups is not None:
+        yield config
+    elif tiles > slots:
+        yield config._replace(workers=slots)
+    else:
+        most = min(slots // max(tiles, 1), steps // 2, 1 if split_k else _MAX_PARTS)
+        yield from (config._replace(parts=parts) for parts in range(1, max(most, 1) + 1))
+
+
+def _norm(power: float, *times: float) -> float:
+    """The time of work that needs several units at once."""
+    total: float = sum(time**power for time in times) ** (1 / power)
+    return total
+
+
+class _Step(NamedTuple):
+    """The cycles of one K step of one workgroup."""
+
+    shared: tuple[float, ...]
+    """On each unit that resident workgroups share."""
+    own: tuple[float, ...]
+    """Of each chain of latencies, which another workgroup's work can fill."""
+
+    def of(self, workgroups: int, costs: Costs) -> float:
+        """If this many run together."""
+        return _norm(costs.sharpness, *(workgroups * time for time in self.shared), *self.own)
+
+
+def _shares_k(first: _Side, method: Method, config: Config) -> bool:
+    has_spare_waves = first.size == _GROUP_ROWS and config.waves > _GROUP_WAVES
+    return has_spare_waves and first.is_widened and not (method.piece or method.max_terms)
+
+
+def _step(
+    problem: Problem, method: Method, target: ArchTarget, config: Config, costs: Costs
+) -> _Step:
+    card, (first, second) = typical_card(target.gfx), _sides(problem, method, config)
+    groups, bk = config.waves // _GROUP_WAVES, config.bk
+    piece = method.piece or min(method.max_terms, bk)
+    multiplying = first.size * second.size * bk * method.matrix_work / card.multiplies_per_cycle
+
+    # Each instruction reads its operands from LDS anew.
+    shares_k = _shares_k(first, method, config)
+    columns = second.size if first.size > _GROUP_ROWS or shares_k else second.size // groups
+    columns = min(columns, 2 * MAX_PIECE_ELEMS) if piece else columns
+    instructions = first.size // _GROUP_ROWS * (second.size // columns)
+    read_rows = columns + (0 if first.is_widened else _GROUP_ROWS)
+    read_bytes = instructions * read_rows * bk * method.a.dtype.bits / 8
+    reading = read_bytes / (LDS_BANK_BYTES * target.lds_banks)
+    matrix = max(multiplying * costs.matrix, reading * costs.reading)
+
+    operations = first.size * second.size * bk / piece * costs.scaling if piece else 0
+    if first.is_widened:
+        cost = costs.widening_fp4 if first.type.dtype.bits == 4 else costs.widening
+        operations += (
+            (first.size if shares_k else max(first.size, groups * _GROUP_ROWS)) * bk * cost
+        )
+    vector = operations / card.vector_operations_per_cycle
+    computing = max(matrix, vector) + min(matrix, vector) * costs.contention
+
+    loading = _stage_bytes(problem, config) / costs.cache_bytes_per_cycle
+    # Unless a step waits for its instructions, they hold their stage into the next.
+    stages_ahead = config.stages - (1 if piece else 1.5)
+    waiting = (costs.memory_latency + loading) / stages_ahead
+    has_scales = any(_scale_words(side, problem.k, bk) for side in (first, second))
+    scales = costs.scale_latency if has_scales else 0
+    in_order = vector * costs.lone_vector / groups + costs.step
+    return _Step((computing, loading), (in_order, waiting, scales))
+
+
+def _unique_bytes(problem: Problem) -> float:
+    b_columns = problem.n * min(problem.groups or 1, problem.m)
+    a_bytes = problem.m * row_bytes(problem.a, problem.k)
+    b_bytes = b_columns * row_bytes(problem.b, problem.k)
+    out_bytes = prod(problem.out_shape) * problem.out_dtype.bits / 8
+    return problem.matrices * (a_bytes + b_bytes) + out_bytes
+
+
+def cycles(
+    problem: Problem, method: Method, machine: TargetDevice, config: Config, costs: Costs = _FITTED
+) -> float:
+    target, units = machine
+    tiles, parts = tile_count(problem, config.bm, config.bn), config.k_parts
+    workgroups = max(tiles * parts, 1)
+    steps = ceil_div(ceil_div(problem.k, config.bk), parts)
+    queued = ceil_div(workgroups, units)
+    ring_bytes = config.stages * _padded_stage_bytes(problem, config)
+    fits_twice = ring_bytes <= _room(target, 2) and config.waves == _GROUP_WAVES
+    resident = min(queued, 2 if fits_twice and config.workers != units else 1)
+
+    elements = config.bm * config.bn
+    ending = costs.tile + elements * costs.store
+    if _shares_k(_sides(problem, method, config)[0], method, config):
+        ending += elements * costs.sharing
+    step = _step(problem, method, target, config, costs)
+    rounds, alone = divmod(queued, resident)
+    computing = steps * (rounds * step.of(resident, costs) + alone * step.of(1, costs))
+    computing += (rounds + alone - 1) * (ending + (0 if config.workers else costs.start))
+    streaming = _unique_bytes(problem) / (units * costs.memory_bytes_per_cycle)
+
+    starting = costs.launch + resident * ring_bytes * costs.ring
+    if parts > 1:
+        ending += costs.arrival + (parts + 1) * elements * costs.partial
+    return starting + _norm(costs.memory_sharpness, computing, streaming) + ending

@@ -1,0 +1,209 @@
+"""Splits a kernel into waves that copy and waves that compute, which meet only at mbarriers.
+
+Both walk the same loops and branches, and each keeps its own place in every ring. So a ring lives
+as long as the kernel, and the loaders run ahead across the ends of loops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from rocke.dtypes import DType
+from rocke.ir import ring_ops
+from rocke.ir.builder import IRBuilder, constant
+from rocke.ir.control import LOADER_WAVES, AnyLoop, Specialized
+from rocke.ir.layout_ops import Convert
+from rocke.ir.memory_ops import Load
+from rocke.ir.nodes import Block, Effect, Function, Op, Value
+from rocke.ir.types import I32
+from rocke.ir.utils import inputs, remove_unused
+from rocke.passes.context import Context
+from rocke.passes.loaders.addresses import AddressProgram
+from rocke.passes.loaders.async_mmas import leave_mmas_running
+from rocke.passes.loaders.groups import Group, common_plans, movable_groups, sharing_rings
+from rocke.passes.loaders.registers import divide_registers, fits_beside_loaders
+from rocke.passes.staging.placement import for_loaders
+from rocke.passes.staging.ring import Ring, Stage
+
+_Cursors = dict[Ring, Stage]
+
+
+def add_loaders(function: Function, context: Context) -> None:
+    if not fits_beside_loaders(function.body, context):
+        return
+    program, remarks = AddressProgram(function), list(context.remarks)
+    groups = movable_groups(program, context)
+    if not any(group.is_repeated for group in groups):
+        context.remarks[:] = remarks
+        return
+    context.tried_loaders = True
+    common, rest = _split_off_common(program)
+    ir = IRBuilder(Block(function.parameters, common), function.at)
+    rings: dict[Load, Ring] = {}
+    for sharing in sharing_rings(groups):
+        stages = context.options.stages if sharing[0].is_repeated else 1
+        placement, free_mbarrier = for_loaders(common_plans(sharing))
+        ir.at = next(iter(sharing[0].plans)).at
+        ring = Ring(ir, placement, stages, lead=stages - 1, free_mbarrier=free_mbarrier)
+        rings |= {load: ring for group in sharing for load in group.plans}
+
+    loading, copies = program.copy(rest, rings.keys())
+    loading.arguments = [Value(I32)]
+    _Loaders(ir, groups, rings, copies, loading.arguments[0]).rewrite_all(loading)
+    computing = Block(ops=rest)
+    _Computers(ir, groups, rings).rewrite_all(computing)
+    leave_mmas_running(computing, context)
+
+    ir.at = function.at
+    allocations = [op for op in ir.block.ops if isinstance(op, ring_ops.AllocateRing)]
+    split = Specialized(*divide_registers(computing, allocations, context))
+    ir.append(split.with_blocks(loading, computing))
+    function.body = ir.block
+    remove_unused(function)
+
+
+def _split_off_common(program: AddressProgram) -> tuple[list[Op], list[Op]]:
+    """All waves compute the first scalars together, before any of them can store."""
+    common: list[Op] = []
+    rest: list[Op] = []
+    later: set[Value] = set()
+    has_stored = False
+    for op in program.function.body.ops:
+        is_scalar = op in program.ops and program.can_repeat(op)
+        if is_scalar and later.isdisjoint(op.operands) and not (op.effects and has_stored):
+            common.append(op)
+            continue
+        rest.append(op)
+        later.update(op.results)
+        has_stored |= any(each.effects & Effect.WRITE for each in Block(ops=[op]).walk())
+    return common, rest
+
+
+class _Side:
+    """Rewrites one side's loads, and carries its place in each ring through loops and branches."""
+
+    def __init__(self, ir: IRBuilder, rings: Mapping[Op, Ring]) -> None:
+        self.ir = ir
+        self.rings = rings
+
+    def rewrite_all(self, block: Block) -> None:
+        self._rewrite(block, {ring: ring.stage(0) for ring in self.rings.values()})
+
+    def _rewrite(self, block: Block, cursors: _Cursors) -> None:
+        ops, block.ops = block.ops, []
+        with self.ir.inside(block):
+            for op in ops:
+                self.ir.at = op.at
+                if op.blocks:
+                    self._carry(op, cursors)
+                self.place(op, cursors)
+
+    def place(self, op: Op, cursors: _Cursors) -> None:
+        raise NotImplementedError
+
+    def _carry(self, op: Op, cursors: _Cursors) -> None:
+        inside = (self.rings.get(each) for block in op.blocks for each in block.walk())
+        moving = [ring for ring in dict.fromkeys(inside) if ring]
+        if isinstance(op, AnyLoop):
+            op.operands += _flat(cursors[ring] for ring in moving)
+        for block in op.blocks:
+            own = dict(cursors)
+            if isinstance(op, AnyLoop):
+                own |= {ring: Stage(Value(I32), Value(I32)) for ring in moving}
+                block.arguments += _flat(own[ring] for ring in moving)
+            self._rewrite(block, own)
+            block.yields = [*block.yields, *_flat(own[ring] for ring in moving)]
+        cursors |= {ring: Stage(Value(I32), Value(I32)) for ring in moving}
+        op.with_blocks(*op.blocks).define([*op.results, *_flat(cursors[ring] for ring in moving)])
+
+
+def _flat(stages: Iterable[Stage]) -> list[Value]:
+    return [value for stage in stages for value in (stage.offset, stage.phase)]
+
+
+class _Loaders(_Side):
+    def __init__(
+        self,
+        ir: IRBuilder,
+        groups: list[Group],
+        rings: Mapping[Load, Ring],
+        copies: Mapping[Op, Op],
+        wave: Value,
+    ) -> None:
+        super().__init__(ir, {copies[load]: ring for load, ring in rings.items()})
+        self.wave = wave
+        # A group starts where its last load was, since all of its origins are known by then.
+        self.starts = {
+            copies[list(group.plans)[-1]]: [copies[load] for load in group.plans]
+            for group in groups
+        }
+
+    def place(self, op: Op, cursors: _Cursors) -> None:
+        if op not in self.rings:
+            self.ir.add(op)
+        elif op in self.starts:
+            ring = self.rings[op]
+            stage = cursors[ring]
+            with self.ir.inside(Block()) as filling:
+                self._fill(ring, stage, self.starts[op])
+            is_mine = self.ir.op("eq", self.wave, self._owner(ring, stage))
+            self.ir.control("if", [is_mine], [filling, Block()])
+            cursors[ring] = ring.following(stage)
+
+    def _owner(self, ring: Ring, stage: Stage) -> Value:
+        """A wave that copies by hand waits for memory, so such waves take the stages in turn."""
+        if all(plan.instruction for plan in ring.plans.values()):
+            return constant(0)
+        ir, size = self.ir, constant(ring.stage_bytes, DType.U32)
+        index = ir.op("floordiv", ir.op("bitcast", stage.offset, dtype=DType.U32), size)
+        return ir.op("and", ir.op("bitcast", index, dtype=DType.I32), LOADER_WAVES - 1)
+
+    def _fill(self, ring: Ring, stage: Stage, loads: list[Op]) -> None:
+        origins = {own: load.operands[1:] for own, load in zip(ring.plans, loads, strict=True)}
+        by_hand = {
+            load: origins.pop(load) for load in ring.plans if not ring.plans[load].instruction
+        }
+        self.ir.append(ring_ops.Claim(ring.value, stage.offset, stage.phase))
+        ring.start(origins, stage)
+        if fetched := ring.start(by_hand, stage):
+            # This is over at once. Its branch makes ptxas start all loads before it waits for one.
+            self.ir.append(ring_ops.Claim(ring.value, stage.offset, stage.phase))
+            ring.write(fetched, stage)
+
+
+class _Computers(_Side):
+    def __init__(self, ir: IRBuilder, groups: list[Group], rings: Mapping[Load, Ring]) -> None:
+        super().__init__(ir, dict(rings.items()))
+        self.buffers: dict[Op, Load] = {}
+        self.firsts: set[Op] = set()
+        self.freed_after: dict[Op, list[Ring]] = {}
+        for group in groups:
+            first = next(iter(group.plans))
+            self.firsts.add(first)
+            self.buffers |= dict(zip(group.plans, rings[first].plans, strict=True))
+            self.freed_after.setdefault(_last_user(group), []).append(rings[first])
+
+    def place(self, op: Op, cursors: _Cursors) -> None:
+        if ring := self.rings.get(op):
+            stage = cursors[ring]
+            if op in self.firsts:
+                self.ir.append(ring_ops.Wait(ring.value, 0, stage.offset, stage.phase, []))
+            self.ir.add(ring.read(self.buffers[op], stage, op.result)).at = op.at
+        else:
+            self.ir.add(op)
+        for ring in self.freed_after.get(op, ()):
+            self.ir.append(ring_ops.Free(ring.value, cursors[ring].offset, constant(1, DType.BOOL)))
+            cursors[ring] = ring.following(cursors[ring])
+
+
+def _last_user(group: Group) -> Op:
+    """The last operation of the block that reads one of the group's buffers."""
+    in_lds = {load.result for load in group.plans if load.operand}
+    reread = {load.result for load in group.plans if load.readers}
+
+    def reads(op: Op) -> bool:
+        if isinstance(op, Convert) and op.source in reread:
+            return True
+        return op in group.plans or not in_lds.isdisjoint(inputs(op))
+
+    return next(filter(reads, reversed(group.block.ops)))

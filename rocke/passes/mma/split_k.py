@@ -1,0 +1,48 @@
+"""Lets waves share an accumulating mma along K, where its tile is too small to share otherwise.
+
+Through the loop, the waves that seem to hold copies of the accumulator hold parts of its sum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rocke.ir.control import AnyLoop, Carried
+from rocke.ir.layout_ops import SumParts, TiledMma
+from rocke.ir.nodes import Block, Function
+from rocke.ir.utils import all_blocks, count_uses
+from rocke.passes.mma.partial_sums import is_zero
+
+
+def _accumulations(root: Block) -> Iterator[tuple[Block, AnyLoop, Carried, TiledMma]]:
+    """Each asynchronous mma that adds to a carried tile, which nothing else in its loop sees."""
+    for block in all_blocks(root):
+        for loop in [op for op in block.ops if isinstance(op, AnyLoop)]:
+            for carried in loop.carried():
+                mma = carried.following.op
+                if (
+                    isinstance(mma, TiledMma)
+                    and mma.is_asynchronous
+                    and mma.acc is carried.argument
+                ):
+                    uses = count_uses(loop.body)
+                    if uses[mma.acc] == uses[mma.result] == 1:
+                        yield block, loop, carried, mma
+
+
+def may_split_k(function: Function) -> set[TiledMma]:
+    return {mma for *_, carried, mma in _accumulations(function.body) if is_zero(carried.initial)}
+
+
+def sum_parts(function: Function) -> None:
+    """Add up the parts behind the loop, for each plan that did split K."""
+    for block, loop, carried, mma in list(_accumulations(function.body)):
+        assert mma.plan
+        waves, layout = mma.plan.waves, mma.plan.layout("d")
+        first = len(layout.threads) - len(waves)
+        if bits := [at for at, bit in enumerate(waves, first) if bit and bit[0] == "k"]:
+            parts = carried.result.twin()
+            loop.define([parts if value is carried.result else value for value in loop.results])
+            total = SumParts(parts, tuple(bits)).define([carried.result])
+            total.at = mma.at
+            block.ops.insert(block.ops.index(loop) + 1, total)
