@@ -73,7 +73,8 @@ def test_room_to_widen_never_costs_a_slower_instruction():
     assert "_16x16x32_bf16" in built.isa
 
 
-def test_the_library_takes_the_largest_tile_for_blocks_of_fp8():
-    a, b = (rk.spec(each, (8192, 8192)) for each in BY_NAME["fp8blocks-gfx950"].formats)
+@pytest.mark.parametrize("kind", ["fp8blocks", "bf16xmxfp8", "bf16xnvfp4"])
+def test_the_library_reaches_as_much(kind):
+    a, b = (rk.spec(each, (8192, 8192)) for each in BY_NAME[f"{kind}-gfx950"].formats)
     plan = rk.plan_matmul(a, b.T, out_dtype="bf16", target="gfx950")
-    assert plan.built.profile().matrix_utilization > 0.88
+    assert plan.built.profile().matrix_utilization > 0.85

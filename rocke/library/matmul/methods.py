@@ -229,7 +229,8 @@ def _place_of_scales(type: TensorType, dtype: DType, is_alone: bool, target: Arc
     # What overflows makes the sum infinite, and the epilogue finds that.
     if _scaled_values(type).quantum >= dtype.smallest and "flushing_mfma" not in target.features:
         return "operand"
-    return "raised" if reads_lds(target) else "sum"
+    # Rounding to bf16 in software would cost more than scaling the sums.
+    return "raised" if "bf16_convert" in target.features else "sum"
 
 
 def reads_lds(target: ArchTarget) -> bool:
