@@ -233,11 +233,6 @@ def _place_of_scales(type: TensorType, dtype: DType, is_alone: bool, target: Arc
     return "raised" if "bf16_convert" in target.features else "sum"
 
 
-def reads_lds(target: ArchTarget) -> bool:
-    """Whether its fastest instructions take only their first operand from registers."""
-    return any(op.signature.lds_operands for op in target.mma.ops)
-
-
 def _exact_methods(
     a: TensorType, b: TensorType, accumulator: DType, target: ArchTarget
 ) -> Iterator[Method]:
