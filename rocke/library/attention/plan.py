@@ -70,7 +70,7 @@ class Plan(NamedTuple):
 def best_plan(problem: Problem) -> Plan:
     target, size = problem.target, problem.head_size
     packed = packed_tiling(target, size, problem.group * problem.queries)
-    prefill = prefill_tiling(target, size, suits_tall_tiles(problem.queries))
+    prefill = prefill_tiling(target, size, suits_tall_tiles(problem.queries, problem.causal))
     return plan_with(problem, packed, prefill)
 
 

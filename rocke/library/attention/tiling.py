@@ -8,10 +8,10 @@ from typing import NamedTuple
 from rocke.catalog import ArchTarget
 from rocke.dtypes import DType
 from rocke.integers import align_up, ceil_div, next_power_of_two
-from rocke.passes.options import SLIGHT_GROWTH
 
 _TALLEST = 128
 _LOWEST = 16
+_MAX_TALL_WASTE = 1.07
 _BYTES_IN_FLIGHT = 1 << 16  # For each compute unit, to keep memory busy.
 _LONE_WAVE_REGISTERS = 1 << 15  # Of all its lanes. With these, a wave can hold whole tiles of keys.
 
@@ -30,8 +30,12 @@ class Tiling(NamedTuple):
     """Whether prefill launches only the resident workgroups, which then loop over the tiles."""
 
 
-def suits_tall_tiles(queries: int) -> bool:
-    return align_up(queries, 2 * _TALLEST) <= SLIGHT_GROWTH * align_up(queries, _TALLEST)
+def suits_tall_tiles(queries: int, causal: bool) -> bool:
+    def work(rows: int) -> int:
+        """Under a causal mask, each tile also computes half of a square in vain."""
+        return align_up(queries, rows) + (rows if causal else 0)
+
+    return work(2 * _TALLEST) <= _MAX_TALL_WASTE * work(_TALLEST)
 
 
 @cache
@@ -45,6 +49,8 @@ def prefill_tiling(target: ArchTarget, head_size: int, suits_tall: bool) -> Tili
     if _mma_reads_lds(target):  # Keys and values then take no registers.
         if head_size <= 64 and suits_tall:  # Softmax sets the pace, so four warpgroups share it.
             return Tiling(2 * _TALLEST, 64, waves=16, stages=4, is_persistent=True)
+        if head_size <= 64:
+            return Tiling(_TALLEST, 64, waves=8, stages=4, resident=2, is_persistent=True)
         return Tiling(_TALLEST, 128 if head_size <= 128 else 64, waves=8, is_persistent=True)
     if has_registers and head_size <= 128:
         return Tiling(_TALLEST, 64, waves=4)
@@ -66,7 +72,7 @@ def _packed_tiling(target: ArchTarget, head_size: int, rows: int) -> Tiling:
     has_few_registers = target.registers_per_lane * target.wave_size < _LONE_WAVE_REGISTERS
     if rows == _TALLEST:
         waves = for_prefill.rows // _LOWEST if has_few_registers else for_prefill.waves
-        return for_prefill._replace(waves=waves, is_persistent=False)
+        return for_prefill._replace(waves=waves, resident=1, is_persistent=False)
     keys = 64 if head_size <= 64 else 32
     if _mma_reads_lds(target):  # Its rows are padded to the one height that the mma has.
         keys = keys if head_size > 128 else 2 * keys
