@@ -51,7 +51,9 @@ def prefill_tiling(target: ArchTarget, head_size: int, suits_tall: bool) -> Tili
             return Tiling(2 * _TALLEST, 64, waves=16, stages=4, is_persistent=True)
         if head_size <= 64:
             return Tiling(_TALLEST, 64, waves=8, stages=4, resident=2, is_persistent=True)
-        return Tiling(_TALLEST, 128 if head_size <= 128 else 64, waves=8, is_persistent=True)
+        keys = 128 if head_size <= 128 else 64
+        # The largest heads leave no registers for the scalars of a loop over tiles.
+        return Tiling(_TALLEST, keys, waves=8, is_persistent=head_size <= 192)
     if has_registers and head_size <= 128:
         return Tiling(_TALLEST, 64, waves=4)
     if target.agprs and "overlapped_loops" in target.features:

@@ -68,9 +68,7 @@ _MAX_UNROLLED_SUMS = 4
 _MAX_WIDENED_WORDS = 64
 _WAVE_SIZE = 32
 _BAND = 16
-_SHORT_K = (
-    512  # Up to here the output counts for more than the operands, and rows of it suit memory.
-)
+_SHORT_K = 512
 
 
 class Costs(NamedTuple):
@@ -100,6 +98,8 @@ class Costs(NamedTuple):
     tile: float = 590
     store: float = 0.0675
     """For each element of the output."""
+    narrow_store: float = 0.02
+    """The same again, where the boxes that store a tile have rows under 128 bytes."""
     sharing: float = 0.0922
     """For each element, if groups of waves have shared K."""
     start: float = 678
@@ -155,17 +155,20 @@ def configs(
 ) -> Iterator[Config]:
     if split_k is None and not may_split_unasked(problem, machine):
         split_k = 1
+    # With a short K, whole rows of the output suit memory best, if all of b stays in the cache.
+    b_bytes = problem.n * row_bytes(problem.b, problem.k)
+    goes_by_rows = (
+        problem.k <= _SHORT_K and b_bytes <= typical_card(machine.target.gfx).l2_bytes / 8
+    )
     for shape in _shapes(problem, method):
         tiles = tile_count(problem, shape.bm, shape.bn)
         steps = ceil_div(problem.k, shape.bk)
-        is_banded = 2 * tiles >= machine.compute_units and problem.m > shape.bm
+        is_banded = 2 * tiles >= machine.compute_units and problem.m > shape.bm and not goes_by_rows
         for resident in (1, 2) if shape.waves == _GROUP_WAVES else (1,):
             stages = _stages(problem, machine.target, shape, resident)
             if stages < _MIN_STAGES:
                 continue
-            config = shape._replace(
-                stages=stages, band=_BAND if is_banded and steps * shape.bk > _SHORT_K else 1
-            )
+            config = shape._replace(stages=stages, band=_BAND if is_banded else 1)
             yield from _grids(
                 problem, config, tiles, steps, resident * machine.compute_units, split_k
             )
@@ -335,6 +338,8 @@ def cycles(
 
     elements = config.bm * config.bn
     ending = costs.tile + elements * costs.store
+    if config.swaps or config.bn * problem.out_dtype.bits % 1024:
+        ending += elements * costs.narrow_store
     if _shares_k(_sides(problem, method, config)[0], method, config):
         ending += elements * costs.sharing
     step = _step(problem, method, target, config, costs)

@@ -20,7 +20,7 @@ from rocke.ir.utils import inputs, remove_unused
 from rocke.passes.context import Context
 from rocke.passes.loaders.addresses import AddressProgram
 from rocke.passes.loaders.async_mmas import leave_mmas_running
-from rocke.passes.loaders.groups import Group, common_plans, movable_groups, sharing_rings
+from rocke.passes.loaders.groups import Group, common_plans, movable_groups, sharing_rings, sources
 from rocke.passes.loaders.registers import divide_registers, fits_beside_loaders
 from rocke.passes.staging.placement import for_loaders
 from rocke.passes.staging.ring import Ring, Stage
@@ -63,20 +63,24 @@ def add_loaders(function: Function, context: Context) -> None:
 
 
 def _split_off_common(program: AddressProgram) -> tuple[list[Op], list[Op]]:
-    """All waves compute the first scalars together, before any of them can store."""
-    common: list[Op] = []
-    rest: list[Op] = []
-    later: set[Value] = set()
+    """All waves read the first scalars together, before any of them can store.
+
+    Each side computes the others by itself, or they would take registers in both.
+    """
+    body, known = program.function.body, set(program.function.parameters)
+    wanted: list[Value] = []
     has_stored = False
-    for op in program.function.body.ops:
-        is_scalar = op in program.ops and program.can_repeat(op)
-        if is_scalar and later.isdisjoint(op.operands) and not (op.effects and has_stored):
-            common.append(op)
-            continue
-        rest.append(op)
-        later.update(op.results)
+    for op in body.ops:
+        is_known = all(value in known or value.constant is not None for value in op.operands)
+        if is_known and op in program.ops and program.can_repeat(op):
+            if op.effects and has_stored:
+                continue
+            known.update(op.results)
+            wanted += [value for value in op.results if op.effects or not value.is_scalar]
         has_stored |= any(each.effects & Effect.WRITE for each in Block(ops=[op]).walk())
-    return common, rest
+    shared = sources(body, wanted)
+    common = [op for op in body.ops if not shared.isdisjoint(op.results)]
+    return common, [op for op in body.ops if shared.isdisjoint(op.results)]
 
 
 class _Side:
