@@ -12,6 +12,7 @@ from rocke.codegen.values import Values
 from rocke.errors import reported_at
 from rocke.ir import memory_ops
 from rocke.ir.control import Control
+from rocke.ir.layout_ops import TiledMma
 from rocke.ir.nodes import Block, Function
 from rocke.ir.ops import Reduce, Reshape, TensorScale
 from rocke.ir.ring_ops import AllocateRing, RingOp
@@ -36,6 +37,8 @@ def lower(function: Function, context: Context) -> State:
     state = State(context)
     choose_overflow_mode(state, function)
     state.partial_sums = partial_sums(function)
+    mmas = (op for op in function.body.walk() if isinstance(op, TiledMma))
+    state.has_async_mmas = any(mma.is_asynchronous for mma in mmas)
     values = Values(state)
     memory, rings = MemoryLowering(values, function), RingLowering(values)
 

@@ -10,7 +10,7 @@ from rocke.codegen.arithmetic import elementwise
 from rocke.codegen.backends.amdgcn import median, saturate_conversions
 from rocke.codegen.conversions import HALF_WAVE_BIT, Block, Converter, cheapest
 from rocke.codegen.expand_fp4 import expand_fp4
-from rocke.codegen.shift_fp4 import as_pair, e8m0_as_pair, shift_fp4
+from rocke.codegen.shift_fp4 import as_pair, e8m0_as_pair, scale_mxfp4, shift_fp4
 from rocke.codegen.state import State
 from rocke.codegen.tiles import Element, LaneTile, node_of, pack, unpack
 from rocke.codegen.values import Values
@@ -262,6 +262,10 @@ def _scale_up(
     is_exact = dtype is DType.BF16 and _fits_bf16(source, scale_type)
     if source is DType.FP4 and dtype in _HALVES and not instructions:
         _remark(state, codes, dtype)
+        is_mxfp4 = (scale_type, dtype) == (DType.E8M0, DType.BF16)
+        # A branch would keep asynchronous mmas from starting until all is widened.
+        if is_mxfp4 and "packed_halves" in state.target.features and not state.has_async_mmas:
+            return _retyped(codes, dtype, scale_mxfp4(state, codes.elements, scales.elements))
         if pairs := _as_pairs(state, scales, dtype):
             return _retyped(codes, dtype, shift_fp4(state, codes.elements, dtype, pairs))
         factors = _cast(state, scales, DType.FP32).elements

@@ -48,6 +48,7 @@ class State:
         self.pieces: set[Node] = set()  # What starts a piece of a partial sum, or is its result.
         self.widening: set[Region] = set()  # Where asynchronous mmas take operands as they come.
         self.is_in_loaders = False
+        self.has_async_mmas = False
         self.lds_bytes = 0
         # With more than this, fewer workgroups would be resident than the registers are meant for.
         self.lds_share_bytes = self.target.lds_bytes

@@ -36,7 +36,11 @@ class Call:
         if plan.prefill and splits == 1:
             kernel, launch = flash_attention, plan.prefill
             workers = min(items * launch.tiles, launch.slots) if launch.is_persistent else None
-            section = plan.section(keys, workers) if plan.problem.causal else None
+            section = None
+            if plan.problem.causal:
+                cycling = workers and plan.cycling_workers(items * launch.tiles, workers)
+                workers = cycling or workers
+                section = None if cycling else plan.section(keys, workers)
             self._grid = workers or items * launch.tiles
             self._last_arguments = section, workers
         else:

@@ -23,7 +23,7 @@ class _Section(NamedTuple):
 
 
 def in_turn(work: Any, tiles: Tiles) -> tuple[Any, Any]:
-    """The matrix and the tile in it, where all tiles take equally long."""
+    """The matrix and the tile in it, where all tiles take equally long, or workers take many."""
     return work // tiles.per_matrix, work % tiles.per_matrix
 
 

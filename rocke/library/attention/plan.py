@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from math import ceil, isqrt
+from math import ceil, gcd, isqrt
 from typing import Any, NamedTuple
 
 from rocke.catalog.target import grid_limits, typical_card
@@ -22,6 +22,7 @@ _MAX_UNEVEN_ROUNDS = 4  # After more, the last one matters little.
 _COMBINED_ELEMS = 64  # Of partial sums, that a lane loads together.
 _VECTOR_ELEMS = 4
 _MIN_TOGETHER, _MAX_TOGETHER = 2, 16
+_CYCLING_TURNS = 3  # Times the number of tiles in a sequence.
 _SECTION_TURNS = 4  # With fewer tiles a worker in the last section, the workers end unevenly.
 
 
@@ -54,6 +55,17 @@ class Plan(NamedTuple):
             return 1
         worthwhile = min(keys // _MIN_KEYS_PER_SPLIT, isqrt(keys // self.packed.rows))
         return max(min(self.max_splits, worthwhile), 1)
+
+    def cycling_workers(self, tiles: int, slots: int) -> int | None:
+        """For short causal sequences: as many workers as meet every length of tile in turn.
+
+        That is even enough if each takes many, and spares them working out a better order.
+        """
+        assert self.prefill
+        lengths = self.prefill.tiles // self.problem.heads
+        if tiles < _CYCLING_TURNS * lengths * slots:
+            return None
+        return next(count for count in range(slots, 0, -1) if gcd(count, lengths) == 1)
 
     def section(self, keys: int, workers: int | None) -> int:
         """How many heads take their causal tiles together: those that fill half of L2."""

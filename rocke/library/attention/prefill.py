@@ -16,14 +16,15 @@ def flash_attention(
 ) -> None:  # fmt: skip
     """softmax(scale * q @ k.T) @ v, for a positive scale; with NEGATED, for minus that scale.
 
-    The grid has `workers` workgroups, or with None one for each tile. Rows for which fp32 does not
-    suffice are computed again, with the signed `fp64_scale`.
+    The grid has `workers` workgroups, or with None one for each tile. Without a `section`, tiles go
+    in their own order. Rows for which fp32 does not suffice are computed again, with the signed
+    `fp64_scale`.
     """
     heads, group = q.shape[1], q.shape[1] // k.shape[1]
     tiles = order.Tiles(q.shape[0] * heads, max(rk.cdiv(q.shape[2], BM), 1), section)
 
     def origin_of(work: Any) -> tuple[Any, Any, Any]:
-        if not CAUSAL:
+        if section is None:
             matrix, tile = order.in_turn(work, tiles)
         elif workers is None:
             matrix, tile = order.longest_first(work, tiles)

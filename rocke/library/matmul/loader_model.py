@@ -57,6 +57,9 @@ _TILES = (
     (64, 32, 4),
     (64, 16, 4),
 )
+# Rows, columns, K steps and waves, for instructions that take both operands from registers. Each
+# lane then widens whole words of weights.
+_LOW_TILES = ((16, 64, 512, 8), (16, 64, 256, 8), (32, 64, 512, 8), (32, 64, 256, 8))
 _GROUP_WAVES = 4  # Those that run one instruction together.
 _GROUP_ROWS = 64
 _ROW_BYTES = (128, 256, 512, 1024)
@@ -88,6 +91,10 @@ class Costs(NamedTuple):
     widening_fp4: float = 5.17
     widening: float = 6.23
     """For each element that a lane widens."""
+    low_widening_fp4: float = 4.7
+    low_widening: float = 6.5
+    low_matrix: float = 2
+    """As those three, for instructions that take both operands from registers."""
     scaling: float = 2.09
     """For each element of a partial sum that a lane adds."""
     contention: float = 0.709
@@ -187,6 +194,11 @@ def _shapes(problem: Problem, method: Method) -> Iterator[Config]:
                 )
                 if not (second.is_widened or swaps_for_nothing) and _suits(problem, method, shape):
                     yield shape
+    if _Side(problem.b, method.b, 0).is_widened and not (method.piece or method.max_terms):
+        lows = (Config(method.name, *tile, stages=2) for tile in _LOW_TILES)
+        yield from (
+            low for low in lows if low.bk < 2 * problem.k and _scales_fit(problem, method, low)
+        )
 
 
 def _suits(problem: Problem, method: Method, config: Config) -> bool:
@@ -200,13 +212,19 @@ def _suits(problem: Problem, method: Method, config: Config) -> bool:
         return False
     if bk >= 2 * problem.k and bk * method.a.dtype.bits > 8 * _ROW_BYTES[0]:
         return False
-    scale_words = sum(_scale_words(side, problem.k, bk) for side in (first, second))
     words = first.size * bk // (64 * config.waves)
     is_low = config.waves > _GROUP_WAVES and first.size == _GROUP_ROWS and second.size < 256
     if is_low and (piece or not first.is_widened):  # Only widening is worth sharing along K.
         return False
     has_room = not first.is_widened or (words <= _MAX_WIDENED_WORDS and first.size <= 128)
-    return has_room and scale_words <= MAX_FETCHED_WORDS * _WAVE_SIZE
+    return has_room and _scales_fit(problem, method, config)
+
+
+def _scales_fit(problem: Problem, method: Method, config: Config) -> bool:
+    words = sum(
+        _scale_words(side, problem.k, config.bk) for side in _sides(problem, method, config)
+    )
+    return words <= MAX_FETCHED_WORDS * _WAVE_SIZE
 
 
 def _scale_words(side: _Side, k: int, bk: int) -> float:
@@ -303,6 +321,9 @@ def _step(
         operations += (
             (first.size if shares_k else max(first.size, groups * _GROUP_ROWS)) * bk * cost
         )
+    if second.is_widened:
+        cost = costs.low_widening_fp4 if second.type.dtype.bits == 4 else costs.low_widening
+        operations, matrix = second.size * bk * cost, multiplying * costs.low_matrix
     vector = operations / card.vector_operations_per_cycle
     computing = max(matrix, vector) + min(matrix, vector) * costs.contention
 

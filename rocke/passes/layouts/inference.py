@@ -101,7 +101,7 @@ class _Inference:
         self.context = context
         self.ops = list(function.body.walk())
         self.flow = Flow(function)
-        self.may_split_k = may_split_k(function)
+        self.may_split_k = may_split_k(function, context)
         # For each tile that can be rematerialised, the longest chain of operations that takes.
         self.chain_lengths: dict[Value, int] = {}
         self.edges: dict[Value, list[tuple[Value, _Move]]] = defaultdict(list)

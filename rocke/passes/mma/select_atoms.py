@@ -19,6 +19,7 @@ from rocke.ir.utils import parent_blocks
 from rocke.passes.analysis import Flow
 from rocke.passes.context import Context
 from rocke.passes.mma.partial_sums import MAX_PIECE_ELEMS, partial_sums
+from rocke.passes.mma.split_k import is_low_and_widens
 from rocke.passes.mma.widening import is_widened
 from rocke.passes.staging.pace import MIN_OVERLAPPED_INSTRUCTIONS
 
@@ -162,7 +163,7 @@ def _choose(op: Mma, context: Context, chained: bool, b_is_loaded: bool, is_part
         )
 
     chosen = max(sorted(_candidates(op, context), key=lambda atom: atom.op_id), key=preference)
-    if op.atom is None and not chosen.signature.lds_operands:
+    if op.atom is None and not (chosen.signature.lds_operands or is_low_and_widens(op)):
         _remark_on_slower_atom(op, chosen, context, b_is_loaded)
     return chosen
 

@@ -10,28 +10,40 @@ from collections.abc import Iterator
 from rocke.ir.control import AnyLoop, Carried
 from rocke.ir.layout_ops import SumParts, TiledMma
 from rocke.ir.nodes import Block, Function
+from rocke.ir.ops import AnyMma
 from rocke.ir.utils import all_blocks, count_uses
+from rocke.passes.context import Context
 from rocke.passes.mma.partial_sums import is_zero
+from rocke.passes.mma.widening import is_widened
+
+_FEW_ROWS = 32
 
 
 def _accumulations(root: Block) -> Iterator[tuple[Block, AnyLoop, Carried, TiledMma]]:
-    """Each asynchronous mma that adds to a carried tile, which nothing else in its loop sees."""
+    """Each mma that adds to a carried tile, which nothing else in its loop sees."""
     for block in all_blocks(root):
         for loop in [op for op in block.ops if isinstance(op, AnyLoop)]:
             for carried in loop.carried():
                 mma = carried.following.op
-                if (
-                    isinstance(mma, TiledMma)
-                    and mma.is_asynchronous
-                    and mma.acc is carried.argument
-                ):
+                if isinstance(mma, TiledMma) and mma.acc is carried.argument:
                     uses = count_uses(loop.body)
                     if uses[mma.acc] == uses[mma.result] == 1:
                         yield block, loop, carried, mma
 
 
-def may_split_k(function: Function) -> set[TiledMma]:
-    return {mma for *_, carried, mma in _accumulations(function.body) if is_zero(carried.initial)}
+def may_split_k(function: Function, context: Context) -> set[TiledMma]:
+    if "loader_waves" not in context.target.features:
+        return set()
+    return {
+        mma
+        for *_, carried, mma in _accumulations(function.body)
+        if is_zero(carried.initial) and (mma.is_asynchronous or is_low_and_widens(mma))
+    }
+
+
+def is_low_and_widens(mma: AnyMma) -> bool:
+    """Whether it takes a few rows times a widened tile, so that its pace is that of widening."""
+    return mma.result.tile.shape[0] <= _FEW_ROWS and is_widened(mma.b)
 
 
 def sum_parts(function: Function) -> None:

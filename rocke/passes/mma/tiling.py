@@ -27,6 +27,8 @@ _WIDENING_COST = 3
 _SLOW_WIDENING_COST = 6
 """The same, where widening takes several steps and reads cost little."""
 _SIX_BIT_VECTOR = 32
+_QUARTER_LINE_BITS = 256
+_MAX_SUMMED_ELEMS = 16
 
 
 class Hints(NamedTuple):
@@ -148,7 +150,15 @@ class _Planner:
         if min(atom.a_dtype.bits, atom.b_dtype.bits) == 6:
             return 1
         narrowest = min(stored_bits(self.op.a), stored_bits(self.op.b))
-        return _SIX_BIT_VECTOR if narrowest == 6 else 8 * VECTOR_BYTES // narrowest
+        if narrowest == 6:
+            return _SIX_BIT_VECTOR
+        length = 8 * VECTOR_BYTES // narrowest
+        # Four lanes then share one line of A, as TMA's swizzle needs if banks are not to conflict.
+        return (
+            min(length, _QUARTER_LINE_BITS // atom.a_dtype.bits)
+            if self.hints.may_split_k
+            else length
+        )
 
     def _of_axis(self, axis: str, role: str, of: str) -> list[NamedBit]:
         return [bit for bit in self.oriented.bits(role, of) if bit and bit[0] == axis]
@@ -218,12 +228,20 @@ class _Planner:
 
         axes = [axis for axis in "mn" if self.spare[axis]]
         axes.sort(key=lambda axis: (axis == self.hints.whole_axis, -cost(axis)))
-        if not (
-            self.hints.may_split_k and self.spare["k"] > 1 and self.sizes["k"].bit_count() == 1
-        ):
+        if not (self.hints.may_split_k and self._can_halve_k()):
             return axes
+        if not self.op.is_asynchronous:
+            # Waves that share N would each read all of A, but the parts should be quick to add.
+            lanes = self.context.threads >> (index + 1)
+            has_few_sums = self.op.result.tile.size <= _MAX_SUMMED_ELEMS * lanes
+            return ["k"] if has_few_sums else axes
         # Waves that share N would each widen all of A.
         return sorted([*axes, "k"], key="mkn".index) if is_widened(self.op.a) else [*axes, "k"]
+
+    def _can_halve_k(self) -> bool:
+        """Each wave must keep steps enough for its lanes' vectors."""
+        fewest_steps_bits = 1 if self.op.is_asynchronous else 2
+        return self.spare["k"] > fewest_steps_bits and self.sizes["k"].bit_count() == 1
 
     def _reading_cost(self, operand: Value) -> int:
         # An operand that goes back to LDS is widened once, however many waves read it.
