@@ -186,6 +186,15 @@ def test_persistent_workgroups_take_every_tile_and_redo_only_wrong_rows(target, 
     assert_close(out, reference(q, k, v, causal), np.float16)
 
 
+@pytest.mark.targets("sm_90")
+def test_many_short_causal_sequences_go_in_their_own_order(target, device, launches):
+    q, k, v = inputs(np.float16, 3, 1, 200, 200, 128, batch=4)
+    out = persistent(q, k, v, True, target, device, workers=4)
+    assert_close(out, reference(q, k, v, True), np.float16)
+    # Four workers would each take only the long tiles or only the short ones.
+    assert launches[-1][0] == 3
+
+
 @pytest.mark.parametrize("workers", [1, 5, 132])
 def test_every_order_takes_each_tile_once(workers):
     for matrices, per_matrix, section in product((1, 7, 40), (1, 2, 9, 32), (1, 3, 17, 99)):

@@ -205,10 +205,16 @@ def test_one_instruction_covers_any_width(columns, transposed, target, device):
 
 
 @pytest.mark.parametrize(
-    ("format", "dtype"),
-    [("mxfp4", "bf16"), ("nvfp4", "bf16"), ("nvfp4", "fp16"), ("mxfp4", "fp16")],
+    ("format", "dtype", "scale_bits"),
+    [
+        ("mxfp4", "bf16", 0xFF),
+        ("mxfp4", "bf16", 0x7F),  # Scales of at most 1 take a shorter path.
+        ("mxfp4", "fp16", 0xFF),
+        ("nvfp4", "bf16", 0x7F),
+        ("nvfp4", "fp16", 0x7F),
+    ],
 )
-def test_every_fp4_code_with_every_scale(format, dtype, target, device):
+def test_every_fp4_code_with_every_scale(format, dtype, scale_bits, target, device):
     @rk.kernel
     def widen(x, out):
         rk.store(out, (0, 0), rk.load(x, (0, 0), (128, 64)).dequantize(out.dtype))
@@ -219,7 +225,7 @@ def test_every_fp4_code_with_every_scale(format, dtype, target, device):
         128, 64
     )
     scales = random.permutation(8192 // block).astype(np.uint8).reshape(128, -1)
-    scales &= 0xFF if format == "mxfp4" else 0x7F
+    scales &= scale_bits
     x = rk.ScaledTensor(codes[:, ::2] | codes[:, 1::2] << 4, scales, format)
     out = np.zeros((128, 64), rk.normalize_dtype(dtype).numpy)
     widen[1](x, out, target=target, device=device)
@@ -236,6 +242,8 @@ LIBRARY = [
     ("bf16", "mxfp4", "bf16-256x128x64-w8-s5-swap-band2-persistent2"),
     ("bf16", "nvfp4", "bf16-96x128x128-w8-s4-swap-parts2"),
     ("bf16", "mxfp8", "bf16-32x64x128-w4-s4-swap"),
+    ("bf16", "mxfp4", "bf16-16x64x512-w8-s5"),
+    ("bf16", "nvfp4", "bf16-32x64x256-w8-s4-parts2"),
     ("mxfp4", "bf16", "bf16-64x32x128-w4-s4"),
     ("fp8_fp32_128", "fp8_fp32_128x128", "elements-128x256x128-w8-s4-persistent2"),
     ("fp8_fp32_128", "fp8_fp32_128x128", "elements-16x64x256-w4-s4-swap-parts2"),
@@ -251,11 +259,12 @@ def test_the_librarys_kernels_at_ragged_sizes(a_kind, b_kind, name, target, devi
     plan = rk.plan_matmul(a, b, kernel=name, target=target)
     found = rk.matmul(a, b, kernel=plan, device=device)
     assert_product(found, a, b, tolerance=2e-3 if "fp8" in a_kind and device != "sim" else 2e-6)
-    assert has_loaders(plan.built) and "mma.sync" not in plan.built.isa
+    is_low = rows < 64 and "swap" not in name
+    assert has_loaders(plan.built) and ("mma.sync" in plan.built.isa) == is_low
     np.testing.assert_array_equal(rk.matmul(a, b, kernel=plan, device=device), found)
 
 
-@pytest.mark.parametrize(("a_kind", "b_kind", "name"), LIBRARY[:4] + LIBRARY[7:8])
+@pytest.mark.parametrize(("a_kind", "b_kind", "name"), LIBRARY[:4] + LIBRARY[6:7] + LIBRARY[9:10])
 def test_ptxas_neither_spills_nor_serialises_them(a_kind, b_kind, name, target, tmp_path):
     ptxas = shutil.which("ptxas") or missing("ptxas", "pip install nvidia-cuda-nvcc")
     a, b = rk.spec(a_kind, (512, 1024)), rk.spec(b_kind, (512, 1024))
