@@ -46,11 +46,8 @@ def assert_product(found, a, b, alpha=1.0, added=0.0, tolerance=2e-6):
 
 def tolerance_for(target, a, b):
     """Hopper's fp8 instructions sum in fewer bits than fp32."""
-    eight_bits = all(
-        not isinstance(getattr(x, "format", None), rk.BlockFormat)
-        and rk.normalize_dtype(getattr(x, "format", None) or x.dtype).bits == 8
-        for x in (a, b)
-    )
+    formats = (getattr(x, "format", None) or x.dtype for x in (a, b))
+    eight_bits = all(rk.normalize_dtype(getattr(f, "element", f)).bits == 8 for f in formats)
     short_sums = "short_fp8_sums" in rk.ArchTarget.from_gfx(target).features
     return 2e-3 if short_sums and eight_bits else 2e-6
 

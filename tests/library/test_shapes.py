@@ -5,7 +5,7 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from library.operands import assert_product, constant, operand, pair, values
+from library.operands import assert_product, constant, operand, pair, values, tolerance_for
 
 import rocke as rk
 
@@ -95,18 +95,20 @@ def test_data_and_scales_have_their_own_batch_strides(target, device):
     one, other = operand("mxfp8", (16, 128)), operand("mxfp8", (4, 16, 128))
     a = rk.ScaledTensor(np.broadcast_to(one.data, (4, 16, 128)), other.scales, "mxfp8")
     b = rk.ScaledTensor(other.data, np.broadcast_to(one.scales, (4, 16, 4)), "mxfp8").mT
-    assert_product(rk.matmul(a, b, target=target, device=device), a, b)
+    found = rk.matmul(a, b, target=target, device=device)
+    assert_product(found, a, b, tolerance=tolerance_for(target, a, b))
 
 
 @pytest.mark.targets("gfx950")
 def test_vectors_as_in_numpy(target, device):
     where = {"target": target, "device": device}
     x, w = operand("mxfp8", (64,)), operand("mxfp8", (2, 5, 64))
-    assert_product(rk.matmul(x, w.mT, **where), x, w.mT)
+    tolerance = tolerance_for(target, x, w)
+    assert_product(rk.matmul(x, w.mT, **where), x, w.mT, tolerance=tolerance)
     bias, out = np.arange(5, dtype=np.float32), np.empty((2, 5), np.float32)
     assert rk.matmul(w, x, bias=bias, out=out, **where) is out
-    assert_product(out, w, x, added=bias)
-    assert_product(rk.matmul(x, x, **where), x, x)
+    assert_product(out, w, x, added=bias, tolerance=tolerance)
+    assert_product(rk.matmul(x, x, **where), x, x, tolerance=tolerance)
 
 
 @pytest.mark.parametrize(("a", "b"), [((0, 8), (8, 4)), ((4, 8), (8, 0)), ((0, 4, 8), (8, 4))])
