@@ -62,7 +62,7 @@ def test_the_example_gives_the_library_s_bits_through_each_emitter(target):
     llvm_tool("clang")
     example = runpy.run_path(str(ROOT / "examples/flash_attention.py"))["flash_attention"]
     q, k, v = inputs(np.float16, 2, 1, 130, 133, 64)
-    tiling = prefill_tiling(rk.ArchTarget.from_gfx(target), 64, True)
+    tiling = prefill_tiling(rk.ArchTarget.from_gfx(target), 64, 256)
     options = {"BM": tiling.rows, "BN": tiling.keys, "waves": tiling.waves, "target": target}
     built = example.compile(q, k, v, q, 0.125, CAUSAL=True, D=64, **options)
     out = np.full_like(q, np.nan)
@@ -169,7 +169,7 @@ def persistent(q, k, v, causal, target, device, workers):
     target, (batch, heads, queries, size) = rk.ArchTarget.from_gfx(target), q.shape
     sizes = batch, heads, k.shape[1], queries, size, size
     problem = Problem(target, workers, DType.FP16, *sizes, causal)
-    tiling = prefill_tiling(target, size, causal)._replace(is_persistent=True, resident=1)
+    tiling = prefill_tiling(target, size, 256 if causal else 128)._replace(is_persistent=True, resident=1)
     plan = planning.plan_with(problem, packed_tiling(target, size, queries), tiling)
     out = np.full_like(q, np.nan)
     calls.run(plan._replace(l2_bytes=0), (q, k, v, out), k.shape[2], size**-0.5, device)
@@ -213,7 +213,7 @@ def test_a_section_goes_longest_first():
 def test_persistent_workgroups_end_together(heads, tiles):
     target, length = rk.ArchTarget.from_gfx("sm_90"), tiles * 128
     problem = Problem(target, 132, DType.FP16, 1, heads, heads, length, 128, 128, True)
-    tiling = prefill_tiling(target, 128, True)._replace(rows=128)
+    tiling = prefill_tiling(target, 128)
     section = planning.plan_with(problem, tiling, tiling).section(length, 132)
     loads = np.zeros(132)
     for work in range(heads * tiles):

@@ -91,16 +91,13 @@ class RingLowering:
         state = self.state
         start = state.allocate(op.size_bytes, op.alignment_bytes)
         self.values[op.result] = _LaneRing(start, state.loop_depth)
-        mbarriers = _mbarriers(op, start)
-        if op.free_mbarrier is not None:
-            stages = range(start, start + op.stages * op.stage_bytes, op.stage_bytes)
-            mbarriers.update({at + op.free_mbarrier: state.context.options.waves for at in stages})
+        mbarriers = _mbarriers(op, start, state)
         for instruction in _one_of_each_kind(op):
             engine_of(instruction).open(state, mbarriers)
 
     def _release(self, op: ring_ops.Release) -> None:
         state, start = self.state, self.values[op.ring].start
-        mbarriers = list(_mbarriers(op.allocation, start))
+        mbarriers = list(_mbarriers(op.allocation, start, state))
         for instruction in _one_of_each_kind(op.allocation):
             engine_of(instruction).close(state, instruction, mbarriers, op.drains)
         state.release(start)
@@ -227,7 +224,14 @@ def _one_of_each_kind(ring: AllocateRing) -> list[MemoryOp]:
     return list({instruction.kind: instruction for instruction in instructions}.values())
 
 
-def _mbarriers(ring: AllocateRing, start: int) -> Counter[int]:
-    """The offset of each in LDS, and how many copies arrive on it."""
-    stages = range(start, start + ring.stages * ring.stage_bytes, ring.stage_bytes)
-    return Counter(stage + offset for stage in stages for offset in ring.mbarriers)
+def _mbarriers(ring: AllocateRing, start: int, state: State) -> Counter[int]:
+    """The offset of each in LDS, and how many arrivals complete it."""
+    arrivals: Counter[int] = Counter()
+    for stage in range(start, start + ring.stages * ring.stage_bytes, ring.stage_bytes):
+        for buffer in ring.buffers:
+            if buffer.mbarrier is not None:
+                copiers = 1 if buffer.plan.instruction else state.target.wave_size
+                arrivals[stage + buffer.mbarrier] += copiers
+        if ring.free_mbarrier is not None:
+            arrivals[stage + ring.free_mbarrier] = state.context.threads
+    return arrivals

@@ -50,9 +50,8 @@ class AllocateRing(Op, names="ring.allocate", effects=Effect.ORDERED):
         return max(self.lead, self.peak)
 
     @property
-    def mbarriers(self) -> list[int]:
-        """Where they lie in a stage, once for each buffer that arrives on one."""
-        return [buffer.mbarrier for buffer in self.buffers if buffer.mbarrier is not None]
+    def has_mbarriers(self) -> bool:
+        return any(buffer.mbarrier is not None for buffer in self.buffers)
 
     @property
     def counted_copies(self) -> int:

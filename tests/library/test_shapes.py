@@ -218,8 +218,9 @@ def test_groups_that_start_inside_a_block_of_rows_or_a_swizzled_tile(target, dev
         a, b = pair(a_kind, b_kind, 50, 16, 256, (), (2,))
         laid = [x.with_scale_layout(layout) for x in (a, b)]
         found = rk.grouped_matmul(*laid, [0, 21, 50], target=target, device=device)
-        assert_product(found[:21], values(a)[:21], b[0])
-        assert_product(found[21:], values(a)[21:], b[1])
+        tolerance = tolerance_for(target, a, b)
+        assert_product(found[:21], values(a)[:21], b[0], tolerance=tolerance)
+        assert_product(found[21:], values(a)[21:], b[1], tolerance=tolerance)
 
 
 def test_offsets_that_no_host_checked_stay_inside_the_arrays():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rocke.codegen.backends.nvidia import NvidiaBackend, run_ptx, sync_wave
+from rocke.codegen.backends.nvidia import NvidiaBackend, run_ptx
 from rocke.codegen.state import State
 from rocke.codegen.values import Values
 from rocke.errors import CompileError
@@ -54,11 +54,9 @@ def wait_on(state: State, mbarrier: Node, phase: Node) -> None:
 
 
 def arrive_on(state: State, mbarrier: Node, needed: Node | None = None) -> None:
-    """One lane arrives for the whole wave."""
+    """Every lane arrives. That takes no longer than for one, and racecheck can follow it."""
     b = state.b
-    is_first = b.compare("eq", state.thread, state.first_thread)
-    arrives = b.convert("zext", b.all([is_first, needed]) if needed else is_first, I32)
-    sync_wave(b)
+    arrives = b.convert("zext", needed, I32) if needed else b.bits(1)
     # With a branch here, LLVM would move the vector work in front of it to behind it.
     arrive = "mbarrier.arrive.shared::cta.b64 _, [$0];"
     text = f"{{ .reg .pred p; setp.ne.u32 p, $1, 0; @p {arrive} }}"

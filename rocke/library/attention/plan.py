@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from math import ceil, gcd, isqrt
+from math import gcd, isqrt
 from typing import Any, NamedTuple
 
 from rocke.catalog.target import grid_limits, typical_card
 from rocke.integers import align_up, ceil_div, next_power_of_two, power_of_two_part
 from rocke.library.attention.problem import Problem
-from rocke.library.attention.tiling import Tiling, packed_tiling, prefill_tiling, suits_tall_tiles
+from rocke.library.attention.tiling import Tiling, packed_tiling, prefill_tiling, suitable_height
 from rocke.runtime.launch_cache import MAX_LAUNCHES
 
 _MANY_QUERIES = 128
@@ -82,7 +82,7 @@ class Plan(NamedTuple):
 def best_plan(problem: Problem) -> Plan:
     target, size = problem.target, problem.head_size
     packed = packed_tiling(target, size, problem.group * problem.queries)
-    prefill = prefill_tiling(target, size, suits_tall_tiles(problem.queries, problem.causal))
+    prefill = prefill_tiling(target, size, suitable_height(problem.queries, problem.causal))
     return plan_with(problem, packed, prefill)
 
 
@@ -145,7 +145,7 @@ def _filling_splits(tiles: int, compute_units: int, tiling: Tiling) -> int:
     slots = compute_units * tiling.resident
     wanted = compute_units * (tiling.resident - tiling.spare)
     if tiles <= slots:
-        return min(max(wanted // tiles, ceil(_BUSY_SHARE * wanted / tiles)), slots // tiles)
+        return max(wanted // tiles, 1)
     if tiles > _MAX_UNEVEN_ROUNDS * slots:
         return 1
 

@@ -30,27 +30,33 @@ class Tiling(NamedTuple):
     """Whether prefill launches only the resident workgroups, which then loop over the tiles."""
 
 
-def suits_tall_tiles(queries: int, causal: bool) -> bool:
+def suitable_height(queries: int, causal: bool) -> int:
+    """The tallest tile that wastes little more than one of half its height."""
+
     def work(rows: int) -> int:
         """Under a causal mask, each tile also computes half of a square in vain."""
         return align_up(queries, rows) + (rows if causal else 0)
 
-    return work(2 * _TALLEST) <= _MAX_TALL_WASTE * work(_TALLEST)
+    heights = (2 * _TALLEST, _TALLEST)
+    suitable = (rows for rows in heights if work(rows) <= _MAX_TALL_WASTE * work(rows // 2))
+    return next(suitable, _TALLEST // 2)
 
 
 @cache
-def prefill_tiling(target: ArchTarget, head_size: int, suits_tall: bool) -> Tiling:
+def prefill_tiling(target: ArchTarget, head_size: int, height: int = _TALLEST) -> Tiling:
     """As many rows a wave as its registers hold, and as many keys as LDS does.
 
-    `suits_tall` says that tiles of twice the usual height would waste little.
+    `height` suits the queries, and counts where the target has a good tile of that height.
     """
     copies = min(atom.a_layout().copies for atom in target.mma.ops)
     has_registers = target.vgprs * target.wave_size >= 128 * head_size * copies
     if _mma_reads_lds(target):  # Keys and values then take no registers.
-        if head_size <= 64 and suits_tall:  # Softmax sets the pace, so four warpgroups share it.
-            return Tiling(2 * _TALLEST, 64, waves=16, stages=4, is_persistent=True)
+        if head_size <= 64 and height > _TALLEST:  # Four warpgroups share the softmax.
+            return Tiling(height, 64, waves=16, stages=4, is_persistent=True)
         if head_size <= 64:
             return Tiling(_TALLEST, 64, waves=8, stages=4, resident=2, is_persistent=True)
+        if head_size <= 128 and height < _TALLEST:
+            return Tiling(height, 64, waves=4, stages=2, resident=2, is_persistent=True)
         keys = 128 if head_size <= 128 else 64
         # The largest heads leave no registers for the scalars of a loop over tiles.
         return Tiling(_TALLEST, keys, waves=8, is_persistent=head_size <= 192)
@@ -70,7 +76,7 @@ def packed_tiling(target: ArchTarget, head_size: int, rows: int) -> Tiling:
 
 @cache
 def _packed_tiling(target: ArchTarget, head_size: int, rows: int) -> Tiling:
-    for_prefill = prefill_tiling(target, head_size, False)
+    for_prefill = prefill_tiling(target, head_size)
     has_few_registers = target.registers_per_lane * target.wave_size < _LONE_WAVE_REGISTERS
     if rows == _TALLEST:
         waves = for_prefill.rows // _LOWEST if has_few_registers else for_prefill.waves

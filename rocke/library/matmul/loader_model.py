@@ -34,6 +34,8 @@ from rocke.passes.options import MAX_STAGES
 # The rows of the instructions' first operand, the columns of their second, and waves.
 _TILES = (
     (128, 256, 8),
+    (256, 176, 8),
+    (256, 160, 8),
     (256, 128, 8),
     (128, 224, 8),
     (128, 192, 8),
@@ -59,7 +61,7 @@ _TILES = (
 )
 # Rows, columns, K steps and waves, for instructions that take both operands from registers. Each
 # lane then widens whole words of weights.
-_LOW_TILES = ((16, 64, 512, 8), (16, 64, 256, 8), (32, 64, 512, 8), (32, 64, 256, 8))
+_LOW_TILES = ((16, 64, 512, 8), (16, 64, 256, 8))
 _GROUP_WAVES = 4  # Those that run one instruction together.
 _GROUP_ROWS = 64
 _ROW_BYTES = (128, 256, 512, 1024)
@@ -72,50 +74,51 @@ _MAX_WIDENED_WORDS = 64
 _WAVE_SIZE = 32
 _BAND = 16
 _SHORT_K = 512
+_NARROW_N = 2048  # Up to here, a round of tiles that goes by rows is about square already.
 
 
 class Costs(NamedTuple):
     """In cycles, and for one compute unit. They are fitted together, so none is a measurement."""
 
-    launch: float = 8590
-    memory_bytes_per_cycle: float = 13.9
+    launch: float = 8670
+    memory_bytes_per_cycle: float = 13.7
     cache_bytes_per_cycle: float = 182
-    memory_latency: float = 915
-    scale_latency: float = 257
+    memory_latency: float = 940
+    scale_latency: float = 246
     """For each step whose scales a loader copies by hand."""
-    ring: float = 0.00576
+    ring: float = 0.00554
     """For each byte of the rings, since the first stage queues with all the others."""
-    matrix: float = 0.854
-    reading: float = 1.17
+    matrix: float = 0.893
+    reading: float = 1.22
     """These two are relative to the time at the full rate of the instructions, and of LDS."""
-    widening_fp4: float = 5.17
-    widening: float = 6.23
+    widening_fp4: float = 5.53
+    widening: float = 6.92
     """For each element that a lane widens."""
-    low_widening_fp4: float = 4.7
-    low_widening: float = 6.5
-    low_matrix: float = 2
+    low_widening_fp4: float = 4.14
+    low_widening: float = 6.16
+    low_matrix: float = 2.17
     """As those three, for instructions that take both operands from registers."""
-    scaling: float = 2.09
+    scaling: float = 2.28
     """For each element of a partial sum that a lane adds."""
-    contention: float = 0.709
+    contention: float = 0.605
     """The share of vector work or of matrix work, whichever is less, that the other cannot hide."""
-    lone_vector: float = 0.503
+    lone_vector: float = 0.352
     """What vector work counts again, for a wave that has no other to fill its gaps."""
-    step: float = 110
-    tile: float = 590
-    store: float = 0.0675
+    step: float = 124
+    tile: float = 556
+    store: float = 0.0666
     """For each element of the output."""
-    narrow_store: float = 0.02
+    narrow_store: float = 0.0111
     """The same again, where the boxes that store a tile have rows under 128 bytes."""
-    sharing: float = 0.0922
+    sharing: float = 0.0481
     """For each element, if groups of waves have shared K."""
-    start: float = 678
+    start: float = 407
     """Of a workgroup that follows another."""
-    arrival: float = 2410
-    partial: float = 0.302
+    arrival: float = 2440
+    partial: float = 0.303
     """For each element of each part that the last workgroup adds."""
-    sharpness: float = 1.98
-    memory_sharpness: float = 3.43
+    sharpness: float = 1.97
+    memory_sharpness: float = 4.06
     """How little two limits add up, as the power of a norm."""
 
 
@@ -164,9 +167,8 @@ def configs(
         split_k = 1
     # With a short K, whole rows of the output suit memory best, if all of b stays in the cache.
     b_bytes = problem.n * row_bytes(problem.b, problem.k)
-    goes_by_rows = (
-        problem.k <= _SHORT_K and b_bytes <= typical_card(machine.target.gfx).l2_bytes / 8
-    )
+    is_short = problem.k <= _SHORT_K and b_bytes <= typical_card(machine.target.gfx).l2_bytes / 8
+    goes_by_rows = is_short or problem.n <= _NARROW_N
     for shape in _shapes(problem, method):
         tiles = tile_count(problem, shape.bm, shape.bn)
         steps = ceil_div(problem.k, shape.bk)

@@ -70,7 +70,7 @@ class _Peeler:
         if not self.transfers or any(op.ring.op in loop.body.ops for op in self.transfers):
             return False
         # An engine with mbarriers handles the edges by itself, which leaves nothing to peel.
-        if any(op.allocation.mbarriers for op in self.transfers):
+        if any(op.allocation.has_mbarriers for op in self.transfers):
             return False
         if isinstance(loop, For) and (loop.step.constant or 0) <= 0:
             return False
