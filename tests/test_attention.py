@@ -169,7 +169,9 @@ def persistent(q, k, v, causal, target, device, workers):
     target, (batch, heads, queries, size) = rk.ArchTarget.from_gfx(target), q.shape
     sizes = batch, heads, k.shape[1], queries, size, size
     problem = Problem(target, workers, DType.FP16, *sizes, causal)
-    tiling = prefill_tiling(target, size, 256 if causal else 128)._replace(is_persistent=True, resident=1)
+    tiling = prefill_tiling(target, size, 256 if causal else 128)._replace(
+        is_persistent=True, resident=1
+    )
     plan = planning.plan_with(problem, packed_tiling(target, size, queries), tiling)
     out = np.full_like(q, np.nan)
     calls.run(plan._replace(l2_bytes=0), (q, k, v, out), k.shape[2], size**-0.5, device)

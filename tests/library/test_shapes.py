@@ -5,7 +5,7 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from library.operands import assert_product, constant, operand, pair, values, tolerance_for
+from library.operands import assert_product, constant, operand, pair, tolerance_for, values
 
 import rocke as rk
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import product
 
 from rocke.catalog.memory import MemoryOp
-from rocke.codegen.addressing import LaneWindow
 from rocke.codegen.backends.nvidia import run_ptx
 from rocke.codegen.copies.engine import AsyncEngine, Destination, Source
+from rocke.codegen.copies.tma_boxes import Boxes
 from rocke.codegen.state import State
 from rocke.integers import power_of_two_part
 from rocke.ir.copy_plan import CopyPlan
-from rocke.ir.lane import I1, Node, TensorMap
+from rocke.ir.lane import I1, Node
 from rocke.layout.shared import SharedLayout
 from rocke.passes.layouts import shared_layout
 from rocke.passes.staging.copy_request import CopyRequest
@@ -20,7 +19,6 @@ from rocke.passes.staging.copy_request import CopyRequest
 _PANELS_BYTES = (128, 64, 32, 16)
 _SWIZZLE_ROWS = 8
 _MAX_MAP_AXES = 5
-_OUTSIDE = -(1 << 31)
 
 
 class TmaCopy(AsyncEngine):
@@ -51,7 +49,11 @@ class TmaCopy(AsyncEngine):
     ) -> None:
         assert to.mbarrier
         window, mbarrier = source.window(state, plan), state.lds_address(to.mbarrier)
-        state.by_one_thread(lambda: _copy_boxes(state, plan, window, to.start, mbarrier), needed)
+        assert plan.instruction
+        rows = _box_rows(plan.shared.rows, plan.instruction)
+        state.by_one_thread(
+            lambda: Boxes(state, plan, window, to.start, mbarrier).copy(rows), needed
+        )
 
     def open(self, state: State, mbarriers: Mapping[int, int]) -> None:
         b = state.b
@@ -114,49 +116,3 @@ def _layouts(request: CopyRequest) -> list[SharedLayout]:
     if request.bits == 6:
         return [shared_layout.row_major(*matrix)._replace(has_hardware_swizzle=True)]
     return [shared_layout.hardware_swizzled(*matrix, width) for width in _PANELS_BYTES]
-
-
-def _hiding_padding(state: State, window: LaneWindow) -> list[Node]:
-    """The window's origin. A map of swizzled scales includes their padding, which is outside."""
-    if window.type.part != "scales":
-        return window.origin
-    b = state.b
-    return [
-        b.select(b.compare("slt", start, size), start, _OUTSIDE)
-        for start, size in zip(window.origin, window.sizes, strict=True)
-    ]
-
-
-def _copy_boxes(
-    state: State, plan: CopyPlan, window: LaneWindow, start: Node, mbarrier: Node
-) -> None:
-    """One thread's work: a copy for each panel, and for as many rows as one copy may have."""
-    b, shared, memref, lead = state.b, plan.shared.in_bytes(), window.type, window.lead
-    assert plan.instruction
-    rows = _box_rows(shared.rows, plan.instruction)
-    width = shared.panel_bytes // memref.unit_bytes
-    axes = (lead + shared.axis, lead + 1 - shared.axis, *reversed(range(lead)))
-    described = TensorMap(
-        tensor=memref.tensor,
-        part=memref.part,
-        element_bytes=memref.unit_bytes,
-        axes=tuple(map(memref.array_axis, axes)),
-        box=(width, rows, *[1] * lead),
-        swizzle_bytes=shared.panel_bytes if shared.xor_swizzle else 0,
-        packed_bits=0 if memref.packed_axis is None else memref.dtype.bits,
-    )
-    mnemonic, rank = plan.instruction.mnemonic, len(axes)
-    opcode = f"{mnemonic}.{rank}d.shared::cluster.global.tile.mbarrier::complete_tx::bytes"
-    coordinates = ", ".join(f"${2 + axis}" for axis in range(rank))
-    text = f"{opcode} [$0], [$1, {{{coordinates}}}], [${2 + rank}];"
-    run_ptx(
-        b, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", mbarrier, shared.size_bytes
-    )
-    origin = _hiding_padding(state, window)
-    columns = range(0, shared.shape[shared.axis], width)
-    for column, row in product(columns, range(0, shared.rows, rows)):
-        steps = (column, row, *[0] * lead)
-        corner = [b.add(origin[axis], step) for axis, step in zip(axes, steps, strict=True)]
-        offset = shared.unswizzled_offset((row, column) if shared.axis else (column, row))
-        address = state.lds_address(b.add(start, offset))
-        run_ptx(b, text, address, state.tensor_map(described), *corner, mbarrier)

@@ -50,10 +50,10 @@ class Plan(NamedTuple):
     l2_bytes: int
 
     def splits(self, keys: int) -> int:
-        """One workgroup reads all splits of a tile, and a row of one costs as much as a key."""
+        """One workgroup reads all splits of a tile, and a row of one costs as much as two keys."""
         if keys < _MIN_KEYS_TO_SPLIT:
             return 1
-        worthwhile = min(keys // _MIN_KEYS_PER_SPLIT, isqrt(keys // self.packed.rows))
+        worthwhile = min(keys // _MIN_KEYS_PER_SPLIT, isqrt(keys // (2 * self.packed.rows)))
         return max(min(self.max_splits, worthwhile), 1)
 
     def cycling_workers(self, tiles: int, slots: int) -> int | None:

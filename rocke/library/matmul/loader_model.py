@@ -34,6 +34,7 @@ from rocke.passes.options import MAX_STAGES
 # The rows of the instructions' first operand, the columns of their second, and waves.
 _TILES = (
     (128, 256, 8),
+    (256, 192, 8),
     (256, 176, 8),
     (256, 160, 8),
     (256, 128, 8),
@@ -82,6 +83,8 @@ class Costs(NamedTuple):
 
     launch: float = 8670
     memory_bytes_per_cycle: float = 13.7
+    all_cache_bytes_per_cycle: float = 40
+    """While all compute units read from the cache. One by itself gets the next rate."""
     cache_bytes_per_cycle: float = 182
     memory_latency: float = 940
     scale_latency: float = 246
@@ -370,8 +373,10 @@ def cycles(
     computing = steps * (rounds * step.of(resident, costs) + alone * step.of(1, costs))
     computing += (rounds + alone - 1) * (ending + (0 if config.workers else costs.start))
     streaming = _unique_bytes(problem) / (units * costs.memory_bytes_per_cycle)
+    tile_bytes = workgroups * steps * _stage_bytes(problem, config)
+    caching = tile_bytes / (units * costs.all_cache_bytes_per_cycle)
 
     starting = costs.launch + resident * ring_bytes * costs.ring
     if parts > 1:
         ending += costs.arrival + (parts + 1) * elements * costs.partial
-    return starting + _norm(costs.memory_sharpness, computing, streaming) + ending
+    return starting + _norm(costs.memory_sharpness, computing, streaming, caching) + ending

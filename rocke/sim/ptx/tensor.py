@@ -46,6 +46,33 @@ def _bulk_tensor_copy(decoder: Decoder, found: Statement) -> Step:
     return step
 
 
+@statement("cp.async.bulk.shared::(cluster|cta).global.mbarrier::complete_tx::bytes")
+def _bulk_copy_of_zeros(decoder: Decoder, found: Statement) -> Step:
+    found.require_arguments(1, 1, 1, 1)
+    call, available = found.call, found.arrays.get(found.arguments[1][0])
+    if available is None:
+        raise found.refusal("the simulator copies only from an array that the assembly declares")
+    operands = found.operands(0) + found.operands(2) + found.operands(3)
+    destination, length, barrier = decoder.uses(operands)
+
+    def step(context: ExecutionContext) -> None:
+        place = address_in(context, call, destination, CHUNK_BYTES)
+        sizes = defined(context, call, length, "the size")
+        if index := context.first((sizes % CHUNK_BYTES != 0) | (sizes < 1) | (sizes > available)):
+            message = (
+                f"the size {entry_at(sizes, index)} is no multiple of 16 from 16 to {available}"
+            )
+            raise context.fault(call, index, message)
+        mbarrier = address_in(context, call, barrier, MBARRIER_BYTES)
+        lds_of(context).use_mbarrier(context, call, mbarrier)
+        for issuer, size in _threads_by_value(context, sizes):
+            address = _own(issuer, place) + np.arange(0, size, CHUNK_BYTES).reshape(1, 1, -1, 1)
+            zeros = np.zeros((*address.shape[:3], CHUNK_BYTES), np.uint8)
+            _land(issuer, call, address, zeros, mbarrier)
+
+    return step
+
+
 @statement("cp.async.bulk.tensor.[1-5]d.global.shared::cta(.tile)?.bulk_group(.L2::cache_hint)?")
 def _bulk_tensor_store(decoder: Decoder, found: Statement) -> Step:
     rank = int(found.opcode.split(".")[4][0])
@@ -107,12 +134,19 @@ def _issuers(
     context: ExecutionContext, call: Instruction, handles: Array, rank: int
 ) -> Iterator[tuple[ExecutionContext, int, TensorMap]]:
     """Each thread that issues a copy, in the workgroups where it does, with its tensor."""
+    for issuer, handle in _threads_by_value(context, handles):
+        yield issuer, *_look_up(issuer, call, handle, rank)
+
+
+def _threads_by_value(
+    context: ExecutionContext, values: Array
+) -> Iterator[tuple[ExecutionContext, int]]:
+    """Each active thread, in the workgroups where it holds one of the values, with that value."""
     threads = np.arange(context.batch.shape.waves * 32).reshape(1, -1, 32, 1)
-    for value in np.unique(handles).tolist():
-        issuing = intersect(context.mask, (handles == value) & (threads >= 0))
-        for thread in np.flatnonzero(issuing.any(axis=0)).tolist():
-            issuer = replace(context, mask=compact_mask(issuing & (threads == thread)))
-            yield issuer, *_look_up(issuer, call, value, rank)
+    for value in np.unique(values).tolist():
+        holding = intersect(context.mask, (values == value) & (threads >= 0))
+        for thread in np.flatnonzero(holding.any(axis=0)).tolist():
+            yield replace(context, mask=compact_mask(holding & (threads == thread))), value
 
 
 def _look_up(
@@ -138,16 +172,25 @@ def _copy(
 ) -> None:
     """The copy of one thread, in each workgroup where it is active."""
     address = _lds_chunks(issuer, call, tensor, corner, place)
+    assert issuer.mask is not None
+    engine = replace(issuer, has_lanes=False, mask=compact_mask(_own(issuer, issuer.mask) != 0))
+    data = _read_box(engine, call, base, tensor, [_own(issuer, start) for start in corner])
+    _land(issuer, call, address, data, mbarrier)
+
+
+def _land(
+    issuer: ExecutionContext, call: Instruction, address: Array, data: Array, mbarrier: Array
+) -> None:
+    """Write a copy's chunks to LDS, and count their bytes on its mbarrier."""
     _, wave, _, _ = issuer.leader()
     ordering = ordering_of(issuer)
     engine = replace(issuer, has_lanes=False, mask=None)
     for barrier, lanes in lds_of(issuer).mbarriers_at(issuer, call, mbarrier):
         engine.mask = compact_mask(_own(issuer, lanes) != 0)
-        data = _read_box(engine, call, base, tensor, [_own(issuer, start) for start in corner])
         ordering.record(call)
         known = ordering.released(lanes)[:, wave]
         lds_of(issuer).refill(engine, call, address, data, wave, known, barrier.agent)
-        barrier.complete_copy(issuer, call, lanes, tensor.box_bytes)
+        barrier.complete_copy(issuer, call, lanes, address.shape[2] * CHUNK_BYTES)
 
 
 def _store(
