@@ -15,6 +15,7 @@ from rocke.codegen.byte_reads import read_by_words
 from rocke.codegen.copies import REGISTERS, engine_of
 from rocke.codegen.copies.engine import Destination
 from rocke.codegen.scheduling.freedom import CopyWait
+from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, vector_of
 from rocke.codegen.values import Values
 from rocke.integers import next_power_of_two

@@ -81,47 +81,45 @@ _NARROW_N = 2048  # Up to here, a round of tiles that goes by rows is about squa
 class Costs(NamedTuple):
     """In cycles, and for one compute unit. They are fitted together, so none is a measurement."""
 
-    launch: float = 8670
+    launch: float = 8740
     memory_bytes_per_cycle: float = 13.7
-    all_cache_bytes_per_cycle: float = 40
-    """While all compute units read from the cache. One by itself gets the next rate."""
-    cache_bytes_per_cycle: float = 182
-    memory_latency: float = 940
-    scale_latency: float = 246
+    cache_bytes_per_cycle: float = 205
+    memory_latency: float = 999
+    scale_latency: float = 276
     """For each step whose scales a loader copies by hand."""
-    ring: float = 0.00554
+    ring: float = 0.00466
     """For each byte of the rings, since the first stage queues with all the others."""
-    matrix: float = 0.893
-    reading: float = 1.22
+    matrix: float = 0.92
+    reading: float = 1.26
     """These two are relative to the time at the full rate of the instructions, and of LDS."""
-    widening_fp4: float = 5.53
-    widening: float = 6.92
+    widening_fp4: float = 5.66
+    widening: float = 7.03
     """For each element that a lane widens."""
-    low_widening_fp4: float = 4.14
-    low_widening: float = 6.16
-    low_matrix: float = 2.17
+    low_widening_fp4: float = 4.16
+    low_widening: float = 6.34
+    low_matrix: float = 2.41
     """As those three, for instructions that take both operands from registers."""
-    scaling: float = 2.28
+    scaling: float = 2.31
     """For each element of a partial sum that a lane adds."""
-    contention: float = 0.605
+    contention: float = 0.594
     """The share of vector work or of matrix work, whichever is less, that the other cannot hide."""
-    lone_vector: float = 0.352
+    lone_vector: float = 0.391
     """What vector work counts again, for a wave that has no other to fill its gaps."""
-    step: float = 124
-    tile: float = 556
-    store: float = 0.0666
+    step: float = 110
+    tile: float = 567
+    store: float = 0.0675
     """For each element of the output."""
-    narrow_store: float = 0.0111
+    narrow_store: float = 0.00882
     """The same again, where the boxes that store a tile have rows under 128 bytes."""
-    sharing: float = 0.0481
+    sharing: float = 0.0593
     """For each element, if groups of waves have shared K."""
-    start: float = 407
+    start: float = 420
     """Of a workgroup that follows another."""
-    arrival: float = 2440
-    partial: float = 0.303
+    arrival: float = 2420
+    partial: float = 0.302
     """For each element of each part that the last workgroup adds."""
-    sharpness: float = 1.97
-    memory_sharpness: float = 4.06
+    sharpness: float = 2.11
+    memory_sharpness: float = 3.98
     """How little two limits add up, as the power of a norm."""
 
 
@@ -373,10 +371,8 @@ def cycles(
     computing = steps * (rounds * step.of(resident, costs) + alone * step.of(1, costs))
     computing += (rounds + alone - 1) * (ending + (0 if config.workers else costs.start))
     streaming = _unique_bytes(problem) / (units * costs.memory_bytes_per_cycle)
-    tile_bytes = workgroups * steps * _stage_bytes(problem, config)
-    caching = tile_bytes / (units * costs.all_cache_bytes_per_cycle)
 
     starting = costs.launch + resident * ring_bytes * costs.ring
     if parts > 1:
         ending += costs.arrival + (parts + 1) * elements * costs.partial
-    return starting + _norm(costs.memory_sharpness, computing, streaming, caching) + ending
+    return starting + _norm(costs.memory_sharpness, computing, streaming) + ending

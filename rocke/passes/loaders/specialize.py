@@ -155,9 +155,7 @@ class _Loaders(_Side):
             cursors[ring] = ring.following(stage)
 
     def _owner(self, ring: Ring, stage: Stage) -> Value:
-        """A wave that copies by hand waits for memory, so such waves take the stages in turn."""
-        if all(plan.instruction for plan in ring.plans.values()):
-            return constant(0)
+        """The waves take the stages in turn, since one is slow to start many copies."""
         ir, size = self.ir, constant(ring.stage_bytes, DType.U32)
         index = ir.op("floordiv", ir.op("bitcast", stage.offset, dtype=DType.U32), size)
         return ir.op("and", ir.op("bitcast", index, dtype=DType.I32), LOADER_WAVES - 1)
