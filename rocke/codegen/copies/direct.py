@@ -45,8 +45,9 @@ class DirectCopy(AsyncEngine):
         order = request.bit_order(vector)
         lane_bits = request.context.lane_bits
         offsets = [shared.in_bytes().offset_of_bit(bit) for bit in order[:lane_bits]]
-        # Where a few scales do not fill a wave, its other lanes write the spare area.
-        filled_bits = len(offsets) if request.memref.part == "scales" else lane_bits
+        # Where one copy of some lanes takes all scales, the other lanes write the spare area.
+        are_few = request.memref.part == "scales" and shared.size_bytes <= size << len(offsets)
+        filled_bits = len(offsets) if are_few else lane_bits
         if offsets != [size << bit for bit in range(filled_bits)]:
             return None
         # Waves take the highest bits, so that a wave's copies can share a base.

@@ -43,7 +43,7 @@ class TensorCopy(AsyncEngine):
         ]
         starts_well = all(known[axis].nominally_non_negative for axis in forward_axes)
         width, rows = request.row_bytes, request.rows
-        # Where there are fewer rows of scales than waves, the other waves copy spare rows.
+        # With fewer rows of scales than waves, the other waves write zeros to spare rows.
         are_few = rows < request.waves and request.memref.part == "scales"
         fits = (
             width % _WORD_BYTES == 0
@@ -77,7 +77,8 @@ class TensorCopy(AsyncEngine):
             left = b.integer("umin", b.integer("sub", window.sizes[axis], corner[axis]), extent)
             return b.select(b.compare("ult", corner[axis], window.sizes[axis]), left, 0)
 
-        height = b.select(window.any_inside, available(across, rows), 0)
+        has_rows = [b.compare("ult", first_row, shared.rows)] if shared.rows < plan.waves else []
+        height = b.select(b.all([window.any_inside, *has_rows]), available(across, rows), 0)
         width = b.mul(available(along, shared.shape[shared.axis]), window.type.unit_bytes)
         base = b.convert("pointer_bits", window.memref.pointer, I64)
         address = b.add(base, window.corner_bytes(corner))

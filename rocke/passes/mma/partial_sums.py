@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from rocke.ir.control import AnyLoop
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import AnyMma, Broadcast, Elementwise
@@ -14,15 +16,23 @@ MAX_PIECE_ELEMS = 64
 def partial_sums(function: Function) -> set[Op]:
     uses, found = count_uses(function.body), set[Op]()
     for loop in (op for op in function.body.walk() if isinstance(op, AnyLoop)):
-        added = {value for value in loop.yielded() if isinstance(value.op, Elementwise)}
-        for op in reversed(loop.body.ops):
-            if added.isdisjoint(op.results):
-                continue
-            if isinstance(op, Elementwise):
-                added.update(value for value in op.operands if uses[value] == 1)
-            elif isinstance(op, AnyMma) and is_zero(op.acc):
-                found.add(op)
+        for carried in loop.carried():
+            terms = _terms(loop, carried.following, uses)
+            if carried.argument in terms:
+                mmas = (term.op for term in terms if isinstance(term.op, AnyMma))
+                found.update(op for op in mmas if uses[op.result] == 1 and is_zero(op.acc))
     return found
+
+
+def _terms(loop: AnyLoop, total: Value, uses: Mapping[Value, int]) -> set[Value]:
+    """What the loop's elementwise operations combine into `total`, if only that needs them."""
+    terms = set[Value]()
+    for op in reversed(loop.body.ops):
+        if isinstance(op, Elementwise) and (
+            op.result is total or (op.result in terms and uses[op.result] == 1)
+        ):
+            terms.update(op.operands)
+    return terms
 
 
 def is_zero(tile: Value) -> bool:
