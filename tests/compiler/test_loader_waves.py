@@ -174,6 +174,22 @@ def test_rings_that_do_not_fit_together_take_turns(target, device):
     assert any("no waves are set aside" in remark.cause for remark in built.remarks)
 
 
+def projected(q, k, w, out):
+    """One block has loads on both sides of a loop that outruns its ring."""
+    queries, acc = rk.load(q, (0, 0), (64, 64)), rk.zeros((64, 64))
+    for key in range(0, k.shape[0], 64):
+        acc = rk.mma(queries, rk.load(k, (key, 0), (64, 64)).T, acc)
+    rk.store(out, (0, 0), rk.mma(acc.astype("fp16"), rk.load(w, (0, 0), (64, 64)).T))
+
+
+def test_a_load_behind_a_loop_does_not_hold_up_one_in_front(target, device):
+    q, k, w = integers(64, 64), integers(256, 64, seed=1), integers(64, 64, seed=2)
+    out = np.zeros((64, 64), np.float32)
+    built = rk.kernel(projected)[1](q, k, w, out, waves=4, stages=2, target=target, device=device)
+    np.testing.assert_array_equal(out, product(product(q, k).reshape(64, 4, 64).sum(1), w))
+    assert has_loaders(built)
+
+
 def chained(q, k, v, out, totals, first, shares: rk.Const):
     """relu(q @ k.T) @ v, halved at each step. With `shares`, one tile serves as k and as v."""
     queries, acc, total = rk.load(q, (0, 0), (64, 64)), rk.full((64, 64), 3.0), rk.zeros((64, 1))

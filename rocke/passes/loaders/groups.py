@@ -44,8 +44,9 @@ def movable_groups(program: AddressProgram, context: Context) -> list[Group]:
         is_repeated = any(isinstance(op, AnyLoop) for op in program.around(loads[0])) and all(
             staged.isdisjoint(loop.body.walk()) for loop in inner_loops
         )
-        for part in _by_time_of_use(block, loads):
-            groups.append(Group(block, {load: plans[load] for load in part}, is_repeated))
+        for run in _runs(block, staged):
+            for part in _by_time_of_use(block, run):
+                groups.append(Group(block, {load: plans[load] for load in part}, is_repeated))
     return groups
 
 
@@ -68,6 +69,22 @@ def _plans(loads: list[Load], context: Context) -> dict[Load, CopyPlan] | None:
         return plans
     context.remarks[:] = remarks
     return None
+
+
+def _runs(block: Block, staged: set[Load]) -> Iterator[list[Load]]:
+    """The block's loads, parted wherever a loop or a branch has loads of its own.
+
+    A group is waited for at its first load and copied at its last. In between, the loaders must
+    not fill another ring, which nothing would empty.
+    """
+    run: list[Load] = []
+    for op in block.ops:
+        if isinstance(op, Load) and op in staged:
+            run.append(op)
+        elif not staged.isdisjoint(Block(ops=[op]).walk()):
+            yield run
+            run = []
+    yield run
 
 
 def _by_time_of_use(block: Block, loads: list[Load]) -> Iterator[list[Load]]:
