@@ -240,6 +240,21 @@ def test_spare_waves_share_k_if_the_sum_starts_from_zero(
     assert built.isa.count("mma_async") == instructions
 
 
+def added_to_another_product(a, b, out):
+    """The first mma has given the sum a layout before the loop's mma is planned."""
+    first = rk.mma(rk.load(a, (0, 0), (64, 32)), rk.load(b, (0, 0), (8, 32)).T * 2)
+    acc = rk.zeros((64, 8))
+    for k in range(0, a.shape[1], 128):
+        acc = rk.mma(rk.load(a, (0, k), (64, 128)), rk.load(b, (0, k), (8, 128)).T, acc)
+    rk.store(out, (0, 0), acc + first)
+
+
+def test_parts_of_a_sum_are_not_converted_as_copies(target, device):
+    a, b, out = integers(64, 256), integers(8, 256, seed=1), np.zeros((64, 8), np.float32)
+    rk.kernel(added_to_another_product)[1](a, b, out, waves=8, target=target, device=device)
+    np.testing.assert_array_equal(out, product(a, b) + 2 * product(a[:, :32], b[:, :32]))
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("columns", [24, 96, 176, 192])
 def test_one_instruction_covers_any_width(columns, transposed, target, device):

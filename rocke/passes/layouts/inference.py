@@ -15,7 +15,7 @@ from rocke.dtypes import elements_per_byte_group
 from rocke.errors import reported_at
 from rocke.ir.layout_ops import TiledMma, shaped
 from rocke.ir.memory_ops import Gather, Load, MemoryAccess, MemoryWrite, Scatter, Store
-from rocke.ir.mma_plan import ROLES
+from rocke.ir.mma_plan import ROLES, MmaPlan
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import Arange, Broadcast, Elementwise, Reduce, View
 from rocke.layout.shared import vector_length
@@ -25,7 +25,7 @@ from rocke.passes.context import Context
 from rocke.passes.layouts.origins import Origin, origin_of
 from rocke.passes.layouts.shared_layout import TRANSPOSED_READ_BITS
 from rocke.passes.layouts.views import backward, forward, of_rows
-from rocke.passes.mma.split_k import may_split_k
+from rocke.passes.mma.split_k import k_bits, may_split_k
 from rocke.passes.mma.tiling import Hints, plan_mma
 
 _MAX_REMATERIALIZED_CHAIN = 32
@@ -138,11 +138,19 @@ class _Inference:
         for op in self.ops:
             if isinstance(op, TiledMma):
                 with reported_at(op.at):
-                    plan = op.plan = plan_mma(op, self.context, self._hints(op))
+                    plan = op.plan = self._plan(op)
                 self._spread(op.result, plan.layout("d"))
                 for role, value in zip(ROLES, op.operands, strict=False):
                     if value.is_tile and role not in op.atom.signature.lds_operands:
                         self._spread(value, plan.layout(role))
+
+    def _plan(self, op: TiledMma) -> MmaPlan:
+        hints = self._hints(op)
+        plan = plan_mma(op, self.context, hints)
+        if k_bits(plan) and op.acc.layout not in (None, plan.layout("d")):
+            # A conversion in the loop would take the parts of the sum for copies.
+            return plan_mma(op, self.context, hints._replace(may_split_k=False))
+        return plan
 
     def spread_from_memory(self) -> None:
         def priority(seed: tuple[Value, Op]) -> tuple[int, bool, int]:

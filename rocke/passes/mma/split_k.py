@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from rocke.ir.control import AnyLoop, Carried
 from rocke.ir.layout_ops import SumParts, TiledMma
+from rocke.ir.mma_plan import MmaPlan
 from rocke.ir.nodes import Block, Function
 from rocke.ir.ops import AnyMma
 from rocke.ir.utils import all_blocks, count_uses
@@ -46,15 +47,21 @@ def is_low_and_widens(mma: AnyMma) -> bool:
     return mma.result.tile.shape[0] <= _FEW_ROWS and is_widened(mma.b)
 
 
+def k_bits(plan: MmaPlan) -> tuple[int, ...]:
+    """The bits of a thread's number that choose its part of K."""
+    first = len(plan.layout("d").threads) - len(plan.waves)
+    return tuple(at for at, bit in enumerate(plan.waves, first) if bit and bit[0] == "k")
+
+
 def sum_parts(function: Function) -> None:
     """Add up the parts behind the loop, for each plan that did split K."""
+    mmas = (op for op in function.body.walk() if isinstance(op, TiledMma))
+    split = {mma: bits for mma in mmas if mma.plan and (bits := k_bits(mma.plan))}
     for block, loop, carried, mma in list(_accumulations(function.body)):
-        assert mma.plan
-        waves, layout = mma.plan.waves, mma.plan.layout("d")
-        first = len(layout.threads) - len(waves)
-        if bits := [at for at, bit in enumerate(waves, first) if bit and bit[0] == "k"]:
+        if mma in split:
             parts = carried.result.twin()
             loop.define([parts if value is carried.result else value for value in loop.results])
-            total = SumParts(parts, tuple(bits)).define([carried.result])
+            total = SumParts(parts, split.pop(mma)).define([carried.result])
             total.at = mma.at
             block.ops.insert(block.ops.index(loop) + 1, total)
+    assert not split, "the parts of a sum were left apart"
