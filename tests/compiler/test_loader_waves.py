@@ -255,6 +255,20 @@ def test_parts_of_a_sum_are_not_converted_as_copies(target, device):
     np.testing.assert_array_equal(out, product(a, b) + 2 * product(a[:, :32], b[:, :32]))
 
 
+def middle_of_k(a, b, out):
+    acc = rk.zeros((64, 8))
+    for k in range(0, a.shape[1], 128):
+        x, w = rk.load(a, (0, k), (64, 128)), rk.load(b, (0, k), (8, 128))
+        acc = rk.mma(x[:, 32:96], w.T[32:96], acc)
+    rk.store(out, (0, 0), acc)
+
+
+def test_a_slice_of_k_may_straddle_panels(target, device):
+    a, b, out = integers(64, 128), integers(8, 128, seed=1), np.zeros((64, 8), np.float32)
+    rk.kernel(middle_of_k)[1](a, b, out, waves=8, target=target, device=device)
+    np.testing.assert_array_equal(out, product(a[:, 32:96], b[:, 32:96]))
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("columns", [24, 96, 176, 192])
 def test_one_instruction_covers_any_width(columns, transposed, target, device):

@@ -241,7 +241,10 @@ class _Planner:
     def _can_halve_k(self) -> bool:
         """Each wave must keep steps enough for its lanes' vectors."""
         fewest_steps_bits = 1 if self.op.is_asynchronous else 2
-        return self.spare["k"] > fewest_steps_bits and self.sizes["k"].bit_count() == 1
+        # A wave's place in LDS is added to each step's, which holds only if they share no bits.
+        is_aligned = not self.op.k_slice or self.op.k_slice[0] % self.sizes["k"] == 0
+        is_power_of_two = self.sizes["k"].bit_count() == 1
+        return self.spare["k"] > fewest_steps_bits and is_power_of_two and is_aligned
 
     def _reading_cost(self, operand: Value) -> int:
         # An operand that goes back to LDS is widened once, however many waves read it.
