@@ -92,8 +92,11 @@ class RingLowering:
         state = self.state
         start = state.allocate(op.size_bytes, op.alignment_bytes)
         self.values[op.result] = _LaneRing(start, state.loop_depth)
-        mbarriers = _mbarriers(op, start, state)
-        for instruction in _one_of_each_kind(op):
+        mbarriers, instructions = _mbarriers(op, start, state), _one_of_each_kind(op)
+        if op.free_mbarrier is not None:
+            # The loaders need their mbarriers even if they copy every tile by hand.
+            instructions = instructions or list(state.context.instructions("mapped_copy")[:1])
+        for instruction in instructions:
             engine_of(instruction).open(state, mbarriers)
 
     def _release(self, op: ring_ops.Release) -> None:

@@ -219,6 +219,23 @@ def test_the_last_mma_runs_under_the_next_iteration(shares, target, device):
     assert "wait_group.sync.aligned 1" in built.isa
 
 
+def narrow_values(q, k, v, out):
+    """TMA cannot take the values, whose rows start at odd addresses."""
+    acc = rk.zeros((64, 8))
+    for key in range(0, k.shape[0], 32):
+        scores = rk.mma(rk.load(q, (0, 0), (64, 32)), rk.load(k, (key, 0), (32, 32)).T)
+        acc = rk.mma(scores.astype("fp16"), rk.load(v, (key, 0), (32, 8)), acc)
+    rk.store(out, (0, 0), acc)
+
+
+def test_a_ring_may_hold_only_tiles_that_are_copied_by_hand(target, device):
+    q, k, v = integers(64, 32), integers(200, 32, seed=1), integers(200, 7, seed=2)
+    out = np.zeros((64, 7), np.float32)
+    built = rk.kernel(narrow_values)[1](q, k, v, out, waves=4, target=target, device=device)
+    np.testing.assert_array_equal(out, product(q, k) @ v)
+    assert has_loaders(built)
+
+
 def one_tile(a, b, out, start: rk.Const, BN: rk.Const, transposed: rk.Const = False):
     acc = rk.full((64, BN), start)
     for k in range(0, a.shape[1], 128):
