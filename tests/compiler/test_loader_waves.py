@@ -372,3 +372,21 @@ def test_ptxas_neither_spills_nor_serialises_them(a_kind, b_kind, name, target, 
     threads, resident = built.manifest["workgroup_size"][0], re.findall(r"ctapersm (\d)", built.isa)
     at_launch = 65536 // (threads * int(resident[0])) // 8 * 8
     assert "setmaxnreg" not in built.isa or f"Used {at_launch} registers" in report
+
+
+def shallow(a, b, out, BN: rk.Const):
+    acc = rk.zeros((64, BN))
+    for k in range(0, a.shape[1], 32):
+        acc = rk.mma(rk.load(a, (0, k), (64, 32)), rk.load(b, (0, k), (BN, 32)).T, acc)
+    rk.store(out, (0, 0), acc)
+
+
+@pytest.mark.parametrize(("columns", "waves_per_eu"), [(128, None), (128, 3), (192, 3)])
+def test_each_wgmma_fits_in_the_registers_of_the_launch(columns, waves_per_eu, target, tmp_path):
+    ptxas = shutil.which("ptxas") or missing("ptxas", "pip install nvidia-cuda-nvcc")
+    a, out = rk.spec("fp16", (256, 256)), rk.spec("fp32", (64, 256))
+    options = {"waves": 4, "stages": 4, "waves_per_eu": waves_per_eu, "target": target}
+    (tmp_path / "k.ptx").write_text(
+        rk.kernel(shallow).compile(a, a, out, BN=columns, **options).isa
+    )
+    subprocess.run([ptxas, "-arch=sm_90a", tmp_path / "k.ptx", "-o", tmp_path / "k.o"], check=True)

@@ -19,6 +19,7 @@ from rocke.ir.layout_ops import TiledMma
 from rocke.ir.mma_plan import AXES
 from rocke.layout.shared import SharedLayout
 from rocke.passes.layouts import shared_layout
+from rocke.passes.mma.instruction_size import instruction_registers
 from rocke.passes.mma.partial_sums import MAX_PIECE_ELEMS
 from rocke.passes.mma.widening import widens_as_it_goes
 
@@ -131,6 +132,12 @@ class AsyncMma:
         length = min(_WIDENED_STEPS, depth // step // 2) * step
         return [range(k, min(k + length, depth), step) for k in range(0, depth, length)]
 
+    def _has_registers(self, atoms: int) -> bool:
+        """Whether a lane is launched with enough for an instruction of this many atoms."""
+        state, granule = self.state, self.state.target.register_granule
+        share = state.target.simd_registers // (state.waves_per_eu or 1) // granule * granule
+        return instruction_registers(self.op, atoms) <= min(share, state.context.register_budget)
+
     def _side_by_side(self, keys: list[_Key], right: InLds) -> list[list[_Key]]:
         """The fragments that each instruction computes. Its N need not be a power of two."""
         rows = [list(row) for _, row in groupby(keys, key=lambda key: key[0])]
@@ -146,7 +153,7 @@ class AsyncMma:
         width = max(
             n
             for n in range(1, count + 1)
-            if (count % n == 0 and n * self.atom.n <= widest) or n == 1
+            if (count % n == 0 and n * self.atom.n <= widest and self._has_registers(n)) or n == 1
         )
         return [row[at : at + width] for row in rows for at in range(0, count, width)]
 

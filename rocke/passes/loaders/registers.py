@@ -13,6 +13,7 @@ from rocke.ir.ring_ops import AllocateRing
 from rocke.ir.utils import inputs
 from rocke.layout.lane import REGISTER_BITS
 from rocke.passes.context import Context
+from rocke.passes.mma.instruction_size import instruction_registers
 from rocke.passes.mma.partial_sums import MAX_PIECE_ELEMS
 
 _FEWEST_FOR_LOADERS = 24
@@ -64,6 +65,12 @@ def _for_computing(context: Context, workgroups: int, for_loaders: int) -> int:
     return min(total // waves, context.target.vgprs) // granule * granule
 
 
+def _for_one_instruction(block: Block) -> int:
+    """ptxas wants room for each at the launch, whatever a wave is handed later."""
+    mmas = (op for op in block.walk() if isinstance(op, TiledMma) and op.is_asynchronous)
+    return max((instruction_registers(mma) for mma in mmas), default=_FEWEST_FOR_LOADERS)
+
+
 def _fewest_workgroups(context: Context) -> int:
     wanted_waves = (context.options.waves_per_eu or 0) * context.target.simds_per_cu
     return max(wanted_waves // context.options.waves, 1)
@@ -77,7 +84,8 @@ def fits_beside_loaders(block: Block, context: Context) -> bool:
     target = context.target
     waves = _fewest_workgroups(context) * (context.options.waves + LOADER_WAVES)
     has_slots = waves <= target.max_waves_per_simd * target.simds_per_cu
-    return has_slots and peak_registers(block) <= most_for_tiles(context)
+    can_start = _for_one_instruction(block) <= _at_launch(context, _fewest_workgroups(context))
+    return has_slots and can_start and peak_registers(block) <= most_for_tiles(context)
 
 
 def divide_registers(
@@ -90,7 +98,8 @@ def divide_registers(
     if not context.options.waves_per_eu:
         most = context.workgroups_in_lds(sum(ring.size_bytes for ring in rings))
         for count in range(2, most + 1):
-            if _for_computing(context, count, _USUAL_FOR_LOADERS) >= needed + _SPARE:
+            can_start = _for_one_instruction(block) <= _at_launch(context, count)
+            if can_start and _for_computing(context, count, _USUAL_FOR_LOADERS) >= needed + _SPARE:
                 workgroups = count
     wanted = min(
         _MOST_FOR_LOADERS if copies_by_hand else _USUAL_FOR_LOADERS, _at_launch(context, workgroups)
