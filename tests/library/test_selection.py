@@ -133,6 +133,14 @@ def test_a_plan_runs_as_it_was_built_or_is_refused():
             rk.matmul(*args, **keywords, kernel=plan)
 
 
+@pytest.mark.parametrize(("format", "k"), [("fp8_fp32_128x128", 64), ("fp8_fp32_8", 128)])
+def test_blocks_that_suit_no_loader_still_get_matrix_instructions(format, k):
+    a, b = pair("bf16", format, 20, 24, k)
+    plan = rk.plan_matmul(a, b, target="sm_90")
+    assert plan.built.atoms
+    assert_product(rk.matmul(a, b, kernel=plan), a, b)
+
+
 def test_a_plan_s_kernel_runs_by_hand():
     (a, b), out = pair("nvfp4", "nvfp4", 40, 24, 128), np.empty((40, 24), np.float32)
     plan = rk.plan_matmul(a, b, target="gfx1250")

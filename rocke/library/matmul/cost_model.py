@@ -7,6 +7,7 @@ table outranks it.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -59,6 +60,7 @@ _DEPTHS = (16, 32, 64, 128, 256, 512)
 _STAGES = (2, 3, 4)
 _SPLITS = (2, 4, 8, 16)
 _BAND = 8
+_MAX_KEPT_PROBLEMS = 128
 _OVERLAPPED_PRODUCTS = 16 * (16 * 16 * 128)  # A loop is overlapped from 16 instructions a wave.
 
 _STEP_OVERHEAD_CYCLES = 50
@@ -80,13 +82,21 @@ def ranked(
     problem: Problem, method: Method, machine: TargetDevice, split_k: SplitK, explore: bool = False
 ) -> list[tuple[Estimate, Config]]:
     """Rank the candidates, best first. `explore` adds splits of K that only timing may pick."""
-    if loader_model.applies(problem, method, machine.target):
+    if _suits_loaders(problem, method, machine):
         configs = set(loader_model.configs(problem, method, machine, split_k))
     else:
         configs = set(_configs(problem, method, machine, split_k, explore))
         if explore and split_k is None:
             configs |= {it._replace(split_k=1, parts=it.split_k) for it in configs}
     return sorted((estimate(problem, method, machine, config), config) for config in configs)
+
+
+@lru_cache(_MAX_KEPT_PROBLEMS)
+def _suits_loaders(problem: Problem, method: Method, machine: TargetDevice) -> bool:
+    """Their model has no tile for some blocks, such as tiny ones or those longer than K."""
+    return loader_model.applies(problem, method, machine.target) and any(
+        loader_model.configs(problem, method, machine, split_k=1)
+    )
 
 
 def _configs(
@@ -237,7 +247,7 @@ def _registers(method: Method, target: ArchTarget, config: Config) -> float:
 
 def estimate(problem: Problem, method: Method, machine: TargetDevice, config: Config) -> Estimate:
     target = machine.target
-    if loader_model.applies(problem, method, target):
+    if _suits_loaders(problem, method, machine):
         return Estimate(False, False, loader_model.cycles(problem, method, machine, config))
     stage_bytes = _stage_bytes(problem, config)
     lds_bytes = config.stages * stage_bytes
