@@ -28,6 +28,18 @@ def test_gemm_explains_checks_and_writes(tmp_path, capsys):
         assert manifest["parameters"][1]["scales"]["layout"] == "gfx950_shuffled"
 
 
+def test_gemm_writes_a_kernel_with_counters_only_by_name(tmp_path, capsys):
+    command = ["gemm", "-t", "sm_90", "-m", "16", "-n", "64", "-k", "8192", "--no-check"]
+
+    def written(stem, *options):
+        assert main([*command, *options, "-o", str(tmp_path / f"{stem}.ptx")]) == 0
+        return {json.loads(path.read_text())["name"] for path in tmp_path.glob(f"{stem}*.json")}
+
+    assert written("chosen") == {"split_k_gemm", "split_k_sum"}
+    name = capsys.readouterr().out.split("--kernel ")[1].split()[0]
+    assert written("named", "--kernel", name) == {"gemm_in_parts"}
+
+
 @pytest.mark.parametrize(
     "options",
     [

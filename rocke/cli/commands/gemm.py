@@ -1,5 +1,6 @@
 """`rocke gemm`: plans a matrix product, explains the choice, checks it and writes its kernels."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -47,10 +48,18 @@ def gemm(
     call = options.described(
         (m, n, k), (a, b), (a_layout, b_layout), form, batch, groups, bias, split_k
     )
+    planned = partial(plan_matmul, **call, out_dtype=out_dtype, native=native, target=target)
     with target_option_advice():
-        plan = plan_matmul(**call, out_dtype=out_dtype, native=native, kernel=kernel, target=target)
+        plan = planned(kernel=kernel)
+    chosen = candidate_of(plan).config
+    # A host launches the files of a split as a pair, and has no counters unless it asked for them.
+    needs_pair = output is not None and kernel is None and chosen.parts > 1
+    if needs_pair:
+        plan = planned(kernel=str(chosen._replace(split_k=chosen.parts, parts=1)))
     candidate = candidate_of(plan)
     print(plan.explain() if explain else summary(plan))
+    if needs_pair:
+        print(f"note       --kernel {chosen} writes one kernel instead, which takes counters")
     if check:
         given = Operands(call["a"], call["b"], None, call["bias"], offsets=call["offsets"])
         _problem, operands = state_problem(given, out_dtype)
