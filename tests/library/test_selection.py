@@ -141,6 +141,19 @@ def test_blocks_that_suit_no_loader_still_get_matrix_instructions(format, k):
     assert_product(rk.matmul(a, b, kernel=plan), a, b)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "name"),
+    [
+        ("bf16", "native-16x32x64-w2-s2"),
+        ("bf16", "native-64x64x64-w4-s1"),
+        ("fp8", "native-64x64x128-w4-s1"),
+    ],
+)
+def test_a_kernel_too_small_for_loaders_is_explained(dtype, name):
+    plan = rk.plan_matmul(*specs(dtype, dtype, 40, 64, 512), kernel=name, target="sm_90")
+    assert "times the time" in plan.explain() and "j times" not in plan.explain()
+
+
 def test_a_plan_s_kernel_runs_by_hand():
     (a, b), out = pair("nvfp4", "nvfp4", 40, 24, 128), np.empty((40, 24), np.float32)
     plan = rk.plan_matmul(a, b, target="gfx1250")

@@ -248,7 +248,9 @@ def _registers(method: Method, target: ArchTarget, config: Config) -> float:
 def estimate(problem: Problem, method: Method, machine: TargetDevice, config: Config) -> Estimate:
     target = machine.target
     if _suits_loaders(problem, method, machine):
-        return Estimate(False, False, loader_model.cycles(problem, method, machine, config))
+        # A name or a table may give less than that model knows: a group of waves, and a ring.
+        known = config._replace(waves=max(config.waves, 4), stages=max(config.stages, 2))
+        return Estimate(False, False, loader_model.cycles(problem, method, machine, known))
     stage_bytes = _stage_bytes(problem, config)
     lds_bytes = config.stages * stage_bytes
     registers = _registers(method, target, config)
