@@ -47,6 +47,7 @@ def test_gemm_writes_a_kernel_with_counters_only_by_name(tmp_path, capsys):
         "--form nn --a i8",
         "--groups 5 --bias --a fp8_fp32_128 --b fp8_fp32_128x128",
         "--m 0",
+        "--m 7 --n 4096 --kernel native-16x32x64-w2-s2-split2",
     ],
 )
 def test_gemm_in_other_forms(options, capsys):

@@ -42,7 +42,7 @@ from rocke.runtime.extents import dense_layout
 
 _FEW_ROWS = 64
 _SUM_ROWS = 16
-_SUM_COLUMNS = 64
+SUM_COLUMNS = 64
 
 
 class Sizes(NamedTuple):
@@ -153,7 +153,7 @@ class Candidate:
         if config.split_k > 1:
             return [
                 _KernelCall(kernels.split_k_gemm, main),
-                _KernelCall(kernels.split_k_sum, {"BM": _SUM_ROWS, "BN": _SUM_COLUMNS}),
+                _KernelCall(kernels.split_k_sum, {"BM": _SUM_ROWS, "BN": SUM_COLUMNS}),
             ]
         if config.parts > 1:
             return [_KernelCall(kernels.gemm_in_parts, main | {"parts": config.parts})]
@@ -179,7 +179,7 @@ class Candidate:
             partials = config.stream_k, 2, config.bm, config.bn
             return Sizes((config.stream_k if tiles else 0, sums), partials)
         if config.split_k > 1:
-            sums = _tiles(problem, _SUM_ROWS, _SUM_COLUMNS)
+            sums = _tiles(problem, _SUM_ROWS, SUM_COLUMNS)
             return Sizes((tiles * config.split_k, sums), (config.split_k, *problem.out_shape))
         if config.parts > 1:
             tile = (config.bn, config.bm) if config.swaps else (config.bm, config.bn)

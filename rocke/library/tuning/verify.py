@@ -15,7 +15,7 @@ from rocke.formats.codec import Array, encode, pack
 from rocke.integers import align_up
 from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
 from rocke.ir.types import Shape, TensorType
-from rocke.library.matmul.candidate import Candidate
+from rocke.library.matmul.candidate import SUM_COLUMNS, Candidate
 from rocke.library.matmul.problem import Operands, Problem, state_problem
 from rocke.runtime.arguments import Argument, describe
 from rocke.runtime.arrays import Memory
@@ -99,12 +99,14 @@ def shrunk(candidate: Candidate, tiles: int) -> Problem:
         return min(full, full % unit + unit * count)
 
     steps = tiles * max(config.stages + 1, config.k_parts)
+    # The second kernel of a split has tiles of its own, and may rely on whole ones.
+    columns = lcm(config.bn, SUM_COLUMNS) if config.split_k > 1 else config.bn
     # Scales of other block sizes are copied first, in a way that depends on K.
     keeps_k = any(copy.changes_blocks for copy in candidate.copies.values())
     return problem._replace(
         batch=tuple(min(count, _MAX_MATRICES) for count in problem.batch),
         m=size(problem.m, config.bm, tiles),
-        n=size(problem.n, config.bn, tiles),
+        n=size(problem.n, columns, tiles),
         k=problem.k if keeps_k else size(problem.k, config.bk, steps),
         groups=problem.groups and min(problem.groups, _MAX_GROUPS),
     )
