@@ -78,3 +78,21 @@ def test_the_library_reaches_as_much(kind):
     a, b = (rk.spec(each, (8192, 8192)) for each in BY_NAME[f"{kind}-gfx950"].formats)
     plan = rk.plan_matmul(a, b.T, out_dtype="bf16", target="gfx950")
     assert plan.built.profile().matrix_utilization > 0.85
+
+
+@pytest.mark.targets("gfx950")
+def test_a_few_scales_in_48_rows_do_not_overwrite_each_other(target):
+    @rk.kernel
+    def low(a, w, out):
+        acc = rk.zeros((32, 48))
+        for k in range(0, a.shape[1], 128):
+            weights = rk.load(w, (0, k), (48, 128)).dequantize("fp16")
+            acc = rk.mma(rk.load(a, (0, k), (32, 128)), weights.T, acc)
+        rk.store(out, (0, 0), acc)
+
+    random = np.random.default_rng(0)
+    a = random.integers(-2, 4, (32, 384)).astype(np.float16)
+    w = random.integers(-2, 4, (48, 384)) * 2.0 ** random.integers(-2, 3, (48, 12)).repeat(32, 1)
+    out = np.zeros((32, 48), np.float32)
+    low[1](a, rk.quantize(w.astype(np.float32), "mxfp4"), out, waves=8, stages=3, target=target)
+    np.testing.assert_array_equal(out, a.astype(np.float64) @ w.T)
