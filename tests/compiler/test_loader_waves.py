@@ -140,6 +140,24 @@ def test_loaders_do_not_run_ahead_of_a_store(how, target, device):
     assert has_loaders(built)  # For the first product.
 
 
+def clearing(a, b, depths, cleared, out):
+    for tile in range(depths.shape[0]):
+        acc = rk.zeros((64, 64))
+        for k in range(0, depths[tile], 32):
+            acc = rk.mma(rk.load(a, (0, k), (64, 32)), rk.load(b, (0, k), (64, 32)).T, acc)
+        rk.store(out, (tile * 64, 0), acc)
+        rk.store(cleared, (tile,), rk.full((1,), 64, "i32"))
+
+
+def test_loaders_read_no_scalar_that_another_argument_may_overwrite(target, device):
+    a, b, out = integers(64, 96), integers(64, 96, seed=1), np.zeros((192, 64), np.float32)
+    depths = np.array([96, 0, 32], np.int32)
+    expected = np.vstack([product(a[:, :depth], b[:, :depth]) for depth in depths])
+    built = rk.kernel(clearing)[1](a, b, depths, depths, out, target=target, device=device)
+    np.testing.assert_array_equal(out, expected)
+    assert not has_loaders(built)
+
+
 def steered(a, b, out):
     acc, k = rk.zeros((64, 64)), 0
     for _ in range(4):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from itertools import takewhile
 
 from rocke.ir.control import AnyLoop, For, If, Loop
 from rocke.ir.memory_ops import MemoryAccess, MemoryWrite
@@ -21,7 +22,11 @@ class AddressProgram:
         self.function = function
         ops = list(function.body.walk())
         self.owners = {inner: op for op in ops for block in op.blocks for inner in block.ops}
-        self.written = {op.memref.memref.name for op in ops if isinstance(op, MemoryWrite)}
+        written = [op.memref.memref for op in ops if isinstance(op, MemoryWrite)]
+        self.written = {memref.name for memref in written}
+        self.written_dtypes = {memref.dtype for memref in written if not memref.is_in_lds}
+        # All waves run these together, before any of them can store.
+        self.opening = set(takewhile(lambda op: not (op.blocks or op.effects & Effect.WRITE), ops))
         self.fenced = self._behind_fences(ops)
         self.ops: set[Op] = set()
         self.values: set[Value] = set()
@@ -50,7 +55,9 @@ class AddressProgram:
         ):
             return False
         if isinstance(op, MemoryAccess):
-            return op.effects is Effect.READ and self.leaves_alone(op)
+            # A loader that lags could see a later store, made through another argument.
+            may_change = op.memref.memref.dtype in self.written_dtypes and op not in self.opening
+            return op.effects is Effect.READ and self.leaves_alone(op) and not may_change
         return op.effects is Effect.NONE
 
     def include(self, loads: Iterable[Op]) -> bool:
