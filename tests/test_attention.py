@@ -92,7 +92,7 @@ def launches(monkeypatch):
     ("dtype", "shape", "causal", "workgroups"),
     [
         (np.float16, (8, 2, 1, 401, 128, 2), False, 2 * 2 * 6),
-        (ml_dtypes.bfloat16, (7, 1, 5, 514, 48, 1, 24), True, 3),
+        (ml_dtypes.bfloat16, (7, 1, 5, 642, 48, 1, 24), True, 3),
     ],
 )
 @pytest.mark.filterwarnings("error")

@@ -105,6 +105,7 @@ def weights_class(format: str, layers: list[str], *row_counts: int) -> Class:
     return Class(title, "cuBLAS on bf16", over(layers, ("bf16", format), *row_counts))
 
 
+RAGGED_ROWS = 40, 100, 130, 224, 300, 777, 3000
 DENSE_CASES = [
     *over(DENSE_LAYERS, DENSE, 1, 16, 128, 512, 2048, 8192),
     case("batched", DENSE, 1024, 1024, 1024, (16,)),
@@ -136,4 +137,8 @@ CLASSES = {
     "nvfp4": weights_class("nvfp4", FEW_LAYERS, 16, 256, 4096),
     "mxfp8": weights_class("mxfp8", FEW_LAYERS, 16, 256, 4096),
     "dense": Class("Dense bf16", "cuBLAS", DENSE_CASES),
+    "dense-ragged": Class(
+        "Dense bf16, rows that end inside a tile", "cuBLAS", over(FEW_LAYERS, DENSE, *RAGGED_ROWS)
+    ),
+    "mxfp4-ragged": weights_class("mxfp4", FEW_LAYERS, *RAGGED_ROWS),
 }
