@@ -11,10 +11,9 @@ from rocke.runtime.arguments import describe
 from rocke.runtime.gpu.tensor_maps import geometry
 
 
-def decoded(launch, built, tensor):
+def decoded(launch, built, map):
     """The stand-in's map of a matrix: address, element bytes, dims, row stride, box and swizzle."""
-    maps = built.manifest["tensor_maps"]
-    position = len(built.manifest["arguments"]) + [each["tensor"] for each in maps].index(tensor)
+    position = len(built.manifest["arguments"]) + built.manifest["tensor_maps"].index(map)
     words = struct.unpack("16Q", launch.arguments[position])
     return words[0], words[1], words[4:6], words[9], list(words[12 : 12 + words[2]]), words[3]
 
@@ -28,11 +27,12 @@ def test_maps_follow_the_arguments_and_are_encoded_once(install):
     )
     there = [InterfaceArray(each) for each in (a, b, c)]
     built = gemm[2, 1](*there, stages=4)
-    listed = {each["tensor"]: each for each in built.manifest["tensor_maps"]}
-    for name, array in (("a", a), ("b", b)):
-        own = listed[name]["box"], listed[name]["swizzle_bytes"]
-        expected = array.ctypes.data, 2, array.shape[::-1], array.strides[0], *own
-        assert decoded(stand_in.launches[0], built, name) == expected
+    maps, arrays = built.manifest["tensor_maps"], {"a": a, "b": b, "c": c}
+    assert {"a", "b"} <= {map["tensor"] for map in maps}
+    for map in maps:
+        array, own = arrays[map["tensor"]], (map["box"], map["swizzle_bytes"])
+        expected = array.ctypes.data, array.itemsize, array.shape[::-1], array.strides[0], *own
+        assert decoded(stand_in.launches[0], built, map) == expected
     assert stand_in.launches[0].lds_bytes == built.manifest["dynamic_lds_bytes"] > 48 * 1024
     stand_in.calls.clear()
     built.run((2, 1), *there)
@@ -44,7 +44,7 @@ def test_an_empty_memref_is_mapped_over_zeros(install):
     built = gemm.compile(*[rk.spec("fp16", (64, 128))] * 2, c, target="sm_90")
     empty = np.empty((64, 0), "f2")
     built.run(1, empty, empty, c, device="cuda")
-    address, _, dims, *_ = decoded(stand_in.launches[0], built, "a")
+    address, _, dims, *_ = decoded(stand_in.launches[0], built, built.manifest["tensor_maps"][0])
     assert dims == (1, 1) and not array_at(address, "u1", (16,), (1,)).any()
     built.run(1, empty, empty, c, device="sim")
     assert not c.any()
