@@ -204,14 +204,11 @@ class RingLowering:
                     self.b.bits(near),
                     self.b.add(self.values.scalar(op.stage), far * unit),
                 )
-            tile = (
-                read_by_words(self.state, shared, start, buffer.tile, layout)
-                if not (step or op.allocation.overlaps)
-                else None
-            )
-            tile = tile or lds.read_tile(
-                self.state, shared, access, start, buffer.tile, layout, step
-            )
+            tile = None
+            if not (step or op.allocation.overlaps):
+                tile = read_by_words(self.state, shared, start, buffer.tile, layout)
+            if tile is None:
+                tile = lds.read_tile(self.state, shared, access, start, buffer.tile, layout, step)
             self.values[op.result] = tile
             for earlier in op.earlier:
                 self._offer(self.values.tile(earlier), tile, access)

@@ -204,6 +204,9 @@ def result_yields(op: str, region: Region) -> list[Node]:
     return region.yields[1:] if op == "loop" else region.yields
 
 
+MAX_MAP_AXES = 5
+
+
 class TensorMap(NamedTuple):
     """A description of a memref for the copy engine, which the host encodes and passes by value.
 

@@ -21,6 +21,7 @@ from rocke.layout.shared import SharedLayout
 from rocke.passes.layouts import shared_layout
 from rocke.passes.mma.instruction_size import instruction_registers
 from rocke.passes.mma.partial_sums import MAX_PIECE_ELEMS
+from rocke.passes.mma.split_k import k_bits
 from rocke.passes.mma.widening import widens_as_it_goes
 
 # A matrix descriptor counts 16 bytes, and finds the matrix as groups of 8 rows (PTX ISA, wgmma).
@@ -122,10 +123,7 @@ class AsyncMma:
 
     def _chunks(self) -> list[range]:
         """The steps along K. An operand that is widened starts to be used before all of it is."""
-        step, depth = (
-            self.atom.k,
-            self.op.depth >> sum(axis == "k" for axis, _ in filter(None, self.plan.waves)),
-        )
+        step, depth = self.atom.k, self.op.depth >> len(k_bits(self.plan))
         if not widens_as_it_goes(self.op):
             return [range(0, depth, step)]
         self.state.widening.add(self.b.region)

@@ -11,14 +11,13 @@ from rocke.codegen.copies.tma_boxes import Boxes
 from rocke.codegen.state import State
 from rocke.integers import power_of_two_part
 from rocke.ir.copy_plan import CopyPlan
-from rocke.ir.lane import I1, Node
+from rocke.ir.lane import I1, MAX_MAP_AXES, Node
 from rocke.layout.shared import SharedLayout
 from rocke.passes.layouts import shared_layout
 from rocke.passes.staging.copy_request import CopyRequest
 
 _PANELS_BYTES = (128, 64, 32, 16)
 _SWIZZLE_ROWS = 8
-_MAX_MAP_AXES = 5
 
 
 class TmaCopy(AsyncEngine):
@@ -29,7 +28,7 @@ class TmaCopy(AsyncEngine):
         if request.load.extents:  # A tensor map ends where the tensor does, and nowhere sooner.
             return None
         if (
-            request.memref.rank > _MAX_MAP_AXES
+            request.memref.rank > MAX_MAP_AXES
             or _box_rows(request.rows, instruction) % _SWIZZLE_ROWS
         ):
             return None

@@ -12,6 +12,7 @@ from rocke.codegen.state import State
 from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.lane import Node, TensorMap
 from rocke.ir.lane_builder import Term
+from rocke.layout.shared import SharedLayout
 
 _OUTSIDE = -(1 << 31)
 _ARRIVING = "mbarrier::complete_tx::bytes"
@@ -93,16 +94,9 @@ class Boxes:
         b.loop([b.bits(0)], body, hoists=False)
 
     def _copy_box(self, rows: int, column: Term, row: Term, offset: Term) -> None:
-        b, shared, memref, rank = self.b, self.shared, self.window.type, len(self.axes)
-        described = TensorMap(
-            tensor=memref.tensor,
-            part=memref.part,
-            element_bytes=memref.unit_bytes,
-            axes=tuple(map(memref.array_axis, self.axes)),
-            box=(self.width, rows, *[1] * (rank - 2)),
-            swizzle_bytes=shared.panel_bytes if shared.xor_swizzle else 0,
-            packed_bits=0 if memref.packed_axis is None else memref.dtype.bits,
-        )
+        b, rank = self.b, len(self.axes)
+        box = (self.width, rows, *[1] * (rank - 2))
+        described = tensor_map_of(self.window, self.axes, box, self.shared)
         opcode = f"{self.mnemonic}.{rank}d.shared::cluster.global.tile.{_ARRIVING}"
         coordinates = ", ".join(f"${2 + axis}" for axis in range(rank))
         text = f"{opcode} [$0], [$1, {{{coordinates}}}], [${2 + rank}];"
@@ -110,6 +104,22 @@ class Boxes:
         corner = [b.add(self.origin[at], step) for at, step in zip(self.axes, steps, strict=True)]
         address = self.state.lds_address(b.add(self.start, offset))
         run_ptx(b, text, address, self.state.tensor_map(described), *corner, self.mbarrier)
+
+
+def tensor_map_of(
+    window: LaneWindow, axes: tuple[int, ...], box: tuple[int, ...], shared: SharedLayout
+) -> TensorMap:
+    """For boxes that lie in LDS as `shared` does. Both tuples start with the innermost axis."""
+    memref = window.type
+    return TensorMap(
+        tensor=memref.tensor,
+        part=memref.part,
+        element_bytes=memref.unit_bytes,
+        axes=tuple(map(memref.array_axis, axes)),
+        box=box,
+        swizzle_bytes=shared.panel_bytes if shared.xor_swizzle else 0,
+        packed_bits=0 if memref.packed_axis is None else memref.dtype.bits,
+    )
 
 
 def _hiding_padding(state: State, window: LaneWindow) -> list[Node]:

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from rocke.codegen import lds
 from rocke.codegen.backends.nvidia import run_ptx, sync_wave
+from rocke.codegen.copies.tma_boxes import tensor_map_of
 from rocke.codegen.padding import all_of, is_unpadded
 from rocke.codegen.state import State
 from rocke.codegen.tile_access import TileAccess
 from rocke.codegen.tiles import LaneTile
 from rocke.errors import CompileError
 from rocke.integers import trailing_zeros
-from rocke.ir.lane import Node, TensorMap
+from rocke.ir.lane import Node
 from rocke.ir.memory_ops import Store
 from rocke.ir.types import TileType
 from rocke.layout.shared import SharedLayout
@@ -154,23 +155,12 @@ class _StagedStore:
         conditions.append(state.is_original(self.waves))  # Which only a wave's first thread is.
         inner = self.access.axis
         axes = (inner, *(axis for axis in reversed(range(len(corner))) if axis != inner))
-        map = state.tensor_map(self._tensor_map(axes))
+        shape = (1,) * window.lead + self.shape
+        box = tuple(shape[axis] for axis in axes)
+        map = state.tensor_map(tensor_map_of(window, axes, box, self.shared))
         (instruction, *_) = state.context.instructions("mapped_copy")
         opcode = f"{instruction.mnemonic}.{len(axes)}d.global.shared::cta.tile.bulk_group"
         coordinates = ", ".join(f"${2 + at}" for at in range(len(axes)))
         text = f"{opcode} [$1, {{{coordinates}}}], [$0];"
         operands = [state.lds_address(lds_start), map, *(corner[axis] for axis in axes)]
         b.branch(all_of(state, conditions), lambda: run_ptx(b, text, *operands))
-
-    def _tensor_map(self, axes: tuple[int, ...]) -> TensorMap:
-        memref, shared = self.window.type, self.shared
-        box = (1,) * self.window.lead + self.shape
-        return TensorMap(
-            tensor=memref.tensor,
-            part=memref.part,
-            element_bytes=memref.unit_bytes,
-            axes=tuple(map(memref.array_axis, axes)),
-            box=tuple(box[axis] for axis in axes),
-            swizzle_bytes=shared.panel_bytes if shared.xor_swizzle else 0,
-            packed_bits=0,
-        )

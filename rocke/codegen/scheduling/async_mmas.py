@@ -4,35 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from rocke.codegen.scheduling.order import take_with_inputs
 from rocke.ir.lane import Node, Region
-
-
-class _Reordering:
-    def __init__(self, region: Region) -> None:
-        self.waiting = dict.fromkeys(region.nodes)
-        self.placed: list[Node] = []
-
-    def place(self, node: Node) -> None:
-        """Place a node, behind whatever it needs."""
-        todo = [node]
-        while todo:
-            if needed := [arg for arg in todo[-1].args if arg in self.waiting]:
-                todo += reversed(needed)
-            elif (ready := todo.pop()) in self.waiting:
-                del self.waiting[ready]
-                self.placed.append(ready)
 
 
 def compute_operands_late(region: Region) -> None:
     """Compute each operand just before its mma, and so while the earlier ones run."""
-    order = _Reordering(region)
+    roots: list[Node] = []
     for position, node in enumerate(region.nodes):
         if node.regions:  # They may use any value from in front of them.
-            for earlier in region.nodes[:position]:
-                order.place(earlier)
+            roots += region.nodes[:position]
         if node.effect != "pure":
-            order.place(node)
-    region.nodes[:] = [*order.placed, *order.waiting]
+            roots.append(node)
+    region.nodes[:] = take_with_inputs([*roots, *region.nodes], set(region.nodes), {})
 
 
 def use_results_early(region: Region, pieces: Collection[Node]) -> None:
@@ -44,13 +28,15 @@ def use_results_early(region: Region, pieces: Collection[Node]) -> None:
         use_results_early(inner, pieces)
     if not any(node in pieces for node in region.nodes):
         return
-    order = _Reordering(region)
+    pending = set(region.nodes)
+    placed: list[Node] = []
     for node in region.nodes:
         if node in pieces and not node.args:
-            for user in _ready_users(list(order.waiting), {*order.placed}.intersection(pieces)):
-                order.place(user)
-        order.place(node)
-    region.nodes[:] = order.placed
+            waiting = [each for each in region.nodes if each in pending]
+            users = _ready_users(waiting, {*placed}.intersection(pieces))
+            placed += take_with_inputs(users, pending, {})
+        placed += take_with_inputs([node], pending, {})
+    region.nodes[:] = placed
 
 
 def _ready_users(waiting: list[Node], results: set[Node]) -> list[Node]:

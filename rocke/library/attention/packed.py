@@ -9,6 +9,7 @@ from rocke.library.arrivals import is_last
 from rocke.library.attention.fp64 import redo_rows
 from rocke.library.attention.softmax import Span, attend, key_limit, normalize, spans_of
 from rocke.library.attention.splits import combine, save
+from rocke.library.shares import even_share
 
 
 @kernel
@@ -44,7 +45,7 @@ def packed_attention(
         return rk.max(rk.abs(result), 1, keepdims=True)
 
     last_limit = key_limit((bottom - 1) // GROUP, q, k, CAUSAL)
-    start, stop = _share(split, splits, max(last_limit, 0), BN)
+    start, stop = _keys_of(split, splits, max(last_limit, 0), BN)
     if MASKS_ALL:
         spans = [Span(start, stop, True)]
     else:
@@ -75,9 +76,7 @@ def packed_attention(
 serve_any_size(packed_attention, k=2, v=2, partials=1)
 
 
-def _share(split: Any, splits: Any, length: Any, block: int) -> tuple[Any, Any]:
+def _keys_of(split: Any, splits: Any, length: Any, block: int) -> tuple[Any, Any]:
     """The keys of one split. The shares differ by at most a block."""
-    blocks = rk.cdiv(length, block)
-    each, more = blocks // splits, blocks % splits
-    first = split * each + min(split, more)
-    return first * block, min((first + each + (split < more)) * block, length)
+    start, stop = even_share(rk.cdiv(length, block), splits, split)
+    return start * block, min(stop * block, length)

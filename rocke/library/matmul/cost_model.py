@@ -27,7 +27,9 @@ from rocke.library.matmul.sizes import (
     LONG_ROWS,
     SplitK,
     TargetDevice,
+    bytes_per_stage,
     may_split_unasked,
+    operand_bytes,
     row_bytes,
     row_data_bytes,
     row_scale_bytes,
@@ -248,10 +250,8 @@ def _registers(method: Method, target: ArchTarget, config: Config) -> float:
 def estimate(problem: Problem, method: Method, machine: TargetDevice, config: Config) -> Estimate:
     target = machine.target
     if _suits_loaders(problem, method, machine):
-        # A name or a table may give less than that model knows: a group of waves, and a ring.
-        known = config._replace(waves=max(config.waves, 4), stages=max(config.stages, 2))
-        return Estimate(False, False, loader_model.cycles(problem, method, machine, known))
-    stage_bytes = _stage_bytes(problem, config)
+        return Estimate(False, False, loader_model.cycles(problem, method, machine, config))
+    stage_bytes = bytes_per_stage(problem, config)
     lds_bytes = config.stages * stage_bytes
     registers = _registers(method, target, config)
     if not rates_of(target).copy_kind and config.stages > 1:
@@ -278,12 +278,6 @@ def estimate(problem: Problem, method: Method, machine: TargetDevice, config: Co
     return Estimate(is_crowded, is_undersized, cycles)
 
 
-def _stage_bytes(problem: Problem, config: Config) -> float:
-    a_bytes = config.bm * row_bytes(problem.a, config.bk)
-    b_bytes = config.bn * row_bytes(problem.b, config.bk)
-    return a_bytes + b_bytes
-
-
 def _compute_cycles(
     problem: Problem,
     method: Method,
@@ -308,7 +302,7 @@ def _compute_cycles(
         step *= 1.1 if method.name == NATIVE else 1.5
 
     # A step's loads have as many steps to arrive as there are other stages.
-    stage_bytes = _stage_bytes(problem, config)
+    stage_bytes = bytes_per_stage(problem, config)
     arrival = rates.memory_latency_cycles + stage_bytes / rates.cache_bytes_per_cycle
     steps_ahead = config.stages - (2 if method.holds_stage else 1)
     waiting = arrival / max(steps_ahead, 0.5) / resident
@@ -330,10 +324,7 @@ def _memory_bytes_per_cycle(machine: TargetDevice) -> int:
 
 def _streaming_cycles(problem: Problem, machine: TargetDevice) -> float:
     """How long memory takes to deliver each operand once."""
-    b_columns = problem.n * min(problem.groups or 1, problem.m)
-    a_bytes = problem.m * row_bytes(problem.a, problem.k)
-    b_bytes = b_columns * row_bytes(problem.b, problem.k)
-    return problem.matrices * (a_bytes + b_bytes) / _memory_bytes_per_cycle(machine)
+    return operand_bytes(problem) / _memory_bytes_per_cycle(machine)
 
 
 def _reduction_cycles(problem: Problem, machine: TargetDevice, config: Config) -> float:

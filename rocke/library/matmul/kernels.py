@@ -12,6 +12,7 @@ from rocke.library.arrivals import is_last
 from rocke.library.matmul.epilogue import batch_index, finish
 from rocke.library.matmul.k_loop import k_loop, oriented, raw_sum
 from rocke.library.matmul.methods import Method
+from rocke.library.shares import even_share
 
 
 class Order(NamedTuple):
@@ -118,7 +119,7 @@ def gemm_in_parts(
     workgroup = _workgroup(tiles * parts, order)
     part, tile = workgroup // tiles, workgroup % tiles
     origin = _origin(tile, out, BM, BN, order)
-    start, end = _share(rk.cdiv(a.shape[-1], BK), parts, part)
+    start, end = even_share(rk.cdiv(a.shape[-1], BK), parts, part)
     acc = _raw_tile_sum(a, b, origin, (start * BK, end * BK), (BM, BN, BK), method)
     rk.store(partials, (tile * parts + part, 0, 0), acc)
     if is_last(counters, tile, parts):
@@ -170,7 +171,7 @@ def split_k_gemm(
     tiles, parts = _tiles(out, BM, BN), partials.shape[0]
     workgroup = _workgroup(tiles * parts, order)
     part, origin = workgroup // tiles, _origin(workgroup % tiles, out, BM, BN, order)
-    start, end = _share(rk.cdiv(a.shape[-1], BK), parts, part)
+    start, end = even_share(rk.cdiv(a.shape[-1], BK), parts, part)
     acc = _tile_sum(a, b, origin, (start * BK, end * BK), (BM, BN, BK), method)
     rk.store(partials, (part, *origin), acc)
 
@@ -185,12 +186,6 @@ def split_k_sum(
     for part in range(partials.shape[0]):
         acc = acc + rk.load(partials, (part, *origin), (BM, BN))
     finish(acc, (a, b, out, bias, c, alpha, beta), origin, epilogue)
-
-
-def _share(total: Any, parts: Any, part: Any) -> Any:
-    """The range of one of `parts` shares of `total`, which differ by at most 1."""
-    each, spare = total // parts, total % parts
-    return part * each + min(part, spare), (part + 1) * each + min(part + 1, spare)
 
 
 @rk.kernel

@@ -23,7 +23,9 @@ from rocke.library.matmul.sizes import (
     STREAM,
     SplitK,
     TargetDevice,
+    bytes_per_stage,
     may_split_unasked,
+    operand_bytes,
     row_bytes,
     tile_count,
 )
@@ -241,13 +243,8 @@ def _scale_words(side: _Side, k: int, bk: int) -> float:
     return side.size * step_bytes / gcd(step_bytes, all_bytes, 4)
 
 
-def _stage_bytes(problem: Problem, config: Config) -> float:
-    a_bytes = config.bm * row_bytes(problem.a, config.bk)
-    return a_bytes + config.bn * row_bytes(problem.b, config.bk)
-
-
 def _padded_stage_bytes(problem: Problem, config: Config) -> int:
-    return align_up(int(_stage_bytes(problem, config)) + 1, _STAGE_ALIGNMENT_BYTES)
+    return align_up(int(bytes_per_stage(problem, config)) + 1, _STAGE_ALIGNMENT_BYTES)
 
 
 def _room(target: ArchTarget, resident: int) -> int:
@@ -330,7 +327,7 @@ def _step(
     vector = operations / card.vector_operations_per_cycle
     computing = max(matrix, vector) + min(matrix, vector) * costs.contention
 
-    loading = _stage_bytes(problem, config) / costs.cache_bytes_per_cycle
+    loading = bytes_per_stage(problem, config) / costs.cache_bytes_per_cycle
     # Unless a step waits for its instructions, they hold their stage into the next.
     stages_ahead = config.stages - (1 if piece else 1.5)
     waiting = (costs.memory_latency + loading) / stages_ahead
@@ -340,18 +337,12 @@ def _step(
     return _Step((computing, loading), (in_order, waiting, scales))
 
 
-def _unique_bytes(problem: Problem) -> float:
-    b_columns = problem.n * min(problem.groups or 1, problem.m)
-    a_bytes = problem.m * row_bytes(problem.a, problem.k)
-    b_bytes = b_columns * row_bytes(problem.b, problem.k)
-    out_bytes = prod(problem.out_shape) * problem.out_dtype.bits / 8
-    return problem.matrices * (a_bytes + b_bytes) + out_bytes
-
-
 def cycles(
     problem: Problem, method: Method, machine: TargetDevice, config: Config, costs: Costs = _FITTED
 ) -> float:
     target, units = machine
+    # A name or a table may give less than this model knows: a group of waves, and a ring.
+    config = config._replace(waves=max(config.waves, _GROUP_WAVES), stages=max(config.stages, 2))
     tiles, parts = tile_count(problem, config.bm, config.bn), config.k_parts
     workgroups = max(tiles * parts, 1)
     steps = ceil_div(ceil_div(problem.k, config.bk), parts)
@@ -370,7 +361,8 @@ def cycles(
     rounds, alone = divmod(queued, resident)
     computing = steps * (rounds * step.of(resident, costs) + alone * step.of(1, costs))
     computing += (rounds + alone - 1) * (ending + (0 if config.workers else costs.start))
-    streaming = _unique_bytes(problem) / (units * costs.memory_bytes_per_cycle)
+    out_bytes = prod(problem.out_shape) * problem.out_dtype.bits / 8
+    streaming = (operand_bytes(problem) + out_bytes) / (units * costs.memory_bytes_per_cycle)
 
     starting = costs.launch + resident * ring_bytes * costs.ring
     if parts > 1:

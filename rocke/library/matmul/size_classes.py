@@ -7,10 +7,10 @@ from typing import Any
 from rocke.integers import align_up
 from rocke.ir.assumptions import COMMON_DIVISOR
 from rocke.library.matmul.problem import Operands, Problem
+from rocke.library.matmul.sizes import LARGE_TILE
 from rocke.runtime.arguments import Spec, describe
 
 _SMALLEST_TILE = 16
-_LARGE_TILE = 128
 _ROW_CLASSES_PER_DOUBLING = 8
 _BATCH_CLASSES_PER_DOUBLING = 2
 _FEW_ROWS = 512
@@ -18,8 +18,8 @@ _FEW_ROWS = 512
 
 def planned_rows(rows: int, is_grouped: bool) -> int:
     """The largest row count of a class: 16, 32, 64, 128, 256, 384, ..., 2048, 2304, ..."""
-    if rows > _LARGE_TILE:
-        return align_up(_round_up(rows, _ROW_CLASSES_PER_DOUBLING), _LARGE_TILE)
+    if rows > LARGE_TILE:
+        return align_up(_round_up(rows, _ROW_CLASSES_PER_DOUBLING), LARGE_TILE)
     # Even a few rows may each be in another group, with a tile of its own.
     return max(_round_up(rows, 1), 1 if is_grouped else _SMALLEST_TILE)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rocke.catalog import ArchTarget
 from rocke.integers import ceil_div
 from rocke.ir.types import TensorType
+from rocke.library.matmul.config import Config
 from rocke.library.matmul.problem import Problem
 
 STREAM = "stream"
@@ -45,3 +46,17 @@ def row_scale_bytes(type: TensorType, depth: int) -> float:
 
 def row_bytes(type: TensorType, depth: int) -> float:
     return row_data_bytes(type, depth) + row_scale_bytes(type, depth)
+
+
+def bytes_per_stage(problem: Problem, config: Config) -> float:
+    a_bytes = config.bm * row_bytes(problem.a, config.bk)
+    b_bytes = config.bn * row_bytes(problem.b, config.bk)
+    return a_bytes + b_bytes
+
+
+def operand_bytes(problem: Problem) -> float:
+    """What memory must deliver, if each operand is read once."""
+    b_columns = problem.n * min(problem.groups or 1, problem.m)
+    a_bytes = problem.m * row_bytes(problem.a, problem.k)
+    b_bytes = b_columns * row_bytes(problem.b, problem.k)
+    return problem.matrices * (a_bytes + b_bytes)

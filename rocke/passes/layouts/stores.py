@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from rocke.ir.lane import MAX_MAP_AXES
 from rocke.ir.layout_ops import Convert, TiledMma
 from rocke.ir.memory_ops import MemoryAccess, Store
 from rocke.ir.nodes import Block, Function, Op
@@ -18,8 +19,6 @@ from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
 from rocke.passes.layouts.inference import memory_axis
 from rocke.passes.layouts.store_boxes import SECTOR_BYTES, box_choices
-
-_MAX_MAP_AXES = 5
 
 
 def plan_stores(function: Function, context: Context) -> None:
@@ -81,7 +80,7 @@ def _suits_engine(store: Store, layout: ThreadLayout, axis: int, context: Contex
     axes = range(memref.rank)
     steps = (tuple(2 if each == along else 1 for each in axes) for along in axes)
     suits = (
-        memref.rank <= _MAX_MAP_AXES
+        memref.rank <= MAX_MAP_AXES
         and any(box_choices(store, layout, axis, context))
         and store.known[unit_axis].is_multiple_of(unit_elems)
         and assumptions.aligned(memref, instruction.bytes)

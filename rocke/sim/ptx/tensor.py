@@ -173,7 +173,7 @@ def _copy(
     """The copy of one thread, in each workgroup where it is active."""
     address = _lds_chunks(issuer, call, tensor, corner, place)
     assert issuer.mask is not None
-    engine = replace(issuer, has_lanes=False, mask=compact_mask(_own(issuer, issuer.mask) != 0))
+    engine = _engine(issuer, issuer.mask)
     data = _read_box(engine, call, base, tensor, [_own(issuer, start) for start in corner])
     _land(issuer, call, address, data, mbarrier)
 
@@ -184,9 +184,8 @@ def _land(
     """Write a copy's chunks to LDS, and count their bytes on its mbarrier."""
     _, wave, _, _ = issuer.leader()
     ordering = ordering_of(issuer)
-    engine = replace(issuer, has_lanes=False, mask=None)
     for barrier, lanes in lds_of(issuer).mbarriers_at(issuer, call, mbarrier):
-        engine.mask = compact_mask(_own(issuer, lanes) != 0)
+        engine = _engine(issuer, lanes)
         ordering.record(call)
         known = ordering.released(lanes)[:, wave]
         lds_of(issuer).refill(engine, call, address, data, wave, known, barrier.agent)
@@ -210,7 +209,7 @@ def _store(
     _, wave, _, _ = issuer.leader()
     ordering = ordering_of(issuer)
     assert issuer.mask is not None
-    engine = replace(issuer, has_lanes=False, mask=compact_mask(_own(issuer, issuer.mask) != 0))
+    engine = _engine(issuer, issuer.mask)
     starts = [_own(issuer, start) for start in corner]
     target, column, inside = _global_chunks(engine, base, tensor, starts)
     row_bytes = tensor.dims[0] * tensor.element_bytes
@@ -232,6 +231,11 @@ def _store(
         issuer.state.global_memory.write(engine, call, target, data, mask)
 
     lds_of(issuer).stores.issue(issuer, land)
+
+
+def _engine(issuer: ExecutionContext, lanes: Array) -> ExecutionContext:
+    """The copy engine, in the workgroups where the issuing thread is among these lanes."""
+    return replace(issuer, has_lanes=False, mask=compact_mask(_own(issuer, lanes) != 0))
 
 
 def _own(issuer: ExecutionContext, value: Array) -> Array:
