@@ -318,11 +318,10 @@ class LaneWindow:
             return [self.state.load(pointer, size_bytes, streaming=bool(self.policy.load))]
 
         zero = from_memory(b, b.bits(0, type))
-        if self.state.is_in_loaders:  # Their instructions take slots from the waves that compute.
-            shared = self._shared_pointer(position)
-            is_inside = b.all([inside, self.any_inside])
-            return b.branch(is_inside, lambda: load_at(shared), lambda: [zero])[0]
-        return self._guarded(position, inside, load_at, zero)[0]
+        if not self._shares_pointers:
+            return self._guarded(position, inside, load_at, zero)[0]
+        pointer, is_inside = self._shared_pointer(position), b.all([inside, self.any_inside])
+        return b.branch(is_inside, lambda: load_at(pointer), lambda: [zero])[0]
 
     def store(self, position: Position, words: Node, size_bytes: int, inside: Node) -> None:
         def store_at(pointer: Node) -> None:
@@ -332,11 +331,16 @@ class LaneWindow:
             value = to_memory(self.b, words, size_bytes)
             address = self.buffer_address(position, inside)
             amdgcn.buffer_store(self.b, self.state.context, value, address, self.policy.store)
-        elif self.in_lds or "buffer_descriptors" in self.state.target.features:
-            self._guarded(position, inside, store_at)
-        else:
+        elif self._shares_pointers:
             pointer = self._shared_pointer(position)
             self.b.branch(self.b.all([inside, self.any_inside]), lambda: store_at(pointer))
+        else:
+            self._guarded(position, inside, store_at)
+
+    @property
+    def _shares_pointers(self) -> bool:
+        """Where there are descriptors, plain pointers serve only rare tensors of over 2 GiB."""
+        return not self.in_lds and "buffer_descriptors" not in self.state.target.features
 
     def _shared_pointer(self, position: Position) -> Node:
         """A pointer made outside the branch of its access, so that a row's accesses share it.

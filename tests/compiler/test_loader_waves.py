@@ -408,3 +408,9 @@ def test_each_wgmma_fits_in_the_registers_of_the_launch(columns, waves_per_eu, t
         rk.kernel(shallow).compile(a, a, out, BN=columns, **options).isa
     )
     subprocess.run([ptxas, "-arch=sm_90a", tmp_path / "k.ptx", "-o", tmp_path / "k.o"], check=True)
+
+
+def test_a_wgmma_that_no_launch_has_registers_for_is_refused(target):
+    a, out = rk.spec("fp16", (256, 256)), rk.spec("fp32", (64, 256))
+    with pytest.raises(rk.CompileError, match="64x256x16_f16 needs 154 registers"):
+        rk.kernel(shallow).compile(a, a, out, BN=256, waves=4, waves_per_eu=4, target=target)

@@ -13,6 +13,7 @@ from rocke.codegen.lds import in_scratch
 from rocke.codegen.mma import Fragments
 from rocke.codegen.state import State
 from rocke.codegen.tiles import Element, LaneTile, node_of, pack
+from rocke.errors import CompileError
 from rocke.integers import trailing_zeros
 from rocke.ir.lane import I64, LaneType, MmaUse, Node
 from rocke.ir.layout_ops import TiledMma
@@ -147,11 +148,17 @@ class AsyncMma:
             widest = MAX_PIECE_ELEMS // self.atom.c_frag_len * self.atom.n
         if not (are_neighbours and is_in_panels and self.atom.d_dtype.is_float):
             widest = self.atom.n
+        if not self._has_registers(1):
+            raise CompileError(
+                f"{self.atom.op_id} needs {instruction_registers(self.op)} registers in each lane,"
+                f" more than {self.state.context.options.waves} waves leave for one",
+                fix="use a smaller tile, or fewer waves and a lower waves_per_eu",
+            )
         count = len(columns)
         width = max(
             n
             for n in range(1, count + 1)
-            if (count % n == 0 and n * self.atom.n <= widest and self._has_registers(n)) or n == 1
+            if count % n == 0 and n * self.atom.n <= widest and self._has_registers(n)
         )
         return [row[at : at + width] for row in rows for at in range(0, count, width)]
 
