@@ -57,6 +57,8 @@ class RingLowering:
                 assert plan.instruction
                 with self._in_alias_scope(op):
                     to = self._destination(op, op.stage)
+                    if op.has_zeros:
+                        to = to._replace(has_zeros=values.scalar(op.has_zeros[0]))
                     engine_of(plan.instruction).start(state, plan, values[op.window], to, needed)
             case ring_ops.Wait():
                 self._wait(op)
@@ -175,7 +177,7 @@ class RingLowering:
 
     def _write(self, op: ring_ops.Write) -> None:
         with self._new_nodes() as nodes:
-            start, mbarrier = self._destination(op, op.stage)
+            start, mbarrier, _ = self._destination(op, op.stage)
             REGISTERS.write(self.state, op.buffer.plan, start, self.values.tile(op.tile))
         if mbarrier:
             if op.buffer.plan.needs_store_fence:

@@ -340,19 +340,6 @@ class LaneBuilder:
             regions.append(region)
         return self._control("if", [condition], regions)
 
-    def is_invariant(self, node: Node) -> bool:
-        """Whether a loop is being built, and all iterations of the innermost give this alike."""
-        inside = [self.region]
-        while not inside[-1].parameters and inside[-1].parent:
-            inside.append(inside[-1].parent)
-        sources = {node}
-        for region in inside:
-            for each in reversed(region.nodes):
-                if each in sources and each.effect == "pure":
-                    sources.remove(each)
-                    sources.update(each.args)
-        return inside[-1].parent is not None and all(each.region not in inside for each in sources)
-
     def loop(
         self, starts: Sequence[Node], body: Callable[[list[Node]], Sequence[Node]], hoists: bool
     ) -> list[Node]:

@@ -155,10 +155,12 @@ class Copy(Transfer, names="ring.copy"):
 
     stage: Value
     needed: Value
+    has_zeros: list[Value]
+    """If given, whether the buffer's rows beyond the tensor still hold an earlier copy's zeros."""
 
     def infer(self) -> Type:
         self._require_engine(is_asynchronous=True)
-        self._expect(self.source, I32, BOOL)
+        self._expect(self.source, I32, BOOL, *([BOOL] if self.has_zeros else []))
         return TOKEN
 
 

@@ -97,25 +97,17 @@ def row_sums(a, b, out, first, BM: rk.Const, BK: rk.Const):
 
 @pytest.mark.parametrize(("height", "depth"), [(48, 32), (128, 128), (176, 64), (256, 64)])
 def test_rows_past_the_end_are_zeros_wherever_it_cuts_a_tile(height, depth, target, device):
-    kernel, b = rk.kernel(row_sums), integers(64, 200, seed=1)
-    ends = [(0, height + rest) for rest in (1, 16, 17, height - 32, height - 15)]
+    kernel, b = rk.kernel(row_sums), integers(64, 5 * depth + 8, seed=1)
+    ends = [(0, height + rest) for rest in (1, 16, 17, height - 31, height - 8)]
     for first, rows in [*ends, (-5, 20), (-(2**31), 20)]:
-        a, out = integers(rows, 200), aligned(np.full((3 * height, 64), 9, np.float32))
+        a, out = integers(rows, b.shape[1]), aligned(np.full((3 * height, 64), 9, np.float32))
         options = {"BM": height, "BK": depth, "waves": 4, "stages": 3}
         built = kernel[1](a, b, out, first, **options, target=target, device=device)
         expected = np.zeros(out.shape)
         if first > -height:
             expected[-first : rows - first] = product(a, b)
         np.testing.assert_array_equal(out, expected)
-        assert "zeros[" in built.isa or rows % 16 == 0
-
-
-def test_the_simulator_checks_the_copy_of_zeros(target):
-    a, b, out = integers(130, 64), integers(64, 64), aligned(np.zeros((256, 64), np.float32))
-    built = rk.kernel(row_sums).compile(a, b, out, 0, BM=128, BK=32, waves=4, target=target)
-    plant(built, r"zeros\[\d+\]", "zeros[4096]")
-    with pytest.raises(SimulationError, match="from 16 to 4096"):
-        built.run(1, a, b, out, 0)
+        assert len(built.manifest["tensor_maps"]) > 2 or rows % 16 == 0
 
 
 def two_layers(x, w, hidden, seen_as, out, how: rk.Const):

@@ -90,7 +90,7 @@ def test_a_swizzled_box_lands_in_tritons_layout(case):
     assert np.array_equal(out, x[spanned(case["offset"])][: out.size])
 
 
-X = aligned(np.zeros((16, 64), np.uint16))
+X = aligned(np.arange(1024, dtype=np.uint16).reshape(16, 64))
 WAITS = f"{AWAIT} i32 %full, i32 0 ; 2"
 EXPECTS, COPIES = f"{EXPECT} i32 %full, i32 1024", copy("%lds", (0, 0), "%full")
 READS = "%x = load <16 x i8>, L %p, align 1 ; 3"
@@ -106,6 +106,7 @@ SMALL_LAUNCH = {"threads": 64, "lds": 3072, "map": tensor_map(X, (64, 8), 128), 
         (WAITS, f"{when('%first', 'one', WAITS)}\n{BARRIER}"),
         (f"{EXPECTS}\n{COPIES}", f"{COPIES}\n{EXPECTS}"),
         (INIT_FENCE, PROXY_FENCE),
+        ("i32 1024", "i32 2048", COPIES, f"{COPIES}\n{COPIES}"),
         (READS, f"{READS}\n{BARRIER}\n{CLOSES}"),
         (f"{BARRIER} ; 5", f"{STORES}\n{PROXY_FENCE}\n{BARRIER}"),
     ],
@@ -124,6 +125,10 @@ def test_sound_variants_of_one_copy(edits):
         ((WAITS, CLOSES), "in flight when its mbarrier is invalidated"),
         ((READS, f"{READS}\n{CLOSES}"), "races with the read by wave 1 at k.py:2"),
         (("i32 1024", "i32 1040"), "never end: phase 0 of the mbarrier at LDS byte 2048 lacks 0"),
+        (
+            ("i32 1024", "i32 2048", COPIES, f"{COPIES}\n{copy('%lds', (0, 1), '%full')}"),
+            "refill of LDS byte 1024 comes before this wave has seen the copy",
+        ),
         (("i32 1024", "i32 512"), "copies bring 1024 bytes to the mbarrier"),
         ((COPIES, f"{COPIES}\n{copy(3072, (0, 8), '%full')}"), "copy could count toward phase 0"),
         (("%full, i32 1\n", "%full, i32 2\n"), "lacks 1 of its 2 arrivals"),
@@ -139,7 +144,6 @@ def test_sound_variants_of_one_copy(edits):
         ((f"{BARRIER} ; 5", f"{STORES}\n{BARRIER}"), "no proxy fence after the store by wave 0"),
         ((f"{BARRIER} ; 5", f"{BARRIER}\n{STORES}"), "refill of LDS byte 1024 races with the"),
         (("%lds, ptr", "1040, ptr"), "16 past the alignment of 128"),
-        (("%lds, ptr", "1152, ptr"), "not aligned to the swizzle's 1024 bytes"),
         (("%map, i32 0", "%map, i32 4"), "inner coordinate 4 is not at a multiple of 16 bytes"),
         ((COPIES, copy("%lds", (0, 0, 0), "%full")), "a 3-D copy uses the 2-D map of x"),
         (("ptr %map", "ptr null"), "not to a tensor map"),

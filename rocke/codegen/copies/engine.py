@@ -37,10 +37,12 @@ class Source(NamedTuple):
 
 
 class Destination(NamedTuple):
-    """Offsets in LDS."""
+    """`start` and `mbarrier` are offsets in LDS."""
 
     start: Node
     mbarrier: Node | None
+    has_zeros: Node | None = None
+    """Whether the rows beyond the tensor hold zeros already."""
 
 
 class AsyncEngine(ABC):

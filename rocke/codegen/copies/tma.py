@@ -51,7 +51,7 @@ class TmaCopy(AsyncEngine):
         assert plan.instruction
         rows = _box_rows(plan.shared.rows, plan.instruction)
         state.by_one_thread(
-            lambda: Boxes(state, plan, window, to.start, mbarrier).copy(rows), needed
+            lambda: Boxes(state, plan, window, to.start, mbarrier).copy(rows, to.has_zeros), needed
         )
 
     def open(self, state: State, mbarriers: Mapping[int, int]) -> None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from itertools import product
-from math import gcd
 
 from rocke.codegen.addressing import LaneWindow
 from rocke.codegen.backends.nvidia import run_ptx
 from rocke.codegen.state import State
+from rocke.integers import align_up
 from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.lane import Node, TensorMap
 from rocke.ir.lane_builder import Term
@@ -18,6 +17,9 @@ _OUTSIDE = -(1 << 31)
 _ARRIVING = "mbarrier::complete_tx::bytes"
 # Smaller tiles hold too few zeros to pay for more instructions.
 _MIN_CUT_ROWS, _MIN_CUT_ROW_BYTES = 48, 64
+_CUT_BOXES, _MAX_CUT_BOX_ROWS = 4, 64
+_ROW_UNIT = 8
+_BOX_ALIGNMENT_BYTES = 128
 
 
 class Boxes:
@@ -33,65 +35,59 @@ class Boxes:
         self.axes = (lead + shared.axis, lead + 1 - shared.axis, *reversed(range(lead)))
         self.origin = _hiding_padding(state, window)
 
-    def copy(self, rows: int) -> None:
-        """With boxes of this many rows, unless the tensor ends well inside the tile."""
+    def copy(self, rows: int, has_zeros: Node | None) -> None:
+        """With boxes of this many rows, unless the last rows of the tile can be left out."""
         b, shared, row_axis = self.b, self.shared, self.axes[1]
-        expect = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;"
-        run_ptx(b, expect, self.mbarrier, shared.size_bytes)
-        if not self._may_cut():
+        if not (has_zeros and self._may_cut()):
             self._copy_whole(rows)
             return
-        low = gcd(shared.rows, 16 if shared.rows <= 128 else 32)
         inside = b.integer("sub", self.window.sizes[row_axis], self.origin[row_axis])
-        is_cut = b.compare("ult", b.add(inside, -1), shared.rows - low)
-        b.branch(is_cut, lambda: self._copy_cut(inside, low), lambda: self._copy_whole(rows))
+        is_cut = b.all([b.compare("ult", b.add(inside, -1), shared.rows - _ROW_UNIT), has_zeros])
+        b.branch(is_cut, lambda: self._copy_cut(inside), lambda: self._copy_whole(rows))
 
     def _may_cut(self) -> bool:
-        """Whether a whole loop may copy the same ragged rows. That is worth a second tensor map."""
-        shared, row_axis = self.shared, self.axes[1]
+        """Whether leaving rows out is worth a second tensor map."""
+        shared = self.shared
         return (
-            self.state.is_in_loaders
-            and shared.rows >= _MIN_CUT_ROWS
+            shared.rows >= _MIN_CUT_ROWS
             and shared.size_bytes >= shared.rows * _MIN_CUT_ROW_BYTES
-            and not self.window.whole[row_axis]
-            and self.b.is_invariant(self.origin[row_axis])
+            and not self.window.whole[self.axes[1]]
         )
+
+    def _expect(self, size_bytes: Term) -> None:
+        text = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;"
+        run_ptx(self.b, text, self.mbarrier, size_bytes)
 
     def _copy_whole(self, rows: int) -> None:
         shared = self.shared
+        self._expect(shared.size_bytes)
         columns = range(0, shared.shape[shared.axis], self.width)
         for column, row in product(columns, range(0, shared.rows, rows)):
             offset = shared.unswizzled_offset((row, column) if shared.axis else (column, row))
             self._copy_box(rows, column, row, offset)
 
-    def _copy_cut(self, inside: Node, low: int) -> None:
-        """The engine makes zeros at a quarter of the rate at which it copies them from memory."""
+    def _copy_cut(self, inside: Node) -> None:
+        """Only the rows that hold data, since the engine makes zeros at a quarter of its rate.
+
+        The last box moves up to end with them, and copies some again. The swizzle goes by the
+        address in LDS, so a box may start anywhere in its pattern.
+        """
         b, shared = self.b, self.shared
-        covered = b.integer("and", b.add(inside, low - 1), -low)
-        zeros_bytes = b.mul(b.integer("sub", shared.rows, covered), shared.panel_bytes)
-        zeros = f".global .align 128 .b8 zeros[{(shared.rows - low) * shared.panel_bytes}];"
-        fill = f"cp.async.bulk.shared::cluster.global.{_ARRIVING} [$0], [zeros], $1, [$2];"
+        rows = min(align_up(shared.rows // _CUT_BOXES, _ROW_UNIT), _MAX_CUT_BOX_ROWS)
+        boxes = b.integer("udiv", b.add(inside, rows - 1), rows)
+        self._expect(b.mul(boxes, rows * shared.size_bytes // shared.rows))
+        unit = _BOX_ALIGNMENT_BYTES // shared.panel_bytes
+        last = b.integer("and", b.integer("smax", b.add(inside, unit - 1 - rows), 0), -unit)
 
-        def copy_panel(panel: Node) -> None:
-            def offset(row: Node) -> Node:
-                return b.mul(b.add(b.mul(panel, shared.rows), row), shared.panel_bytes)
+        def copy_rows(carried: list[Node]) -> list[Node]:
+            row = b.integer("umin", carried[0], last)
+            for panel, column in enumerate(range(0, shared.shape[shared.axis], self.width)):
+                offset = b.mul(b.add(row, panel * shared.rows), shared.panel_bytes)
+                self._copy_box(rows, column, row, offset)
+            following = b.add(carried[0], rows)
+            return [b.compare("ult", following, inside), following]
 
-            column = b.mul(panel, self.width)
-            self._repeat(covered, low, lambda row: self._copy_box(low, column, row, offset(row)))
-            address = self.state.lds_address(b.add(self.start, offset(covered)))
-            run_ptx(b, f"{{ {zeros} {fill} }}", address, zeros_bytes, self.mbarrier)
-
-        self._repeat(shared.shape[shared.axis] // self.width, 1, copy_panel)
-
-    def _repeat(self, stop: Term, step: int, action: Callable[[Node], None]) -> None:
-        b = self.b
-
-        def body(carried: list[Node]) -> list[Node]:
-            action(carried[0])
-            following = b.add(carried[0], step)
-            return [b.compare("ult", following, stop), following]
-
-        b.loop([b.bits(0)], body, hoists=False)
+        b.loop([b.bits(0)], copy_rows, hoists=False)
 
     def _copy_box(self, rows: int, column: Term, row: Term, offset: Term) -> None:
         b, rank = self.b, len(self.axes)

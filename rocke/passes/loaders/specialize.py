@@ -21,6 +21,7 @@ from rocke.passes.context import Context
 from rocke.passes.loaders.addresses import AddressProgram
 from rocke.passes.loaders.async_mmas import leave_mmas_running
 from rocke.passes.loaders.groups import Group, common_plans, movable_groups, sharing_rings, sources
+from rocke.passes.loaders.kept_zeros import mark_kept_zeros
 from rocke.passes.loaders.registers import divide_registers, fits_beside_loaders
 from rocke.passes.staging.placement import for_loaders
 from rocke.passes.staging.ring import Ring, Stage
@@ -49,7 +50,7 @@ def add_loaders(function: Function, context: Context) -> None:
 
     loading, copies = program.copy(rest, rings.keys())
     loading.arguments = [Value(I32)]
-    _Loaders(ir, groups, rings, copies, loading.arguments[0]).rewrite_all(loading)
+    _Loaders(ir, groups, rings, copies, loading).rewrite_all(loading)
     computing = Block(ops=rest)
     _Computers(ir, groups, rings).rewrite_all(computing)
     leave_mmas_running(computing, context)
@@ -132,10 +133,12 @@ class _Loaders(_Side):
         groups: list[Group],
         rings: Mapping[Load, Ring],
         copies: Mapping[Op, Op],
-        wave: Value,
+        loading: Block,
     ) -> None:
         super().__init__(ir, {copies[load]: ring for load, ring in rings.items()})
-        self.wave = wave
+        self.wave = loading.arguments[0]
+        plans = {copies[load]: plan for group in groups for load, plan in group.plans.items()}
+        self.has_zeros = mark_kept_zeros(loading, plans, self.rings)
         # A group starts where its last load was, since all of its origins are known by then.
         self.starts = {
             copies[list(group.plans)[-1]]: [copies[load] for load in group.plans]
@@ -166,7 +169,9 @@ class _Loaders(_Side):
             load: origins.pop(load) for load in ring.plans if not ring.plans[load].instruction
         }
         self.ir.append(ring_ops.Claim(ring.value, stage.offset, stage.phase))
-        ring.start(origins, stage)
+        pairs = zip(ring.plans, loads, strict=True)
+        has_zeros = {own: self.has_zeros[load] for own, load in pairs if load in self.has_zeros}
+        ring.start(origins, stage, has_zeros=has_zeros)
         if fetched := ring.start(by_hand, stage):
             # This is over at once. Its branch makes ptxas start all loads before it waits for one.
             self.ir.append(ring_ops.Claim(ring.value, stage.offset, stage.phase))

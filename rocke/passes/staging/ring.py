@@ -118,7 +118,11 @@ class Ring:
         return self._rows[load, indices]
 
     def start(
-        self, origins: Mapping[Load, Sequence[Value]], stage: Stage, needed: Value | None = None
+        self,
+        origins: Mapping[Load, Sequence[Value]],
+        stage: Stage,
+        needed: Value | None = None,
+        has_zeros: Mapping[Load, Value] | None = None,
     ) -> dict[Load, Value]:
         """Start loads. Each gives a token to `wait` for, or a tile in registers to `write`."""
         needed = needed or constant(True, DType.BOOL)
@@ -131,7 +135,8 @@ class Ring:
             window = self._window(load, bands.copied_origin(origin) if bands else origin, plan)
             if plan.instruction:
                 offset = self._copied_offset(load, stage)
-                copy = ring_ops.Copy(self.value, index, window, offset, needed)
+                zeros = [has_zeros[load]] if has_zeros and load in has_zeros else []
+                copy = ring_ops.Copy(self.value, index, window, offset, needed, zeros)
                 started[load] = self._append(load, copy).result
             else:
                 started[load] = self._append(load, ring_ops.Fetch(self.value, index, window)).result

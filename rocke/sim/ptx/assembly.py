@@ -18,7 +18,6 @@ RULES = Rules()
 
 _STATEMENT = re.compile(r"(?:([\w$]+):\s+)?(?:@(!?\w+)\s+)?([a-z][\w.:]*)\s*(.*)", re.S)
 _ARGUMENT = re.compile(r"\{[^}]*\}|\[[^\]]*\]|[^,\s][^,]*")
-_ARRAY = re.compile(r"\.global \.align (?:16|32|64|128) \.b8 (\w+)\[(\d+)\]")
 _REGISTER_BITS = {"h": 16, "r": 32, "f": 32, "l": 64, "d": 64}
 
 
@@ -37,8 +36,6 @@ class Statement:
     inputs: dict[str, Operand]
     """The value of each `$n` on entry. An output has one only if it is tied."""
     outputs: tuple[str, ...]
-    arrays: dict[str, int]
-    """The bytes of each global array that the assembly declares. They hold zeros."""
 
     def refusal(self, message: str, fix: str = "") -> Unsupported:
         return Unsupported(self.call, f"{self.opcode}: {message}", fix)
@@ -116,10 +113,9 @@ def statements(call: Instruction) -> list[Statement]:
     if rest:
         raise Unsupported(call, f"the PTX statement `{rest}` does not end in a semicolon")
     inputs, outputs = _bind_registers(call)
-    arrays = {array[1]: int(array[2]) for array in map(_ARRAY.fullmatch, lines) if array}
     found = []
     for line in lines:
-        if line.startswith(".reg") or _ARRAY.fullmatch(line):
+        if line.startswith(".reg"):
             continue
         if not (parts := _STATEMENT.fullmatch(line)):
             raise Unsupported(call, f"the simulator cannot read the PTX statement `{line}`")
@@ -134,7 +130,6 @@ def statements(call: Instruction) -> list[Statement]:
                 guard=guard,
                 inputs=inputs,
                 outputs=outputs,
-                arrays=arrays,
             )
         )
     return found

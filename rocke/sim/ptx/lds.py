@@ -88,11 +88,26 @@ class PtxLds(Lds):
     ) -> None:
         """Write the copy recorded last, by a `wave` that knows `known`, on mbarrier `agent`."""
         access = self._prepare(active, at, _REFILL, address, data.shape[3], active.mask)
-        actor = _Actor(np.full((1, 1, 1, 1), wave), None, known[: self._shadows, None])
+        known = known[: self._shadows, None].copy()
+        if not self._changes_a_copy(access, data, known[:, :, agent, None, None], agent):
+            known[:, :, agent] = self.ordering.clock
+        actor = _Actor(np.full((1, 1, 1, 1), wave), None, known)
         self._check_against_writes(access, actor, is_read=False)
         self._check_against_reads(access, actor)
         self._written[access.cells] = (self.ordering.clock << _TIME_SHIFT) | agent
         self._scratch.write(access.offsets, data, None)
+
+    def _changes_a_copy(self, access: ShadowAccess, data: Array, seen: Array, agent: int) -> bool:
+        """Copies in flight on one mbarrier may overlap only where they bring the same bytes."""
+        stamps = self._written.take(access.cells)
+        in_flight = ((stamps & ((1 << _AGENT_BITS) - 1)) == agent) & (
+            (stamps >> _TIME_SHIFT) > seen
+        )
+        if not in_flight.any():
+            return False
+        present, _ = self._scratch.read(access.offsets, data.shape[3])
+        differs = (present != data).any(axis=3, keepdims=True)
+        return bool(intersect(access.active.mask, in_flight & differs).any())
 
     def read_for_store(
         self, active: ActiveLanes, at: Instruction, address: Array, wave: int, known: Array

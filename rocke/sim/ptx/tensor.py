@@ -46,33 +46,6 @@ def _bulk_tensor_copy(decoder: Decoder, found: Statement) -> Step:
     return step
 
 
-@statement("cp.async.bulk.shared::(cluster|cta).global.mbarrier::complete_tx::bytes")
-def _bulk_copy_of_zeros(decoder: Decoder, found: Statement) -> Step:
-    found.require_arguments(1, 1, 1, 1)
-    call, available = found.call, found.arrays.get(found.arguments[1][0])
-    if available is None:
-        raise found.refusal("the simulator copies only from an array that the assembly declares")
-    operands = found.operands(0) + found.operands(2) + found.operands(3)
-    destination, length, barrier = decoder.uses(operands)
-
-    def step(context: ExecutionContext) -> None:
-        place = address_in(context, call, destination, CHUNK_BYTES)
-        sizes = defined(context, call, length, "the size")
-        if index := context.first((sizes % CHUNK_BYTES != 0) | (sizes < 1) | (sizes > available)):
-            message = (
-                f"the size {entry_at(sizes, index)} is no multiple of 16 from 16 to {available}"
-            )
-            raise context.fault(call, index, message)
-        mbarrier = address_in(context, call, barrier, MBARRIER_BYTES)
-        lds_of(context).use_mbarrier(context, call, mbarrier)
-        for issuer, size in _threads_by_value(context, sizes):
-            address = _own(issuer, place) + np.arange(0, size, CHUNK_BYTES).reshape(1, 1, -1, 1)
-            zeros = np.zeros((*address.shape[:3], CHUNK_BYTES), np.uint8)
-            _land(issuer, call, address, zeros, mbarrier)
-
-    return step
-
-
 @statement("cp.async.bulk.tensor.[1-5]d.global.shared::cta(.tile)?.bulk_group(.L2::cache_hint)?")
 def _bulk_tensor_store(decoder: Decoder, found: Statement) -> Step:
     rank = int(found.opcode.split(".")[4][0])
@@ -253,12 +226,6 @@ def _lds_chunks(
     place: Array,
 ) -> Array:
     """Check where a box starts, and return the address in LDS of each 16 bytes of it."""
-    alignment = max(8 * tensor.swizzle_bytes, _LDS_ALIGNMENT)
-    if index := issuer.first(place % alignment != 0):
-        message = (
-            f"LDS byte {entry_at(place, index)} is not aligned to the swizzle's {alignment} bytes"
-        )
-        raise issuer.fault(call, index, message)
     if index := issuer.first(corner[0] * tensor.element_bytes % CHUNK_BYTES != 0):
         message = (
             f"the inner coordinate {entry_at(corner[0], index)} is not at a multiple of 16 bytes"
