@@ -41,11 +41,15 @@ from rocke.language.functions import (
     abs as abs,
     arange as arange,
     cdiv as cdiv,
+    ceil as ceil,
+    clip as clip,
+    cos as cos,
     erf as erf,
     exp as exp,
     exp2 as exp2,
     floor as floor,
     full as full,
+    isnan as isnan,
     log as log,
     log2 as log2,
     max as max,
@@ -53,9 +57,13 @@ from rocke.language.functions import (
     min as min,
     minimum as minimum,
     mma as mma,
+    num_programs as num_programs,
     program_id as program_id,
     quantize as quantize,
+    round as round,
     rsqrt as rsqrt,
+    sigmoid as sigmoid,
+    sin as sin,
     sqrt as sqrt,
     static_range as static_range,
     sum as sum,
@@ -63,8 +71,13 @@ from rocke.language.functions import (
     where as where,
     zeros as zeros,
 )
+from rocke.language.joins import concatenate as concatenate, stack as stack
 from rocke.language.memory import (
     atomic_add as atomic_add,
+    atomic_compare_exchange as atomic_compare_exchange,
+    atomic_exchange as atomic_exchange,
+    atomic_max as atomic_max,
+    atomic_min as atomic_min,
     barrier as barrier,
     gather as gather,
     load as load,
@@ -72,6 +85,17 @@ from rocke.language.memory import (
     shared as shared,
     store as store,
 )
+from rocke.language.random import random_bits as random_bits, random_uniform as random_uniform
+from rocke.language.scans import (
+    argmax as argmax,
+    argmin as argmin,
+    cumsum as cumsum,
+    reduce as reduce,
+    scan as scan,
+    sort as sort,
+    topk as topk,
+)
+from rocke.language.values import Tensor as Tensor, Tile as Tile
 from rocke.library.attention.api import attention as attention
 from rocke.library.convert_scales import convert_scales as convert_scales
 from rocke.library.matmul.api import (
@@ -81,6 +105,7 @@ from rocke.library.matmul.api import (
     plan_matmul as plan_matmul,
 )
 from rocke.library.tuning.autotune import autotune as autotune
+from rocke.library.tuning.cold_timer import measure as measure
 from rocke.runtime.arguments import spec as spec
 from rocke.torch_ops.matmul import torch_matmul as torch_matmul
 

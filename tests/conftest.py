@@ -13,11 +13,12 @@ twice, built by the builtin toolchain and by hipcc (through ROCKE_TOOLCHAIN).
 """
 
 import os
+import runpy
 from functools import cache
 from pathlib import Path
 
 import pytest
-from system_tools import missing
+from system_tools import ROOT, llvm_tool, missing
 
 os.environ["ROCKE_CACHE_DIR"] = ""
 os.environ.pop("ROCKE_TARGET", None)
@@ -107,6 +108,40 @@ def device(request, monkeypatch):
     if toolchain:
         monkeypatch.setenv("ROCKE_TOOLCHAIN", toolchain)
     return kind
+
+
+@cache
+def _example(name):
+    import rocke as rk
+
+    script = ROOT / "examples" / f"{name}.py"
+    if not script.exists():
+        return rk.load_kernel(script.with_suffix(".rk"))
+    return runpy.run_path(str(script))[name]
+
+
+@pytest.fixture
+def runs(target, device):
+    """Yields an example's build after each way of running it. `out` is spoilt before each."""
+    import numpy as np
+    from machine_code.library_plans import assert_cured
+
+    def each_way(name, grid, args, out, **constants):
+        built = _example(name).compile(*args, target=target, **constants)
+        assert_cured(built)
+        ways = [{}, {"optimize": True}, {"emitter": "hip"}] if device == "sim" else [{}]
+        for way in ways if target.startswith("gfx") else ways[:2]:
+            for array in (out,) if isinstance(out, np.ndarray) else (out.data, out.scales):
+                array.view(np.uint8)[...] = 0xFF
+            if "emitter" in way:
+                llvm_tool("clang")
+            if device == "sim":
+                built.simulate(grid, *args, **way)
+            else:
+                built.run(grid, *args, device=device)
+            yield built
+
+    return each_way
 
 
 def _is_left_out(item):

@@ -3,15 +3,13 @@
 import math
 import runpy
 import sys
-from functools import cache
 
 import numpy as np
 import pytest
 from language.support import TARGETS, small_integers, spread
-from machine_code.library_plans import assert_cured
 from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
-from system_tools import ROOT, llvm_tool
+from system_tools import ROOT
 
 import rocke as rk
 
@@ -22,35 +20,6 @@ SCRIPTS = (
 )
 
 every_target = pytest.mark.targets(*TARGETS, "sm_90")
-
-
-@cache
-def example(name):
-    if name not in SCRIPTS:
-        return rk.load_kernel(ROOT / "examples" / f"{name}.rk")
-    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))[name]
-
-
-@pytest.fixture
-def runs(target, device):
-    """Yields after each way of running. The output is spoilt before each."""
-
-    def each_way(name, grid, args, out, **constants):
-        built = example(name).compile(*args, target=target, **constants)
-        assert_cured(built)
-        ways = [{}, {"optimize": True}, {"emitter": "hip"}] if device == "sim" else [{}]
-        for way in ways if target.startswith("gfx") else ways[:2]:
-            for array in (out,) if isinstance(out, np.ndarray) else (out.data, out.scales):
-                array.view(np.uint8)[...] = 0xFF
-            if "emitter" in way:
-                llvm_tool("clang")
-            if device == "sim":
-                built.simulate(grid, *args, **way)
-            else:
-                built.run(grid, *args, device=device)
-            yield
-
-    return each_way
 
 
 def assert_near(found, expected, tolerance):

@@ -6,7 +6,11 @@ from rocke.errors import CompileError, did_you_mean
 from rocke.ir.nodes import OPERATIONS, Op
 
 # Importing a module registers the operations that it declares.
-for _module in ("control", "ops", "tensor_ops", "memory_ops", "layout_ops", "ring_ops"):
+_MODULES = (
+    *("control", "ops", "scan_ops", "debug_ops", "tensor_ops"),
+    *("memory_ops", "layout_ops", "ring_ops"),
+)
+for _module in _MODULES:
     import_module(f"rocke.ir.{_module}")
 
 # What a kernel's source may use. Only passes make the operations whose names have a dot.

@@ -1,0 +1,1 @@
+"""The operations that print and check run-time values."""
