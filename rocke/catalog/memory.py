@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rocke.catalog.entry import Entry, packaged_text, parse
 from rocke.validation import located, one_of
 
-COPY_KINDS = ("direct_copy", "tensor_copy", "mapped_copy")
+COPY_KINDS = ("direct_copy", "tensor_copy", "mapped_copy", "lane_copy")
 KINDS = (*COPY_KINDS, "transposed_read", "matrix_read", "matrix_write")
 MBARRIER = "mbarrier"
 
