@@ -7,11 +7,24 @@ from math import lcm
 
 from rocke.dtypes import DType, elements_per_byte_group
 from rocke.ir import limits
+from rocke.ir.control import require_types
 from rocke.ir.nodes import Effect, Op, Value
-from rocke.ir.ops import alike, plain, refuse
+from rocke.ir.ops import alike, check_axis, plain, refuse
 from rocke.ir.types import I32, ScaledType, Shape, SharedType, TensorType, TileType, Type
 
-ATOMIC_DTYPES = (DType.FP32, DType.FP64, DType.I32, DType.U32, DType.I64, DType.U64)
+NO_STOP = 2**31 - 1
+"""The stop of a window that ends with its tensor."""
+
+UPDATES = ("add", "max", "min", "exchange")
+"""The atomics that take one value. Each is `atomic_NAME` at an origin, or `scatter_NAME`."""
+COMPARE_EXCHANGE = "compare_exchange"
+_ATOMIC_DTYPES = (DType.FP32, DType.FP64, DType.I32, DType.U32, DType.I64, DType.U64)
+_ADDED_DTYPES = (*_ATOMIC_DTYPES, DType.FP16, DType.BF16)
+
+
+def update_of(name: str) -> str | None:
+    """The atomic that an access of this name is, if it is one."""
+    return name.partition("_")[2] or None
 
 
 def access_unit(tensor: TensorType) -> int:
@@ -19,7 +32,80 @@ def access_unit(tensor: TensorType) -> int:
     return lcm(tensor.block.block_k if tensor.block else 1, elements_per_byte_group(tensor.dtype))
 
 
+def tile_axes(origin: Sequence[Value], tile_rank: int) -> list[int]:
+    """The tensor's axis for each of a tile's: the last ones, or first an indexed one in front."""
+    axes = list(range(len(origin) - tile_rank, len(origin)))
+    indexed = next((axis for axis, at in enumerate(origin) if at.is_tile), None)
+    if axes and indexed is not None and indexed < axes[0]:
+        axes[0] = indexed
+    return axes
+
+
+def windowed_type(tensor: Value) -> TensorType:
+    if not isinstance(tensor.type, TensorType):
+        refuse(
+            f"only a tensor argument has windows, not a {tensor.type}",
+            "add the start to the origin, and pass mask=",
+        )
+    return tensor.type
+
+
+class TensorPart(Op):
+    """A tensor that shares the memory of another."""
+
+    tensor: Value
+    axis: int
+
+
+class TensorWindow(TensorPart, names="window"):
+    """From `start` up to `stop` along an axis. Both are clamped to the tensor."""
+
+    start: Value
+    stop: Value
+
+    def infer(self) -> Type:
+        type = windowed_type(self.tensor)
+        check_axis(self.axis, type.rank)
+        require_types(f"{self.label} has the bounds", [self.start, self.stop], [I32, I32])
+        return type
+
+
+class TensorSelect(TensorPart, names="select"):
+    """One index along an axis, which is dropped. If that is outside, so is every element."""
+
+    index: Value
+
+    def infer(self) -> Type:
+        type = windowed_type(self.tensor)
+        require_types(f"{self.label} has the index", [self.index], [I32])
+        if check_axis(self.axis, type.rank) == type.axis:
+            refuse(
+                f"an index along axis {self.axis} would part elements from their block",
+                "slice that axis, or index the dequantised tile",
+            )
+        axis = type.axis - 1 if type.axis and type.axis > self.axis else type.axis
+        return type._replace(rank=type.rank - 1, axis=axis)
+
+
+def whole_tensor(tensor: Value) -> Value:
+    """The argument or the array in LDS that a window is part of."""
+    while isinstance(tensor.op, TensorPart):
+        tensor = tensor.op.tensor
+    return tensor
+
+
+def whole_axis(tensor: Value, axis: int) -> int:
+    """The axis of `whole_tensor` that an axis of a window is."""
+    while isinstance(op := tensor.op, TensorPart):
+        if isinstance(op, TensorSelect) and op.axis <= axis:
+            axis += 1
+        tensor = op.tensor
+    return axis
+
+
 class TensorAccess(Op):
+    """If it is `masked`, its last operand says which elements count: a bool for each."""
+
     tensor: Value
 
     @property
@@ -31,28 +117,65 @@ class TensorAccess(Op):
             )
         return type
 
+    @property
+    def mask(self) -> Value | None:
+        return self.operands[-1] if self.attrs.get("masked") else None
+
+    @property
+    def coordinates(self) -> list[Value]:
+        """Its origin or its indices."""
+        return self.operands[len(self.operand_names) - 1 : -1 if self.mask else None]
+
     def _check_streaming(self, streaming: bool) -> None:
-        if streaming and (self.name.endswith("add") or isinstance(self.tensor_type, SharedType)):
+        if streaming and (update_of(self.name) or isinstance(self.tensor_type, SharedType)):
             refuse("only loads and stores of array arguments can stream", "leave streaming out")
 
-    def _tile_at(self, origin: Sequence[Value], shape: Shape) -> Type:
-        """The type of the tile of `shape` that lies in the tensor's last axes."""
-        tensor = self.tensor_type
-        if len(origin) != tensor.rank:
+    def _check_mask(self, shape: Shape) -> None:
+        wanted = TileType(DType.BOOL, shape)
+        if self.mask and self.mask.type != wanted:
+            refuse(f"the mask is a {self.mask.type}", f"compare first, to get a {wanted}")
+
+    def _check_origin(self, shape: Shape) -> None:
+        origin, rank = self.coordinates, self.tensor_type.rank
+        if len(origin) != rank:
             refuse(
-                f"the origin has {len(origin)} coordinates, but the tensor has rank {tensor.rank}",
+                f"the origin has {len(origin)} coordinates, but the tensor has rank {rank}",
                 "give one coordinate for each axis",
             )
-        for coordinate in origin:
-            if coordinate.type != I32:
-                is_tile = getattr(coordinate.type, "shape", ())
-                fix = "index by tiles with rk.gather or rk.scatter" if is_tile else "divide with //"
-                refuse(f"an origin holds i32 scalars, not {coordinate.type}", fix)
-        if len(limits.tile_shape(shape)) > tensor.rank:
+        indexed = [axis for axis, at in enumerate(origin) if getattr(at.type, "shape", ())]
+        for at in origin:
+            if len(indexed) > 1 or len(getattr(at.type, "shape", ())) > 1:
+                given = ", ".join(str(each.type) for each in origin)
+                refuse(
+                    f"an origin holds i32 scalars and at most one tile of rank 1, not {given}",
+                    "index by other tiles with rk.gather or rk.scatter",
+                )
+            if not (isinstance(at.type, TileType) and at.type.dtype is DType.I32):
+                refuse(f"an origin holds i32 scalars, not {at.type}", "divide with //")
+        if len(limits.tile_shape(shape)) > rank:
             refuse(f"a tile of {list(shape)} has more axes than its tensor", "reshape the tile")
+        sizes = dict(zip(tile_axes(origin, len(shape)), shape, strict=True))
+        for axis in indexed:
+            if (count := origin[axis].tile.size) != sizes.get(axis):
+                refuse(
+                    f"{count} indices along axis {axis} do not suit a tile of {list(shape)}",
+                    f"give the tile a size of {count} along that axis",
+                )
+
+    def _tile_at(self, shape: Shape) -> Type:
+        """The type of the tile of `shape` at the origin."""
+        tensor, origin = self.tensor_type, self.coordinates
+        self._check_origin(shape)
+        self._check_mask(shape)
         if isinstance(tensor, SharedType) or tensor.axis is None:
             return TileType(tensor.dtype, shape)
-        axis = tensor.axis - (tensor.rank - len(shape))
+        if origin[tensor.axis].is_tile:
+            refuse(
+                f"indices along axis {tensor.axis} would part elements from their block",
+                "index another axis, or quantise along another",
+            )
+        axes = tile_axes(origin, len(shape))
+        axis = axes.index(tensor.axis) if tensor.axis in axes else -1
         block_k, unit = tensor.block.block_k if tensor.block else 1, access_unit(tensor)
         if axis < 0 or shape[axis] % unit:
             whole = "bytes" if axis >= 0 and shape[axis] % block_k == 0 else f"blocks of {block_k}"
@@ -64,10 +187,13 @@ class TensorAccess(Op):
             return TileType(tensor.dtype, shape)
         return ScaledType(tensor.dtype, shape, tensor.block, axis, tensor.tensor_scale)
 
-    def _elements_at(self, indices: list[Value]) -> TileType:
-        tensor = self.tensor_type
+    def _elements_at_indices(self) -> TileType:
+        tensor, indices = self.tensor_type, self.coordinates
         if isinstance(tensor, TensorType) and tensor.axis is not None:
-            refuse(f"{self.name} would part elements from their scales", "use rk.load or rk.store")
+            refuse(
+                f"{self.name} would part elements from their scales",
+                "use rk.load or rk.store, whose origin may hold a tile of rows",
+            )
         if not indices or len(indices) != tensor.rank:
             refuse(
                 f"there are {len(indices)} indices, but the tensor has rank {tensor.rank}",
@@ -76,6 +202,7 @@ class TensorAccess(Op):
         index = alike(self.name, indices)
         if index.dtype is not DType.I32:
             refuse(f"indices are i32, not {index.dtype}", 'use .astype("i32")')
+        self._check_mask(index.shape)
         return TileType(tensor.dtype, index.shape)
 
 
@@ -83,17 +210,19 @@ class TensorLoad(TensorAccess, names="load", effects=Effect.READ):
     origin: list[Value]
     shape: Shape
     streaming: bool = False
+    masked: bool = False
 
     def infer(self) -> Type:
         self._check_streaming(self.streaming)
-        return self._tile_at(self.origin, self.shape)
+        return self._tile_at(self.shape)
 
 
 class TensorGather(TensorAccess, names="gather", effects=Effect.READ):
     indices: list[Value]
+    masked: bool = False
 
     def infer(self) -> Type:
-        return self._elements_at(self.indices)
+        return self._elements_at_indices()
 
 
 class TensorWrite(TensorAccess, effects=Effect.WRITE):
@@ -102,16 +231,18 @@ class TensorWrite(TensorAccess, effects=Effect.WRITE):
     @property
     def is_atomic(self) -> bool:
         """Whether it updates each element atomically, and gives the old values."""
-        return self.name.endswith("add")
+        return update_of(self.name) is not None
+
+    def _check_atomic(self) -> None:
+        tensor, update = self.tensor_type, update_of(self.name)
+        dtypes = _ADDED_DTYPES if update == "add" else _ATOMIC_DTYPES
+        is_plain_argument = isinstance(tensor, TensorType) and tensor.axis is None
+        if update and not (is_plain_argument and tensor.dtype in dtypes):
+            refuse(f"a {tensor} has no atomic {update}", f"use an argument of {', '.join(dtypes)}")
 
     def _check_value(self, wanted: Type) -> None:
-        tensor, given = self.tensor_type, self.value.type
-        is_plain_argument = isinstance(tensor, TensorType) and tensor.axis is None
-        if self.is_atomic and not (is_plain_argument and tensor.dtype in ATOMIC_DTYPES):
-            refuse(
-                f"a {tensor} has no atomic add", f"use an argument of {', '.join(ATOMIC_DTYPES)}"
-            )
-        if given == wanted:
+        self._check_atomic()
+        if (given := self.value.type) == wanted:
             return
         fix = "convert it with .astype(tensor.dtype)"
         if isinstance(wanted, ScaledType) and isinstance(given, ScaledType):
@@ -123,24 +254,38 @@ class TensorWrite(TensorAccess, effects=Effect.WRITE):
         refuse(f"this tensor holds {wanted}, but the value is {given}", fix)
 
 
-class TensorStore(TensorWrite, names=("store", "atomic_add")):
+class TensorStore(TensorWrite, names=("store", *(f"atomic_{each}" for each in UPDATES))):
     origin: list[Value]
     streaming: bool = False
+    masked: bool = False
 
     def infer(self) -> Type | None:
         self._check_streaming(self.streaming)
         type = self.value.type
         given = type if isinstance(type, ScaledType) else plain(type, self.name)
-        self._check_value(self._tile_at(self.origin, given.shape))
+        self._check_value(self._tile_at(given.shape))
         return type if self.is_atomic else None
 
 
-class TensorScatter(TensorWrite, names=("scatter", "scatter_add")):
+class TensorScatter(TensorWrite, names=("scatter", *(f"scatter_{each}" for each in UPDATES))):
     indices: list[Value]
+    masked: bool = False
 
     def infer(self) -> Type | None:
-        self._check_value(self._elements_at(self.indices))
+        self._check_value(self._elements_at_indices())
         return self.value.type if self.is_atomic else None
+
+
+class TensorCompareExchange(TensorWrite, names=f"scatter_{COMPARE_EXCHANGE}"):
+    """Writes each element of `value` where the tensor holds the bits of `expected`."""
+
+    expected: Value
+    indices: list[Value]
+    masked: bool = False
+
+    def infer(self) -> Type:
+        self._check_value(self._elements_at_indices())
+        return alike(self.name, [self.value, self.expected])
 
 
 class Shared(Op, names="shared", effects=Effect.ALLOCATE):
