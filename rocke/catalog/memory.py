@@ -25,6 +25,7 @@ class MemoryOp(NamedTuple):
     max_immediate: int
     max_pad_interval: int
     max_box_size: int
+    max_indices: int
     elements: tuple[str, ...]
     lanes: tuple[str, ...]
     source: str
@@ -69,6 +70,7 @@ def _all() -> tuple[MemoryOp, ...]:
                 row.get("max_immediate", int, 0),
                 row.get("max_pad_interval", int, 0),
                 row.get("max_box_size", int, 0),
+                row.get("max_indices", int, 0),
                 row.items("elements", str),
                 row.items("lanes", str),
                 row.get("source", str),
