@@ -254,6 +254,20 @@ class BuiltKernel:
                 message = f"{name}={self._module.options[name]} is not honoured: {remark}"
                 warnings.warn(message, PerformanceWarning, stacklevel=stacklevel)
 
+    def _warn_of_races(self, report: Report) -> None:
+        if not report.races:
+            return
+        lines = [
+            f"workgroups of {self._module.function.name} race in global memory, so its results on"
+            " a GPU depend on their order",
+            *map(str, report.races),
+            "let one workgroup own each element: store with mask= or through a window, or use an"
+            " atomic or a second launch",
+        ]
+        at = report.races[0].first.at
+        file, line = (at.file, at.line) if at else ("<kernel>", 1)
+        warnings.warn_explicit("\n  ".join(lines), RuntimeWarning, file, line)
+
     def _checked(self, args: Sequence[Any]) -> dict[str, Argument]:
         arguments = self._contract._bind(args)
         check_contents(arguments)
@@ -325,7 +339,8 @@ class BuiltKernel:
         arguments = self._checked(args)
         gpu = gpu_for(arguments, device)
         if gpu is None:
-            self._simulate(grid, arguments, emitter, optimize=False, report=False)
+            report = self._simulate(grid, arguments, emitter, optimize=False, report=False)
+            self._warn_of_races(report)
             return None
         counts = self._count(grid)
         loaded = self._load(gpu, emitter)

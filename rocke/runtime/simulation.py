@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from rocke import sim
@@ -19,6 +20,7 @@ from rocke.runtime.compiled import Build, dynamic_lds_bytes
 from rocke.runtime.gpu.tensor_maps import geometry
 from rocke.runtime.launch import Counts, slot_value, slots_of
 from rocke.sim.context import TRAPPED
+from rocke.sim.report import Race
 from rocke.toolchain import Toolchain, hip_to_llvm, optimize
 from rocke.toolchain.selection import hip_front_end
 
@@ -81,7 +83,7 @@ class Simulation:
             shape = geometry(map, arguments[map.tensor])
             args.append(sim.TensorMap(buffers[map.tensor, map.part], *shape))
         try:
-            return sim.launch(
+            result = sim.launch(
                 self.program,
                 self.target,
                 grid,
@@ -93,12 +95,21 @@ class Simulation:
                 dynamic_lds_bytes=dynamic_lds_bytes(build, self.target),
             )
         except SimulationError as error:
-            if error.at and (known := self.lines.get((error.at.file, error.at.line))):
-                error.at = known._replace(column=error.at.column)
+            error.at = self._in_source(error.at)
             who, _, fault = error.fact.partition(": ")
             if fault == TRAPPED and self.asserts:
                 raise ContractError(f"{who}: {self._failed(error.at)}", at=error.at) from None
             raise
+        races = (
+            Race(*(access._replace(at=self._in_source(access.at)) for access in race))
+            for race in result.races
+        )
+        return replace(result, races=tuple(races))
+
+    def _in_source(self, at: Location | None) -> Location | None:
+        """A place of the emitted code, with its file's whole path and its line's text."""
+        known = at and self.lines.get((at.file, at.line))
+        return known._replace(column=at.column) if at and known else at
 
     def _failed(self, at: Location | None) -> str:
         """The message of the assert at a place. LLVM may merge several, and lose their places."""

@@ -25,6 +25,7 @@ from rocke.sim.memory.global_memory import (
     address_of,
 )
 from rocke.sim.memory.private import PrivateMemory
+from rocke.sim.memory.races import RaceDetector
 from rocke.sim.memory.tensor_map import TensorMap
 from rocke.sim.operand_cache import RecentOperands
 from rocke.sim.progress import Progress
@@ -160,6 +161,7 @@ def launch(
     scratch_bytes = max(lds_bytes + threads * decoder.private_bytes, 1)
     batch_size = max(min(_BATCH_LANES // threads, _BATCH_SCRATCH_BYTES // scratch_bytes), 1)
     progress = Progress(program.name, math.prod(grid))
+    detector = RaceDetector(grid, sources) if progress.total > 1 else None
 
     with np.errstate(all="ignore"):
         values = decoder.values.copy()
@@ -168,11 +170,13 @@ def launch(
             value = arguments.bind(position, args[position])
             if parameter.term in decoder.vregs:
                 values[decoder.vregs[parameter.term]] = value
-        memory = GlobalMemory(arguments.buffers, track_writes, counters)
+        memory = GlobalMemory(arguments.buffers, track_writes, counters, detector)
         try:
             for first in range(0, progress.total, batch_size):
                 progress.done = first
                 numbers = np.arange(first, min(first + batch_size, progress.total))
+                if detector:
+                    detector.start_batch(numbers)
                 group_ids = np.stack(np.unravel_index(numbers, grid, order="F"), axis=1)
                 shape = BatchShape(groups=len(numbers), waves=waves, lanes=target.wave_size)
                 lds = vendor.lds(shape, lds_bytes, counters)
@@ -198,5 +202,8 @@ def launch(
             progress.clear()
     lines = counters.by_line(sources) if counters else ()
     return Report(
-        lines=lines, unwritten=memory.unwritten(), read_phases_assumed=target.lds_phases_assumed
+        lines=lines,
+        unwritten=memory.unwritten(),
+        read_phases_assumed=target.lds_phases_assumed,
+        races=detector.races() if detector else (),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,34 @@ class LineCounts:
     writes: Traffic
 
 
+AccessKind = Literal["read", "write", "atomic"]
+_VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
+
+
+class RacingAccess(NamedTuple):
+    """A source line of a race, with one of its workgroups and an element as an example."""
+
+    at: Location | None
+    kind: AccessKind
+    workgroup: tuple[int, int, int]
+    tensor: str
+    element: tuple[int, ...]
+
+    def __str__(self) -> str:
+        element = f"{self.tensor}{list(self.element)}"
+        return f"{self.at or 'unknown'}: workgroup {self.workgroup} {_VERBS[self.kind]} {element}"
+
+
+class Race(NamedTuple):
+    """Two workgroups access one byte in no defined order, and the order matters."""
+
+    first: RacingAccess
+    second: RacingAccess
+
+    def __str__(self) -> str:
+        return f"{self.first}, and {self.second}"
+
+
 @dataclass(frozen=True, eq=False)
 class Report:
     """What a launch counted: `lines` with `count=True`, `unwritten` with `track_writes=True`."""
@@ -42,6 +71,8 @@ class Report:
     """For each writable buffer, a mask in its shape of the elements that nothing wrote."""
     read_phases_assumed: bool = False
     """Whether the lane groups behind read conflicts are assumed. Those of writes always are."""
+    races: tuple[Race, ...] = ()
+    """One for each pair of source lines at which workgroups race in global memory."""
 
     @property
     def reads(self) -> Traffic:
@@ -53,6 +84,7 @@ class Report:
 
     def __str__(self) -> str:
         parts = [*self._table(), *(_coverage(*entry) for entry in self.unwritten.items())]
+        parts += [f"race: {race}" for race in self.races]
         return "\n".join(parts) or "no faults found"
 
     def _table(self) -> list[str]:

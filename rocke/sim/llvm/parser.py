@@ -279,6 +279,7 @@ class _LineParser:
         into.detail = self.take()
         into.operands = self.listed()
         into.type = into.operands[1].type
+        into.flags += tuple({"acq_rel", "seq_cst"}.intersection(self.tokens))
         into.align = int(self.after("align") or into.type.alignment)
 
     def alloca(self, into: Instruction) -> None:

@@ -15,6 +15,8 @@ from rocke.sim.active_lanes import ActiveLanes
 from rocke.sim.counters import TrafficCounters
 from rocke.sim.llvm.program import Instruction
 from rocke.sim.memory.elements import ElementMap
+from rocke.sim.memory.races import RaceDetector
+from rocke.sim.report import AccessKind
 from rocke.sim.values import Array, first_true, intersect, reinterpret
 
 # Each buffer sits in the middle of its own region, and all fit a descriptor's 48-bit base.
@@ -59,21 +61,29 @@ class _Mapped:
     def __init__(self, number: int, buffer: Buffer, track_writes: bool) -> None:
         array = buffer.array
         self.buffer = buffer
+        self.name = buffer.name
         self.elements = ElementMap(array)
         self.writable = buffer.writable and array.flags.writeable
         if self.elements.extent >= (1 << (REGION_BITS - 2)):
             raise InputError(f"{buffer.name} spans 256 GiB or more, which the simulator cannot map")
         self.start = address_of(number, array) - self.elements.first_offset
         self.end = self.start + self.elements.extent
+        self.host_start = array.ctypes.data - self.elements.first_offset
         interface = {
             "version": 3,
             "typestr": "|u1",
             "shape": (self.elements.extent,),
-            "data": (array.ctypes.data - self.elements.first_offset, not self.writable),
+            "data": (self.host_start, not self.writable),
         }
         self.raw_bytes = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
         tracked = track_writes and self.writable
         self.written = np.zeros(self.elements.count, bool) if tracked else None
+
+    def overlaps(self, other: _Mapped) -> bool:
+        return bool(np.may_share_memory(self.raw_bytes, other.raw_bytes))
+
+    def index_at(self, host_address: int) -> tuple[int, ...]:
+        return tuple(self.elements.index_near(host_address - self.host_start))
 
     def describe(self, address: int) -> str:
         offset = address - self.start
@@ -93,8 +103,13 @@ class GlobalMemory:
     """
 
     def __init__(
-        self, buffers: Sequence[Buffer], track_writes: bool, counters: TrafficCounters | None
+        self,
+        buffers: Sequence[Buffer],
+        track_writes: bool,
+        counters: TrafficCounters | None,
+        detector: RaceDetector | None,
     ) -> None:
+        self._detector = detector
         self._counters = counters
         if len(buffers) > MAX_BUFFERS:
             raise InputError(f"the simulator maps at most {MAX_BUFFERS} buffers")
@@ -103,6 +118,10 @@ class GlobalMemory:
         for region, mapped in self._regions.items():
             self.starts[region] = mapped.start
             self.ends[region] = mapped.end
+        everything = self._regions.values()
+        writable = [each for each in everything if each.writable and detector]
+        # Only memory that the kernel may write can hold a race.
+        self._watched = {each for each in everything if any(map(each.overlaps, writable))}
 
     def unwritten(self) -> dict[str, Array]:
         return {
@@ -116,6 +135,7 @@ class GlobalMemory:
     ) -> Array:
         if self._counters:
             self._counters.global_access(active, at, address, size, mask, is_write=False)
+        own_mask = mask
         if mask is not None:
             # Lanes that share an address share the result, which keeps it small.
             shared = tuple(axis for axis in range(3) if address.shape[axis] < mask.shape[axis])
@@ -124,6 +144,7 @@ class GlobalMemory:
         loaded = np.zeros(address.size, _chunk(size))
         for mapped, lanes, offsets in self._resolve(access):
             loaded[lanes] = windows(mapped.raw_bytes, size)[offsets]
+            self._record("read", active, at, mapped, address, size, own_mask)
         return loaded.reshape(address.shape).view(np.uint8)
 
     def write(
@@ -137,7 +158,16 @@ class GlobalMemory:
         items = np.broadcast_to(items, shape).ravel()
         access = _GlobalAccess(active, at, "store", address, size, mask, shape)
         for mapped, lanes, offsets in self._resolve(access):
-            windows(mapped.raw_bytes, size)[offsets] = items[lanes]
+            memory, stored = windows(mapped.raw_bytes, size), items[lanes]
+            before = memory[offsets]
+            memory[offsets] = stored
+            self._record("write", active, at, mapped, address, size, mask)
+            if self._detector:
+                values = (before, stored, memory[offsets])
+                rows = (
+                    np.ascontiguousarray(each).view(np.uint8).reshape(-1, size) for each in values
+                )
+                self._detector.record_values(mapped.host_start + offsets, *rows)
 
     def update(
         self,
@@ -160,7 +190,27 @@ class GlobalMemory:
             old[lanes] = update_in_turn(
                 windows(mapped.raw_bytes, size), offsets, items[lanes], combine
             )
+            self._record("atomic", active, at, mapped, address, size, mask)
         return old.reshape(shape).view(np.uint8)
+
+    def _record(
+        self,
+        kind: AccessKind,
+        active: ActiveLanes,
+        at: Instruction,
+        mapped: _Mapped,
+        address: Array,
+        size: int,
+        mask: Array | None,
+    ) -> None:
+        """Tell the race detector of the part of an access that is in one buffer."""
+        if not self._detector or mapped not in self._watched:
+            return
+        inside = intersect(mask, (address >= mapped.start) & (address < mapped.end))
+        groups = np.arange(active.batch.shape.groups).reshape(-1, 1, 1, 1)
+        groups, address, inside = np.broadcast_arrays(groups, address, inside)
+        on_host = address[inside] + (mapped.host_start - mapped.start)
+        self._detector.record(at, kind, mapped, groups[inside], on_host, size)
 
     def _resolve(self, access: _GlobalAccess) -> Iterator[tuple[_Mapped, Array | slice, Array]]:
         """For each buffer that is touched: the lanes that do so, and their checked offsets."""

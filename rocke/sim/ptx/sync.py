@@ -59,12 +59,12 @@ def _wave_barrier(decoder: Decoder, call: Instruction) -> Step:
 
 @statement("atom.acq_rel.gpu.global.add.u32")
 def _ordered_add(decoder: Decoder, found: Statement) -> Step:
-    """Global memory has no caches here, so the ordering needs nothing."""
+    """Global memory has no caches here, so the ordering matters only to the race detector."""
     found.require_arguments(1, 1, 1)
     found.require_writes_outputs()
     operands = (*found.operands(1), *found.operands(2))
     atomic = replace(found.call, opcode="atomicrmw", detail="add", operands=operands, align=4)
-    return decode_atomic(decoder, atomic)
+    return decode_atomic(decoder, replace(atomic, flags=("acq_rel",)))
 
 
 @statement("fence.proxy.async(.shared::cta)?|fence.mbarrier_init.release.cluster")
