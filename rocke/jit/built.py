@@ -19,6 +19,7 @@ from rocke.ir.printer import print_module
 from rocke.jit import manifest
 from rocke.jit.build import build, lower
 from rocke.jit.emitters import EMITTERS, emitter
+from rocke.jit.recording import recorder
 from rocke.machine_code.findings import with_insertions
 from rocke.machine_code.reuse import with_hints
 from rocke.passes.remarks import Remark
@@ -339,6 +340,9 @@ class BuiltKernel:
         arguments = self._checked(args)
         gpu = gpu_for(arguments, device)
         if gpu is None:
+            record = recorder.get()
+            if record and not record(self, self._count(grid), arguments):
+                return None
             report = self._simulate(grid, arguments, emitter, optimize=False, report=False)
             self._warn_of_races(report)
             return None
