@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rocke.ir.lane import LaneType, signed
 
-_POINTERS = {"global": "char*", "lds": "RK_LDS char*"}
+_POINTERS = {"global": "char*", "constant": "void*", "lds": "RK_LDS char*"}
 _MAX_DECIMAL = 1 << 17
 _MAX_INT = 2**31 - 1
 

@@ -22,7 +22,13 @@ _RESERVED = re.compile(
     |(rk|RK)_\w*|(b?f|i|u)\d+(x\d+)?|buffer|lds(_bytes)?""",
     re.VERBOSE,
 )
-_STEMS_OF_TYPES = {"i1": "flag", "global": "pointer", "lds": "pointer", "buffer": "window"}
+_STEMS_OF_TYPES = {
+    "i1": "flag",
+    "global": "pointer",
+    "lds": "pointer",
+    "buffer": "window",
+    "constant": "packet",
+}
 _STEMS_OF_OPERANDS = dict(
     zip(MMA_OPERANDS, ("lhs", "rhs", "acc", "lhs_scales", "rhs_scales"), strict=True)
 )

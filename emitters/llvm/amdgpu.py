@@ -1,6 +1,6 @@
 """The spellings of LLVM's AMDGPU target."""
 
-from rocke.ir.lane import IN_AGPRS, LaneKernel
+from rocke.ir.lane import CONSTANT, IN_AGPRS, LaneKernel
 
 from .dialect import Dialect
 
@@ -39,14 +39,16 @@ def _attributes(kernel: LaneKernel) -> list[str]:
         values["amdgpu-waves-per-eu"] = str(kernel.waves_per_eu)
     if kernel.target.agprs and not kernel.accumulators_in_agprs:
         values["amdgpu-agpr-alloc"] = "0"
-    unused = [f'"amdgpu-no-{name}"' for name in _UNUSED_INPUTS]
+    reads_packet = any(node.type == CONSTANT for node in kernel.body.walk())
+    used = ["dispatch-ptr"] if reads_packet else []
+    unused = [f'"amdgpu-no-{name}"' for name in _UNUSED_INPUTS if name not in used]
     return ["nounwind", *(f'"{key}"="{value}"' for key, value in values.items()), *unused]
 
 
 AMDGPU = Dialect(
     triple="amdgcn-amd-amdhsa",
     kernel_linkage="protected amdgpu_kernel",
-    opaque_types={"buffer": "ptr addrspace(8)"},
+    opaque_types={"buffer": "ptr addrspace(8)", "constant": "ptr addrspace(4)"},
     parameter_attributes={},
     register_hints={IN_AGPRS: "=a,0", "in_vector_register": "=v,0", "keeping_live": "=v,0,v"},
     device_scope="agent",

@@ -34,9 +34,11 @@ _FLOAT_OPS = {
     "div": "fdiv",
     "neg": "fneg",
     "abs": "fabs",
+    "round": "rint",
     **{name: name for name in ("sqrt", "floor", "rint", "minimum", "maximum")},
 }
 _PAIRED = ("add", "sub", "mul", "fma")
+_TRIGONOMETRIC = ("sin", "cos")
 
 
 def constant(b: LaneBuilder, number: Number, dtype: DType) -> Node:
@@ -82,6 +84,12 @@ def elementwise(
         return LaneTile(
             type, layout, [_reinterpret(b, e, source, type.dtype) for e in operands[0].elements]
         )
+    if name == "random_bits":
+        from rocke.codegen.random import random_bits
+
+        return LaneTile(type, layout, random_bits(state, *operands))
+    if name in _TRIGONOMETRIC:
+        return LaneTile(type, layout, _trigonometric(state, name, operands[0]))
     paired = name in _PAIRED and source is DType.FP32 and "packed_fp32" in state.target.features
     if name == "fma" and state.context.options.cautious:
         paired = False
@@ -103,6 +111,19 @@ def elementwise(
         for at, result in zip(registers, results, strict=True):
             elements[at] = result
     return LaneTile(type, layout, elements)
+
+
+def _trigonometric(state: State, name: str, angles: LaneTile) -> list[Element]:
+    from rocke.codegen.trigonometry import sines_and_cosines
+
+    layout, (dtype, shape) = angles.layout, angles.type
+    pairs = sines_and_cosines(state, [widen(state.b, each, dtype) for each in angles.elements])
+    results = [pair[_TRIGONOMETRIC.index(name)] for pair in pairs]
+    elements: dict[int, Element] = {}
+    for _, registers in layout.groups(shape, layout.packed[:1]):
+        narrowed = narrow(state, [results[at] for at in registers], dtype)
+        elements.update(zip(registers, narrowed, strict=True))
+    return [elements[at] for at in range(len(results))]
 
 
 def _where(b: LaneBuilder, mask: LaneTile, *choices: LaneTile) -> list[Element]:
@@ -216,6 +237,8 @@ def apply(
         elif attrs["negated"] == "addend":
             addend = b.real("fneg", addend)
         return b.real("fma", x, y, addend)
+    if name == "ceil":
+        return b.real("fneg", b.real("floor", b.real("fneg", values[0])))
     if name in FUNCTIONS:
         return FUNCTIONS[name](state, values[0])
     return b.real(_FLOAT_OPS[name], *values)

@@ -49,6 +49,7 @@ class State:
         self.widening: set[Region] = set()  # Where asynchronous mmas take operands as they come.
         self.is_in_loaders = False
         self.has_async_mmas = False
+        self.sines_and_cosines: dict[Node, tuple[Node, Node]] = {}  # By angle.
         self.lds_bytes = 0
         # With more than this, fewer workgroups would be resident than the registers are meant for.
         self.lds_share_bytes = self.target.lds_bytes

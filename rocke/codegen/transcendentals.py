@@ -25,7 +25,7 @@ _TANH_OVER_X = (  # In x^2, for |x| up to 0.625.
 )
 
 
-def _polynomial(b: LaneBuilder, x: Node, coefficients: Sequence[float]) -> Node:
+def polynomial(b: LaneBuilder, x: Node, coefficients: Sequence[float]) -> Node:
     """Evaluate a polynomial, given its coefficients from the constant up, by Horner's rule."""
     total = b.term(coefficients[-1], x.type)
     for coefficient in reversed(coefficients[:-1]):
@@ -35,7 +35,7 @@ def _polynomial(b: LaneBuilder, x: Node, coefficients: Sequence[float]) -> Node:
 
 def _odd(b: LaneBuilder, x: Node, border: float, near: Sequence[float], far: Node) -> Node:
     """An odd function: a polynomial near zero, and beyond `border` the value `far` of |x|."""
-    small = b.real("fmul", _polynomial(b, b.real("fmul", x, x), near), x)
+    small = b.real("fmul", polynomial(b, b.real("fmul", x, x), near), x)
     large = b.select(b.compare("olt", x, 0.0), b.real("fneg", far), far)
     return b.select(b.compare("ogt", b.real("fabs", x), border), large, small)
 
@@ -71,8 +71,14 @@ def _tanh(state: State, x: Node) -> Node:
 def _erf(state: State, x: Node) -> Node:
     b = state.b
     clamped = b.real("minnum", b.real("fabs", x), 4.0)
-    far = b.real("fsub", 1.0, _exp2(state, _polynomial(b, clamped, _LOG2_ERFC)))
+    far = b.real("fsub", 1.0, _exp2(state, polynomial(b, clamped, _LOG2_ERFC)))
     return _odd(b, x, 1.0, _ERF_OVER_X, far)
+
+
+def _sigmoid(state: State, x: Node) -> Node:
+    b = state.b
+    decay = _exp2(state, b.real("fmul", x, -math.log2(math.e)))
+    return state.backend.approximate("rcp", b.real("fadd", decay, 1.0))
 
 
 def _rsqrt(state: State, x: Node) -> Node:
@@ -86,5 +92,6 @@ FUNCTIONS: dict[str, Callable[[State, Node], Node]] = {
     "log": _log,
     "tanh": _tanh,
     "erf": _erf,
+    "sigmoid": _sigmoid,
     "rsqrt": _rsqrt,
 }

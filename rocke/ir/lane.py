@@ -27,6 +27,7 @@ ELEMENT_BITS = {
     "f64": 64,
     "void": 0,
     "global": 64,
+    "constant": 64,
     "lds": 32,
     "buffer": 128,
     "tensor_map": 1024,
@@ -60,6 +61,7 @@ I64 = LaneType("i64")
 F32 = LaneType("f32")
 F64 = LaneType("f64")
 GLOBAL = LaneType("global")
+CONSTANT = LaneType("constant")  # A pointer to memory that no wave writes.
 LDS = LaneType("lds")
 BUFFER = LaneType("buffer")
 

@@ -15,11 +15,11 @@ from rocke.ir.types import FP32, I32, ScaledType, Shape, TensorType, TileType, T
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 REDUCTIONS = ("sum", "max", "min")
-FLOAT_FUNCTIONS = ("sqrt", "rsqrt", "floor", "exp", "exp2", "log", "log2", "tanh", "erf")
+_APPROXIMATED = ("exp", "exp2", "log", "log2", "tanh", "erf", "sigmoid", "sin", "cos")
+FLOAT_FUNCTIONS = ("sqrt", "rsqrt", "floor", "ceil", "round", *_APPROXIMATED)
 SCALED_TYPES = (DType.FP32, DType.FP16, DType.BF16)
 BYTE_SCALES = (DType.E8M0, DType.FP8, DType.E5M3)
 _INTEGER_ONLY = ("floordiv", "mod", "shl", "shr")
-_APPROXIMATED = ("exp", "exp2", "log", "log2", "tanh", "erf")
 
 
 def refuse(message: str, fix: str) -> NoReturn:
@@ -73,13 +73,21 @@ def check_axis(axis: int, rank: int) -> int:
     return axis
 
 
-class ProgramId(Op, names="program_id"):
+class GridQuery(Op):
     axis: int
 
     def infer(self) -> Type:
         if self.axis not in (0, 1, 2):
             refuse(f"the grid has no axis {self.axis}", "use 0, 1 or 2")
         return I32
+
+
+class ProgramId(GridQuery, names="program_id"):
+    pass
+
+
+class NumPrograms(GridQuery, names="num_programs"):
+    pass
 
 
 class Size(Op, names="size"):
@@ -160,6 +168,23 @@ class Fma(Elementwise, names="arith.fma"):
         if self.negated not in (None, "product", "addend"):
             refuse(f"fma cannot negate its {self.negated}", 'write "product" or "addend"')
         return _real(self.name, alike(self.name, self.operands))
+
+
+class RandomBits(Elementwise, names="random_bits"):
+    """Word `offset % 4` of Philox 4x32-10 for the counter `offset // 4`, both modulo 2^64."""
+
+    seed: Value
+    offset: Value
+
+    def infer(self) -> Type:
+        seed, offset = (plain(value.type, self.name) for value in self.operands)
+        has_offsets = offset.dtype.is_integer and offset.dtype.bits >= 32
+        if not has_offsets or seed != TileType(DType.U64, offset.shape):
+            refuse(
+                f"random_bits cannot take a seed of {seed} and offsets of {offset}",
+                "give integers of 32 or 64 bits as offsets, and a u64 seed for each",
+            )
+        return TileType(DType.U32, offset.shape)
 
 
 class Compare(Binary, names=COMPARISONS):

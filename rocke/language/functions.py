@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, overload
 
 from rocke.dtypes import DType
 from rocke.errors import CompileError, InputError
@@ -11,34 +11,56 @@ from rocke.formats.block import block_format
 from rocke.integers import ceil_div
 from rocke.ir import limits
 from rocke.ir.ops import plain
+from rocke.ir.types import has_arithmetic
 from rocke.language.trace import current, current_op_id
 from rocke.language.values import (
     ChosenNumbers,
+    Integer,
+    Operand,
     Operands,
     PythonNumber,
-    ScaledTile,
+    Scalar,
     Tile,
     TracedValue,
     element_dtype,
     elementwise,
+    exact_value,
     from_start,
+    rounded,
     static_integers,
     value_of,
+    wrap_tile,
 )
 from rocke.validation import brief
 
 if TYPE_CHECKING:
     from rocke.catalog import MmaOp
+    from rocke.formats import ScaledTensor
 
 Const: TypeAlias = Annotated[Any, "known at compile time"]
+Axes: TypeAlias = int | Sequence[int] | None
 
 
-def program_id(axis: int) -> Tile:
+def program_id(axis: int) -> Scalar:
     """This workgroup's place along one axis of the grid."""
     (axis,) = static_integers(axis, "an axis")
     return Tile(current().op("program_id", axis=axis))
 
 
+def num_programs(axis: int) -> Scalar:
+    """The number of workgroups along one axis of the grid."""
+    (axis,) = static_integers(axis, "an axis")
+    return Tile(current().op("num_programs", axis=axis))
+
+
+@overload
+def cdiv(a: Tile, b: Integer) -> Scalar: ...
+@overload
+def cdiv(a: Integer, b: Tile) -> Scalar: ...
+@overload
+def cdiv(a: int, b: int) -> int: ...
+@overload
+def cdiv(a: object, b: object) -> Any: ...
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up, in a kernel or on the host."""
     try:
@@ -62,7 +84,7 @@ def static_range(*bounds: int) -> Sequence[int]:
     return tuple(steps)
 
 
-def full(shape: Sequence[int] | int, value: Any, dtype: object = None) -> Tile:
+def full(shape: Sequence[int] | int, value: Operand, dtype: object = None) -> Tile:
     """A tile of `shape` filled with a number or a scalar, or a tile broadcast to it."""
     trace = current()
     wanted = None if dtype is None else element_dtype(dtype)
@@ -78,7 +100,7 @@ def zeros(shape: Sequence[int] | int, dtype: object = "fp32") -> Tile:
     return full(shape, 0, dtype)
 
 
-def arange(start: Any, stop: int | None = None) -> Tile:
+def arange(start: int, stop: int | None = None) -> Tile:
     """The i32 values from `start` up to `stop`, or from 0 up to `start`."""
     first, end = static_integers((0, start) if stop is None else (start, stop), "arange")
     if end > 2**31:
@@ -90,7 +112,7 @@ def arange(start: Any, stop: int | None = None) -> Tile:
     return elementwise("add", steps, first) if first else steps
 
 
-def where(condition: Any, a: Any, b: Any) -> Tile:
+def where(condition: Operand, a: Operand, b: Operand) -> Tile:
     """`a` where `condition` holds, else `b`."""
     trace = current()
     mask = value_of(condition)
@@ -100,71 +122,115 @@ def where(condition: Any, a: Any, b: Any) -> Tile:
         return PythonNumber(trace.op("where", mask, *operands.values(exact)))
     result = trace.op("where", mask, *operands.values(operands.dtype))
     if operands.dtype is DType.FP32 and not operands.dtypes:
-        return ChosenNumbers(result, mask, (a, b))
+        return ChosenNumbers(result, mask, operands.numbers)
     return Tile(result)
 
 
-def minimum(a: Any, b: Any) -> Tile:
+def minimum(a: Operand, b: Operand) -> Tile:
     """The smaller of two values; NaN if either is."""
     return elementwise("minimum", a, b)
 
 
-def maximum(a: Any, b: Any) -> Tile:
+def maximum(a: Operand, b: Operand) -> Tile:
     """The larger of two values; NaN if either is."""
     return elementwise("maximum", a, b)
 
 
-def abs(x: Any) -> Tile:
+def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> Tile:
+    """`x`, but at least `min` and then at most `max`; NaN if any of them is."""
+    if min is not None:
+        x = maximum(x, min)
+    if max is not None:
+        return minimum(x, max)
+    return x if isinstance(x, Tile) else full(getattr(x, "shape", ()), x)
+
+
+def isnan(x: Operand) -> Tile:
+    """Where `x` is NaN."""
+    value = exact_value(x)
+    type = plain(value.type, "isnan")
+    if not type.dtype.is_float:
+        return full(type.shape, False, DType.BOOL)
+    wide = Tile(value) if has_arithmetic(type.dtype) else Tile(value).astype(DType.FP32)
+    return elementwise("ne", wide, wide)
+
+
+def abs(x: Operand) -> Tile:
     """The magnitude."""
     return elementwise("abs", x)
 
 
-def floor(x: Any) -> Tile:
+def floor(x: Operand) -> Tile:
     """The largest whole number that is not above `x`, as a float."""
     return elementwise("floor", x)
 
 
-def exp(x: Any) -> Tile:
+def ceil(x: Operand) -> Tile:
+    """The smallest whole number that is not below `x`, as a float."""
+    return elementwise("ceil", x)
+
+
+def round(x: Operand) -> Tile:
+    """The nearest whole number, in the type of `x`. Ties go to the even one."""
+    return rounded(x)
+
+
+def exp(x: Operand) -> Tile:
     """e to the power `x`."""
     return elementwise("exp", x)
 
 
-def exp2(x: Any) -> Tile:
+def exp2(x: Operand) -> Tile:
     """2 to the power `x`."""
     return elementwise("exp2", x)
 
 
-def log(x: Any) -> Tile:
+def log(x: Operand) -> Tile:
     """The natural logarithm."""
     return elementwise("log", x)
 
 
-def log2(x: Any) -> Tile:
+def log2(x: Operand) -> Tile:
     """The logarithm to base 2."""
     return elementwise("log2", x)
 
 
-def sqrt(x: Any) -> Tile:
+def sqrt(x: Operand) -> Tile:
     """The square root, correctly rounded."""
     return elementwise("sqrt", x)
 
 
-def rsqrt(x: Any) -> Tile:
+def rsqrt(x: Operand) -> Tile:
     """1 / sqrt(x)."""
     return elementwise("rsqrt", x)
 
 
-def tanh(x: Any) -> Tile:
+def tanh(x: Operand) -> Tile:
     """The hyperbolic tangent."""
     return elementwise("tanh", x)
 
 
-def erf(x: Any) -> Tile:
+def erf(x: Operand) -> Tile:
     """The error function."""
     return elementwise("erf", x)
 
 
-def _reduce(kind: str, x: Any, axis: int | None, keepdims: bool) -> Tile:
+def sigmoid(x: Operand) -> Tile:
+    """1 / (1 + exp(-x))."""
+    return elementwise("sigmoid", x)
+
+
+def sin(x: Operand) -> Tile:
+    """The sine of an angle in radians, of any size."""
+    return elementwise("sin", x)
+
+
+def cos(x: Operand) -> Tile:
+    """The cosine of an angle in radians, of any size."""
+    return elementwise("cos", x)
+
+
+def _reduce(kind: str, x: Operand, axis: Axes, keepdims: bool) -> Tile:
     trace = current()
     value = value_of(x)
     type = plain(value.type, kind)
@@ -183,25 +249,25 @@ def _reduce(kind: str, x: Any, axis: int | None, keepdims: bool) -> Tile:
     return Tile(value).reshape(kept) if keepdims else Tile(value)
 
 
-def sum(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+def sum(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tile:
     """The sum along an axis, or of everything. Narrow types give fp32 or i32."""
     return _reduce("sum", x, axis, keepdims)
 
 
-def max(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+def max(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tile:
     """The largest value along an axis, or of everything."""
     return _reduce("max", x, axis, keepdims)
 
 
-def min(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+def min(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tile:
     """The smallest value along an axis, or of everything."""
     return _reduce("min", x, axis, keepdims)
 
 
 def mma(
-    a: Any,
-    b: Any,
-    acc: Any = None,
+    a: Tile,
+    b: Tile,
+    acc: Tile | None = None,
     *,
     atom: str | Sequence[int] | MmaOp | None = None,
     wave_grid: Sequence[int] | None = None,
@@ -241,6 +307,14 @@ def accumulator_dtype(operand: DType | None) -> DType:
     return DType.FP64 if operand is DType.FP64 else DType.FP32
 
 
+@overload
+def quantize(  # type: ignore[overload-overlap]
+    x: Tile, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None
+) -> Tile: ...
+@overload
+def quantize(
+    x: object, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None
+) -> ScaledTensor: ...
 def quantize(
     x: Any, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None
 ) -> Any:
@@ -265,4 +339,4 @@ def quantize(
         "axis": from_start(axis, len(type.shape)),
         "rule": rule,
     }
-    return ScaledTile(trace.op("quantize", value, *scale_operands, **attrs))
+    return wrap_tile(trace.op("quantize", value, *scale_operands, **attrs))

@@ -7,7 +7,8 @@ from contextlib import suppress
 from functools import reduce
 from math import prod
 from numbers import Integral
-from typing import Any, NoReturn
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias, overload
 
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import CompileError
@@ -24,18 +25,33 @@ from rocke.language.promotion import (
     working_dtype,
 )
 from rocke.language.trace import before_widening, current
+from rocke.language.windows import Subscript, window_of
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Operand: TypeAlias = "Tile | float | np.generic"
+"""A tile, a scalar or a number."""
+Integer: TypeAlias = "Tile | int | np.integer[Any]"
+Coordinates: TypeAlias = "Integer | Sequence[Integer]"
+"""An origin, or the indices of a gather."""
+Scalar: TypeAlias = "Tile | Any"
+"""A run-time number. With `Any`, a variable that starts as one may then hold a Python number."""
+Format: TypeAlias = "BlockFormat | Any"
+"""A block format or a dtype. A kernel knows which from its arguments, and types cannot."""
+_Part: TypeAlias = "int | np.integer[Any] | slice | EllipsisType | None"
 
 _ARITHMETIC = ("add", "sub", "mul", "div")
 
 
-def _binary(name: str, reflected: bool = False) -> Callable[[TracedValue, Any], Any]:
-    def method(self: TracedValue, other: Any) -> Tile:
+def _binary(name: str, reflected: bool = False) -> Callable[[Tile, Operand], Tile]:
+    def method(self: Tile, other: Operand) -> Tile:
         return elementwise(name, other, self) if reflected else elementwise(name, self, other)
 
     return method
 
 
-def _unary(name: str) -> Callable[[TracedValue], Tile]:
+def _unary(name: str) -> Callable[[Tile], Tile]:
     return lambda self: elementwise(name, self)
 
 
@@ -70,7 +86,8 @@ class TracedValue:
     def __setitem__(self, *_: object) -> NoReturn:
         raise CompileError(
             f"a {self._type} cannot be assigned into",
-            fix="write a tensor with rk.store(tensor, origin, tile); change a tile with rk.where",
+            fix="write a tensor with rk.store(tensor, origin, tile, mask=...); change a tile with"
+            " rk.where",
         )
 
     __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
@@ -85,19 +102,23 @@ class TracedValue:
     __lshift__, __rlshift__ = _binary("shl"), _binary("shl", reflected=True)
     __rshift__, __rrshift__ = _binary("shr"), _binary("shr", reflected=True)
     __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
-    __eq__, __ne__ = _binary("eq"), _binary("ne")
+    __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("not")
 
-    def __pos__(self) -> TracedValue:
+    def __pos__(self) -> Self:
         return self
 
     def __deepcopy__(self, memo: object) -> TracedValue:
         return self
 
-    def __round__(self, *_: object) -> NoReturn:
-        raise CompileError("round takes no run-time value", fix="use rk.floor(x + 0.5)")
+    def __round__(self, digits: None = None) -> Tile:
+        if digits is not None:
+            raise CompileError(
+                "round takes no number of digits at run time", fix="use rk.round(x * 100) / 100"
+            )
+        return python_integer(rounded(self))
 
-    def __pow__(self, exponent: object, modulus: object = None) -> TracedValue:
+    def __pow__(self, exponent: int, modulus: None = None) -> Tile:
         if modulus is not None:
             raise CompileError("pow takes no modulus at run time", fix="multiply, and use %")
         if type(exponent) is not int or not 1 <= exponent <= 16:
@@ -105,7 +126,9 @@ class TracedValue:
                 f"** takes a constant integer from 1 to 16, not {exponent!r}",
                 fix="use rk.sqrt, rk.rsqrt, or rk.exp(y * rk.log(x))",
             )
-        return reduce(lambda a, b: elementwise("mul", a, b), [self] * exponent)
+        factors: list[Any] = [self] * exponent
+        power: Tile = reduce(lambda a, b: elementwise("mul", a, b), factors)
+        return power
 
     def __rpow__(self, base: object) -> NoReturn:
         raise CompileError("** takes a constant exponent", fix="use rk.exp2, rk.exp or a shift")
@@ -135,15 +158,15 @@ class _Shaped(TracedValue):
         return self._type.dtype
 
     @property
-    def T(self) -> Any:
+    def T(self) -> Tile:
         return self.transpose()
 
-    def transpose(self, *axes: Any) -> Any:
+    def transpose(self, *axes: int | Sequence[int]) -> Tile:
         given = static_integers(_unpacked(axes), "axes") or range(self.ndim - 1, -1, -1)
         order = tuple(from_start(axis, self.ndim) for axis in given)
-        return wrap(current().op("transpose", self._value, order=order))
+        return wrap_tile(current().op("transpose", self._value, order=order))
 
-    def reshape(self, *shape: Any) -> Tile:
+    def reshape(self, *shape: int | Sequence[int]) -> Tile:
         sizes = static_integers(_unpacked(shape), "a shape")
         others = -prod(sizes)
         if sizes.count(-1) == 1 and others:
@@ -155,7 +178,7 @@ class _Shaped(TracedValue):
         wanted = element_dtype(dtype)
         return Tile(current().op("cast", exact_value(self, wanted), dtype=wanted))
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: _Part | tuple[_Part, ...]) -> Tile:
         """None adds an axis; constant slices and integers take a part."""
         items = list(index) if isinstance(index, tuple) else [index]
         dots = next((at for at, item in enumerate(items) if item is Ellipsis), len(items))
@@ -179,7 +202,7 @@ class _Shaped(TracedValue):
             if isinstance(item, slice):
                 shape.append(len(part))
             axis += 1
-        result = wrap(value)
+        result = wrap_tile(value)
         return result if result.shape == tuple(shape) else result.reshape(shape)
 
 
@@ -200,10 +223,32 @@ def _part(item: object, size: int) -> range:
     return range(*item.indices(size))
 
 
-class Tile(_Shaped):
-    """A tile, or at rank 0 a scalar."""
+MYPY = False  # Only mypy takes this name for true.
+if MYPY:
+
+    class _Number(int, float):  # type: ignore[misc]
+        """A scalar may stand wherever a number does, and types do not tell it from a tile."""
+
+else:
+    _Number = object
+
+
+class Tile(_Shaped, _Number):  # type: ignore[misc]
+    """A tile, or at rank 0 a scalar. As an annotation it also stands for a scaled tile."""
 
     __slots__ = ()
+
+    if TYPE_CHECKING:  # Only a launch decides whether a load gives a ScaledTile.
+
+        @property
+        def format(self) -> Format: ...
+        @property
+        def data(self) -> Tile: ...
+        @property
+        def scales(self) -> Tile: ...
+        @property
+        def tensor_scale(self) -> Scalar: ...
+        def without_tensor_scale(self) -> Tile: ...
 
     def view(self, dtype: object) -> Tile:
         """The same bits as another type."""
@@ -268,9 +313,9 @@ class ScaledTile(_Shaped):
     def tensor_scale(self) -> Tile | None:
         return _tensor_scale(self._value)
 
-    def without_tensor_scale(self) -> Any:
+    def without_tensor_scale(self) -> Tile:
         """With block scales only, so that the tensor's scale can be applied once, after a loop."""
-        return wrap(current().op("without_tensor_scale", self._value))
+        return wrap_tile(current().op("without_tensor_scale", self._value))
 
     def dequantize(self, dtype: object = "fp32") -> Tile:
         return Tile(current().op("dequantize", self._value, dtype=element_dtype(dtype)))
@@ -295,24 +340,31 @@ class Tensor(TracedValue):
         return self._type.dtype
 
     @property
-    def format(self) -> BlockFormat | DType:
+    def format(self) -> Format:
         return getattr(self._type, "block", None) or self.dtype
 
     @property
-    def tensor_scale(self) -> Tile | None:
+    def tensor_scale(self) -> Scalar:
+        """None if it has none."""
         return _tensor_scale(self._value)
 
     @property
-    def shape(self) -> tuple[Tile | int, ...]:
+    def shape(self) -> tuple[Scalar, ...]:
         if isinstance(self._type, SharedType):
             return self._type.shape
         return tuple(Tile(current().op("size", self._value, axis=a)) for a in range(self.ndim))
 
+    @overload
+    def __getitem__(self, index: Integer | tuple[Integer, ...]) -> _Indexed | Any: ...
+    @overload
+    def __getitem__(self, index: _Part | tuple[_Part, ...]) -> Tensor: ...
     def __getitem__(self, index: Any) -> Any:
-        """One element, or with tiles for indices a gather."""
+        """One element; with tiles for indices a gather; with slices or fewer indices a window."""
         indices = index if isinstance(index, tuple) else (index,)
-        if any(isinstance(item, slice) for item in indices):
-            raise CompileError("a tensor has no slices", fix="use rk.load(tensor, origin, shape)")
+        has_slices = any(isinstance(item, slice) or item is Ellipsis for item in indices)
+        has_tiles = any(getattr(item, "shape", ()) for item in indices)
+        if has_slices or (0 < len(indices) < self.ndim and not has_tiles):
+            return Tensor(window_of(self._value, [_subscript(item) for item in indices]))
         if not indices:
             return wrap(current().op("load", self._value, shape=()))
         return Tile(current().op("gather", self._value, *broadcast_indices(indices)))
@@ -325,6 +377,21 @@ class Tensor(TracedValue):
         )
 
 
+if TYPE_CHECKING:
+
+    class _Indexed(Tile, Tensor):  # type: ignore[misc]
+        """What integers select of a tensor. Its rank decides between an element and a window."""
+
+        def __getitem__(self, index: _Part | tuple[_Part, ...]) -> _Indexed: ...
+
+
+def _subscript(item: Any) -> Subscript:
+    if isinstance(item, slice):
+        parts = item.start, item.stop, item.step
+        return slice(*(None if part is None else exact_value(part) for part in parts))
+    return item if item is None or item is Ellipsis else index_value(item)
+
+
 def _tensor_scale(value: Value) -> Tile | None:
     has_one = getattr(value.type, "tensor_scale", False)
     return Tile(current().op("tensor_scale", value)) if has_one else None
@@ -335,6 +402,12 @@ def wrap(value: Value) -> Any:
     if isinstance(value.type, TileType):
         return Tile(value)
     return ScaledTile(value) if isinstance(value.type, ScaledType) else Tensor(value)
+
+
+def wrap_tile(value: Value) -> Tile:
+    """As `wrap`, for a plain or scaled tile. To type checkers both are a Tile."""
+    tile: Tile = wrap(value)
+    return tile
 
 
 def element_dtype(dtype: object) -> DType:
@@ -455,6 +528,28 @@ def elementwise(name: str, *things: Any) -> Tile:
         working = working_dtype(working, operands.dtypes, operands.numbers, compares)
     result = trace.op(name, *operands.values(working))
     return Tile(result if compares else trace.op("cast", result, dtype=operands.dtype))
+
+
+def rounded(thing: Any) -> Tile:
+    """The nearest whole number in the same type. Ties go to the even one."""
+    value = exact_value(thing)
+    if plain(value.type, "round").dtype.is_float:
+        value = current().op("round", value)
+    return PythonNumber(value) if isinstance(thing, PythonNumber) else Tile(value)
+
+
+def python_integer(x: Tile) -> Tile:
+    """Python's `int(x)`."""
+    trace, value = current(), exact_value(x)
+    dtype = value.tile.dtype
+    if dtype.is_float and not x.shape:
+        wide = x.astype(DType.FP64) if dtype is DType.FP64 else x.astype(DType.FP32)
+        message = "int() of NaN, or of a float beyond i64: convert with .astype, which saturates"
+        trace.require(value_of(abs(wide) < 2.0**63), message)
+        return PythonNumber(value_of(x.astype(DType.I64)))
+    if dtype in (DType.U32, DType.I64, DType.U64) or (dtype.is_integer and not x.shape):
+        return PythonNumber(trace.convert_exactly(value, DType.I64))
+    return x.astype(DType.I32)
 
 
 def index_value(thing: Any) -> Value:

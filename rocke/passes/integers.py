@@ -15,7 +15,7 @@ from rocke.ir.control import AnyLoop, For
 from rocke.ir.known import Known
 from rocke.ir.memory_ops import MemRefSize
 from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import Binary, Cast, ProgramId, Size, Where
+from rocke.ir.ops import Binary, Cast, GridQuery, Size, Where
 
 _MAX_SIZE = 2**31 - 1
 _OUTSIDE = -(2**31)  # What a coordinate becomes if it does not fit in 32 bits.
@@ -105,7 +105,7 @@ class Integers:
 
     def _exact(self, op: Op) -> Facts | None:
         """Of an operation's result before it wraps. None if it may be anything."""
-        if isinstance(op, ProgramId | Size | MemRefSize):
+        if isinstance(op, GridQuery | Size | MemRefSize):
             return Facts(0, _MAX_SIZE, Known.surely(1, True))
         if isinstance(op, Cast) and _is_integer(op.source) and op.dtype is not DType.BOOL:
             return self.facts(op.source)

@@ -25,6 +25,7 @@ class Batch:
     group_ids: Array
     threads: int
     shape: BatchShape
+    grid: tuple[int, int, int] = (1, 1, 1)
 
 
 @dataclass(slots=True, eq=False)

@@ -29,6 +29,8 @@ class BatchState:
     operands: RecentOperands
     tensor_maps: Mapping[int, tuple[int, TensorMap]]
     """For the value of each such parameter: the address of its tensor, and the map."""
+    dispatch_packet: int = 0
+    """Its address."""
 
 
 @dataclass(slots=True, eq=False)

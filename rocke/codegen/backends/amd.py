@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from rocke.catalog.waits import waits_of
 from rocke.codegen.backends.amdgcn import amdgcn, wait_for, without_builtin
 from rocke.codegen.backends.base import Space
-from rocke.ir.lane import F32, I16, I32, VOID, Intrinsic, LaneType, Node
+from rocke.ir.lane import CONSTANT, F32, I16, I32, VOID, Intrinsic, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder, Term
 from rocke.passes.context import Context
 
 _SWIZZLE_LANES = 32
 _SWIZZLE_XOR_SHIFT = 10
+_GRID_SIZE_WORD = 3  # Where an HSA kernel dispatch packet counts the threads along x, y and z.
 
 
 class AmdBackend:
@@ -24,6 +25,7 @@ class AmdBackend:
         self.target = context.target
         self.thread = b.call(amdgcn("workitem.id.x"), I32, [])
         self.thread.varies = True
+        self._threads = context.threads
         self._waits = waits_of(self.target.isa)
         copies = context.instructions("direct_copy") + context.instructions("tensor_copy")
         self._fence_drains_copies = any(op.counter in self._waits.drained_by_fence for op in copies)
@@ -31,6 +33,14 @@ class AmdBackend:
 
     def workgroup(self, axis: int) -> Node:
         return self.b.call(amdgcn(f"workgroup.id.{'xyz'[axis]}"), I32, [])
+
+    def workgroups(self, axis: int) -> Node:
+        """From the dispatch packet, which every host fills in, unlike hidden arguments."""
+        b = self.b
+        packet = b.call(amdgcn("dispatch.ptr"), CONSTANT, [])
+        words = b.effect("load", LaneType("i32", 8), [packet], effect="load")
+        threads = b.slice(words, _GRID_SIZE_WORD + axis)
+        return b.integer("udiv", threads, self._threads) if axis == 0 else threads
 
     def uniform(self, word: Node) -> Node:
         if word.op == "const":

@@ -19,6 +19,9 @@ class Backend(Protocol):
 
     def workgroup(self, axis: int) -> Node: ...
 
+    def workgroups(self, axis: int) -> Node:
+        """Their number along an axis of the grid."""
+
     def uniform(self, word: Node) -> Node:
         """A word that every lane agrees on, so that the compiler knows it too."""
 

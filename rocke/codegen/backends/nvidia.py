@@ -81,6 +81,9 @@ class NvidiaBackend:
     def workgroup(self, axis: int) -> Node:
         return self.b.call(_nvvm(f"read.ptx.sreg.ctaid.{'xyz'[axis]}"), I32, [])
 
+    def workgroups(self, axis: int) -> Node:
+        return self.b.call(_nvvm(f"read.ptx.sreg.nctaid.{'xyz'[axis]}"), I32, [])
+
     def _shuffle(self, mode: str, word: Node, lane: int) -> Node:
         return self.b.call(
             _nvvm(f"shfl.sync.{mode}.i32"), I32, [_ALL_LANES, word, lane, _LAST_LANE], "wave"

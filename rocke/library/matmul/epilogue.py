@@ -97,8 +97,10 @@ def _left_range(acc: Any, args: Any, origin: Any, epilogue: Epilogue) -> Any:
     magnitudes = rk.abs(acc[None])
     gain = rk.abs(factor) if factor is not None and epilogue.dtype is DType.FP32 else 1.0
     within_waves = 1 if epilogue.swaps else 2
-    has_left = not rk.sum(rk.sum(magnitudes, within_waves)) * gain * _MARGIN < math.inf
-    shows_tiny_sums = out.dtype is DType.FP64
+    has_left: rk.Tile | bool = (
+        not rk.sum(rk.sum(magnitudes, within_waves)) * gain * _MARGIN < math.inf
+    )
+    shows_tiny_sums: rk.Tile | bool = out.dtype is DType.FP64
     if factor is not None and not shows_tiny_sums:
         shows_tiny_sums = rk.abs(factor) > _LARGE_FACTOR
     if shows_tiny_sums:

@@ -19,6 +19,14 @@ RULES.add(*(f"llvm.amdgcn.workitem.id.{axis}" for axis in "xyz"))(thread_id)
 RULES.add(*(f"llvm.amdgcn.workgroup.id.{axis}" for axis in "xyz"))(group_id)
 
 
+@RULES.add("llvm.amdgcn.dispatch.ptr")
+def _dispatch_packet(decoder: Decoder, call: Instruction) -> Step:
+    def address(context: ExecutionContext) -> Array:
+        return uniform(context.state.dispatch_packet, np.uint64)
+
+    return decoder.computed(call, address)
+
+
 def _lanes(decoder: Decoder) -> Array:
     """The number of each lane in its wave."""
     return np.arange(decoder.target.wave_size).reshape(1, 1, -1, 1)

@@ -12,7 +12,7 @@ from rocke.sim.llvm.program import BFLOAT, FLOAT, HALF, Instruction
 from rocke.sim.ops import lanes
 from rocke.sim.ops.intrinsics import APPROXIMATED, flushing, in_double
 from rocke.sim.ptx.assembly import Statement, defined, statement
-from rocke.sim.values import Array, intersect, narrow, reinterpret
+from rocke.sim.values import Array, intersect, narrow, reinterpret, uniform
 
 RULES = Rules()
 
@@ -21,6 +21,12 @@ RULES.add(*(f"llvm.nvvm.read.ptx.sreg.ctaid.{axis}" for axis in "xyz"))(lanes.gr
 
 _LANE = np.arange(32).reshape(1, 1, -1, 1)
 _FUNCTIONS = {"ex2": "exp2", "lg2": "log", "rcp": "rcp", "rsqrt": "rsq", "sqrt": "sqrt"}
+
+
+@RULES.add(*(f"llvm.nvvm.read.ptx.sreg.nctaid.{axis}" for axis in "xyz"))
+def _group_count(decoder: Decoder, call: Instruction) -> Step:
+    axis = "xyz".index(call.detail[-1])
+    return decoder.computed(call, lambda context: uniform(context.batch.grid[axis], np.uint32))
 
 
 def require_members(context: ExecutionContext, call: Instruction, vreg: int) -> None:
