@@ -5,11 +5,12 @@ A mask names two lanes: those whose numbers differ by it. Every lane of the wave
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from itertools import combinations
+from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations, islice
 
 from rocke.catalog.lanes import LaneMove, lane_moves
 from rocke.codegen.state import State
+from rocke.integers import ceil_div
 from rocke.ir.lane import I1, I32, Intrinsic, LaneType, Node
 from rocke.ir.lane_builder import LaneBuilder
 
@@ -37,6 +38,16 @@ def _from_words(b: LaneBuilder, words: list[Node], type: LaneType) -> Node:
     if type == I1:
         return b.compare("ne", words[0], 0)
     return b.bitcast(b.concat(words), type.element)
+
+
+def to_words(b: LaneBuilder, values: Sequence[Node]) -> list[Node]:
+    return [word for value in values for word in _words(b, value)]
+
+
+def from_words(b: LaneBuilder, words: Sequence[Node], types: Sequence[LaneType]) -> list[Node]:
+    """The inverse of `to_words`."""
+    rest = iter(words)
+    return [_from_words(b, [*islice(rest, ceil_div(t.bits, I32.bits))], t) for t in types]
 
 
 def _by_words(b: LaneBuilder, value: Node, move: Callable[[Node], Node]) -> Node:

@@ -26,6 +26,7 @@ from rocke.ir.layout_ops import (
     WaitForMmas,
 )
 from rocke.ir.nodes import Op
+from rocke.ir.scan_ops import Splice
 from rocke.ir.tensor_ops import Barrier
 
 _TRAP = Intrinsic("llvm.trap", "__builtin_trap")
@@ -45,6 +46,10 @@ def lower_tile_op(values: Values, op: Op) -> None:
             _view_in_lds(values, op)
         case Repack():
             _repack(values, op)
+        case Splice():
+            from rocke.codegen.splices import lower_splice
+
+            lower_splice(values, op)
         case ops.View():
             _view(values, op)
         case Convert():

@@ -11,6 +11,7 @@ from rocke.ir.memory_ops import check_part
 from rocke.ir.mma_plan import MmaPlan
 from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import AnyMma, Arange, Reshape, Slice, plain, refuse
+from rocke.ir.scan_ops import Concatenate, StridedSlice
 from rocke.ir.types import LdsTileType, Shape, TileType, Type
 
 
@@ -37,6 +38,14 @@ class ReshapeInLds(Reshape, names="layout.reshape"):
 
 class SliceInLds(Slice, names="layout.slice"):
     """A slice that no layout survives, so that it goes through LDS."""
+
+
+class StridedSliceInLds(StridedSlice, names="layout.strided_slice"):
+    """A slice with a step that no layout survives, so that it goes through LDS."""
+
+
+class ConcatenateInLds(Concatenate, names="layout.concatenate"):
+    """A concatenation that no layout survives, so that it goes through LDS."""
 
 
 class Unpadded(Arange, names="layout.unpadded"):

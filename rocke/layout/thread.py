@@ -13,7 +13,7 @@ registers and need not be a power of two, so sizes such as 192 work.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import product
 from math import prod
@@ -135,11 +135,17 @@ def from_bits(order: Iterable[Bit], thread_bits: int, packed: Sequence[Bit] = ()
 
 
 def coalesced(
-    shape: Shape, axis: int, vector: range, lane_bits: int, wave_bits: int
+    shape: Shape,
+    axis: int,
+    vector: range,
+    lane_bits: int,
+    wave_bits: int,
+    in_registers: Collection[Bit] = (),
 ) -> ThreadLayout:
     """The layout with lanes side by side along `axis`, each holding a length within `vector`.
 
-    Waves prefer the other axes, so that reducing along `axis` stays inside a wave.
+    Waves prefer the other axes, so that reducing along `axis` stays inside a wave. No thread
+    takes a bit of `in_registers`.
     """
     per_thread = max(prod(shape) >> (lane_bits + wave_bits), 1)
     length = max(min(max(vector), power_of_two_part(per_thread)), min(vector))
@@ -152,6 +158,7 @@ def coalesced(
         if other != axis
         for bit in range(trailing_zeros(shape[other]))
     ]
+    along, across = ([bit for bit in bits if bit not in in_registers] for bits in (along, across))
     return from_bits(along[:lane_bits] + across + along[lane_bits:], lane_bits + wave_bits, packed)
 
 

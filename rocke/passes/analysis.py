@@ -9,6 +9,7 @@ from rocke.ir.control import AnyLoop
 from rocke.ir.layout_ops import Convert
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import AnyMma, Elementwise, View
+from rocke.ir.scan_ops import Concatenate
 
 
 class Flow:
@@ -56,7 +57,7 @@ def _closure(
 
 
 def _passes_on(op: Op) -> Iterator[tuple[Value, Value]]:
-    if isinstance(op, Elementwise | View):
+    if isinstance(op, Elementwise | View | Concatenate):
         yield from ((value, op.result) for value in op.operands if value.is_tile)
     elif isinstance(op, AnyMma):
         yield op.acc, op.result

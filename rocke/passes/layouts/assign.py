@@ -10,15 +10,25 @@ from rocke.errors import CompileError, reported_at
 from rocke.integers import trailing_zeros
 from rocke.ir import limits
 from rocke.ir.control import AnyLoop
-from rocke.ir.layout_ops import Convert, Repack, ReshapeInLds, SliceInLds, TiledMma
+from rocke.ir.layout_ops import (
+    ConcatenateInLds,
+    Convert,
+    Repack,
+    ReshapeInLds,
+    SliceInLds,
+    StridedSliceInLds,
+    TiledMma,
+)
 from rocke.ir.memory_ops import MemoryAccess, MemoryWrite
 from rocke.ir.mma_plan import ROLES
 from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import Broadcast, Reduce, Reshape, Slice
+from rocke.ir.scan_ops import Concatenate, Splice
 from rocke.ir.utils import clone, replace
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
 from rocke.passes.layouts.inference import infer_layouts, memory_axis, natural_layout
+from rocke.passes.layouts.reserved import FEW_ELEMS
 from rocke.passes.layouts.views import backward, forward, of_rows
 from rocke.passes.mma.split_k import sum_parts
 
@@ -130,6 +140,11 @@ class _Rewriter:
             if isinstance(op, Reshape):
                 return replace(op, ReshapeInLds(source, op.shape))
             return replace(op, SliceInLds(source, op.axis, op.start, op.size))
+        if isinstance(op, Splice) and self._splices_in_lds(op, needed, layout):
+            sources = [self._in_layout(value, self._present(value), op) for value in op.operands]
+            _set_layout(op.result, layout)
+            kind = ConcatenateInLds if isinstance(op, Concatenate) else StridedSliceInLds
+            return replace(op, kind.create(kind.names[0], sources, op.attrs))
         op.operands = [self._in_layout(value, needed, op) for value in op.operands]
         _set_layout(op.result, layout if isinstance(op, Broadcast) else forward(op, needed))
         return op
@@ -142,6 +157,14 @@ class _Rewriter:
         if _held(source, needed) > _MAX_GATHERED_ELEMS:
             copies = min(copies, self._present(source).copies_mask.bit_count())
         return needed.copies_mask.bit_count() - copies > _MAX_LOST_BITS
+
+    def _splices_in_lds(self, op: Splice, needed: ThreadLayout, layout: ThreadLayout) -> bool:
+        """Whether far too few threads would share the work, unless they have it so already."""
+        if _held(op.result, forward(op, needed)) <= FEW_ELEMS and all(
+            value.layout is None or value.layout.threads == needed.threads for value in op.operands
+        ):
+            return False
+        return any(self._loses_threads(value, needed, layout) for value in op.operands)
 
     def _access_layout(self, op: MemoryAccess) -> ThreadLayout:
         """The tile's own layout, unless that would cut bytes apart or make a store narrow."""

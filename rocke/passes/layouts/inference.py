@@ -8,28 +8,31 @@ each layout that is needed.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from rocke.dtypes import elements_per_byte_group
 from rocke.errors import reported_at
+from rocke.integers import power_of_two_part
 from rocke.ir.layout_ops import TiledMma, shaped
 from rocke.ir.memory_ops import Gather, Load, MemoryAccess, MemoryWrite, Scatter, Store
 from rocke.ir.mma_plan import ROLES, MmaPlan
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import Arange, Broadcast, Elementwise, Reduce, View
+from rocke.ir.scan_ops import Concatenate, Splice, StridedSlice
 from rocke.layout.shared import vector_length
-from rocke.layout.thread import ThreadLayout, coalesced
+from rocke.layout.thread import Bit, ThreadLayout, coalesced
 from rocke.passes.analysis import Flow, control_edges
 from rocke.passes.context import Context
 from rocke.passes.layouts.origins import Origin, origin_of
+from rocke.passes.layouts.reserved import reserving
 from rocke.passes.layouts.shared_layout import TRANSPOSED_READ_BITS
-from rocke.passes.layouts.views import backward, forward, of_rows
+from rocke.passes.layouts.views import Move, backward, forward, of_rows
 from rocke.passes.mma.split_k import k_bits, may_split_k
 from rocke.passes.mma.tiling import Hints, plan_mma
+from rocke.properties import cached_property
 
 _MAX_REMATERIALIZED_CHAIN = 32
-_Move = Callable[[ThreadLayout], ThreadLayout | None]
 
 
 def memory_axis(op: MemoryAccess, context: Context) -> int | None:
@@ -43,7 +46,9 @@ def memory_axis(op: MemoryAccess, context: Context) -> int | None:
     return None if axis is None or axis < first else axis - lead
 
 
-def natural_layout(value: Value, context: Context, op: Op | None = None) -> ThreadLayout:
+def natural_layout(
+    value: Value, context: Context, op: Op | None = None, in_registers: Collection[Bit] = ()
+) -> ThreadLayout:
     """The layout that suits memory; if `op` accesses the tile, that access's memory."""
     dtype, shape = value.tile
     axis, shortest = None, 1
@@ -54,18 +59,10 @@ def natural_layout(value: Value, context: Context, op: Op | None = None) -> Thre
         axis = max((at for at, size in enumerate(shape) if size > 1), default=0)
     longest = 1 if isinstance(op, MemoryWrite) and op.adds else vector_length(dtype.bits)
     lengths = range(shortest, longest + 1)
-    return coalesced(shape, axis, lengths, context.lane_bits, context.wave_bits)
+    return coalesced(shape, axis, lengths, context.lane_bits, context.wave_bits, in_registers)
 
 
-def _lossless(move: Callable[[ThreadLayout], ThreadLayout]) -> _Move:
-    def careful(layout: ThreadLayout) -> ThreadLayout | None:
-        moved = move(layout)
-        return moved if moved.copies_mask == layout.copies_mask else None
-
-    return careful
-
-
-def _edges(op: Op) -> Iterator[tuple[Value, Value, _Move]]:
+def _edges(op: Op) -> Iterator[tuple[Value, Value, Move]]:
     """From which value to which a layout may spread, and how it changes on the way."""
     alike = list(control_edges(op))
     if isinstance(op, MemoryWrite) and op.adds:
@@ -75,17 +72,18 @@ def _edges(op: Op) -> Iterator[tuple[Value, Value, _Move]]:
     elif isinstance(op, Scatter):
         alike += [(index, op.value) for index in op.indices]
     elif isinstance(op, Load | Store) and op.rows:
-        yield op.tile, op.rows, of_rows
+        yield op.tile, op.rows, Move(of_rows)
     elif isinstance(op, Broadcast):
-        yield op.result, op.source, partial(backward, op)
+        yield op.result, op.source, Move(partial(backward, op))
     elif isinstance(op, Reduce):
-        yield op.source, op.result, partial(forward, op)
-    elif isinstance(op, View):
-        yield op.source, op.result, _lossless(partial(forward, op))
-        yield op.result, op.source, _lossless(partial(backward, op))
+        yield op.source, op.result, Move(partial(forward, op))
+    elif isinstance(op, View | Concatenate):
+        for source in op.operands:
+            yield source, op.result, Move(partial(forward, op), must_keep_threads=True)
+            yield op.result, source, Move(partial(backward, op), must_keep_threads=True)
     for a, b in alike:
-        yield a, b, lambda layout: layout
-        yield b, a, lambda layout: layout
+        yield a, b, Move()
+        yield b, a, Move()
 
 
 def infer_layouts(function: Function, context: Context) -> set[Value]:
@@ -101,17 +99,18 @@ class _Inference:
         self.context = context
         self.ops = list(function.body.walk())
         self.flow = Flow(function)
+        self.has_splices = any(isinstance(op, Splice) for op in self.ops)
         self.may_split_k = may_split_k(function, context)
         # For each tile that can be rematerialised, the longest chain of operations that takes.
         self.chain_lengths: dict[Value, int] = {}
-        self.edges: dict[Value, list[tuple[Value, _Move]]] = defaultdict(list)
+        self.edges: dict[Value, list[tuple[Value, Move]]] = defaultdict(list)
         # The load that each operand of an mma comes from, with its axis of K.
         self.origins: dict[tuple[Op, str], Origin] = {}
         for op in self.ops:
             if isinstance(op, TiledMma):
                 found = {"a": origin_of(op.a, 1), "b": origin_of(op.b, 0)}
                 self.origins |= {(op, role): each for role, each in found.items() if each}
-            if isinstance(op, Arange | Elementwise | View) and op.result.is_tile:
+            if isinstance(op, Arange | Elementwise | View | Concatenate) and op.result.is_tile:
                 self._note_chain(op)
             for source, destination, move in _edges(op):
                 if all(v.is_tile and v not in self.chain_lengths for v in (source, destination)):
@@ -164,7 +163,23 @@ class _Inference:
         seeds += [(value, op) for op in self.ops for value in op.results]
         for value, op in sorted(((v, op) for v, op in seeds if v.is_tile), key=priority):
             if self._is_open(value):
-                self._spread(value, natural_layout(value, self.context, op))
+                self._spread(value, self._seed_layout(value, op))
+
+    def _seed_layout(self, value: Value, op: Op) -> ThreadLayout:
+        natural = partial(natural_layout, value, self.context, op)
+        if not self.has_splices:
+            return natural()
+        return reserving(value, natural, self.edges, self.vectors)
+
+    @cached_property
+    def vectors(self) -> dict[Value, tuple[Bit, ...]]:
+        """The bits of each loaded or stored tile that make its accesses wide."""
+        tiles = [(op.tile, op) for op in self.ops if isinstance(op, Load | Store)]
+        return {
+            tile: natural_layout(tile, self.context, op).packed
+            for tile, op in tiles
+            if tile.is_tile
+        }
 
     def _hints(self, op: TiledMma) -> Hints:
         operands = {"c": op.acc, "a": op.a, "b": op.b}
@@ -179,17 +194,22 @@ class _Inference:
                     across_k[role] = vector_length(origin.load.result.tile.dtype.bits)
         whole_axis = None
         widths = []
+        step = 1
         for user, index in self.flow.ends(op.result):
             value = user.operands[index]
             is_mma = isinstance(user, TiledMma)
             if (is_mma and index == 0) or (user.name == "mem.store" and index == 1):
                 widths.append(value.tile.dtype.bits)
+            if isinstance(user, StridedSlice) and user.axis == 1:
+                step = max(step, power_of_two_part(user.step))
+            if isinstance(user, Concatenate) and user.result.tile.shape == op.result.tile.shape:
+                whole_axis = "mn"[user.axis]
             if value.tile.shape == op.result.tile.shape:
                 if isinstance(user, Reduce):
                     whole_axis = "mn"[user.axis]
                 elif is_mma and index < 2:
                     whole_axis = "nm"[index]
-        result_vector = vector_length(min(widths)) if widths else 1
+        result_vector = step * (vector_length(min(widths)) if widths else 1)
         return Hints(
             layouts,
             whole_axis,

@@ -13,6 +13,7 @@ from rocke.ir.layout_ops import TiledMma
 from rocke.ir.memory_ops import Gather, Load, MemoryWrite, Scatter, Store
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import Broadcast, Elementwise, Reduce, Reshape, Slice, Transpose
+from rocke.ir.scan_ops import Splice, StridedSlice
 from rocke.ir.types import Shape
 from rocke.passes.analysis import control_edges
 
@@ -119,6 +120,10 @@ def _links(op: Op) -> Iterator[tuple[Axis, Axis]]:
         for index, (old, new) in enumerate(sizes):
             if old == new:
                 yield (op.source, index), (op.result, index)
+    elif isinstance(op, Splice):
+        for source in op.operands:
+            pairs = zip(_axes(source), _axes(op.result), strict=True)
+            yield from (pair for pair in pairs if pair[0][1] != op.spliced_axis or _spans_all(op))
     elif isinstance(op, Transpose):
         yield from (((op.source, old), (op.result, new)) for new, old in enumerate(op.order))
     elif isinstance(op, Reduce):
@@ -137,6 +142,13 @@ def _links(op: Op) -> Iterator[tuple[Axis, Axis]]:
             yield from (((a, 1), (op.a, 1)), ((b, 0), (op.a, 1)))
     for a, b in alike:
         yield from zip(_axes(a), _axes(b), strict=True)
+
+
+def _spans_all(op: Splice) -> bool:
+    """Whether it takes one of every few elements, so that source and result should grow alike."""
+    if not isinstance(op, StridedSlice) or op.step < 0 or op.step.bit_count() != 1:
+        return False
+    return op.size * op.step == op.source.tile.shape[op.axis]
 
 
 def _passes_padding(op: Reshape, group: Regrouping) -> bool:

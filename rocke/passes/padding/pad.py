@@ -17,6 +17,7 @@ from rocke.ir.layout_ops import Repack, TiledMma, Unpadded
 from rocke.ir.memory_ops import Gather, Load, Scatter, Store
 from rocke.ir.nodes import Block, Function, Number, Op, Value
 from rocke.ir.ops import Arange, Bitcast, Broadcast, Cast, Reduce, Reshape, Slice, Transpose
+from rocke.ir.scan_ops import Concatenate, StridedSlice
 from rocke.ir.types import Shape, TileType, has_arithmetic
 from rocke.passes.context import Context
 from rocke.passes.padding.axes import find_dimensions, regroupings
@@ -77,6 +78,11 @@ class _Padder:
                 return self._replace(op, self._reshape(op))
             case Slice():
                 return self._replace(op, self._slice(op))
+            case StridedSlice():
+                op.padded_size = op.result.tile.shape[op.axis]
+            case Concatenate():
+                op.extents = tuple(self._extents(tile)[op.axis] for tile in op.tiles)
+                op.padded_size = op.result.tile.shape[op.axis]
             case Arange():
                 (op.size,) = op.result.tile.shape
             case Load():
