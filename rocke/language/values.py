@@ -197,8 +197,11 @@ class _Shaped(TracedValue):
                 shape.append(1)
                 continue
             part = _part(item, self.shape[axis])
-            if len(part) != self.shape[axis]:
-                value = current().op("slice", value, axis=axis, start=part.start, size=len(part))
+            where = {"axis": axis, "start": part.start, "size": len(part)}
+            if part.step != 1 and len(part) > 1:
+                value = current().op("strided_slice", value, step=part.step, **where)
+            elif len(part) != self.shape[axis]:
+                value = current().op("slice", value, **where)
             if isinstance(item, slice):
                 shape.append(len(part))
             axis += 1
@@ -217,9 +220,10 @@ def _part(item: object, size: int) -> range:
         (at,) = static_integers((item,), "a tile's index")
         start = from_start(at, size)
         return range(start, start + 1)
-    static_integers([end for end in (item.start, item.stop) if end is not None], "a slice")
-    if item.step is not None and static_integers([item.step], "a slice") != (1,):
-        raise CompileError("a tile's slice has no step", fix="reshape it, then index the new axis")
+    given = (item.start, item.stop, item.step)
+    static_integers([each for each in given if each is not None], "a slice")
+    if item.step == 0:
+        raise CompileError("a slice's step is 0", fix="give a positive or a negative step")
     return range(*item.indices(size))
 
 
