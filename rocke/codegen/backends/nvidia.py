@@ -14,7 +14,7 @@ from rocke.passes.context import Context
 _ALL_LANES = 0xFFFFFFFF
 _LAST_LANE = 31
 _COMPUTING_BARRIER = 1
-_CONSTRAINTS = {"i32": "r", "f32": "f", "i64": "l", "tensor_map": "l"}
+_CONSTRAINTS = {"i32": "r", "f32": "f", "i64": "l", "tensor_map": "l", "global": "l"}
 
 
 def _nvvm(name: str) -> Intrinsic:
@@ -39,6 +39,11 @@ def pair_arithmetic(b: LaneBuilder, name: str, dtype: DType, *words: Node) -> No
     rounding = "" if name == "max" else ".rn"
     text = f"{name}{rounding}.{'bf16' if dtype is DType.BF16 else 'f16'}x2 {operands};"
     return b.pure("assembly", I32, words, Assembly(text, "=r" + ",r" * len(words)))
+
+
+def read_from_lane(b: LaneBuilder, word: Node, lane: Term) -> Node:
+    """Each lane may name another."""
+    return b.call(_nvvm("shfl.sync.idx.i32"), I32, [_ALL_LANES, word, lane, _LAST_LANE], "wave")
 
 
 def sync_wave(b: LaneBuilder) -> None:
@@ -84,19 +89,15 @@ class NvidiaBackend:
     def workgroups(self, axis: int) -> Node:
         return self.b.call(_nvvm(f"read.ptx.sreg.nctaid.{'xyz'[axis]}"), I32, [])
 
-    def _shuffle(self, mode: str, word: Node, lane: int) -> Node:
-        return self.b.call(
-            _nvvm(f"shfl.sync.{mode}.i32"), I32, [_ALL_LANES, word, lane, _LAST_LANE], "wave"
-        )
-
     def uniform(self, word: Node) -> Node:
-        return word if word.op == "const" else self._shuffle("idx", word, 0)
+        return word if word.op == "const" else read_from_lane(self.b, word, 0)
 
     def exchange(self, word: Node, mask: int) -> Node:
-        return self._shuffle("bfly", word, mask)
+        arguments: list[Term] = [_ALL_LANES, word, mask, _LAST_LANE]
+        return self.b.call(_nvvm("shfl.sync.bfly.i32"), I32, arguments, "wave")
 
     def read_lane(self, word: Node, lane: int) -> Node:
-        return self._shuffle("idx", word, lane)
+        return read_from_lane(self.b, word, lane)
 
     def for_wave(self, condition: Node) -> Node:
         return condition
