@@ -65,7 +65,7 @@ def element_offset(b: LaneBuilder, shared: SharedLayout, coordinates: Sequence[N
     return b.integer("xor", offset, mask)
 
 
-class _Addresses:
+class Addresses:
     """The addresses of a thread's registers: its own part, computed once, and constants."""
 
     def __init__(
@@ -122,7 +122,7 @@ def read_tile(
     If it is an aligned part of a larger tile there, `part_offset` is its own before the swizzle,
     which must depend only on the thread.
     """
-    addresses = _Addresses(state, shared, access.addressed, start)
+    addresses = Addresses(state, shared, access.addressed, start)
     if part_offset:
         addresses.thread_part = state.b.integer("xor", addresses.thread_part, part_offset)
     vectors = []
@@ -150,7 +150,7 @@ def write_tile(
     """Write a tile to offset `start` of LDS, by default with ordinary stores."""
     b = state.b
     access = access or plain_access(shared, tile.layout)
-    addresses = _Addresses(state, shared, access.addressed, start)
+    addresses = Addresses(state, shared, access.addressed, start)
     for group in tile.layout.groups(tile.type.shape, access.vector_bits):
         packed = pack(b, [tile.elements[at] for at in group.registers], tile.type.dtype)
         if access.matrices:

@@ -14,6 +14,7 @@ from rocke.codegen.backends.wgmma import InLds
 from rocke.codegen.byte_reads import read_by_words
 from rocke.codegen.copies import REGISTERS, engine_of
 from rocke.codegen.copies.engine import Destination
+from rocke.codegen.copies.lanes import finish_lane_copies
 from rocke.codegen.scheduling.freedom import CopyWait
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, vector_of
@@ -66,6 +67,8 @@ class RingLowering:
                 # A fresh mbarrier counts as having completed an odd phase.
                 earlier = self.b.integer("xor", values.scalar(op.phase), 1)
                 wait_on(state, self._free_mbarrier(op), earlier)
+            case ring_ops.Publish():
+                self._publish(op)
             case ring_ops.Free():
                 arrive_on(state, self._free_mbarrier(op), values.scalar(op.needed))
             case ring_ops.Fetch():
@@ -90,14 +93,24 @@ class RingLowering:
         assert offset is not None
         return self.b.add(self.values.scalar(op.stage), self.values[op.ring].start + offset)
 
+    def _publish(self, op: ring_ops.Publish) -> None:
+        state, buffers = self.state, op.allocation.buffers
+        finish_lane_copies(state)
+        if any(buffer.plan.shared.has_hardware_swizzle for buffer in buffers):
+            state.backend.publish_stores()
+        offset = buffers[0].mbarrier
+        assert offset is not None
+        start = self.values[op.ring].start + offset
+        arrive_on(state, self.b.add(self.values.scalar(op.stage), start))
+
     def _allocate(self, op: AllocateRing) -> None:
         state = self.state
         start = state.allocate(op.size_bytes, op.alignment_bytes)
         self.values[op.result] = _LaneRing(start, state.loop_depth)
         mbarriers, instructions = _mbarriers(op, start, state), _one_of_each_kind(op)
         if op.free_mbarrier is not None:
-            # The loaders need their mbarriers even if they copy every tile by hand.
-            instructions = instructions or list(state.context.instructions("mapped_copy")[:1])
+            # The loaders need their mbarriers even if TMA copies none of the tiles.
+            instructions = state.context.instructions("mapped_copy")[:1]
         for instruction in instructions:
             engine_of(instruction).open(state, mbarriers)
 
@@ -230,11 +243,14 @@ def _one_of_each_kind(ring: AllocateRing) -> list[MemoryOp]:
 def _mbarriers(ring: AllocateRing, start: int, state: State) -> Counter[int]:
     """The offset of each in LDS, and how many arrivals complete it."""
     arrivals: Counter[int] = Counter()
+    lanes = state.target.wave_size
+    published = {it.mbarrier for it in ring.buffers if it.mbarrier and it.plan.is_by_lanes}
     for stage in range(start, start + ring.stages * ring.stage_bytes, ring.stage_bytes):
         for buffer in ring.buffers:
-            if buffer.mbarrier is not None:
-                copiers = 1 if buffer.plan.instruction else state.target.wave_size
-                arrivals[stage + buffer.mbarrier] += copiers
+            if buffer.mbarrier is not None and not buffer.plan.is_by_lanes:
+                arrivals[stage + buffer.mbarrier] += 1 if buffer.plan.instruction else lanes
+        for mbarrier in published:
+            arrivals[stage + mbarrier] += lanes
         if ring.free_mbarrier is not None:
             arrivals[stage + ring.free_mbarrier] = state.context.threads
     return arrivals

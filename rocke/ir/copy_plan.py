@@ -104,6 +104,11 @@ class CopyPlan(NamedTuple):
         return self.counter == MBARRIER
 
     @property
+    def is_by_lanes(self) -> bool:
+        """Whether a loader's lanes copy it asynchronously, and must then publish it."""
+        return self.instruction is not None and self.instruction.kind == "lane_copy"
+
+    @property
     def needs_store_fence(self) -> bool:
         """Hardware that reads LDS by itself, or refills it, sees stores only after a fence."""
         return self.shared.has_hardware_swizzle and not (self.uses_mbarrier and self.exact)

@@ -246,6 +246,13 @@ class Claim(Handover, names="ring.claim"):
         self._expect(I32, I32)
 
 
+class Publish(Handover, names="ring.publish"):
+    """Waits for what this loader's lanes have copied to the stage, and says that it is there."""
+
+    def infer(self) -> None:
+        self._expect(I32)
+
+
 class Free(Handover, names="ring.free"):
     """If `needed`, says that this wave and its mmas have finished reading the stage."""
 

@@ -27,6 +27,7 @@ from rocke.sim.ops import arithmetic, intrinsics, memory, vectors
 from rocke.sim.ptx import (  # noqa: F401
     assembly,
     conversions,
+    lane_copies,
     lanes,
     matrix,
     register_pool,
@@ -65,7 +66,7 @@ _AMD = Vendor(
     reserved_lds_bytes=0,
     engine=Engine,
 )
-# Importing `register_pool` and `tensor` registers their statements with `assembly`.
+# Importing `lane_copies`, `register_pool` and `tensor` registers their statements with `assembly`.
 _NVIDIA = Vendor(
     convention="ptx_kernel",
     rules=_rules(assembly, conversions, lanes, matrix, registers, sync),

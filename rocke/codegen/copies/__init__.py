@@ -3,12 +3,15 @@
 from rocke.catalog.memory import MemoryOp
 from rocke.codegen.copies.direct import DirectCopy
 from rocke.codegen.copies.engine import AsyncEngine
+from rocke.codegen.copies.lanes import LaneCopy
 from rocke.codegen.copies.registers import RegisterCopy
 from rocke.codegen.copies.tensor import TensorCopy
 from rocke.codegen.copies.tma import TmaCopy
 
 REGISTERS = RegisterCopy()
-_ASYNC_ENGINES = {engine.kind: engine for engine in (TmaCopy(), TensorCopy(), DirectCopy())}
+_ASYNC_ENGINES = {
+    engine.kind: engine for engine in (TmaCopy(), LaneCopy(), TensorCopy(), DirectCopy())
+}
 ENGINES = (*_ASYNC_ENGINES.values(), REGISTERS)  # Best first.
 
 

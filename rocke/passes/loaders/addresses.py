@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from itertools import takewhile
+from typing import NamedTuple
 
 from rocke.ir.control import AnyLoop, For, If, Loop
-from rocke.ir.memory_ops import MemoryAccess, MemoryWrite
+from rocke.ir.memory_ops import Load, MemoryAccess, MemoryWrite
 from rocke.ir.nodes import Block, Effect, Function, Op, Value
 from rocke.ir.tensor_ops import Barrier
 from rocke.ir.types import LdsTileType
 from rocke.ir.utils import clone
+
+
+class ProgramCopy(NamedTuple):
+    block: Block
+    loads: dict[Op, Op]
+    values: dict[Value, Value]
+    """These two give the copy of each original."""
 
 
 class AddressProgram:
@@ -55,15 +63,18 @@ class AddressProgram:
         ):
             return False
         if isinstance(op, MemoryAccess):
-            # A loader that lags could see a later store, made through another argument.
-            may_change = op.memref.memref.dtype in self.written_dtypes and op not in self.opening
-            return op.effects is Effect.READ and self.leaves_alone(op) and not may_change
+            is_early = op in self.opening and self.leaves_alone(op)
+            return op.effects is Effect.READ and (is_early or self.can_read_late(op))
         return op.effects is Effect.NONE
 
-    def include(self, loads: Iterable[Op]) -> bool:
-        """Add all that these loads need. If that is more than scalars, add nothing."""
+    def can_read_late(self, access: MemoryAccess) -> bool:
+        """A loader that lags could see a later store, made through another argument."""
+        return self.leaves_alone(access) and access.memref.memref.dtype not in self.written_dtypes
+
+    def include(self, loads: Iterable[Op], scalars: Iterable[Value]) -> bool:
+        """Add these scalars and all that the loads need. If that takes any tile, add nothing."""
         ops, values = set(self.ops), set(self.values)
-        todo: list[Value] = []
+        todo = list(scalars)
 
         def add(op: Op) -> None:
             for each in (op, *self.around(op)):
@@ -85,10 +96,10 @@ class AddressProgram:
         self.ops, self.values = ops, values
         return True
 
-    def copy(self, ops: Iterable[Op], loads: Collection[Op]) -> tuple[Block, dict[Op, Op]]:
-        """The program's share of these outermost operations, and the copy of each of `loads`."""
+    def copy(self, ops: Iterable[Op], loads: Collection[Op]) -> ProgramCopy:
+        """The program's share of these outermost operations."""
         copier = _Copier(self, loads)
-        return copier.block(Block(ops=list(ops)), []), copier.loads
+        return ProgramCopy(copier.block(Block(ops=list(ops)), []), copier.loads, copier.twins)
 
 
 def _is_fence(op: Op) -> bool:
@@ -99,6 +110,8 @@ def _deciding(op: Op) -> list[Value]:
     """What an operation needs whichever of its results are wanted."""
     if isinstance(op, For):
         return [op.start, op.stop, op.step]
+    if isinstance(op, Load) and op.rows:  # Its indices are computed apart.
+        return [value for value in op.operands if value is not op.rows]
     return [op.goes_on] if isinstance(op, Loop) else op.operands
 
 

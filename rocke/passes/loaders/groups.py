@@ -15,6 +15,7 @@ from rocke.ir.nodes import Block, Op, Value
 from rocke.ir.utils import all_blocks, inputs
 from rocke.passes.context import Context
 from rocke.passes.loaders.addresses import AddressProgram
+from rocke.passes.loaders.indices import RowIndices, row_indices
 from rocke.passes.staging.copy_request import plan_copy
 from rocke.passes.staging.staged_loads import staged_loads
 
@@ -26,6 +27,8 @@ class Group(NamedTuple):
 
     block: Block
     plans: dict[Load, CopyPlan]
+    indices: dict[Load, RowIndices]
+    """For the loads with indexed rows."""
     is_repeated: bool
     """Whether it is in a loop with no loop of loads inside, and so worth several stages."""
 
@@ -38,7 +41,12 @@ def movable_groups(program: AddressProgram, context: Context) -> list[Group]:
         if not (loads and all(_can_move(load, program) for load in loads)):
             continue
         plans = _plans(loads, context)
-        if not (plans and program.include(loads)):
+        if not plans:
+            continue
+        found = {load: row_indices(load, plans[load], program) for load in loads if load.rows}
+        indices = {load: each for load, each in found.items() if each}
+        scalars = [value for each in indices.values() for value in each.inputs]
+        if not (len(indices) == len(found) and program.include(loads, scalars)):
             continue
         inner_loops = (op for op in block.walk() if isinstance(op, AnyLoop))
         is_repeated = any(isinstance(op, AnyLoop) for op in program.around(loads[0])) and all(
@@ -46,17 +54,19 @@ def movable_groups(program: AddressProgram, context: Context) -> list[Group]:
         )
         for run in _runs(block, staged):
             for part in _by_time_of_use(block, run):
-                groups.append(Group(block, {load: plans[load] for load in part}, is_repeated))
+                own_plans = {load: plans[load] for load in part}
+                own_indices = {load: indices[load] for load in part if load.rows}
+                groups.append(Group(block, own_plans, own_indices, is_repeated))
     return groups
 
 
 def _can_move(load: Load, program: AddressProgram) -> bool:
     is_visible = load.memref.op not in program.owners  # To the loaders, in front of their block.
-    return is_visible and program.leaves_alone(load) and not load.rows
+    return is_visible and program.leaves_alone(load)
 
 
 def _plans(loads: list[Load], context: Context) -> dict[Load, CopyPlan] | None:
-    """Tensor copies, and beside them at most a few small tiles that one wave copies by hand."""
+    """Asynchronous copies, and beside them at most a few small tiles that go by hand."""
     remarks = list(context.remarks)
     plans = {load: plan_copy(load, context, waves=1, is_for_loaders=True) for load in loads}
     by_hand = [plan for plan in plans.values() if not plan.uses_mbarrier]

@@ -32,8 +32,10 @@ def mark_kept_zeros(
 
 def _keeps_rows(load: Op, plan: CopyPlan, loop: AnyLoop) -> bool:
     assert isinstance(load, Load)
+    if load.rows or not plan.uses_mbarrier:
+        return False
     deciding = sources(loop.body, [load.memref, load.origin[-1 - plan.axis]])
-    return plan.uses_mbarrier and deciding.isdisjoint(loop.body.arguments)
+    return deciding.isdisjoint(loop.body.arguments)
 
 
 def _has_run(loop: AnyLoop, iterations: int) -> Value:

@@ -93,7 +93,8 @@ def divide_registers(
 ) -> tuple[int, int, int]:
     """As many resident workgroups as fit, and then the registers of each kind of wave."""
     needed = peak_registers(block) + _SPARE
-    copies_by_hand = any(not it.plan.instruction for ring in rings for it in ring.buffers)
+    plans = [buffer.plan for ring in rings for buffer in ring.buffers]
+    copies_by_hand = any(plan.is_by_lanes or not plan.instruction for plan in plans)
     workgroups = _fewest_workgroups(context)
     if not context.options.waves_per_eu:
         most = context.workgroups_in_lds(sum(ring.size_bytes for ring in rings))

@@ -18,7 +18,7 @@ from rocke.ir.nodes import Block, Effect, Function, Op, Value
 from rocke.ir.types import I32
 from rocke.ir.utils import inputs, remove_unused
 from rocke.passes.context import Context
-from rocke.passes.loaders.addresses import AddressProgram
+from rocke.passes.loaders.addresses import AddressProgram, ProgramCopy
 from rocke.passes.loaders.async_mmas import leave_mmas_running
 from rocke.passes.loaders.groups import Group, common_plans, movable_groups, sharing_rings, sources
 from rocke.passes.loaders.kept_zeros import mark_kept_zeros
@@ -48,9 +48,10 @@ def add_loaders(function: Function, context: Context) -> None:
         ring = Ring(ir, placement, stages, lead=stages - 1, free_mbarrier=free_mbarrier)
         rings |= {load: ring for group in sharing for load in group.plans}
 
-    loading, copies = program.copy(rest, rings.keys())
+    copy = program.copy(rest, rings.keys())
+    loading = copy.block
     loading.arguments = [Value(I32)]
-    _Loaders(ir, groups, rings, copies, loading).rewrite_all(loading)
+    _Loaders(ir, groups, rings, copy).rewrite_all(loading)
     computing = Block(ops=rest)
     _Computers(ir, groups, rings).rewrite_all(computing)
     leave_mmas_running(computing, context)
@@ -128,22 +129,20 @@ def _flat(stages: Iterable[Stage]) -> list[Value]:
 
 class _Loaders(_Side):
     def __init__(
-        self,
-        ir: IRBuilder,
-        groups: list[Group],
-        rings: Mapping[Load, Ring],
-        copies: Mapping[Op, Op],
-        loading: Block,
+        self, ir: IRBuilder, groups: list[Group], rings: Mapping[Load, Ring], copy: ProgramCopy
     ) -> None:
-        super().__init__(ir, {copies[load]: ring for load, ring in rings.items()})
-        self.wave = loading.arguments[0]
-        plans = {copies[load]: plan for group in groups for load, plan in group.plans.items()}
-        self.has_zeros = mark_kept_zeros(loading, plans, self.rings)
+        super().__init__(ir, {copy.loads[load]: ring for load, ring in rings.items()})
+        self.copy = copy
+        self.wave = copy.block.arguments[0]
+        plans = {copy.loads[load]: plan for group in groups for load, plan in group.plans.items()}
+        self.has_zeros = mark_kept_zeros(copy.block, plans, self.rings)
         # A group starts where its last load was, since all of its origins are known by then.
-        self.starts = {
-            copies[list(group.plans)[-1]]: [copies[load] for load in group.plans]
-            for group in groups
-        }
+        self.starts = {copy.loads[list(group.plans)[-1]]: group for group in groups}
+        # A wave waits for what its lanes copy, so those rings start with different waves.
+        self.first_owners: dict[Ring, int] = {}
+        for ring in dict.fromkeys(rings.values()):
+            if any(plan.is_by_lanes for plan in ring.plans.values()):
+                self.first_owners[ring] = sum(earlier.stages for earlier in self.first_owners)
 
     def place(self, op: Op, cursors: _Cursors) -> None:
         if op not in self.rings:
@@ -161,21 +160,41 @@ class _Loaders(_Side):
         """The waves take the stages in turn, since one is slow to start many copies."""
         ir, size = self.ir, constant(ring.stage_bytes, DType.U32)
         index = ir.op("floordiv", ir.op("bitcast", stage.offset, dtype=DType.U32), size)
-        return ir.op("and", ir.op("bitcast", index, dtype=DType.I32), LOADER_WAVES - 1)
+        turn = ir.op(
+            "add", ir.op("bitcast", index, dtype=DType.I32), self.first_owners.get(ring, 0)
+        )
+        return ir.op("and", turn, LOADER_WAVES - 1)
 
-    def _fill(self, ring: Ring, stage: Stage, loads: list[Op]) -> None:
-        origins = {own: load.operands[1:] for own, load in zip(ring.plans, loads, strict=True)}
-        by_hand = {
-            load: origins.pop(load) for load in ring.plans if not ring.plans[load].instruction
-        }
+    def _origin(self, load: Load, group: Group) -> list[Value]:
+        origin = self.copy.loads[load].operands[1:]
+        if load.rows:
+            ops, origin[-2] = group.indices[load]
+            for op in ops:
+                op.operands = [self.copy.values.get(value, value) for value in op.operands]
+                self.ir.block.ops.append(op)
+        return origin
+
+    def _fill(self, ring: Ring, stage: Stage, group: Group) -> None:
+        by_tma, by_lanes, by_hand, has_zeros = {}, {}, {}, {}
+        for (own, plan), load in zip(ring.plans.items(), group.plans, strict=True):
+            origin = self._origin(load, group)
+            if not plan.instruction:
+                by_hand[own] = origin
+            elif plan.is_by_lanes:
+                by_lanes[own] = origin
+            else:
+                by_tma[own] = origin
+            if kept := self.has_zeros.get(self.copy.loads[load]):
+                has_zeros[own] = kept
         self.ir.append(ring_ops.Claim(ring.value, stage.offset, stage.phase))
-        pairs = zip(ring.plans, loads, strict=True)
-        has_zeros = {own: self.has_zeros[load] for own, load in pairs if load in self.has_zeros}
-        ring.start(origins, stage, has_zeros=has_zeros)
+        ring.start(by_tma, stage, has_zeros=has_zeros)
+        ring.start(by_lanes, stage)
         if fetched := ring.start(by_hand, stage):
             # This is over at once. Its branch makes ptxas start all loads before it waits for one.
             self.ir.append(ring_ops.Claim(ring.value, stage.offset, stage.phase))
             ring.write(fetched, stage)
+        if by_lanes:
+            self.ir.append(ring_ops.Publish(ring.value, stage.offset))
 
 
 class _Computers(_Side):

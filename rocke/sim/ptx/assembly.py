@@ -193,6 +193,17 @@ def _predicated(decoder: Decoder, found: list[Statement]) -> Step:
     return step
 
 
+def _with_tested_operand(found: list[Statement]) -> list[Statement]:
+    """Reduce `setp.eq.u32 p, x, 0; statement ..., p;` to one statement that ends in `!x`."""
+    if [each.opcode for each in found[:1]] != ["setp.eq.u32"]:
+        return found
+    test, *rest = found
+    test.require_arguments(1, 1, 1)
+    if [each.arguments[-1:] for each in rest] != [test.arguments[:1]] or test.literal(2):
+        raise test.refusal("the simulator takes it only for the last operand of one statement")
+    return [replace(rest[0], arguments=(*rest[0].arguments[:-1], ("!", *test.arguments[1])))]
+
+
 def _pass_through(decoder: Decoder, call: Instruction) -> Step:
     inputs, outputs = _bind_registers(call)
     if not set(outputs) <= inputs.keys():
@@ -209,7 +220,7 @@ def _pass_through(decoder: Decoder, call: Instruction) -> Step:
 
 @RULES.add("asm")
 def _inline_assembly(decoder: Decoder, call: Instruction) -> Step | Gate | None:
-    found = _without_retry(statements(call))
+    found = _with_tested_operand(_without_retry(statements(call)))
     if [each.opcode for each in found[:1]] == ["setp.ne.u32"]:
         return _predicated(decoder, found)
     decoded = [_decode(decoder, each) for each in found]

@@ -57,6 +57,14 @@ class _Actor(NamedTuple):
         return access.fault((index[0], int(entry_at(self.waves, index)), *index[2:]), message, fix)
 
 
+class _LaneCopy(NamedTuple):
+    at: Instruction
+    address: Array
+    data: Array
+    lanes: Array
+    """Those whose part is still in flight."""
+
+
 class PtxLds(Lds):
     ordering: PtxOrdering
 
@@ -64,6 +72,7 @@ class PtxLds(Lds):
         super().__init__(ordering, size, counters)
         self.mbarriers: dict[int, Mbarrier] = {}
         self.stores = StoreQueue(ordering)
+        self._lane_copies: list[_LaneCopy] = []
         self._read = np.zeros((self._written.size, (WGMMA + 1) * ordering.waves), np.int32)
 
     def read_for_wgmma(
@@ -108,6 +117,21 @@ class PtxLds(Lds):
         present, _ = self._scratch.read(access.offsets, data.shape[3])
         differs = (present != data).any(axis=3, keepdims=True)
         return bool(intersect(access.active.mask, in_flight & differs).any())
+
+    def start_lane_copy(
+        self, active: ActiveLanes, at: Instruction, address: Array, data: Array, cause: np.int32
+    ) -> None:
+        """The bytes may change from now on, so they are poison until the copy lands."""
+        self.write(active, at, address, data, active.mask, poison=np.full(data.shape, cause))
+        lanes = intersect(active.mask, np.ones((*active.batch.shape, 1), bool))
+        self._lane_copies.append(_LaneCopy(at, address, data, lanes))
+
+    def land_lane_copies(self, active: ActiveLanes) -> None:
+        for at, address, data, lanes in self._lane_copies:
+            if (landing := intersect(active.mask, lanes)).any():
+                self.write(active, at, address, data, landing)
+                lanes &= ~landing
+        self._lane_copies = [copy for copy in self._lane_copies if copy.lanes.any()]
 
     def read_for_store(
         self, active: ActiveLanes, at: Instruction, address: Array, wave: int, known: Array
@@ -165,6 +189,11 @@ class PtxLds(Lds):
     def finish(self, active: ActiveLanes) -> None:
         super().finish(active)
         self.stores.finish(active)
+        for copy in self._lane_copies:
+            index = first_true(copy.lanes)
+            assert index
+            message = "this copy to LDS may still be in flight when the workgroup ends"
+            raise active.fault(copy.at, index, message, "run cp.async.wait_all first")
         known = self.ordering.known.max(axis=1)
         for mbarrier in self.mbarriers.values():
             mbarrier.require_copies_seen(active, known, "the workgroup ends")
