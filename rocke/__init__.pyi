@@ -35,6 +35,7 @@ from rocke.jit.kernel import (
     load_kernel as load_kernel,
     parse_kernel as parse_kernel,
 )
+from rocke.jit.tuning.measure import measure as measure
 from rocke.language.fragments import from_fragment as from_fragment, to_fragment as to_fragment
 from rocke.language.functions import (
     Const as Const,
@@ -105,7 +106,6 @@ from rocke.library.matmul.api import (
     plan_matmul as plan_matmul,
 )
 from rocke.library.tuning.autotune import autotune as autotune
-from rocke.library.tuning.cold_timer import measure as measure
 from rocke.runtime.arguments import spec as spec
 from rocke.torch_ops.matmul import torch_matmul as torch_matmul
 

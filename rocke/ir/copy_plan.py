@@ -6,7 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from rocke.catalog.memory import MBARRIER, MemoryOp
-from rocke.integers import align_up
+from rocke.integers import align_up, ceil_div
 from rocke.ir.known import Known
 from rocke.ir.lds_access import Access
 from rocke.ir.types import Shape, TileType
@@ -118,6 +118,8 @@ class CopyPlan(NamedTuple):
         """By how much a tile raises the wait counter of each wave that copies it."""
         if self.instruction is None or self.uses_mbarrier:
             return 0
+        if most := self.instruction.max_indices:  # One more copy writes the rows of zeros.
+            return ceil_div(self.shared.rows // self.waves, most) + 1
         if not self.layout.threads:
             return 1
         # Lanes write side by side, so they fill any padding too.
