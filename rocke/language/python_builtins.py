@@ -20,12 +20,14 @@ from rocke.language.functions import where
 from rocke.language.trace import current
 from rocke.language.values import (
     PythonNumber,
+    ScaledTile,
     Tensor,
     Tile,
     TracedValue,
     elementwise,
     exact_value,
     is_number,
+    python_integer,
     value_of,
 )
 
@@ -80,16 +82,7 @@ def _is_integer(thing: Any) -> bool:
 def _int(x: Any = 0, *base: Any, **keywords: Any) -> Any:
     if not isinstance(x, Tile) or base or keywords:
         return int(x, *base, **keywords)
-    trace, value = current(), exact_value(x)
-    dtype = value.tile.dtype
-    if dtype.is_float and not x.shape:
-        wide = x.astype(DType.FP64) if dtype is DType.FP64 else x.astype(DType.FP32)
-        message = "int() of NaN, or of a float beyond i64: convert with .astype, which saturates"
-        trace.require(value_of(abs(wide) < 2.0**63), message)
-        return PythonNumber(value_of(x.astype(DType.I64)))
-    if dtype in (DType.U32, DType.I64, DType.U64) or (dtype.is_integer and not x.shape):
-        return PythonNumber(trace.convert_exactly(value, DType.I64))
-    return x.astype(DType.I32)
+    return python_integer(x)
 
 
 def _float(x: Any = 0.0) -> Any:
@@ -127,13 +120,15 @@ def _isinstance(thing: Any, classes: Any) -> bool:
         is_array = hasattr(kind, "__dlpack__") or kind.__name__ == "ScaledTensor"
         if isinstance(thing, Tensor) and is_array:
             _refuse_class(thing)
+    if isinstance(thing, ScaledTile) and Tile in _classes(classes):
+        return True
     return isinstance(thing, classes)
 
 
 def _type(thing: Any, *others: Any) -> Any:
     if _is_scalar(thing):
         _refuse_class(thing)
-    return Tile if isinstance(thing, Tile) else type(thing, *others)
+    return Tile if isinstance(thing, Tile | ScaledTile) else type(thing, *others)
 
 
 BUILTINS: dict[object, Callable[..., Any]] = {

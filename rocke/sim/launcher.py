@@ -39,6 +39,7 @@ STEP_LIMIT = 5_000_000
 _BATCH_LANES = 8192
 _BATCH_SCRATCH_BYTES = 4 << 20
 _TENSOR_MAP_BYTES = 128
+_PACKET_BYTES = 64
 
 
 def _decoded(
@@ -100,6 +101,14 @@ class _Arguments:
         handle = (TENSOR_MAP_REGION << REGION_BITS) + _TENSOR_MAP_BYTES * position
         self.tensor_maps[handle] = self._map(argument.buffer), argument
         return uniform(handle, np.uint64)
+
+    def map_dispatch_packet(self, grid: tuple[int, int, int], threads: int) -> int:
+        """Add the sizes of an HSA kernel dispatch packet to memory, and return its address."""
+        padded = np.zeros(2 * _PACKET_BYTES, np.uint8)
+        packet = padded[-padded.ctypes.data % _PACKET_BYTES :][:_PACKET_BYTES]
+        packet[4:10].view(np.uint16)[:] = threads, 1, 1
+        packet[12:24].view(np.uint32)[:] = np.multiply(grid, (threads, 1, 1))
+        return self._map(Buffer("the dispatch packet", packet, writable=False))
 
     def _map(self, buffer: Buffer) -> int:
         """Add a buffer to global memory, and return its address."""
@@ -170,6 +179,7 @@ def launch(
             value = arguments.bind(position, args[position])
             if parameter.term in decoder.vregs:
                 values[decoder.vregs[parameter.term]] = value
+        packet = arguments.map_dispatch_packet(grid, threads)
         memory = GlobalMemory(arguments.buffers, track_writes, counters, detector)
         try:
             for first in range(0, progress.total, batch_size):
@@ -187,9 +197,10 @@ def launch(
                     private=PrivateMemory(shape, decoder.private_bytes),
                     operands=RecentOperands(),
                     tensor_maps=arguments.tensor_maps,
+                    dispatch_packet=packet,
                 )
                 context = ExecutionContext(
-                    batch=Batch(sources=sources, group_ids=group_ids, threads=threads, shape=shape),
+                    batch=Batch(sources, group_ids, threads, shape, grid),
                     mask=present,
                     state=state,
                     values=values.copy(),
