@@ -9,7 +9,7 @@ from rocke.ir.assumptions import Assumption
 from rocke.ir.nodes import Function
 
 FORMAT_VERSION = 1
-OPTION_NAMES = ("waves", "stages", "waves_per_eu", "async_copies", "line_tables")
+OPTION_NAMES = ("waves", "stages", "waves_per_eu", "async_copies", "line_tables", "debug")
 
 
 class Module(NamedTuple):

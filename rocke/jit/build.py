@@ -22,6 +22,7 @@ from rocke.ir.printer import print_module
 from rocke.machine_code.findings import Insertion
 from rocke.passes.options import Options, check_options
 from rocke.passes.remarks import Remark
+from rocke.passes.strip_debug import as_shipped
 from rocke.runtime.compiled import Build
 from rocke.toolchain import Toolchain
 from rocke.toolchain.code_object import ArgumentInfo, KernelInfo
@@ -39,12 +40,14 @@ def lower(
 ) -> Lowered:
     from rocke.codegen.compile import compile_module, new_context
 
+    module = as_shipped(module)
     return compile_module(module, new_context(module, target, llvm_version, options), dump)
 
 
 def build(module: Module, target: ArchTarget, toolchain: Toolchain) -> Build:
     """`module.assumed` is what may be assumed; the result says what was."""
     check_options(module.options, target)
+    module = as_shipped(module)
     disk = DiskCache.default()
     key = "\n".join([_own_identity(), toolchain.identity, print_module(module, locations=False)])
     # The key has no source positions, so a stored remark refers to its own by number.

@@ -20,6 +20,7 @@ from rocke.ir.verify import verify
 from rocke.jit.definitions import IRDefinition
 from rocke.jit.kernel import Kernel
 from rocke.language import control
+from rocke.language.messages import as_condition, shown
 from rocke.language.trace import Trace, tracing
 from rocke.language.values import wrap
 from rocke.runtime.arguments import describe
@@ -127,6 +128,14 @@ class Builder:
         return list(
             control.run_if(condition, lambda: path(when_true), lambda: path(when_false))["values"]
         )
+
+    def print(self, text: str, *values: Any) -> None:
+        """`print(text.format(*values))` at run time, with a field such as `{:.3f}` for each."""
+        self._trace.effect("print", *map(shown, values), text=f"{text}\n")
+
+    def assert_(self, condition: Any, text: str = "", *values: Any) -> None:
+        """`assert condition, text.format(*values)` at run time, for every element."""
+        self._trace.effect("check", as_condition(condition), *map(shown, values), text=text)
 
     def kernel(self) -> Kernel:
         """The finished kernel, once the `with` block has ended."""

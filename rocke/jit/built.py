@@ -6,6 +6,7 @@ import json
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,9 @@ from rocke.catalog.target import is_nvidia
 from rocke.errors import CompileError, InputError, PerformanceWarning, did_you_mean
 from rocke.files import StrPath, checked_path, is_stream, write_atomically
 from rocke.ir.assumptions import written_tensors
+from rocke.ir.debug_ops import Print, debug_ops
 from rocke.ir.module import Module
+from rocke.ir.nodes import Function, Op
 from rocke.ir.printer import print_module
 from rocke.jit import manifest
 from rocke.jit.build import build, lower
@@ -31,6 +34,7 @@ from rocke.runtime.contract import Contract
 from rocke.runtime.families import Family
 from rocke.runtime.gpu.devices import open_gpu
 from rocke.runtime.launch import (
+    Counts,
     Grid,
     Repeat,
     check_contents,
@@ -84,6 +88,7 @@ class BuiltKernel:
         self._repeats = LaunchCache[Repeat]()
         self._families: LaunchCache[Family[Repeater]] = LaunchCache()
         self._has_warned = False
+        self._is_debug = bool(module.options.get("debug"))
 
     def __repr__(self) -> str:
         return f"<built {self._module.function.name} for {self._target.target_id}>"
@@ -124,7 +129,12 @@ class BuiltKernel:
     def manifest(self) -> dict[str, Any]:
         """JSON-ready data with all that a C host needs to launch the code object."""
         return manifest.manifest(
-            self._module.function, self._constants, self._build, self._target, self._toolchain
+            self._module.function,
+            self._constants,
+            self._build,
+            self._target,
+            self._toolchain,
+            self._is_debug,
         )
 
     @cached_property
@@ -211,6 +221,7 @@ class BuiltKernel:
         """
         beside = self._manifest_path(checked_path(path))
         self._warn_unless_ready()
+        self._warn_of_lost_prints("saved code")
         write_atomically(path, self._build.binary)
         if beside is not None:
             write_atomically(beside, json.dumps(self.manifest, indent=2) + "\n")
@@ -233,6 +244,14 @@ class BuiltKernel:
                 "this code object is for reading and simulation, not for hardware:"
                 f" {self._target.gfx} needs LLVM {self._target.min_llvm_for_hardware} or later."
                 " Install such a clang, and compile again",
+                stacklevel=3,
+            )
+
+    def _warn_of_lost_prints(self, where: str) -> None:
+        if self._is_debug and (prints := [op for op in self._debug_ops if isinstance(op, Print)]):
+            warnings.warn(
+                f"{prints[0].at or self._module.function.name}: print does nothing in {where},"
+                " where asserts only trap. Launch the kernel from Python to see its output",
                 stacklevel=3,
             )
 
@@ -347,6 +366,9 @@ class BuiltKernel:
             self._warn_of_races(report)
             return None
         counts = self._count(grid)
+        if self._is_debug and self._debug_ops and 0 not in counts:
+            self._run_logged(gpu, counts, arguments, emitter)
+            return None
         loaded = self._load(gpu, emitter)
         if 0 not in counts:
             loaded.run(counts, arguments)
@@ -401,14 +423,89 @@ class BuiltKernel:
         optimize: bool,
         report: bool,
     ) -> Report:
+        from rocke.runtime.snapshot import Snapshot, loop_reads_written_memory
+
+        counts, function = self._count(grid), self._module.function
+        self._check_emitter(emitter)
+        prefetches_output = (
+            self._build.options.stages > 1
+            and not self._module.after
+            and loop_reads_written_memory(function, arguments, self._written)
+        )
+        if not (self._debug_ops or prefetches_output):
+            return self._simulate_code(counts, arguments, emitter, optimize, report)
+        before = Snapshot(arguments, self._written)
+        if self._debug_ops:
+            with self._logging(arguments) as with_logs:
+                self._logged._simulate_code(counts, with_logs, emitter, optimize)
+            before.restore()
+        result = self._simulate_code(counts, arguments, emitter, optimize, report)
+        if result.races and prefetches_output:
+            # What is prefetched for an iteration that never comes is dropped, and cannot race.
+            after = Snapshot(arguments, self._written)
+            before.restore()
+            races = self._unpipelined._simulate_code(counts, arguments, emitter, optimize).races
+            after.restore()
+            return replace(result, races=races)
+        return result
+
+    def _simulate_code(
+        self,
+        counts: Counts,
+        arguments: Mapping[str, Argument],
+        emitter: str,
+        optimize: bool,
+        report: bool = False,
+    ) -> Report:
         from rocke.runtime.simulation import Simulation
 
-        counts = self._count(grid)
-        text = self._text(emitter)
         if (emitter, optimize) not in self._simulations:
-            made = Simulation(
-                self._module.function, self._target, self._toolchain, text, emitter, optimize
-            )
+            function, text = self._module.function, self._text(emitter)
+            made = Simulation(function, self._target, self._toolchain, text, emitter, optimize)
             self._simulations[emitter, optimize] = made
         simulation = self._simulations[emitter, optimize]
         return simulation.run(counts, self._build, arguments, self._written, report)
+
+    def _run_logged(
+        self, gpu: Gpu, counts: Counts, arguments: Mapping[str, Argument], emitter: str
+    ) -> None:
+        """Launch, wait and read the logs. A graph cannot wait, so it gets the code that traps."""
+        loaded = self._load(gpu, emitter)
+        if loaded.is_captured(arguments):
+            self._warn_of_lost_prints("a captured graph")
+            loaded.run(counts, arguments)
+            return
+        with self._logging(arguments) as with_logs:
+            self._logged._load(gpu, emitter).run(counts, with_logs)
+
+    @contextmanager
+    def _logging(self, arguments: Mapping[str, Argument]) -> Iterator[Mapping[str, Argument]]:
+        """Yield the arguments of `_logged`. What it has printed is shown after a fault too."""
+        from rocke.runtime.kernel_log import KernelLog
+
+        log = KernelLog(self._module.function)
+        try:
+            yield {**arguments, **log.arguments()}
+        finally:
+            log.report()
+
+    @cached_property
+    def _debug_ops(self) -> Sequence[Op]:
+        return debug_ops(self._module.function)
+
+    @cached_property
+    def _logged(self) -> BuiltKernel:
+        from rocke.passes.log_debug import with_logs
+
+        return self._with_one_stage(with_logs(self._module.function))
+
+    @cached_property
+    def _unpipelined(self) -> BuiltKernel:
+        return self._with_one_stage(self._module.function)
+
+    def _with_one_stage(self, function: Function) -> BuiltKernel:
+        options = {"waves": self._build.options.waves, "stages": 1}
+        module = self._pinned_module()._replace(function=function, options=options)
+        target, toolchain = self._target, self._toolchain
+        made = build(module, target, toolchain)
+        return BuiltKernel(module, self._constants, self._contract, target, toolchain, made)

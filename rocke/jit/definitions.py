@@ -78,7 +78,7 @@ def _bind(
             raise CompileError(f"{name} got {key} twice", fix=usage)
         if key not in names:
             known = [*names, "target", "waves", "stages", "waves_per_eu", "toolchain"]
-            known.append("line_tables")
+            known += "line_tables", "debug"
             # Triton's num_warps and num_stages are waves and stages here.
             translated = key.replace("num_", "").replace("warps", "waves")
             raise CompileError(

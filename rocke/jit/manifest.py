@@ -58,6 +58,7 @@ def manifest(
     build: Build,
     target: ArchTarget,
     toolchain: Toolchain,
+    debug: bool,
 ) -> dict[str, Any]:
     written = written_tensors(function)
     kernel = build.resources
@@ -102,7 +103,8 @@ def manifest(
         "constants": {name: _json_value(value) for name, value in constants.items()},
         "options": {
             name: getattr(build.options, name) for name in ("waves", "stages", "waves_per_eu")
-        },
+        }
+        | ({"debug": True} if debug else {}),
         "atoms": list(build.atom_ids),
         "resources": resources(build, target),
     }

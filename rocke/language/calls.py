@@ -229,8 +229,8 @@ class Calls(Expressions):
 
     def _refuse_host_function(self, function: Any) -> None:
         if function is print:
-            fix = "store it to a tensor argument, and look at that"
-            raise CompileError("print cannot show a run-time value", fix=fix)
+            fix = "write print(...) in the kernel, or in a function that it calls"
+            raise CompileError("print shows a run-time value only if called directly", fix=fix)
         if module_of(function).partition(".")[0] in ("numpy", "math", "torch"):
             name = getattr(function, "__name__", "")
             message = f"{name} works on host values, and this one is known only at run time"
@@ -252,9 +252,10 @@ class Calls(Expressions):
                 self.effects.use_container(each)
             return function(*args)
         if _is_one_of(function, _MAKES_TEXT) or isinstance(owner, str):
-            self.refuse_as_text(
-                [each for each in args if not isinstance(each, Generator)], keywords
-            )
+            given = [[each for each in args if not isinstance(each, Generator)], keywords]
+            marked_args, marked_keywords = self.for_text(given)
+            if holds_traced(given) and not _is_one_of(function, (repr, ascii)):
+                return function(*marked_args, **marked_keywords)
         elif holds_traced([[each for each in args if not isinstance(each, Generator)], keywords]):
             self._refuse_host_function(function)
         with self.effects.running(function, *args, *keywords.values()):

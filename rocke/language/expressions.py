@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import io
 import operator
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
@@ -18,9 +20,10 @@ from rocke.ir.nodes import Block, Effect, Value
 from rocke.language import control
 from rocke.language.advice import no_attribute
 from rocke.language.functions import where
+from rocke.language.messages import has_markers, only_for_debugging
 from rocke.language.python_builtins import as_members_of, as_spelled_in, equal, has_unknown_identity
 from rocke.language.scopes import Generator, Scope
-from rocke.language.values import Tile, TracedValue, is_number
+from rocke.language.values import ScaledTile, Tensor, Tile, TracedValue, is_number
 
 # Each binary operator's name in the module `operator`. An "i" in front makes it work in place.
 OPERATORS: dict[type[ast.AST], str] = {
@@ -95,16 +98,21 @@ class Expressions(Scope, ABC):
         with self.effects.running(*operands):
             return function(*operands)
 
-    def refuse_as_text(self, *things: Any) -> None:
-        if holds_traced(things) and not self.session.is_describing:
+    def for_text(self, thing: Any) -> Any:
+        """What to format in place of `thing`."""
+        if not holds_traced(thing):
+            return thing
+        if not self.session.is_describing:
             raise self.trace.undecidable(
                 "a value that is known only at run time cannot become text",
-                fix="use its .dtype or .shape",
+                fix="format it inside a print or an assert, or use its .dtype or .shape",
             )
+        self.effects.use(thing)
+        return self.session.messages.marked(thing)
 
     @contextmanager
     def describing(self) -> Iterator[None]:
-        """For a message, in which a run-time value may stand as its type."""
+        """For a message, in which run-time values may stand."""
         was_describing, self.session.is_describing = self.session.is_describing, True
         try:
             yield
@@ -187,9 +195,9 @@ class Expressions(Scope, ABC):
     def _FormattedValue(self, node: ast.FormattedValue) -> Any:
         value = self.visit(node.value)
         spec = self.visit(node.format_spec) if node.format_spec else ""
-        self.refuse_as_text(value)
-        if isinstance(value, TracedValue):
-            return repr(value)
+        if holds_traced(value):
+            marked = self.for_text(value)
+            return format(marked, spec) if isinstance(value, Tile | ScaledTile) else str(marked)
         if node.conversion in _CONVERSIONS:
             value = self.apply(_CONVERSIONS[node.conversion], value)
         return self.apply(format, value, spec)
@@ -218,8 +226,8 @@ class Expressions(Scope, ABC):
 
     def combine(self, name: str, left: Any, right: Any) -> Any:
         function = getattr(operator, f"__{name}__")
-        if isinstance(left, str) and name in ("mod", "imod"):
-            self.refuse_as_text(right)
+        if isinstance(left, str) and name in ("mod", "imod") and holds_traced(right):
+            return left % self.for_text(right)
         if name in ("add", "iadd") and type(left) in _SEQUENCES and type(right) in _SEQUENCES:
             self.effects.use_container(left)
             self.effects.use_container(right)
@@ -398,11 +406,27 @@ class Expressions(Scope, ABC):
     def _Call(self, node: ast.Call) -> Any:
         function = self.visit(node.func)
         if function is print:
-            with self.describing():
-                return self._call_with_arguments(function, node)
-        return self._call_with_arguments(function, node)
+            with self.describing(), only_for_debugging():
+                return self._print(*self._arguments(node))
+        return self.call(function, *self._arguments(node))
 
-    def _call_with_arguments(self, function: Any, node: ast.Call) -> Any:
+    def _print(self, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if not (holds_traced(args) or has_markers([args, keywords])):
+            return self.call(print, args, keywords)
+        if any(isinstance(each, Tensor) for each in args):
+            raise CompileError(
+                "print cannot show a tensor", fix="load a tile of it, and print that"
+            )
+        if keywords.pop("file", None) not in (None, sys.stdout):
+            raise CompileError("run-time values print to standard output", fix="leave file out")
+        self.effects.use(*args)
+        output = io.StringIO()
+        print(*self.for_text(args), **keywords, file=output)
+        text, values = self.session.messages.template(output.getvalue())
+        self.trace.effect("print", *values, text=text)
+        return None
+
+    def _arguments(self, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
         args = self.items(node.args)
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
@@ -413,7 +437,7 @@ class Expressions(Scope, ABC):
             if repeated := given.keys() & keywords.keys():
                 _refuse_repeated(min(repeated))
             keywords |= given
-        return self.call(function, args, keywords)
+        return args, keywords
 
 
 def _refuse_repeated(name: str) -> NoReturn:

@@ -13,6 +13,7 @@ from rocke.errors import CompileError, RockeError, did_you_mean
 from rocke.ir import limits
 from rocke.language.control import Variables
 from rocke.language.effects import Effects
+from rocke.language.messages import Messages
 from rocke.language.source import Source
 from rocke.language.trace import Trace
 
@@ -30,6 +31,7 @@ class Session:
     depth: int = 0
     is_describing: bool = False
     """Whether the text that is being made is only for the user to read."""
+    messages: Messages = field(default_factory=Messages)
     loop_types: dict[ast.AST, dict[str, DType]] = field(default_factory=dict)
     """What the open loops, and those inside them, have learnt; see `control.run_for`."""
 

@@ -16,6 +16,7 @@ from rocke.language import control, syntax
 from rocke.language.calls import Calls, Closure
 from rocke.language.control import UNUSED, Variables
 from rocke.language.expressions import OPERATORS, Truth
+from rocke.language.messages import as_condition, only_for_debugging
 from rocke.language.values import TracedValue, exact_value
 
 # Up to this depth, the rest of a function goes into the one path of a branch that has not returned.
@@ -212,14 +213,22 @@ class Interpreter(Calls):
             self.assign(target, None)
 
     def _Assert(self, node: ast.Assert) -> None:
-        holds = self.truth(self.visit(node.test))
+        messages = self.session.messages
+        with only_for_debugging():
+            holds = self.truth(self.visit(node.test))
         if isinstance(holds, TracedValue):
-            fix = "check run-time values on the host, before the launch"
-            raise CompileError("assert works only on compile-time values", fix=fix)
-        if not holds:
-            with self.describing():
-                message = str(self.visit(node.msg)) if node.msg else "this assertion fails"
+            # Python evaluates the message only on failure, so it must change nothing.
+            with only_for_debugging(keeps_checks=False):
+                with self.effects.region(self.visible_variables()):
+                    text, values = messages.template(self._message(node))
+            self.trace.effect("check", as_condition(holds), *values, text=text)
+        elif not holds:
+            message = messages.with_types(self._message(node)) or "this assertion fails"
             raise CompileError(message, fix="change the constants or the arguments' types")
+
+    def _message(self, node: ast.Assert) -> str:
+        with self.describing():
+            return str(self.for_text(self.visit(node.msg))) if node.msg else ""
 
     def _Return(self, node: ast.Return) -> _Returned:
         return _Returned(self.visit(node.value) if node.value else None)

@@ -26,7 +26,7 @@ _MAX_SHARE_ELEMS = 64
 _MAX_SHARE_GROWTH = 1.5
 _USUAL_WAVES = 4
 _USUAL_STAGES = 2
-_SWITCHES = ("line_tables",)  # These take True and False too.
+_SWITCHES = ("line_tables", "debug")  # These take True and False too.
 
 
 class Options(NamedTuple):
@@ -74,6 +74,7 @@ def check_options(options: Mapping[str, Any], target: ArchTarget) -> None:
         "waves_per_eu": list(range(1, target.max_waves_per_simd + 1)),
         "async_copies": [0, 1],
         "line_tables": [0, 1],
+        "debug": [0, 1],
     }
     for name, value in options.items():
         if type(value) is not int or value not in allowed[name]:

@@ -160,6 +160,13 @@ def test_copies_of_every_kind(target):
     assert not built.simulate(3, a, b, c, 192, 2).races
     assert marks(built.simulate(3, a, b, c, 128, 1)) == {"WW"}
     assert marks(built.simulate(3, a, b, a, 192, 2)) == {"RW"}
+    # What is prefetched for an iteration that never comes is no read.
+    a[...] = np.sign(b[::-1])
+    expected = [
+        a[:, k : k + 128].astype(float) @ b[:, k : k + 128].astype(float).T for k in (0, 128, 256)
+    ]
+    assert not built.simulate(3, a, b, a, 128, 2).races
+    np.testing.assert_array_equal(a.astype(float), np.hstack(expected))
 
 
 @rk.kernel

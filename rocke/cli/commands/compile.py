@@ -89,6 +89,7 @@ def compile_command(
     line_tables: Annotated[
         bool, typer.Option("--line-tables", help="Keep each instruction's source line.")
     ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Make a failed assert trap.")] = False,
 ) -> None:
     """Compile a kernel. A code object gets its manifest beside it, ending in .json."""
     from rocke.cli.kernel_arguments import read_values
@@ -97,7 +98,7 @@ def compile_command(
     kernel, targets = find_kernel(source), targets_of(target, catalog)
     values = read_values(kernel, arguments or (), allocate=False)
     options = {"waves": waves, "stages": stages, "waves_per_eu": waves_per_eu}
-    options["line_tables"] = line_tables or None
+    options |= {"line_tables": line_tables or None, "debug": debug or None}
     # Everything is made before anything is written, so a refusal leaves no file.
     builds = [
         compile_kernel(kernel, values, target=t, toolchain=toolchain, **options) for t in targets
