@@ -72,6 +72,8 @@ def lower_tile_op(values: Values, op: Op) -> None:
             values.bind(op.result, elements)
         case ops.ProgramId():
             values.bind(op.result, [state.backend.workgroup(op.axis)])
+        case ops.NumPrograms():
+            values.bind(op.result, [state.backend.workgroups(op.axis)])
         case Unpadded():
             layout = values.layout(op.result)
             starts = (group.start for group in layout.groups((op.size,)))

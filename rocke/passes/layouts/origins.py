@@ -8,7 +8,7 @@ from rocke.ir.memory_ops import Load
 from rocke.ir.nodes import Op, Value
 from rocke.ir.ops import FLOAT_FUNCTIONS, Elementwise, Transpose
 
-_COSTLY = (*FLOAT_FUNCTIONS, "div", "floordiv", "mod")
+_COSTLY = (*FLOAT_FUNCTIONS, "div", "floordiv", "mod", "random_bits")
 _MAX_CHAIN = 6
 
 
