@@ -15,14 +15,30 @@ from statistics import geometric_mean
 
 import torch
 import triton
-from hopper_classes import against_triton, attention, indexed_rows, new_sizes, own_kernels, products
+from hopper_classes import (
+    against_triton,
+    attention,
+    bandwidth,
+    indexed_rows,
+    new_sizes,
+    own_kernels,
+    products,
+)
 from hopper_classes.harness import Case, Class, Run, Trial
 
 import rocke as rk
 
 CLASSES = {
     name: kind
-    for module in (products, attention, new_sizes, own_kernels, indexed_rows, against_triton)
+    for module in (
+        products,
+        attention,
+        new_sizes,
+        own_kernels,
+        indexed_rows,
+        bandwidth,
+        against_triton,
+    )
     for name, kind in module.CLASSES.items()
 }
 MAX_JOBS = 12

@@ -209,7 +209,7 @@ class RingLowering:
             assert buffer.k_axis is not None
             self.values[op.result] = InLds(shared, start, buffer.k_axis)
         else:
-            layout = self.values.layout(op.result)
+            type, layout = op.result.tile, self.values.layout(op.result)
             step = None
             if buffer.plan.bands:
                 # What no immediate reaches joins the step, or LLVM would add it for each read.
@@ -221,9 +221,9 @@ class RingLowering:
                 )
             tile = None
             if not (step or op.allocation.overlaps):
-                tile = read_by_words(self.state, shared, start, buffer.tile, layout)
+                tile = read_by_words(self.state, shared, start, type, layout)
             if tile is None:
-                tile = lds.read_tile(self.state, shared, access, start, buffer.tile, layout, step)
+                tile = lds.read_tile(self.state, shared, access, start, type, layout, step)
             self.values[op.result] = tile
             for earlier in op.earlier:
                 self._offer(self.values.tile(earlier), tile, access)

@@ -18,9 +18,10 @@ from itertools import combinations, starmap
 
 from rocke.ir.control import require_types
 from rocke.ir.copy_plan import Buffer, CopyPlan
+from rocke.ir.memory_ops import check_part
 from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import refuse
-from rocke.ir.types import BOOL, I32, RING, TOKEN, LdsTileType, Type, WindowType
+from rocke.ir.types import BOOL, I32, RING, TOKEN, LdsTileType, Shape, Type, WindowType
 
 
 def ring_bytes(buffers: Iterable[Buffer], stages: int, stage_bytes: int) -> int:
@@ -200,9 +201,14 @@ class Read(BufferOp, names="ring.read"):
     stage: Value
     earlier: list[Value]
     """The same tile from an earlier read, if any. Each vector is then taken from one of the two."""
+    shape: Shape = ()
+    """If given, it reads only a leading part of the tile."""
 
     def infer(self) -> Type:
         tile, k_axis = self.buffer.tile, self.buffer.k_axis
+        if self.shape:
+            check_part(self, self.shape, tile.shape)
+            tile = tile._replace(shape=self.shape)
         self._expect(I32, *([tile] if self.earlier and k_axis is None else []))
         return tile if k_axis is None else LdsTileType(tile.dtype, tile.shape, k_axis)
 
