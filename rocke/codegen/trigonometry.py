@@ -60,7 +60,8 @@ def _reduce(state: State, angles: Sequence[Node]) -> list[_Reduced]:
         parts: list[Node] = []
         for angle, size, small in zip(angles, sizes, usual, strict=True):
             is_large = b.all([b.compare("oge", size, limit), b.compare("olt", size, math.inf)])
-            parts += map(partial(b.select, is_large), _reduce_large(b, angle), small)
+            # With selects, the compiler would interleave these and take many more registers.
+            parts += b.branch(is_large, partial(_reduce_large, b, angle), partial(list, small))
         return parts
 
     any_large = reduce(partial(b.integer, "or"), (b.compare("oge", size, limit) for size in sizes))

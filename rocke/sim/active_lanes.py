@@ -25,7 +25,7 @@ class Batch:
     group_ids: Array
     threads: int
     shape: BatchShape
-    grid: tuple[int, int, int] = (1, 1, 1)
+    grid: tuple[int, int, int]
 
 
 @dataclass(slots=True, eq=False)

@@ -29,7 +29,7 @@ class BatchState:
     operands: RecentOperands
     tensor_maps: Mapping[int, tuple[int, TensorMap]]
     """For the value of each such parameter: the address of its tensor, and the map."""
-    dispatch_packet: int = 0
+    dispatch_packet: int
     """Its address."""
 
 
