@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
 from types import FunctionType
@@ -22,6 +23,7 @@ from rocke.runtime.signatures import layout_signature, signatures
 from rocke.toolchain.selection import chosen_in_environment
 
 if TYPE_CHECKING:
+    from rocke.jit.tuning.tuner import Tuner
     from rocke.runtime.gpu.repeats import Repeater
 
 
@@ -37,12 +39,14 @@ class _KnownFamily(NamedTuple):
 
 
 class Kernel(KeyedByIdentity):
-    """Made by `@kernel`, `parse_kernel`, `load_kernel` or a `Builder`."""
+    """Made by `@kernel`, `parse_kernel`, `load_kernel`, a `Builder` or `tuned`."""
 
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         self._source = getattr(definition, "source", None)  # Lets other kernels call this one.
         self._variants = Variants(definition)
+        self._tuner: Tuner | None = None
+        self._untuned: Kernel | None = None
         self._repeats = LaunchCache[_KnownLaunch]()
         self._families = LaunchCache[_KnownFamily]()
         constants = definition.constant_names
@@ -56,11 +60,17 @@ class Kernel(KeyedByIdentity):
 
     def __reduce__(self) -> Any:
         """Pickle stored IR as its text, and a Python kernel by name, as a function is."""
+        if self._tuner and not self._is_found_by_name():
+            return _tuned, (self._untuned, self._tuner.space.keywords())
         if isinstance(self._definition, IRDefinition):
             from rocke.ir.printer import print_module
 
             return parse_kernel, (print_module(self._definition.stored),)
         return vars(self)["__qualname__"]
+
+    def _is_found_by_name(self) -> bool:
+        module = sys.modules.get(self.__module__)
+        return getattr(module, vars(self).get("__qualname__", ""), None) is self
 
     def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
         name = self._definition.name
@@ -76,10 +86,36 @@ class Kernel(KeyedByIdentity):
         fit. `device` may stand for its GPU's target.
         """
         variants = self._variants
-        device = variants.pop_options(keywords, ("device",)).get("device")
-        built = variants.new_build(variants.request(args, keywords, device))
+        run_options = variants.pop_options(keywords, ("device",))
+        if self._tuner:
+            keywords |= self._tuner.choose(None, args, keywords, run_options).settings
+        request = variants.request(args, keywords, run_options.get("device"))
+        if self._tuner:  # which has built it
+            built = variants.cached_build(request, variants.cached_trace(request))
+        else:
+            built = variants.new_build(request)
         built._warn_if_slow()
         return built
+
+    def tuned(self, /, **candidates: Any) -> Kernel:
+        """A kernel that picks among all combinations of these lists, for each class of shapes.
+
+        Each list is for a constant, or for `waves`, `stages` or `waves_per_eu`. A GPU times the
+        candidates; without one, a model ranks them. `table` names the file that keeps the choices,
+        `executor` is where candidates compile, and `progress=False` hides the bar.
+        """
+        from rocke.jit.tuning.candidates import Space
+        from rocke.jit.tuning.tuner import Tuner
+
+        space = self._tuner.space if self._tuner else Space()
+        result = Kernel(self._definition)
+        if self._source:
+            update_wrapper(result, self._source.function, updated=())
+        result._untuned = self._untuned or self
+        result._variants = self._variants
+        space = space.extended(self._definition, candidates)
+        result._tuner = Tuner(self._definition, self._variants, space)
+        return result
 
     def __getitem__(self, grid: Grid) -> Callable[..., BuiltKernel]:
         """`kernel[grid](*args, ...)` compiles if it must, and runs. It takes `run`'s options."""
@@ -105,6 +141,8 @@ class Kernel(KeyedByIdentity):
                     settings += name, constant_key(value, name)
                 else:
                     settings += name, option_key(value)
+        if tuner := self._tuner:
+            settings.append(tuner.grid_key(grid))
         exact = signatures(run_time)
         entry = self._repeats.entry(*exact, *settings)
         if entry.value:
@@ -113,6 +151,8 @@ class Kernel(KeyedByIdentity):
                 repeat(grid, values)
                 return built
 
+        if tuner:
+            settings += tuner.quick_class(run_time, exact)
         families = self._families.entry(*map(layout_signature, exact), *settings)
         if families.value and families.value.traced.watches.hold():
             traced, family = families.value
@@ -138,16 +178,22 @@ class Kernel(KeyedByIdentity):
         positions = {name: position for position, name in enumerate(names)}
         variants = self._variants
         run_options = variants.pop_options(keywords, ("device", "emitter"))
+        can_repeat = serves_family = True
+        if self._tuner:
+            chosen, can_repeat, serves_family = self._tuner.choose(
+                grid, args, keywords, run_options
+            )
+            keywords |= chosen
         request = variants.request(args, keywords, run_options.get("device"))
         traced = variants.cached_trace(request)
         built = variants.cached_build(request, traced)
         built._warn_if_slow(stacklevel=4)
         arguments = list(request.call.arguments.values())
         repeater = built._launch(grid, arguments, values, positions, **run_options)
-        if repeater is None:
+        if repeater is None or not can_repeat:
             return built
         entry.value = _KnownLaunch(repeater.repeat(values), traced, built)
-        if repeater.takes_any_i32:
+        if repeater.takes_any_i32 and serves_family:
             known = families.value
             if known is None or known.traced is not traced:
                 known = _KnownFamily(traced, Family(divisors(request, traced), positions))
@@ -165,6 +211,10 @@ class Kernel(KeyedByIdentity):
             else:
                 settings.append(constant_key(value, name))
         return tuple(run_time)
+
+
+def _tuned(untuned: Kernel, keywords: dict[str, Any]) -> Kernel:
+    return untuned.tuned(**keywords)
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

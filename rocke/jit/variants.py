@@ -25,6 +25,7 @@ from rocke.language.staleness import Watches
 from rocke.passes.options import plain_options
 from rocke.passes.remarks import Remark
 from rocke.runtime.arguments import Argument, describe
+from rocke.runtime.compiled import Build
 from rocke.runtime.contract import Contract, check_memory, check_type
 from rocke.runtime.launch_cache import LaunchCache
 from rocke.runtime.specialization import observe, size_divisors
@@ -131,11 +132,7 @@ class Variants:
         return self._build(request, traced, _specialization(request, traced))
 
     def cached_trace(self, request: CompileRequest) -> TracedKernel:
-        types = tuple((name, argument.type) for name, argument in request.arguments.items())
-        given = [*request.options.items(), *request.call.constants.items()]
-        settings = tuple((name, constant_key(value, name)) for name, value in given)
-        tools = request.target, request.toolchain
-        entry = self._traces.entry(types, request.python_floats, settings, *tools)
+        entry = self._traces.entry(*trace_key(request))
         earlier = entry.value
         if earlier and earlier.watches.hold():
             return earlier
@@ -145,11 +142,20 @@ class Variants:
         entry.value = traced
         return traced
 
-    def cached_build(self, request: CompileRequest, traced: TracedKernel) -> BuiltKernel:
+    def kept_build(self, request: CompileRequest, traced: TracedKernel) -> BuiltKernel | None:
+        return traced.builds.entry(_specialization(request, traced)).value
+
+    def module_to_build(self, request: CompileRequest, traced: TracedKernel) -> Module:
+        """For a caller that builds elsewhere, and hands the result to `cached_build`."""
+        return _checked_module(request, traced, _specialization(request, traced))
+
+    def cached_build(
+        self, request: CompileRequest, traced: TracedKernel, result: Build | None = None
+    ) -> BuiltKernel:
         assumptions = _specialization(request, traced)
         entry = traced.builds.entry(assumptions)
         if entry.value is None:
-            built = self._build(request, traced, assumptions)
+            built = self._build(request, traced, assumptions, result)
             entry.value = entry.value or built  # another thread may have finished first
         return entry.value
 
@@ -164,32 +170,55 @@ class Variants:
         return TracedKernel(module, watches, extents, builds)
 
     def _build(
-        self, request: CompileRequest, traced: TracedKernel, assumptions: tuple[Assumption, ...]
+        self,
+        request: CompileRequest,
+        traced: TracedKernel,
+        assumptions: tuple[Assumption, ...],
+        result: Build | None = None,
     ) -> BuiltKernel:
-        function = traced.module.function
         target = request.target
-        types: dict[str, Type | None] = dict.fromkeys(request.call.arguments)
-        types |= {parameter.name: parameter.type for parameter in function.parameters}
-        written = written_tensors(function)
-        for name, argument in request.arguments.items():
-            check_type(name, types[name] or argument.type, argument)
-            check_memory(name, argument, name in written)
-        if traced.module.after and (request.options or target.target_id != traced.module.target):
-            raise CompileError(
-                f"this dump was made for {traced.module.target}, with its options settled",
-                fix="leave out the target and the options, or compile the kernel's source",
-            )
-        options = {**traced.module.options, **request.options}
-        after = traced.module.after
-        if after:  # A dump has been compiled for its own assumptions already.
-            assumptions = traced.module.assumed
-        catalogs = target.extra_catalogs
-        module = Module(function, target.target_id, catalogs, options, assumptions, after)
-        result = build(module, target, request.toolchain)
+        module = _checked_module(request, traced, assumptions)
+        result = result or build(module, target, request.toolchain)
         result = result._replace(remarks=(*traced.remarks, *result.remarks))
+        types, written = _parameter_types(request, traced), written_tensors(module.function)
         contract = Contract(types, self._definition.defaults, result.assumed, written)
         constants, given = request.call.constants, tuple(request.options)
         return BuiltKernel(module, constants, contract, target, request.toolchain, result, given)
+
+
+def trace_key(request: CompileRequest) -> tuple[object, ...]:
+    """All that a trace depends on, but for the Python state that it reads."""
+    types = tuple((name, argument.type) for name, argument in request.arguments.items())
+    given = [*request.options.items(), *request.call.constants.items()]
+    settings = tuple((name, constant_key(value, name)) for name, value in given)
+    return types, request.python_floats, settings, request.target, request.toolchain
+
+
+def _parameter_types(request: CompileRequest, traced: TracedKernel) -> dict[str, Type | None]:
+    types: dict[str, Type | None] = dict.fromkeys(request.call.arguments)
+    return types | {each.name: each.type for each in traced.module.function.parameters}
+
+
+def _checked_module(
+    request: CompileRequest, traced: TracedKernel, assumptions: tuple[Assumption, ...]
+) -> Module:
+    """The module to build, if the arguments and the options suit the trace."""
+    function = traced.module.function
+    target = request.target
+    types, written = _parameter_types(request, traced), written_tensors(function)
+    for name, argument in request.arguments.items():
+        check_type(name, types[name] or argument.type, argument)
+        check_memory(name, argument, name in written)
+    if traced.module.after and (request.options or target.target_id != traced.module.target):
+        raise CompileError(
+            f"this dump was made for {traced.module.target}, with its options settled",
+            fix="leave out the target and the options, or compile the kernel's source",
+        )
+    options = {**traced.module.options, **request.options}
+    after = traced.module.after
+    if after:  # A dump has been compiled for its own assumptions already.
+        assumptions = traced.module.assumed
+    return Module(function, target.target_id, target.extra_catalogs, options, assumptions, after)
 
 
 def divisors(request: CompileRequest, traced: TracedKernel) -> list[tuple[str, int, int]]:

@@ -94,6 +94,24 @@ def _call_grid_function(function: Callable[..., Any], constants: _Constants) -> 
         ) from None
 
 
+def constants_read_by(grid: Grid, constants: Mapping[str, Any]) -> frozenset[str]:
+    """The names of the constants that a grid asks for. A fixed one asks for none."""
+    read = set()
+
+    class Watched(_Constants):
+        def __getitem__(self, name: str) -> Any:
+            read.add(name)
+            return super().__getitem__(name)
+
+        def get(self, name: str, default: Any = None) -> Any:
+            read.update({name} & self.keys())
+            return super().get(name, default)
+
+    if callable(grid):
+        _call_grid_function(grid, Watched(constants))
+    return frozenset(read)
+
+
 def slots_of(function: Function) -> list[Slot]:
     return [slot for each in function.parameters for slot in slots(each.name, each.type)]
 

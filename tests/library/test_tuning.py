@@ -11,8 +11,9 @@ from runtime.conftest import install as install
 from system_tools import missing
 
 import rocke as rk
+from rocke.jit.tuning import cold_timer
 from rocke.library.matmul import candidate, tables
-from rocke.library.tuning import cold_timer, verify
+from rocke.library.tuning import verify
 from rocke.runtime.gpu import devices
 
 SAMPLE = Path(__file__).with_name("table_1.toml")
@@ -247,7 +248,7 @@ def test_a_flush_precedes_each_timed_run_and_is_not_timed(kind, install, monkeyp
 def test_the_flush_depends_on_every_word(target):
     tiles = np.ones((3, 8192), np.int32)
     tiles[1, -1] = cold_timer._RARE_SUM - 8191
-    cold_timer.read_through[3](tiles.ravel(), target=target)
+    rk.kernel(cold_timer.read_through)[3](tiles.ravel(), target=target)
     assert np.argwhere(tiles == 0).tolist() == [[1, 0]]
 
 

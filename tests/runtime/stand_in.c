@@ -81,6 +81,15 @@ static Status copy(void *to, const void *from, const void *on_device, size_t siz
   return OK;
 }
 
+/* The source may be a test's array that only claims to be on the device. */
+static Status copy_within(void *to, const void *from, size_t size, void *stream) {
+  NEEDS_CONTEXT;
+  REQUIRE(block_of(to, size) >= 0, BAD_VALUE);
+  memcpy(to, from, size);
+  NOTE("copy in %lx", (long)stream);
+  return OK;
+}
+
 static Status fill(void *start, int word, size_t count, void *stream) {
   NEEDS_CONTEXT;
   for (size_t n = 0; n < count; n++) ((int *)start)[n] = word;
@@ -173,6 +182,7 @@ Status cuMemAlloc(CUdeviceptr *result, size_t size) { return allocate((void **)r
 Status cuMemFree(CUdeviceptr address) { return release((void *)address); }
 Status cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) { return copy((void *)to, from, (void *)to, size); }
 Status cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) { return copy(to, (void *)from, (void *)from, size); }
+Status cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) { return copy_within((void *)to, (void *)from, size, stream); }
 Status cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values) {
   void *given[CU_JIT_NUM_OPTIONS] = {0};
   for (unsigned n = 0; n < count; n++) given[options[n]] = values[n];
@@ -275,6 +285,7 @@ Status hipMemcpyHtoD(hipDeviceptr_t to, const void *from, size_t size) { return 
 Status hipMemcpyHtoD(hipDeviceptr_t to, void *from, size_t size) { return copy(to, from, to, size); }
 #endif
 Status hipMemcpyDtoH(void *to, hipDeviceptr_t from, size_t size) { return copy(to, from, from, size); }
+Status hipMemcpyDtoDAsync(hipDeviceptr_t to, hipDeviceptr_t from, size_t size, hipStream_t stream) { return copy_within(to, from, size, stream); }
 Status hipModuleLoadData(hipModule_t *module, const void *image) {
   REQUIRE(!memcmp(image, "\177ELF", 4), BAD_IMAGE);
   return load(module, image);

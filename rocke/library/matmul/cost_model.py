@@ -17,11 +17,11 @@ from rocke.formats import ScaleLayout
 from rocke.formats.scale_layouts import suits_swizzle, swizzle_tile
 from rocke.integers import ceil_div
 from rocke.ir.types import TensorType
+from rocke.jit.tuning.rates import Rates, rates_of
 from rocke.library.matmul import loader_model
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.methods import LANES, NATIVE, Feed, Method
 from rocke.library.matmul.problem import Problem
-from rocke.library.matmul.rates import Rates, rates_of
 from rocke.library.matmul.sizes import (
     LARGE_TILE,
     LONG_ROWS,

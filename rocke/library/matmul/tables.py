@@ -16,13 +16,13 @@ from rocke.dtypes import normalize_dtype
 from rocke.errors import InputError, did_you_mean
 from rocke.files import StrPath, checked_path, is_stream, read_text, write_atomically
 from rocke.formats.block import tensor_format
+from rocke.jit.tuning.table_location import VARIABLE as VARIABLE, user_table as user_table
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.problem import FORMS, Problem, format_label
 from rocke.library.matmul.sizes import TargetDevice
 from rocke.validation import Table, check_version, checked, located, parse_toml
 
 FORMAT_VERSION = 1
-VARIABLE = "ROCKE_TUNING_TABLE"
 _MAX_FILE_BYTES = 16 << 20
 _SIZES = ("m", "n", "k", "batch", "groups")
 
@@ -84,16 +84,6 @@ class TuningEntry(NamedTuple):
 
 def _sizes(problem: Problem) -> tuple[int, ...]:
     return problem.m, problem.n, problem.k, problem.matrices, problem.groups or 0
-
-
-def user_table() -> Path | None:
-    """$ROCKE_TUNING_TABLE, or else a file in the user's data folder. "" means none."""
-    named = os.environ.get(VARIABLE)
-    if named is None:
-        from platformdirs import user_data_path
-
-        return user_data_path("rocke") / "tuning.toml"
-    return Path(named).expanduser() if named else None
 
 
 def missing_table_note() -> str:

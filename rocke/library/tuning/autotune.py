@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +15,8 @@ from rocke.errors import CompileError, ContractError, DeviceError, InputError, S
 from rocke.files import StrPath, checked_path
 from rocke.jit.internal import PortableKernel, prepared_launch
 from rocke.jit.target import default_target_name
+from rocke.jit.tuning.cold_timer import Timer, cold_timer
+from rocke.jit.tuning.sweep import check_executor, progress_bar, run_jobs
 from rocke.library.matmul import tables
 from rocke.library.matmul.api import MatmulOptions, forget_plans, make_request
 from rocke.library.matmul.candidate import Candidate, as_planned
@@ -25,7 +25,6 @@ from rocke.library.matmul.cost_model import Estimate, estimate, ranked
 from rocke.library.matmul.problem import Operands
 from rocke.library.matmul.selection import Request, choose
 from rocke.library.tuning import verify
-from rocke.library.tuning.cold_timer import Timer, cold_timer
 from rocke.runtime.arguments import Spec, describe
 from rocke.runtime.arrays import empty_like_kind
 from rocke.runtime.gpu.devices import find_gpu
@@ -104,11 +103,7 @@ def autotune(
     default the one that `matmul` reads.
     """
     given = Operands(a, b, out, bias, c, alpha, beta, offsets)
-    if executor is not None and not isinstance(executor, Executor):
-        raise InputError(
-            f"a {type(executor).__name__} is not a concurrent.futures.Executor",
-            fix="for a Dask cluster, pass client.get_executor()",
-        )
+    check_executor(executor)
     gpu = _gpu(given, target, device)
     options = MatmulOptions(
         out_dtype, split_k, native, target=target, device=gpu.kind if gpu else None
@@ -122,7 +117,8 @@ def autotune(
     if path is not None:
         tables.read_table(path)  # A bad table is refused before the work, not after it.
     configs = _configs(request, candidates)
-    with _progress(truth(progress, "progress"), len(configs) * (2 if gpu else 1)) as advance:
+    steps = len(configs) * (2 if gpu else 1)
+    with progress_bar(truth(progress, "progress"), "tuning", steps) as advance:
         built, refused = _build_all(request, configs, executor, gpu is None, advance)
         if gpu:
             with cold_timer(gpu) as timer:
@@ -204,24 +200,11 @@ def _build_all(
 ) -> tuple[list[Candidate], list[Trial]]:
     specs = Operands(*(_without_contents(*item) for item in request.operands._asdict().items()))
     job = request._replace(operands=specs)
-    with ExitStack() as stack:
-        # LLVM runs in worker processes, so threads are enough to keep the cores busy with it.
-        pool = executor or stack.enter_context(ThreadPoolExecutor(os.cpu_count()))
-        futures = [pool.submit(_build, job, config, simulate) for config in configs]
-        for future in futures:
-            stack.callback(future.cancel)
-        for future in as_completed(futures):
-            if isinstance(error := future.exception(), BrokenExecutor):
-                raise CompileError(
-                    f"a worker of the sweep ended: {error}",
-                    fix="if memory ran out, use fewer workers",
-                )
-            future.result()
-            advance()
+    outcomes = run_jobs(_build, [(job, config, simulate) for config in configs], executor, advance)
     built = []
     refused = []
-    for config, future in zip(configs, futures, strict=True):
-        if isinstance(outcome := future.result(), str):
+    for config, outcome in zip(configs, outcomes, strict=True):
+        if isinstance(outcome, str):
             refused.append(Trial(str(config), None, outcome))
         else:
             builts = [portable.restored(request.machine.target) for portable in outcome]
@@ -303,20 +286,3 @@ def _record(request: Request, best: Trial, gpu: Gpu | None, path: Path | None) -
         outcome = f"not saved, since {path} has a measured entry for this problem"
     where = f"{request.problem}, on {request.machine.target.target_id}"
     return f"{where}\n{basis}\nbest: {best.kernel}, {outcome}"
-
-
-@contextmanager
-def _progress(shown: bool, total: int) -> Iterator[Callable[[], None]]:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    with Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        disable=not (shown and sys.stderr.isatty()),
-    ) as bar:
-        task = bar.add_task("tuning", total=total)
-        yield lambda: bar.advance(task)

@@ -101,6 +101,7 @@ class CudaDriver(Driver):
             "free": "cuMemFree_v2",
             "copy_in": "cuMemcpyHtoD_v2",
             "copy_out": "cuMemcpyDtoH_v2",
+            "copy": "cuMemcpyDtoDAsync_v2",
             "fill": "cuMemsetD32Async",
             "is_capturing": "cuStreamIsCapturing",
             "load_module": "cuModuleLoadDataEx",

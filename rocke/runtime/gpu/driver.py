@@ -226,6 +226,12 @@ class Gpu(ABC):
             "copy_out", c_void_p(host_address), c_void_p(address), c_size_t(size_bytes)
         )
 
+    def copy(self, address: int, source: int, size_bytes: int, stream: int) -> None:
+        """Queue a copy within the device."""
+        self.driver.call(
+            "copy", c_void_p(address), c_void_p(source), c_size_t(size_bytes), c_void_p(stream)
+        )
+
     def clear(self, address: int, words: int, stream: int) -> None:
         """Queue a fill with zeros."""
         self.driver.call("fill", c_void_p(address), 0, c_size_t(words), c_void_p(stream))

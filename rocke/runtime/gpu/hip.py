@@ -85,6 +85,7 @@ class HipDriver(Driver):
             "free": "hipFree",
             "copy_in": "hipMemcpyHtoD",
             "copy_out": "hipMemcpyDtoH",
+            "copy": "hipMemcpyDtoDAsync",
             "fill": "hipMemsetD32Async",
             "is_capturing": "hipStreamIsCapturing",
             "load_module": "hipModuleLoadData",

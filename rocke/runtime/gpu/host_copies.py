@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -17,13 +17,16 @@ _ALLOCATION_ALIGNMENT_BYTES = 256
 
 
 @dataclass
-class _HostRange:
-    """Host bytes that hold one array, or several that overlap."""
+class ByteRange:
+    """Bytes that hold one array, or several that overlap."""
 
     start: int
     end: int
     shift: int = 0
-    """From a host address to that of its copy."""
+    """From an address to that of its copy."""
+
+    def holds(self, memory: Memory) -> bool:
+        return self.start <= memory.address < self.end
 
 
 def _bounds(memory: Memory) -> tuple[int, int]:
@@ -32,14 +35,44 @@ def _bounds(memory: Memory) -> tuple[int, int]:
     return memory.address + span.start, memory.address + span.end
 
 
-def _merged_ranges(memrefs: Collection[Memory]) -> list[_HostRange]:
-    ranges: list[_HostRange] = []
+def merged_ranges(memrefs: Collection[Memory]) -> list[ByteRange]:
+    ranges: list[ByteRange] = []
     for start, end in sorted(map(_bounds, memrefs)):
         if ranges and start < ranges[-1].end:
             ranges[-1].end = max(ranges[-1].end, end)
         else:
-            ranges.append(_HostRange(start, end))
+            ranges.append(ByteRange(start, end))
     return ranges
+
+
+def allocate_copy(gpu: Gpu, byte_range: ByteRange) -> int:
+    """Make room with the same alignment, and set the range's shift. Returns the address to free."""
+    misalignment = byte_range.start % _ALLOCATION_ALIGNMENT_BYTES
+    address = gpu.allocate(misalignment + byte_range.end - byte_range.start)
+    byte_range.shift = address + misalignment - byte_range.start
+    return address
+
+
+def _shift(memory: Memory, ranges: Collection[ByteRange]) -> int:
+    return next((each.shift for each in ranges if each.holds(memory)), 0)
+
+
+def moved(
+    arguments: Mapping[str, Argument],
+    ranges: Collection[ByteRange],
+    may_move: Callable[[Memory], bool],
+) -> dict[str, Argument]:
+    """The arguments, with the arrays that lie in these ranges at the addresses of their copies."""
+
+    def move(argument: Argument) -> Argument:
+        copies = {
+            part: memory._replace(address=memory.address + _shift(memory, ranges))
+            for part, memory in argument.memrefs.items()
+            if may_move(memory)
+        }
+        return argument._replace(memrefs=argument.memrefs | copies)
+
+    return {name: move(argument) for name, argument in arguments.items()}
 
 
 def _is_copied(memory: Memory) -> bool:
@@ -60,41 +93,22 @@ def copied_to(
         for memory in argument.memrefs.values()
         if _is_copied(memory)
     ]
-    ranges = _merged_ranges([memory for _, memory in memrefs])
+    ranges = merged_ranges([memory for _, memory in memrefs])
     if not ranges:
         yield arguments
         return
 
-    def shift(memory: Memory) -> int:
-        return next(
-            host_range.shift
-            for host_range in ranges
-            if host_range.start <= memory.address < host_range.end
-        )
-
-    def moved(argument: Argument) -> Argument:
-        copies = {
-            part: memory._replace(address=memory.address + shift(memory))
-            for part, memory in argument.memrefs.items()
-            if _is_copied(memory)
-        }
-        return argument._replace(memrefs=argument.memrefs | copies)
-
     with ExitStack() as allocations:
         gpu.synchronize(stream)  # earlier work may still be filling page-locked arrays
-        for host_range in ranges:
-            misalignment = host_range.start % _ALLOCATION_ALIGNMENT_BYTES
-            size = host_range.end - host_range.start
-            address = gpu.allocate(misalignment + size)
-            allocations.callback(gpu.free, address)
-            host_range.shift = address + misalignment - host_range.start
-            gpu.copy_in(address + misalignment, host_range.start, size)
+        for each in ranges:
+            allocations.callback(gpu.free, allocate_copy(gpu, each))
+            gpu.copy_in(each.start + each.shift, each.start, each.end - each.start)
         gpu.synchronize(0)
-        yield {name: moved(argument) for name, argument in arguments.items()}
+        yield moved(arguments, ranges, _is_copied)
         gpu.synchronize(stream)
         for name, memory in memrefs:
             if name in written:
-                _bring_back(gpu, memory, shift(memory))
+                _bring_back(gpu, memory, _shift(memory, ranges))
 
 
 def _bring_back(gpu: Gpu, memory: Memory, shift: int) -> None:

@@ -111,7 +111,7 @@ class LoadedKernel:
     def run(self, counts: Counts, arguments: Mapping[str, Argument]) -> None:
         """Launch on the first stream that an array names, in order with the other arrays'."""
         gpu = self.gpu
-        stream, *others = _streams(arguments) or [current_stream(gpu)]
+        stream, *others = streams_of(arguments) or [current_stream(gpu)]
         with gpu.current(), copied_to(gpu, arguments, self._written, stream) as on_gpu:
             values = self.values(on_gpu)
             for other in others:
@@ -128,7 +128,7 @@ class LoadedKernel:
         gpu = self.gpu
         stream = current_stream(self.gpu)
         with gpu.current(), copied_to(gpu, arguments, (), stream) as on_gpu:
-            for other in _streams(arguments):
+            for other in streams_of(arguments):
                 gpu.order(other, stream)
             launch = partial(self.launch, counts, self.values(on_gpu), stream)
             yield (lambda: None) if 0 in counts else launch
@@ -164,6 +164,7 @@ class LoadedKernel:
         return encoded
 
 
-def _streams(arguments: Mapping[str, Argument]) -> list[int]:
+def streams_of(arguments: Mapping[str, Argument]) -> list[int]:
+    """Those that the arrays are in use on."""
     named = (memory.stream for each in arguments.values() for memory in each.memrefs.values())
     return list(dict.fromkeys(stream for stream in named if stream is not None))

@@ -1,0 +1,1 @@
+"""Tuning of any kernel: `kernel.tuned`, `measure`, and what `autotune` shares with them."""
