@@ -82,8 +82,8 @@ class Kernel(KeyedByIdentity):
         """Build for arguments like these, which may be arrays, numbers or specs.
 
         Keywords are the kernel's own parameters, and then `target`, `waves`, `stages`,
-        `waves_per_eu`, `line_tables` and `toolchain`. Options that are left out are chosen to
-        fit. `device` may stand for its GPU's target.
+        `waves_per_eu`, `line_tables`, `debug` and `toolchain`. Options that are left out are chosen
+        to fit. `device` may stand for its GPU's target.
         """
         variants = self._variants
         run_options = variants.pop_options(keywords, ("device",))

@@ -33,7 +33,7 @@ from rocke.toolchain import Toolchain, select
 
 MAX_TRACES = 1024
 MAX_BUILDS_PER_TRACE = 256
-_BUILD_OPTIONS = ("waves", "stages", "waves_per_eu", "line_tables")
+_BUILD_OPTIONS = ("waves", "stages", "waves_per_eu", "line_tables", "debug")
 
 
 class CompileRequest(NamedTuple):

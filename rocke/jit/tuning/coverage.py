@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -11,7 +13,7 @@ import numpy as np
 
 from rocke.formats.codec import Array
 from rocke.ir.nodes import Function
-from rocke.ir.ops import ProgramId
+from rocke.ir.ops import NumPrograms, ProgramId
 from rocke.ir.tensor_ops import TensorWrite
 from rocke.jit.tuning.dry_run import DryRun, Visit, sizes_of
 from rocke.jit.tuning.placement import Placement
@@ -39,8 +41,8 @@ def coverage_of(
     """What the workgroups of this grid reach, against those of one twice as large each way."""
     x, y, z = grid
     run = DryRun(function, arguments, grid)
-    reach = _reach(run, arguments)
-    more = _reach(DryRun(function, arguments, grid, (2 * x, 2 * y, 2 * z)), arguments)
+    reach = _reach(run.visits, arguments)
+    more = _reach(DryRun(function, arguments, grid, (2 * x, 2 * y, 2 * z)).visits, arguments)
     short = [key for key, count in reach.items() if (more[key] or 0) > (count or 0)]
     unsure = [
         visit.tensor
@@ -58,33 +60,35 @@ def covering_grid(
     ops = list(function.body.walk())
     counts = [1, 1, 1]
 
-    def reach(axis: int, count: int) -> Reach:
+    def reach(axis: int, with_reads: bool, count: int) -> Reach:
         x, y, z = (count if other == axis else counts[other] for other in range(3))
-        return _reach(DryRun(function, arguments, (x, y, z)), arguments)
+        visits = DryRun(function, arguments, (x, y, z)).visits
+        kept = [visit for visit in visits if with_reads or isinstance(visit.op, TensorWrite)]
+        return _reach(kept, arguments)
 
     for axis in sorted({op.axis for op in ops if isinstance(op, ProgramId)}):
-        if any(op.name == "num_programs" and op.attrs["axis"] == axis for op in ops):
+        if any(isinstance(op, NumPrograms) and op.axis == axis for op in ops):
             counts[axis] = compute_units  # Any number would do, so it fills the card.
             continue
-        enough, most = 1, reach(axis, 1)
-        while enough * prod(counts) < _MAX_INFERRED_WORKGROUPS:
-            if (more := reach(axis, 4 * enough)) == most:
-                break
-            enough, most = 4 * enough, more
-        too_few = enough // 4
-        while enough - too_few > 1:
-            middle = (too_few + enough) // 2
-            if reach(axis, middle) == most:
-                enough = middle
-            else:
-                too_few = middle
-        counts[axis] = enough
+        limit = _MAX_INFERRED_WORKGROUPS // prod(counts)
+        for with_reads in (False, True):  # Writes are fewer, and mostly settle it.
+            if counts[axis] == 1:
+                counts[axis] = _least_enough(partial(reach, axis, with_reads), limit)
     return counts[0], counts[1], counts[2]
 
 
-def _reach(run: DryRun, arguments: Mapping[str, Argument]) -> Reach:
+def _least_enough(reach: Callable[[int], Reach], limit: int) -> int:
+    """The count of workgroups beyond which `reach` no longer grows."""
+    enough, most = 1, reach(1)
+    while 2 * enough <= limit and (more := reach(2 * enough)) != most:
+        enough, most = 2 * enough, more
+    counts = range(enough // 2 + 1, enough)
+    return counts.start + bisect_left(counts, True, key=lambda count: reach(count) == most)
+
+
+def _reach(visits: Iterable[Visit], arguments: Mapping[str, Argument]) -> Reach:
     grouped: dict[tuple[str, bool], list[Visit]] = {}
-    for visit in run.visits:
+    for visit in visits:
         grouped.setdefault((visit.tensor, isinstance(visit.op, TensorWrite)), []).append(visit)
     return {key: _elements(visits, sizes_of(arguments[key[0]])) for key, visits in grouped.items()}
 
@@ -94,12 +98,15 @@ def _elements(visits: Sequence[Visit], sizes: Sequence[int]) -> int | None:
     boxes = []
     for visit in visits:
         ends: list[Array] = []
+        runs = visit.weight > 0
         for span, size in zip(visit.box, sizes, strict=True):
             start, length = span or (np.array(0), np.array(size))
             ends += start, start + length
         if np.broadcast(visit.weight, *ends).size > _MAX_CELLS:
             return None
-        runs, *ends = np.broadcast_arrays(visit.weight > 0, *ends)
+        for start, stop in zip(ends[::2], ends[1::2], strict=True):
+            runs = runs & (start < stop)
+        runs, *ends = np.broadcast_arrays(runs, *ends)
         boxes.append(np.reshape([end[runs] for end in ends], (len(sizes), 2, runs.sum())))
     return _union_size(np.concatenate(boxes, axis=2)) if sizes else 1
 
@@ -113,10 +120,12 @@ def _union_size(boxes: Array) -> int | None:
     if prod(shape) > _MAX_CELLS:
         return None
     cells = [np.searchsorted(*pair) for pair in zip(edges, boxes, strict=True)]
+    corners = [np.ravel_multi_index([each[side] for each in cells], shape) for side in (0, 1)]
+    _, distinct = np.unique(corners[0] * prod(shape) + corners[1], return_index=True)
     # Each corner counts a box in or out, so that sums along all axes count the boxes over a cell.
     depth = np.zeros(shape, np.int64)
     for corner in product((0, 1), repeat=len(shape)):
-        index = tuple(each[side] for each, side in zip(cells, corner, strict=True))
+        index = tuple(each[side, distinct] for each, side in zip(cells, corner, strict=True))
         np.add.at(depth, index, (-1) ** sum(corner))
     for axis in range(len(shape)):
         depth = depth.cumsum(axis)

@@ -17,7 +17,7 @@ from rocke.dtypes import DType
 from rocke.formats.codec import Array
 from rocke.ir.control import For, If, Loop
 from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import Arange, Cast, ProgramId, Size, View
+from rocke.ir.ops import Arange, Cast, NumPrograms, ProgramId, Size, View
 from rocke.ir.tensor_ops import TensorAccess, TensorLoad, TensorPart, TensorSelect, whole_axis
 from rocke.ir.types import TensorType, TileType
 from rocke.jit.tuning.accesses import access_of
@@ -166,8 +166,8 @@ class DryRun:
             count = self._launched[op.axis]
             shape = [-1 if axis == op.axis else 1 for axis in range(3)]
             return _exactly(np.arange(count).reshape(shape)) if count <= _MAX_ELEMS else None
-        if op.name == "num_programs":
-            return _exactly(self._grid[op.attrs["axis"]])
+        if isinstance(op, NumPrograms):
+            return _exactly(self._grid[op.axis])
         if isinstance(op, Size):
             span = self._spans[op.tensor][whole_axis(op.tensor, op.axis)]
             return span and _exactly(span.size)

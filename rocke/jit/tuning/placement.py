@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rocke.ir.control import AnyLoop, For, If
 from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import ProgramId
+from rocke.ir.ops import NumPrograms, ProgramId
 from rocke.ir.tensor_ops import TensorAccess, TensorPart, whole_axis
 from rocke.jit.tuning.accesses import access_of
 
@@ -108,7 +108,7 @@ class Placement:
         formula = _joined((op.name, repr(op.attrs)), [self._of(value) for value in used])
         if isinstance(op, ProgramId):
             formula = formula._replace(has_program_id=True)
-        elif op.name == "num_programs":
+        elif isinstance(op, NumPrograms):
             formula = formula._replace(has_num_programs=True)
         for position, result in enumerate(op.results):
             self._formulas[result] = _joined(position, [formula])

@@ -20,8 +20,8 @@ from rocke.jit.tuning.sweep import progress_bar
 from rocke.jit.tuning.traces import Reasons, TracedCandidate, Traces, all_out_error, digest_of
 from rocke.jit.tuning.trials import NoRoomError, Trials
 from rocke.jit.variants import CompileRequest, Variants, trace_key
-from rocke.runtime.gpu.devices import compute_units, current_stream
-from rocke.runtime.gpu.launch import check_target, streams_of
+from rocke.runtime.gpu.devices import compute_units
+from rocke.runtime.gpu.launch import check_target, is_captured
 from rocke.runtime.launch import Counts, Grid, check_contents, constants_read_by
 from rocke.runtime.launch_cache import LaunchCache
 from rocke.runtime.placement import gpu_for
@@ -69,13 +69,6 @@ class _Call:
 
     def request_for(self, settings: Mapping[str, Any]) -> CompileRequest:
         return self._variants.request(self._args, {**self._keywords, **settings}, self._device)
-
-    def is_captured(self) -> bool:
-        if self.gpu is None:
-            return False
-        with self.gpu.current():
-            streams = [*streams_of(self.arguments), current_stream(self.gpu)]
-            return any(map(self.gpu.is_capturing, streams))
 
 
 class Tuner:
@@ -216,7 +209,7 @@ class Tuner:
             if call.grid is not None and all(0 in each for each in counts.values()):
                 return next(iter(counts), None), False  # Nothing runs, so nothing can be learnt.
             if gpu and call.grid is not None:
-                if not call.is_captured():
+                if not is_captured(gpu, call.arguments):
                     label = self._measured(call, key, counts, reasons)
                     return by_label.get(label), True
                 self._warn(

@@ -120,6 +120,10 @@ class LoadedKernel:
             for other in others:
                 gpu.order(stream, other)
 
+    def is_captured(self, arguments: Mapping[str, Argument]) -> bool:
+        """Whether `run` would go into a graph."""
+        return is_captured(self.gpu, arguments)
+
     @contextmanager
     def prepared(
         self, counts: Counts, arguments: Mapping[str, Argument]
@@ -162,6 +166,13 @@ class LoadedKernel:
             return encode(address, dims, strides)
 
         return encoded
+
+
+def is_captured(gpu: Gpu, arguments: Mapping[str, Argument]) -> bool:
+    """Whether a launch with these arguments would go into a graph."""
+    stream, *_ = streams_of(arguments) or [current_stream(gpu)]
+    with gpu.current():
+        return gpu.is_capturing(stream)
 
 
 def streams_of(arguments: Mapping[str, Argument]) -> list[int]:
