@@ -19,6 +19,7 @@ from rocke.formats.minifloats import MINIFLOATS, is_narrow_float
 from rocke.ir import ops
 from rocke.ir.lane import F32, Node
 from rocke.ir.nodes import Function, Op, Value
+from rocke.ir.scan_ops import Combining
 from rocke.ir.types import TileType
 
 _HALVES = (DType.FP16, DType.BF16)
@@ -49,6 +50,8 @@ def _saturating_modes(is_finite: bool) -> tuple[str, ...]:
 
 
 def _depends_on_overflow_mode(op: Op) -> bool:
+    if isinstance(op, Combining):
+        return any(map(_depends_on_overflow_mode, op.combine.ops))
     if isinstance(op, ops.Elementwise | ops.Reduce) and not isinstance(op, ops.Where | ops.Bitcast):
         return op.result.tile.dtype in _HALVES
     return isinstance(op, ops.AnyMma)

@@ -26,7 +26,7 @@ from rocke.ir.layout_ops import (
     WaitForMmas,
 )
 from rocke.ir.nodes import Op
-from rocke.ir.scan_ops import Splice
+from rocke.ir.scan_ops import Combining, Sort, Splice
 from rocke.ir.tensor_ops import Barrier
 
 _TRAP = Intrinsic("llvm.trap", "__builtin_trap")
@@ -70,6 +70,14 @@ def lower_tile_op(values: Values, op: Op) -> None:
         case ops.Reduce():
             elements = reductions.reduce(state, values.tile(op.source), op.kind, op.axis)
             values.bind(op.result, elements)
+        case Combining():
+            from rocke.codegen.scans import lower_combining
+
+            lower_combining(values, op, lower_tile_op)
+        case Sort():
+            from rocke.codegen.sorting import lower_sort
+
+            lower_sort(values, op)
         case ops.ProgramId():
             values.bind(op.result, [state.backend.workgroup(op.axis)])
         case ops.NumPrograms():

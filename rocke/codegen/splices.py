@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import islice
 from math import prod
 
-from rocke.codegen import lanes, threads
+from rocke.codegen import threads
 from rocke.codegen.lds import in_whole_bytes
 from rocke.codegen.repack import lds_array
 from rocke.codegen.state import State
@@ -73,8 +73,7 @@ def _exchanged(
         return elements
     if dtype is DType.BOOL or dtype.bits >= WORD_BITS:
         nodes = [node_of(b, element, dtype) for element in elements]
-        words = threads.exchange(state, lanes.to_words(b, nodes), mask, copies)
-        return list(lanes.from_words(b, words, [node.type for node in nodes]))
+        return [*threads.exchange(state, nodes, mask, copies)]
     length = WORD_BITS // dtype.bits
     words = [pack(b, elements[at : at + length], dtype) for at in range(0, len(elements), length)]
     words = threads.exchange(state, words, mask, copies)

@@ -1,4 +1,4 @@
-"""Moves words between the threads of a workgroup: by lanes within a wave, and else through LDS."""
+"""Moves values between the threads of a workgroup: by lanes within a wave, and else through LDS."""
 
 from __future__ import annotations
 
@@ -13,26 +13,26 @@ _WORD_BYTES = 4
 _VECTOR_WORDS = VECTOR_BYTES // _WORD_BYTES
 
 
-def exchange(state: State, words: Sequence[Node], mask: int, copies: int = 0) -> list[Node]:
-    """The words of the thread whose number differs from this one's by `mask`.
+def exchange(state: State, values: Sequence[Node], mask: int, copies: int = 0) -> list[Node]:
+    """The values of the thread whose number differs from this one's by `mask`.
 
     Threads that differ only in the bits of `copies` hold the same.
     """
-    if not (mask and words):
-        return list(words)
+    if not (mask and values):
+        return list(values)
     if mask < state.target.wave_size:
         in_wave = copies & (state.target.wave_size - 1)
-        return [lanes.exchange(state, word, mask, in_wave) for word in words]
+        return [lanes.exchange(state, value, mask, in_wave) for value in values]
     other = state.b.integer("xor", state.thread, mask)
-    return of_threads(state, words, [other], copies)[0]
+    return of_threads(state, values, [other], copies)[0]
 
 
 def of_threads(
-    state: State, words: Sequence[Node], threads: Sequence[Node], copies: int
+    state: State, values: Sequence[Node], threads: Sequence[Node], copies: int
 ) -> list[list[Node]]:
-    """The words of each of these threads, by way of LDS. `copies` is as for `exchange`."""
+    """The values of each of these threads, by way of LDS. `copies` is as for `exchange`."""
     b, context = state.b, state.context
-    distinct = [at for at in range(context.lane_bits + context.wave_bits) if not copies >> at & 1]
+    distinct = [at for at in range(context.lane_bits + context.wave_bits) if not (copies >> at) & 1]
     weights = {at: 1 << position for position, at in enumerate(distinct)}
     holders = 1 << len(distinct)
     is_original = b.compare("eq", b.integer("and", state.thread, copies), 0)
@@ -58,11 +58,12 @@ def of_threads(
                     vector = state.load(pointer(thread, array, length), length * _WORD_BYTES)
                     own += [b.slice(vector, at) for at in range(length)]
 
+    words = lanes.to_words(b, values)
     received: list[list[Node]] = [[] for _ in threads]
     at_once = max(state.scratch_budget() // (holders * _WORD_BYTES), 1)
     for first in range(0, len(words), at_once):
         move(words[first : first + at_once], received)
-    return received
+    return [lanes.from_words(b, own, [value.type for value in values]) for own in received]
 
 
 def _vectors(count: int) -> list[tuple[int, int]]:

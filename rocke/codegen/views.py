@@ -91,6 +91,14 @@ def rows_along(tile: LaneTile, axis: int) -> list[list[Element]]:
     return [flat[start : start + length] for start in range(0, len(flat), length)]
 
 
+def registers_along(layout: ThreadLayout, shape: Shape, axis: int) -> list[list[tuple[int, int]]]:
+    """As `rows_along`, but each element's coordinate along `axis` in thread 0, and its register."""
+    rows: dict[Shape, list[tuple[int, int]]] = {}
+    for start, (register,) in layout.groups(shape):
+        rows.setdefault(start[:axis] + start[axis + 1 :], []).append((start[axis], register))
+    return list(rows.values())
+
+
 def concatenate(tiles: Sequence[LaneTile], axis: int) -> LaneTile:
     """Join tiles of one layout along `axis`."""
     outer = prod(_local_shape(tiles[0])[:axis])

@@ -25,6 +25,7 @@ from rocke.ir.module import FORMAT_VERSION, OPTION_NAMES, Module
 from rocke.ir.nodes import Block, Effect, Function, Number, Op, Value, attribute_types
 from rocke.ir.ops import Elementwise
 from rocke.ir.registry import declaration
+from rocke.ir.scan_ops import Combining
 from rocke.ir.types import I32, ScaledType, SharedType, TensorType, TileType, Type
 from rocke.ir.verify import verify
 from rocke.layout.thread import ThreadLayout
@@ -361,7 +362,8 @@ class _Parser:
         if len(names) != len(arguments):
             raise CompileError(
                 f"this block takes {len(arguments)} arguments, not {len(names)}",
-                fix="name one for the counter of tile.for, and one for each carried value",
+                fix="name one for the counter of tile.for, and one for each carried value;"
+                " in a scan or a fold, two for each tile and one for each scalar",
             )
         self.ir.block.arguments += map(self._define, names, arguments)
         for operation in _children(tree, "operation"):
@@ -392,6 +394,13 @@ class _Parser:
             blocks.append(inner)
         if isinstance(op, If) and len(blocks) == 1:
             blocks.append(Block())
+        if isinstance(op, Combining):
+            if len(blocks) != 1:
+                raise CompileError(
+                    f"{op.label} takes one function, not {len(blocks)}",
+                    fix="write it behind the operation: (%earlier, %later) { ... yield %both }",
+                )
+            op.combine = blocks.pop()
         self.ir.append(op.with_blocks(*blocks))
         self._name_results(tree, op)
 
@@ -431,6 +440,8 @@ class _Parser:
 def _block_arguments(op: Op, is_first: bool) -> list[Value]:
     if isinstance(op, Specialized) and is_first:
         return [Value(I32)]
+    if isinstance(op, Combining):
+        return [Value(type) for type in op.parameter_types()]
     if not isinstance(op, For | Loop):
         return []
     carried = [Value(value.type) for value in op.initial]

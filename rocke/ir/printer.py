@@ -97,8 +97,11 @@ class _Printer:
 
     def _op(self, op: Op, depth: int) -> None:
         arguments = [*map(self._use, op.operands)]
+        blocks = list(op.blocks)
         for key, value in op.attrs.items():
-            if key not in op.defaults or value != op.defaults[key]:
+            if isinstance(value, Block):
+                blocks.append(value)
+            elif key not in op.defaults or value != op.defaults[key]:
                 arguments.append(f"{key}={as_text(value)}")
         line = f"{op.label}({', '.join(arguments)})"
         if op.results:
@@ -106,7 +109,7 @@ class _Printer:
             line = f"{', '.join(map(self._define, op.results))} = {line} : {types}"
         indent = "  " * depth
         line = indent + line + self._place(op.at)
-        for index, block in enumerate(op.blocks):
+        for index, block in enumerate(blocks):
             if index:
                 line += " else"
             if block.arguments:

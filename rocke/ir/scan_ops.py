@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import NamedTuple
 
+from rocke.dtypes import DType
 from rocke.ir import limits
-from rocke.ir.nodes import Op, Value
-from rocke.ir.ops import View, check_axis, plain, refuse
+from rocke.ir.control import require_types
+from rocke.ir.nodes import Block, Op, Value
+from rocke.ir.ops import Elementwise, View, check_axis, plain, refuse
 from rocke.ir.types import Shape, TileType, Type
 
 
@@ -105,3 +108,117 @@ class Concatenate(Splice, names="concatenate"):
         if not fits or len(self.extents) not in (0, len(sizes)):
             refuse(f"{list(self.extents)} are not extents of {sizes}", "leave them out")
         return self._result_type(first)
+
+
+class AlongAxis(Op):
+    """Works on each row along an axis of some tiles of one shape, which go together."""
+
+    values: list[Value]
+    axis: int
+
+    @property
+    def tiles(self) -> list[Value]:
+        return [*takewhile(lambda value: not value.is_scalar, self.values)]
+
+    @property
+    def keeps_shape(self) -> bool:
+        return True
+
+    def _tile_types(self) -> list[TileType]:
+        types = [plain(tile.type, self.name) for tile in self.tiles]
+        if not types:
+            refuse(f"{self.name} needs a tile", "give one of rank 1 or more")
+        for type in types:
+            if type.shape != types[0].shape:
+                refuse(
+                    f"{self.name} needs tiles of one shape, not {types[0]} and {type}",
+                    "broadcast them first",
+                )
+        return types
+
+
+class Combining(AlongAxis):
+    """Applies an associative function along the axis. Scalars for it may follow the tiles.
+
+    The function takes an element of each tile, a later one of each, and those scalars, and sees
+    nothing else. So it is an attribute, which passes neither enter nor change in place.
+    """
+
+    combine: Block
+
+    @property
+    def scalars(self) -> list[Value]:
+        return self.values[len(self.tiles) :]
+
+    def parameter_types(self) -> list[Type]:
+        elements = [TileType(type.dtype) for type in self._tile_types()]
+        if not all(value.is_scalar for value in self.scalars):
+            refuse(f"{self.name} has a scalar in front of a tile", "give its tiles first")
+        return [*elements, *elements, *(value.type for value in self.scalars)]
+
+    def _check_function(self) -> None:
+        function, types = self.combine, self.parameter_types()
+        check_axis(self.axis, len(self.tiles[0].tile.shape))
+        subject = f"the function of {self.label}"
+        require_types(f"{subject} has the arguments", function.arguments, types)
+        require_types(f"{subject} yields", function.yields, types[: len(self.tiles)])
+        for op in function.ops:
+            if not (isinstance(op, Elementwise) and op.result.is_scalar):
+                refuse(f"{subject} holds {op.label}", "use only elementwise operations on scalars")
+        own = {*function.arguments, *(op.result for op in function.ops)}
+        for value in (*function.yields, *(value for op in function.ops for value in op.operands)):
+            if value.constant is None and value not in own:
+                refuse(
+                    f"{subject} uses {value.name or 'a value'} from outside",
+                    "pass it behind the tiles, and take it as one more argument",
+                )
+
+
+class Scan(Combining, names="scan"):
+    """Each element becomes the combination of all up to it, itself included."""
+
+    def infer(self) -> list[Type]:
+        self._check_function()
+        return [*self._tile_types()]
+
+
+class Fold(Combining, names="fold"):
+    """The combination of each row."""
+
+    extent: int | None = None
+    """If the axis is padded, how much of it counts."""
+
+    @property
+    def keeps_shape(self) -> bool:
+        return False
+
+    def infer(self) -> list[Type]:
+        self._check_function()
+        shape, axis = self.tiles[0].tile.shape, self.axis
+        if self.extent is not None and not 0 < self.extent <= shape[axis]:
+            refuse(f"{self.extent} is no extent of {shape[axis]}", "leave it out")
+        return [TileType(tile.tile.dtype, shape[:axis] + shape[axis + 1 :]) for tile in self.tiles]
+
+
+class Sort(AlongAxis, names="sort"):
+    """Sorts keys in ascending order. Each tile holds one u32 word of them, the highest first."""
+
+    first: int | None = None
+    """How many of each sorted row to give, if not all."""
+    padded_size: int | None = None
+
+    @property
+    def keeps_shape(self) -> bool:
+        return self.first is None
+
+    def infer(self) -> list[Type]:
+        shape = self._tile_types()[0].shape
+        check_axis(self.axis, len(shape))
+        if any(value.type != TileType(DType.U32, shape) for value in self.values):
+            refuse("sort takes tiles of u32", "turn the values into words that keep their order")
+        if self.first is not None:
+            size = self.padded_size or self.first
+            if not 0 < self.first <= min(size, shape[self.axis]):
+                refuse(f"a row of {shape[self.axis]} has no first {self.first}", "ask for fewer")
+            shape = limits.tile_shape(resized(shape, self.axis, size))
+        return [TileType(DType.U32, shape)] * len(self.values)

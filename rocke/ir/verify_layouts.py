@@ -9,6 +9,7 @@ from rocke.ir.memory_ops import Gather, Scatter, Store
 from rocke.ir.mma_plan import ROLES
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import Elementwise
+from rocke.ir.scan_ops import AlongAxis
 from rocke.layout.thread import ThreadLayout
 
 
@@ -45,6 +46,8 @@ def _alike(op: Op) -> list[list[Value]]:
         return [[value for value in (*op.results, *op.operands) if value.is_tile]]
     if isinstance(op, Store) and op.adds:
         return [[op.value, op.result]]
+    if isinstance(op, AlongAxis):
+        return [[*op.tiles, *op.results]] if op.keeps_shape else [op.tiles, op.results]
     if isinstance(op, AnyLoop):
         return [list(carried) for carried in op.carried()]
     if isinstance(op, Control):

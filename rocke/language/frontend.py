@@ -65,8 +65,10 @@ def _trace(
     }
     variables |= {name: effects.from_outside(value, name) for name, value in constants.items()}
     at = source.location(source.tree)
+    interpreter = Interpreter(session, source, variables)
+    trace.call = interpreter.call
     with tracing(trace):
-        returned = Interpreter(session, source, variables).run(source.tree)
+        returned = interpreter.run(source.tree)
         if returned is not None and not is_old_values(returned):
             fix = "write results to a tensor argument with rk.store"
             raise CompileError("a kernel cannot return a value", fix=fix, at=at)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rocke.dtypes import DType, integer_range
 from rocke.errors import CompileError, Location
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from rocke.catalog import ArchTarget
 
 
+def _call_as_python(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+    return function(*args, **keywords)
+
+
 class Trace(IRBuilder):
     """The IR builder of the kernel that is being traced."""
 
@@ -27,6 +31,8 @@ class Trace(IRBuilder):
         self.steps = 0  # Expressions and statements evaluated so far.
         self.needed_constant: CompileError | None = None  # Kept, in case Python code catches it.
         self.is_undecidable = False  # Whether an error arose that running as Python would hide.
+        # How the language's functions call one that they were given. A kernel's source inlines it.
+        self.call: Callable[[Any, list[Any], dict[str, Any]], Any] = _call_as_python
 
     def undecidable(self, fact: str, fix: str) -> CompileError:
         """An error for a question about a run-time value, which Python would answer wrongly."""

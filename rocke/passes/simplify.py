@@ -7,11 +7,16 @@ from collections.abc import Hashable
 from rocke.dtypes import DType
 from rocke.ir.nodes import Block, Effect, Function, Op, Value
 from rocke.ir.ops import Fma, Reshape
-from rocke.ir.utils import all_blocks, count_uses, remove_unused, replace
+from rocke.ir.scan_ops import Combining
+from rocke.ir.utils import all_blocks, clone_block, count_uses, remove_unused, replace
 from rocke.passes.context import Context
 
 
 def simplify(function: Function, context: Context) -> None:
+    for op in function.body.walk():
+        if isinstance(op, Combining):
+            op.combine = clone_block(op.combine, lambda value: value)
+            simplify(Function(op.name, op.combine), context)
     _remove_repeats(function.body, {}, {})
     remove_unused(function)
     _fuse_multiply_add(function)
@@ -23,7 +28,7 @@ def identity(value: Value) -> Hashable:
     return value if value.constant is None else (value.type, repr(value.constant))
 
 
-def _remove_repeats(block: Block, seen: dict[Hashable, Value], same: dict[Value, Value]) -> None:
+def _remove_repeats(block: Block, seen: dict[Hashable, Op], same: dict[Value, Value]) -> None:
     kept: list[Op] = []
     own_keys = []
     for op in block.ops:
@@ -36,9 +41,9 @@ def _remove_repeats(block: Block, seen: dict[Hashable, Value], same: dict[Value,
         if op.effects is Effect.NONE:
             key = (op.name, *map(identity, op.operands), *op.attrs.items())
             if key in seen:
-                same[op.result] = seen[key]
+                same.update(zip(op.results, seen[key].results, strict=True))
                 continue
-            seen[key] = op.result
+            seen[key] = op
             own_keys.append(key)
         kept.append(op)
     block.ops = kept

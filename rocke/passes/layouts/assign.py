@@ -23,7 +23,7 @@ from rocke.ir.memory_ops import MemoryAccess, MemoryWrite
 from rocke.ir.mma_plan import ROLES
 from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import Broadcast, Reduce, Reshape, Slice
-from rocke.ir.scan_ops import Concatenate, Splice
+from rocke.ir.scan_ops import AlongAxis, Concatenate, Splice
 from rocke.ir.utils import clone, replace
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
@@ -86,6 +86,8 @@ class _Rewriter:
             layout = self._present(op.source)
             op.source = self._in_layout(op.source, layout, op)
             _set_layout(op.result, forward(op, layout))
+        elif isinstance(op, AlongAxis):
+            self._rewrite_along_axis(op)
         elif isinstance(op, Repack):
             op.source = self._in_layout(op.source, self._present(op.source), op)
         elif isinstance(op, MemoryAccess):
@@ -112,6 +114,14 @@ class _Rewriter:
                 layout = self._present(value) if goes_to_lds else op.plan.layout(role)
                 op.operands[index] = self._in_layout(value, layout, op)
         op.result.layout = op.plan.layout("d")
+
+    def _rewrite_along_axis(self, op: AlongAxis) -> None:
+        """Any layout will do, so the tiles stay where they are."""
+        alike = [*op.tiles, *(op.results if op.keeps_shape else ())]
+        layout = self._present(next((tile for tile in alike if tile.layout), alike[0]))
+        op.operands = [self._in_layout(value, layout, op) for value in op.operands]
+        for result in op.results:
+            _set_layout(result, forward(op, layout))
 
     def _rewrite_access(self, op: MemoryAccess) -> None:
         if not op.tile.is_tile:

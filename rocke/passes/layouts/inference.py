@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import combinations, product
 
 from rocke.dtypes import elements_per_byte_group
 from rocke.errors import reported_at
@@ -19,7 +20,7 @@ from rocke.ir.memory_ops import Gather, Load, MemoryAccess, MemoryWrite, Scatter
 from rocke.ir.mma_plan import ROLES, MmaPlan
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import Arange, Broadcast, Elementwise, Reduce, View
-from rocke.ir.scan_ops import Concatenate, Splice, StridedSlice
+from rocke.ir.scan_ops import AlongAxis, Concatenate, Splice, StridedSlice
 from rocke.layout.shared import vector_length
 from rocke.layout.thread import Bit, ThreadLayout, coalesced
 from rocke.passes.analysis import Flow, control_edges
@@ -77,6 +78,10 @@ def _edges(op: Op) -> Iterator[tuple[Value, Value, Move]]:
         yield op.result, op.source, Move(partial(backward, op))
     elif isinstance(op, Reduce):
         yield op.source, op.result, Move(partial(forward, op))
+    elif isinstance(op, AlongAxis):
+        alike += combinations([*op.tiles, *(op.results if op.keeps_shape else ())], 2)
+        for tile, result in product(op.tiles, op.results):
+            yield tile, result, Move(partial(forward, op))
     elif isinstance(op, View | Concatenate):
         for source in op.operands:
             yield source, op.result, Move(partial(forward, op), must_keep_threads=True)
@@ -205,7 +210,7 @@ class _Inference:
             if isinstance(user, Concatenate) and user.result.tile.shape == op.result.tile.shape:
                 whole_axis = "mn"[user.axis]
             if value.tile.shape == op.result.tile.shape:
-                if isinstance(user, Reduce):
+                if isinstance(user, Reduce | AlongAxis):
                     whole_axis = "mn"[user.axis]
                 elif is_mma and index < 2:
                     whole_axis = "nm"[index]

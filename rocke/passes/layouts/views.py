@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rocke.integers import trailing_zeros
+from rocke.ir.layout_ops import ConcatenateInLds, StridedSliceInLds
 from rocke.ir.nodes import Op
 from rocke.ir.ops import Broadcast, Reduce, Reshape, Slice, Transpose
-from rocke.ir.scan_ops import Splice
+from rocke.ir.scan_ops import AlongAxis, Fold, Sort, Splice
 from rocke.layout.thread import Bit, ThreadLayout, reshaped
+from rocke.passes.layouts.selection import selected_layout
 
 
 class Move(NamedTuple):
@@ -36,8 +38,10 @@ def forward(op: Op, layout: ThreadLayout) -> ThreadLayout:
         return layout.mapped(lambda bit: None if bit[0] == op.axis and bit[1] >= clean else bit)
     if isinstance(op, Splice):
         return _spliced(op, layout, is_forward=True)
-    if isinstance(op, Reduce):
+    if isinstance(op, Reduce | Fold):
         return layout.mapped(lambda bit: _without_axis(bit, op.axis))
+    if isinstance(op, Sort) and not op.keeps_shape:
+        return selected_layout(op, layout)
     return layout
 
 
@@ -77,6 +81,17 @@ def _spliced(op: Splice, layout: ThreadLayout, is_forward: bool) -> ThreadLayout
         return axis, in_result if is_forward else in_result + shift
 
     return layout.mapped(move)
+
+
+def crosses_waves(op: AlongAxis | Splice, lane_bits: int) -> bool:
+    """Whether its waves exchange elements through LDS, and so meet at barriers."""
+    if isinstance(op, ConcatenateInLds | StridedSliceInLds):
+        return True
+    if isinstance(op, Splice) and op.pieces()[0].step > 0:
+        return False
+    layout = op.operands[0].layout
+    assert layout
+    return any(bit >= lane_bits for bit in layout.weights(op.attrs["axis"]))
 
 
 def of_rows(layout: ThreadLayout) -> ThreadLayout:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from math import gcd, lcm
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from rocke.ir.layout_ops import TiledMma
 from rocke.ir.memory_ops import Gather, Load, MemoryWrite, Scatter, Store
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import Broadcast, Elementwise, Reduce, Reshape, Slice, Transpose
-from rocke.ir.scan_ops import Splice, StridedSlice
+from rocke.ir.scan_ops import AlongAxis, Fold, Splice, StridedSlice
 from rocke.ir.types import Shape
 from rocke.passes.analysis import control_edges
 
@@ -129,6 +130,15 @@ def _links(op: Op) -> Iterator[tuple[Axis, Axis]]:
     elif isinstance(op, Reduce):
         kept = [axis for axis in _axes(op.source) if axis[1] != op.axis]
         yield from zip(kept, _axes(op.result), strict=True)
+    elif isinstance(op, AlongAxis):
+        alike += [*pairwise(op.tiles), *pairwise(op.results)]
+        kept = [axis for axis in _axes(op.tiles[0]) if axis[1] != op.axis]
+        if op.keeps_shape:
+            alike.append((op.tiles[0], op.result))
+        elif isinstance(op, Fold):
+            yield from zip(kept, _axes(op.result), strict=True)
+        else:
+            yield from ((axis, (op.result, axis[1])) for axis in kept)
     elif isinstance(op, Reshape):
         for group in regroupings(op.source.tile.shape, op.shape):
             if _passes_padding(op, group):

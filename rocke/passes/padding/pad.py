@@ -17,7 +17,7 @@ from rocke.ir.layout_ops import Repack, TiledMma, Unpadded
 from rocke.ir.memory_ops import Gather, Load, Scatter, Store
 from rocke.ir.nodes import Block, Function, Number, Op, Value
 from rocke.ir.ops import Arange, Bitcast, Broadcast, Cast, Reduce, Reshape, Slice, Transpose
-from rocke.ir.scan_ops import Concatenate, StridedSlice
+from rocke.ir.scan_ops import Concatenate, Fold, Sort, StridedSlice
 from rocke.ir.types import Shape, TileType, has_arithmetic
 from rocke.passes.context import Context
 from rocke.passes.padding.axes import find_dimensions, regroupings
@@ -92,6 +92,12 @@ class _Padder:
             case Reduce():
                 identity = _identity(op.kind, op.source.tile.dtype)
                 op.source = self._masked(op.source, op.axis, identity)
+            case Fold():
+                op.extent = self._extents(op.tiles[0])[op.axis]
+            case Sort():
+                last = integer_range(DType.U32)[-1]
+                op.values = [self._masked(words, op.axis, last) for words in op.values]
+                op.padded_size = op.result.tile.shape[op.axis] if op.first else None
             case TiledMma():
                 op.a, op.b = self._masked(op.a, 1, 0), self._masked(op.b, 0, 0)
                 # Zero times a scale that is NaN would be NaN.

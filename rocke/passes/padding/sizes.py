@@ -12,6 +12,7 @@ from rocke.ir import limits
 from rocke.ir.layout_ops import TiledMma
 from rocke.ir.memory_ops import Load, MemoryWrite, Store
 from rocke.ir.nodes import Function, Value
+from rocke.ir.scan_ops import Sort
 from rocke.ir.types import Shape
 from rocke.layout.shared import vector_length
 from rocke.passes.context import Context
@@ -47,6 +48,9 @@ def padded_shapes(
     mmas = [op for op in function.body.walk() if isinstance(op, TiledMma)]
     for op in mmas:
         _fit_atom(op, tiles[op.result], tiles[op.a], context)
+    for each in function.body.walk():
+        if isinstance(each, Sort) and each.first:  # It ends with a whole run of its network.
+            dimensions[each.result][each.axis].require(each.first, next_power_of_two(each.first))
     if context.options.spreads_odd_sizes:
         planned = {each for op in mmas for value in op.operands for each in dimensions[value]}
         spreader = _Spreader(context, planned)
