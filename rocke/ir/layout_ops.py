@@ -120,6 +120,8 @@ class TiledMma(AnyMma, names="mma.tiled"):
     """The roles of the operands in LDS whose K is not the axis that their type names."""
     k_slice: Shape = ()
     """If the operands in LDS are longer along K than this mma: its start in them, and its size."""
+    is_b_wider: bool = False
+    """Whether b, in LDS, has more columns than the accumulator. The first ones count."""
 
     @property
     def depth(self) -> int:
@@ -134,6 +136,8 @@ class TiledMma(AnyMma, names="mma.tiled"):
         atom, total = self.atom, plain(self.acc.type, self.label)
         m, k = self._matrix("a", k_axis=1)
         n, k_of_b = self._matrix("b", k_axis=0)
+        if self.is_b_wider and not self.b.is_tile:
+            n = min((n, *total.shape[1:]))
         if k != k_of_b or total != TileType(atom.c_dtype, (m, n)):
             refuse(
                 f"{atom.op_id} cannot add {self.a.type} times {self.b.type} to {total}",

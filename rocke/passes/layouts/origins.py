@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rocke.ir.memory_ops import Load
 from rocke.ir.nodes import Op, Value
-from rocke.ir.ops import FLOAT_FUNCTIONS, Elementwise, Transpose
+from rocke.ir.ops import FLOAT_FUNCTIONS, Elementwise, Slice, Transpose
 
 _COSTLY = (*FLOAT_FUNCTIONS, "div", "floordiv", "mod", "random_bits")
 _MAX_CHAIN = 6
@@ -36,6 +36,8 @@ def origin_of(value: Value, axis: int, chain: int = _MAX_CHAIN) -> Origin | None
         return Origin(op, axis) if is_rereadable(op) else None
     if isinstance(op, Transpose) and chain:
         return origin_of(op.source, op.order[axis], chain - 1)
+    if isinstance(op, Slice) and op.axis != axis and chain:
+        return origin_of(op.source, axis, chain - 1)
     if isinstance(op, Elementwise) and is_cheap(op) and chain:
         origins = {origin_of(operand, axis, chain - 1) for operand in op.operands} - {None}
         return origins.pop() if len(origins) == 1 else None
