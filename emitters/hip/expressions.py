@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 
-from rocke.ir.lane import MMA_OPERANDS, STREAMING, LaneType, Node, numbered_registers, signed
+from rocke.ir.lane import MMA_OPERANDS, STREAMING, VOID, LaneType, Node, numbered_registers, signed
 
 from ..mma_calls import Immediate, mma_call
 from .spelling import (
@@ -46,6 +46,11 @@ _HELPERS = {
     "keeping_live": "rk_keeping_live",
     # By way of an integer, since a descriptor's base may lie outside its tensor.
     "offset_pointer": "rk_offset",
+}
+_ATOMICS = {
+    "atomic_add": "fetch_add",
+    "atomic_exchange": "exchange",
+    **{f"atomic_{sign}{name}": f"fetch_{name}" for sign in "su" for name in ("max", "min")},
 }
 _EXTREMA = {"umin": "rk_min", "umax": "rk_max", "smin": "rk_min", "smax": "rk_max"}
 # Adding a negative constant up to this size is written as a subtraction.
@@ -257,11 +262,26 @@ class Expressions:
             return call("__builtin_nontemporal_store", self.value(value), pointer)
         return fill("*{} = {}", pointer, self.value(value))
 
-    def _atomic_add(self, node: Node) -> Expression:
+    def _atomic(self, node: Node) -> Expression:
         value, address = node.args
-        pointer = self._pointer_to(value.type, address)
-        order = named(f"__ATOMIC_{(node.attr or 'relaxed').upper()}")
-        return call("__hip_atomic_fetch_add", pointer, self.value(value), order, named("RK_AGENT"))
+        function = f"__hip_atomic_{_ATOMICS[node.op]}"
+        if node.op not in ("atomic_smax", "atomic_smin"):
+            operands = self._pointer_to(value.type, address), self.value(value)
+            return call(function, *operands, _order(node), named("RK_AGENT"))
+        pointer = fill("({}*){}", named(value.type.element), self.value(address).operand)
+        old = call(function, pointer, self._signed(value), _order(node), named("RK_AGENT"))
+        return old if node.type == VOID else _unsigned(old, node.type)
+
+    def _compare_exchange(self, node: Node) -> Expression:
+        value, expected, address = node.args
+        on_failure = named("__ATOMIC_ACQUIRE" if node.attr else "__ATOMIC_RELAXED")
+        exchange = fill(
+            "[](auto at, auto old, auto value) {{"
+            " __hip_atomic_compare_exchange_strong(at, &old, value, {}); return old; }}",
+            listed(_order(node), on_failure, named("RK_AGENT")),
+        )
+        operands = (call(type_of(value.type), self.value(each)) for each in (expected, value))
+        return call(exchange, self._pointer_to(value.type, address), *operands)
 
     def _fence(self, node: Node) -> Expression:
         ordering, scope, space = node.attr
@@ -271,6 +291,10 @@ class Expressions:
 
 def _is_words(type: LaneType) -> bool:
     return type.element == "i32" and type.length > 1
+
+
+def _order(atomic: Node) -> Expression:
+    return named(f"__ATOMIC_{(atomic.attr or 'relaxed').upper()}")
 
 
 def _unsigned(value: Expression, type: LaneType) -> Expression:
@@ -303,6 +327,7 @@ SPELLINGS: Mapping[str, Callable[[Expressions, Node], Expression]] = {
     "lds_pointer": Expressions._lds_pointer,
     "load": Expressions._load,
     "store": Expressions._store,
-    "atomic_add": Expressions._atomic_add,
+    **dict.fromkeys(_ATOMICS, Expressions._atomic),
+    "atomic_compare_exchange": Expressions._compare_exchange,
     "fence": Expressions._fence,
 }

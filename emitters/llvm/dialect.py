@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from rocke.ir.lane import LaneKernel
+from rocke.ir.lane import Assembly, LaneKernel
 
 
 class Dialect(NamedTuple):
@@ -19,8 +19,8 @@ class Dialect(NamedTuple):
     device_scope: str
     atomic_tags: tuple[str, ...]
     """The names of the empty metadata on an atomic operation."""
-    ordered_add: str | None
-    """Inline assembly for an add of an i32 with an ordering, where LLVM would drop that."""
+    ordered_add: Callable[[str, str, int], Assembly] | None
+    """Where LLVM would drop an atomic's ordering: the text for its kind, ordering and bits."""
     fence_tags: Callable[[str, int], Mapping[str, str]]
     """The metadata of a fence, for the memory that it orders and the LLVM version."""
     module_flags: Callable[[LaneKernel], list[str]]

@@ -33,6 +33,16 @@ _ASSEMBLY_ATTRIBUTES = {
     "ordered": "convergent",
 }
 
+_ATOMICS = {
+    "atomic_add": "add",
+    "atomic_smax": "max",
+    "atomic_smin": "min",
+    "atomic_umax": "umax",
+    "atomic_umin": "umin",
+    "atomic_exchange": "xchg",
+    "atomic_compare_exchange": "cmpxchg",
+}
+
 
 def emit(kernel: LaneKernel, llvm_version: int) -> str:
     return _ModuleWriter(kernel, llvm_version).text()
@@ -342,19 +352,26 @@ class _ModuleWriter:
         tags = self._tags({"nontemporal": "!{i32 1}"} if node.attr == STREAMING else {})
         return f"{self._arguments(node)}, align {type.bits // 8}{tags}"
 
-    def _atomic_add(self, node: Node) -> None:
-        value, pointer = node.args
-        kind = "fadd" if value.type.is_float else "add"
-        operands = f"{self._typed(pointer)}, {self._typed(value)}"
-        if node.attr and (text := self.dialect.ordered_add):
-            assembly = Assembly(text.format(ordering=node.attr), "=r,l,r,~{memory}")
-            self.names[node] = self._assign(self._inline(assembly, "i32", operands, "ordered"))
+    def _atomic(self, node: Node) -> None:
+        *values, pointer = node.args
+        kind, type = _ATOMICS[node.op], values[0].type
+        operands = ", ".join(map(self._typed, [pointer, *reversed(values)]))
+        if node.attr and self.dialect.ordered_add:
+            assembly = self.dialect.ordered_add(kind, node.attr, type.bits)
+            self.names[node] = self._assign(
+                self._inline(assembly, type.element, operands, "ordered")
+            )
             return
         order = f'syncscope("{self.dialect.device_scope}") {node.attr or "monotonic"}'
         tags = self._tags(dict.fromkeys(self.dialect.atomic_tags, "!{}"))
-        self.names[node] = self._assign(
-            f"atomicrmw {kind} {operands} {order}, align {value.type.bits // 8}{tags}"
-        )
+        rest = f"align {type.bits // 8}{tags}"
+        if kind == "cmpxchg":
+            on_failure = "acquire" if node.attr else "monotonic"
+            pair = self._assign(f"cmpxchg {operands} {order} {on_failure}, {rest}")
+            self.names[node] = self._assign(f"extractvalue {{ {type.element}, i1 }} {pair}, 0")
+        else:
+            kind = f"f{kind}" if type.is_float else kind
+            self.names[node] = self._assign(f"atomicrmw {kind} {operands} {order}, {rest}")
 
     def _fence(self, node: Node) -> str:
         ordering, scope, space = node.attr
@@ -453,7 +470,7 @@ SPELLINGS: Mapping[str, Callable[[_ModuleWriter, Node], str | None]] = {
     "lds_pointer": _ModuleWriter._lds_pointer,
     "load": _ModuleWriter._load,
     "store": _ModuleWriter._store,
-    "atomic_add": _ModuleWriter._atomic_add,
+    **dict.fromkeys(_ATOMICS, _ModuleWriter._atomic),
     "fence": _ModuleWriter._fence,
     "alias_scope": _ModuleWriter._alias_scope,
     "if": _ModuleWriter._if,

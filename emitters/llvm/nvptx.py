@@ -1,6 +1,6 @@
 """The spellings of LLVM's NVPTX target."""
 
-from rocke.ir.lane import LaneKernel
+from rocke.ir.lane import Assembly, LaneKernel
 
 from .dialect import Dialect
 
@@ -16,6 +16,15 @@ def _attributes(kernel: LaneKernel) -> list[str]:
     return ["nounwind", f'"nvvm.maxntid"="{kernel.threads}"', f'"nvvm.minctasm"="{resident}"']
 
 
+def _ordered_atomic(kind: str, ordering: str, bits: int) -> Assembly:
+    opcode = {"add": "add.u", "xchg": "exch.b", "cmpxchg": "cas.b"}[kind]
+    values, register = ["$2", "$3"] if kind == "cmpxchg" else ["$2"], "r" if bits == 32 else "l"
+    return Assembly(
+        f"atom.{ordering}.gpu.global.{opcode}{bits} $0, [$1], {', '.join(values)};",
+        ",".join([f"={register}", "l", *[register] * len(values), "~{memory}"]),
+    )
+
+
 NVPTX = Dialect(
     triple="nvptx64-nvidia-cuda",
     kernel_linkage="ptx_kernel",
@@ -24,7 +33,7 @@ NVPTX = Dialect(
     register_hints={},
     device_scope="device",
     atomic_tags=(),
-    ordered_add="atom.{ordering}.gpu.global.add.u32 $0, [$1], $2;",
+    ordered_add=_ordered_atomic,
     fence_tags=lambda space, llvm_version: {},
     module_flags=lambda kernel: [],
     lds_definition=_lds_definition,

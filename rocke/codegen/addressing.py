@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from math import prod
 from typing import NamedTuple
 
 from rocke.catalog.memory import StreamingPolicy, streaming_policy
@@ -16,7 +17,7 @@ from rocke.codegen.backends.amdgcn import BufferAddress
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, from_memory, memory_type, node_of, to_memory
 from rocke.ir.known import Known
-from rocke.ir.lane import GLOBAL, I32, I64, VOID, Node
+from rocke.ir.lane import GLOBAL, I32, I64, Node
 from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.types import MemRefType, Shape
 from rocke.layout.thread import Group, ThreadLayout
@@ -30,6 +31,8 @@ class LaneMemRef(NamedTuple):
     pointer: Node
     sizes: Sequence[Node]
     strides: Sequence[Node]
+    starts: Sequence[Node] = ()
+    """If it is a window: the coordinates in its array of the element that `pointer` is at."""
 
 
 class Position(NamedTuple):
@@ -40,12 +43,12 @@ class Position(NamedTuple):
 def in_indexed_row(
     b: LaneBuilder, at: Position, rows: LaneTile, shape: Shape, layout: ThreadLayout, group: Group
 ) -> Position:
-    """The position of a group of a matrix's registers, in the row that `rows` has for it."""
-    _, columns = layout.local_shape(shape)
-    row = node_of(b, rows.elements[group.registers[0] // columns], rows.type.dtype)
-    return Position(
-        [*at.threads[:-2], row, at.threads[-1]], [*at.registers[:-2], 0, at.registers[-1]]
-    )
+    """The position of a group of a tile's registers, in the row that `rows` has for it."""
+    index = group.registers[0] // prod(layout.local_shape(shape)[1:])
+    threads, registers = list(at.threads), list(at.registers)
+    threads[-len(shape)] = node_of(b, rows.elements[index], rows.type.dtype)
+    registers[-len(shape)] = 0
+    return Position(threads, registers)
 
 
 class Advance(NamedTuple):
@@ -54,15 +57,6 @@ class Advance(NamedTuple):
     iterations: Node
     step: Shape
     zero: Node
-
-
-class Atomic(NamedTuple):
-    """How an element is updated."""
-
-    op: str
-    """Of the lane IR."""
-    gives_old: bool
-    ordering: str | None = None
 
 
 class LaneWindow:
@@ -102,7 +96,7 @@ class LaneWindow:
         # Along a whole axis the tile lies entirely inside the tensor or entirely outside.
         self.whole = [bool(origin) and self._is_whole(axis, starts[axis]) for axis in range(rank)]
         if has_indexed_rows:
-            self.whole[-2] = False
+            self.whole[self.lead] = False
         self.origin = [self.in_units(axis, start) for axis, start in enumerate(starts)]
         self.sizes = [self.in_units(axis, size) for axis, size in enumerate(memref.sizes)]
         whole_axes = [axis for axis in range(rank) if self.whole[axis]]
@@ -155,6 +149,20 @@ class LaneWindow:
             return b.integer("ashr", elements, 1)
         rest = b.integer("lshr", b.mul(b.integer("and", elements, 7), bits), 3)
         return b.add(b.mul(b.integer("ashr", elements, 3), bits), rest)
+
+    def in_array(self, axis: int, coordinate: Node) -> Node:
+        """A coordinate inside the memref, counted from the start of its array."""
+        if not self.type.cut(axis):
+            return coordinate
+        return self.b.add(self.in_units(axis, self.memref.starts[axis]), coordinate)
+
+    def is_clear_of_cuts(self) -> Node:
+        """Whether the tile is inside the memref along each axis where its array may go on."""
+        b, checks = self.b, []
+        for axis in self.type.cut_axes:
+            room = b.add(self.sizes[axis], 1 - self.units(axis, self.extents[axis]))
+            checks.append(b.compare("ult", self.origin[axis], b.integer("smax", room, 0)))
+        return b.all(checks)
 
     def spare_bits(self) -> Node:
         """How many bits of the byte after the last whole one belong to the tensor."""
@@ -290,13 +298,15 @@ class LaneWindow:
             total = b.add(b.mul(index, self.stride(axis, wide)), total)
         return total
 
-    def _guarded(
+    def guarded(
         self,
         position: Position,
         inside: Node,
         use: Callable[[Node], Sequence[Node] | None],
         zero: Node | None = None,
     ) -> list[Node]:
+        """What `use` makes of the position's pointer where it is inside, and elsewhere `zero`."""
+
         def pointer() -> Node:
             offset = self.offset_bytes(position)
             if self.in_lds:
@@ -319,7 +329,7 @@ class LaneWindow:
 
         zero = from_memory(b, b.bits(0, type))
         if not self._shares_pointers:
-            return self._guarded(position, inside, load_at, zero)[0]
+            return self.guarded(position, inside, load_at, zero)[0]
         pointer, is_inside = self._shared_pointer(position), b.all([inside, self.any_inside])
         return b.branch(is_inside, lambda: load_at(pointer), lambda: [zero])[0]
 
@@ -335,7 +345,7 @@ class LaneWindow:
             pointer = self._shared_pointer(position)
             self.b.branch(self.b.all([inside, self.any_inside]), lambda: store_at(pointer))
         else:
-            self._guarded(position, inside, store_at)
+            self.guarded(position, inside, store_at)
 
     @property
     def _shares_pointers(self) -> bool:
@@ -359,18 +369,6 @@ class LaneWindow:
             if constant
             else pointer
         )
-
-    def update(self, position: Position, value: Node, inside: Node, atomic: Atomic) -> Node:
-        """Gives the old value; zero outside, or if it is not wanted."""
-        b, zero = self.b, self.b.bits(0, value.type)
-
-        def update_at(pointer: Node) -> list[Node]:
-            type = value.type if atomic.gives_old else VOID
-            old = b.effect(atomic.op, type, [value, pointer], atomic.ordering)
-            return [old] if atomic.gives_old else []
-
-        results = self._guarded(position, inside, update_at, zero if atomic.gives_old else None)
-        return results[0] if results else zero
 
 
 def _has_added_constant(node: Node) -> bool:

@@ -19,10 +19,11 @@ from rocke.errors import reported_at
 from rocke.ir import memory_ops
 from rocke.ir.abi import Slot, slots
 from rocke.ir.control import If
-from rocke.ir.lane import GLOBAL, I32, Node
+from rocke.ir.lane import GLOBAL, I32, I64, Node
 from rocke.ir.memory_ops import Allocate, Argument, Gather, Load, MemoryWrite, Scatter, Store
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import TensorScale
+from rocke.ir.tensor_ops import Barrier
 from rocke.ir.types import TileType
 from rocke.ir.utils import count_uses
 from rocke.properties import cached_property
@@ -80,9 +81,24 @@ class MemoryLowering:
             else self.b.mul(self._blocks(data_sizes[rule.axis], rule.block), rule.multiple)
             for axis, rule in enumerate(type.sizes)
         ]
-        return LaneMemRef(
-            type, pointer, sizes, [strides[type.array_axis(a)] for a in range(type.rank)]
-        )
+        strides = [strides[type.array_axis(axis)] for axis in range(type.rank)]
+        memref = LaneMemRef(type, pointer, sizes, strides)
+        return self._sliced(memref, op) if isinstance(op, memory_ops.MemRefSlice) else memref
+
+    def _sliced(self, whole: LaneMemRef, op: memory_ops.MemRefSlice) -> LaneMemRef:
+        b, type, bounds = self.b, whole.type, iter(self.values.scalars(op.bounds))
+        spans = {axis: (next(bounds), next(bounds)) for axis, _ in op.cuts}
+        starts, sizes, offset_bytes = [b.bits(0)] * type.rank, list(whole.sizes), b.bits(0, I64)
+        for axis in type.cut_axes:
+            starts[axis], sizes[axis] = spans[type.array_axis(axis)]
+            units = b.convert("zext", starts[axis], I64)
+            if axis == type.packed_axis:
+                units = b.integer("lshr", b.mul(units, type.dtype.bits), 3)
+            offset_bytes = b.add(offset_bytes, b.mul(units, whole.strides[axis]))
+        pointer = whole.pointer
+        if offset_bytes.constant != 0:
+            pointer = b.pure("offset_pointer", GLOBAL, [pointer, offset_bytes])
+        return LaneMemRef(type, pointer, sizes, whole.strides, starts)
 
     def _integer(self, name: str, left: Node, right: Node | int) -> Node:
         operands = [left, self.b.term(right, I32)]
@@ -135,7 +151,7 @@ class MemoryLowering:
         return TileAccess(self.state, memref, origin, op.known, type, layout, op.extents, rows)
 
     def _indexed_access(self, op: Gather | Scatter) -> IndexedAccess:
-        indices = [self.values.tile(index) for index in op.indices]
+        indices = [self.values.tile(index) for index in op.indices[: op.memref.memref.rank]]
         return IndexedAccess(self.state, self.values[op.memref], indices, op.extents)
 
     def _write(self, op: MemoryWrite) -> None:
@@ -143,12 +159,16 @@ class MemoryLowering:
         self.state.has_written = True
         access = self._tile_access(op) if isinstance(op, Store) else self._indexed_access(op)
         tile = self.values.tile(op.value)
-        if isinstance(op, memory_ops.OrderedAdd):
+        expected = op.expected if isinstance(op, Scatter) else []
+        tiles = [tile, *map(self.values.tile, expected)]
+        if op.update and isinstance(op, Barrier):
+            self.values[op.result] = atomics.ordered_update(self.state, access, tiles, op.update)
+        elif op.update:
+            atomic = atomics.Atomic(op.update, gives_old=self._uses[op.result] > 0)
+            self.values[op.result] = atomics.update(self.state, access, tiles, atomic)
+        elif isinstance(op, Store) and op.mask:
             assert isinstance(access, TileAccess)
-            self.values[op.result] = atomics.ordered_add(self.state, access, tile)
-        elif op.adds:
-            is_used = self._uses[op.result] > 0
-            self.values[op.result] = atomics.add(self.state, access, tile, is_used)
+            access.store(tile, self.values.tile(op.mask))
         else:
             access.store(tile)
 

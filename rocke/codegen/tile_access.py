@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from math import prod
 from typing import NamedTuple
 
-from rocke.codegen.addressing import Atomic, LaneMemRef, LaneWindow, Position, in_indexed_row
+from rocke.codegen.addressing import LaneMemRef, LaneWindow, Position, in_indexed_row
 from rocke.codegen.padding import all_of, is_unpadded
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, from_groups, join, node_of, pack, piece_of
+from rocke.dtypes import DType
 from rocke.integers import ceil_div, power_of_two_part, trailing_zeros
 from rocke.ir.known import Known
 from rocke.ir.lane import I1, I32, LaneType, Node
@@ -78,7 +80,7 @@ class TileAccess:
         extents: Shape = (),
         rows: LaneTile | None = None,
     ) -> None:
-        """`rows` has the index of each row of a matrix, whose origin has zero in that place."""
+        """`rows` has an index for each row along the first axis, for which the origin has zero."""
         self.state = state
         self.b = state.b
         self.type = type
@@ -198,31 +200,64 @@ class TileAccess:
 
         return from_groups(self.type, self.layout, self.vector_bits, self._either(path))
 
-    def store(self, tile: LaneTile) -> None:
+    def store(self, tile: LaneTile, mask: LaneTile | None = None) -> None:
+        """A mask must be the same for all the elements that share a byte."""
         b, original = self.b, self.state.is_original(self.layout)
         dtype = tile.type.dtype
         vectors = [pack(b, [tile.elements[at] for at in g.registers], dtype) for g in self.groups]
 
+        def write(window: LaneWindow, vector: Node, piece: _Piece, cut: bool) -> None:
+            at, offset, length, is_wanted = piece
+            words = piece_of(b, vector, offset // length, length)
+            words = window.trim_partial_byte(words, at) if cut else words
+            window.store(at, words, length, b.all([window.inside(at), original, is_wanted]))
+
         def path(window: LaneWindow, size: int, cut: bool) -> list[Node]:
             for group, vector in zip(self.groups, vectors, strict=True):
-                for at, offset, length, is_wanted in self._pieces(group, size):
-                    words = piece_of(b, vector, offset // length, length)
-                    words = window.trim_partial_byte(words, at) if cut else words
-                    window.store(at, words, length, b.all([window.inside(at), original, is_wanted]))
+                for piece in self._pieces(group, size):
+                    if mask:
+                        self._masked(piece, group, mask, partial(write, window, vector, cut=cut))
+                    else:
+                        write(window, vector, piece, cut)
             return []
 
         self._either(path)
 
-    def update(self, tile: LaneTile, atomic: Atomic) -> LaneTile:
-        """Gives the old values, in the first of the threads that hold an element."""
+    def _masked(
+        self, piece: _Piece, group: Group, mask: LaneTile, write: Callable[[_Piece], None]
+    ) -> None:
+        """Write a piece whole in the lanes where all of it counts, and elsewhere by units."""
+        b, unit_bytes = self.b, self.unit_bytes
+        offsets = range(piece.offset_bytes, piece.offset_bytes + piece.size_bytes, unit_bytes)
+        registers = (group.registers[8 * offset // self.type.dtype.bits] for offset in offsets)
+        counts = [node_of(b, mask.elements[register], DType.BOOL) for register in registers]
+        distinct = list(dict.fromkeys(counts))
+        is_whole = b.all(distinct)
+        write(piece._replace(is_wanted=b.all([piece.is_wanted, is_whole])))
+
+        def each_unit() -> None:
+            for past, (offset, is_wanted) in enumerate(zip(offsets, counts, strict=True)):
+                registers = list(piece.position.registers)
+                registers[self.axis] += past
+                at = piece.position._replace(registers=registers)
+                write(_Piece(at, offset, unit_bytes, b.all([piece.is_wanted, is_wanted])))
+
+        if len(distinct) > 1:
+            b.branch(
+                b.integer("xor", reduce(partial(b.integer, "or"), distinct), is_whole), each_unit
+            )
+
+    def elements(self) -> Iterator[tuple[int, Position, Node]]:
+        """Each register, its place, and whether this thread is the one to update it there."""
         b, window, original = self.b, self.window, self.state.is_original(self.layout)
-        old = []
-        for element, group in zip(tile.elements, self.layout.groups(self.type.shape), strict=True):
+        for register, group in enumerate(self.layout.groups(self.type.shape)):
             at = Position(self.threads, (0,) * window.lead + group.start)
             is_wanted = is_unpadded(self.state, self.layout, group.start, self.extents)
-            inside = all_of(self.state, [b.all([window.inside(at), original]), is_wanted])
-            old.append(window.update(at, node_of(b, element, tile.type.dtype), inside, atomic))
-        return tile._replace(elements=list(old))
+            yield (
+                register,
+                at,
+                all_of(self.state, [b.all([window.inside(at), original]), is_wanted]),
+            )
 
 
 class IndexedAccess:
@@ -307,12 +342,8 @@ class IndexedAccess:
             )
             window.store(at, piece_of(b, packed, 0, size), size, b.all([inside, original]))
 
-    def update(self, tile: LaneTile, atomic: Atomic) -> LaneTile:
-        """Gives the old values, in the first of the threads that hold an element."""
-        b, original = self.b, self.state.is_original(self.layout)
-        old = list(tile.elements)  # Padding may hold anything.
+    def elements(self) -> Iterator[tuple[int, Position, Node]]:
+        """Each register, its place, and whether this thread is the one to update it there."""
+        original = self.state.is_original(self.layout)
         for group, at, inside in self._accesses(self.layout.groups(self.shape)):
-            (register,) = group.registers
-            element = node_of(b, tile.elements[register], tile.type.dtype)
-            old[register] = self.window.update(at, element, b.all([inside, original]), atomic)
-        return tile._replace(elements=old)
+            yield group.registers[0], at, self.b.all([inside, original])

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from math import gcd
 from typing import NamedTuple, TypeVar
 
 from rocke.ir.memory_ops import MemoryWrite
 from rocke.ir.nodes import Function
-from rocke.ir.tensor_ops import TensorLoad, TensorStore, TensorWrite
+from rocke.ir.tensor_ops import (
+    TensorLoad,
+    TensorStore,
+    TensorWrite,
+    tile_axes,
+    whole_axis,
+    whole_tensor,
+)
 from rocke.ir.types import MemRefType, ScaledType, Shape, TensorType, TileType
 
 MAX_ALIGNMENT_BYTES = 16
@@ -76,13 +84,18 @@ class Assumptions:
         if size_bytes <= max(memref.dtype.bits // 8, 1):
             return True
         axis = self.unit_axis(memref)
+        cut = None if axis is None else memref.cut(axis)
+        if cut and cut.start_multiple * memref.dtype.bits % (8 * size_bytes):
+            return False
         wanted = Assumption(
             memref.tensor, memref.part, "aligned", memref.array_axis(axis or 0), size_bytes
         )
         return axis is not None and self._rely(wanted)
 
     def divisible(self, memref: MemRefType, axis: int, divisor: int) -> bool:
-        rule = memref.sizes[axis]
+        rule, cut = memref.sizes[axis], memref.cut(axis)
+        if cut and gcd(cut.start_multiple, cut.stop_multiple) % divisor:
+            return False
         if rule.multiple % divisor == 0:
             return True
         if rule.axis is None or rule.is_swizzled:
@@ -121,12 +134,16 @@ def tile_extents(function: Function) -> dict[tuple[str, int], set[int]]:
         if isinstance(op, TensorLoad | TensorStore) and isinstance(op.tensor.type, TensorType):
             tile = (op.value if isinstance(op, TensorStore) else op.result).type
             assert isinstance(tile, TileType | ScaledType)
-            for axis, size in enumerate(tile.shape, op.tensor.type.rank - len(tile.shape)):
-                extents.setdefault((op.tensor.name, axis), set()).add(size)
+            origin = op.coordinates
+            for axis, size in zip(tile_axes(origin, len(tile.shape)), tile.shape, strict=True):
+                if origin[axis].is_tile:
+                    continue
+                key = whole_tensor(op.tensor).name, whole_axis(op.tensor, axis)
+                extents.setdefault(key, set()).add(size)
                 block = op.tensor.type.block if axis == op.tensor.type.axis else None
                 if block:  # A few scales can be read as one, even if the last tile is cut short.
                     runs = (count * block.block_k for count in (2, 4))
-                    extents[op.tensor.name, axis].update(run for run in runs if size % run == 0)
+                    extents[key].update(run for run in runs if size % run == 0)
     return extents
 
 
@@ -134,7 +151,7 @@ def written_tensors(function: Function) -> set[str]:
     written = set()
     for op in function.body.walk():
         if isinstance(op, TensorWrite) and isinstance(op.tensor.type, TensorType):
-            written.add(op.tensor.name)
+            written.add(whole_tensor(op.tensor).name)
         elif isinstance(op, MemoryWrite) and not op.memref.memref.is_in_lds:
             written.add(op.memref.memref.tensor)
     return written

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, get_args
 
 from rocke.ir.lane import (
+    CONSTANT,
     GLOBAL,
     I1,
     I32,
@@ -28,6 +29,7 @@ from rocke.ir.lane import (
 
 IntegerPredicate = Literal["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]
 FloatPredicate = Literal["oeq", "one", "olt", "ole", "ogt", "oge", "une", "ord", "uno"]
+INTEGER_ATOMICS = ("smax", "smin", "umax", "umin", "exchange")
 _Hint = Literal["streaming", None]
 # The ordering, the scope, and the memory that is ordered.
 FenceKind = tuple[
@@ -97,6 +99,12 @@ _OLD_VALUE = TypeRule(
 
 def _binary(rule: TypeRule) -> LaneOp:
     return LaneOp(_named(lhs=rule, rhs=_like("lhs", 0)), _like("lhs", 0))
+
+
+def _atomic(**values: TypeRule) -> LaneOp:
+    """It has device scope, and is relaxed unless the attribute names an ordering."""
+    operands = _named(**values, pointer=_POINTER)
+    return LaneOp(operands, _OLD_VALUE, Literal["acq_rel", None], ("ordered",))
 
 
 def _comparison(rule: TypeRule, predicate: Any) -> LaneOp:
@@ -216,12 +224,13 @@ LANE_OPS: Mapping[str, LaneOp] = {
     "lds_base": LaneOp(_named(), _exactly(I32)),
     # The attribute is a further offset, which becomes the immediate of the access.
     "lds_pointer": LaneOp(_named(offset_bytes=_exactly(I32)), _exactly(LDS), int, ("wave",)),
-    "load": LaneOp(_named(pointer=_POINTER), _NUMBER, _Hint, ("load", "read")),
-    "store": LaneOp(_named(value=_NUMBER, pointer=_POINTER), _VOID, _Hint, ("ordered", "copy")),
-    # It has device scope, and is relaxed unless the attribute names an ordering, as for an i32.
-    "atomic_add": LaneOp(
-        _named(value=_NUMBER, pointer=_POINTER), _OLD_VALUE, Literal["acq_rel", None], ("ordered",)
+    "load": LaneOp(
+        _named(pointer=_exactly(GLOBAL, LDS, CONSTANT)), _NUMBER, _Hint, ("load", "read")
     ),
+    "store": LaneOp(_named(value=_NUMBER, pointer=_POINTER), _VOID, _Hint, ("ordered", "copy")),
+    "atomic_add": _atomic(value=_NUMBER),
+    **{f"atomic_{name}": _atomic(value=_INTEGER) for name in INTEGER_ATOMICS},
+    "atomic_compare_exchange": _atomic(value=_INTEGER, expected=_like("value", 0)),
     "fence": LaneOp(_named(), _VOID, FenceKind, ("ordered",)),
     # Until the next one, staged direct copies use other buffers than staged reads and stores.
     "alias_scope": LaneOp(_named(), _VOID, None, ("ordered",)),

@@ -15,10 +15,11 @@ from rocke.ir.control import require_types
 from rocke.ir.known import Known
 from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import alike, check_axis, plain, refuse
-from rocke.ir.tensor_ops import Barrier, require_count
+from rocke.ir.tensor_ops import COMPARE_EXCHANGE, UPDATES, Barrier, require_count, update_of
 from rocke.ir.types import (
     I32,
     LDS_PART,
+    Cut,
     LdsTileType,
     MemRefType,
     Shape,
@@ -77,7 +78,7 @@ class Argument(Op, names="mem.argument"):
         if not isinstance(type, TensorType) or self.part not in parts:
             refuse(f"a {type} has no {self.part}", "name a tensor argument, and one of its parts")
         memref = self._data(type) if self.part == "data" else self._scales(type)
-        memref = memref._replace(is_streaming=self.streaming)
+        memref = memref._replace(is_streaming=self.streaming, cuts=self._cuts(type.rank))
         if not self.order:
             return memref
         if sorted(self.order) != list(range(type.rank)):
@@ -87,11 +88,17 @@ class Argument(Op, names="mem.argument"):
             sizes=tuple(memref.sizes[axis] for axis in self.order),
             packed_axis=None if packed is None else self.order.index(packed),
             order=self.order,
+            cuts=memref.cuts and tuple(memref.cuts[axis] for axis in self.order),
         )
 
     def in_order(self, order: Shape) -> Argument:
         """The same array, with its axes in another order."""
-        return Argument.create(self.name, self.operands, self.attrs | {"order": order})
+        if self.order:
+            order = tuple(self.order[axis] for axis in order)
+        return type(self).create(self.name, self.operands, self.attrs | {"order": order})
+
+    def _cuts(self, rank: int) -> tuple[Cut | None, ...]:
+        return ()
 
     def _data(self, type: TensorType) -> MemRefType:
         sizes = tuple(SizeRule(axis) for axis in range(type.rank))
@@ -112,6 +119,22 @@ class Argument(Op, names="mem.argument"):
                 major, minor = minor, major
             sizes[-2:] = major, minor._replace(multiple=rows * blocks)
         return MemRefType(self.tensor.name, "scales", type.block.scale, tuple(sizes))
+
+
+class MemRefSlice(Argument, names="mem.slice"):
+    """A window of such an array. Coordinates count from its corner, and all beyond it is outside.
+
+    For each of the array's axes that `cuts` names, `bounds` has a start and a size. Unless a size
+    is 0, they lie within the array.
+    """
+
+    bounds: list[Value]  # type: ignore[misc]  # Only `create` makes these.
+    cuts: tuple[tuple[int, Cut], ...] = ()
+
+    def _cuts(self, rank: int) -> tuple[Cut | None, ...]:
+        cuts = {check_axis(axis, rank): cut for axis, cut in self.cuts}
+        require_types(f"{self.label} has the bounds", self.bounds, [I32, I32] * len(cuts))
+        return tuple(map(cuts.get, range(rank)))
 
 
 class Allocate(Op, names="mem.allocate", effects=Effect.ALLOCATE):
@@ -146,11 +169,11 @@ class Remaining(Op, names="mem.remaining"):
         return I32
 
 
-def _check_origin(op: Op, memref: MemRefType, origin: Sequence[Value], rows: int | None) -> None:
-    """If the tile has `rows`, a tile of as many indices may stand for their coordinate."""
+def _check_origin(op: Op, memref: MemRefType, origin: Sequence[Value], shape: Shape) -> None:
+    """If `shape` has several axes, a tile of indices may stand for the coordinate of its first."""
     wanted: list[Type] = [I32] * memref.rank
-    if rows and len(origin) == memref.rank and origin[-2].is_tile:
-        wanted[-2] = TileType(DType.I32, (rows,))
+    if len(shape) > 1 and len(origin) == memref.rank and origin[-len(shape)].is_tile:
+        wanted[-len(shape)] = TileType(DType.I32, shape[:1])
     require_types(f"{op.label} has the origin", origin, wanted)
 
 
@@ -177,7 +200,7 @@ class MemoryAccess(Op):
 
     @property
     def rows(self) -> Value | None:
-        """The tile of indices that stands for the coordinate of a matrix's rows, if one does."""
+        """The tile of indices that stands for the coordinate of its first axis, if one does."""
         return next((at for at in getattr(self, "origin", ()) if at.is_tile), None)
 
     def _check_tile(self, shape: Shape, known: tuple[Known, ...]) -> None:
@@ -220,7 +243,7 @@ class Load(MemoryAccess, names="mem.load", effects=Effect.READ):
         self._check_tile(self.shape, self.known)
         self._check_extents(self.shape, self.extents)
         memref = self.memref.memref
-        _check_origin(self, memref, self.origin, self.shape[0] if len(self.shape) == 2 else None)
+        _check_origin(self, memref, self.origin, self.shape)
         if self.operand:
             return LdsTileType(memref.dtype, self.shape, self.operand.k_axis)
         return TileType(memref.dtype, self.shape)
@@ -242,27 +265,43 @@ class MemoryWrite(MemoryAccess, effects=Effect.WRITE):
         return self.value
 
     @property
+    def update(self) -> str | None:
+        """The atomic that it is, if it is one. Its result is then the old values."""
+        return update_of(self.name)
+
+    @property
     def adds(self) -> bool:
-        """Whether it adds atomically. Its result is then the old values."""
-        return self.name.endswith("add")
+        return self.update is not None
 
 
-class Store(MemoryWrite, names=("mem.store", "mem.atomic_add")):
-    origin: list[Value]
+class Store(MemoryWrite, names=("mem.store", *(f"mem.atomic_{each}" for each in UPDATES))):
+    place: list[Value]
+    """The origin; and then, if it is `masked`, a bool for each element."""
     known: tuple[Known, ...]
     extents: Shape = ()
     by_engine: bool = False
     """Whether the copy engine stores it. Other accesses then see it only after `WaitForStores`."""
+    masked: bool = False
+
+    @property
+    def origin(self) -> list[Value]:
+        return self.place[:-1] if self.masked else self.place
+
+    @property
+    def mask(self) -> Value | None:
+        return self.operands[-1] if self.masked else None
 
     def infer(self) -> Type | None:
         shape = plain(self.value.type, self.label).shape
         self._check_tile(shape, self.known)
         self._check_extents(shape, self.extents)
-        rows = shape[0] if len(shape) == 2 and not self.adds else None
-        _check_origin(self, self.memref.memref, self.origin, rows)
+        _check_origin(self, self.memref.memref, self.origin, () if self.update else shape)
         wanted = TileType(self.memref.memref.dtype, shape)
         require_types(f"{self.label} has the value", [self.value], [wanted])
-        return wanted if self.adds else None
+        if self.mask:
+            masks = [] if self.update or self.by_engine else [TileType(DType.BOOL, shape)]
+            require_types(f"{self.label} has the mask", [self.mask], masks)
+        return wanted if self.update else None
 
 
 class OrderedAdd(Store, Barrier, names="mem.ordered_add", effects=Effect.WRITE | Effect.ORDERED):
@@ -277,14 +316,39 @@ class WaitForStores(Op, names="mem.wait_for_stores", effects=Effect.ORDERED):
     """Waits until all that this wave has given the copy engine to store is in memory."""
 
 
-class Scatter(MemoryWrite, names=("mem.scatter", "mem.scatter_add")):
+_EXCHANGES = ("exchange", COMPARE_EXCHANGE)
+_SCATTERS = ("mem.scatter", *(f"mem.scatter_{each}" for each in (*UPDATES, COMPARE_EXCHANGE)))
+
+
+class Scatter(MemoryWrite, names=_SCATTERS):
     indices: list[Value]
+    """For a compare and exchange, the expected values follow them."""
     extents: Shape = ()
 
+    @property
+    def expected(self) -> list[Value]:
+        """One, or none."""
+        return self.indices[-1:] if self.update == COMPARE_EXCHANGE else []
+
     def infer(self) -> Type | None:
-        wanted = self._elements_at(self.indices, self.extents)
-        require_types(f"{self.label} has the value", [self.value], [wanted])
-        return wanted if self.adds else None
+        indices = self.indices[:-1] if self.expected else self.indices
+        wanted, values = self._elements_at(indices, self.extents), [self.value, *self.expected]
+        require_types(f"{self.label} has the value", values, [wanted] * len(values))
+        return wanted if self.update else None
+
+
+class OrderedExchange(
+    Scatter,
+    Barrier,
+    names=tuple(f"mem.ordered_{each}" for each in _EXCHANGES),
+    effects=Effect.WRITE | Effect.ORDERED,
+):
+    """The exchange of a scalar. It orders accesses as `tile.ordered_add` does."""
+
+    def infer(self) -> Type | None:
+        if self.value.is_tile:
+            refuse(f"{self.label} takes a scalar", f"use mem.scatter_{self.update} for a tile")
+        return super().infer()
 
 
 class Window(Op, names="mem.window"):
@@ -298,7 +362,7 @@ class Window(Op, names="mem.window"):
         memref = _memref(self, self.memref)
         if len(self.shape) != 2 or memref.rank < 2:
             refuse(f"a window of {list(self.shape)} is not a matrix", "give it two axes")
-        _check_origin(self, memref, self.origin, self.shape[0])
+        _check_origin(self, memref, self.origin, self.shape)
         return WindowType(memref, self.shape)
 
 

@@ -104,6 +104,16 @@ class SizeRule(NamedTuple):
     """Such an axis always has edge checks: they cost a loop less than a whole axis's offsets."""
 
 
+class Cut(NamedTuple):
+    """What is known of a window's bounds along one axis, unless the window is empty."""
+
+    start_multiple: int
+    """0 if it starts where its array does."""
+    stop_multiple: int
+    """Of its stop, where that comes before the end of its array."""
+    has_stop: bool
+
+
 class MemRefType(NamedTuple):
     """One strided array of a tensor argument: its data or its scales. Passes make these."""
 
@@ -116,6 +126,15 @@ class MemRefType(NamedTuple):
     """The array's axis for each of the memref's, if they are not in the same order."""
     is_streaming: bool = False
     """Whether accesses through it are non-temporal."""
+    cuts: tuple[Cut | None, ...] = ()
+    """One for each axis, if it is a window of its array."""
+
+    def cut(self, axis: int) -> Cut | None:
+        return self.cuts[axis] if self.cuts else None
+
+    @property
+    def cut_axes(self) -> list[int]:
+        return [axis for axis, cut in enumerate(self.cuts) if cut]
 
     def array_axis(self, axis: int) -> int:
         return self.order[axis] if self.order else axis

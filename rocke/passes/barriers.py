@@ -7,7 +7,7 @@ A barrier does not order the copy engine's stores, so those are waited for in fr
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rocke.ir.control import AnyLoop
 from rocke.ir.memory_ops import MemoryAccess, MemoryWrite, Store, WaitForStores
@@ -16,10 +16,15 @@ from rocke.ir.ring_ops import Transfer
 from rocke.ir.tensor_ops import Barrier
 from rocke.passes.context import Context
 
+_COMMUTING = ("add", "max", "min")
+
 
 class _Access(NamedTuple):
-    kind: Literal["read", "copy", "add", "write"]
-    """A "copy" to LDS ends at its ring's own barrier, so it does not hold up later stores."""
+    kind: str
+    """One of "read", "copy", "write", or an atomic that commutes with its like.
+
+    A "copy" to LDS ends at its ring's own barrier, so it does not hold up later stores.
+    """
     memref: str
     by_engine: bool = False
 
@@ -39,17 +44,17 @@ def _access(op: Op) -> _Access | None:
     name = op.memref.memref.name
     if isinstance(op, MemoryWrite):
         by_engine = isinstance(op, Store) and op.by_engine
-        return _Access("add" if op.adds else "write", name, by_engine)
+        return _Access(op.update if op.update in _COMMUTING else "write", name, by_engine)
     return _Access("read", name)
 
 
 def _must_follow(later: _Access, earlier: _Access) -> bool:
     is_same_memref = later.memref == earlier.memref
     if later.kind in ("read", "copy"):
-        return is_same_memref and earlier.kind in ("write", "add")
+        return is_same_memref and earlier.kind not in ("read", "copy")
     if earlier.kind in ("read", "copy"):
         return earlier.kind == "read"
-    return is_same_memref and "write" in (later.kind, earlier.kind)
+    return is_same_memref and (later.kind == "write" or later.kind != earlier.kind)
 
 
 def _finish(ops: list[Op], user: Op, pending: _Pending, needed: _Pending) -> _Pending:

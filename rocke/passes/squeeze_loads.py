@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from rocke.ir.builder import IRBuilder
 from rocke.ir.memory_ops import Argument, Load
-from rocke.ir.nodes import Block, Function, Value
+from rocke.ir.nodes import Block, Effect, Function, Op, Value
 from rocke.ir.ops import Reshape
 from rocke.ir.utils import replace
 from rocke.passes.context import Context
@@ -20,6 +20,37 @@ def squeeze_loads(function: Function, context: Context) -> None:
     ops = function.body.ops
     first = next((at for at, op in enumerate(ops) if not isinstance(op, Argument)), len(ops))
     ops[first:first] = memrefs.block.ops
+    _hoist_memrefs(function.body)
+
+
+def _hoist_memrefs(block: Block) -> None:
+    """Move memrefs, with the arithmetic of their bounds, out of blocks that do not change them."""
+    ops: list[Op] = []
+    for op in block.ops:
+        for inner in op.blocks:
+            _hoist_memrefs(inner)
+            if moved := _invariant_memrefs(inner):
+                ops += [each for each in inner.ops if each in moved]
+                inner.ops = [each for each in inner.ops if each not in moved]
+        ops.append(op)
+    block.ops = ops
+
+
+def _invariant_memrefs(block: Block) -> set[Op]:
+    if not any(isinstance(op, Argument) for op in block.ops):
+        return set()
+    changing = set(block.arguments)
+    for op in block.ops:
+        if op.effects is not Effect.NONE or not changing.isdisjoint(op.operands):
+            changing.update(op.results)
+    found: set[Op] = set()
+    needed: set[Value] = set()
+    for op in reversed(block.ops):
+        is_memref = isinstance(op, Argument) and op.result not in changing
+        if is_memref or not needed.isdisjoint(op.results):
+            found.add(op)
+            needed.update(op.operands)
+    return found
 
 
 def _squeeze(block: Block, memrefs: IRBuilder, matrices: dict[Value, Value]) -> None:
@@ -43,10 +74,12 @@ def _as_matrix(ir: IRBuilder, memrefs: IRBuilder, load: Load) -> Value | None:
     long_axes = [axis for axis, size in enumerate(load.shape, rank - len(load.shape)) if size > 1]
     if len(load.shape) < 3 or len(long_axes) != 2 or not isinstance(argument, Argument):
         return None
+    if load.rows:
+        return None
     order = (*(axis for axis in range(rank) if axis not in long_axes), *long_axes)
     return ir.value(
         Load(
-            memrefs.value(argument.in_order(order)),
+            (ir if argument.operands[1:] else memrefs).value(argument.in_order(order)),
             [load.origin[axis] for axis in order],
             tuple(size for size in load.shape if size > 1),
             tuple(load.known[axis] for axis in order),

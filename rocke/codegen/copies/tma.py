@@ -27,6 +27,8 @@ class TmaCopy(AsyncEngine):
         """The engine knows a few swizzles. Of those, the reads choose."""
         if request.load.extents:  # A tensor map ends where the tensor does, and nowhere sooner.
             return None
+        if request.memref.cut_axes:
+            return None
         if (
             request.memref.rank > MAX_MAP_AXES
             or _box_rows(request.rows, instruction) % _SWIZZLE_ROWS

@@ -115,6 +115,8 @@ class _StagedStore:
                 if not (known.non_negative or known.is_multiple_of(size))
             ]
         )
+        if window.type.cut_axes:  # A tensor map ends only where the whole array does.
+            is_safe = b.all([is_safe, window.is_clear_of_cuts()])
         wave_bytes = self.slots * _slot_bytes(self.shared)
         size_bytes = state.context.options.waves * wave_bytes
         with state.scratch(size_bytes, self.shared.alignment_bytes) as first:
@@ -162,5 +164,6 @@ class _StagedStore:
         opcode = f"{instruction.mnemonic}.{len(axes)}d.global.shared::cta.tile.bulk_group"
         coordinates = ", ".join(f"${2 + at}" for at in range(len(axes)))
         text = f"{opcode} [$1, {{{coordinates}}}], [$0];"
-        operands = [state.lds_address(lds_start), map, *(corner[axis] for axis in axes)]
+        in_array = [window.in_array(axis, corner[axis]) for axis in axes]
+        operands = [state.lds_address(lds_start), map, *in_array]
         b.branch(all_of(state, conditions), lambda: run_ptx(b, text, *operands))

@@ -27,7 +27,7 @@ def plan_stores(function: Function, context: Context) -> None:
     has_changed = False
     for block in all_blocks(function.body):
         for position, op in enumerate(block.ops):
-            if isinstance(op, Store) and not op.adds:
+            if isinstance(op, Store) and not op.update:
                 has_changed |= _plan_store(op, block.ops[position + 1 :], context)
     if has_changed:
         remove_unused(function)
@@ -40,7 +40,9 @@ def _plan_store(store: Store, following: Sequence[Op], context: Context) -> bool
         return False
     layout, axis = conversion.source.layout, memory_axis(store, context)
     memref = store.memref.memref
-    if layout is None or axis is None or store.rows or memref.is_in_lds or memref.dtype.bits < 8:
+    if layout is None or axis is None or store.rows or store.mask:
+        return False
+    if memref.is_in_lds or memref.dtype.bits < 8:
         return False
     suits_engine = partial(_suits_engine, store, layout, axis, context)
     if not _is_awaited_at_once(store, following) and context.assumptions.attempt(suits_engine):

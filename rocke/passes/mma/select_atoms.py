@@ -73,7 +73,7 @@ def _loads_b(mma: Mma, parents: Mapping[Op, Block]) -> bool:
         op = op.source.op
     while isinstance(op, Transpose | Data) or (isinstance(op, Reshape) and _drops_unit_axes(op)):
         op = op.source.op
-    return isinstance(op, TensorLoad) and parents[op] is parents[mma]
+    return isinstance(op, TensorLoad) and not op.mask and parents[op] is parents[mma]
 
 
 def _drops_unit_axes(op: Reshape) -> bool:

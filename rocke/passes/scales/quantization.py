@@ -8,7 +8,8 @@ from rocke.formats.minifloats import is_narrow_float
 from rocke.ir.builder import IRBuilder
 from rocke.ir.nodes import Value
 from rocke.ir.ops import BYTE_SCALES, SCALED_TYPES, Cast, Fma, ScaleDown, ScaleUp
-from rocke.passes.scales.memrefs import Scaled, repeat
+from rocke.passes.scales.block_scales import repeat
+from rocke.passes.scales.memrefs import Scaled
 
 _INFINITY_BITS = 0x7F800000
 

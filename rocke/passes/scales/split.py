@@ -6,6 +6,7 @@ This is the one place that pairs data with scales.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from rocke.dtypes import DType, normalize_dtype
@@ -15,18 +16,29 @@ from rocke.ir.builder import IRBuilder
 from rocke.ir.layout_ops import TiledMma
 from rocke.ir.memory_ops import Argument, Load
 from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import Mma, Size, View, Where
-from rocke.ir.tensor_ops import TensorAccess, TensorWrite
+from rocke.ir.ops import Mma, Reshape, Size, View, Where
+from rocke.ir.tensor_ops import (
+    TensorAccess,
+    TensorCompareExchange,
+    TensorGather,
+    TensorLoad,
+    TensorScatter,
+    TensorSelect,
+    TensorStore,
+    TensorWindow,
+    update_of,
+    whole_tensor,
+)
 from rocke.ir.types import ScaledType, SharedType, TensorType, TileType
 from rocke.passes.context import Context
 from rocke.passes.integers import Integers
-from rocke.passes.scales import quantization
+from rocke.passes.scales import arrays, quantization
+from rocke.passes.scales.block_scales import repeat
 from rocke.passes.scales.memrefs import (
+    Coordinate,
     MemRefs,
-    Place,
     Scaled,
     argument_memrefs,
-    repeat,
     shared_memrefs,
 )
 
@@ -38,13 +50,14 @@ def split_scales(function: Function, context: Context) -> None:
 class _Splitter:
     def __init__(self, function: Function, context: Context) -> None:
         self.function = function
+        self.context = context
         self.target = context.target
         self.assumptions = context.assumptions
         self.integers = Integers(function)
         self.ir = IRBuilder(Block(function.parameters), function.at)
         # What each old value has become: a Value, the parts of a Scaled tile, or MemRefs.
         self.new: dict[Value, Any] = {}
-        self.streaming: dict[Op, MemRefs] = {}
+        self.streaming: dict[Op, Value] = {}
 
     def run(self) -> Block:
         for parameter in self.function.parameters:
@@ -54,7 +67,7 @@ class _Splitter:
                 self.new[parameter] = parameter
         for op in self.function.body.walk():
             if isinstance(op, TensorAccess) and op.attrs.get("streaming"):
-                self.streaming[op] = self.new[op.tensor].streaming()
+                self.streaming[op] = self.new[whole_tensor(op.tensor)].streaming()
         self._block(self.function.body)
         return self.ir.block
 
@@ -101,7 +114,13 @@ class _Splitter:
         ir = self.ir
         first: Any = operands[0] if operands else None
         if isinstance(op, TensorAccess):
-            return self._access(op, operands)
+            return self._access(op, first)
+        if isinstance(op, TensorWindow):
+            return first.window(op.axis, self._coordinate(op.start), self._coordinate(op.stop))
+        if isinstance(op, TensorSelect):
+            return first.select(op.axis, self._coordinate(op.index))
+        if isinstance(op, Reshape) and op.shape != first.tile.shape:
+            return arrays.reshaped(ir, first, op.shape)
         if op.name == "shared":
             assert isinstance(op.result.type, SharedType)
             return shared_memrefs(ir, self.assumptions, op.result.type)
@@ -131,13 +150,29 @@ class _Splitter:
         scales = source.scales and self.ir.op(op.name, source.scales, **attrs)
         return Scaled(data, scales, source.tensor_scale)
 
-    def _access(self, op: TensorAccess, operands: list[Any]) -> Any:
-        memrefs: MemRefs = self.streaming.get(op, operands[0])
-        first_index = 2 if isinstance(op, TensorWrite) else 1
-        place = Place(operands[first_index:], [self.integers[v] for v in op.operands[first_index:]])
-        if not isinstance(op, TensorWrite):
-            return memrefs.read(op.name, place, op.result.type)
-        return memrefs.write(op.name, place, operands[1])
+    def _coordinate(self, value: Value) -> Coordinate:
+        return Coordinate(self._get(value), self.integers[value])
+
+    def _access(self, op: TensorAccess, memrefs: MemRefs) -> Any:
+        if op in self.streaming:
+            memrefs = replace(memrefs, whole_data=self.streaming[op])
+        origin, mask = list(map(self._coordinate, op.coordinates)), op.mask and self._get(op.mask)
+        indices = [at.value for at in origin]
+        if isinstance(op, TensorLoad):
+            assert isinstance(op.result.type, TileType | ScaledType)
+            return memrefs.load(origin, op.result.type, mask)
+        if isinstance(op, TensorGather):
+            return memrefs.gather(indices, op.result.tile, mask)
+        if isinstance(op, TensorStore):
+            return memrefs.store(op.name, origin, self._get(op.value), mask)
+        assert isinstance(op, TensorScatter | TensorCompareExchange)
+        if mask:
+            indices[0] = arrays.or_outside(self.ir, mask, indices[0])
+        name, update = op.name, update_of(op.name) or ""
+        if update.endswith("exchange") and op.value.is_scalar:
+            name = f"ordered_{update}"
+        expected = [self._get(op.expected)] if isinstance(op, TensorCompareExchange) else []
+        return memrefs.scatter(name, indices, self._get(op.value), expected)
 
     def _mma(self, op: Mma, a: Value | Scaled, b: Value | Scaled, acc: Value) -> Value:
         if not isinstance(op.atom, str):

@@ -40,7 +40,9 @@ def _is_per_lane(instruction: Instruction) -> bool:
         return not instruction.flags[0].startswith("=s")
     if instruction.opcode == "load":
         return instruction.operands[0].type.space in (FLAT, PRIVATE)
-    return instruction.opcode == "atomicrmw" or _amd_name(instruction).startswith(_PER_LANE)
+    return instruction.opcode in ("atomicrmw", "cmpxchg") or _amd_name(instruction).startswith(
+        _PER_LANE
+    )
 
 
 def _is_always_uniform(decoder: Decoder, instruction: Instruction) -> bool:

@@ -276,7 +276,7 @@ class _LineParser:
         into.align = int(self.after("align") or into.operands[0].type.alignment)
 
     def atomic(self, into: Instruction) -> None:
-        into.detail = self.take()
+        into.detail = "cmpxchg" if into.opcode == "cmpxchg" else self.take()
         into.operands = self.listed()
         into.type = into.operands[1].type
         into.flags += tuple({"acq_rel", "seq_cst"}.intersection(self.tokens))
@@ -370,7 +370,7 @@ _FORMS: dict[str, Callable[[_LineParser, Instruction], None]] = {
     "getelementptr": _LineParser.element_pointer,
     "load": _LineParser.load,
     "store": _LineParser.store,
-    "atomicrmw": _LineParser.atomic,
+    **dict.fromkeys(("atomicrmw", "cmpxchg"), _LineParser.atomic),
     "alloca": _LineParser.alloca,
     "fence": _LineParser.fence,
     "phi": _LineParser.phi,

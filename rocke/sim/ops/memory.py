@@ -188,19 +188,28 @@ def decode_atomic(decoder: Decoder, atomic: Instruction) -> Step:
     type = atomic.type
     space = atomic.operands[0].type.space
     _require_plain(atomic, type, atomic.operands[0].type)
-    combine = atomic_operation(atomic, atomic.detail, type)
-    vreg, source = decoder.uses(atomic.operands)
+    compares = atomic.detail == "cmpxchg"
+    if compares and space == ir.LDS:
+        raise Unsupported(atomic, "the simulator has cmpxchg only for global memory")
+    combine = atomic_operation(atomic, "xchg" if compares else atomic.detail, type)
+    vreg, *expected, source = decoder.uses(atomic.operands)
 
     def update(context: ExecutionContext) -> Array:
         address = address_in(context, atomic, vreg, atomic.align)
         context.refuse_poison(atomic, context.poison[source], "the stored value")
         data = to_bytes(context.values[source], type)
+        for each in expected:
+            context.refuse_poison(atomic, context.poison[each], "the expected value")
+        only_if = [to_bytes(context.values[each], type) for each in expected]
         old = None
         for inner, offsets, mask in _by_space(context, space, address):
             if inner == ir.PRIVATE:
                 raise context.fault(atomic, context.leader(), "an atomic cannot act on the stack")
-            memory = context.state.lds if inner == ir.LDS else context.state.global_memory
-            part = memory.update(context, atomic, offsets, data, mask, combine)
+            memory, access = context.state.global_memory, (context, atomic, offsets, data, mask)
+            if inner == ir.LDS and not compares:
+                part = context.state.lds.update(*access, combine)
+            else:
+                part = memory.update(*access, combine, *only_if)
             old = part if old is None else np.where(mask, part, old)
         assert old is not None
         return from_bytes(old, type)
@@ -209,6 +218,21 @@ def decode_atomic(decoder: Decoder, atomic: Instruction) -> Step:
 
 
 RULES.add("atomicrmw")(decode_atomic)
+
+
+@RULES.add("cmpxchg")
+def _compare_exchange(decoder: Decoder, atomic: Instruction) -> Step:
+    """Its result is the old value, and whether that was the expected one."""
+    exchange, out = decode_atomic(decoder, atomic), decoder.result(atomic)
+    expected = decoder.use(atomic.operands[1])
+
+    def step(context: ExecutionContext) -> None:
+        wanted = context.values[expected]
+        exchange(context)
+        old = context.values[out]
+        context.values[out], context.poison[out] = (old, old == wanted), (None, None)
+
+    return step
 
 
 @RULES.add("llvm.memset", "llvm.memcpy", "llvm.memmove")

@@ -57,13 +57,21 @@ def _wave_barrier(decoder: Decoder, call: Instruction) -> Step:
     return step
 
 
-@statement("atom.acq_rel.gpu.global.add.u32")
-def _ordered_add(decoder: Decoder, found: Statement) -> Step:
+_ATOMICS = {"add": "add", "exch": "xchg", "cas": "cmpxchg"}
+
+
+@statement("atom.acq_rel.gpu.global.(add.u|exch.b|cas.b)(32|64)")
+def _ordered_atomic(decoder: Decoder, found: Statement) -> Step:
     """Global memory has no caches here, so the ordering matters only to the race detector."""
-    found.require_arguments(1, 1, 1)
+    *_, kind, type = found.opcode.split(".")
+    name, bits = _ATOMICS[kind], int(type[1:])
+    count = 4 if name == "cmpxchg" else 3
+    found.require_arguments(*[1] * count)
     found.require_writes_outputs()
-    operands = (*found.operands(1), *found.operands(2))
-    atomic = replace(found.call, opcode="atomicrmw", detail="add", operands=operands, align=4)
+    operands = tuple(each for at in range(1, count) for each in found.operands(at))
+    atomic = replace(
+        found.call, opcode="atomicrmw", detail=name, operands=operands, align=bits // 8
+    )
     return decode_atomic(decoder, replace(atomic, flags=("acq_rel",)))
 
 
