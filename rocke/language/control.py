@@ -31,6 +31,9 @@ Variables = dict[str, Any]
 UNUSED = object()
 """As a variable's value on one path of a branch: nothing reads it if that path is taken."""
 
+BROKE = "whether it has left the loop"
+"""Among the variables that the body of a `for` gives: if true, no iteration follows."""
+
 _MISSING = object()
 
 
@@ -269,9 +272,39 @@ def run_for(
             changed = body(Tile(counter), carried.named(arguments))
             trace.at = at
             block.yields = carried.next_values(changed)
+        if changed.get(BROKE, False) is not False:
+            return carried.named(_breakable_loop(limits, carried.starts, block, changed[BROKE]))
         return carried.named(trace.control("for", [*limits, *carried.starts], [block]))
 
     return _trace_loop(variables, typed, trace_with)
+
+
+def _breakable_loop(
+    limits: Sequence[Value], starts: list[Value], body: Block, broke: Any
+) -> list[Value]:
+    """The body of a `for` as that of a loop with a condition, which carries the counter."""
+    trace, counter = current(), Tile(body.arguments[0])
+    start, stop, step = map(Tile, limits)
+
+    def by_direction(upwards: Callable[[], Any], downwards: Callable[[], Any]) -> Any:
+        if (known := limits[2].constant) is not None:
+            return upwards() if known > 0 else downwards()
+        return ((step > 0) & upwards()) | ((step < 0) & downwards())
+
+    def exceeds(distance: Any, length: Any) -> Any:
+        """Neither is negative, and both fit in u32, where `counter + step` might wrap."""
+        return distance.astype(DType.U32) > length.astype(DType.U32)
+
+    with trace.inside(Block()) as entered:
+        with trace.inside(body):
+            has_more = by_direction(
+                lambda: exceeds(stop - counter, step), lambda: exceeds(counter - stop, -step)
+            )
+            goes_on = has_more & ~Tile(condition_value(broke))
+            body.yields[:0] = value_of(goes_on), value_of(counter + step)
+        _, *entered.yields = trace.control("loop", [limits[0], *starts], [body])
+    is_entered = value_of(by_direction(lambda: start < stop, lambda: start > stop))
+    return trace.control("if", [is_entered], [entered, Block(yields=starts)])
 
 
 def run_while(
@@ -330,6 +363,20 @@ def run_if(
     results = trace.control("if", [test], blocks)
     merged = dict(zip(names, map(_named, names, results, are_exact), strict=True))
     return _replaced({name: outcomes[0][name] for name in common}, merged)
+
+
+def can_merge(first: Any, second: Any) -> bool:
+    """Whether a variable can have these values on the two paths of a branch."""
+    if _other_structure("", first, second):
+        return False
+    for (_, a), (_, b) in zip(_leaves("", first), _leaves("", second), strict=True):
+        if _same(a, b):
+            continue
+        if not (_is_value(a) and _is_value(b)) or isinstance(a, Tensor):
+            return False
+        if not (_is_python_number(a) or _is_python_number(b)) and type_of(a) != type_of(b):
+            return False
+    return True
 
 
 def _not_mergeable(name: str) -> CompileError:

@@ -23,7 +23,7 @@ from rocke.language.functions import where
 from rocke.language.messages import has_markers, only_for_debugging
 from rocke.language.python_builtins import as_members_of, as_spelled_in, equal, has_unknown_identity
 from rocke.language.scopes import Generator, Scope
-from rocke.language.values import ScaledTile, Tensor, Tile, TracedValue, is_number
+from rocke.language.values import ScaledTile, Tensor, Tile, TracedValue, exact_value, is_number
 
 # Each binary operator's name in the module `operator`. An "i" in front makes it work in place.
 OPERATORS: dict[type[ast.AST], str] = {
@@ -147,7 +147,10 @@ class Expressions(Scope, ABC):
         return node.value
 
     def _Name(self, node: ast.Name) -> Any:
-        return self.lookup(node.id)
+        thing = self.lookup(node.id)
+        if type(thing) is Tile and (ran := self.session.maybe_unassigned.get(exact_value(thing))):
+            self.trace.require(ran, f"{node.id} has no value, since its loop has not run")
+        return thing
 
     def _Attribute(self, node: ast.Attribute) -> Any:
         owner = self.visit(node.value)

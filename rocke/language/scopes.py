@@ -11,6 +11,7 @@ from typing import Any
 from rocke.dtypes import DType
 from rocke.errors import CompileError, RockeError, did_you_mean
 from rocke.ir import limits
+from rocke.ir.nodes import Value
 from rocke.language.control import Variables
 from rocke.language.effects import Effects
 from rocke.language.messages import Messages
@@ -31,6 +32,8 @@ class Session:
     depth: int = 0
     is_describing: bool = False
     """Whether the text that is being made is only for the user to read."""
+    maybe_unassigned: dict[Value, Value] = field(default_factory=dict)
+    """For a loop's variable afterwards: the condition that the loop has run."""
     messages: Messages = field(default_factory=Messages)
     loop_types: dict[ast.AST, dict[str, DType]] = field(default_factory=dict)
     """What the open loops, and those inside them, have learnt; see `control.run_for`."""

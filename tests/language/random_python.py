@@ -117,7 +117,7 @@ class Program:
         self.is_risky = seed % 3 == 0  # Whether it may hold what rocke is allowed to refuse.
         self.stores = self.names = 0
         self.depth = 0
-        self.in_loop = False
+        self.in_loop = self.may_jump = False
         body = ["a, b, c, f, g = n, m, 4, 0.1, 0.5", "p, q = [n, 1, 2], [3, m, 5]"]
         body += [line for _ in range(6) for line in self.statement()]
         for value in (*INTEGERS, "p[0]", "p[2]", "q[0]", "q[1]", *DTYPES):
@@ -149,11 +149,33 @@ class Program:
     def statement(self):
         return self.write(STATEMENTS) if self.depth < 3 else self.assignment()
 
-    def block(self, is_loop=False):
-        was_in_loop, self.in_loop = self.in_loop, self.in_loop or is_loop
-        lines = [line for _ in range(self.pick(1, 2)) for line in self.statement()]
-        self.in_loop = was_in_loop
-        return self.indented(lines)
+    def block(self, is_loop=False, may_jump=False):
+        outer = self.in_loop, self.may_jump
+        self.in_loop |= is_loop
+        self.may_jump |= may_jump
+        parts = [self.statement() for _ in range(self.pick(1, 2))]
+        for _ in range(self.pick(0, 1, 1, 2) if self.may_jump else 0):
+            parts.insert(self.random.randint(0, len(parts)), self.jump())
+        self.in_loop, self.may_jump = outer
+        return self.indented([line for part in parts for line in part])
+
+    def loop_body(self, is_loop):
+        """With an `else`, at times."""
+        body = self.block(is_loop, may_jump=True)
+        return [*body, "else:", *self.block()] if self.pick(True, False, False) else body
+
+    def jump(self):
+        test = self.pick(*[self.condition()] * 4, "LIMIT % 2", "LIMIT < 0")
+        jump, other = (self.pick("break", "continue") for _ in range(2))
+        name, value = self.fresh(), self.small()
+        guard = [f"if {test}:", *self.indented([*self.assignment(), jump])]
+        both = [*self.indented([*guard, f"{name} = {value}"]), "else:", f"    {name} = 3"]
+        return self.pick(
+            guard,
+            [*guard, f"elif {self.condition()}:", f"    {other}"],
+            [f"if {test}:", f"    {name} = {value}", "else:", f"    {jump}", f"b = {name}"],
+            [f"if {self.condition()}:", *both, f"a = {name}"],
+        )
 
     def integer(self):
         """An expression for a plain integer of under 20 bits."""
@@ -236,13 +258,14 @@ class Program:
         counter = self.fresh()
         bounds = self.pick(f"{self.integer()} % 4", f"3, {self.integer()} % 4, -1", "i64 % 3")
         first = f"    c = (c + {counter}) % 101"
-        return [f"for {counter} in range({bounds}):", first, *self.block(is_loop=True)]
+        loop = [f"for {counter} in range({bounds}):", first, *self.loop_body(is_loop=True)]
+        return self.pick(loop, [f"{counter} = 9", *loop, f"b = (b + {counter}) % 101"])
 
     @writes(STATEMENTS, "`while`")
     def while_loop(self):
         left = self.fresh()
         start = [f"{left} = {self.integer()} % 4", f"while {left} > 0:", f"    {left} -= 1"]
-        return [*start, *self.block(is_loop=True)]
+        return [*start, *self.loop_body(is_loop=True)]
 
     @writes(STATEMENTS, "Any other `for`; comprehensions")
     def unrolled(self):
@@ -250,7 +273,8 @@ class Program:
         things = self.pick("(1, b)", "list(p)", "settings.table", "rk.static_range(2)")
         if self.is_risky:
             things = self.pick(things, "p", "reversed(q)", "(x + a for x in p)")
-        return [f"for {item} in {things}:", f"    a = (a + {item}) % 101", *self.block()]
+        loop = [f"for {item} in {things}:", f"    a = (a + {item}) % 101", *self.loop_body(False)]
+        return self.pick(loop, [*loop, f"b = (b + {item}) % 101"])
 
     @writes(EXPRESSIONS, "Any other `for`; comprehensions")
     def comprehension(self):

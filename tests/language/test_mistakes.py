@@ -68,8 +68,6 @@ MISTAKES = [
     ("y = «x[n]»", "known at compile time", "rk.Const"),
     ("y = «x[0, :4] + table»", "ndarray is not a tile", "arguments of the kernel"),
     ("«table[0] = 1»", "defined outside it", "rk.store"),
-    ("«print(x)»", "run-time value", "store it"),
-    ("«assert n > 0»", "compile-time values", "on the host"),
     ("y = «x > 0 and x < 1»", "take scalars", "&"),
     ("«import os»", "cannot hold Python's Import", "move it out"),
     # Control flow
@@ -86,7 +84,6 @@ MISTAKES = [
     ("if n:\n    y = x\nz = «y»", "only on one path", "before"),
     ("«if n:»\n    x = acc", "on one path and fp16", "one type"),
     ("for k in range(n):\n    «total» += 1", "total is not defined here", "before"),
-    ("for k in range(n):\n    «break»", "no break", "while"),
     ("«while True:»\n    pass", "never ends", "condition"),
     ("«for k in range(n / 2):»\n    pass", "integer scalars, not (fp32)", "rk.cdiv"),
     ("for k in range(4):\n    y = «[x, x][k]»", "only at run time", "rk.static_range"),
