@@ -47,6 +47,8 @@ class Options(NamedTuple):
     """If not, gathers and scatters stay as they are, and need no LDS."""
     bands: bool = True
     """Whether they may copy tiles with narrow rows in bands, which takes more LDS."""
+    rereads_operands: bool = True
+    """Whether a large operand from in front of a loop may stay in LDS, rather than in registers."""
     uses_segments: bool = True
     """Whether a ring may keep an mma's operands in different segments of LDS."""
     waves_are_alone: bool | None = None

@@ -130,6 +130,16 @@ def _check_launch(
     check_grid(program.name, grid, target, threads)
 
 
+def _may_take_lock(program: Program) -> bool:
+    """In a batch, the workgroup that got a lock would wait for the others to leave their loop."""
+    return any(
+        (each.detail in ("xchg", "cmpxchg") and "acq_rel" in each.flags)
+        or each.detail.startswith(("atom.acq_rel.gpu.global.exch", "atom.acq_rel.gpu.global.cas"))
+        for block in program.blocks.values()
+        for each in block
+    )
+
+
 def launch(
     program: Program,
     target: ArchTarget,
@@ -169,6 +179,8 @@ def launch(
     present = compact_mask(np.arange(waves * target.wave_size).reshape(1, waves, -1, 1) < threads)
     scratch_bytes = max(lds_bytes + threads * decoder.private_bytes, 1)
     batch_size = max(min(_BATCH_LANES // threads, _BATCH_SCRATCH_BYTES // scratch_bytes), 1)
+    if _may_take_lock(program):
+        batch_size = 1
     progress = Progress(program.name, math.prod(grid))
     detector = RaceDetector(grid, sources) if progress.total > 1 else None
 

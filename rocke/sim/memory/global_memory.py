@@ -177,8 +177,12 @@ class GlobalMemory:
         data: Array,
         mask: Array | None,
         combine: Callable[[Array, Array], Array],
+        expected: Array | None = None,
     ) -> Array:
-        """An atomic read-modify-write by each lane in turn. It returns the old bytes."""
+        """An atomic read-modify-write by each lane in turn. It returns the old bytes.
+
+        With `expected`, a lane writes only if it finds those bytes.
+        """
         size = data.shape[3]
         shape = (*active.batch.shape, 1)
         if self._counters:
@@ -187,8 +191,11 @@ class GlobalMemory:
         old = np.zeros_like(items)
         access = _GlobalAccess(active, at, "atomic", address, size, mask, shape)
         for mapped, lanes, offsets in self._resolve(access):
+            only_if = None
+            if expected is not None:
+                only_if = np.broadcast_to(chunks(expected), shape).ravel()[lanes]
             old[lanes] = update_in_turn(
-                windows(mapped.raw_bytes, size), offsets, items[lanes], combine
+                windows(mapped.raw_bytes, size), offsets, items[lanes], combine, only_if
             )
             self._record("atomic", active, at, mapped, address, size, mask)
         return old.reshape(shape).view(np.uint8)
@@ -280,7 +287,11 @@ class _GlobalAccess:
 
 
 def update_in_turn(
-    memory: Array, offsets: Array, items: Array, combine: Callable[[Array, Array], Array]
+    memory: Array,
+    offsets: Array,
+    items: Array,
+    combine: Callable[[Array, Array], Array],
+    expected: Array | None = None,
 ) -> Array:
     """Combine `items` into `memory` in order, in rounds that each touch an offset once."""
     old = np.empty_like(items)
@@ -291,5 +302,8 @@ def update_in_turn(
     for lanes in np.split(by_turn, np.cumsum(np.bincount(turns))[:-1]):
         old[lanes] = before = memory[offsets[lanes]]
         pair = (part.reshape(1, 1, -1, 1).view(np.uint8) for part in (before, items[lanes]))
-        memory[offsets[lanes]] = chunks(combine(*pair)).ravel()
+        after = chunks(combine(*pair)).ravel()
+        if expected is not None:
+            after = np.where(before == expected[lanes], after, before)
+        memory[offsets[lanes]] = after
     return old
