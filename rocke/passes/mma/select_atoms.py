@@ -67,9 +67,9 @@ def select_atoms(function: Function, context: Context) -> None:
 
 
 def _loads_b(mma: Mma, parents: Mapping[Op, Block]) -> bool:
-    """Whether B is a tile that is loaded beside the mma, its transpose, or a part along K."""
+    """Whether B is a tile that is loaded beside the mma, its transpose, or a plain part."""
     op = mma.b.op
-    if isinstance(op, Slice) and op.axis == 0:
+    if isinstance(op, Slice) and (op.axis == 0 or op.start == 0):
         op = op.source.op
     while isinstance(op, Transpose | Data) or (isinstance(op, Reshape) and _drops_unit_axes(op)):
         op = op.source.op

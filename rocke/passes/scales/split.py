@@ -96,6 +96,9 @@ class _Splitter:
             with reported_at(op.at):
                 if op.blocks:
                     self._control(op)
+                elif len(op.results) > 1:
+                    new = self.ir.effect(op.name, *self._flat(op.operands), **op.attrs)
+                    self._bind(op.results, new.results)
                 elif (result := self._op(op, [self._get(v) for v in op.operands])) is not None:
                     self.new[op.result] = result
 
