@@ -19,7 +19,7 @@ from rocke.ir.layout_ops import (
     StridedSliceInLds,
     TiledMma,
 )
-from rocke.ir.memory_ops import MemoryAccess, MemoryWrite
+from rocke.ir.memory_ops import MemoryAccess, MemoryWrite, Scatter
 from rocke.ir.mma_plan import ROLES
 from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import Broadcast, Reduce, Reshape, Slice
@@ -179,6 +179,8 @@ class _Rewriter:
     def _access_layout(self, op: MemoryAccess) -> ThreadLayout:
         """The tile's own layout, unless that would cut bytes apart or make a store narrow."""
         natural, layout = natural_layout(op.tile, self.context, op), op.tile.layout
+        if layout is None and isinstance(op, Scatter):  # Such as a constant, to count with.
+            layout = next((index.layout for index in op.indices if index.layout), None)
         if layout is None or op.name not in ("mem.load", "mem.store"):
             return layout or natural
         axis, shape, memref = memory_axis(op, self.context), op.tile.tile.shape, op.memref.memref
