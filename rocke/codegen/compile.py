@@ -28,6 +28,7 @@ from rocke.passes.context import Context
 from rocke.passes.gathers.rows import gather_rows
 from rocke.passes.layouts.assign import assign_layouts
 from rocke.passes.layouts.stores import plan_stores
+from rocke.passes.masks import fold_masks
 from rocke.passes.mma.lds_operands import keep_operands_in_lds
 from rocke.passes.mma.select_atoms import select_atoms
 from rocke.passes.options import Options
@@ -54,6 +55,7 @@ def _add_loaders(function: Function, context: Context) -> None:
 
 # Each changes a function in place, from valid IR to valid IR.
 PASSES: dict[str, Callable[[Function, Context], None]] = {
+    "fold-masks": fold_masks,
     "select-atoms": select_atoms,
     "split-scales": split_scales,
     "gather-rows": gather_rows,

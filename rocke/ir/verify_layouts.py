@@ -44,8 +44,8 @@ def _alike(op: Op) -> list[list[Value]]:
     """Groups of values whose elements must be in the same threads."""
     if isinstance(op, Elementwise | Gather | Scatter):
         return [[value for value in (*op.results, *op.operands) if value.is_tile]]
-    if isinstance(op, Store) and op.adds:
-        return [[op.value, op.result]]
+    if isinstance(op, Store):
+        return [[op.value, *op.results, *([op.mask] if op.mask else [])]]
     if isinstance(op, AlongAxis):
         return [[*op.tiles, *op.results]] if op.keeps_shape else [op.tiles, op.results]
     if isinstance(op, AnyLoop):

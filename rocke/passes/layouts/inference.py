@@ -58,7 +58,7 @@ def natural_layout(
         shortest = elements_per_byte_group(op.memref.memref.dtype)
     if axis is None:
         axis = max((at for at, size in enumerate(shape) if size > 1), default=0)
-    longest = 1 if isinstance(op, MemoryWrite) and op.adds else vector_length(dtype.bits)
+    longest = 1 if isinstance(op, MemoryWrite) and op.update else vector_length(dtype.bits)
     lengths = range(shortest, longest + 1)
     return coalesced(shape, axis, lengths, context.lane_bits, context.wave_bits, in_registers)
 
@@ -66,7 +66,9 @@ def natural_layout(
 def _edges(op: Op) -> Iterator[tuple[Value, Value, Move]]:
     """From which value to which a layout may spread, and how it changes on the way."""
     alike = list(control_edges(op))
-    if isinstance(op, MemoryWrite) and op.adds:
+    if isinstance(op, Store) and op.mask:
+        alike.append((op.mask, op.value))
+    if isinstance(op, MemoryWrite) and op.update:
         alike += [(value, op.result) for value in op.operands]
     if isinstance(op, Elementwise | Gather):
         alike += [(value, op.result) for value in op.operands]

@@ -95,8 +95,8 @@ def crosses_waves(op: AlongAxis | Splice, lane_bits: int) -> bool:
 
 
 def of_rows(layout: ThreadLayout) -> ThreadLayout:
-    """The layout that gives each thread one element for each row of a matrix that it has."""
-    return layout.mapped(lambda bit: _without_axis(bit, 1))
+    """The layout that gives each thread one element for each row that it has, along axis 0."""
+    return layout.mapped(lambda bit: None if bit[0] else bit)
 
 
 def _without_axis(bit: Bit, removed: int) -> Bit | None:

@@ -110,7 +110,9 @@ def _axes(value: Value) -> list[Axis]:
 
 def _links(op: Op) -> Iterator[tuple[Axis, Axis]]:
     alike = list(control_edges(op))
-    if isinstance(op, MemoryWrite) and op.adds:
+    if isinstance(op, Store) and op.mask:
+        alike.append((op.mask, op.value))
+    if isinstance(op, MemoryWrite) and op.update:
         alike.append((op.value, op.result))
     if isinstance(op, Elementwise | Gather):
         alike += [(value, op.result) for value in op.operands if value.is_tile]

@@ -128,9 +128,8 @@ class _Padder:
     def _load(self, op: Load) -> None:
         op.shape, op.extents = op.result.tile.shape, self._extents(op.result)
         if op.rows:
-            *lead, rows, column = op.origin
-            op.origin = [*lead, self._masked(rows, 0, -1), column]
-            op.extents = (op.shape[0], op.extents[1])
+            op.origin = [self._masked(at, 0, -1) if at.is_tile else at for at in op.origin]
+            op.extents = (op.shape[0], *op.extents[1:])
 
     def _masked(self, tile: Value, axis: int, fill: Number) -> Value:
         """The tile with `fill` in its padding along `axis`."""

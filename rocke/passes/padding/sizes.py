@@ -66,7 +66,7 @@ def _accessed(
 ) -> Iterator[_Tile]:
     for op in function.body.walk():
         if isinstance(op, Load | Store) and op.tile.is_tile and op.tile.tile.size.bit_count() > 1:
-            is_atomic = isinstance(op, MemoryWrite) and op.adds
+            is_atomic = isinstance(op, MemoryWrite) and op.update is not None
             vector = 1 if is_atomic else vector_length(op.tile.tile.dtype.bits)
             yield tiles[op.tile]._replace(vector=vector, axis=memory_axis(op, context))
 
