@@ -30,7 +30,7 @@ def assert_fast(built):
 @every_target
 def test_dropout(half, runs):
     x, out = spread((5003,), dtype=half), np.empty(5003, half)
-    seed = 2**40 + 7
+    seed = 2**63 + 2**40 + 7
     is_kept = (random_bits(seed, np.arange(x.size)) >> 8) / 2**24 >= 0.5
     for built in runs("dropout", 3, (x, out, 0.5, seed), out):
         assert_array_equal(out.astype(float), np.where(is_kept, 2 * x.astype(float), 0))

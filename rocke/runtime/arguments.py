@@ -200,7 +200,8 @@ def _describe(given: Any) -> Argument:
     if is_number(given):
         # A range would search for an IntEnum one by one, so subclasses become plain numbers.
         number = next(kind(given) for kind in (bool, int, float) if isinstance(given, kind))
-        return Argument(TileType(number_dtype(number)), number=number)
+        needs_u64 = isinstance(number, int) and 2**63 <= number < 2**64  # A random seed may.
+        return Argument(TileType(DType.U64 if needs_u64 else number_dtype(number)), number=number)
     if isinstance(given, np.generic):
         return Argument(TileType(normalize_dtype(given.dtype)), number=given.item())
     if isinstance(given, ScaledTensor):
