@@ -22,9 +22,9 @@ def load_block(layer=0, tokens=16):
     model = rk.load_checkpoint(hf_hub_download(MODEL, "model.safetensors"))
     prefix = f"model.layers.{layer}"
     weights = [model[f"{prefix}.mlp.{name}_proj.weight"] for name in ("gate", "up", "down")]
-    x = model["model.embed_tokens.weight"][1000 : 1000 + tokens].astype(np.float32)
+    x = np.array(model["model.embed_tokens.weight"][1000 : 1000 + tokens], np.float32)
     x /= np.sqrt(np.mean(x * x, axis=1, keepdims=True) + 1e-5)
-    return x * model[f"{prefix}.post_attention_layernorm.weight"].astype(np.float32), weights
+    return x * np.array(model[f"{prefix}.post_attention_layernorm.weight"], np.float32), weights
 
 
 def mlp(x, weights, linear):

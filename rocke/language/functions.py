@@ -35,7 +35,6 @@ from rocke.validation import brief
 
 if TYPE_CHECKING:
     from rocke.catalog import MmaOp
-    from rocke.formats import ScaledTensor
 
 Const: TypeAlias = Annotated[Any, "known at compile time"]
 Axes: TypeAlias = int | Sequence[int] | None
@@ -308,13 +307,13 @@ def accumulator_dtype(operand: DType | None) -> DType:
 
 
 @overload
-def quantize(  # type: ignore[overload-overlap]
+def quantize(
     x: Tile, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None
 ) -> Tile: ...
 @overload
 def quantize(
     x: object, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None
-) -> ScaledTensor: ...
+) -> Any: ...
 def quantize(
     x: Any, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None
 ) -> Any:

@@ -29,7 +29,7 @@ _PER_THREAD_STREAM = 2
 """In CUDA and in HIP, this handle names another stream in each thread."""
 
 
-def is_last(counters: Any, index: Any, parts: Any) -> Any:
+def is_last(counters: rk.Tensor, index: int, parts: int) -> rk.Tile:
     """In a kernel: whether this is the last of `parts` workgroups to call it with this index.
 
     If so, it can load what the others stored before their calls.

@@ -14,6 +14,7 @@ from rocke.jit.built import BuiltKernel
 from rocke.jit.kernel import kernel
 from rocke.language.functions import Const, mma
 from rocke.language.memory import load, store
+from rocke.language.values import Tensor
 
 
 class AtomCheck(NamedTuple):
@@ -24,7 +25,9 @@ class AtomCheck(NamedTuple):
 
 
 @kernel
-def one_atom(a: Any, b: Any, c: Any, d: Any, ATOM: Const, M: Const, N: Const, K: Const) -> None:
+def one_atom(
+    a: Tensor, b: Tensor, c: Tensor, d: Tensor, ATOM: Const, M: Const, N: Const, K: Const
+) -> None:
     """d = c + a @ b.T, by a single instruction."""
     x, w = load(a, (0, 0), (M, K)), load(b, (0, 0), (N, K))
     store(d, (0, 0), mma(x, w.T, load(c, (0, 0), (M, N)), atom=ATOM))

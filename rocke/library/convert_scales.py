@@ -33,12 +33,14 @@ class ScaleStorage(NamedTuple):
     block_k: int
 
 
-def _indices(tensor: Any, row: Any, column: Any, storage: ScaleStorage, transposed: bool) -> Any:
+def _indices(
+    tensor: rk.Tensor, row: rk.Tile, column: rk.Tile, storage: ScaleStorage, transposed: bool
+) -> tuple[rk.Tile, rk.Tile]:
     """The indices, in the last two axes of `tensor`, of the scale at (row, block column)."""
     if storage.layout is ScaleLayout.COMPACT:
         return (column, row) if transposed else (row, column)
     rows, columns = tensor.shape[-2:]
-    offset: Any = None
+    offset: rk.Tile | None = None
     for digit in digits(storage.layout, storage.block_k):
         value = (row if digit.axis == "row" else column) // digit.step
         if digit.count is not None:
@@ -47,16 +49,17 @@ def _indices(tensor: Any, row: Any, column: Any, storage: ScaleStorage, transpos
             offset = value.astype("i64")
         else:
             offset = offset * digit.radix(rows, columns) + value
+    assert offset is not None
     inside = (row < rows) & (column < columns)
     return rk.where(inside, offset // columns, -1), offset % columns
 
 
 @rk.kernel
 def copy_scales(
-    source: Any,
-    copy: Any,
-    rows: Any,
-    columns: Any,
+    source: rk.Tensor,
+    copy: rk.Tensor,
+    rows: int,
+    columns: int,
     *,
     old: rk.Const,
     new: rk.Const,
@@ -71,7 +74,7 @@ def copy_scales(
     row = workgroup // across % down * _ROWS + rk.arange(_ROWS)[:, None]
     column = workgroup % across * _COLUMNS + rk.arange(_COLUMNS)[None, :]
     matrix = workgroup // (across * down)
-    batch: list[Any] = []
+    batch: list[int] = []
     for size in copy.shape[-3::-1]:
         batch = [matrix % size, *batch]
         matrix = matrix // size

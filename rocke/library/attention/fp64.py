@@ -5,9 +5,9 @@ These functions run inside a kernel. No product or sum of 16-bit floats leaves f
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from rocke.language import functions as rk, memory
+from rocke.language.values import Tensor, Tile
 from rocke.library.attention.softmax import key_limit
 
 # With one row and so few keys at a time, this needs fewer registers than the main loop.
@@ -17,8 +17,8 @@ _SHIFT = 100
 
 
 def redo_rows(
-    q: Any, k: Any, v: Any, out: Any, scale: Any, batch: Any,
-    rows: tuple[Any, Any], place_of: Callable[[Any], tuple[Any, Any]], causal: bool, size: int,
+    q: Tensor, k: Tensor, v: Tensor, out: Tensor, scale: float, batch: int,
+    rows: tuple[int, int], place_of: Callable[[int], tuple[int, int]], causal: bool, size: int,
 ) -> None:  # fmt: skip
     """Of the rows from one number up to another, write those again that are not finite in `out`.
 
@@ -27,7 +27,8 @@ def redo_rows(
     top, bottom = rows
     first_head, first_query = place_of(top)
     matrix = batch, first_head // (q.shape[1] // k.shape[1])
-    is_scanned, has_nan = False, False
+    is_scanned = False
+    has_nan: Tile | bool = False
     for row in range(top, bottom):
         head, query = place_of(row)
         origin = batch, head, query, 0
@@ -44,7 +45,7 @@ def redo_rows(
                 memory.store(out, origin, result.astype("fp32").astype(out.dtype))
 
 
-def _has_nan(k: Any, matrix: Any, limit: Any, size: int) -> Any:
+def _has_nan(k: Tensor, matrix: tuple[int, int], limit: int, size: int) -> Tile:
     """Whether the keys before `limit` have one. The last few are not looked at."""
     nans = rk.zeros((_KEYS, size), "bool")
     for key in range(0, limit - _KEYS + 1, _KEYS):
@@ -53,7 +54,9 @@ def _has_nan(k: Any, matrix: Any, limit: Any, size: int) -> Any:
     return rk.max(nans)
 
 
-def _attend(query: Any, k: Any, v: Any, matrix: Any, limit: Any, scale: Any) -> Any:
+def _attend(
+    query: Tile, k: Tensor, v: Tensor, matrix: tuple[int, int], limit: int, scale: float
+) -> Tile:
     """One row of the result, from the first `limit` keys."""
     shape = _KEYS, query.shape[0]
     peak = rk.full((), _BELOW_ALL_SCORES, "fp64")
@@ -71,6 +74,6 @@ def _attend(query: Any, k: Any, v: Any, matrix: Any, limit: Any, scale: Any) -> 
     return acc * rk.where(total == 0, 0, 1 / total)
 
 
-def _exp(x: Any) -> Any:
+def _exp(x: Tile) -> Tile:
     """e^x for an fp64 x of at most 0, from fp32's exp2, shifted to reach down to 2^-226."""
     return rk.exp2((x * math.log2(math.e) + _SHIFT).astype("fp32")).astype("fp64") * 2.0**-_SHIFT

@@ -3,7 +3,7 @@
 A matrix is one head of one item of the batch. Under a causal mask, later tiles take longer.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rocke.language import functions as rk
 
@@ -11,29 +11,29 @@ from rocke.language import functions as rk
 class Tiles(NamedTuple):
     """All tiles of a launch, in sections of matrices whose keys and values share the L2 cache."""
 
-    matrices: Any
-    per_matrix: Any
-    section: Any
+    matrices: int
+    per_matrix: int
+    section: int
     """How many matrices make a section. Only the first may have fewer."""
 
 
 class _Section(NamedTuple):
-    first: Any
-    matrices: Any
+    first: int
+    matrices: int
 
 
-def in_turn(work: Any, tiles: Tiles) -> tuple[Any, Any]:
+def in_turn(work: int, tiles: Tiles) -> tuple[int, int]:
     """The matrix and the tile in it, where all tiles take equally long, or workers take many."""
     return work // tiles.per_matrix, work % tiles.per_matrix
 
 
-def longest_first(work: Any, tiles: Tiles) -> tuple[Any, Any]:
+def longest_first(work: int, tiles: Tiles) -> tuple[int, int]:
     """The same for causal tiles that the device deals out, each to the first free compute unit."""
     section = _section_at(work, tiles)
     return _ranked(work - section.first * tiles.per_matrix, section, tiles)
 
 
-def balanced(work: Any, tiles: Tiles, workers: Any) -> tuple[Any, Any]:
+def balanced(work: int, tiles: Tiles, workers: int) -> tuple[int, int]:
     """The same for causal tiles, if each of `workers` takes every such `work` from its own on.
 
     A worker takes pairs of tiles, as far above a section's average length as below it. That would
@@ -60,14 +60,14 @@ def balanced(work: Any, tiles: Tiles, workers: Any) -> tuple[Any, Any]:
     return _ranked(rank, section, tiles)
 
 
-def _section_at(position: Any, tiles: Tiles) -> _Section:
+def _section_at(position: int, tiles: Tiles) -> _Section:
     later = (tiles.matrices - 1 - position // tiles.per_matrix) // tiles.section
     stop = tiles.matrices - later * tiles.section
     matrices = min(tiles.section, stop)
     return _Section(stop - matrices, matrices)
 
 
-def _ranked(rank: Any, section: _Section, tiles: Tiles) -> tuple[Any, Any]:
+def _ranked(rank: int, section: _Section, tiles: Tiles) -> tuple[int, int]:
     """The tile with this many before it, in a section that is sorted longest first."""
     matrix = section.first + rank % section.matrices
     return matrix, tiles.per_matrix - 1 - rank // section.matrices

@@ -1,10 +1,9 @@
 """The kernel for few queries: a tile holds all heads of a group, and sees a share of the keys."""
 
-from typing import Any
-
 from rocke.jit.internal import serve_any_size
 from rocke.jit.kernel import kernel
 from rocke.language import functions as rk, memory
+from rocke.language.values import Tensor, Tile
 from rocke.library.arrivals import is_last
 from rocke.library.attention.fp64 import redo_rows
 from rocke.library.attention.softmax import Span, attend, key_limit, normalize, spans_of
@@ -14,7 +13,8 @@ from rocke.library.shares import even_share
 
 @kernel
 def packed_attention(
-    q: Any, k: Any, v: Any, out: Any, scale: Any, fp64_scale: Any, partials: Any, counters: Any,
+    q: Tensor, k: Tensor, v: Tensor, out: Tensor, scale: float, fp64_scale: float,
+    partials: Tensor | None, counters: Tensor,
     CAUSAL: rk.Const, NEGATED: rk.Const, BM: rk.Const, BN: rk.Const, D: rk.Const,
     GROUP: rk.Const, ROWS: rk.Const, COMBINED: rk.Const, MASKS_ALL: rk.Const,
 ) -> None:  # fmt: skip
@@ -31,14 +31,14 @@ def packed_attention(
     batch, kv_head, top = tile // tiles // kv_heads, tile // tiles % kv_heads, tile % tiles * BM
     bottom = min(top + BM, GROUP * q.shape[2])
 
-    def place_of(row: Any) -> tuple[Any, Any]:
+    def place_of(row: Tile | int) -> tuple[Tile | int, Tile | int]:
         """A row's head and query. Past the last row, the query lies outside q."""
         return kv_head * GROUP + row % GROUP, row // GROUP
 
-    def limits_of(first: Any, rows: int) -> Any:
+    def limits_of(first: int, rows: int) -> Tile:
         return key_limit((first + rk.arange(rows)[:, None]) // GROUP, q, k, CAUSAL)
 
-    def write(result: Any, first: Any) -> Any:
+    def write(result: Tile, first: int) -> Tile:
         """Write the rows from `first` on, and return the largest magnitude of each."""
         heads, queries = place_of(first + rk.arange(result.shape[0])[:, None])
         memory.scatter(out, (batch, heads, queries, rk.arange(D)), result.astype(out.dtype))
@@ -76,7 +76,7 @@ def packed_attention(
 serve_any_size(packed_attention, k=2, v=2, partials=1)
 
 
-def _keys_of(split: Any, splits: Any, length: Any, block: int) -> tuple[Any, Any]:
+def _keys_of(split: int, splits: int, length: int, block: int) -> tuple[int, int]:
     """The keys of one split. The shares differ by at most a block."""
     start, stop = even_share(rk.cdiv(length, block), splits, split)
     return start * block, min(stop * block, length)

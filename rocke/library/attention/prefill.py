@@ -1,9 +1,8 @@
 """The kernel for many queries: a tile holds neighbouring queries of one head, and sees all keys."""
 
-from typing import Any
-
 from rocke.jit.kernel import kernel
 from rocke.language import functions as rk, memory
+from rocke.language.values import Tensor, Tile
 from rocke.library.attention import order
 from rocke.library.attention.fp64 import redo_rows
 from rocke.library.attention.softmax import attend, key_limit, normalize, spans_of
@@ -11,7 +10,8 @@ from rocke.library.attention.softmax import attend, key_limit, normalize, spans_
 
 @kernel
 def flash_attention(
-    q: Any, k: Any, v: Any, out: Any, scale: Any, fp64_scale: Any, section: Any, workers: Any,
+    q: Tensor, k: Tensor, v: Tensor, out: Tensor, scale: float, fp64_scale: float,
+    section: int | None, workers: int | None,
     CAUSAL: rk.Const, NEGATED: rk.Const, BM: rk.Const, BN: rk.Const, D: rk.Const,
 ) -> None:  # fmt: skip
     """softmax(scale * q @ k.T) @ v, for a positive scale; with NEGATED, for minus that scale.
@@ -21,9 +21,10 @@ def flash_attention(
     `fp64_scale`.
     """
     heads, group = q.shape[1], q.shape[1] // k.shape[1]
-    tiles = order.Tiles(q.shape[0] * heads, max(rk.cdiv(q.shape[2], BM), 1), section)
+    per_matrix = max(rk.cdiv(q.shape[2], BM), 1)
+    tiles = order.Tiles(q.shape[0] * heads, per_matrix, 1 if section is None else section)
 
-    def origin_of(work: Any) -> tuple[Any, Any, Any]:
+    def origin_of(work: int) -> tuple[int, int, int]:
         if section is None:
             matrix, tile = order.in_turn(work, tiles)
         elif workers is None:
@@ -32,7 +33,7 @@ def flash_attention(
             matrix, tile = order.balanced(work, tiles, workers)
         return matrix // heads, matrix % heads, tile * BM
 
-    def compute(work: Any) -> Any:
+    def compute(work: int) -> Tile:
         """Write a tile, and return each row's largest magnitude."""
         batch, head, row = origin_of(work)
         queries = memory.load(q, (batch, head, row, 0), (BM, D))
@@ -48,7 +49,7 @@ def flash_attention(
         memory.store(out, (batch, head, row, 0), result.astype(out.dtype))
         return rk.max(rk.abs(result), 1, keepdims=True)
 
-    def redo(work: Any) -> None:
+    def redo(work: int) -> None:
         batch, head, top = origin_of(work)
         rows = top, min(top + BM, q.shape[2])
         redo_rows(q, k, v, out, fp64_scale, batch, rows, lambda row: (head, row), CAUSAL, D)

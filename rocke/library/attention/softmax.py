@@ -5,9 +5,10 @@ examples/flash_attention.py shows the same loop; a test keeps them alike.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rocke.language import functions as rk, memory
+from rocke.language.values import Scalar, Tensor, Tile
 
 NO_PEAK = -1e38
 """The peak of a row that has seen no key. It is finite, to avoid inf - inf."""
@@ -17,18 +18,18 @@ _MAX_PEAK = 2.0**15  # Beyond it, the last bit of an fp32 score shows in its wei
 class Sums(NamedTuple):
     """What a tile of rows has seen so far. A key's weight is 2 ** (its score - `peak`)."""
 
-    peak: Any
-    total: Any
+    peak: Tile
+    total: Tile
     """The sum of the weights."""
-    acc: Any
+    acc: Tile
     """The sum of the values, each times its weight."""
 
 
 class Span(NamedTuple):
     """A run of keys that starts on a whole block."""
 
-    start: Any
-    stop: Any
+    start: int
+    stop: int
     is_masked: bool
     """If not, every row sees all of them."""
 
@@ -37,21 +38,21 @@ def no_sums(rows: int, size: int) -> Sums:
     return Sums(rk.full((rows, 1), NO_PEAK), rk.zeros((rows, 1)), rk.zeros((rows, size)))
 
 
-def key_limit(query: Any, q: Any, k: Any, causal: bool) -> Any:
+def key_limit(query: Tile | int, q: Tensor, k: Tensor, causal: bool) -> Scalar:
     """A query, or each of a tile of them, sees the keys before this limit. It may be negative."""
     length = k.shape[2]
     return rk.minimum(query + (1 + length - q.shape[2]), length) if causal else length
 
 
-def spans_of(start: Any, stop: Any, first_limit: Any, block: int) -> list[Span]:
+def spans_of(start: int, stop: int, first_limit: int, block: int) -> list[Span]:
     """Cut a run of keys in two: the blocks that lie before `first_limit` need no mask."""
     middle = max(min(first_limit, stop), start) // block * block
     return [Span(start, middle, False), Span(middle, stop, True)]
 
 
 def attend(
-    queries: Any, k: Any, v: Any, matrix: tuple[Any, Any],
-    spans: Sequence[Span], limits: Any, scale: Any, block: int,
+    queries: Tile, k: Tensor, v: Tensor, matrix: tuple[int, int],
+    spans: Sequence[Span], limits: Tile, scale: float, block: int,
 ) -> Sums:  # fmt: skip
     """Run a tile of queries over keys of one batch and kv head, `block` at a time.
 
@@ -77,7 +78,7 @@ def attend(
     return Sums(peak, total, acc)
 
 
-def normalize(sums: Sums, limits: Any) -> Any:
+def normalize(sums: Sums, limits: Tile) -> Tile:
     """The result in fp32. A row whose scores are beyond fp32's reach is NaN, to be redone."""
     is_right = (limits <= 0) | (rk.abs(sums.peak) < _MAX_PEAK)
     factor = rk.where(sums.total == 0, 0, 1 / sums.total)

@@ -4,22 +4,21 @@
 then its peak and total.
 """
 
-from typing import Any
-
 from rocke.language import functions as rk, memory
+from rocke.language.values import Tensor
 from rocke.library.attention.softmax import NO_PEAK, Sums, no_sums
 
 EXTRA_COLUMNS = 32  # Two are used. The others keep rows whole cache lines.
 
 
-def save(partials: Any, tile: Any, split: Any, sums: Sums) -> None:
+def save(partials: Tensor, tile: int, split: int, sums: Sums) -> None:
     size = sums.acc.shape[1]
     memory.store(partials, (tile, split, 0, 0), sums.acc)
     memory.store(partials, (tile, split, 0, size), sums.peak)
     memory.store(partials, (tile, split, 0, size + 1), sums.total)
 
 
-def combine(partials: Any, tile: Any, top: Any, shape: tuple[int, int, int]) -> Sums:
+def combine(partials: Tensor, tile: int, top: int, shape: tuple[int, int, int]) -> Sums:
     """The sums over all splits, in their order, for some rows from `top` on.
 
     `shape` is how many splits are loaded together, the rows, and the head size.

@@ -5,10 +5,11 @@
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import rocke as rk
 from rocke.dtypes import DType
+from rocke.ir.types import Shape
 from rocke.library.matmul.k_loop import k_loop
 from rocke.library.matmul.methods import Method
 
@@ -18,6 +19,17 @@ _TINY_SUM = 2.0**-100
 """A sum below this may have lost terms to underflow."""
 _LARGE_FACTOR = 2.0**16
 """A factor above this could bring such terms back into view."""
+
+Origin: TypeAlias = tuple[int, ...]
+Arguments: TypeAlias = tuple[
+    rk.Tensor,
+    rk.Tensor,
+    rk.Tensor,
+    rk.Tensor | None,
+    rk.Tensor | None,
+    rk.Tile | None,
+    rk.Tile | None,
+]
 
 
 class Epilogue(NamedTuple):
@@ -30,14 +42,19 @@ class Epilogue(NamedTuple):
     """Whether the tile is the transpose of what the instructions gave."""
 
 
-def batch_index(tensor: Any, origin: Any) -> Any:
+def batch_index(tensor: rk.Tensor, origin: Origin) -> list[int]:
     """The batch coordinates of `origin` in `tensor`. An axis of size 1 is broadcast."""
     sizes = tensor.shape[:-2]
     return [origin[axis - len(sizes) - 2] % sizes[axis] for axis in rk.static_range(len(sizes))]
 
 
 def finish(
-    acc: Any, args: Any, origin: Any, epilogue: Epilogue, group: Any = None, end: Any = None
+    acc: rk.Tile,
+    args: Arguments,
+    origin: Origin,
+    epilogue: Epilogue,
+    group: int | None = None,
+    end: int | None = None,
 ) -> None:
     """Store `alpha * acc + beta * c + bias`, with the tensor scales."""
     has_left = epilogue.fallback is not None and _left_range(acc, args, origin, epilogue)
@@ -48,7 +65,7 @@ def finish(
         _recompute(acc.shape, args, origin, epilogue, group, end)
 
 
-def _factor(args: Any, dtype: DType) -> Any:
+def _factor(args: Arguments, dtype: DType) -> rk.Tile | None:
     a, b, _out, _bias, _c, alpha, _beta = args
     factor = None
     for number in (a.tensor_scale, b.tensor_scale, alpha):
@@ -57,14 +74,16 @@ def _factor(args: Any, dtype: DType) -> Any:
     return factor
 
 
-def _term(tensor: Any, origin: Any, shape: Any, repeats: tuple[bool, ...]) -> Any:
+def _term(tensor: rk.Tensor, origin: Origin, shape: Shape, repeats: tuple[bool, ...]) -> rk.Tile:
     axes = rk.static_range(-len(repeats), 0)
     start = [0 if repeats[axis] else origin[axis] for axis in axes]
     sizes = [1 if repeats[axis] else shape[axis] for axis in axes]
     return rk.load(tensor, (*batch_index(tensor, origin), *start), sizes)
 
 
-def _result(acc: Any, args: Any, origin: Any, epilogue: Epilogue, group: Any) -> Any:
+def _result(
+    acc: rk.Tile, args: Arguments, origin: Origin, epilogue: Epilogue, group: int | None
+) -> rk.Tile:
     _a, _b, _out, bias, c, _alpha, beta = args
     result, factor = acc.astype(epilogue.dtype), _factor(args, epilogue.dtype)
     if factor is not None:
@@ -80,7 +99,7 @@ def _result(acc: Any, args: Any, origin: Any, epilogue: Epilogue, group: Any) ->
     return result
 
 
-def _store(out: Any, origin: Any, result: Any, end: Any) -> None:
+def _store(out: rk.Tensor, origin: Origin, result: rk.Tile, end: int | None) -> None:
     result = result.astype(out.dtype)
     rows, columns = result.shape
     if end is None or end - origin[0] >= rows:
@@ -90,7 +109,9 @@ def _store(out: Any, origin: Any, result: Any, end: Any) -> None:
         rk.scatter(out, (rk.where(own < end, own, -1), origin[1] + rk.arange(columns)), result)
 
 
-def _left_range(acc: Any, args: Any, origin: Any, epilogue: Epilogue) -> Any:
+def _left_range(
+    acc: rk.Tile, args: Arguments, origin: Origin, epilogue: Epilogue
+) -> rk.Tile | bool:
     """Whether a sum overflowed or is about to, or underflowed where the output would show it."""
     out, factor = args[2], _factor(args, epilogue.dtype)
     # Reducing the matrix itself would make the compiler plan the main loop's waves for that.
@@ -112,8 +133,16 @@ def _left_range(acc: Any, args: Any, origin: Any, epilogue: Epilogue) -> Any:
     return has_left
 
 
-def _recompute(shape: Any, args: Any, origin: Any, epilogue: Any, group: Any, end: Any) -> None:
+def _recompute(
+    shape: Shape,
+    args: Arguments,
+    origin: Origin,
+    epilogue: Epilogue,
+    group: int | None,
+    end: int | None,
+) -> None:
     """Compute the tile in fp64, in pieces that need fewer registers than the main loop does."""
+    assert epilogue.fallback is not None
     a, b, out = args[:3]
     depth = max(epilogue.fallback.k_multiple, 32)
     side = math.gcd(8 if depth == 32 else 4, *shape)

@@ -1,6 +1,6 @@
 """The K loop that every matmul kernel shares. These functions run inside kernels."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import rocke as rk
 from rocke.library.matmul.methods import LANES, NATIVE, Feed, Method
@@ -15,8 +15,14 @@ _RAISE = 2.0**16
 
 
 def k_loop(
-    a: Any, b: Any, a_at: Any, b_at: Any, k_range: Any, tile: tuple[int, ...], method: Method
-) -> Any:
+    a: rk.Tensor,
+    b: rk.Tensor,
+    a_at: Sequence[int],
+    b_at: Sequence[int],
+    k_range: tuple[int, int],
+    tile: tuple[int, ...],
+    method: Method,
+) -> rk.Tile:
     """One output tile's sum over `k_range`, with block scales applied and tensor scales left.
 
     `a_at` is a's batch index and the first row; `b_at` is b's and the first column.
@@ -24,13 +30,19 @@ def k_loop(
     return oriented(raw_sum(a, b, a_at, b_at, k_range, tile, method), method)
 
 
-def oriented(acc: Any, method: Method) -> Any:
+def oriented(acc: rk.Tile, method: Method) -> rk.Tile:
     return acc.T if method.swaps else acc
 
 
 def raw_sum(
-    a: Any, b: Any, a_at: Any, b_at: Any, k_range: Any, tile: tuple[int, ...], method: Method
-) -> Any:
+    a: rk.Tensor,
+    b: rk.Tensor,
+    a_at: Sequence[int],
+    b_at: Sequence[int],
+    k_range: tuple[int, int],
+    tile: tuple[int, ...],
+    method: Method,
+) -> rk.Tile:
     """The same as the instructions leave it: transposed, if the method swaps its operands."""
     rows, columns, depth = tile
     acc = rk.zeros((columns, rows) if method.swaps else (rows, columns), method.accumulator)
@@ -50,7 +62,7 @@ def _has_headroom(method: Method) -> bool:
     return method.has_wide_scales and method.a.scales == method.b.scales
 
 
-def _step(x: Any, w: Any, acc: Any, method: Method) -> Any:
+def _step(x: rk.Tile, w: rk.Tile, acc: rk.Tile, method: Method) -> rk.Tile:
     left = _as_operand(x, method.a, method, is_first=True)
     right = _as_operand(w, method.b, method, is_first=False)
     if not (method.piece or method.max_terms):
@@ -70,7 +82,7 @@ def _step(x: Any, w: Any, acc: Any, method: Method) -> Any:
     return acc
 
 
-def _as_operand(tile: Any, feed: Feed, method: Method, is_first: bool) -> Any:
+def _as_operand(tile: rk.Tile, feed: Feed, method: Method, is_first: bool) -> rk.Tile:
     """Convert a loaded tile to what the instruction takes."""
     if not hasattr(type(tile), "scales"):
         return tile.astype(feed.dtype)
@@ -82,7 +94,7 @@ def _as_operand(tile: Any, feed: Feed, method: Method, is_first: bool) -> Any:
     return blocks if method.name == NATIVE else blocks.dequantize(feed.dtype)
 
 
-def _raised(tile: Any, feed: Feed) -> Any:
+def _raised(tile: rk.Tile, feed: Feed) -> rk.Tile:
     """A tile whose blocks run along its rows, times its scales and _RAISE."""
     rows, depth = tile.shape
     blocks = tile.data.astype("fp32").reshape(rows, depth // feed.block_k, feed.block_k)
@@ -90,13 +102,13 @@ def _raised(tile: Any, feed: Feed) -> Any:
     return (blocks * factors[:, :, None]).reshape(rows, depth)
 
 
-def _dot(left: Any, right: Any, acc: Any, method: Method) -> Any:
+def _dot(left: rk.Tile, right: rk.Tile, acc: rk.Tile, method: Method) -> rk.Tile:
     if method.name == LANES:
         return acc + rk.sum(left[:, None, :] * right.T[None, :, :], axis=2)
     return rk.mma(left, right, acc)
 
 
-def _scaled(partial: Any, x: Any, w: Any, start: int, method: Method) -> Any:
+def _scaled(partial: rk.Tile, x: rk.Tile, w: rk.Tile, start: int, method: Method) -> rk.Tile:
     """Multiply a partial sum by its block scales."""
     scales = []
     if method.a.scales == "sum":

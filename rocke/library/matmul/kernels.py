@@ -5,11 +5,12 @@ Those that split K leave sums in `partials`, which are added up in a fixed order
 kernel, or by the last workgroup to arrive, which takes one more argument.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import rocke as rk
+from rocke.ir.types import Shape
 from rocke.library.arrivals import is_last
-from rocke.library.matmul.epilogue import batch_index, finish
+from rocke.library.matmul.epilogue import Origin, batch_index, finish
 from rocke.library.matmul.k_loop import k_loop, oriented, raw_sum
 from rocke.library.matmul.methods import Method
 from rocke.library.shares import even_share
@@ -27,7 +28,7 @@ class Order(NamedTuple):
         return f"band={self.band}, chiplets={self.chiplets}"
 
 
-def _workgroup(count: Any, order: Order) -> Any:
+def _workgroup(count: int, order: Order) -> int:
     """This workgroup's number, from 0 to `count`, such that each chiplet has consecutive ones."""
     workgroup, chiplets = rk.program_id(0), order.chiplets
     if chiplets == 1:
@@ -36,7 +37,7 @@ def _workgroup(count: Any, order: Order) -> Any:
     return chiplet * (count // chiplets) + min(chiplet, count % chiplets) + workgroup // chiplets
 
 
-def _place(tile: Any, down: Any, across: Any, order: Order) -> Any:
+def _place(tile: int, down: int, across: int, order: Order) -> tuple[int, int]:
     """The row and column of a tile, counted in tiles."""
     if order.band == 1:
         return tile // across, tile % across
@@ -45,17 +46,17 @@ def _place(tile: Any, down: Any, across: Any, order: Order) -> Any:
     return top + within % height, within // height
 
 
-def _tiles(out: Any, BM: int, BN: int) -> Any:
+def _tiles(out: rk.Tensor, BM: int, BN: int) -> int:
     count = rk.cdiv(out.shape[-2], BM) * rk.cdiv(out.shape[-1], BN)
     for size in out.shape[:-2]:
         count = count * size
     return count
 
 
-def _origin(tile: Any, out: Any, BM: int, BN: int, order: Order) -> Any:
+def _origin(tile: int, out: rk.Tensor, BM: int, BN: int, order: Order) -> Origin:
     """Where the tile of this number starts in the output."""
     down, across = rk.cdiv(out.shape[-2], BM), rk.cdiv(out.shape[-1], BN)
-    batch: Any = ()
+    batch: Origin = ()
     if out.ndim > 2:
         matrix, tile = tile // (down * across), tile % (down * across)
         for size in out.shape[-3:0:-1]:
@@ -65,21 +66,36 @@ def _origin(tile: Any, out: Any, BM: int, BN: int, order: Order) -> Any:
     return *batch, row * BM, column * BN
 
 
-def _raw_tile_sum(a: Any, b: Any, origin: Any, k_range: Any, tile: Any, method: Method) -> Any:
+def _raw_tile_sum(
+    a: rk.Tensor,
+    b: rk.Tensor,
+    origin: Origin,
+    k_range: tuple[int, int],
+    tile: Shape,
+    method: Method,
+) -> rk.Tile:
     a_at, b_at = (*batch_index(a, origin), origin[-2]), (*batch_index(b, origin), origin[-1])
     return raw_sum(a, b, a_at, b_at, k_range, tile, method)
 
 
-def _tile_sum(a: Any, b: Any, origin: Any, k_range: Any, tile: Any, method: Method) -> Any:
+def _tile_sum(
+    a: rk.Tensor,
+    b: rk.Tensor,
+    origin: Origin,
+    k_range: tuple[int, int],
+    tile: Shape,
+    method: Method,
+) -> rk.Tile:
     return oriented(_raw_tile_sum(a, b, origin, k_range, tile, method), method)
 
 
 # fmt: off
 @rk.kernel
 def gemm(
-    a: Any, b: Any, out: Any,
-    bias: Any = None, c: Any = None, alpha: Any = None, beta: Any = None,
-    offsets: Any = None, partials: Any = None, *,
+    a: rk.Tensor, b: rk.Tensor, out: rk.Tensor,
+    bias: rk.Tensor | None = None, c: rk.Tensor | None = None,
+    alpha: rk.Tile | None = None, beta: rk.Tile | None = None,
+    offsets: rk.Tensor | None = None, partials: rk.Tensor | None = None, *,
     BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
 ) -> None:
     """One workgroup for each tile."""
@@ -90,9 +106,10 @@ def gemm(
 
 @rk.kernel
 def persistent_gemm(
-    a: Any, b: Any, out: Any,
-    bias: Any = None, c: Any = None, alpha: Any = None, beta: Any = None,
-    offsets: Any = None, partials: Any = None, *,
+    a: rk.Tensor, b: rk.Tensor, out: rk.Tensor,
+    bias: rk.Tensor | None = None, c: rk.Tensor | None = None,
+    alpha: rk.Tile | None = None, beta: rk.Tile | None = None,
+    offsets: rk.Tensor | None = None, partials: rk.Tensor | None = None, *,
     BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
     workers: rk.Const,
 ) -> None:
@@ -106,8 +123,9 @@ def persistent_gemm(
 
 @rk.kernel
 def gemm_in_parts(
-    a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any,
-    offsets: Any, partials: Any, counters: Any, *,
+    a: rk.Tensor, b: rk.Tensor, out: rk.Tensor,
+    bias: rk.Tensor | None, c: rk.Tensor | None, alpha: rk.Tile | None, beta: rk.Tile | None,
+    offsets: rk.Tensor | None, partials: rk.Tensor, counters: rk.Tensor, *,
     BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
     parts: rk.Const,
 ) -> None:
@@ -131,8 +149,9 @@ def gemm_in_parts(
 
 @rk.kernel
 def grouped_gemm(
-    a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any,
-    offsets: Any, partials: Any = None, *,
+    a: rk.Tensor, b: rk.Tensor, out: rk.Tensor,
+    bias: rk.Tensor | None, c: rk.Tensor | None, alpha: rk.Tile | None, beta: rk.Tile | None,
+    offsets: rk.Tensor, partials: rk.Tensor | None = None, *,
     BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
 ) -> None:
     """Multiply rows offsets[g] to offsets[g + 1] of a by b[g].
@@ -143,7 +162,7 @@ def grouped_gemm(
     rows, groups = a.shape[0], b.shape[0]
     down, across = rows // BM + groups, rk.cdiv(out.shape[1], BN)
     tile_row, column = _place(_workgroup(down * across, order), down, across, order)
-    group: Any = 0
+    group = 0
     after = groups
     while after - group > 1:
         middle = (group + after) // 2
@@ -156,15 +175,16 @@ def grouped_gemm(
         finish(acc, (a, b, out, bias, c, alpha, beta), (row, column), epilogue, group, end)
 
 
-def _offset(offsets: Any, index: Any, rows: Any) -> Any:
+def _offset(offsets: rk.Tensor, index: int, rows: int) -> int:
     """Read one offset, clamped, since offsets on a GPU cannot be checked before the launch."""
-    return max(min(offsets[index], rows).astype("i32"), 0)
+    return max(rk.minimum(offsets[index], rows).astype("i32"), 0)
 
 
 @rk.kernel
 def split_k_gemm(
-    a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any,
-    offsets: Any, partials: Any, *,
+    a: rk.Tensor, b: rk.Tensor, out: rk.Tensor,
+    bias: rk.Tensor | None, c: rk.Tensor | None, alpha: rk.Tile | None, beta: rk.Tile | None,
+    offsets: rk.Tensor | None, partials: rk.Tensor, *,
     BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
 ) -> None:
     """One workgroup for each tile and part of K. `partials` is [parts, *out.shape]."""
@@ -178,8 +198,10 @@ def split_k_gemm(
 
 @rk.kernel
 def split_k_sum(
-    a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any,
-    offsets: Any, partials: Any, *, BM: rk.Const, BN: rk.Const, epilogue: rk.Const,
+    a: rk.Tensor, b: rk.Tensor, out: rk.Tensor,
+    bias: rk.Tensor | None, c: rk.Tensor | None, alpha: rk.Tile | None, beta: rk.Tile | None,
+    offsets: rk.Tensor | None, partials: rk.Tensor, *,
+    BM: rk.Const, BN: rk.Const, epilogue: rk.Const,
 ) -> None:
     origin = _origin(rk.program_id(0), out, BM, BN, Order(1, 1))
     acc = rk.zeros((BM, BN), partials.dtype)
@@ -190,8 +212,9 @@ def split_k_sum(
 
 @rk.kernel
 def stream_k_gemm(
-    a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any,
-    offsets: Any, partials: Any, *,
+    a: rk.Tensor, b: rk.Tensor, out: rk.Tensor,
+    bias: rk.Tensor | None, c: rk.Tensor | None, alpha: rk.Tile | None, beta: rk.Tile | None,
+    offsets: rk.Tensor | None, partials: rk.Tensor, *,
     BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
 ) -> None:
     """Each workgroup takes an equal share of all tiles' K steps.
@@ -213,8 +236,9 @@ def stream_k_gemm(
 
 @rk.kernel
 def stream_k_sum(
-    a: Any, b: Any, out: Any, bias: Any, c: Any, alpha: Any, beta: Any,
-    offsets: Any, partials: Any, *,
+    a: rk.Tensor, b: rk.Tensor, out: rk.Tensor,
+    bias: rk.Tensor | None, c: rk.Tensor | None, alpha: rk.Tile | None, beta: rk.Tile | None,
+    offsets: rk.Tensor | None, partials: rk.Tensor, *,
     BM: rk.Const, BN: rk.Const, BK: rk.Const, rows: rk.Const, order: rk.Const, epilogue: rk.Const,
 ) -> None:
     """One workgroup for each `rows` rows of each tile. It skips the tiles that are finished."""
