@@ -15,7 +15,7 @@ from rocke.ir.known import Known
 from rocke.ir.lane import I1, I32, VOID, LaneType, Node
 
 _QUIET_NANS = {32: 0x7FC0_0000, 64: 0x7FF8_0000_0000_0000}
-_HALVES = {DType.FP16: "half", DType.BF16: "bfloat"}
+_HALVES = {DType.FP16: "f16", DType.BF16: "bf16"}
 
 
 class Atomic(NamedTuple):

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import partial, reduce
 
+from rocke.errors import CompileError
 from rocke.ir.assumptions import written_tensors
 from rocke.ir.builder import IRBuilder
 from rocke.ir.memory_ops import Argument
@@ -21,6 +22,7 @@ from rocke.ir.tensor_ops import (
     TensorLoad,
     TensorStore,
     TensorWrite,
+    access_unit,
     tile_axes,
     update_of,
     whole_axis,
@@ -148,6 +150,8 @@ class _Access:
         attrs = {key: value for key, value in op.attrs.items() if key != "masked"}
         rest = [factor for factor in factors if not self._into_window(factor)]
         rest = [factor for factor in rest if not self._into_coordinate(factor)]
+        if isinstance(op, TensorWrite) and not _is_plain(op):
+            self._require_whole_blocks(rest)
         needs_exact_reads = self.is_contended and not isinstance(op, TensorWrite) and _is_plain(op)
         if rest and not self.coordinates and isinstance(op, TensorWrite):
             return self._emit_in_branch(reduce(partial(ir.op, "and"), rest), attrs)
@@ -171,6 +175,25 @@ class _Access:
         skipped = Block(yields=[ir.full(value.tile, 0) for value in op.results])
         ir.control("if", [mask], [taken, skipped])
         ir.block.ops[-1].define(op.results)
+
+    def _require_whole_blocks(self, factors: Sequence[Value]) -> None:
+        """Elements that share a scale or a byte are stored together."""
+        type = self.tensor.type
+        assert isinstance(type, TensorType) and type.axis is not None
+        axes = tile_axes(self.coordinates, len(self.shape))
+        shared = [axes.index(type.axis)] if access_unit(type) > 1 else []
+        if type.block and type.block.block_rows > 1:
+            whole = whole_tensor(self.tensor).type
+            assert isinstance(whole, TensorType)
+            own = [whole_axis(self.tensor, axis) for axis in axes]
+            shared += [along for along, axis in enumerate(own) if axis == whole.row_axis]
+        for along in shared:
+            if any(along in self._varying(factor) for factor in factors):
+                raise CompileError(
+                    f"this mask may differ within a block, along the tile's axis {along}",
+                    fix="mask other axes, or store to a window of whole blocks",
+                    at=self.op.at,
+                )
 
     def _varying(self, value: Value) -> list[int]:
         return [axis for axis, step in enumerate(self.indices.steps(value)) if step != 0]

@@ -61,10 +61,10 @@ def known_start(span: Span) -> Known:
 
 def sliced(ir: IRBuilder, memref: Value, spans: Mapping[int, Span]) -> Value:
     """A part of an argument's whole array."""
-    argument = memref.op
-    assert isinstance(argument, Argument)
     if not spans:
         return memref
+    argument = memref.op
+    assert isinstance(argument, Argument)
     bounds = [value for axis in sorted(spans) for value in (spans[axis].start, spans[axis].size)]
     cuts = tuple((axis, spans[axis].cut) for axis in sorted(spans))
     attrs = argument.attrs | {"cuts": cuts}
