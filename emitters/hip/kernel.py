@@ -48,7 +48,7 @@ def emit(kernel: LaneKernel, llvm_version: int) -> str:
     uses |= {VectorType("u32", type.length) for type in stores.values() if type.length > 1}
     if "rk_truncate_pair" in uses:
         uses |= {"f32", VectorType("f16", 2)}
-    if "rk_tensor_load" in uses:
+    if uses & {"rk_tensor_load", "rk_tensor_gather"}:
         uses |= _TENSOR_LOAD_VECTORS
     vectors = sorted(name for name in uses if isinstance(name, VectorType))
     return _template().render(

@@ -118,6 +118,8 @@ class _Search:
                 )
                 remark = Remark(self.at, cause, _SMALLER)
                 self._try(options._replace(loaders=False), (*remarks, remark))
+            elif context.has_reread_operands:
+                self._try(options._replace(rereads_operands=False), remarks)
             elif context.has_bands:
                 self._try(options._replace(bands=False), remarks)
             elif context.has_deeper_ring:

@@ -49,6 +49,7 @@ class Context:
         self.has_gathered_rows = False
         self.has_deeper_ring = False  # Whether overlapping took more stages than were asked for.
         self.has_bands = False
+        self.has_reread_operands = False
         self.tried_loaders = False  # Whether anything was arranged for loader waves.
         self.segment_padding_bytes = 0  # The LDS that was spent on keeping operands apart.
         # Whether each wave was taken to have a SIMD to itself; None where that changes nothing.

@@ -15,6 +15,8 @@ from rocke.timing.arithmetic import WORD, Value
 from rocke.timing.registers import Registers
 
 _WRITE_BANKS = 32
+_LOADED_SCALAR = 1 << 13
+_INDICES = 256
 _OFFSET = re.compile(r" offset([01]?):(-?\w+)")
 _WIDTH = re.compile(r"_(?:[biuf](\d+)|dword(?:x(\d))?|[su]?(short|byte))(?:_|$)")
 _TWO_ADDRESSES = re.compile(r"ds_(?:read|write)2|_2addr")
@@ -101,13 +103,33 @@ def _bank_cycles(addresses: Value, width: int, banks: int) -> int:
 
 def cache_lines(instruction: Instruction, registers: Registers, line_bytes: int) -> set[int] | None:
     """The lines that a global access touches; None if its addresses are unknown."""
+    if (address := _address(instruction, registers)) is None:
+        return None
+    first = np.atleast_1d(address)
+    last = first + lane_bytes(instruction.mnemonic) - 1
+    return {*(first // line_bytes).tolist(), *(last // line_bytes).tolist()}
+
+
+def loaded_indices(instruction: Instruction, registers: Registers) -> list[Value]:
+    """Stand-ins for the words that a global load gives; none for any other instruction.
+
+    Those of a vector are small and distinct, as rows or pages are. A scalar is large, as a length.
+    """
+    if instruction.unit is not Unit.MEMORY or "_load_" not in instruction.mnemonic:
+        return []
+    if (address := _address(instruction, registers)) is None:
+        return []
+    words = range(max(lane_bytes(instruction.mnemonic) // 4, 1))
+    if np.ndim(address) == 0:
+        return [np.int64(0 if word else _LOADED_SCALAR) for word in words]
+    return [(address // 4 + word) % _INDICES for word in words]
+
+
+def _address(instruction: Instruction, registers: Registers) -> Value:
     parts = [registers.read(text) for text in _address_operands(instruction)]
     if not parts or any(part is None for part in parts):
         return None
-    offset = sum(int(value, 0) for _, value in _OFFSET.findall(instruction.text))
-    address: Value = np.atleast_1d(sum(parts) + offset)
-    last = address + lane_bytes(instruction.mnemonic) - 1
-    return {*(address // line_bytes).tolist(), *(last // line_bytes).tolist()}
+    return sum(parts) + sum(int(value, 0) for _, value in _OFFSET.findall(instruction.text))
 
 
 def _address_operands(instruction: Instruction) -> list[str]:
@@ -127,8 +149,11 @@ def _address_operands(instruction: Instruction) -> list[str]:
 def tensor_tile(instruction: Instruction, registers: Registers) -> tuple[int, int] | None:
     """The bytes in a row of the tile that a tensor copy moves, and the number of rows.
 
-    The CDNA5 manual's table 63 has the fields.
+    The CDNA5 manual's tables 62 and 63 have the fields.
     """
+    (count, *_) = registers.words(instruction.operands[0].text)
+    if count is not None and count & 3 == 0:
+        return 0, 0
     words = registers.words(instruction.operands[1].text) if instruction.operands[1:] else []
     if len(words) < 5 or any(words[index] is None for index in (0, 3, 4)):
         return None

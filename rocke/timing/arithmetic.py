@@ -114,6 +114,7 @@ _FUNCTIONS: dict[str, Function] = {
     r"min3_i32": _on_signed(lambda a, b, c: np.minimum(np.minimum(a, b), c)),
     r"max3_i32": _on_signed(lambda a, b, c: np.maximum(np.maximum(a, b), c)),
     r"med3_i32": _on_signed(_median),
+    r"clz_i32_u32": lambda a: np.where(a == 0, -1, 32 - np.frexp(a)[1]).astype(np.int64),
     r"not_b\d+": operator.invert,
     r"and_b\d+": operator.and_,
     r"or_b\d+": operator.or_,

@@ -134,6 +134,8 @@ def _notes(listing: Listing, flow: Flow, traces: Traces) -> Iterator[str]:
         yield "There is no matrix instruction, so the stalls are all of one wave's time."
     if traces.conflicts:
         yield f"LDS accesses have bank conflicts {lines(traces.conflicts)}."
+    if traces.has_indices:
+        yield "Addresses depend on loaded indices. They count as distinct and inside the tensor."
     if traces.unknown_addresses:
         yield (
             f"Some addresses are unknown {lines(traces.unknown_addresses)}. They count as"

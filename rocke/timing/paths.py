@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from rocke.errors import InputError
+from rocke.timing.accesses import loaded_indices
 from rocke.timing.loops import Flow, Loop
 from rocke.timing.registers import Registers
 
@@ -19,13 +20,16 @@ MAX_INNER_ITERATIONS = 32
 class Walker:
     """Each method yields the position of an instruction, and then executes it."""
 
-    def __init__(self, flow: Flow, loop: Loop, registers: Registers, is_forced: bool) -> None:
+    def __init__(
+        self, flow: Flow, loop: Loop, registers: Registers, is_forced: bool, has_indices: bool
+    ) -> None:
         """A wave that `is_forced` takes no branch that misses the loop's matrix instructions."""
         self.flow = flow
         self.loop: Loop | None = loop
         """It changes if the wave turns to another loop, and is None if it reaches none."""
         self.registers = registers
         self.is_forced = is_forced
+        self.has_indices = has_indices
         self.guessed: set[int] = set()
         """The position of each branch in the loop that was guessed."""
         self.position = 0
@@ -83,7 +87,11 @@ class Walker:
         for position in range(program.blocks[number].start, program.blocks[number].stop):
             self.position = position
             yield position
-            self.registers.execute(program.instructions[position])
+            instruction = program.instructions[position]
+            indices = loaded_indices(instruction, self.registers) if self.has_indices else []
+            self.registers.execute(instruction)
+            if indices:
+                self.registers.write_words(instruction.operands[0].text, indices)
 
     def _known_successor(self, number: int) -> int | None:
         block = self.flow.program.blocks[number]

@@ -109,6 +109,10 @@ class Registers:
     def words(self, text: str) -> list[Value]:
         return [self._words.get(name) for name in _operand(text).words]
 
+    def write_words(self, text: str, values: list[Value]) -> None:
+        for name, value in zip(_operand(text).words, values, strict=False):
+            self._write(name, value)
+
     def active_lanes(self) -> Value:
         """Which lanes run; None if all do, or if that is unknown."""
         mask = self.read(self._exec)

@@ -91,6 +91,7 @@ class Traces:
     """The waves of one workgroup, and what was learnt or guessed on their way."""
 
     loop: Loop
+    has_indices: bool
     waves: list[WaveTrace] = field(default_factory=list)
     lds_bytes: int = 0
     """The end of the highest address that was read or written."""
@@ -107,24 +108,35 @@ class Traces:
 
 def trace(flow: Flow, target: ArchTarget, timing: Timing, waves: int) -> Traces:
     loop = flow.main_loop()
-    with np.errstate(all="ignore"):
-        traces = _Tracer(flow, loop, target, timing).run(waves, is_forced=False)
-        has_matrix = flow.total(loop.blocks).matrix > 0
+    has_matrix = flow.total(loop.blocks).matrix > 0
+
+    def attempt(has_indices: bool) -> Traces:
+        traces = _Tracer(flow, loop, target, timing, has_indices).run(waves, is_forced=False)
         is_missed = not any(wave.iterations for wave in traces.waves)
         if is_missed or (has_matrix and not traces.multiplies):
-            traces = _Tracer(flow, loop, target, timing).run(waves, is_forced=True)
-    return traces
+            traces = _Tracer(flow, loop, target, timing, has_indices).run(waves, is_forced=True)
+        return traces
+
+    with np.errstate(all="ignore"):
+        plain = attempt(has_indices=False)
+        if not plain.unknown_addresses:
+            return plain
+        indexed = attempt(has_indices=True)
+    return indexed if indexed.unknown_addresses < plain.unknown_addresses else plain
 
 
 class _Tracer:
-    def __init__(self, flow: Flow, loop: Loop, target: ArchTarget, timing: Timing) -> None:
+    def __init__(
+        self, flow: Flow, loop: Loop, target: ArchTarget, timing: Timing, has_indices: bool
+    ) -> None:
+        """With `has_indices`, loads give stand-ins for indices rather than unknown data."""
         self.flow = flow
         self.instructions = flow.program.instructions
         self.target = target
         self.timing = timing
         self.counters = COUNTERS[target.isa].names
         self.line_bytes = typical_card(target.gfx).cache_line_bytes
-        self.traces = Traces(loop)
+        self.traces = Traces(loop, has_indices)
         self.constant_steps: dict[int, list[Step]] = {}
         self.lines_in_flight: list[set[int]] = [set() for _ in range(TRACED_ITERATIONS)]
 
@@ -132,7 +144,9 @@ class _Tracer:
         ids_in_sgprs = not any("ttmp9" in instruction.text for instruction in self.instructions)
         for wave in range(waves):
             registers = Registers(wave, self.target.wave_size, ids_in_sgprs)
-            walker = Walker(self.flow, self.traces.loop, registers, is_forced)
+            walker = Walker(
+                self.flow, self.traces.loop, registers, is_forced, self.traces.has_indices
+            )
             try:
                 self.traces.waves.append(self._wave(walker))
             except InputError:

@@ -6,6 +6,7 @@ from rocke.catalog.memory import COPY_KINDS
 from rocke.codegen import lds
 from rocke.codegen.addressing import LaneWindow, Position, in_indexed_row
 from rocke.codegen.copies.engine import Source, spare_area, vector_bits
+from rocke.codegen.copies.tensor_gather import clear_holes
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, from_groups
 from rocke.integers import power_of_two_part, trailing_zeros
@@ -19,13 +20,14 @@ from rocke.passes.staging.copy_request import CopyRequest
 from rocke.passes.staging.pace import has_narrow_rows
 
 _WORD_BYTES = 4
+_MOST_REPEATED_VECTORS = 8
 
 
 class RegisterCopy:
     def plan(self, request: CopyRequest) -> CopyPlan:
         unit_bytes = request.memref.unit_bytes
         widest = min(VECTOR_BYTES, power_of_two_part(request.row_bytes))
-        while widest > max(_WORD_BYTES, unit_bytes) and not request.fills_threads(widest):
+        while widest > max(_WORD_BYTES, unit_bytes) and not _is_spread(request, widest):
             widest //= 2
         size_bytes = widest
         while size_bytes > unit_bytes and not _suits(request, size_bytes):
@@ -61,6 +63,9 @@ class RegisterCopy:
     def patch(self, state: State, plan: CopyPlan, source: Source, start: Node) -> None:
         """Copy, unit by unit, what the plan's own copy has left out."""
         b, window = state.b, source.window(state, plan)
+        if source.rows and not plan.layout.threads:
+            clear_holes(state, plan, window, source.rows, start)
+            return
         if source.rows:
             _patch_own_vectors(state, plan, window.with_partial_byte(), source.rows, start)
             return
@@ -139,6 +144,13 @@ def _copy_columns(
     b.loop([b.bits(0)], iteration, hoists=False)
 
 
+def _is_spread(request: CopyRequest, size_bytes: int) -> bool:
+    """Half of the threads may repeat the others, unless an odd size gives each many vectors."""
+    odd_factor = request.units.size // power_of_two_part(request.units.size)
+    needs_all = odd_factor > _MOST_REPEATED_VECTORS
+    return request.fills_threads(2 * size_bytes if needs_all else size_bytes)
+
+
 def _suits(request: CopyRequest, size_bytes: int) -> bool:
     if not request.is_contiguous:
         return False
@@ -184,7 +196,7 @@ def _remark(request: CopyRequest, size_bytes: int, widest: int) -> None:
         elif request.bits == 6 and size_bytes == widest:
             advice = "direct copies take 6-bit rows only in large tiles with few bank conflicts"
         elif request.has_indexed_rows and size_bytes == widest:
-            advice = "only buffer loads copy indexed rows directly, if aligned and within 2 GiB"
+            advice = "direct copies take indexed rows that are aligned; buffer loads, within 2 GiB"
         elif request.load.extents:
             advice = f"load a tile of {list(request.shape)}, to which this one is padded"
         context.remark(at, f"{name} goes to LDS through registers, not by a direct copy", advice)

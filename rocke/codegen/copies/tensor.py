@@ -3,26 +3,16 @@
 from __future__ import annotations
 
 from rocke.catalog.memory import MemoryOp
-from rocke.codegen.backends.amdgcn import with_policy
 from rocke.codegen.copies.engine import AsyncEngine, Destination, Source
+from rocke.codegen.copies.tensor_descriptor import SIZE_LIMIT, Descriptors
+from rocke.codegen.copies.tensor_gather import gather_rows
 from rocke.codegen.state import State
-from rocke.integers import trailing_zeros
 from rocke.ir.copy_plan import CopyPlan
-from rocke.ir.lane import I32, I64, VOID, Intrinsic, LaneType, Node
-from rocke.ir.lane_builder import Term
-from rocke.layout.shared import VECTOR_BYTES, SharedLayout
+from rocke.ir.lane import Node
+from rocke.layout.shared import VECTOR_BYTES
 from rocke.passes.layouts import shared_layout
 from rocke.passes.staging.copy_request import CopyRequest
 
-# Fields of the descriptor (CDNA5 manual, tables 62 and 63).
-_ONE_DESCRIPTOR = 1
-_ADDRESS_MASK = (1 << 57) - 1
-_IMAGE_TYPE = 2 << 62
-_PAD_ENABLE = 1 << 20
-_PAD_INTERVAL_SHIFT = 22
-_PAD_AMOUNT_SHIFT = 25
-_SIZE_SHIFT = 16
-_SIZE_LIMIT = 1 << 16
 # An interval of 8 bytes, and a padding of 4, are encoded as zero. With just one of the two fields
 # zero, the manual calls the result unpredictable (CDNA5, 10.11.2).
 _MIN_PAD_INTERVAL_BYTES = 16
@@ -33,13 +23,30 @@ _WORD_BYTES = 4
 class TensorCopy(AsyncEngine):
     kind = "tensor_copy"
 
+    def plan(self, request: CopyRequest) -> CopyPlan | None:
+        if not request.has_indexed_rows:
+            return super().plan(request)
+        found = (each for each in request.context.instructions(self.kind) if each.max_indices)
+        if not ((instruction := next(found, None)) and _suits_gather(request)):
+            return None
+        # The engine's addresses have all their bits, so only the distance of two rows matters.
+        if not request.allows_async_copy(reach=(1,) * request.lead + (2, request.shape[1])):
+            return None
+        plan = self.plan_with(request, instruction)
+        if not (plan and plan.exact):
+            return None
+        # An index outside the tensor may need a patch.
+        return plan._replace(exact=False)
+
     def plan_with(self, request: CopyRequest, instruction: MemoryOp) -> CopyPlan | None:
+        if instruction.max_indices and not request.has_indexed_rows:
+            return None
         # It cannot start left of the tensor and end inside.
         known = request.load.known
         forward_axes = [
             axis
             for axis, size in enumerate(request.shape, request.lead)
-            if not known[axis].is_multiple_of(size)
+            if not (known[axis].is_multiple_of(size) or request.load.origin[axis].is_tile)
         ]
         starts_well = all(known[axis].nominally_non_negative for axis in forward_axes)
         width, rows = request.row_bytes, request.rows
@@ -48,7 +55,7 @@ class TensorCopy(AsyncEngine):
         fits = (
             width % _WORD_BYTES == 0
             and (rows % request.waves == 0 or are_few)
-            and max(width, rows) < _SIZE_LIMIT
+            and max(width, rows) < SIZE_LIMIT
         )
         is_aligned = request.is_aligned(VECTOR_BYTES) or request.is_aligned(instruction.bytes)
         if not (starts_well and fits and is_aligned):
@@ -64,52 +71,25 @@ class TensorCopy(AsyncEngine):
         self, state: State, plan: CopyPlan, source: Source, to: Destination, needed: Node
     ) -> None:
         b, window, shared = state.b, source.window(state, plan), plan.shared.in_bytes()
-        along, across = window.lead + shared.axis, window.lead + 1 - shared.axis
-        rows = max(shared.rows // plan.waves, 1)
+        across, rows = window.lead + 1 - shared.axis, max(shared.rows // plan.waves, 1)
         wave = b.integer("lshr", state.first_thread, state.context.lane_bits)
         if plan.waves < state.context.options.waves:
             wave = b.integer("and", wave, plan.waves - 1)
+        if source.rows:
+            gather_rows(state, plan, window, source.rows, wave, to.start)
+            return
         first_row = b.mul(wave, rows)
         corner = list(window.origin)
         corner[across] = b.add(corner[across], first_row)
-
-        def available(axis: int, extent: int) -> Node:
-            left = b.integer("umin", b.integer("sub", window.sizes[axis], corner[axis]), extent)
-            return b.select(b.compare("ult", corner[axis], window.sizes[axis]), left, 0)
-
+        descriptors = Descriptors(state, plan, window, corner)
         has_rows = [b.compare("ult", first_row, shared.rows)] if shared.rows < plan.waves else []
-        height = b.select(b.all([window.any_inside, *has_rows]), available(across, rows), 0)
-        width = b.mul(available(along, shared.shape[shared.axis]), window.type.unit_bytes)
-        base = b.convert("pointer_bits", window.memref.pointer, I64)
-        address = b.add(base, window.corner_bytes(corner))
-        # Outside the tensor nothing is read, but a wild address must not reach the other fields.
-        address = b.integer("or", b.integer("and", address, _ADDRESS_MASK), _IMAGE_TYPE)
-        address = b.bitcast(b.add(address, window.advance_bytes(wide=True)), "i32")
-        destination = state.lds_address(b.add(b.mul(first_row, shared.pitch_bytes), to.start))
-        words: list[Term] = [
-            _padding_fields(shared),
-            b.integer("shl", width, _SIZE_SHIFT),
-            b.integer("shl", height, _SIZE_SHIFT),
-            shared.row_bytes << _SIZE_SHIFT,
-            rows,
-            window.stride(across),
-            0,
-            0,
-        ]
-        first = [b.bits(_ONE_DESCRIPTOR), destination, b.slice(address, 0), b.slice(address, 1)]
-        groups = [b.concat(first), b.concat([b.term(word, I32) for word in words])]
-        assert plan.instruction
-        name = plan.instruction.intrinsic
-        if state.context.llvm_version > 22:  # It also takes the groups for further axes.
-            groups += [b.bits(0, LaneType("i32", length)) for length in (4, 4, 8)]
-        else:
-            name += ".d2"
-        intrinsic = Intrinsic(name, with_policy("rk_tensor_load", window.policy.load), 2)
-        b.call(intrinsic, VOID, [*groups, window.policy.load], "copy")
+        is_inside = b.all([window.any_inside, *has_rows])
+        height = b.select(is_inside, descriptors.available(across, rows), 0)
+        descriptors.start(to.start, first_row, rows, height)
 
 
-def _padding_fields(shared: SharedLayout) -> int:
-    if not shared.pad_bytes:
-        return 0
-    interval, amount = trailing_zeros(shared.row_bytes // 8), shared.pad_bytes // 4 - 1
-    return _PAD_ENABLE | (interval << _PAD_INTERVAL_SHIFT) | (amount << _PAD_AMOUNT_SHIFT)
+def _suits_gather(request: CopyRequest) -> bool:
+    """Narrow rows, such as scales, take fewer instructions through registers."""
+    is_wide = request.axis == 1 and request.row_bytes > VECTOR_BYTES
+    has_even_shares = request.rows % request.waves == 0
+    return is_wide and has_even_shares and request.waves == request.context.options.waves

@@ -11,13 +11,13 @@ _FREE = frozenset(("slice", "concat", "bitcast", "lds_pointer", "fneg", *_HINTS)
 # Two of these make one instruction.
 _PAIRED = frozenset(("maximum", "minimum", "maxnum", "minnum"))
 _TRANSCENDENTALS = ("llvm.amdgcn.exp2", "llvm.amdgcn.log", "llvm.amdgcn.rcp")
-_TENSOR_COPY = "llvm.amdgcn.tensor.load"
+_TENSOR_COPY = "rk_tensor_load"  # Not a gather, whose indices need time to reach SGPRs.
 _WIDE_BYTES = 16
 
 
 def is_whole_tile(copy: Node) -> bool:
     """Whether an engine works through this copy by itself, so that it needs no pacing."""
-    return copy.op == "call" and copy.attr.llvm.startswith(_TENSOR_COPY)
+    return copy.op == "call" and copy.attr.hip.startswith(_TENSOR_COPY)
 
 
 class Costs:

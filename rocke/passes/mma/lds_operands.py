@@ -27,7 +27,7 @@ _HELD_SHARE = 7  # An operand from outside a loop may take one register in this 
 class _Use(NamedTuple):
     mma: TiledMma
     views: list[Op]
-    """What leads from the load to the mma: perhaps a transposition, and a slice along K."""
+    """What leads from the load to the mma: perhaps a transposition, and a slice."""
     operand: LdsOperand
     k_slice: Shape
 
@@ -48,6 +48,8 @@ def keep_operands_in_lds(function: Function, context: Context) -> None:
                 setattr(use.mma, use.operand.role, load.result)
                 if use.k_slice:
                     use.mma.k_slice = use.k_slice
+                elif use.views and isinstance(use.views[0], Slice):
+                    use.mma.is_b_wider = True
                 if use.operand.k_axis != operand.k_axis:
                     use.mma.flipped += (use.operand.role,)
     for op in partial_sums(function):
@@ -71,6 +73,9 @@ def _note_use(
     if isinstance(load, Slice) and load.axis == k_axis and load.start % mma.atom.k == 0:
         views.append(load)
         k_slice = load.start, load.size
+        load = load.source.op
+    elif role == "b" and isinstance(load, Slice) and load.axis != k_axis and load.start == 0:
+        views.append(load)
         load = load.source.op
     if isinstance(load, Transpose):
         views.append(load)

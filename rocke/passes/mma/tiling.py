@@ -48,12 +48,14 @@ class Hints(NamedTuple):
     """Whether waves may each sum a part of K, to be added up after the mma's loop."""
 
 
-def _orientations(op: TiledMma) -> list[Oriented]:
+def _orientations(op: TiledMma, hints: Hints) -> list[Oriented]:
     """The transposed result may be computed, with A and B swapped, if their types are alike."""
     (m, n), atom = op.result.tile.shape, op.atom
     is_symmetric = (atom.a_dtype, atom.a_scale_dtype) == (atom.b_dtype, atom.b_scale_dtype)
     # A lone atom keeps the orientation of the catalog, so that its fragments cost nothing.
-    fits_swapped = not (n % atom.m or m % atom.n) and (m, n) != (atom.m, atom.n)
+    is_consumed = hints.whole_axis == "n" and hints.result_vector > 1 and op.depth > atom.k
+    is_lone = (m, n) == (atom.m, atom.n) and not is_consumed
+    fits_swapped = not (n % atom.m or m % atom.n or is_lone)
     if is_symmetric and fits_swapped and not op.is_asynchronous:
         return [Oriented(atom, swapped=True), Oriented(atom, swapped=False)]
     return [Oriented(atom, swapped=False)]
@@ -62,7 +64,7 @@ def _orientations(op: TiledMma) -> list[Oriented]:
 def plan_mma(op: TiledMma, context: Context, hints: Hints) -> MmaPlan:
     plans = [
         _Planner(op, context, hints, oriented).plan()
-        for oriented in _orientations(op)
+        for oriented in _orientations(op, hints)
         if _grid_fits(op, oriented)
     ]
     if not plans:

@@ -97,7 +97,9 @@ def _suits(load: Load, plan: CopyPlan, forecast: Forecast) -> bool:
     if plan.extents or plan.other_reads or shared.rows < _FEWEST_ROWS:
         return False
     along = len(load.origin) - 2 + plan.axis
-    slopes = [None if value.is_tile else forecast.slope(value) for value in load.origin]
+    if load.rows and (plan.axis == 0 or not forecast.is_invariant(load.rows)):
+        return False
+    slopes = [forecast.slope(value) for value in load.origin]
     if slopes != [width if axis == along else 0 for axis in range(len(slopes))]:
         return False
     return _wraps_only_outside(load, along, forecast)

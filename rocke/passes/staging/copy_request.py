@@ -138,13 +138,16 @@ class CopyRequest:
         shared = shared_layout.in_panels(*matrix)
         return shared_layout.swizzled(shared, [*self.reads(shared), *writes], target, keeps_rows)
 
-    def allows_async_copy(self) -> bool:
-        """What every asynchronous engine needs: rows that reach LDS as they lie in memory."""
+    def allows_async_copy(self, reach: tuple[int, ...] | None = None) -> bool:
+        """What every asynchronous engine needs: rows that reach LDS as they lie in memory.
+
+        Its offsets must span the tile, unless it gives another `reach`.
+        """
         return (
             self.context.options.async_copies
             and self.is_contiguous
             and self.shared_axis == self.axis
-            and self.context.has_short_offsets(self.memref, self.extents)
+            and self.context.has_short_offsets(self.memref, reach or self.extents)
         )
 
     def starts_on(self, size_bytes: int) -> bool:

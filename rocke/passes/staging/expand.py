@@ -68,7 +68,7 @@ def _plans_of(step: Step, plans: Mapping[Load, CopyPlan], context: Context) -> d
 
 
 def _check(schedule: Schedule, loop: AnyLoop) -> None:
-    steps = [*schedule.of(Action.COMPUTE), *schedule.of(Action.START)]
+    steps = schedule.of(Action.COMPUTE, Action.START)
     for op in loop.body.ops:
         if not any(each.effects & Effect.WRITE for each in Block(ops=[op]).walk()):
             continue
@@ -117,7 +117,7 @@ class _Expander:
         self.made_ahead: dict[Source, int] = {}
         for step in schedule.of(Action.COPY):
             self.made_ahead |= {op: step.ahead for op in step.ops if isinstance(op, Load)}
-        for step in (*schedule.of(Action.COMPUTE), *schedule.of(Action.START)):
+        for step in schedule.of(Action.LOAD, Action.COMPUTE, Action.START):
             self.made_ahead |= {value: step.ahead for op in step.ops for value in op.results}
         self.read_early = {op for step in schedule.of(Action.READ) for op in step.ops}
         for step in schedule.of(Action.READ):
@@ -255,7 +255,7 @@ class _Expander:
 
 
 def _may_wait(step: Step) -> bool:
-    return step.action not in (Action.COPY, Action.WRITE)
+    return step.action not in (Action.COPY, Action.LOAD, Action.WRITE)
 
 
 def _take_place(new: Value, old: Value) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from rocke.dtypes import DType
 from rocke.ir.control import AnyLoop, For, If
 from rocke.ir.memory_ops import MemoryAccess, MemoryWrite
@@ -16,8 +18,10 @@ class Forecast:
     leaves alone. A carried variable counts if its next value does.
     """
 
-    def __init__(self, loop: AnyLoop) -> None:
+    def __init__(self, loop: AnyLoop, loaded_ahead: Collection[Op] = ()) -> None:
+        """Steps of their own run the loads that are `loaded_ahead`, so no slice has them."""
         self.loop = loop
+        self.loaded_ahead = loaded_ahead
         body = loop.body
         self.counter = loop.counter if isinstance(loop, For) else None
         self.following = {each.argument: each.following for each in loop.carried()}
@@ -68,7 +72,7 @@ class Forecast:
         """The operations of one iteration that lead to a value, in program order."""
         needed, found = {value}, []
         for op in reversed(self.loop.body.ops):
-            if not needed.isdisjoint(op.results):
+            if not needed.isdisjoint(op.results) and op not in self.loaded_ahead:
                 found.append(op)
                 needed.update(inputs(op))
         return found[::-1]

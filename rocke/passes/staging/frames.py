@@ -70,7 +70,7 @@ class Frame:
             return ir.op("add", self.get(source, 0), ir.op("mul", iteration, loop.step))
         if source in forecast.following:
             return self.get(forecast.following[source], iteration - 1)
-        if not forecast.knows(source):
+        if not forecast.knows(source) or source.op in forecast.loaded_ahead:
             return None
         self._compute_ahead(source, iteration)
         return self.values[source, iteration]

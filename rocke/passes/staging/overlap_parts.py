@@ -10,7 +10,7 @@ from rocke.ir.memory_ops import Load, MemoryAccess
 from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import Reduce
 from rocke.passes.context import Context
-from rocke.passes.staging.rereads import crosses_threads
+from rocke.passes.staging.rereads import crosses_threads, reads_in
 from rocke.passes.staging.schedule import Action, Step
 
 Plans = Mapping[Load, CopyPlan]
@@ -26,17 +26,17 @@ def keeps_its_place(op: Op, plans: Plans, context: Context) -> bool:
     if isinstance(op, Reduce):
         assert op.source.layout
         return any(bit >= context.lane_bits for bit in op.source.layout.weights(op.axis))
-    if isinstance(op, Convert) and not is_reread(op, plans):
+    if is_reread(op, plans):
+        return False
+    if isinstance(op, Convert):
         return crosses_threads(op)
     return bool(op.effects) or isinstance(op, ReshapeInLds | SliceInLds | Repack)
 
 
 def is_reread(op: Op, plans: Plans) -> bool:
-    """Whether this is a conversion that becomes another read of a load's buffer."""
-    if not (isinstance(op, Convert) and isinstance(op.source.op, Load) and op.source.op in plans):
-        return False
-    assert op.result.layout
-    return any(layout.threads == op.result.layout.threads for layout in op.source.op.readers)
+    """Whether this is a conversion or a slice that becomes another read of a load's buffer."""
+    load = op.operands[0].op if op.operands else None
+    return isinstance(load, Load) and load in plans and reads_in(op, load.result, load.readers)
 
 
 def sources_of(body: Sequence[Op], values: Iterable[Value]) -> set[Op]:

@@ -9,7 +9,7 @@ from rocke.ir.builder import IRBuilder
 from rocke.ir.control import AnyLoop
 from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.memory_ops import Load
-from rocke.ir.nodes import Block, Function
+from rocke.ir.nodes import Block, Function, Op
 from rocke.ir.tensor_ops import Barrier
 from rocke.ir.utils import remove_unused
 from rocke.passes.context import Context
@@ -18,6 +18,8 @@ from rocke.passes.staging.choice import choose_schedule
 from rocke.passes.staging.copy_request import plan_copy
 from rocke.passes.staging.expand import expand
 from rocke.passes.staging.forecast import Forecast
+from rocke.passes.staging.index_loads import vector_loads, with_vectors_ahead
+from rocke.passes.staging.row_indices import recompute_changing_rows
 from rocke.passes.staging.schedule import Schedule
 from rocke.passes.staging.staged_loads import scales_beside_mmas, staged_loads
 
@@ -82,12 +84,28 @@ class _Pipeliner:
             context.may_drop_stages |= has_branch or not forecast.needs_only_counter(origins)
             if forecast.has_barrier:  # It also orders the loads after stores in front of the loop.
                 ir.append(Barrier())
-            schedule = self.scheduler(loop, plans, context)
+            recompute_changing_rows(ir, loop, plans)
+            if vectors := vector_loads(loop, plans):
+                schedule = self._schedule_without(vectors, loop, plans)
+            else:
+                schedule = self.scheduler(loop, plans, context)
+            if any(load.rows for load in plans):
+                forecast = Forecast(loop, vectors)
             if schedule.overlaps:
                 plans = in_bands(plans, forecast, schedule.stages, context)
                 remark_on_narrow_scales(loop, plans, context)
             expand(ir, forecast, plans, schedule, context)
         return bool(plans)
+
+    def _schedule_without(
+        self, vectors: list[Op], loop: AnyLoop, plans: Mapping[Load, CopyPlan]
+    ) -> Schedule:
+        """To the scheduler, vectors that are loaded ahead are as good as given."""
+        ops = loop.body.ops
+        loop.body.ops = [op for op in ops if op not in vectors]
+        schedule = self.scheduler(loop, plans, self.context)
+        loop.body.ops = ops
+        return with_vectors_ahead(schedule, loop, vectors)
 
 
 def _obstacle(load: Load, forecast: Forecast) -> tuple[str, str] | None:

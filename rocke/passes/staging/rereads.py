@@ -6,12 +6,14 @@ its swizzle serves them all. Once there are rings, `read_again` turns those conv
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
+from rocke.ir.builder import IRBuilder
 from rocke.ir.control import AnyLoop
-from rocke.ir.layout_ops import Convert, TiledMma
+from rocke.ir.layout_ops import Convert, SliceInLds, TiledMma
 from rocke.ir.memory_ops import Load
 from rocke.ir.nodes import Block, Effect, Function, Op, Value
+from rocke.ir.ops import Slice
 from rocke.ir.ring_ops import Free, Read, Release, RingBarrier
 from rocke.ir.utils import all_blocks, clone, remove_unused, replace
 from rocke.layout.thread import ThreadLayout
@@ -21,6 +23,7 @@ from rocke.passes.layouts.recompute import Recomputation
 from rocke.passes.layouts.shared_layout import conflicts
 from rocke.passes.simplify import identity
 from rocke.passes.staging.copy_request import CopyRequest, plan_copy
+from rocke.passes.staging.parts import slice_from_load
 from rocke.passes.staging.staged_loads import staged_loads
 
 
@@ -43,6 +46,10 @@ def share_loads(function: Function, context: Context) -> None:
             _add_reader(load, convert.result)
     if converts:
         remove_unused(function)
+    for op in function.body.walk():
+        if isinstance(op, SliceInLds) and not op.start and op.source.op in staged:
+            assert isinstance(op.source.op, Load)
+            _add_reader(op.source.op, op.result)
 
 
 def _add_reader(load: Load, value: Value) -> None:
@@ -60,12 +67,22 @@ def crosses_threads(op: Convert) -> bool:
 
 def _from_load(op: Op, staged: set[Load]) -> list[Op]:
     """For a conversion of a view or a cast of a staged load: that view or cast of a conversion."""
+    if isinstance(op, SliceInLds) and (op.start or op.source.op not in staged):
+        assert op.result.layout
+        ir = IRBuilder(at=op.at)
+        part = slice_from_load(ir, op, op.result.layout, staged)
+        return [*ir.block.ops, replace(op, Convert(part))] if part else [op]
     if not (isinstance(op, Convert) and crosses_threads(op)) or op.source.op in staged:
         return [op]
 
     def from_source(value: Value, layout: ThreadLayout) -> Value | None:
         if isinstance(value.op, Convert):
             return again.in_layout(value.op.source, layout)
+        if isinstance(value.op, Slice):
+            ir = IRBuilder(at=op.at)
+            part = slice_from_load(ir, value.op, layout, staged)
+            again.ops += ir.block.ops
+            return part
         if value.op not in staged:
             return None
         convert = Convert(value).define([value.twin()])
@@ -117,20 +134,30 @@ def _can_share(first: Load, second: Load, context: Context) -> bool:
     return conflicts(plan.shared, reads, context.target) == 0
 
 
+def reads_in(op: Op, tile: Value, readers: Sequence[ThreadLayout]) -> bool:
+    """Whether `op`, on a staged tile with these further layouts, can be a read of its buffer."""
+    if isinstance(op, SliceInLds) and not op.start and tile.layout:
+        readers = [*readers, tile.layout]
+    elif not isinstance(op, Convert):
+        return False
+    assert op.result.layout
+    return any(layout.threads == op.result.layout.threads for layout in readers)
+
+
 def read_again(function: Function, context: Context) -> None:
+    sliced = {op.source for op in function.body.walk() if isinstance(op, SliceInLds)}
     for block in all_blocks(function.body):
-        for read in [op for op in block.ops if isinstance(op, Read) and op.buffer.plan.other_reads]:
-            _read_again(block, read)
+        for read in [op for op in block.ops if isinstance(op, Read)]:
+            if read.buffer.plan.other_reads or read.result in sliced:
+                _read_again(block, read)
 
 
 def _read_again(block: Block, read: Read) -> None:
     """Each read goes where its conversion was, or else before the buffer could be refilled."""
-    readers = [layout.threads for layout, _ in read.buffer.plan.other_reads]
+    readers = [layout for layout, _ in read.buffer.plan.other_reads]
 
     def is_reader(op: Op) -> bool:
-        if not (isinstance(op, Convert) and op.source is read.result):
-            return False
-        return op.result.layout is not None and op.result.layout.threads in readers
+        return read.result in op.operands and reads_in(op, read.result, readers)
 
     def ends_buffer(op: Op) -> bool:
         inner, ends = Block(ops=[op]).walk(), (RingBarrier, Release, Free)
@@ -142,7 +169,9 @@ def _read_again(block: Block, read: Read) -> None:
     too_late = []
     for inner in all_blocks(block):
         for convert in [op for op in inner.ops if is_reader(op)]:
-            again = replace(convert, Read.create(read.name, read.operands[:2], read.attrs))
+            is_whole = convert.result.type == read.result.type
+            attrs = read.attrs | ({} if is_whole else {"shape": convert.result.tile.shape})
+            again = replace(convert, Read.create(read.name, read.operands[:2], attrs))
             if convert in in_time:
                 inner.ops[inner.ops.index(convert)] = again
             else:

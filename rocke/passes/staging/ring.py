@@ -14,6 +14,7 @@ from rocke.ir.memory_ops import Load, MemRefSize, Remaining, Window
 from rocke.ir.nodes import Block, Op, Value
 from rocke.passes.staging.band_places import BandPlaces
 from rocke.passes.staging.placement import Placement
+from rocke.passes.staging.row_indices import has_holes, index_layout
 
 _Op = TypeVar("_Op", bound=Op)
 
@@ -81,10 +82,7 @@ class Ring:
         return op
 
     def _window(self, load: Load, origin: Sequence[Value], plan: CopyPlan) -> Value:
-        origin = list(origin)
-        if origin[-2].is_tile:
-            origin[-2] = self._rows_for_copy(load, origin[-2])
-        return self._append(load, Window(load.memref, origin, plan.shared.shape)).result
+        return self._append(load, Window(load.memref, list(origin), plan.shared.shape)).result
 
     def _bands(self, load: Load, stage: Stage) -> BandPlaces | None:
         plan = self.plans[load]
@@ -110,12 +108,18 @@ class Ring:
         for started, stage in pending:
             self.write(started, stage)
 
-    def _rows_for_copy(self, load: Load, indices: Value) -> Value:
+    def _for_copy(self, load: Load, origin: Sequence[Value]) -> Sequence[Value]:
         """Each thread needs the indices of the rows that it copies."""
+        *lead, indices, column = origin
+        if not indices.layout:
+            return origin
+        layout = index_layout(self.plans[load], len(indices.layout.threads))
+        if layout.threads == indices.layout.threads:
+            return origin
         if (load, indices) not in self._rows:
             rows = self._rows[load, indices] = self._append(load, Convert(indices)).result
-            rows.layout = self.plans[load].layout.mapped(lambda bit: None if bit[0] else bit)
-        return self._rows[load, indices]
+            rows.layout = layout
+        return [*lead, self._rows[load, indices], column]
 
     def start(
         self,
@@ -131,7 +135,7 @@ class Ring:
             plan, index = self.plans[load], self._indices[load]
             if plan.is_rolled:
                 continue
-            origin, bands = origins[load], self._bands(load, stage)
+            origin, bands = self._for_copy(load, origins[load]), self._bands(load, stage)
             window = self._window(load, bands.copied_origin(origin) if bands else origin, plan)
             if plan.instruction:
                 offset = self._copied_offset(load, stage)
@@ -178,6 +182,7 @@ class Ring:
         self, ragged: Mapping[Load, Sequence[Value]], started: Mapping[Load, Value], stage: Stage
     ) -> None:
         ir, needed = self.ir, constant(False, DType.BOOL)
+        ragged = {load: self._for_copy(load, origin) for load, origin in ragged.items()}
         for load, origin in ragged.items():
             crosses = self._crosses_edge(load, origin)
             if bands := self._bands(load, stage):
@@ -197,6 +202,8 @@ class Ring:
         ir, plan, memref = self.ir, self.plans[load], load.memref.memref
         if plan.is_rolled:
             return constant(True, DType.BOOL)
+        if plan.instruction and plan.instruction.max_indices:
+            return has_holes(ir, origin[-2], ir.value(MemRefSize(load.memref, memref.rank - 2)))
         axis = memref.rank - 2 + plan.axis
         size, width = ir.value(MemRefSize(load.memref, axis)), plan.shared.shape[plan.axis]
         if plan.bands:  # No copy's window is that of the patch, so this tells peel-edges of it.
@@ -222,6 +229,8 @@ class Ring:
         """An operation that reads the load's tile into `result`, for the caller to place."""
         offset = self._read_offset(load, stage)
         op = ring_ops.Read(self.value, self._indices[load], offset, list(earlier))
+        if result.type != load.result.type:
+            op.shape = result.tile.shape
         op.at = load.at
         return op.define([result])
 

@@ -15,6 +15,8 @@ _ITERATIONS_TO_SETTLE = 3
 class Action(Enum):
     COPY = auto()
     """Start loads: to LDS, or into registers."""
+    LOAD = auto()
+    """Load vectors, such as indices, into registers."""
     WRITE = auto()
     """Write those to LDS that went into registers."""
     WAIT = auto()
@@ -68,8 +70,8 @@ class Schedule(NamedTuple):
     overlaps: bool = False
     """Whether the barriers and waits may move in among the instructions of the mmas."""
 
-    def of(self, action: Action) -> list[Step]:
-        return [step for step in self.steps if step.action is action]
+    def of(self, *actions: Action) -> list[Step]:
+        return [step for step in self.steps if step.action in actions]
 
     def unpublished(self) -> tuple[int, int]:
         """For how many iterations a load's copies may lack their wait or the barrier after it.

@@ -67,6 +67,9 @@ class _StepEmitter:
                 started = ring.start(self._origins(self.loads), stage, self._needed())
                 for load, value in started.items():
                     self._set(load, value)
+            case Action.LOAD:
+                for op in step.ops:
+                    self._set(op.result, self.ir.add(clone(op, self._get)).result)
             case Action.WRITE:
                 ring.write(self._started(in_registers=True), stage)
             case Action.WAIT:

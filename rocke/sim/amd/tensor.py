@@ -1,4 +1,4 @@
-"""gfx1250's tensor copies to LDS, for two-dimensional tiles."""
+"""gfx1250's tensor copies to LDS, for two-dimensional tiles and indexed rows."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from rocke.sim.llvm.program import Instruction
 from rocke.sim.values import Array, concatenate, entry_at, first_true, intersect
 
 RULES = Rules()
+_MAX_INDICES = 8
 
 # Each field's descriptor group, first bit and width.
 _FIELDS = {
     "count": (0, 0, 2),
     "restore, store and reserved bits": (0, 2, 28),
-    "gather mode": (0, 31, 1),
+    "wide_indices": (0, 30, 1),
+    "gathers": (0, 31, 1),
     "lds_address": (0, 32, 32),
     "global_address": (0, 64, 57),
     "reserved bits": (0, 121, 5),
@@ -40,7 +42,6 @@ _FIELDS = {
 _REQUIRED = {
     "type": 2,
     "restore, store and reserved bits": 0,
-    "gather mode": 0,
     "reserved bits": 0,
     "multicast mask": 0,
     "atomic barrier": 0,
@@ -63,7 +64,7 @@ def _tensor_load(decoder: Decoder, call: Instruction) -> Step:
     vregs = decoder.uses(call.operands[:-1])
 
     def step(context: ExecutionContext) -> None:
-        for vreg in vregs[:2]:
+        for vreg in vregs[:4]:
             context.refuse_poison(call, context.poison[vreg], "the tensor descriptor")
         groups = [
             context.require_wave_uniform(call, context.values[vreg], "the tensor descriptor")
@@ -79,8 +80,11 @@ def _tensor_load(decoder: Decoder, call: Instruction) -> Step:
         valid = intersect(waves, fields["count"] == 1)
         checks = [(f"{name} must be {n}", fields[name] != n) for name, n in _REQUIRED.items()]
         checks.append(("tile must have rows", fields["tile_rows"] == 0))
+        gathers, indices = fields["gathers"] != 0, _indices(groups[2:4])
         if len(groups) > 2:
-            checks.append(("higher groups must be zero", concatenate(groups[2:]) != 0))
+            is_set = concatenate(groups[2:]) != 0
+            checks.append(("higher groups must be zero", is_set & ~gathers))
+        checks += [(rule, gathers & broken) for rule, broken in _gather_checks(fields, indices)]
         row_bytes = fields["tile_columns"] << fields["log2_element_bytes"]
         checks.append(
             ("padded rows must be whole dwords", (fields["pad_enable"] != 0) & (row_bytes % 4 != 0))
@@ -90,15 +94,40 @@ def _tensor_load(decoder: Decoder, call: Instruction) -> Step:
         for rule, broken in checks:
             if index := first_true(valid & broken):
                 message = f"the tensor descriptor's {rule}"
-                raise context.fault(call, index[:2], message, "only plain 2-D tiles are simulated")
+                raise context.fault(
+                    call, index[:2], message, "only 2-D tiles and gathers are simulated"
+                )
         engine = replace(context, mask=waves, has_lanes=False)
-        _copy(engine, call, fields, valid & (row_bytes > 0))
+        _copy(engine, call, fields, indices, valid & (row_bytes > 0))
 
     return step
 
 
+def _indices(groups: list[Array]) -> Array:
+    """The rows that a gather names. Groups that are left out read as zeros."""
+    if not groups:
+        return np.zeros((1, 1, 1, _MAX_INDICES), np.int64)
+    return concatenate(groups).astype(np.uint32).astype(np.int64)
+
+
+def _gather_checks(fields: dict[str, Array], indices: Array) -> list[tuple[str, Array]]:
+    is_used = np.arange(_MAX_INDICES) < fields["tile_rows"]
+    is_outside = (is_used & (indices >= fields["tensor_rows"])).any(3, keepdims=True)
+    falls = (is_used[..., 1:] & (np.diff(indices) < 0)).any(3, keepdims=True)
+    return [
+        ("indices must have 32 bits", fields["wide_indices"] == 0),
+        (f"indices must be at most {_MAX_INDICES}", fields["tile_rows"] > _MAX_INDICES),
+        # The manual promises nothing otherwise (CDNA5, 10.11.3.2).
+        ("indices must be sorted if one is outside the tensor", np.asarray(is_outside & falls)),
+    ]
+
+
 def _copy(
-    context: ExecutionContext, call: Instruction, fields: dict[str, Array], valid: Array
+    context: ExecutionContext,
+    call: Instruction,
+    fields: dict[str, Array],
+    indices: Array,
+    valid: Array,
 ) -> None:
     """Move each wave's tile as equal pieces, which take the place of lanes."""
     state = context.state
@@ -127,6 +156,9 @@ def _copy(
     lds_piece = largest_piece(row_bytes, np.where(is_padded, interval, 0))
     piece = math.gcd(lds_piece, largest_piece(filled_bytes))
     row, column = np.divmod(pieces(piece), row_bytes)
+    if fields["gathers"].any():
+        named = np.take_along_axis(indices, np.minimum(row, _MAX_INDICES - 1), axis=3)
+        row = np.where(fields["gathers"], named, row)
     inside = (pieces(piece) < tile_bytes) & (row < fields["tensor_rows"]) & (column < filled_bytes)
     source = fields["global_address"] + ((row * fields["row_stride"]) << log2_bytes) + column
     source = source + np.zeros(inside.shape, np.int64)
