@@ -132,7 +132,7 @@ def paged_arguments(length):
 @pytest.mark.parametrize(("stages", "length"), [(2, 333), (3, 70), (2, 0)])
 def test_changing_indices(target, device, stages, length):
     q, keys, values, table, pages, weights, out, _ = args = paged_arguments(length)
-    paged_products[1](*args, STEP=64, stages=stages, waves=4, target=target, device=device)
+    paged_products[1](*args, STEP=32, stages=stages, waves=4, target=target, device=device)
     token = np.arange(length)
     slots = pages[table[token // 8]] * 8 + token % 8
     scores = q @ taken(keys, slots).T * weights[slots]
@@ -141,7 +141,7 @@ def test_changing_indices(target, device, stages, length):
 
 @pytest.mark.targets(*AMD)
 def test_no_index_is_loaded_in_the_iteration_that_uses_it(target):
-    built = paged_products.compile(*paged_arguments(1), STEP=64, stages=3, waves=4, target=target)
+    built = paged_products.compile(*paged_arguments(1), STEP=32, stages=3, waves=4, target=target)
     assert built.remarks == ()
     stalls = built.profile(workgroups=1).stalls
     waits = [stall for stall in stalls if stall.cause == "waiting for global memory"]
@@ -197,7 +197,9 @@ def test_mla_decode(target, runs):
     rng, options = np.random.default_rng(5), mla["options_for"](target)
     lengths, heads = np.array([101, 0, 3], np.int32), 19
     pages = rng.permutation(6).reshape(3, 2).astype(np.int32)
-    q, cache = (rng.normal(size=shape).astype(np.float16) for shape in [(3, heads, 576), (384, 576)])
+    q, cache = (
+        rng.normal(size=shape).astype(np.float16) for shape in [(3, heads, 576), (384, 576)]
+    )
     slots = [(own[:, None] * 64 + np.arange(64)).reshape(-1)[:n] for own, n in zip(pages, lengths)]
     cache[np.setdiff1d(np.arange(384), np.concatenate(slots))] = np.nan
     wanted, out = np.zeros((3, heads, 512)), np.empty((3, heads, 512), np.float16)

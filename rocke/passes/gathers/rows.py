@@ -70,7 +70,7 @@ def _remark_on_operands(function: Function, context: Context) -> None:
 
 
 def _may_become_tile_access(op: Gather | Scatter) -> bool:
-    is_atomic = isinstance(op, Scatter) and op.adds
+    is_atomic = isinstance(op, Scatter) and op.update is not None
     is_flat = len(long_axes(op.tile.tile.shape)) in (1, 2)
     return op.memref.memref.part == "data" and is_flat and not is_atomic
 
@@ -117,7 +117,7 @@ class _Rewriter:
         rank, shape = op.memref.memref.rank, op.tile.tile.shape
         inner = [axis.of_memref for axis in axes]
         order = (*(axis for axis in range(rank) if axis not in inner), *inner)
-        memref = _in_order(self.memrefs, op.memref, order)
+        memref = _in_order(ir if op.memref.memref.cuts else self.memrefs, op.memref, order)
         indexed = {axis.of_memref: axis.of_tile for axis in axes if not axis.is_run}
         origin = [self.indices.line(ir, op.indices[axis], indexed.get(axis)) for axis in order]
         unknown = (Known(),) * rank

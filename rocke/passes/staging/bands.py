@@ -96,6 +96,8 @@ def _suits(load: Load, plan: CopyPlan, forecast: Forecast) -> bool:
         return False
     if plan.extents or plan.other_reads or shared.rows < _FEWEST_ROWS:
         return False
+    if not forecast.is_invariant(load.memref):
+        return False
     along = len(load.origin) - 2 + plan.axis
     if load.rows and (plan.axis == 0 or not forecast.is_invariant(load.rows)):
         return False

@@ -9,7 +9,7 @@ from rocke.ir.control import AnyLoop, For, If
 from rocke.ir.memory_ops import MemoryAccess, MemoryWrite
 from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.tensor_ops import Barrier
-from rocke.ir.types import I32
+from rocke.ir.types import I32, MemRefType
 from rocke.ir.utils import inputs
 
 
@@ -148,8 +148,10 @@ class Forecast:
 
 
 def _is_small(value: Value) -> bool:
-    """Whether a value is cheap to compute twice: a scalar, or a vector of indices or their mask."""
+    """Whether a value is cheap to compute twice: a scalar, a window of a tensor, or a vector of
+    indices or their mask.
+    """
     if not value.is_tile:
-        return value.is_scalar
+        return value.is_scalar or isinstance(value.type, MemRefType)
     dtype, shape = value.tile
     return len(shape) == 1 and (dtype.is_integer or dtype is DType.BOOL)

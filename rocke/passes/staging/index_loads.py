@@ -9,8 +9,13 @@ from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.memory_ops import Gather, Load
 from rocke.ir.nodes import Op, Value
 from rocke.ir.utils import inputs
+from rocke.layout.lane import REGISTER_BITS
 from rocke.passes.staging.forecast import Forecast
+from rocke.passes.staging.residency import bits_per_lane
 from rocke.passes.staging.schedule import Action, Schedule, Step
+
+# A lane holds such a vector twice over, or more often.
+_MOST_BITS = 16 * REGISTER_BITS
 
 
 def vector_loads(loop: AnyLoop, plans: Mapping[Load, CopyPlan]) -> list[Op]:
@@ -31,6 +36,7 @@ def vector_loads(loop: AnyLoop, plans: Mapping[Load, CopyPlan]) -> list[Op]:
         if isinstance(op, Load | Gather)
         and op.result.is_tile
         and len(op.result.tile.shape) == 1
+        and bits_per_lane(op.result) <= _MOST_BITS
         and op not in recurrent
         and forecast.leaves_alone(op)
         and all(map(forecast.knows, op.operands))

@@ -9,7 +9,9 @@ from rocke.ir.layout_ops import Convert, Repack, ReshapeInLds, SliceInLds
 from rocke.ir.memory_ops import Load, MemoryAccess
 from rocke.ir.nodes import Effect, Op, Value
 from rocke.ir.ops import Reduce
+from rocke.ir.scan_ops import AlongAxis, Splice
 from rocke.passes.context import Context
+from rocke.passes.layouts.views import crosses_waves
 from rocke.passes.staging.rereads import crosses_threads, reads_in
 from rocke.passes.staging.schedule import Action, Step
 
@@ -26,6 +28,8 @@ def keeps_its_place(op: Op, plans: Plans, context: Context) -> bool:
     if isinstance(op, Reduce):
         assert op.source.layout
         return any(bit >= context.lane_bits for bit in op.source.layout.weights(op.axis))
+    if isinstance(op, AlongAxis | Splice):
+        return crosses_waves(op, context.lane_bits)
     if is_reread(op, plans):
         return False
     if isinstance(op, Convert):

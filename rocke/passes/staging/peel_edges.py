@@ -87,6 +87,8 @@ class _Peeler:
 
     def _step(self, window: Window) -> Shape | None:
         """How far a window moves in each iteration, if forwards along at most one axis."""
+        if self._slope(window.memref) != 0:
+            return None
         slopes = [self._slope(value) for value in window.origin]
         step = tuple(slope for slope in slopes if slope is not None)
         moving = [slope for slope in step if slope]
@@ -199,7 +201,7 @@ class _Peeler:
             for axis, step in enumerate(self._step(window) or ()):
                 if step:
                     moving.append(window.origin[axis])
-                    size = ir.value(MemRefSize(window.memref, axis))
+                    size = ir.value(MemRefSize(self._at_first(window.memref), axis))
                     origin = self._at_first(window.origin[axis])
                     length = ir.op(
                         "minimum", length, self._clear_for(size, origin, extents[axis], step)

@@ -79,7 +79,7 @@ class _Pipeliner:
                 cause = f"this load is not prefetched, since {reason}"
                 context.remark(load.at, cause, advice, option=None if plans else "stages")
         if plans:
-            origins = [value for load in plans for value in load.origin]
+            origins = [value for load in plans for value in load.operands]
             has_branch = any(load not in loop.body.ops for load in loads)
             context.may_drop_stages |= has_branch or not forecast.needs_only_counter(origins)
             if forecast.has_barrier:  # It also orders the loads after stores in front of the loop.
@@ -119,7 +119,7 @@ def _obstacle(load: Load, forecast: Forecast) -> tuple[str, str] | None:
     if forecast.is_fenced:
         reason = "the loop has stores and a barrier, which may order the load after them"
         return reason, "move the barrier or the stores out of the loop"
-    if not all(map(forecast.knows, load.origin)):
+    if not all(map(forecast.knows, load.operands)):
         advice = "compute it from counters, scalars, and tensors that the loop does not write"
         return "its origin depends on what the loop computes", advice
     return None

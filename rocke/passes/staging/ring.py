@@ -81,8 +81,8 @@ class Ring:
         op.at = load.at
         return op
 
-    def _window(self, load: Load, origin: Sequence[Value], plan: CopyPlan) -> Value:
-        return self._append(load, Window(load.memref, list(origin), plan.shared.shape)).result
+    def _window(self, load: Load, memref: Value, origin: Sequence[Value], plan: CopyPlan) -> Value:
+        return self._append(load, Window(memref, list(origin), plan.shared.shape)).result
 
     def _bands(self, load: Load, stage: Stage) -> BandPlaces | None:
         plan = self.plans[load]
@@ -127,8 +127,12 @@ class Ring:
         stage: Stage,
         needed: Value | None = None,
         has_zeros: Mapping[Load, Value] | None = None,
+        memrefs: Mapping[Load, Value] | None = None,
     ) -> dict[Load, Value]:
-        """Start loads. Each gives a token to `wait` for, or a tile in registers to `write`."""
+        """Start loads. Each gives a token to `wait` for, or a tile in registers to `write`.
+
+        `memrefs` stand in for the loads' own, which may be windows that a loop changes.
+        """
         needed = needed or constant(True, DType.BOOL)
         started = {}
         for load in sorted(origins, key=lambda load: _rank(self.plans[load])):
@@ -136,7 +140,8 @@ class Ring:
             if plan.is_rolled:
                 continue
             origin, bands = self._for_copy(load, origins[load]), self._bands(load, stage)
-            window = self._window(load, bands.copied_origin(origin) if bands else origin, plan)
+            origin = bands.copied_origin(origin) if bands else origin
+            window = self._window(load, memrefs[load] if memrefs else load.memref, origin, plan)
             if plan.instruction:
                 offset = self._copied_offset(load, stage)
                 zeros = [has_zeros[load]] if has_zeros and load in has_zeros else []
@@ -167,24 +172,33 @@ class Ring:
             self.ir.append(ring_ops.Wait(self.value, index, stage.offset, stage.phase, tokens))
 
     def patch(
-        self, origins: Mapping[Load, Sequence[Value]], started: Mapping[Load, Value], stage: Stage
+        self,
+        origins: Mapping[Load, Sequence[Value]],
+        started: Mapping[Load, Value],
+        stage: Stage,
+        memrefs: Mapping[Load, Value] | None = None,
     ) -> None:
         """Where a vector crosses an edge, fill in the part of it that is inside the tensor.
 
         Bands are patched as one wide tile, in the iteration that first reads it.
         """
+        memrefs = memrefs or {load: load.memref for load in origins}
         for has_bands in (False, True):
             loads = (load for load in origins if bool(self.plans[load].bands) == has_bands)
             if ragged := {load: origins[load] for load in loads if not self.plans[load].exact}:
-                self._patch(ragged, started, stage)
+                self._patch(ragged, memrefs, started, stage)
 
     def _patch(
-        self, ragged: Mapping[Load, Sequence[Value]], started: Mapping[Load, Value], stage: Stage
+        self,
+        ragged: Mapping[Load, Sequence[Value]],
+        memrefs: Mapping[Load, Value],
+        started: Mapping[Load, Value],
+        stage: Stage,
     ) -> None:
         ir, needed = self.ir, constant(False, DType.BOOL)
         ragged = {load: self._for_copy(load, origin) for load, origin in ragged.items()}
         for load, origin in ragged.items():
-            crosses = self._crosses_edge(load, origin)
+            crosses = self._crosses_edge(load, memrefs[load], origin)
             if bands := self._bands(load, stage):
                 crosses = ir.op("and", crosses, bands.is_first_step())
             needed = ir.op("or", crosses, needed)
@@ -192,20 +206,20 @@ class Ring:
             self.wait({load: started[load] for load in ragged if load in started}, stage)
             self.barrier()
             for load, origin in ragged.items():
-                window = self._window(load, origin, self.plans[load].patched)
+                window = self._window(load, memrefs[load], origin, self.plans[load].patched)
                 offset = self._read_offset(load, stage)
                 self._append(load, ring_ops.Patch(self.value, self._indices[load], window, offset))
         ir.control("if", [needed], [patching, Block()])
 
-    def _crosses_edge(self, load: Load, origin: Sequence[Value]) -> Value:
+    def _crosses_edge(self, load: Load, source: Value, origin: Sequence[Value]) -> Value:
         """Whether the tensor ends inside one of this tile's vectors, or the copy cannot start."""
         ir, plan, memref = self.ir, self.plans[load], load.memref.memref
         if plan.is_rolled:
             return constant(True, DType.BOOL)
         if plan.instruction and plan.instruction.max_indices:
-            return has_holes(ir, origin[-2], ir.value(MemRefSize(load.memref, memref.rank - 2)))
+            return has_holes(ir, origin[-2], ir.value(MemRefSize(source, memref.rank - 2)))
         axis = memref.rank - 2 + plan.axis
-        size, width = ir.value(MemRefSize(load.memref, axis)), plan.shared.shape[plan.axis]
+        size, width = ir.value(MemRefSize(source, axis)), plan.shared.shape[plan.axis]
         if plan.bands:  # No copy's window is that of the patch, so this tells peel-edges of it.
             left = ir.value(Remaining(size, origin[axis], width))
         else:

@@ -19,6 +19,7 @@ from rocke.layout.thread import ThreadLayout, from_bits
 from rocke.passes.context import Context
 from rocke.passes.layouts.recompute import Recomputation, Source
 from rocke.passes.layouts.views import of_rows
+from rocke.passes.staging.forecast import Forecast
 
 
 class LaidOut(NamedTuple):
@@ -75,12 +76,17 @@ def recompute_changing_rows(ir: IRBuilder, loop: AnyLoop, plans: Mapping[Load, C
         converted.layout = layout
         return converted
 
-    reload = _Reload(from_outside)
+    reload, forecast = _Reload(from_outside), Forecast(loop)
+    indices = {value for value in own if value.is_tile and forecast.knows(value)}
     for load in changing:
         rows = load.rows
         assert rows and rows.layout
         moved = reload.in_layout(rows, index_layout(plans[load], len(rows.layout.threads)))
         load.operands = [(moved or rows) if value is rows else value for value in load.operands]
+    # The same indices may also serve a mask, or a load of one value for each row.
+    for op in loop.body.ops:
+        if isinstance(op, Convert) and op.source in indices and op.result.layout:
+            op.source = reload.in_layout(op.source, op.result.layout) or op.source
     reload.place(loop.body)
     remove_unused(Function("", loop.body, loop.at))
 

@@ -45,6 +45,9 @@ class _StepEmitter:
     def _origins(self, loads: Sequence[Load]) -> dict[Load, list[Value]]:
         return {load: [self._get(value) for value in load.origin] for load in loads}
 
+    def _memrefs(self, loads: Sequence[Load]) -> dict[Load, Value]:
+        return {load: self._get(load.memref) for load in loads}
+
     def _started(self, in_registers: bool) -> dict[Load, Value]:
         plans = self.ring.plans
         return {
@@ -64,7 +67,8 @@ class _StepEmitter:
         stage = self.frame.stage(self.iteration)
         match step.action:
             case Action.COPY:
-                started = ring.start(self._origins(self.loads), stage, self._needed())
+                origins, memrefs = self._origins(self.loads), self._memrefs(self.loads)
+                started = ring.start(origins, stage, self._needed(), memrefs=memrefs)
                 for load, value in started.items():
                     self._set(load, value)
             case Action.LOAD:
@@ -76,7 +80,8 @@ class _StepEmitter:
                 ring.wait(self._started(in_registers=False), stage)
             case Action.PATCH:
                 ragged = [load for load in self.loads if not ring.plans[load].exact]
-                ring.patch(self._origins(ragged), self._started(in_registers=False), stage)
+                origins, memrefs = self._origins(ragged), self._memrefs(ragged)
+                ring.patch(origins, self._started(in_registers=False), stage, memrefs)
             case Action.BARRIER:
                 ring.barrier()
             case Action.TURN:
