@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rocke.errors import ContractError, InputError
 from rocke.files import StrPath, read_text
@@ -72,7 +72,8 @@ class Kernel(KeyedByIdentity):
         module = sys.modules.get(self.__module__)
         return getattr(module, vars(self).get("__qualname__", ""), None) is self
 
-    def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        """Only another kernel may call a kernel. It is then inlined."""
         name = self._definition.name
         raise ContractError(
             f"{name} was called without a grid", fix=f"launch it as {name}[grid](...)"

@@ -38,6 +38,7 @@ static __thread int selected;
 
 /* Set or read by the tests. */
 int devices = 2, refuse_images, local_bytes, faulted, capability = 90, live_blocks, live_events, capturing;
+int delay; /* on_launch may set it, to make its launch as long as this many more */
 char architecture[64] = "gfx942:sramecc+:xnack-";
 void (*on_call)(const char *);
 void (*on_launch)(const void *image, unsigned *shape, void *stream, void *arguments, size_t size);
@@ -118,6 +119,7 @@ static Status launch(void *function, unsigned *shape, void *stream, void *argume
     for (int n = 0; n < 7; n++) printf("%u ", shape[n]);
     for (size_t n = 0; n < size; n++) printf("%02x", ((unsigned char *)arguments)[n]);
   }
+  launches += delay, delay = 0;
   return OK;
 }
 

@@ -59,8 +59,10 @@ def covering_grid(
     """The smallest grid that reaches all that any would. It stands in where no grid is given."""
     ops = list(function.body.walk())
     counts = [1, 1, 1]
+    # Only with atomics may a further workgroup matter that writes nowhere new.
+    with_reads = any(isinstance(op, TensorWrite) and op.is_atomic for op in ops)
 
-    def reach(axis: int, with_reads: bool, count: int) -> Reach:
+    def reach(axis: int, count: int) -> Reach:
         x, y, z = (count if other == axis else counts[other] for other in range(3))
         visits = DryRun(function, arguments, (x, y, z)).visits
         kept = [visit for visit in visits if with_reads or isinstance(visit.op, TensorWrite)]
@@ -71,9 +73,7 @@ def covering_grid(
             counts[axis] = compute_units  # Any number would do, so it fills the card.
             continue
         limit = _MAX_INFERRED_WORKGROUPS // prod(counts)
-        for with_reads in (False, True):  # Writes are fewer, and mostly settle it.
-            if counts[axis] == 1:
-                counts[axis] = _least_enough(partial(reach, axis, with_reads), limit)
+        counts[axis] = _least_enough(partial(reach, axis), limit)
     return counts[0], counts[1], counts[2]
 
 

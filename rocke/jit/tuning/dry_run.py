@@ -18,7 +18,7 @@ from rocke.formats.codec import Array
 from rocke.ir.control import For, If, Loop
 from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import Arange, Cast, NumPrograms, ProgramId, Size, View
-from rocke.ir.tensor_ops import TensorAccess, TensorLoad, TensorPart, TensorSelect, whole_axis
+from rocke.ir.tensor_ops import TensorAccess, TensorPart, TensorSelect, whole_axis
 from rocke.ir.types import TensorType, TileType
 from rocke.jit.tuning.accesses import access_of
 from rocke.runtime.arguments import Argument
@@ -212,7 +212,7 @@ class DryRun:
             ends = bounds and Bounds(bounds.low, bounds.high + access.extents[own_axis] - 1)
             box[axis] = _within(box[axis], ends)
         self.visits.append(Visit(op, access.tensor, box, weight))
-        if self._reads_data and isinstance(op, TensorLoad) and op.result.is_scalar:
+        if self._reads_data and not access.is_write and op.result.is_scalar:
             self._known[op.result] = _loaded(self._arguments[access.tensor], box)
 
     def _if(self, op: If, weight: Array) -> None:

@@ -74,9 +74,9 @@ def _modelled_launches(function: Callable[[], object]) -> list[float]:
         units = compute_units(built.target)
         profile = _loop_profile(built, model.queued_workgroups(grid, units))
         estimates.append(model.launch_seconds(built, grid, arguments, units, profile))
-        # Indices and offsets may decide what later launches do.
+        # Indices and offsets may decide what later launches do. A product's integers do not.
         types = (arguments[name].type.dtype for name in built._written)
-        return any(dtype in (DType.I32, DType.I64) for dtype in types)
+        return not built.atoms and any(dtype in (DType.I32, DType.I64) for dtype in types)
 
     token = recorder.set(record)
     try:

@@ -44,6 +44,7 @@ _FUNCTION_OPERATIONS = 4
 _SECTOR_BYTES = 32
 _SPARE_REGISTERS = 24
 _SYNCHRONOUS_MMA_SHARE = 0.6  # Of the rate of wgmma.
+_TMA_BYTES_PER_CYCLE = 64
 _OVERLAP_LOSS = 1 / 8
 
 
@@ -170,9 +171,10 @@ def _block_cost(built: BuiltKernel, block: Block) -> _Cost:
     spilled_registers = max(_registers(built) - _register_budget(built), 0)
     lds_bytes += 2 * 4 * spilled_registers * threads
     computing = matrix + operations / rates.vector_operations_per_cycle
+    has_tma = bool(built._build.tensor_maps)
     limits = (
         computing,
-        cache_bytes / rates.cache_bytes_per_cycle,
+        cache_bytes / (_TMA_BYTES_PER_CYCLE if has_tma else rates.cache_bytes_per_cycle),
         lds_bytes / rates.lds_bytes_per_cycle,
     )
     busy = max(limits) + _OVERLAP_LOSS * sum(limits)
