@@ -118,10 +118,29 @@ class Program:
             dtype or self.pick(*ARITHMETIC, *STORAGE),
         )
         tensor, rank = self.tensor(shape, dtype)
-        fill = self.pick("", "", "", ", fill=2")
-        return self.new(
-            f"rk.load({tensor}, {self.origin(shape, rank)}, {shape}{fill})", shape, dtype
-        )
+        options = self.pick("", "", "", ", fill=2") + self.mask(shape)
+        place = self.rows(shape, rank) if self.pick(*[0] * 5, 1) else self.origin(shape, rank)
+        return self.new(f"rk.load({self.window(tensor)}, {place}, {shape}{options})", shape, dtype)
+
+    def mask(self, shape):
+        """Mostly nothing; otherwise the keyword, with a mask that broadcasts to `shape`."""
+        if not shape or self.pick(1, 1, 1, 1, 0):
+            return ""
+        axis = self.random.randrange(len(shape))
+        steps = f"rk.arange({shape[axis]}).reshape({(-1, *[1] * (len(shape) - axis - 1))})"
+        return ", mask=" + self.pick(f"{steps} % 3 != 1", f"{steps} < 4 * n + 1", "n > 1")
+
+    def window(self, tensor):
+        bounds = self.pick("n:", ":n + 9", "1:40", "8 * n:8 * n + 50")
+        return self.pick(*[tensor] * 8, f"{tensor}[{bounds}]", f"{tensor}[..., {bounds}]")
+
+    def rows(self, shape, rank):
+        """An origin with distinct indices for the rows of a matrix, some of them outside."""
+        if len(shape) != 2:
+            return self.origin(shape, rank)
+        steps = f"rk.arange({shape[0]})"
+        rows = self.pick(f"{steps} ^ 5", f"{shape[0]} - n - {steps}", f"2 * {steps} - 1")
+        return f"({'0, ' * (rank - 2)}{rows}, {self.coordinate(shape[1])})"
 
     def scaled(self, rows, k):
         shape = rows + self.pick(0, 0, -5, 40), k * self.pick(1, 2, 3) + self.pick(0, 0, -32, -7)
@@ -205,6 +224,80 @@ class Program:
             f"rk.{self.pick('sum', 'sum', 'max', 'min')}({tile}, {axis}, keepdims={keep})", result
         )
 
+    def along_an_axis(self):
+        """An expression of a type with arithmetic, its shape and type, and one of its axes."""
+        _, shape, _ = self.some_tile()
+        dtype = self.pick(*ARITHMETIC)
+        return self.tile_of(shape, dtype), shape, dtype, self.random.randrange(len(shape))
+
+    def scan(self):
+        tile, shape, _, axis = self.along_an_axis()
+        reduced = (*shape[:axis], *shape[axis + 1 :])
+        # Taking the later one unless it is zero is associative, but not commutative.
+        combine = self.pick("rk.maximum", "lambda a, b: rk.where(b == 0, a, b)")
+        self.tamed(
+            *self.pick(
+                (f"rk.cumsum({tile}, {axis})", shape),
+                (f"rk.scan({combine}, {tile}, {axis})", shape),
+                (f"rk.reduce({combine}, {tile}, {axis})", reduced),
+                (f"rk.{self.pick('argmax', 'argmin')}({tile}, {axis})", reduced),
+            )
+        )
+
+    def sort(self):
+        tile, shape, dtype, axis = self.along_an_axis()
+        if shape[axis] > 96:
+            return
+        if self.pick(True, False):
+            self.new(f"rk.sort({tile}, {axis}, descending={self.pick(True, False)})", shape, dtype)
+            return
+        k = self.random.randint(1, min(shape[axis], 4))
+        taken = (*shape[:axis], k, *shape[axis + 1 :])
+        self.tamed(f"rk.topk({tile}, {k}, {axis})[{self.pick(0, 1)}]", taken)
+
+    def join(self):
+        tile, shape, dtype, axis = self.along_an_axis()
+        if 2 * prod(shape) > MOST_ELEMS:
+            return
+        if len(shape) < 3 and self.pick(True, False):
+            axis, other = axis + self.pick(0, 1), self.tile_of(shape, dtype)
+            self.new(
+                f"rk.stack([{tile}, {other}], {axis})", (*shape[:axis], 2, *shape[axis:]), dtype
+            )
+            return
+        size = self.pick(shape[axis], 1, max(shape[axis] // 2, 1))
+        other = self.tile_of((*shape[:axis], size, *shape[axis + 1 :]), dtype)
+        joined = (*shape[:axis], shape[axis] + size, *shape[axis + 1 :])
+        self.new(f"rk.concatenate([{tile}, {other}], {axis})", joined, dtype)
+
+    def stride(self):
+        name, shape, dtype = self.some_tile()
+        axis = self.random.randrange(len(shape))
+        start, step = self.pick(0, 0, 1) % shape[axis], self.pick(2, 2, 3, 4, -1, -2)
+        start = start if step > 0 else shape[axis] - 1 - start
+        result = (*shape[:axis], len(range(shape[axis])[start::step]), *shape[axis + 1 :])
+        self.new(f"{name}[{':, ' * axis}{start}::{step}]", result, dtype)
+
+    def function(self):
+        """No result lies near enough to a whole number for its last bits to matter."""
+        _, shape, _ = self.some_tile()
+        x = self.tile_of(shape, "fp32")
+        ways = [f"rk.{name}({x} * {self.pick(1, 2**22)}) * 7 + 0.5" for name in ("sin", "cos")]
+        ways += [f"rk.ceil({x} / 4)", f"rk.round({x} / 2)", f"rk.sigmoid({x}) * 9"]
+        ways += [f"rk.clip({x}, -1, rk.num_programs(0))", f"rk.isnan(rk.sqrt({x}))"]
+        self.tamed(self.pick(*ways), shape)
+
+    def draw(self):
+        name, shape, _ = self.some_tile()
+        steps = [f"rk.arange({size})[{'..., ' + 'None, ' * (len(shape) - axis - 1)}]"
+                 for axis, size in enumerate(shape)]  # fmt: skip
+        offsets = self.pick(
+            f"rk.arange({prod(shape)}).reshape({shape}) + {self.coordinate(shape[-1])}",
+            " + ".join(f"{each} * {self.pick('1', '1', 'n', '100')}" for each in steps),
+            f"{name}.astype(FP32).astype(I64)",
+        )
+        self.tamed(f"rk.random_uniform({self.pick('n', 3**30)}, {offsets}) * 8", shape)
+
     def product(self, m, n, acc=None):
         """An mma, and the type of its result."""
         mma = rk.ArchTarget.from_gfx(self.target).mma
@@ -286,16 +379,19 @@ class Program:
     def write(self, name=None):
         name = name or self.some_tile()[0]
         shape, dtype = self.tiles[name]
-        verb = self.pick("store", "store", "store", "scatter", "atomic_add")
-        if verb == "atomic_add":
+        atomic = self.pick("atomic_add", "atomic_add", "atomic_max", "atomic_min")
+        verb = self.pick("store", "store", "store", "scatter", atomic)
+        if verb == atomic:
             dtype = self.pick("fp32", "i32")
             name = f"{name}.astype(FP32).astype({dtype.upper()})"
         tensor, rank = self.tensor(shape, dtype)
         place = self.origin(shape, rank)
-        if verb == "scatter" or (verb == "atomic_add" and self.pick(True, False)):
+        if verb == "scatter" or (verb == atomic and self.pick(True, False)):
             place = f"({', '.join(self.indices(shape, rank))},)"
-        self.emit(f"rk.{verb}({tensor}, {place}, {name})")
-        if verb != "atomic_add" and self.pick(0, 0, 1):
+        elif verb == "store" and self.pick(0, 0, 0, 1):
+            place = self.rows(shape, rank)
+        self.emit(f"rk.{verb}({self.window(tensor)}, {place}, {name}{self.mask(shape)})")
+        if verb != atomic and self.pick(0, 0, 1):
             self.new(f"rk.load({tensor}, {self.origin(shape, rank)}, {shape})", shape, dtype)
 
     def through_lds(self):
@@ -310,5 +406,6 @@ class Program:
     def statements(self, count):
         kinds = (self.load, self.gather, self.dequantize, self.write, self.through_lds, self.slice)
         often = (self.combine, self.transpose, self.reshape, self.reduce, self.mma, self.control)
+        kinds += (self.scan, self.sort, self.join, self.stride, self.function, self.draw)
         for _ in range(count):
             self.pick(*kinds, *often, *often, self.accumulate, self.requantize)()
