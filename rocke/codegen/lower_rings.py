@@ -14,7 +14,7 @@ from rocke.codegen.backends.wgmma import InLds
 from rocke.codegen.byte_reads import read_by_words
 from rocke.codegen.copies import REGISTERS, engine_of
 from rocke.codegen.copies.engine import Destination
-from rocke.codegen.copies.lanes import finish_lane_copies
+from rocke.codegen.copies.lanes import copy_cut, finish_lane_copies
 from rocke.codegen.scheduling.freedom import CopyWait
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, vector_of
@@ -54,13 +54,8 @@ class RingLowering:
                 with self._synchronising(op):
                     self._barrier(op)
             case ring_ops.Copy():
-                plan, needed = op.buffer.plan, values.scalar(op.needed)
-                assert plan.instruction
                 with self._in_alias_scope(op):
-                    to = self._destination(op, op.stage)
-                    if op.has_zeros:
-                        to = to._replace(has_zeros=values.scalar(op.has_zeros[0]))
-                    engine_of(plan.instruction).start(state, plan, values[op.window], to, needed)
+                    self._copy(op)
             case ring_ops.Wait():
                 self._wait(op)
             case ring_ops.Claim():
@@ -92,6 +87,24 @@ class RingLowering:
         offset = op.allocation.free_mbarrier
         assert offset is not None
         return self.b.add(self.values.scalar(op.stage), self.values[op.ring].start + offset)
+
+    def _copy(self, op: ring_ops.Copy) -> None:
+        state, values, plan = self.state, self.values, op.buffer.plan
+        source, to = values[op.window], self._destination(op, op.stage)
+        if op.has_zeros:
+            to = to._replace(has_zeros=values.scalar(op.has_zeros[0]))
+
+        def start() -> None:
+            assert plan.instruction
+            engine_of(plan.instruction).start(state, plan, source, to, values.scalar(op.needed))
+
+        if plan.for_cuts:
+            window = source.window(state, plan)
+            self.b.branch(
+                window.is_clear_of_cuts(), start, lambda: copy_cut(state, plan, window, to)
+            )
+        else:
+            start()
 
     def _publish(self, op: ring_ops.Publish) -> None:
         state, buffers = self.state, op.allocation.buffers
@@ -247,8 +260,9 @@ def _mbarriers(ring: AllocateRing, start: int, state: State) -> Counter[int]:
     published = {it.mbarrier for it in ring.buffers if it.mbarrier and it.plan.is_by_lanes}
     for stage in range(start, start + ring.stages * ring.stage_bytes, ring.stage_bytes):
         for buffer in ring.buffers:
-            if buffer.mbarrier is not None and not buffer.plan.is_by_lanes:
-                arrivals[stage + buffer.mbarrier] += 1 if buffer.plan.instruction else lanes
+            plan = buffer.plan
+            if buffer.mbarrier is not None and (plan.for_cuts or not plan.is_by_lanes):
+                arrivals[stage + buffer.mbarrier] += 1 if plan.instruction else lanes
         for mbarrier in published:
             arrivals[stage + mbarrier] += lanes
         if ring.free_mbarrier is not None:

@@ -54,6 +54,8 @@ class CopyPlan(NamedTuple):
     """Further layouts in which the tile is read, each with how."""
     bands: Bands | None = None
     """If set, `shared`, `units`, `layout` and `known` are those of one band."""
+    for_cuts: MemoryOp | None = None
+    """A tensor map does not end where a window does. So lanes copy the tiles that its edge cuts."""
 
     def read_in(self, layout: ThreadLayout) -> Access | None:
         others = (read for other, read in self.other_reads if other.threads == layout.threads)
@@ -105,8 +107,8 @@ class CopyPlan(NamedTuple):
 
     @property
     def is_by_lanes(self) -> bool:
-        """Whether a loader's lanes copy it asynchronously, and must then publish it."""
-        return self.instruction is not None and self.instruction.kind == "lane_copy"
+        """Whether a loader's lanes may copy it asynchronously, and must then publish it."""
+        return any(it and it.kind == "lane_copy" for it in (self.instruction, self.for_cuts))
 
     @property
     def needs_store_fence(self) -> bool:

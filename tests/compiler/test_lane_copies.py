@@ -1,4 +1,4 @@
-"""Indexed rows in loader waves, which copy them with cp.async."""
+"""Indexed rows and windows in loader waves, which copy them with cp.async."""
 
 import numpy as np
 import pytest
@@ -97,3 +97,33 @@ def test_indices_that_the_kernel_writes_stay_with_its_waves(target, device):
     built = rewritten_indices[1](a, rows, b, out, waves=4, target=target, device=device)
     np.testing.assert_array_equal(out, product(a[::-1], b))
     assert any("through registers" in remark.cause for remark in built.remarks)
+
+
+@rk.kernel
+def packed(a, offsets, b, out, BM: rk.Const, BK: rk.Const):
+    """Each sequence has its own rows, and its own number of columns."""
+    for at in range(offsets.shape[0] - 1):
+        start, stop = offsets[at], offsets[at + 1]
+        own, weights = a[start:stop, : 200 + 27 * at], b[:, : 200 + 27 * at]
+        for top in range(0, own.shape[0], BM):
+            acc = rk.zeros((BM, 64))
+            for k in range(0, own.shape[1], BK):
+                x, w = rk.load(own, (top, k), (BM, BK)), rk.load(weights, (0, k), (64, BK))
+                acc = rk.mma(x, w.T, acc)
+            rk.store(out[start:stop], (top, 0), acc)
+
+
+@pytest.mark.parametrize(("height", "step"), [(128, 64), (64, 128), (16, 16)])
+def test_lanes_copy_the_tiles_that_a_window_cuts(height, step, target, device):
+    offsets = np.array([3, 140, 140, 145, 273], np.int32)
+    a, b = aligned(np.full((280, 320), np.nan, np.float16)), integers(64, 320)
+    out = aligned(np.full((280, 64), 9, np.float32))
+    expected = out.copy()
+    for at, rows in enumerate(map(slice, offsets, offsets[1:])):
+        depth = 200 + 27 * at
+        a[rows, :depth] = integers(280, depth)[rows]
+        expected[rows] = product(a[rows, :depth], b[:, :depth])
+    options = {"BM": height, "BK": step, "waves": 4, "stages": 3}
+    built = packed[1](a, offsets, b, out, **options, target=target, device=device)
+    np.testing.assert_array_equal(out, expected)
+    assert has_loaders(built) and "cp.async.bulk.tensor" in built.isa

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rocke.catalog.memory import MemoryOp
 from rocke.codegen.addressing import LaneWindow, Position
+from rocke.codegen.backends.loaders import arrive_on
 from rocke.codegen.backends.nvidia import read_from_lane, run_ptx
 from rocke.codegen.copies.engine import AsyncEngine, Destination, Source
 from rocke.codegen.lds import Addresses
@@ -13,7 +14,7 @@ from rocke.integers import trailing_zeros
 from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.lane import I32, Node
 from rocke.layout.shared import SharedLayout
-from rocke.layout.thread import ThreadLayout, from_bits
+from rocke.layout.thread import Group, ThreadLayout, from_bits
 from rocke.passes.staging.copy_request import CopyRequest
 
 _LINE_BYTES = 128
@@ -48,10 +49,17 @@ class LaneCopy(AsyncEngine):
     ) -> None:
         assert plan.instruction and needed.constant == 1
         window = source.window(state, plan)
-        copy_by_lanes(state, plan.instruction, plan, window, to.start, source.rows)
+        _copy_tile(state, plan.instruction, plan, window, to.start, source.rows)
 
 
-def copy_by_lanes(
+def copy_cut(state: State, plan: CopyPlan, window: LaneWindow, to: Destination) -> None:
+    """In place of TMA's copy, and of the arrival that goes with it."""
+    assert plan.for_cuts and to.mbarrier
+    _copy_tile(state, plan.for_cuts, plan, window, to.start)
+    arrive_on(state, to.mbarrier, state.b.compare("eq", state.thread, state.first_thread))
+
+
+def _copy_tile(
     state: State,
     instruction: MemoryOp,
     plan: CopyPlan,
@@ -69,7 +77,8 @@ def copy_by_lanes(
         window.type, axis, window.type.elements_in(vector)
     )
     copy = f"{instruction.mnemonic}.shared.global [$0], [$1], {size}"
-    for group in layout.groups(plan.units.shape, vector_bits):
+
+    def copy_vector(group: Group) -> None:
         at = Position(threads, (0,) * window.lead + group.start)
         if rows:
             row = _index_of(state, rows, threads[-2], group.start[0])
@@ -87,6 +96,12 @@ def copy_by_lanes(
             left = b.integer("umin", b.integer("sub", window.sizes[axis], column), vector)
             length = b.select(inside, b.mul(left, window.type.unit_bytes), 0)
             run_ptx(b, f"{copy}, $2;", address, pointer, length)
+
+    def copy_all() -> None:
+        for group in layout.groups(plan.units.shape, vector_bits):
+            copy_vector(group)
+
+    b.branch(state.is_original(layout), copy_all)
 
 
 def finish_lane_copies(state: State) -> None:

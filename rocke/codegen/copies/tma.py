@@ -27,7 +27,7 @@ class TmaCopy(AsyncEngine):
         """The engine knows a few swizzles. Of those, the reads choose."""
         if request.load.extents:  # A tensor map ends where the tensor does, and nowhere sooner.
             return None
-        if request.memref.cut_axes:
+        if request.memref.cut_axes and not request.is_for_loaders:
             return None
         if (
             request.memref.rank > MAX_MAP_AXES

@@ -97,7 +97,10 @@ class Boxes:
         coordinates = ", ".join(f"${2 + axis}" for axis in range(rank))
         text = f"{opcode} [$0], [$1, {{{coordinates}}}], [${2 + rank}];"
         steps = (column, row, *[0] * (rank - 2))
-        corner = [b.add(self.origin[at], step) for at, step in zip(self.axes, steps, strict=True)]
+        corner = [
+            self.window.in_array(axis, b.add(self.origin[axis], step))
+            for axis, step in zip(self.axes, steps, strict=True)
+        ]
         address = self.state.lds_address(b.add(self.start, offset))
         run_ptx(b, text, address, self.state.tensor_map(described), *corner, self.mbarrier)
 

@@ -38,7 +38,7 @@ def movable_groups(program: AddressProgram, context: Context) -> list[Group]:
     staged, groups = staged_loads(program.function), []
     for block in all_blocks(program.function.body):
         loads = [op for op in block.ops if isinstance(op, Load) and op in staged]
-        if not (loads and all(_can_move(load, program) for load in loads)):
+        if not (loads and all(map(program.leaves_alone, loads))):
             continue
         plans = _plans(loads, context)
         if not plans:
@@ -60,15 +60,10 @@ def movable_groups(program: AddressProgram, context: Context) -> list[Group]:
     return groups
 
 
-def _can_move(load: Load, program: AddressProgram) -> bool:
-    is_visible = load.memref.op not in program.owners  # To the loaders, in front of their block.
-    return is_visible and program.leaves_alone(load)
-
-
 def _plans(loads: list[Load], context: Context) -> dict[Load, CopyPlan] | None:
     """Asynchronous copies, and beside them at most a few small tiles that go by hand."""
     remarks = list(context.remarks)
-    plans = {load: plan_copy(load, context, waves=1, is_for_loaders=True) for load in loads}
+    plans = {load: _plan(load, context) for load in loads}
     by_hand = [plan for plan in plans.values() if not plan.uses_mbarrier]
     words = sum(
         plan.vectors_per_thread * max(plan.vector * plan.units.dtype.bits // 32, 1)
@@ -79,6 +74,13 @@ def _plans(loads: list[Load], context: Context) -> dict[Load, CopyPlan] | None:
         return plans
     context.remarks[:] = remarks
     return None
+
+
+def _plan(load: Load, context: Context) -> CopyPlan:
+    plan = plan_copy(load, context, waves=1, is_for_loaders=True)
+    if plan.uses_mbarrier and not plan.is_by_lanes and load.memref.memref.cut_axes:
+        return plan._replace(for_cuts=context.instructions("lane_copy")[0])
+    return plan
 
 
 def _runs(block: Block, staged: set[Load]) -> Iterator[list[Load]]:

@@ -32,7 +32,7 @@ def mark_kept_zeros(
 
 def _keeps_rows(load: Op, plan: CopyPlan, loop: AnyLoop) -> bool:
     assert isinstance(load, Load)
-    if load.rows or not plan.uses_mbarrier:
+    if plan.is_by_lanes or not plan.uses_mbarrier:
         return False
     deciding = sources(loop.body, [load.memref, load.origin[-1 - plan.axis]])
     return deciding.isdisjoint(loop.body.arguments)

@@ -176,8 +176,9 @@ class _Loaders(_Side):
 
     def _fill(self, ring: Ring, stage: Stage, group: Group) -> None:
         by_tma, by_lanes, by_hand, has_zeros = {}, {}, {}, {}
+        memrefs = {}
         for (own, plan), load in zip(ring.plans.items(), group.plans, strict=True):
-            origin = self._origin(load, group)
+            memrefs[own], origin = self.copy.loads[load].operands[0], self._origin(load, group)
             if not plan.instruction:
                 by_hand[own] = origin
             elif plan.is_by_lanes:
@@ -187,9 +188,9 @@ class _Loaders(_Side):
             if kept := self.has_zeros.get(self.copy.loads[load]):
                 has_zeros[own] = kept
         self.ir.append(ring_ops.Claim(ring.value, stage.offset, stage.phase))
-        ring.start(by_tma, stage, has_zeros=has_zeros)
-        ring.start(by_lanes, stage)
-        if fetched := ring.start(by_hand, stage):
+        ring.start(by_tma, stage, has_zeros=has_zeros, memrefs=memrefs)
+        ring.start(by_lanes, stage, memrefs=memrefs)
+        if fetched := ring.start(by_hand, stage, memrefs=memrefs):
             # This is over at once. Its branch makes ptxas start all loads before it waits for one.
             self.ir.append(ring_ops.Claim(ring.value, stage.offset, stage.phase))
             ring.write(fetched, stage)

@@ -75,7 +75,8 @@ class PtxOrdering(Ordering):
         """What some lanes of each wave can vouch for: not the others' latest accesses."""
         known = self.known.copy()
         others = np.where(lanes, _NEVER, self._unsynced).min(axis=(2, 3))
-        known[:, self.own, self.own] = np.minimum(others - 1, self.clock)
+        learnt = known[:, self.own, self.own]  # From other waves, through mbarriers.
+        known[:, self.own, self.own] = np.maximum(np.minimum(others - 1, self.clock), learnt)
         known[:, self.own, self.agents(TENSOR_STORE)] = self.stores_read
         known[:, self.own, self.agents(PROGRESS)] = self.clock
         return known
