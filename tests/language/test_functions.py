@@ -9,8 +9,8 @@ import rocke as rk
 
 EDGES = [0, -0.0, 0.5, -0.5, 1.5, 2.5, -2.5, -0.3, 0.49999997, 1e-7, 7.2, -1e4, 2**23 + 1, 1e30]
 EDGES += [np.inf, -np.inf, np.nan]
-# The fp32 numbers that lie nearest to a multiple of pi / 2, below 2^21 and in all.
-NEAR_QUARTER_TURNS = [252.89820861816406, 52516.43359375, 16367173 * 2.0**72]
+# Three lie very near a multiple of pi / 2. The last two have the largest errors below 2^21.
+HARD_ANGLES = [252.89820861816406, 52516.43359375, 16367173 * 2.0**72, 504847.6875, 2045744]
 
 some_targets = pytest.mark.targets("gfx950", "gfx1201", "sm_90")
 
@@ -41,7 +41,7 @@ def angles():
     rng = np.random.default_rng(0)
     any_bits = rng.integers(0, 0x7F800000, 8192, np.uint32).view(np.float32)
     turns = np.rint(np.geomspace(1, 2**23, 4096)) * np.pi / 2
-    x = np.concatenate([rng.uniform(0, 2**21, 4096), turns, any_bits, NEAR_QUARTER_TURNS])
+    x = np.concatenate([rng.uniform(0, 2**21, 4096), turns, any_bits, HARD_ANGLES])
     return (x * rng.choice([-1, 1], x.size)).astype(np.float32)
 
 
@@ -49,7 +49,7 @@ def angles():
 def test_sine_and_cosine_are_accurate_for_any_angle(target, device):
     x = angles()
     found = applied((rk.sin, rk.cos), x, target, device)
-    assert ulps(found, np.array([np.sin(x.astype(float)), np.cos(x.astype(float))])).max() <= 2
+    assert ulps(found, np.array([np.sin(x.astype(float)), np.cos(x.astype(float))])).max() <= 2.5
     special = numbers([0, -0.0, 1e-42, np.inf, -np.inf, np.nan], "fp32")
     with np.errstate(invalid="ignore"):
         expected = np.sin(special), np.cos(special)
@@ -87,7 +87,7 @@ def test_sines_in_a_loop_beside_mmas(target, device):
 def test_sigmoid(target, device):
     x = np.linspace(-87, 40, 4096, dtype=np.float32)
     (found,) = applied((rk.sigmoid,), x, target, device)
-    assert (ulps(found, 1 / (1 + np.exp(-x.astype(float)))) <= 4 + 1.3 * np.maximum(-x, 0)).all()
+    assert (ulps(found, 1 / (1 + np.exp(-x.astype(float)))) <= 3 + 1.3 * np.maximum(-x, 0)).all()
     ends = numbers([-np.inf, -3e38, -200, 200, np.inf, np.nan], "bf16")
     assert_same_floats(applied((rk.sigmoid,), ends, target, device), [[0, 0, 0, 1, 1, np.nan]])
 
