@@ -128,7 +128,7 @@ def _isinstance(thing: Any, classes: Any) -> bool:
 def _type(thing: Any, *others: Any) -> Any:
     if _is_scalar(thing):
         _refuse_class(thing)
-    return Tile if isinstance(thing, Tile | ScaledTile) else type(thing, *others)
+    return Tile if isinstance(thing, Tile) else type(thing, *others)
 
 
 BUILTINS: dict[object, Callable[..., Any]] = {
