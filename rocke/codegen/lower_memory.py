@@ -130,11 +130,17 @@ class MemoryLowering:
             case memory_ops.Remaining():
                 values.bind(op.result, [self._remaining(op)])
             case Load():
-                values[op.result] = self._tile_access(op).load()
+                values[op.result] = self._tile_access(op, op.origin).load()
+            case memory_ops.MaskedLoad():
+                *origin, mask = op.indices
+                access = self._tile_access(op, origin)
+                values[op.result] = access.load(values.tile(mask))
             case Gather():
                 values[op.result] = self._indexed_access(op).load(op.result.tile)
             case Store(by_engine=True):
-                tma_store.store(self.state, op, self._tile_access(op), values.tile(op.value))
+                tma_store.store(
+                    self.state, op, self._tile_access(op, op.origin), values.tile(op.value)
+                )
             case memory_ops.WaitForStores():
                 tma_store.wait_for_stores(self.state)
             case MemoryWrite():
@@ -145,8 +151,10 @@ class MemoryLowering:
                 advance = Advance(values.scalar(op.iterations), op.step, values.scalar(op.zero))
                 values[op.result] = values[op.window]._replace(advance=advance)
 
-    def _tile_access(self, op: Load | Store) -> TileAccess:
-        memref, origin, rows, _ = self._source(op.memref, op.origin)
+    def _tile_access(
+        self, op: Load | Store | memory_ops.MaskedLoad, at: Sequence[Value]
+    ) -> TileAccess:
+        memref, origin, rows, _ = self._source(op.memref, at)
         type, layout = op.tile.tile, self.values.layout(op.tile)
         return TileAccess(self.state, memref, origin, op.known, type, layout, op.extents, rows)
 
@@ -157,7 +165,9 @@ class MemoryLowering:
     def _write(self, op: MemoryWrite) -> None:
         assert isinstance(op, Store | Scatter)
         self.state.has_written = True
-        access = self._tile_access(op) if isinstance(op, Store) else self._indexed_access(op)
+        access = (
+            self._tile_access(op, op.origin) if isinstance(op, Store) else self._indexed_access(op)
+        )
         tile = self.values.tile(op.value)
         expected = op.expected if isinstance(op, Scatter) else []
         tiles = [tile, *map(self.values.tile, expected)]

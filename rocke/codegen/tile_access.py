@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from math import prod
 from typing import NamedTuple
@@ -181,18 +181,36 @@ class TileAccess:
             lambda: path(window.with_partial_byte(), self.unit_bytes, True),
         )
 
-    def load(self) -> LaneTile:
+    def load(self, mask: LaneTile | None = None) -> LaneTile:
         b = self.b
+
+        def read(window: LaneWindow, piece: _Piece, cut: bool) -> Node:
+            at, _, length, is_wanted = piece
+            loaded = window.load(at, length, b.all([window.inside(at), is_wanted]))
+            return window.trim_partial_byte(loaded, at) if cut else loaded
+
+        def read_masked(window: LaneWindow, piece: _Piece, group: Group, mask: LaneTile) -> Node:
+            whole, is_partial, units = self._masked(piece, group, mask)
+
+            def each_unit() -> list[Node]:
+                words = _zeros(b, piece.size_bytes)
+                for unit in units:
+                    past = unit.offset_bytes - piece.offset_bytes
+                    words = _merged(b, words, read(window, unit, False), past)
+                return [words]
+
+            loaded = read(window, whole, False)
+            return b.branch(is_partial, each_unit, lambda: [loaded])[0]
 
         def vector(window: LaneWindow, group: Group, size: int, cut: bool) -> Node:
             parts = [_zeros(b, size)] * (self.vector_bytes // size)
-            for at, offset, length, is_wanted in self._pieces(group, size):
-                loaded = window.load(at, length, b.all([window.inside(at), is_wanted]))
-                loaded = window.trim_partial_byte(loaded, at) if cut else loaded
-                index, within = divmod(offset, size)
-                parts[index] = (
-                    loaded if length == size else _merged(b, parts[index], loaded, within)
+            for piece in self._pieces(group, size):
+                loaded = (
+                    read_masked(window, piece, group, mask) if mask else read(window, piece, cut)
                 )
+                index, within = divmod(piece.offset_bytes, size)
+                is_whole = piece.size_bytes == size
+                parts[index] = loaded if is_whole else _merged(b, parts[index], loaded, within)
             return join(b, parts, size)
 
         def path(window: LaneWindow, size: int, cut: bool) -> list[Node]:
@@ -206,46 +224,44 @@ class TileAccess:
         dtype = tile.type.dtype
         vectors = [pack(b, [tile.elements[at] for at in g.registers], dtype) for g in self.groups]
 
-        def write(window: LaneWindow, vector: Node, piece: _Piece, cut: bool) -> None:
-            at, offset, length, is_wanted = piece
-            words = piece_of(b, vector, offset // length, length)
-            words = window.trim_partial_byte(words, at) if cut else words
-            window.store(at, words, length, b.all([window.inside(at), original, is_wanted]))
+        def write(window: LaneWindow, vector: Node, pieces: Iterable[_Piece], cut: bool) -> None:
+            for at, offset, length, is_wanted in pieces:
+                words = piece_of(b, vector, offset // length, length)
+                words = window.trim_partial_byte(words, at) if cut else words
+                window.store(at, words, length, b.all([window.inside(at), original, is_wanted]))
 
         def path(window: LaneWindow, size: int, cut: bool) -> list[Node]:
             for group, vector in zip(self.groups, vectors, strict=True):
+                if not mask:
+                    write(window, vector, self._pieces(group, size), cut)
+                    continue
                 for piece in self._pieces(group, size):
-                    if mask:
-                        self._masked(piece, group, mask, partial(write, window, vector, cut=cut))
-                    else:
-                        write(window, vector, piece, cut)
+                    whole, is_partial, units = self._masked(piece, group, mask)
+                    write(window, vector, [whole], cut)
+                    b.branch(is_partial, partial(write, window, vector, units, cut))
             return []
 
         self._either(path)
 
     def _masked(
-        self, piece: _Piece, group: Group, mask: LaneTile, write: Callable[[_Piece], None]
-    ) -> None:
-        """Write a piece whole in the lanes where all of it counts, and elsewhere by units."""
-        b, unit_bytes = self.b, self.unit_bytes
-        offsets = range(piece.offset_bytes, piece.offset_bytes + piece.size_bytes, unit_bytes)
-        registers = (group.registers[8 * offset // self.type.dtype.bits] for offset in offsets)
-        counts = [node_of(b, mask.elements[register], DType.BOOL) for register in registers]
-        distinct = list(dict.fromkeys(counts))
-        is_whole = b.all(distinct)
-        write(piece._replace(is_wanted=b.all([piece.is_wanted, is_whole])))
-
-        def each_unit() -> None:
-            for past, (offset, is_wanted) in enumerate(zip(offsets, counts, strict=True)):
-                registers = list(piece.position.registers)
-                registers[self.axis] += past
-                at = piece.position._replace(registers=registers)
-                write(_Piece(at, offset, unit_bytes, b.all([piece.is_wanted, is_wanted])))
-
-        if len(distinct) > 1:
-            b.branch(
-                b.integer("xor", reduce(partial(b.integer, "or"), distinct), is_whole), each_unit
-            )
+        self, piece: _Piece, group: Group, mask: LaneTile
+    ) -> tuple[_Piece, Node, list[_Piece]]:
+        """The piece for lanes where all of it counts; whether only some does; and its units."""
+        b, unit_bytes, units = self.b, self.unit_bytes, []
+        counts: dict[Node, None] = {}
+        for past in range(piece.size_bytes // unit_bytes):
+            offset = piece.offset_bytes + past * unit_bytes
+            element = mask.elements[group.registers[8 * offset // self.type.dtype.bits]]
+            is_kept = node_of(b, element, DType.BOOL)
+            counts[is_kept] = None
+            registers = list(piece.position.registers)
+            registers[self.axis] += past
+            at = piece.position._replace(registers=registers)
+            units.append(_Piece(at, offset, unit_bytes, b.all([piece.is_wanted, is_kept])))
+        is_whole, is_partial = b.all(list(counts)), b.bits(0, I1)
+        if len(counts) > 1:
+            is_partial = b.integer("xor", reduce(partial(b.integer, "or"), counts), is_whole)
+        return piece._replace(is_wanted=b.all([piece.is_wanted, is_whole])), is_partial, units
 
     def elements(self) -> Iterator[tuple[int, Position, Node]]:
         """Each register, its place, and whether this thread is the one to update it there."""

@@ -257,6 +257,25 @@ class Gather(MemoryAccess, names="mem.gather", effects=Effect.READ):
         return self._elements_at(self.indices, self.extents)
 
 
+class MaskedLoad(Gather, names="mem.masked_load"):
+    """A load that must leave alone the elements whose mask is false. It is never staged.
+
+    Its `indices` are an origin of scalars, and then the mask, which has the tile's shape.
+    """
+
+    known: tuple[Known, ...] = ()
+
+    def infer(self) -> Type:
+        memref, shape = _memref(self, self.memref), plain(self.operands[-1].type, self.label).shape
+        self._check_tile(shape, self.known)
+        self._check_extents(shape, self.extents)
+        wanted = [*[I32] * memref.rank, TileType(DType.BOOL, shape)]
+        require_types(f"{self.label} has the origin and the mask", self.indices, wanted)
+        if memref.packed_axis is not None:
+            refuse(f"{self.label} cannot part elements that share a byte", "load, and then select")
+        return TileType(memref.dtype, shape)
+
+
 class MemoryWrite(MemoryAccess, effects=Effect.WRITE):
     value: Value
 
@@ -268,10 +287,6 @@ class MemoryWrite(MemoryAccess, effects=Effect.WRITE):
     def update(self) -> str | None:
         """The atomic that it is, if it is one. Its result is then the old values."""
         return update_of(self.name)
-
-    @property
-    def adds(self) -> bool:
-        return self.update is not None
 
 
 class Store(MemoryWrite, names=("mem.store", *(f"mem.atomic_{each}" for each in UPDATES))):

@@ -7,7 +7,7 @@ read, or hands to the store.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial, reduce
 
 from rocke.errors import CompileError
@@ -61,8 +61,8 @@ def fold_masks(function: Function, context: Context) -> None:
         for op in block.ops:
             if isinstance(op, TensorAccess) and op in wanted:
                 ir.at = op.at
-                is_written = whole_tensor(op.tensor).name in written
-                _Access(ir, op, indices, context, is_written).emit(factors[op])
+                access = _Access(ir, op, indices, context)
+                access.emit(factors[op], needs_exact_reads(op, written))
             else:
                 ir.add(op)
         block.ops = ir.block.ops
@@ -75,6 +75,16 @@ def _shape(op: TensorAccess) -> Shape:
 
 def _is_plain(op: TensorAccess) -> bool:
     return getattr(op.tensor.type, "axis", None) is None
+
+
+def has_rows(op: TensorLoad) -> bool:
+    return any(at.is_tile for at in op.coordinates)
+
+
+def needs_exact_reads(op: TensorAccess, written: Collection[str]) -> bool:
+    """Whether other waves or workgroups may be writing the elements that a mask leaves out."""
+    may_change = isinstance(op.tensor.type, SharedType) or whole_tensor(op.tensor).name in written
+    return may_change and _is_plain(op) and not isinstance(op, TensorWrite)
 
 
 def _needs_indices(op: TensorAccess) -> bool:
@@ -131,9 +141,7 @@ def _expression(value: Value, depth: int) -> Hashable:
 class _Access:
     """One access, while its mask is folded into its tensor and its coordinates."""
 
-    def __init__(
-        self, ir: IRBuilder, op: TensorAccess, indices: Indices, context: Context, is_written: bool
-    ) -> None:
+    def __init__(self, ir: IRBuilder, op: TensorAccess, indices: Indices, context: Context) -> None:
         self.ir = ir
         self.op = op
         self.indices = indices
@@ -142,20 +150,19 @@ class _Access:
         self.tensor = op.tensor
         self.coordinates = op.coordinates
         self.has_origin = isinstance(op, TensorLoad | TensorStore)
-        # Other workgroups or waves may be writing the elements that do not count.
-        self.is_contended = is_written or isinstance(op.tensor.type, SharedType)
 
-    def emit(self, factors: Sequence[Value]) -> None:
+    def emit(self, factors: Sequence[Value], reads_exactly: bool) -> None:
         ir, op, name = self.ir, self.op, self.op.name
         attrs = {key: value for key, value in op.attrs.items() if key != "masked"}
         rest = [factor for factor in factors if not self._into_window(factor)]
         rest = [factor for factor in rest if not self._into_coordinate(factor)]
         if isinstance(op, TensorWrite) and not _is_plain(op):
             self._require_whole_blocks(rest)
-        needs_exact_reads = self.is_contended and not isinstance(op, TensorWrite) and _is_plain(op)
         if rest and not self.coordinates and isinstance(op, TensorWrite):
-            return self._emit_in_branch(reduce(partial(ir.op, "and"), rest), attrs)
-        is_by_element = bool(rest and self.coordinates and (update_of(name) or needs_exact_reads))
+            self._emit_in_branch(reduce(partial(ir.op, "and"), rest), attrs)
+            return
+        has_tiles = any(at.is_tile for at in self.coordinates)
+        is_by_element = bool(rest and (update_of(name) or (reads_exactly and has_tiles)))
         if self.has_origin and (is_by_element or _needs_indices(op)):
             self.coordinates, attrs = self._every_index(), {}
             name = {"load": "gather", "store": "scatter"}.get(name) or f"scatter_{update_of(name)}"
@@ -165,7 +172,6 @@ class _Access:
         values = op.operands[1 : len(op.operand_names) - 1]
         attrs |= {"masked": True} if mask else {}
         ir.effect(name, self.tensor, *values, *self.coordinates, *mask, **attrs).define(op.results)
-        return None
 
     def _emit_in_branch(self, mask: Value, attrs: dict[str, object]) -> None:
         """A tensor of rank 0 has no coordinate to move outside."""

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from rocke.ir.builder import IRBuilder
 from rocke.ir.memory_ops import Argument, Load
-from rocke.ir.nodes import Block, Effect, Function, Op, Value
+from rocke.ir.nodes import Block, Function, Value
 from rocke.ir.ops import Reshape
 from rocke.ir.utils import replace
 from rocke.passes.context import Context
+from rocke.passes.hoist_memrefs import hoist_memrefs
 
 
 def squeeze_loads(function: Function, context: Context) -> None:
@@ -20,37 +21,7 @@ def squeeze_loads(function: Function, context: Context) -> None:
     ops = function.body.ops
     first = next((at for at, op in enumerate(ops) if not isinstance(op, Argument)), len(ops))
     ops[first:first] = memrefs.block.ops
-    _hoist_memrefs(function.body)
-
-
-def _hoist_memrefs(block: Block) -> None:
-    """Move memrefs, with the arithmetic of their bounds, out of blocks that do not change them."""
-    ops: list[Op] = []
-    for op in block.ops:
-        for inner in op.blocks:
-            _hoist_memrefs(inner)
-            if moved := _invariant_memrefs(inner):
-                ops += [each for each in inner.ops if each in moved]
-                inner.ops = [each for each in inner.ops if each not in moved]
-        ops.append(op)
-    block.ops = ops
-
-
-def _invariant_memrefs(block: Block) -> set[Op]:
-    if not any(isinstance(op, Argument) for op in block.ops):
-        return set()
-    changing = set(block.arguments)
-    for op in block.ops:
-        if op.effects is not Effect.NONE or not changing.isdisjoint(op.operands):
-            changing.update(op.results)
-    found: set[Op] = set()
-    needed: set[Value] = set()
-    for op in reversed(block.ops):
-        is_memref = isinstance(op, Argument) and op.result not in changing
-        if is_memref or not needed.isdisjoint(op.results):
-            found.add(op)
-            needed.update(op.operands)
-    return found
+    hoist_memrefs(function)
 
 
 def _squeeze(block: Block, memrefs: IRBuilder, matrices: dict[Value, Value]) -> None:

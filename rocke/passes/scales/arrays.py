@@ -115,6 +115,12 @@ def load(ir: IRBuilder, memref: Value, place: Place, shape: Shape) -> Value:
     return ir.op("reshape", ir.op("transpose", tile, order=back), shape=shape)
 
 
+def masked_load(ir: IRBuilder, memref: Value, place: Place, shape: Shape, mask: Value) -> Value:
+    """The mask and the result lack the skipped axes. No coordinate may be a tile."""
+    at = _arranged(ir, memref, place, shape)
+    return ir.op("mem.masked_load", at.memref, *at.origin, mask, known=at.known)
+
+
 def store(
     ir: IRBuilder, name: str, memref: Value, place: Place, tile: Value, mask: Value | None = None
 ) -> Value | None:

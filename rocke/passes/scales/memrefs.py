@@ -178,6 +178,11 @@ class MemRefs:
             scales = arrays.or_zero(ir, _any_in_block(ir, mask, type), scales)
         return Scaled(data, scales, self.tensor_scale, holder.on_row_blocks(at, shape))
 
+    def masked_load(self, origin: Sequence[Coordinate], type: TileType, mask: Value) -> Value:
+        """Unlike `load`, it does not read what it would drop."""
+        tile = arrays.masked_load(self.ir, self._data(), *self._place(origin, type.shape), mask)
+        return self._retype(tile, type.dtype)
+
     def store(
         self, name: str, origin: Sequence[Coordinate], tile: Value | Scaled, mask: Value | None
     ) -> Value | None:

@@ -12,6 +12,7 @@ from typing import Any
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import CompileError, reported_at
 from rocke.formats.scale_layouts import is_in_lane_order
+from rocke.ir.assumptions import written_tensors
 from rocke.ir.builder import IRBuilder
 from rocke.ir.layout_ops import TiledMma
 from rocke.ir.memory_ops import Argument, Load
@@ -32,6 +33,7 @@ from rocke.ir.tensor_ops import (
 from rocke.ir.types import ScaledType, SharedType, TensorType, TileType
 from rocke.passes.context import Context
 from rocke.passes.integers import Integers
+from rocke.passes.masks import has_rows, needs_exact_reads
 from rocke.passes.scales import arrays, quantization
 from rocke.passes.scales.block_scales import repeat
 from rocke.passes.scales.memrefs import (
@@ -53,6 +55,7 @@ class _Splitter:
         self.context = context
         self.target = context.target
         self.assumptions = context.assumptions
+        self.written = written_tensors(function)
         self.integers = Integers(function)
         self.ir = IRBuilder(Block(function.parameters), function.at)
         # What each old value has become: a Value, the parts of a Scaled tile, or MemRefs.
@@ -162,6 +165,9 @@ class _Splitter:
         origin, mask = list(map(self._coordinate, op.coordinates)), op.mask and self._get(op.mask)
         indices = [at.value for at in origin]
         if isinstance(op, TensorLoad):
+            self._remark_on_indexed_scales(op, memrefs.type)
+            if mask and mask.is_tile and needs_exact_reads(op, self.written) and not has_rows(op):
+                return memrefs.masked_load(origin, op.result.tile, mask)
             assert isinstance(op.result.type, TileType | ScaledType)
             return memrefs.load(origin, op.result.type, mask)
         if isinstance(op, TensorGather):
@@ -176,6 +182,14 @@ class _Splitter:
             name = f"ordered_{update}"
         expected = [self._get(op.expected)] if isinstance(op, TensorCompareExchange) else []
         return memrefs.scatter(name, indices, self._get(op.value), expected)
+
+    def _remark_on_indexed_scales(self, op: TensorLoad, type: TensorType) -> None:
+        if type.is_swizzled and has_rows(op):
+            self.context.remark(
+                op.at,
+                "the swizzled scales of indexed rows are read one by one, and not prefetched",
+                'keep them as they come, or call with_scale_layout("compact")',
+            )
 
     def _mma(self, op: Mma, a: Value | Scaled, b: Value | Scaled, acc: Value) -> Value:
         if not isinstance(op.atom, str):
