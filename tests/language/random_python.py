@@ -361,4 +361,10 @@ class Program:
 
     @writes(STATEMENTS, "`assert`, `pass`")
     def check(self):
-        return [self.pick("assert len(p) == 3, f'{a}'", "pass")]
+        return [self.pick("assert len(p) == 3, f'{a}'", f"assert {self.small()} >= 0, a", "pass")]
+
+    @writes(STATEMENTS, "Builtins")
+    def shown(self):
+        if self.pick(True, True, False):  # A kernel that prints is built twice.
+            return self.assignment()
+        return [f"print('>', zero + {self.integer()}, f'{{{self.pick(*DTYPES)}:x}}', sep=' ,')"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -29,10 +30,17 @@ def typed_arguments(random):
         yield limits.dtype.type(random.choice([anywhere, anywhere, limits.max, limits.min + 1]))
 
 
+def printed(capsys):
+    """What a program has printed. Standard error stays for the report of a failure."""
+    captured = capsys.readouterr()
+    sys.stderr.write(captured.err)
+    return re.findall(">.*", captured.out)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_program_means_what_it_does_in_python(seed):
+def test_a_random_program_means_what_it_does_in_python(seed, capsys):
     program, target = Program(seed), (*TARGETS, "sm_90")[seed % 6]
-    print(program.source[program.source.index("def program") :])
+    print(program.source[program.source.index("def program") :], file=sys.stderr)
     in_python, in_rocke = (define(program.source, {"rk": each}) for each in (IN_PYTHON, rk))
     kernel, constant = rk.kernel(in_rocke["program"]), (2, 3)
     for launch in range(3):
@@ -41,6 +49,7 @@ def test_a_random_program_means_what_it_does_in_python(seed):
         expected, found = ((np.zeros(OUTPUTS, np.int64), np.zeros(2)) for _ in range(2))
         with np.errstate(all="ignore"):
             in_python["program"](*expected, *scalars, constant)
+        shown = printed(capsys)
         try:
             kernel[1](*found, *scalars, constant, target=target)
         except rk.CompileError as error:
@@ -49,10 +58,11 @@ def test_a_random_program_means_what_it_does_in_python(seed):
             raise
         np.testing.assert_array_equal(found[0], expected[0], f"launch {launch} of {scalars}")
         np.testing.assert_allclose(found[1], expected[1], rtol=1e-11)  # Products are fused.
+        assert printed(capsys) == shown
 
         constant = program.pick(constant, [2, 3], (2, 3, 4))
         for change in program.random.sample(CHANGES, 2):
-            print(change)
+            print(change, file=sys.stderr)
             exec(change, in_python)
             exec(change, in_rocke)
 
