@@ -182,7 +182,7 @@ class Kernel(KeyedByIdentity):
         can_repeat = serves_family = True
         if self._tuner:
             chosen, can_repeat, serves_family = self._tuner.choose(
-                grid, args, keywords, run_options
+                grid, args, keywords, run_options, entry
             )
             keywords |= chosen
         request = variants.request(args, keywords, run_options.get("device"))

@@ -6,7 +6,7 @@ from tuning import kernels
 from tuning.kernels import chosen, example
 
 import rocke as rk
-from rocke.ir.control import For
+from rocke.ir.control import AnyLoop, For
 from rocke.jit.tuning.coverage import _union_size, covering_grid
 from rocke.jit.tuning.dry_run import DryRun
 
@@ -38,6 +38,22 @@ def test_trip_counts_of_causal_attention_and_of_loaded_lengths():
     runs = DryRun(function, arguments, (4, 1, 1), reads_data=True).runs
     (loop,) = (op for op in function.body.walk() if isinstance(op, For))
     assert runs[loop.body].ravel().tolist() == [2, 0, 8, 0]
+
+
+def test_a_break_is_never_taken_and_a_fallback_never_runs():
+    @rk.kernel
+    def search(x):
+        for at in range(0, x.shape[0], 64):
+            if rk.sum(rk.load(x, at, 64)) < 0:
+                break
+        if not x[0] < 1e30:
+            for at in range(x.shape[0]):
+                rk.store(x, at, 0.0)
+
+    function, arguments = traced(search, rk.spec("fp32", (6400,)))
+    runs = DryRun(function, arguments, (1, 1, 1)).runs
+    loops = (op for op in function.body.walk() if isinstance(op, AnyLoop))
+    assert [round(runs[loop.body].item()) for loop in loops] == [100, 0]
 
 
 def test_the_grid_that_stands_in_for_a_compile():

@@ -98,6 +98,18 @@ def test_the_quick_way_does_not_carry_a_choice_to_a_smaller_grid(stand_in, ones)
         assert chosen(tuned[2](x, 1.0, x)) == {"BLOCK": 32}
 
 
+def test_nor_to_a_larger_count_of_elements(stand_in, ones):
+    @rk.kernel
+    def clear(out, count, BLOCK: rk.Const):
+        if rk.program_id(0) * BLOCK < count:
+            rk.store(out, rk.program_id(0) * BLOCK, rk.zeros(BLOCK))
+
+    launch, x = clear.tuned(BLOCK=[96, 128])[2], ones(256)
+    assert chosen(launch(x, 150)) == chosen(launch(x, 150)) == {"BLOCK": 96}
+    with pytest.warns(rk.PerformanceWarning, match="too small"):
+        assert chosen(launch(x, 250)) == {"BLOCK": 128}
+
+
 def test_a_graph_gets_the_model_and_neither_that_nor_another_card_counts_later(
     stand_in, ones, stored
 ):

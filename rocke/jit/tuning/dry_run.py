@@ -15,9 +15,9 @@ import numpy as np
 
 from rocke.dtypes import DType
 from rocke.formats.codec import Array
-from rocke.ir.control import For, If, Loop
+from rocke.ir.control import AnyLoop, For, If, Loop
 from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import Arange, Cast, NumPrograms, ProgramId, Size, View
+from rocke.ir.ops import Arange, Cast, Compare, NumPrograms, ProgramId, Size, View
 from rocke.ir.tensor_ops import TensorAccess, TensorPart, TensorSelect, whole_axis
 from rocke.ir.types import TensorType, TileType
 from rocke.jit.tuning.accesses import access_of
@@ -30,6 +30,7 @@ _MAX_WHILE_STEPS = 4096
 _GUESSED_SIZE = 4096
 _GUESSED_SPAN = 1024
 _GUESSED_TRIPS = 16
+_RARE_SHARE = 1e-9  # Not zero, since what such a branch reaches still counts.
 
 
 class Bounds(NamedTuple):
@@ -219,7 +220,8 @@ class DryRun:
         condition = self._scalar(op.condition)
         if condition is not None and not _fits(condition, weight):
             condition = None
-        share = 0.5 if condition is None else condition
+        guess = _RARE_SHARE if _is_fallback(op) else 0.5
+        share = guess if condition is None else condition
         taken, other = op.blocks
         self._block(taken, weight * share)
         self._block(other, weight * (1 - share))
@@ -266,13 +268,32 @@ class DryRun:
             self._block(op.body, weight)
             self._while_steps += 1
             is_too_long = self._while_steps > _MAX_WHILE_STEPS
-            goes_on = self._scalar(op.goes_on)
+            goes_on = self._goes_on(op.goes_on)
             if goes_on is None or not _fits(goes_on, weight) or is_too_long:
                 self._known.update(dict.fromkeys(op.body.arguments))
                 self._block(op.body, weight * (_GUESSED_TRIPS - 1))
                 return
             weight = weight * goes_on
             values = [self._bounds(value) for value in op.yielded()]
+
+    def _goes_on(self, condition: Value) -> Array | None:
+        """A loop that the data may end early, as by `break`, counts as running to its own end."""
+        known, op = self._scalar(condition), condition.op
+        if known is None and op is not None and op.name == "and":
+            return next(
+                (part for part in map(self._goes_on, op.operands) if part is not None), None
+            )
+        return known
+
+
+def _is_fallback(op: If) -> bool:
+    """Whether it is a loop that runs only for some floats, such as one that mends an overflow."""
+    taken, other = op.blocks
+    test = op.condition.op
+    while test is not None and test.name == "not":
+        test = test.operands[0].op
+    tests_floats = isinstance(test, Compare) and not _is_integer(test.left)
+    return tests_floats and not other.ops and any(isinstance(it, AnyLoop) for it in taken.walk())
 
 
 def _within(span: Span | None, bounds: Bounds | None) -> Span | None:

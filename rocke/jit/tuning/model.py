@@ -15,6 +15,7 @@ import numpy as np
 
 from rocke.catalog import ArchTarget, MmaOp
 from rocke.catalog.target import typical_card
+from rocke.errors import InputError
 from rocke.integers import align_up, ceil_div
 from rocke.ir.control import AnyLoop, Control
 from rocke.ir.nodes import Block, Function, Op, Value
@@ -45,6 +46,7 @@ _SECTOR_BYTES = 32
 _SPARE_REGISTERS = 24
 _SYNCHRONOUS_MMA_SHARE = 0.6  # Of the rate of wgmma.
 _TMA_BYTES_PER_CYCLE = 64
+_WIDEST_WGMMA = 256
 _OVERLAP_LOSS = 1 / 8
 
 
@@ -70,12 +72,15 @@ class _Cost(NamedTuple):
 
 
 def loop_profile(built: BuiltKernel, queued: int) -> LoopProfile | None:
-    """With `queued` workgroups for each compute unit. None if the target has no timing model."""
+    """With `queued` workgroups for each compute unit. None where the timing model cannot say."""
     if rates_of(built.target).timing is None:
         return None
     listing = read_assembly(built.isa)
     workgroups = min(_fitting_workgroups(built), queued)
-    profile = profile_of(listing, built.target, workgroups=workgroups)
+    try:
+        profile = profile_of(listing, built.target, workgroups=workgroups)
+    except InputError:  # such as for an atom of a user's catalog
+        return None
     return LoopProfile(
         profile.cycles, workgroups, Flow(listing.program).main_loop().is_whole_kernel
     )
@@ -230,7 +235,7 @@ def _operand_bytes(op: Mma, atom: MmaOp | None, waves: int, target: ArchTarget) 
         return 0
     m, n, k = _shape_of(op)
     if _spans_waves(atom, target):
-        rows = ceil_div(m, atom.m) * ceil_div(n, atom.n) * (atom.m + atom.n)
+        rows = ceil_div(m, atom.m) * (n + atom.m * ceil_div(n, _WIDEST_WGMMA))
         return rows * k * atom.b_dtype.bits / 8
     return sqrt(waves) * (m * atom.a_dtype.bits + n * atom.b_dtype.bits) * k / 8
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rocke.ir.control import AnyLoop, For, If
+from rocke.ir.control import AnyLoop, Carried, For, If
 from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import NumPrograms, ProgramId
 from rocke.ir.tensor_ops import TensorAccess, TensorPart, whole_axis
@@ -32,6 +32,21 @@ def _joined(label: object, parts: list[_Formula]) -> _Formula:
     )
 
 
+def _strides_by_grid(carried: Carried) -> bool:
+    """Whether each iteration adds a multiple of `num_programs` to it."""
+
+    def is_multiple(value: Value) -> bool:
+        op = value.op
+        if op is not None and op.name == "mul":
+            return any(map(is_multiple, op.operands))
+        return isinstance(op, NumPrograms)
+
+    op = carried.following.op
+    if op is None or op.name != "add":
+        return False
+    return carried.argument in op.operands and any(map(is_multiple, op.operands))
+
+
 class Placement:
     def __init__(self, function: Function) -> None:
         self.writes: set[object] = set()
@@ -42,11 +57,14 @@ class Placement:
         """Of each write, the axes that have such coordinates."""
         self.steering: set[str] = set()
         """The parameters on which it depends how often loops and branches run."""
+        self.placing: set[str] = set()
+        """Those, and the parameters on which any coordinate depends."""
         self._formulas = {
             value: _Formula(hash(value.name), parameters=frozenset([value.name]))
             for value in function.parameters
         }
         self._block(function.body)
+        self.placing |= self.steering
 
     def _of(self, value: Value) -> _Formula:
         return self._formulas.get(value) or _Formula(hash(repr(value.constant)))
@@ -67,7 +85,10 @@ class Placement:
 
     def _enter(self, loop: AnyLoop) -> None:
         for carried in loop.carried():
-            self._formulas[carried.argument] = _joined("carried", [self._of(carried.initial)])
+            formula = _joined("carried", [self._of(carried.initial)])
+            if _strides_by_grid(carried):
+                formula = formula._replace(has_program_id=False)
+            self._formulas[carried.argument] = formula
         if not isinstance(loop, For):
             return
         start, stop, step = map(self._of, (loop.start, loop.stop, loop.step))
@@ -97,6 +118,7 @@ class Placement:
             bounds = _joined(part.name, [self._of(value) for value in part.operands[1:]])
             places.append((whole_axis(tensor, part.axis), bounds, 0))
         for axis, formula, extent in places:
+            self.placing |= formula.parameters
             if formula.has_program_id:
                 marks = self.writes if access.is_write else self.reads
                 marks.add((access.tensor, axis, formula.digest, extent))

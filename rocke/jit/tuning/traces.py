@@ -55,6 +55,7 @@ class Traces:
                 TracedCandidate(label, settings, constants, traced, digest, placement)
             )
         self.steering = {name for each in self.candidates for name in each.placement.steering}
+        self.placing = {name for each in self.candidates for name in each.placement.placing}
         self.tiled_axes = {
             axis
             for each in self.candidates

@@ -79,6 +79,7 @@ class Tuner:
         self._definition = definition
         self._variants = variants
         self._traces = LaunchCache[Traces]()
+        self._repeats = LaunchCache[tuple[Choice, Traces]]()
         self._doubts = LaunchCache[tuple[grids.Doubt | None]]()
         self._verdicts = LaunchCache[Reasons]()
         self._chosen: dict[choices.Key, str] = {}
@@ -100,8 +101,27 @@ class Tuner:
         args: Sequence[Any],
         keywords: Mapping[str, Any],
         run_options: Mapping[str, Any],
+        launch: object = None,
     ) -> Choice:
-        """Settings whose build exists. A name that the call gives itself is left to it."""
+        """Settings whose build exists. A name that the call gives itself is left to it.
+
+        `launch` is one object for all launches that repeat each other.
+        """
+        repeated = self._repeats.entry(launch)
+        if repeated.value and repeated.value[1].is_current():
+            return repeated.value[0]
+        choice, traces = self._choose(grid, args, keywords, run_options)
+        if launch is not None and choice.can_repeat:
+            repeated.value = choice, traces
+        return choice
+
+    def _choose(
+        self,
+        grid: Grid | None,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        run_options: Mapping[str, Any],
+    ) -> tuple[Choice, Traces]:
         given = {*self._definition.names[: len(args)], *keywords}
         example = {name: items[0] for name, items in self.space.values.items() if name not in given}
         call = _Call(self._variants, grid, args, keywords, run_options, example)
@@ -116,12 +136,13 @@ class Tuner:
         if doubt := self._doubt(call, traces):
             reasons |= self._short_of_work(call, traces, doubt, shapes)
             serves_class = callable(grid) and not doubt.moves_writes
-            has_integers = any(type(each.number) is int for each in call.arguments.values())
-            can_repeat = not (doubt.moves_writes and (callable(grid) or has_integers))
+            # A signature has neither an integer's value nor what a grid function returns.
+            is_open = callable(grid) or bool(_integers(call, traces))
+            can_repeat = not (doubt.moves_writes and is_open)
         while candidates := [each for each in traces.candidates if each.label not in reasons]:
             best, is_final = self._best(call, candidates, shapes, reasons)
             if best and self._builds(call, best, reasons):
-                return Choice(best.settings, can_repeat and is_final, serves_class)
+                return Choice(best.settings, can_repeat and is_final, serves_class), traces
         raise all_out_error(self._definition.name, reasons)
 
     def _builds(self, call: _Call, candidate: TracedCandidate, reasons: Reasons) -> bool:
@@ -149,11 +170,8 @@ class Tuner:
         counts = self._counts(call, traces.candidates, reasons)
         key: object = shapes, self.grid_key(call.grid)
         if doubt.moves_writes or not callable(call.grid):
-            sizes = [
-                (each.shape, each.number if type(each.number) is int else None)
-                for each in call.arguments.values()
-            ]
-            key = *sizes, *counts.values()
+            sizes = [each.shape for each in call.arguments.values()]
+            key = *sizes, *_integers(call, traces), *counts.values()
         known = self._verdicts.entry(traces, doubt, key)
         if known.value is None:
             known.value = grids.short_of_work(counts, call.arguments, doubt)
@@ -287,6 +305,12 @@ class Tuner:
             while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
                 level, frame = level + 1, frame.f_back
             warnings.warn(f"{self._definition.name}: {message}", PerformanceWarning, level)
+
+
+def _integers(call: _Call, traces: Traces) -> list[int]:
+    """The call's integers that bear on where workgroups go."""
+    numbers = (each.number for name, each in call.arguments.items() if name in traces.placing)
+    return [number for number in numbers if isinstance(number, int)]
 
 
 def _units(call: _Call) -> int:
