@@ -165,6 +165,20 @@ def test_windows_that_a_loop_changes_are_prefetched(target, device):
     assert not [remark for remark in built.remarks if "prefetched" in remark.cause]
 
 
+@pytest.mark.targets("sm_90", only=True)
+@pytest.mark.parametrize("options", [{"waves": 2}, {"stages": 1}])
+def test_tma_without_loaders(options, target, device):
+    a, b = small_integers((200, 64), "f2"), small_integers((200, 64), "f2", seed=1)
+    pieces, c = np.array([2, 70, 104, 104, 190], "i4"), np.zeros((64, 64), "f4")
+    built, expected = over_pieces.compile(a, b, pieces, c, target=target, **options), 0
+    built.run(1, a, b, pieces, c, device=device)
+    for rows in map(slice, pieces, pieces[1:]):
+        expected = 2 * expected + a[rows][:64].T.astype(float) @ b[rows][:64]
+    assert_array_equal(c, expected)
+    assert "cp.async.bulk.tensor" in built.isa and "setmaxnreg" not in built.isa
+    assert not [remark for remark in built.remarks if "through registers" in remark.cause]
+
+
 @pytest.mark.parametrize(
     ("use", "message"),
     [
