@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from rocke.catalog.memory import MemoryOp
@@ -14,13 +15,14 @@ from rocke.codegen.backends.wgmma import InLds
 from rocke.codegen.byte_reads import read_by_words
 from rocke.codegen.copies import REGISTERS, engine_of
 from rocke.codegen.copies.engine import Destination
-from rocke.codegen.copies.lanes import copy_cut, finish_lane_copies
+from rocke.codegen.copies.lanes import arrive_after_copies, copy_cut
 from rocke.codegen.scheduling.freedom import CopyWait
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, vector_of
 from rocke.codegen.values import Values
 from rocke.integers import next_power_of_two
 from rocke.ir import ring_ops
+from rocke.ir.control import LOADER_WAVES
 from rocke.ir.lane import VOID, Node, Region
 from rocke.ir.lds_access import Access
 from rocke.ir.nodes import Op, Value
@@ -90,31 +92,27 @@ class RingLowering:
 
     def _copy(self, op: ring_ops.Copy) -> None:
         state, values, plan = self.state, self.values, op.buffer.plan
-        source, to = values[op.window], self._destination(op, op.stage)
+        source, needed = values[op.window], values.scalar(op.needed)
+        to = self._destination(op, op.stage)
         if op.has_zeros:
             to = to._replace(has_zeros=values.scalar(op.has_zeros[0]))
 
         def start() -> None:
             assert plan.instruction
-            engine_of(plan.instruction).start(state, plan, source, to, values.scalar(op.needed))
+            engine_of(plan.instruction).start(state, plan, source, to, needed)
 
         if plan.for_cuts:
             window = source.window(state, plan)
-            self.b.branch(
-                window.is_clear_of_cuts(), start, lambda: copy_cut(state, plan, window, to)
-            )
+            by_lanes = partial(copy_cut, state, plan, window, to, needed)
+            self.b.branch(window.is_clear_of_cuts(), start, by_lanes)
         else:
             start()
 
     def _publish(self, op: ring_ops.Publish) -> None:
-        state, buffers = self.state, op.allocation.buffers
-        finish_lane_copies(state)
-        if any(buffer.plan.shared.has_hardware_swizzle for buffer in buffers):
-            state.backend.publish_stores()
-        offset = buffers[0].mbarrier
+        offset = op.allocation.buffers[0].mbarrier
         assert offset is not None
         start = self.values[op.ring].start + offset
-        arrive_on(state, self.b.add(self.values.scalar(op.stage), start))
+        arrive_after_copies(self.state, self.b.add(self.values.scalar(op.stage), start))
 
     def _allocate(self, op: AllocateRing) -> None:
         state = self.state
@@ -139,6 +137,10 @@ class RingLowering:
         to, pending = self._destination(op, op.stage), op.pending or 0
         if to.mbarrier:
             wait_on(self.state, to.mbarrier, phase)
+            # The lanes that copied have not waited, so the fence falls to those that read.
+            plans = (buffer.plan for buffer in op.allocation.buffers)
+            if any(plan.is_by_lanes and plan.shared.has_hardware_swizzle for plan in plans):
+                self.state.backend.publish_stores()
             return
         assert instruction
         with self._synchronising(op) as nodes:
@@ -264,7 +266,7 @@ def _mbarriers(ring: AllocateRing, start: int, state: State) -> Counter[int]:
             if buffer.mbarrier is not None and (plan.for_cuts or not plan.is_by_lanes):
                 arrivals[stage + buffer.mbarrier] += 1 if plan.instruction else lanes
         for mbarrier in published:
-            arrivals[stage + mbarrier] += lanes
+            arrivals[stage + mbarrier] += LOADER_WAVES * lanes
         if ring.free_mbarrier is not None:
             arrivals[stage + ring.free_mbarrier] = state.context.threads
     return arrivals

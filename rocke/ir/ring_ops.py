@@ -253,7 +253,7 @@ class Claim(Handover, names="ring.claim"):
 
 
 class Publish(Handover, names="ring.publish"):
-    """Waits for what this loader's lanes have copied to the stage, and says that it is there."""
+    """Every loader's lanes arrive on the stage's mbarrier, once what they copy has landed."""
 
     def infer(self) -> None:
         self._expect(I32)

@@ -49,12 +49,15 @@ def test_rows_outside_and_a_ragged_k_are_zeros(height, step, depth, target, devi
 
 
 @pytest.mark.parametrize(
-    ("pattern", "message"),
-    [(r"cp\.async\.wait_all;", "poison"), (r"fence\.proxy\.async\.shared::cta;", "fence")],
+    ("pattern", "replacement", "message"),
+    [
+        (r"cp\.async\.mbarrier\.arrive\.noinc(\S+)", r"mbarrier.arrive\1 _,", "poison"),
+        (r"fence\.proxy\.async\.shared::cta;", "fence.mbarrier_init.release.cluster;", "fence"),
+    ],
 )
-def test_the_simulator_finds_copies_that_are_not_published(pattern, message, target):
+def test_the_simulator_finds_copies_that_are_not_published(pattern, replacement, message, target):
     built, arguments, _ = gathered_case(64, 64, 320, target)
-    plant(built, pattern, "fence.mbarrier_init.release.cluster;")
+    plant(built, pattern, replacement)
     with pytest.raises(SimulationError, match=message):
         built.run(1, *arguments)
 

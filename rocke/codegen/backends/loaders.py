@@ -11,6 +11,7 @@ from rocke.errors import CompileError
 from rocke.ir.control import LOADER_WAVES, Specialized
 from rocke.ir.lane import I32, Node
 from rocke.ir.nodes import Block
+from rocke.ir.ring_ops import Publish
 
 
 def lower_specialized(
@@ -36,6 +37,8 @@ def lower_specialized(
         with state.led_by(state.first_thread):
             lower_block(loading)
         state.is_in_loaders = False
+        if any(isinstance(each, Publish) for each in loading.walk()):
+            run_ptx(b, "cp.async.wait_all;")  # A wave must outlive its copies.
 
     def compute() -> None:
         if moves_registers:

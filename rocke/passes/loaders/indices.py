@@ -1,17 +1,19 @@
-"""Computes the indices of a load's rows again, in the one loader wave that copies them."""
+"""Computes the indices of a load's rows again, in the loaders' lanes that copy them."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
+from rocke.ir.control import AnyLoop
 from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.layout_ops import Convert
 from rocke.ir.memory_ops import Gather, Load
 from rocke.ir.nodes import Op, Value
+from rocke.ir.utils import parent_blocks
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.layouts.recompute import Recomputation
 from rocke.passes.layouts.views import of_rows
-from rocke.passes.loaders.addresses import AddressProgram
+from rocke.passes.loaders.addresses import AddressProgram, ProgramCopy
 
 
 class RowIndices(NamedTuple):
@@ -22,6 +24,17 @@ class RowIndices(NamedTuple):
     @property
     def inputs(self) -> list[Value]:
         return [value for op in self.ops for value in op.operands if not value.is_tile]
+
+
+class _FromScratch(Recomputation):
+    """The loaders have none of the other waves' tiles, even those that have the right layout."""
+
+    def in_layout(self, value: Value, layout: ThreadLayout) -> Value | None:
+        own, value.layout = value.layout, None
+        try:
+            return super().in_layout(value, layout)
+        finally:
+            value.layout = own
 
 
 def row_indices(load: Load, plan: CopyPlan, program: AddressProgram) -> RowIndices | None:
@@ -39,6 +52,21 @@ def row_indices(load: Load, plan: CopyPlan, program: AddressProgram) -> RowIndic
         again.ops.append(copy)
         return copy.result
 
-    again = Recomputation(from_source, is_cheap=lambda _: True)
+    again = _FromScratch(from_source, is_cheap=lambda _: True)
     rows = again.in_layout(load.rows, of_rows(plan.layout))
     return RowIndices(again.ops, rows) if rows else None
+
+
+def place_indices(indices: RowIndices, load: Op, copy: ProgramCopy) -> Value:
+    """Put them in front of the loaders' `load`, or of its loop if that does not change them."""
+    for op in indices.ops:
+        op.operands = [copy.values.get(value, value) for value in op.operands]
+    parents = parent_blocks(copy.block)
+    block, following = parents[load], load
+    own = {*block.arguments, *(value for op in block.ops for value in op.results)}
+    loop = next((op for op in parents if isinstance(op, AnyLoop) and op.body is block), None)
+    if loop and own.isdisjoint(indices.inputs):
+        block, following = parents[loop], loop
+    at = block.ops.index(following)
+    block.ops[at:at] = indices.ops
+    return indices.rows

@@ -18,6 +18,7 @@ from rocke.passes.mma.partial_sums import MAX_PIECE_ELEMS
 
 _FEWEST_FOR_LOADERS = 24
 _USUAL_FOR_LOADERS = 40
+_FEWEST_FOR_LANES = 64  # If they copy with cp.async, and so hold addresses.
 _MOST_FOR_LOADERS = 72
 _SPARE = 24  # For addresses, counters and what the vector work between two mmas needs.
 
@@ -95,12 +96,13 @@ def divide_registers(
     needed = peak_registers(block) + _SPARE
     plans = [buffer.plan for ring in rings for buffer in ring.buffers]
     copies_by_hand = any(plan.is_by_lanes or not plan.instruction for plan in plans)
+    least = _FEWEST_FOR_LANES if any(plan.is_by_lanes for plan in plans) else _USUAL_FOR_LOADERS
     workgroups = _fewest_workgroups(context)
     if not context.options.waves_per_eu:
         most = context.workgroups_in_lds(sum(ring.size_bytes for ring in rings))
         for count in range(2, most + 1):
             can_start = _for_one_instruction(block) <= _at_launch(context, count)
-            if can_start and _for_computing(context, count, _USUAL_FOR_LOADERS) >= needed + _SPARE:
+            if can_start and _for_computing(context, count, least) >= needed + _SPARE:
                 workgroups = count
     wanted = min(
         _MOST_FOR_LOADERS if copies_by_hand else _USUAL_FOR_LOADERS, _at_launch(context, workgroups)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from rocke.dtypes import DType
 from rocke.ir import ring_ops
 from rocke.ir.builder import IRBuilder, constant
-from rocke.ir.control import LOADER_WAVES, AnyLoop, Specialized
+from rocke.ir.control import AnyLoop, Specialized
 from rocke.ir.layout_ops import Convert
 from rocke.ir.memory_ops import Load
 from rocke.ir.nodes import Block, Effect, Function, Op, Value
@@ -20,7 +20,9 @@ from rocke.ir.utils import inputs, remove_unused
 from rocke.passes.context import Context
 from rocke.passes.loaders.addresses import AddressProgram, ProgramCopy
 from rocke.passes.loaders.async_mmas import leave_mmas_running
+from rocke.passes.loaders.fill import Fill, TileCopy
 from rocke.passes.loaders.groups import Group, common_plans, movable_groups, sharing_rings, sources
+from rocke.passes.loaders.indices import place_indices
 from rocke.passes.loaders.kept_zeros import mark_kept_zeros
 from rocke.passes.loaders.registers import divide_registers, fits_beside_loaders
 from rocke.passes.staging.placement import for_loaders
@@ -138,64 +140,30 @@ class _Loaders(_Side):
         self.has_zeros = mark_kept_zeros(copy.block, plans, self.rings)
         # A group starts where its last load was, since all of its origins are known by then.
         self.starts = {copy.loads[list(group.plans)[-1]]: group for group in groups}
-        # A wave waits for what its lanes copy, so those rings start with different waves.
-        self.first_owners: dict[Ring, int] = {}
-        for ring in dict.fromkeys(rings.values()):
-            if any(plan.is_by_lanes for plan in ring.plans.values()):
-                self.first_owners[ring] = sum(earlier.stages for earlier in self.first_owners)
+        self.indices = {
+            load: place_indices(each, copy.loads[load], copy)
+            for group in groups
+            for load, each in group.indices.items()
+        }
 
     def place(self, op: Op, cursors: _Cursors) -> None:
         if op not in self.rings:
             self.ir.add(op)
         elif op in self.starts:
             ring = self.rings[op]
-            stage = cursors[ring]
-            with self.ir.inside(Block()) as filling:
-                self._fill(ring, stage, self.starts[op])
-            is_mine = self.ir.op("eq", self.wave, self._owner(ring, stage))
-            self.ir.control("if", [is_mine], [filling, Block()])
-            cursors[ring] = ring.following(stage)
+            Fill(ring, cursors[ring], self._copies(ring, self.starts[op]), self.wave).append()
+            cursors[ring] = ring.following(cursors[ring])
 
-    def _owner(self, ring: Ring, stage: Stage) -> Value:
-        """The waves take the stages in turn, since one is slow to start many copies."""
-        ir, size = self.ir, constant(ring.stage_bytes, DType.U32)
-        index = ir.op("floordiv", ir.op("bitcast", stage.offset, dtype=DType.U32), size)
-        turn = ir.op(
-            "add", ir.op("bitcast", index, dtype=DType.I32), self.first_owners.get(ring, 0)
-        )
-        return ir.op("and", turn, LOADER_WAVES - 1)
-
-    def _origin(self, load: Load, group: Group) -> list[Value]:
-        origin = self.copy.loads[load].operands[1:]
-        if load.rows:
-            ops, origin[-2] = group.indices[load]
-            for op in ops:
-                op.operands = [self.copy.values.get(value, value) for value in op.operands]
-                self.ir.block.ops.append(op)
-        return origin
-
-    def _fill(self, ring: Ring, stage: Stage, group: Group) -> None:
-        by_tma, by_lanes, by_hand, has_zeros = {}, {}, {}, {}
-        memrefs = {}
-        for (own, plan), load in zip(ring.plans.items(), group.plans, strict=True):
-            memrefs[own], origin = self.copy.loads[load].operands[0], self._origin(load, group)
-            if not plan.instruction:
-                by_hand[own] = origin
-            elif plan.is_by_lanes:
-                by_lanes[own] = origin
-            else:
-                by_tma[own] = origin
-            if kept := self.has_zeros.get(self.copy.loads[load]):
-                has_zeros[own] = kept
-        self.ir.append(ring_ops.Claim(ring.value, stage.offset, stage.phase))
-        ring.start(by_tma, stage, has_zeros=has_zeros, memrefs=memrefs)
-        ring.start(by_lanes, stage, memrefs=memrefs)
-        if fetched := ring.start(by_hand, stage, memrefs=memrefs):
-            # This is over at once. Its branch makes ptxas start all loads before it waits for one.
-            self.ir.append(ring_ops.Claim(ring.value, stage.offset, stage.phase))
-            ring.write(fetched, stage)
-        if by_lanes:
-            self.ir.append(ring_ops.Publish(ring.value, stage.offset))
+    def _copies(self, ring: Ring, group: Group) -> dict[Load, TileCopy]:
+        """For each of the ring's buffers, what this group copies to it."""
+        copies = {}
+        for buffer, load in zip(ring.plans, group.plans, strict=True):
+            copied = self.copy.loads[load]
+            memref, *origin = copied.operands
+            if load.rows:
+                origin[-2] = self.indices[load]
+            copies[buffer] = TileCopy(memref, origin, self.has_zeros.get(copied))
+        return copies
 
 
 class _Computers(_Side):

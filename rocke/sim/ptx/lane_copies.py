@@ -1,4 +1,4 @@
-"""cp.async: each lane copies a vector to shared memory, where it lands only at the lane's wait."""
+"""cp.async: each lane copies a vector to shared memory, to land as the lane arrives or waits."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from rocke.sim.context import ExecutionContext
 from rocke.sim.decoder import Decoder, Step
 from rocke.sim.ops.memory import address_in
 from rocke.sim.ptx.assembly import Statement, defined, statement
+from rocke.sim.ptx.lds import MBARRIER_BYTES
 from rocke.sim.ptx.state import lds_of
 from rocke.sim.values import entry_at, intersect
 
@@ -28,7 +29,7 @@ def _lane_copy(decoder: Decoder, found: Statement) -> Step:
     call = found.call
     operands = found.operands(0) + found.operands(1) + found.operands(3)
     destination, source, length = decoder.uses(operands)
-    cause = decoder.cause(call, "a copy that its lane has not waited for")
+    cause = decoder.cause(call, "a copy that its lane has not tied to an mbarrier")
 
     def step(context: ExecutionContext) -> None:
         place = address_in(context, call, destination, _BYTES)
@@ -46,6 +47,21 @@ def _lane_copy(decoder: Decoder, found: Statement) -> Step:
             read = context.state.global_memory.read(context, call, address, size, lanes)
             np.copyto(data[..., :size], read, where=lanes)
         lds_of(context).start_lane_copy(context, call, place, data, cause)
+
+    return step
+
+
+@statement("cp.async.mbarrier.arrive.noinc.shared(::cta)?.b64")
+def _arrive_after_copies(decoder: Decoder, found: Statement) -> Step:
+    found.require_arguments(1)
+    call, (place,) = found.call, decoder.uses(found.operands(0))
+
+    def step(context: ExecutionContext) -> None:
+        lds, address = lds_of(context), address_in(context, call, place, MBARRIER_BYTES)
+        lds.land_lane_copies(context)
+        lds.use_mbarrier(context, call, address)
+        for mbarrier, lanes in lds.mbarriers_at(context, call, address):
+            mbarrier.arrive(context, call, lanes, np.zeros(1, int))
 
     return step
 

@@ -124,6 +124,7 @@ class PtxLds(Lds):
         """The bytes may change from now on, so they are poison until the copy lands."""
         self.write(active, at, address, data, active.mask, poison=np.full(data.shape, cause))
         lanes = intersect(active.mask, np.ones((*active.batch.shape, 1), bool))
+        self.ordering.has_lane_copies = True
         self._lane_copies.append(_LaneCopy(at, address, data, lanes))
 
     def land_lane_copies(self, active: ActiveLanes) -> None:
@@ -193,7 +194,7 @@ class PtxLds(Lds):
             index = first_true(copy.lanes)
             assert index
             message = "this copy to LDS may still be in flight when the workgroup ends"
-            raise active.fault(copy.at, index, message, "run cp.async.wait_all first")
+            raise active.fault(copy.at, index, message, "follow it with cp.async.mbarrier.arrive")
         known = self.ordering.known.max(axis=1)
         for mbarrier in self.mbarriers.values():
             mbarrier.require_copies_seen(active, known, "the workgroup ends")

@@ -43,6 +43,7 @@ class PtxOrdering(Ordering):
         self.known = np.zeros((groups, waves, self.first_mbarrier_agent + MAX_MBARRIERS), np.int32)
         self.counter("wgmma")  # The first counter has the channel WGMMA.
         self.phases_completed = 0
+        self.has_lane_copies = False
         self.last_wgmma, self.last_wgmma_fence = np.zeros((2, groups, waves), np.int32)
         self.wgmma_shapes: dict[int, tuple[int, int, int]] = {}
         # For each lane: twice the address of the mbarrier that it waits on, plus the parity.
@@ -89,6 +90,10 @@ class PtxOrdering(Ordering):
         self.known[:, self.own, agents] = np.where(
             waves_here, fenced, self.known[:, self.own, agents]
         )
+        if self.has_lane_copies:  # Those who copy cannot fence, so a fence covers what is known.
+            whole = True if active.mask is None else active.mask.all(axis=2)
+            known_fenced = self.known[:, :, agents[0] : agents[-1] + 1]
+            np.maximum(known_fenced, self.known[:, :, : self.waves], out=known_fenced, where=whole)
 
     def sync_waves(self, active: ActiveLanes) -> None:
         """Order the lanes within each of the active waves."""
