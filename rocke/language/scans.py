@@ -46,10 +46,7 @@ def reduce(
 
 def cumsum(tile: Tile, axis: int) -> Tile:
     """Each element plus all before it along `axis`. Narrow types give fp32 or i32."""
-    tile = _plain(tile, "cumsum")
-    if tile.dtype.bits < 32:
-        tile = tile.astype(DType.FP32 if tile.dtype.is_float else DType.I32)
-    return scan(add, tile, axis)
+    return scan(add, _widened(_plain(tile, "cumsum")), axis)
 
 
 def argmax(tile: Tile, axis: int | None = None, *, keepdims: bool = False) -> Tile:
@@ -96,6 +93,12 @@ def _plain(tile: Any, use: str) -> Tile:
     return Tile(value)
 
 
+def _widened(tile: Tile) -> Tile:
+    if tile.dtype.bits >= 32:
+        return tile
+    return tile.astype(DType.FP32 if tile.dtype.is_float else DType.I32)
+
+
 def _ordered(tile: Any, use: str) -> Tile:
     own = _plain(tile, use)
     if not (has_arithmetic(own.dtype) or own.dtype is DType.BOOL):
@@ -111,6 +114,8 @@ def _combined(
     trace, is_tuple = current(), isinstance(tiles, tuple | list)
     if callable(tiles) or callable(axis):
         raise CompileError("the function comes first", fix=f"write rk.{use}(fn, tiles, axis)")
+    if is_tuple and not tiles:
+        raise CompileError(f"{use} has no tiles", fix="give at least one")
     given = [_plain(tile, use) for tile in (tiles if is_tuple else [tiles])]
     shape = broadcast_shapes(tile.shape for tile in given)
     axis = one_axis(axis, len(shape))
@@ -133,7 +138,7 @@ def _positions(shape: Shape, axis: int) -> Tile:
 
 
 def _index_of(extreme: Callable[..., Tile], tile: Tile, axis: int | None, keepdims: bool) -> Tile:
-    shape = tile.shape
+    shape, tile = tile.shape, _widened(tile)
     if axis is None:
         indices = functions.zeros(shape, DType.I32)
         for each in range(tile.ndim):

@@ -20,18 +20,17 @@ from rocke.ir.memory_ops import Gather, Load, MemoryAccess, MemoryWrite, Scatter
 from rocke.ir.mma_plan import ROLES, MmaPlan
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import Arange, Broadcast, Elementwise, Reduce, View
-from rocke.ir.scan_ops import AlongAxis, Concatenate, Splice, StridedSlice
+from rocke.ir.scan_ops import AlongAxis, Concatenate, Sort, Splice, StridedSlice
 from rocke.layout.shared import vector_length
 from rocke.layout.thread import Bit, ThreadLayout, coalesced
 from rocke.passes.analysis import Flow, control_edges
 from rocke.passes.context import Context
 from rocke.passes.layouts.origins import Origin, origin_of
-from rocke.passes.layouts.reserved import reserving
+from rocke.passes.layouts.reserved import liked_in_registers, reserving
 from rocke.passes.layouts.shared_layout import TRANSPOSED_READ_BITS
 from rocke.passes.layouts.views import Move, backward, forward, of_rows
 from rocke.passes.mma.split_k import k_bits, may_split_k
 from rocke.passes.mma.tiling import Hints, plan_mma
-from rocke.properties import cached_property
 
 _MAX_REMATERIALIZED_CHAIN = 32
 
@@ -106,7 +105,9 @@ class _Inference:
         self.context = context
         self.ops = list(function.body.walk())
         self.flow = Flow(function)
-        self.has_splices = any(isinstance(op, Splice) for op in self.ops)
+        self.liked: dict[Value, list[Bit]] | None = None
+        if any(isinstance(op, Splice | Sort) for op in self.ops):
+            self.liked = liked_in_registers(self.ops, lambda v, op: natural_layout(v, context, op))
         self.may_split_k = may_split_k(function, context)
         # For each tile that can be rematerialised, the longest chain of operations that takes.
         self.chain_lengths: dict[Value, int] = {}
@@ -174,19 +175,9 @@ class _Inference:
 
     def _seed_layout(self, value: Value, op: Op) -> ThreadLayout:
         natural = partial(natural_layout, value, self.context, op)
-        if not self.has_splices:
-            return natural()
-        return reserving(value, natural, self.edges, self.vectors)
-
-    @cached_property
-    def vectors(self) -> dict[Value, tuple[Bit, ...]]:
-        """The bits of each loaded or stored tile that make its accesses wide."""
-        tiles = [(op.tile, op) for op in self.ops if isinstance(op, Load | Store)]
-        return {
-            tile: natural_layout(tile, self.context, op).packed
-            for tile, op in tiles
-            if tile.is_tile
-        }
+        return (
+            natural() if self.liked is None else reserving(value, natural, self.edges, self.liked)
+        )
 
     def _hints(self, op: TiledMma) -> Hints:
         operands = {"c": op.acc, "a": op.a, "b": op.b}

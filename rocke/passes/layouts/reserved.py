@@ -1,11 +1,17 @@
-"""Keeps threads off the bits that slices and joins cut, so that those only rename registers."""
+"""Keeps threads off the bits that slices and joins cut, and off those that a sort compares across.
+
+The former then only rename registers, and the latter needs fewer exchanges between lanes.
+"""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from rocke.integers import trailing_zeros
-from rocke.ir.nodes import Value
+from rocke.ir.memory_ops import Load, Store
+from rocke.ir.nodes import Op, Value
+from rocke.ir.scan_ops import Sort
 from rocke.layout.thread import Bit, ThreadLayout
 from rocke.passes.layouts.views import Move
 
@@ -14,29 +20,46 @@ FEW_ELEMS = 32
 # In a larger tile, lanes that are further apart than this would waste too much of each access.
 _FEW_IN_ALL = 1024
 _MAX_RUN_BYTES = 64
+_SORTED_BITS_IN_LANES = 5  # So that lanes side by side still load a cache line of fp32.
 
 Edges = Mapping[Value, Sequence[tuple[Value, Move]]]
+
+
+def liked_in_registers(
+    ops: Sequence[Op], natural: Callable[[Value, Op], ThreadLayout]
+) -> dict[Value, list[Bit]]:
+    """For some tiles, the bits that threads should take only if there are no others."""
+    liked: dict[Value, list[Bit]] = defaultdict(list)
+    for op in ops:
+        if isinstance(op, Load | Store) and op.tile.is_tile:
+            liked[op.tile] += natural(op.tile, op).packed
+        elif isinstance(op, Sort):
+            bits = range(_SORTED_BITS_IN_LANES, trailing_zeros(op.tiles[0].tile.shape[op.axis]))
+            liked[op.tiles[0]] += [(op.axis, at) for at in reversed(bits)]
+    return liked
 
 
 def reserving(
     tile: Value,
     natural: Callable[[Collection[Bit]], ThreadLayout],
     edges: Edges,
-    vectors: Mapping[Value, Sequence[Bit]],
+    liked: Mapping[Value, Sequence[Bit]],
 ) -> ThreadLayout:
     """A layout for `tile` that also suits the tiles to which it will spread.
 
-    `natural` gives one with some bits in registers. `vectors` has the bits of each wide access.
+    `natural` gives one with some bits in registers.
     """
-    cut, in_vectors = _wanted_in_registers(tile, edges, vectors)
-    plain, uncut, wide = natural(()), natural(cut), natural(cut | in_vectors)
+    cut, wishes = _wanted_in_registers(tile, edges, liked)
+    plain, uncut = natural(()), natural(cut)
     spread = sum(bit is not None for bit in uncut.threads)
     is_small = tile.tile.size >> spread <= FEW_ELEMS
-    if not (is_small or uncut.copies_mask == plain.copies_mask):
-        return plain
-    if tile.tile.size > _FEW_IN_ALL and _run_bytes(tile, uncut) > _MAX_RUN_BYTES:
-        return plain
-    return wide if wide.copies_mask == uncut.copies_mask else uncut
+    loses_threads = not is_small and uncut.copies_mask != plain.copies_mask
+    if loses_threads or (tile.tile.size > _FEW_IN_ALL and _run_bytes(tile, uncut) > _MAX_RUN_BYTES):
+        cut = set()
+    for bit in wishes:
+        if natural({*cut, bit}).copies_mask == natural(cut).copies_mask:
+            cut.add(bit)
+    return natural(cut)
 
 
 def _run_bytes(tile: Value, layout: ThreadLayout) -> int:
@@ -49,18 +72,18 @@ def _run_bytes(tile: Value, layout: ThreadLayout) -> int:
 
 
 def _wanted_in_registers(
-    tile: Value, edges: Edges, vectors: Mapping[Value, Sequence[Bit]]
-) -> tuple[set[Bit], set[Bit]]:
-    """The tile's bits that some view cuts, and those that become part of some access's vector."""
+    tile: Value, edges: Edges, liked: Mapping[Value, Sequence[Bit]]
+) -> tuple[set[Bit], list[Bit]]:
+    """The tile's bits that some view cuts, and those that become a liked one."""
     shape = tile.tile.shape
     bits = [(axis, at) for axis, size in enumerate(shape) for at in range(trailing_zeros(size))]
     cut: set[Bit] = set()
-    in_vectors: set[Bit] = set()
+    wishes: list[Bit] = []
     # With a thread for every bit, one layout shows where each of them goes.
     queue, seen = [(tile, ThreadLayout(tuple(bits)))], {tile}
     for value, layout in queue:
-        places = zip(bits, layout.threads, strict=True)
-        in_vectors.update(bit for bit, place in places if place in vectors.get(value, ()))
+        origins = dict(zip(layout.threads, bits, strict=True))
+        wishes += [origins[bit] for bit in liked.get(value, ()) if bit in origins]
         for other, move in edges.get(value, ()):
             moved = move.change(layout)
             if move.must_keep_threads:
@@ -69,4 +92,4 @@ def _wanted_in_registers(
             if other not in seen and other.layout is None:
                 seen.add(other)
                 queue.append((other, moved))
-    return cut, in_vectors
+    return cut, wishes
