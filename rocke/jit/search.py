@@ -82,7 +82,16 @@ class _Search:
         return best._replace(options=best.options._replace(stages=1))
 
     def _flaws(self, build: Build) -> tuple[int, bool]:
-        return build.resources.scratch_bytes, self._overran(build)
+        """Registers beyond the plan matter only if another build has more waves resident."""
+        loses_waves = self._overran(build) and any(
+            self._workgroups(other) > self._workgroups(build) for other in self.builds.values()
+        )
+        return build.resources.scratch_bytes, loses_waves
+
+    def _workgroups(self, build: Build) -> int:
+        """How many fit on a compute unit."""
+        slots = occupancy(build.resources, self.target) * self.target.simds_per_cu
+        return slots // build.options.waves
 
     def _try_unspread(self, tried: list[Options]) -> None:
         """A tile that every lane holds whole needs no LDS to be reduced or reshaped."""

@@ -39,6 +39,8 @@ def in_bands(
 ) -> dict[Load, CopyPlan]:
     """The plans with as many bands as LDS holds, without keeping a workgroup off a compute unit."""
     narrow = [load for load, plan in plans.items() if _suits(load, plan, forecast)]
+    if context.instructions("tensor_copy"):  # Its gathers leave no slots to choose a band's rows.
+        narrow = [load for load in narrow if not load.rows]
     if not (narrow and context.options.bands):
         return plans
     if narrow_row_slowdown(forecast.loop, plans, context, _BUSY_SHARE) < _SLOWDOWN_WORTH_BANDS:
