@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import NamedTuple
 
 from rocke.catalog.memory import MemoryOp
@@ -15,7 +14,7 @@ from rocke.codegen.backends.wgmma import InLds
 from rocke.codegen.byte_reads import read_by_words
 from rocke.codegen.copies import REGISTERS, engine_of
 from rocke.codegen.copies.engine import Destination
-from rocke.codegen.copies.lanes import arrive_after_copies, copy_cut
+from rocke.codegen.copies.lanes import arrive_after_copies
 from rocke.codegen.scheduling.freedom import CopyWait
 from rocke.codegen.state import State
 from rocke.codegen.tiles import LaneTile, vector_of
@@ -23,6 +22,7 @@ from rocke.codegen.values import Values
 from rocke.integers import next_power_of_two
 from rocke.ir import ring_ops
 from rocke.ir.control import LOADER_WAVES
+from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.lane import VOID, Node, Region
 from rocke.ir.lds_access import Access
 from rocke.ir.nodes import Op, Value
@@ -96,22 +96,11 @@ class RingLowering:
         to = self._destination(op, op.stage)
         if op.has_zeros:
             to = to._replace(has_zeros=values.scalar(op.has_zeros[0]))
-
-        def start() -> None:
-            assert plan.instruction
-            engine_of(plan.instruction).start(state, plan, source, to, needed)
-
-        if plan.for_cuts:
-            window = source.window(state, plan)
-            by_lanes = partial(copy_cut, state, plan, window, to, needed)
-            self.b.branch(window.is_clear_of_cuts(), start, by_lanes)
-        else:
-            start()
+        assert plan.instruction
+        engine_of(plan.instruction).start(state, plan, source, to, needed)
 
     def _publish(self, op: ring_ops.Publish) -> None:
-        offset = op.allocation.buffers[0].mbarrier
-        assert offset is not None
-        start = self.values[op.ring].start + offset
+        start = self.values[op.ring].start + _filled_mbarrier(op.allocation)
         arrive_after_copies(self.state, self.b.add(self.values.scalar(op.stage), start))
 
     def _allocate(self, op: AllocateRing) -> None:
@@ -138,8 +127,7 @@ class RingLowering:
         if to.mbarrier:
             wait_on(self.state, to.mbarrier, phase)
             # The lanes that copied have not waited, so the fence falls to those that read.
-            plans = (buffer.plan for buffer in op.allocation.buffers)
-            if any(plan.is_by_lanes and plan.shared.has_hardware_swizzle for plan in plans):
+            if any(plan.shared.has_hardware_swizzle for plan in _by_loaders_lanes(op.allocation)):
                 self.state.backend.publish_stores()
             return
         assert instruction
@@ -255,18 +243,29 @@ def _one_of_each_kind(ring: AllocateRing) -> list[MemoryOp]:
     return list({instruction.kind: instruction for instruction in instructions}.values())
 
 
+def _by_loaders_lanes(ring: AllocateRing) -> list[CopyPlan]:
+    has_loaders = ring.free_mbarrier is not None
+    return [buffer.plan for buffer in ring.buffers if has_loaders and buffer.plan.is_by_lanes]
+
+
+def _filled_mbarrier(ring: AllocateRing) -> int:
+    """If loaders fill a ring, all its buffers arrive on this one."""
+    offset = ring.buffers[0].mbarrier
+    assert offset is not None
+    return offset
+
+
 def _mbarriers(ring: AllocateRing, start: int, state: State) -> Counter[int]:
     """The offset of each in LDS, and how many arrivals complete it."""
     arrivals: Counter[int] = Counter()
     lanes = state.target.wave_size
-    published = {it.mbarrier for it in ring.buffers if it.mbarrier and it.plan.is_by_lanes}
     for stage in range(start, start + ring.stages * ring.stage_bytes, ring.stage_bytes):
         for buffer in ring.buffers:
             plan = buffer.plan
             if buffer.mbarrier is not None and (plan.for_cuts or not plan.is_by_lanes):
                 arrivals[stage + buffer.mbarrier] += 1 if plan.instruction else lanes
-        for mbarrier in published:
-            arrivals[stage + mbarrier] += LOADER_WAVES * lanes
+        if _by_loaders_lanes(ring):
+            arrivals[stage + _filled_mbarrier(ring)] += LOADER_WAVES * lanes
         if ring.free_mbarrier is not None:
             arrivals[stage + ring.free_mbarrier] = state.context.threads
     return arrivals

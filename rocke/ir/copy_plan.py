@@ -107,7 +107,7 @@ class CopyPlan(NamedTuple):
 
     @property
     def is_by_lanes(self) -> bool:
-        """Whether the loaders' lanes may copy it asynchronously, and must then publish it."""
+        """Whether lanes may copy it asynchronously, though it arrives on an mbarrier."""
         return any(it and it.kind == "lane_copy" for it in (self.instruction, self.for_cuts))
 
     @property

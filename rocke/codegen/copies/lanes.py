@@ -1,4 +1,4 @@
-"""NVIDIA's cp.async: the lanes of all loader waves copy the vectors of rows that TMA cannot."""
+"""NVIDIA's cp.async: lanes copy the vectors of rows that TMA cannot."""
 
 from __future__ import annotations
 
@@ -36,7 +36,9 @@ class LaneCopy(AsyncEngine):
         lies_as_in_memory = request.is_contiguous and request.shared_axis == request.axis == 1
         if not (lies_as_in_memory and request.bits != 6 and request.is_aligned(instruction.bytes)):
             return None
-        layout = _side_by_side(request.units, request.axis, instruction, request.context)
+        layout = _side_by_side(
+            request.units, request.axis, instruction, LOADER_WAVES, request.context
+        )
         # A copy can end after any byte, so no edge needs a patch.
         return request.planned(instruction, request.best_layout(), 1, layout)
 
@@ -53,11 +55,21 @@ def copy_cut(
 ) -> None:
     """In place of the copy that TMA would start if `needed`, and of its arrival."""
     assert plan.for_cuts and to.mbarrier
-    b = state.b
-    _copy_tile(state, plan.for_cuts, plan, window, to.start)
-    arrive_on(
-        state, to.mbarrier, b.all([needed, b.compare("eq", state.thread, state.first_thread)])
-    )
+    b, instruction, mbarrier = state.b, plan.for_cuts, to.mbarrier
+
+    def copy_and_wait() -> None:
+        _copy_tile(state, instruction, plan, window, to.start)
+        run_ptx(b, "cp.async.wait_all;")
+        state.backend.publish_stores()
+        state.backend.barrier("lds")
+        arrive_on(state, mbarrier, b.compare("eq", state.thread, 0))
+
+    if state.is_in_loaders:
+        _copy_tile(state, instruction, plan, window, to.start)
+        is_first = b.compare("eq", state.thread, state.first_thread)
+        arrive_on(state, mbarrier, b.all([needed, is_first]))
+    else:
+        b.branch(needed, copy_and_wait)
 
 
 def arrive_after_copies(state: State, mbarrier: Node) -> None:
@@ -67,14 +79,14 @@ def arrive_after_copies(state: State, mbarrier: Node) -> None:
 
 
 def _side_by_side(
-    units: TileType, axis: int, instruction: MemoryOp, context: Context
+    units: TileType, axis: int, instruction: MemoryOp, waves: int, context: Context
 ) -> ThreadLayout:
     """Neighbouring lanes take a cache line of one row, and then the next rows."""
     first = trailing_zeros(instruction.bytes * 8 // units.dtype.bits)
     along = [(axis, bit) for bit in range(first, trailing_zeros(units.shape[axis]))]
     across = [(1 - axis, bit) for bit in range(trailing_zeros(units.shape[1 - axis]))]
     in_line = trailing_zeros(_LINE_BYTES // instruction.bytes)
-    thread_bits = context.lane_bits + trailing_zeros(LOADER_WAVES)
+    thread_bits = context.lane_bits + trailing_zeros(waves)
     return from_bits(along[:in_line] + across + along[in_line:], thread_bits)
 
 
@@ -89,7 +101,8 @@ def _copy_tile(
     """What lies outside the window's memref becomes zeros."""
     b, memref, axis = state.b, window.type, window.lead + plan.axis
     vector = instruction.bytes // memref.unit_bytes
-    layout = _side_by_side(plan.units, plan.axis, instruction, state.context)
+    waves = LOADER_WAVES if state.is_in_loaders else plan.waves
+    layout = _side_by_side(plan.units, plan.axis, instruction, waves, state.context)
     addresses = Addresses(state, plan.shared.in_bytes(), layout, start)
     threads = window.threads(layout, in_units=True)
     has_whole_vectors = state.assumptions.divisible(memref, axis, memref.elements_in(vector))

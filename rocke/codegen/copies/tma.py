@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from rocke.catalog.memory import MemoryOp
 from rocke.codegen.backends.nvidia import run_ptx
 from rocke.codegen.copies.engine import AsyncEngine, Destination, Source
+from rocke.codegen.copies.lanes import LaneCopy, copy_cut
 from rocke.codegen.copies.tma_boxes import Boxes
 from rocke.codegen.state import State
 from rocke.integers import power_of_two_part
@@ -27,8 +29,6 @@ class TmaCopy(AsyncEngine):
         """The engine knows a few swizzles. Of those, the reads choose."""
         if request.load.extents:  # A tensor map ends where the tensor does, and nowhere sooner.
             return None
-        if request.memref.cut_axes and not request.is_for_loaders:
-            return None
         if (
             request.memref.rank > MAX_MAP_AXES
             or _box_rows(request.rows, instruction) % _SWIZZLE_ROWS
@@ -43,7 +43,10 @@ class TmaCopy(AsyncEngine):
         )
         if shared.panel_bytes > instruction.max_box_size:
             return None
-        return request.planned(instruction, shared)
+        plan = request.planned(instruction, shared)
+        if request.memref.cut_axes:
+            return plan._replace(for_cuts=request.context.instructions(LaneCopy.kind)[0])
+        return plan
 
     def start(
         self, state: State, plan: CopyPlan, source: Source, to: Destination, needed: Node
@@ -52,9 +55,18 @@ class TmaCopy(AsyncEngine):
         window, mbarrier = source.window(state, plan), state.lds_address(to.mbarrier)
         assert plan.instruction
         rows = _box_rows(plan.shared.rows, plan.instruction)
-        state.by_one_thread(
-            lambda: Boxes(state, plan, window, to.start, mbarrier).copy(rows, to.has_zeros), needed
-        )
+
+        def copy_boxes() -> None:
+            Boxes(state, plan, window, to.start, mbarrier).copy(rows, to.has_zeros)
+
+        def start() -> None:
+            state.by_one_thread(copy_boxes, needed)
+
+        if plan.for_cuts:
+            by_lanes = partial(copy_cut, state, plan, window, to, needed)
+            state.b.branch(window.is_clear_of_cuts(), start, by_lanes)
+        else:
+            start()
 
     def open(self, state: State, mbarriers: Mapping[int, int]) -> None:
         b = state.b

@@ -63,7 +63,7 @@ def movable_groups(program: AddressProgram, context: Context) -> list[Group]:
 def _plans(loads: list[Load], context: Context) -> dict[Load, CopyPlan] | None:
     """Asynchronous copies, and beside them at most a few small tiles that go by hand."""
     remarks = list(context.remarks)
-    plans = {load: _plan(load, context) for load in loads}
+    plans = {load: plan_copy(load, context, waves=1, is_for_loaders=True) for load in loads}
     by_hand = [plan for plan in plans.values() if not plan.uses_mbarrier]
     words = sum(
         plan.vectors_per_thread * max(plan.vector * plan.units.dtype.bits // 32, 1)
@@ -74,13 +74,6 @@ def _plans(loads: list[Load], context: Context) -> dict[Load, CopyPlan] | None:
         return plans
     context.remarks[:] = remarks
     return None
-
-
-def _plan(load: Load, context: Context) -> CopyPlan:
-    plan = plan_copy(load, context, waves=1, is_for_loaders=True)
-    if plan.uses_mbarrier and not plan.is_by_lanes and load.memref.memref.cut_axes:
-        return plan._replace(for_cuts=context.instructions("lane_copy")[0])
-    return plan
 
 
 def _runs(block: Block, staged: set[Load]) -> Iterator[list[Load]]:
