@@ -58,8 +58,23 @@ def natural_layout(
     if axis is None:
         axis = max((at for at, size in enumerate(shape) if size > 1), default=0)
     longest = 1 if isinstance(op, MemoryWrite) and op.update else vector_length(dtype.bits)
+    if isinstance(op, Load | Store):
+        longest = _accessible_length(op, longest, context)
     lengths = range(shortest, longest + 1)
     return coalesced(shape, axis, lengths, context.lane_bits, context.wave_bits, in_registers)
+
+
+def _accessible_length(op: Load | Store, length: int, context: Context) -> int:
+    """Where rows are not aligned, a longer vector would only put the lanes' accesses far apart."""
+    memref = op.memref.memref
+    is_plain = memref.part == "data" and memref.packed_axis is None
+    if not is_plain or "unaligned_buffers" in context.target.features:
+        return length
+    if memory_axis(op, context) is None:
+        return length
+    while length > 1 and not context.assumptions.aligned(memref, length * memref.unit_bytes):
+        length //= 2
+    return length
 
 
 def _edges(op: Op) -> Iterator[tuple[Value, Value, Move]]:
