@@ -28,12 +28,11 @@ from rocke.ir.utils import clone, replace
 from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
 from rocke.passes.layouts.inference import infer_layouts, memory_axis, natural_layout
-from rocke.passes.layouts.reserved import FEW_ELEMS
+from rocke.passes.layouts.reserved import FEW_ELEMS, MAX_LOST_BITS
 from rocke.passes.layouts.views import backward, forward, of_rows
 from rocke.passes.mma.split_k import sum_parts
 
-# Each thread bit that a view has no place for doubles a lane's share. Past these, LDS does it.
-_MAX_LOST_BITS = 2
+# A view's source may lose threads that it has now, as long as a lane then holds at most this.
 _MAX_GATHERED_ELEMS = 256
 
 
@@ -166,7 +165,7 @@ class _Rewriter:
         copies = layout.copies_mask.bit_count()
         if _held(source, needed) > _MAX_GATHERED_ELEMS:
             copies = min(copies, self._present(source).copies_mask.bit_count())
-        return needed.copies_mask.bit_count() - copies > _MAX_LOST_BITS
+        return needed.copies_mask.bit_count() - copies > MAX_LOST_BITS
 
     def _splices_in_lds(self, op: Splice, needed: ThreadLayout, layout: ThreadLayout) -> bool:
         """Whether far too few threads would share the work, unless they have it so already."""

@@ -15,6 +15,8 @@ from rocke.ir.scan_ops import Sort
 from rocke.layout.thread import Bit, ThreadLayout
 from rocke.passes.layouts.views import Move
 
+# Each thread bit that a view has no place for doubles a lane's share. Past these, LDS does it.
+MAX_LOST_BITS = 2
 # A lane may hold this many elements of a tile even if other threads then only repeat its work.
 FEW_ELEMS = 32
 # In a larger tile, lanes that are further apart than this would waste too much of each access.
@@ -50,16 +52,29 @@ def reserving(
     `natural` gives one with some bits in registers.
     """
     cut, wishes = _wanted_in_registers(tile, edges, liked)
-    plain, uncut = natural(()), natural(cut)
-    spread = sum(bit is not None for bit in uncut.threads)
-    is_small = tile.tile.size >> spread <= FEW_ELEMS
-    loses_threads = not is_small and uncut.copies_mask != plain.copies_mask
-    if loses_threads or (tile.tile.size > _FEW_IN_ALL and _run_bytes(tile, uncut) > _MAX_RUN_BYTES):
-        cut = set()
-    for bit in wishes:
-        if natural({*cut, bit}).copies_mask == natural(cut).copies_mask:
-            cut.add(bit)
-    return natural(cut)
+    most = _spread_bits(natural(()))
+
+    def is_shared(layout: ThreadLayout, lost_bits: int) -> bool:
+        spread = _spread_bits(layout)
+        return most - spread <= lost_bits or tile.tile.size >> spread <= FEW_ELEMS
+
+    def layout_with(kept: set[Bit]) -> ThreadLayout:
+        for bit in wishes:
+            if _spread_bits(natural({*kept, bit})) == _spread_bits(natural(kept)):
+                kept = {*kept, bit}
+        layout = natural(kept)
+        # A shorter vector is better than having most threads repeat the others' work.
+        while not is_shared(layout, 1) and layout.packed and layout.packed[-1] not in cut:
+            layout = ThreadLayout((layout.packed[-1], *layout.threads[:-1]), layout.packed[:-1])
+        return layout
+
+    uncut = layout_with(cut)
+    is_coalesced = tile.tile.size <= _FEW_IN_ALL or _run_bytes(tile, uncut) <= _MAX_RUN_BYTES
+    return uncut if is_coalesced and is_shared(uncut, MAX_LOST_BITS) else layout_with(set())
+
+
+def _spread_bits(layout: ThreadLayout) -> int:
+    return sum(bit is not None for bit in layout.threads)
 
 
 def _run_bytes(tile: Value, layout: ThreadLayout) -> int:
