@@ -17,7 +17,7 @@ DROP_RATE = 0.1
 DROPOUT = {"BLOCK": 2048, "waves": 4}
 LOSS = {"STEP": 4096, "waves": 4}
 GRADIENT = {"STEP": 4096, "waves": 4}
-ROPE = {"TOKENS": 1, "HEADS": 8, "waves": 1}
+ROPE = {"TOKENS": 2, "HEADS": 8, "waves": 4}
 
 
 @cache
