@@ -19,8 +19,8 @@ _WORDS = 4
 _MAX_RUN = 16  # A longer run would save little, and keep more registers live across its branch.
 _MAX_SUMS = 6  # How deep in an offset a widening is looked for.
 _ADVICE = (
-    "write the offsets as a start plus rk.arange along the axis that is contiguous in memory, in a"
-    " tile that gives each lane at least 4 neighbours"
+    "write the offsets as a start plus rk.arange along the axis that is contiguous in memory, with"
+    " aligned rows and a tile that gives each lane at least 4 neighbours"
 )
 
 
@@ -62,10 +62,11 @@ def random_bits(state: State, seeds: LaneTile, offsets: LaneTile) -> list[Elemen
     generator = _Generator(state, is_signed=offsets.type.dtype.kind == "int")
     runs = list(_runs(b, draws))
     words: dict[_Draw, Node] = {}
-    if len(set(draws)) < _WORDS or any(len(run) > 1 for run in runs):
-        if len(set(draws)) >= _WORDS and (longest := max(map(len, runs))) < _WORDS:
-            state.remark(f"only {longest} random numbers of a lane share a block of 4", _ADVICE)
-    else:
+    count, longest = sum(map(len, runs)), max(map(len, runs))
+    are_related = len({(draw.seed, b.split(draw.offset)[0]) for draw in draws}) < count
+    if count >= _WORDS and are_related and longest < _WORDS:
+        state.remark(f"a lane uses only {longest} of the 4 random numbers in a block", _ADVICE)
+    elif count >= _WORDS and not are_related:
         state.remark(
             "these offsets are not known to be consecutive in a lane, and each one that is not"
             " takes a whole block of 4 random numbers",
