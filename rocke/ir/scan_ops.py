@@ -10,7 +10,7 @@ from rocke.ir import limits
 from rocke.ir.control import require_types
 from rocke.ir.nodes import Block, Op, Value
 from rocke.ir.ops import Elementwise, View, check_axis, plain, refuse
-from rocke.ir.types import Shape, TileType, Type
+from rocke.ir.types import ScaledType, Shape, TileType, Type
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
@@ -38,14 +38,13 @@ class Splice(Op):
         axis: int = self.attrs["axis"]
         return axis
 
-    def _result_type(self, first: TileType) -> TileType:
+    def _result_type(self, first: TileType | ScaledType) -> Type:
         length = sum(piece.length for piece in self.pieces())
         size = self.attrs.get("padded_size") or length
         if size < length:
             refuse(f"{length} elements do not fit in a padded size of {size}", "leave it out")
-        return TileType(
-            first.dtype, limits.tile_shape(resized(first.shape, self.spliced_axis, size))
-        )
+        shape = limits.tile_shape(resized(first.shape, self.spliced_axis, size))
+        return first._replace(shape=shape)
 
 
 class StridedSlice(View, Splice, names="strided_slice"):
@@ -61,7 +60,11 @@ class StridedSlice(View, Splice, names="strided_slice"):
         return [Piece(self.source, self.start, self.step, self.size, 0)]
 
     def infer(self) -> Type:
-        type = plain(self.source.type, "a slice with a step")
+        type = self.source.type
+        if not isinstance(type, ScaledType):
+            type = plain(type, self.name)
+        elif type.block and type.axis == self.axis:
+            refuse("a step along this axis cuts blocks", "call .dequantize() on the tile first")
         whole = type.shape[check_axis(self.axis, len(type.shape))]
         last = self.start + self.step * (self.size - 1)
         if self.size < 1 or self.step == 0 or not (0 <= self.start < whole and 0 <= last < whole):

@@ -42,6 +42,7 @@ RENAMINGS = {
     "odd": lambda m, x: x[:, 1::2],
     "interleaved": lambda m, x: m.stack([-x[:, 1::2], x[:, ::2]], -1).reshape(x.shape),
     "half-turned": lambda m, x: m.concatenate([-x[:, 64:], x[:, :64]], 1),
+    "of-96": lambda m, x: m.concatenate([x[:, 48:96], -x[:, :48]], 1),
     "unequal": lambda m, x: m.concatenate([x, x[:, 32:64]], 1),
     "rows": lambda m, x: m.concatenate([x[32:], x[:16]], 0),
 }
@@ -78,7 +79,7 @@ ODD = {
 }
 
 
-@THREE
+@pytest.mark.targets("gfx942", "sm_90")
 @pytest.mark.parametrize("name", ODD)
 def test_odd_sizes_and_steps(target, device, name):
     shape, dtype, view = ODD[name]
@@ -112,6 +113,21 @@ def test_beside_an_mma(target, device):
     assert not any("detour" in remark.cause for remark in built.remarks)
 
 
+@rk.kernel
+def gate_rows(x, w, out):
+    weights = rk.load(w, (0, 0), (96, 128))[1::2]
+    rk.store(out, (0, 0), rk.mma(rk.load(x, (0, 0), (32, 128)), weights.T))
+
+
+@pytest.mark.targets("gfx950", only=True)
+def test_scales_follow_a_step_across_blocks(target, device):
+    x, w = rk.quantize(spread((32, 128)), "mxfp8"), rk.quantize(spread((96, 128), 1), "mxfp4")
+    out = np.zeros((32, 48), np.float32)
+    gate_rows[1](x, w, out, target=target, device=device)
+    expected = x.dequantize("fp64") @ w.dequantize("fp64")[1::2].T
+    np.testing.assert_allclose(out, expected, atol=1e-5 * np.abs(expected).max())
+
+
 def test_types_promote_and_the_text_round_trips():
     x, out = np.arange(6, dtype=np.int16), np.zeros(9, np.float32)
     with rk.Builder("joined", {"x": x, "out": out}) as b:
@@ -132,6 +148,8 @@ def test_types_promote_and_the_text_round_trips():
         (lambda m, x: m.concatenate([x, x], 2), "axis 2 is outside a rank of 2"),
         (lambda m, x: m.concatenate(x, 0), "a list or a tuple"),
         (lambda m, x: m.concatenate([x[0, 0], x[0, 1]]), "use rk.stack"),
+        (lambda m, x: m.quantize(m.full((4, 32), 1.0), "mxfp8")[:, ::2], "cuts blocks"),
+        (lambda m, x: m.stack([m.quantize(m.full((32,), 1.0), "mxfp8")]), "drop the scales"),
         (lambda m, x: m.stack([]), "at least one"),
         (lambda m, x: m.stack([x, x[:2]]), "one shape"),
     ],

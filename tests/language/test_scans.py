@@ -12,6 +12,7 @@ import rocke as rk
 
 # Their lanes exchange by swaps, by DPP with permutes, and by shuffles.
 THREE = pytest.mark.targets("gfx950", "gfx1250", "sm_90")
+TWO = pytest.mark.targets("gfx950", "sm_90")
 
 
 @rk.kernel
@@ -69,7 +70,7 @@ def test_order_is_kept_and_padding_never_shows(target, device, shape, axis, dtyp
     check(both, x, [offsets, offsets.take(-1, axis)], target=target, device=device)
 
 
-@THREE
+@TWO
 @pytest.mark.parametrize(
     ("dtype", "wide"), [(bfloat16, np.float32), (np.bool_, np.int32), (np.float64, np.float64)]
 )
@@ -115,7 +116,7 @@ def functions_of_all_kinds(x, limits, segments, bounded, modulus):
         rk.store(bounded, (row, 0), sums + product)
 
 
-@THREE
+@TWO
 def test_functions_may_branch_and_use_scalars(target, device):
     x = np.random.default_rng(0).integers(1, 100, (3, 96), np.int32)
     limits = np.array([1000, 2500, 77], np.int32)

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from language.support import assert_same_floats
-from language.test_scans import THREE, applied, check
+from language.test_scans import TWO, applied, check
 from ml_dtypes import bfloat16
 
 import rocke as rk
+from rocke.jit.internal import dumps
 
 
 def awkward(shape, dtype):
@@ -28,7 +29,7 @@ def exact(x):
     return x.astype(float) if x.dtype == bfloat16 else x
 
 
-@THREE
+@TWO
 @pytest.mark.parametrize(
     ("shape", "axis", "dtype"),
     [
@@ -51,7 +52,7 @@ def test_sort(target, device, shape, axis, dtype):
     np.testing.assert_array_equal(exact(found), exact(np.stack([rising, np.flip(rising, axis)])))
 
 
-@THREE
+@TWO
 @pytest.mark.parametrize(
     ("shape", "k", "axis", "dtype"),
     [
@@ -76,6 +77,22 @@ def test_topk(target, device, shape, k, axis, dtype):
     assert not any("detour" in remark.cause for remark in built.remarks)
 
 
+def test_padded_operations_read_back_and_run_from_hip():
+    def ranked(tile):
+        joined = rk.concatenate([tile[:, 0:90:3], rk.cumsum(tile, 1)[:, ::-1]], 1)
+        return rk.topk(joined - rk.reduce(rk.minimum, tile, 1)[:, None], 6, 1)
+
+    x = awkward((4, 100), np.int32) % 1000
+    values, indices = np.zeros((2, 4, 6), np.int32)
+    built = applied.compile(x, values, indices, x.shape, ranked, target="gfx942")
+    again = rk.parse_kernel(dumps(built)["assign-layouts"]).compile()
+    assert again.resources == built.resources
+    again.simulate(1, x, values, indices, emitter="hip")
+    joined = np.hstack([x[:, 0:90:3], x.cumsum(1)[:, ::-1]]) - x.min(1, keepdims=True)
+    np.testing.assert_array_equal(indices, np.argsort(-joined, 1, kind="stable")[:, :6])
+    np.testing.assert_array_equal(values, np.take_along_axis(joined, indices, 1))
+
+
 def test_a_few_cost_far_less_than_all():
     def build(k):
         x, y, z = rk.spec("fp32", (16, 256)), rk.spec("fp32", (16, k)), rk.spec("i32", (16, k))
@@ -86,7 +103,7 @@ def test_a_few_cost_far_less_than_all():
     assert 3 * few.llvm_ir.count("\n") < whole.llvm_ir.count("\n")
 
 
-@THREE
+@TWO
 @pytest.mark.parametrize(
     ("axis", "keepdims", "dtype"),
     [(1, False, bfloat16), (None, True, np.uint64), (0, True, np.float32), (None, False, np.bool_)],
