@@ -82,9 +82,9 @@ class RaceDetector:
         """For each address of a store: its row of bytes, and what memory held around the store."""
         size = stored.shape[1]
         differs = (after != stored) | (self._mark_written(addresses, size) & (before != stored))
-        rows = np.flatnonzero(differs.any(axis=1))
-        if rows.size:
-            starts = (addresses[rows, None] + np.arange(size))[differs[rows]]
+        if differs.any():
+            rows, columns = np.nonzero(differs)
+            starts = addresses[rows] + columns
             self._disputed.add(ByteRanges(starts, starts + 1, np.zeros_like(starts)))
 
     def _mark_written(self, addresses: Array, size: int) -> Array:
