@@ -264,6 +264,8 @@ class Expressions:
 
     def _atomic(self, node: Node) -> Expression:
         value, address = node.args
+        if value.type.length > 1:
+            return self._add_pair(value, address)
         function = f"__hip_atomic_{_ATOMICS[node.op]}"
         if node.op not in ("atomic_smax", "atomic_smin"):
             operands = self._pointer_to(value.type, address), self.value(value)
@@ -271,6 +273,16 @@ class Expressions:
         pointer = fill("({}*){}", named(value.type.element), self.value(address).operand)
         old = call(function, pointer, self._signed(value), _order(node), named("RK_AGENT"))
         return old if node.type == VOID else _unsigned(old, node.type)
+
+    def _add_pair(self, value: Node, address: Node) -> Expression:
+        """The builtin for bf16 takes their codes."""
+        function = f"__builtin_amdgcn_global_atomic_fadd_v2{value.type.element}"
+        carrier = type_of(LaneType("i16", 2) if value.type.element == "bf16" else value.type)
+        pointer = fill(
+            "(__attribute__((address_space(1))) {}*){}", carrier, self.value(address).operand
+        )
+        old = call(function, pointer, call(instance("rk_as", carrier), self.value(value)))
+        return call(instance("rk_as", type_of(value.type)), old)
 
     def _compare_exchange(self, node: Node) -> Expression:
         value, expected, address = node.args

@@ -54,7 +54,7 @@ AMDGPU = Dialect(
     device_scope="agent",
     # Without this, a float add becomes a compare-and-swap loop.
     atomic_tags=("amdgpu.no.fine.grained.memory",),
-    ordered_add=None,
+    ordered_atomic=None,
     fence_tags=_fence_tags,
     module_flags=_module_flags,
     lds_definition=_lds_definition,

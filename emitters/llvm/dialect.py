@@ -19,7 +19,7 @@ class Dialect(NamedTuple):
     device_scope: str
     atomic_tags: tuple[str, ...]
     """The names of the empty metadata on an atomic operation."""
-    ordered_add: Callable[[str, str, int], Assembly] | None
+    ordered_atomic: Callable[[str, str, int], Assembly] | None
     """Where LLVM would drop an atomic's ordering: the text for its kind, ordering and bits."""
     fence_tags: Callable[[str, int], Mapping[str, str]]
     """The metadata of a fence, for the memory that it orders and the LLVM version."""

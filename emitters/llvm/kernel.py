@@ -356,8 +356,8 @@ class _ModuleWriter:
         *values, pointer = node.args
         kind, type = _ATOMICS[node.op], values[0].type
         operands = ", ".join(map(self._typed, [pointer, *reversed(values)]))
-        if node.attr and self.dialect.ordered_add:
-            assembly = self.dialect.ordered_add(kind, node.attr, type.bits)
+        if node.attr and self.dialect.ordered_atomic:
+            assembly = self.dialect.ordered_atomic(kind, node.attr, type.bits)
             self.names[node] = self._assign(
                 self._inline(assembly, type.element, operands, "ordered")
             )

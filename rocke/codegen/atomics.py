@@ -9,10 +9,11 @@ from typing import NamedTuple
 from rocke.codegen.repack import lds_array, repack
 from rocke.codegen.state import State
 from rocke.codegen.tile_access import IndexedAccess, TileAccess
-from rocke.codegen.tiles import LaneTile, node_of, register_type
+from rocke.codegen.tiles import Element, LaneTile, node_of, pack, register_type, unpack
 from rocke.dtypes import DType
 from rocke.ir.known import Known
 from rocke.ir.lane import I1, I32, VOID, LaneType, Node
+from rocke.ir.lane_builder import LaneBuilder
 
 _QUIET_NANS = {32: 0x7FC0_0000, 64: 0x7FF8_0000_0000_0000}
 _HALVES = {DType.FP16: "f16", DType.BF16: "bf16"}
@@ -60,34 +61,54 @@ def _in_first_threads(
 ) -> LaneTile:
     """The old values are zero outside the tensor, and if they are not wanted."""
     b, dtype = state.b, tiles[0].type.dtype
-    window = access.window
-    if dtype in _HALVES and "half_atomics" not in state.target.features:
-        state.remark(
-            f"each add to {window.type.name} is a loop, since {state.target.gfx} has no atomic"
-            f" for a single {dtype}",
-            "add up in an fp32 tensor",
-        )
+    in_pairs = dtype in _HALVES and _adds_pairs(state, access, dtype)
     old = list(tiles[0].elements)  # Padding may hold anything.
-    for register, at, inside in access.elements():
-        values = [node_of(b, tile.elements[register], dtype) for tile in tiles]
+    for registers, at, inside in access.updates(in_pairs):
+        if in_pairs:
+            values = [b.bitcast(pack(b, [old[each] for each in registers], dtype), _HALVES[dtype])]
+        else:
+            values = [_operand(b, tile.elements[registers[0]], dtype) for tile in tiles]
         zero = b.bits(0, register_type(dtype))
         use = partial(_update_at, state, dtype, atomic, values)
-        results = window.guarded(at, inside, use, zero if atomic.gives_old else None)
-        old[register] = results[0] if results else zero
+        (found,) = access.window.guarded(at, inside, use, zero if atomic.gives_old else None) or [
+            zero
+        ]
+        for register, element in zip(
+            registers, unpack(found, 2) if in_pairs else [found], strict=True
+        ):
+            old[register] = element
     return tiles[0]._replace(elements=old)
+
+
+def _adds_pairs(state: State, access: TileAccess | IndexedAccess, dtype: DType) -> bool:
+    """Whether 16-bit floats go two at a time. Without an instruction, LLVM makes a loop."""
+    features, advice = state.target.features, "add up in an fp32 tensor"
+    if "pair_atomics" in features:
+        if access.has_aligned_pairs():
+            return True
+        advice = f"make rows contiguous, with an even start, size and stride, or {advice}"
+    if "half_atomics" not in features:
+        cause = f"{state.target.gfx} has no atomic for a single {dtype}"
+        state.remark(f"each add to {access.window.type.name} is a loop, since {cause}", advice)
+    return False
+
+
+def _operand(b: LaneBuilder, element: Element, dtype: DType) -> Node:
+    node = node_of(b, element, dtype)
+    if dtype in _HALVES:
+        return b.bitcast(b.convert("trunc", node, LaneType("i16")), _HALVES[dtype])
+    return node
 
 
 def _update_at(
     state: State, dtype: DType, atomic: Atomic, values: Sequence[Node], pointer: Node
 ) -> list[Node]:
+    """Gives the old value as a register holds it, if it is wanted."""
     b, name = state.b, atomic.update
     if dtype.is_float and name in ("max", "min"):
         old = _float_extreme(state, name, values[0], pointer)
         return [old] if atomic.gives_old else []
-    if dtype in _HALVES:
-        code = b.convert("trunc", values[0], LaneType("i16"))
-        values = [b.bitcast(code, _HALVES[dtype])]
-    elif name in ("max", "min"):
+    if name in ("max", "min"):
         name = f"{'u' if dtype in (DType.U32, DType.U64) else 's'}{name}"
     elif name != "add":
         values = [b.bitcast(value, f"i{dtype.bits}") for value in values]
@@ -95,7 +116,7 @@ def _update_at(
     old = b.effect(f"atomic_{name}", type, [*values, pointer], atomic.ordering)
     if not atomic.gives_old:
         return []
-    if dtype in _HALVES:
+    if type.bits < I32.bits:
         return [b.convert("zext", b.bitcast(old, "i16"), I32)]
     return [b.bitcast(old, register_type(dtype).element)]
 

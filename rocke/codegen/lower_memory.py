@@ -23,7 +23,7 @@ from rocke.ir.lane import GLOBAL, I32, I64, Node
 from rocke.ir.memory_ops import Allocate, Argument, Gather, Load, MemoryWrite, Scatter, Store
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import TensorScale
-from rocke.ir.tensor_ops import Barrier
+from rocke.ir.tensor_ops import NO_STOP, Barrier
 from rocke.ir.types import TileType
 from rocke.ir.utils import count_uses
 from rocke.properties import cached_property
@@ -100,6 +100,12 @@ class MemoryLowering:
             pointer = b.pure("offset_pointer", GLOBAL, [pointer, offset_bytes])
         return LaneMemRef(type, pointer, sizes, whole.strides, starts)
 
+    def _by_offset(self, op: memory_ops.ByOffset) -> LaneMemRef:
+        whole: LaneMemRef = self.values[op.memref]
+        sizes, strides = list(whole.sizes), list(whole.strides)
+        sizes[-2], strides[-2] = self.b.bits(NO_STOP), self.b.bits(1, I64)
+        return whole._replace(type=op.result.memref, sizes=sizes, strides=strides)
+
     def _integer(self, name: str, left: Node, right: Node | int) -> Node:
         operands = [left, self.b.term(right, I32)]
         return arithmetic.apply(self.state, name, DType.I32, operands, {})
@@ -125,6 +131,11 @@ class MemoryLowering:
                 values[op.result] = self._argument(op)
             case TensorScale():
                 values.bind(op.result, self._passed(op.source, "data", "tensor_scale"))
+            case memory_ops.ByOffset():
+                values[op.result] = self._by_offset(op)
+            case memory_ops.MemRefStride():
+                stride = values[op.memref].strides[op.axis]
+                values.bind(op.result, [self.b.convert("trunc", stride, I32)])
             case memory_ops.MemRefSize():
                 values.bind(op.result, [values[op.memref].sizes[op.axis]])
             case memory_ops.Remaining():
@@ -162,13 +173,18 @@ class MemoryLowering:
         indices = [self.values.tile(index) for index in op.indices[: op.memref.memref.rank]]
         return IndexedAccess(self.state, self.values[op.memref], indices, op.extents)
 
+    def _written_at(self, op: Store | Scatter) -> TileAccess | IndexedAccess:
+        if isinstance(op, Store):
+            return self._tile_access(op, op.origin)
+        if op.memref.memref.rank:
+            return self._indexed_access(op)
+        memref, layout = self.values[op.memref], self.values.layout(op.value)
+        return TileAccess(self.state, memref, [], [], op.value.tile, layout)
+
     def _write(self, op: MemoryWrite) -> None:
         assert isinstance(op, Store | Scatter)
         self.state.has_written = True
-        access = (
-            self._tile_access(op, op.origin) if isinstance(op, Store) else self._indexed_access(op)
-        )
-        tile = self.values.tile(op.value)
+        access, tile = self._written_at(op), self.values.tile(op.value)
         expected = op.expected if isinstance(op, Scatter) else []
         tiles = [tile, *map(self.values.tile, expected)]
         if op.update and isinstance(op, Barrier):

@@ -263,17 +263,25 @@ class TileAccess:
             is_partial = b.integer("xor", reduce(partial(b.integer, "or"), counts), is_whole)
         return piece._replace(is_wanted=b.all([piece.is_wanted, is_whole])), is_partial, units
 
-    def elements(self) -> Iterator[tuple[int, Position, Node]]:
-        """Each register, its place, and whether this thread is the one to update it there."""
+    def has_aligned_pairs(self) -> bool:
+        """Whether each thread holds neighbours that fill a word, and no edge parts them."""
+        window, axis, assumptions = self.window, self.axis, self.state.assumptions
+        return (
+            bool(self.vector_bits)
+            and window.extents[axis] % 2 == 0
+            and window.known[axis].is_multiple_of(2)
+            and assumptions.aligned(window.type, _WORD_BYTES)
+            and assumptions.divisible(window.type, axis, 2)
+        )
+
+    def updates(self, in_pairs: bool) -> Iterator[tuple[list[int], Position, Node]]:
+        """Each register or pair, its place, and whether this thread is the one to update it."""
         b, window, original = self.b, self.window, self.state.is_original(self.layout)
-        for register, group in enumerate(self.layout.groups(self.type.shape)):
+        for group in self.layout.groups(self.type.shape, self.vector_bits[:1] if in_pairs else ()):
             at = Position(self.threads, (0,) * window.lead + group.start)
             is_wanted = is_unpadded(self.state, self.layout, group.start, self.extents)
-            yield (
-                register,
-                at,
-                all_of(self.state, [b.all([window.inside(at), original]), is_wanted]),
-            )
+            inside = all_of(self.state, [b.all([window.inside(at), original]), is_wanted])
+            yield group.registers, at, inside
 
 
 class IndexedAccess:
@@ -358,8 +366,23 @@ class IndexedAccess:
             )
             window.store(at, piece_of(b, packed, 0, size), size, b.all([inside, original]))
 
-    def elements(self) -> Iterator[tuple[int, Position, Node]]:
-        """Each register, its place, and whether this thread is the one to update it there."""
+    def _pair_bits(self) -> tuple[Bit, ...]:
+        return self.layout.vector_bits(self.shape, len(self.shape) - 1, 2) if self.shape else ()
+
+    def has_aligned_pairs(self) -> bool:
+        """Whether each thread holds neighbours that fill a word, and no edge parts them."""
+        window, bits = self.window, self._pair_bits()
+        return (
+            bool(bits)
+            and self.extents[-1] % 2 == 0
+            and window.unit_axis is not None
+            and self._makes_vectors(bits, window.unit_axis)
+            and self.state.assumptions.aligned(window.type, _WORD_BYTES)
+        )
+
+    def updates(self, in_pairs: bool) -> Iterator[tuple[list[int], Position, Node]]:
+        """Each register or pair, its place, and whether this thread is the one to update it."""
         original = self.state.is_original(self.layout)
-        for group, at, inside in self._accesses(self.layout.groups(self.shape)):
-            yield group.registers[0], at, self.b.all([inside, original])
+        groups = self.layout.groups(self.shape, self._pair_bits() if in_pairs else ())
+        for group, at, inside in self._accesses(groups):
+            yield group.registers, at, self.b.all([inside, original])

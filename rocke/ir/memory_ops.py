@@ -157,6 +157,28 @@ class MemRefSize(Op, names="mem.size"):
         return I32
 
 
+class MemRefStride(Op, names="mem.stride"):
+    """In bytes, modulo 2**32."""
+
+    memref: Value
+    axis: int
+
+    def infer(self) -> Type:
+        check_axis(self.axis, _memref(self, self.memref).rank)
+        return I32
+
+
+class ByOffset(Op, names="mem.by_offset"):
+    """The same memory, in which a row's coordinate is its offset in bytes and has no far edge."""
+
+    memref: Value
+
+    def infer(self) -> Type:
+        memref = _memref(self, self.memref)
+        check_axis(1, memref.rank)
+        return memref._replace(sizes=(*memref.sizes[:-2], SizeRule(None), memref.sizes[-1]))
+
+
 class Remaining(Op, names="mem.remaining"):
     """min(size - origin, extent): how much of a tile lies before a tensor's far edge."""
 

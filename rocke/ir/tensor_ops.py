@@ -194,12 +194,12 @@ class TensorAccess(Op):
                 f"{self.name} would part elements from their scales",
                 "use rk.load or rk.store, whose origin may hold a tile of rows",
             )
-        if not indices or len(indices) != tensor.rank:
+        if len(indices) != tensor.rank or not (indices or isinstance(self, TensorCompareExchange)):
             refuse(
                 f"there are {len(indices)} indices, but the tensor has rank {tensor.rank}",
                 "give one index for each axis",
             )
-        index = alike(self.name, indices)
+        index = alike(self.name, indices) if indices else I32
         if index.dtype is not DType.I32:
             refuse(f"indices are i32, not {index.dtype}", 'use .astype("i32")')
         self._check_mask(index.shape)

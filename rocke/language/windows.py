@@ -1,15 +1,17 @@
-"""Subscripts of a tensor that give another tensor: slices, and integers that drop an axis."""
+"""Subscripts of a tensor that give another tensor, and branches that choose between those."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from types import EllipsisType
+from typing import NamedTuple
 
 from rocke.dtypes import DType
 from rocke.errors import CompileError
 from rocke.ir.builder import constant
-from rocke.ir.nodes import Value
-from rocke.ir.tensor_ops import NO_STOP, windowed_type
+from rocke.ir.nodes import Block, Value
+from rocke.ir.tensor_ops import NO_STOP, TensorPart, TensorWindow, whole_tensor, windowed_type
+from rocke.ir.types import TensorType
 from rocke.language.trace import before_widening, current
 
 Subscript = Value | slice | EllipsisType | None
@@ -82,3 +84,68 @@ def _narrowed(bound: Value, if_too_large: int) -> Value:
     bound = trace.with_number("maximum", bound, 0)
     narrow = trace.op("cast", bound, dtype=DType.I32)
     return trace.op("where", trace.fits(bound, DType.I32), narrow, if_too_large)
+
+
+def branch(condition: Value, blocks: Sequence[Block]) -> list[Value]:
+    """Append an `if` of these two blocks. In place of a window, they yield its bounds."""
+    trace, pairs = current(), list(zip(*(block.yields for block in blocks), strict=True))
+    choices = [_choice(*pair) for pair in pairs]
+    for side, block in enumerate(blocks):
+        block.yields = []
+        for pair, choice in zip(pairs, choices, strict=True):
+            steps = (step[side].operands[1:] for step in choice.steps) if choice else [[pair[side]]]
+            block.yields += [value for operands in steps for value in operands]
+    chosen, results = iter(trace.control("if", [condition], blocks)), []
+    for choice in choices:
+        result = choice.tensor if choice else next(chosen)
+        for step, _ in choice.steps if choice else ():
+            operands = [next(chosen) for _ in step.operands[1:]]
+            result = trace.op(step.name, result, *operands, axis=step.axis)
+        results.append(result)
+    return results
+
+
+def empty_like(tensor: Value, hidden: Collection[Value]) -> Value:
+    """A window that `branch` can pair with this one, made without the `hidden` values."""
+    op = tensor.op
+    if not (isinstance(op, TensorPart) and tensor in hidden):
+        return tensor
+    zeros = [0] * len(op.operands[1:])
+    return current().op(op.name, empty_like(op.tensor, hidden), *zeros, axis=op.axis)
+
+
+class _Choice(NamedTuple):
+    """Two windows, as subscripts of one tensor that differ only in their operands."""
+
+    tensor: Value
+    steps: list[tuple[TensorPart, TensorPart]]
+
+
+def _subscripts(tensor: Value) -> list[TensorPart]:
+    op = tensor.op
+    return [*_subscripts(op.tensor), op] if isinstance(op, TensorPart) else []
+
+
+def _choice(first: Value, second: Value) -> _Choice | None:
+    """None unless they are windows of one tensor, and lack the same axes."""
+    tensor = whole_tensor(first)
+    if not isinstance(first.type, TensorType) or tensor is not whole_tensor(second):
+        return None
+    left, right, steps = _subscripts(first), _subscripts(second), []
+    while left and right and left[0] is right[0]:
+        tensor, left, right = left[0].result, left[1:], right[1:]
+    while left or right:
+        if left and right and (left[0].name, left[0].axis) == (right[0].name, right[0].axis):
+            steps.append((left.pop(0), right.pop(0)))
+        elif left and isinstance(left[0], TensorWindow):
+            steps.append((left[0], _whole(left.pop(0))))
+        elif right and isinstance(right[0], TensorWindow):
+            steps.append((_whole(right[0]), right.pop(0)))
+        else:
+            return None
+    return _Choice(tensor, steps)
+
+
+def _whole(like: TensorPart) -> TensorWindow:
+    """A window along the same axis that leaves nothing out."""
+    return TensorWindow(like.tensor, like.axis, constant(0), constant(NO_STOP))

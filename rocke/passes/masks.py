@@ -88,11 +88,9 @@ def needs_exact_reads(op: TensorAccess, written: Collection[str]) -> bool:
 
 
 def _needs_indices(op: TensorAccess) -> bool:
-    """A scalar exchange, or indexed rows that are single elements, in LDS or updated atomically."""
-    if not isinstance(op, TensorLoad | TensorStore) or not op.coordinates:
+    """Indexed rows do, if they are single elements, in LDS, or updated atomically."""
+    if not isinstance(op, TensorLoad | TensorStore):
         return False
-    if op.name == "atomic_exchange" and not _shape(op):
-        return True
     rows = next((at for at in op.coordinates if at.is_tile), None)
     if rows is None or not _is_plain(op):
         return False

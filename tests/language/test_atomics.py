@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from language.support import TARGETS, assert_same_floats, small_integers
+from language.support import TARGETS, assert_same_floats, small_integers, window
 from numpy.testing import assert_array_equal
 from system_tools import llvm_tool
 
@@ -91,6 +91,33 @@ def test_adding_rows_of_16_bits(dtype, target, device):
     assert_same_floats(old[3:13, :20], np.where(counts[3:13, None], before[rows[3:13] % 11, 1:], 0))
 
 
+@rk.kernel
+def add_products(a, order, out, old):
+    x = rk.load(a, (0, 0), (64, 64))
+    product = rk.mma(x, x.T).astype(out.dtype)
+    rk.store(old, (0, 0), rk.atomic_add(out[0], (0, 2), product))
+    rk.atomic_add(out[1], (rk.load(order, 0, 64), 0), product[:, :32])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "target"), [(np.float16, "gfx1201"), (ml_dtypes.bfloat16, "gfx950")]
+)
+@pytest.mark.parametrize("emitter", ["llvm", "hip"])
+def test_aligned_pairs_take_one_instruction(dtype, target, emitter):
+    if emitter == "hip":
+        llvm_tool("clang")
+    a, rows = small_integers((64, 64), dtype) // 3, np.arange(64, dtype="i4")[::-1] - 3
+    a, out, old = a.astype(dtype), small_integers((2, 61, 48), dtype), np.ones((64, 64), dtype)
+    before, product = out.astype(float), a.astype(float) @ a.astype(float).T
+    built = add_products.compile(a, rows, out, old, target=target)
+    built.simulate(1, a, rows, out, old, emitter=emitter)
+    assert "atomic_pk_add" in built.isa and "cmpswap" not in built.isa
+    assert_array_equal(old, window(before[0], (0, 2), (64, 64)))
+    before[0, :, 2:] += product[:61, :46]
+    before[1, :, :32] += product[60::-1, :32]
+    assert_array_equal(out, before)
+
+
 def test_indices_that_have_always_broadcast_still_do():
     out = np.zeros((4, 4), "i4")
     with pytest.warns(RuntimeWarning, match="To add rows"), rk.Builder("k", {"out": out}) as b:
@@ -101,16 +128,20 @@ def test_indices_that_have_always_broadcast_still_do():
 
 @rk.kernel
 def locked(lock, total):
-    while rk.atomic_compare_exchange(lock, 0, 0, 1) != 0:
+    while rk.atomic_compare_exchange(lock, (0,) * lock.ndim, 0, 1) != 0:
         pass
     rk.store(total, 0, rk.load(total, 0, 300) + rk.arange(300) * rk.program_id(0))
-    rk.atomic_exchange(lock, 0, 0)
+    rk.atomic_exchange(lock, (0,) * lock.ndim, 0)
 
 
 @pytest.mark.targets("gfx950", "gfx1201", "sm_90")
-@pytest.mark.parametrize("dtype", ["i4", "i8"])
-def test_a_lock(dtype, target, device):
-    lock, total, groups = np.zeros(1, dtype), np.zeros(300, "i4"), 5 if device == "sim" else 2000
+@pytest.mark.parametrize(("dtype", "shape"), [("i4", (1,)), ("i8", ())])
+def test_a_lock(dtype, shape, target, device):
+    lock, total, groups = (
+        np.zeros(shape, dtype),
+        np.zeros(300, "i4"),
+        5 if device == "sim" else 2000,
+    )
     built = locked.compile(lock, total, target=target)
     if device == "sim":
         assert built.simulate(groups, lock, total).races == ()

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from language.support import assert_same_floats, small_integers, spread, window
 from numpy.testing import assert_array_equal
+from system_tools import llvm_tool
 
 import rocke as rk
+from rocke.jit.internal import dumps
 
 # Each takes the coordinates of rows and columns, flags for both, a tile of flags, and a scalar.
 MASKS = {
@@ -50,6 +52,27 @@ def test_every_access(name, target, device):
     )
     counts = window(mask, (-8, 0), x.shape)
     assert_array_equal(written, [np.where(counts, new, 20) for new in (x, x, x + 20)])
+
+
+@pytest.mark.targets("gfx1201")
+def test_text_and_hip_agree(target, tmp_path):
+    llvm_tool("clang")
+    x, flags = small_integers((42, 45), "f2"), small_integers((64, 64), "i4", seed=1)
+    first, second = ((np.zeros((4, 16, 32), "f2"), np.ones((3, 42, 45), "f2")) for _ in range(2))
+
+    def mask(*args):
+        return MASKS["prefixes"](*args) & MASKS["elements"](*args)
+
+    built = masked.compile(x, flags, *first, 20, MASK=mask, SHAPE=(16, 32), target=target)
+    built.simulate(1, x, flags, *first, 20)
+    (tmp_path / "k.rk").write_text(built.ir)
+    again = rk.load_kernel(tmp_path / "k.rk").compile(x, flags, *second, 20, target=target)
+    again.simulate(1, x, flags, *second, 20, emitter="hip")
+    assert first[0].any()
+    for found, expected in zip(second, first, strict=True):
+        assert_array_equal(found, expected)
+    for step in ("fold-masks", "split-scales", "barriers"):
+        assert rk.parse_kernel(dumps(built)[step]).compile().resources == built.resources
 
 
 @rk.kernel

@@ -71,6 +71,30 @@ def test_gathers_rows_and_atomics(head, target, device):
     assert_array_equal(counts, [0] * 6 + [1] * 9 + [0] * 5)
 
 
+def some_rows(x, n):
+    if n > 7:
+        return x[1, n:]
+    return x[0][2:][:n] if n > 5 else x[n]
+
+
+@rk.kernel
+def chosen(x, out):
+    n = rk.program_id(0)
+    if n % 2:
+        x = x[..., 1:5]
+    own = some_rows(x, n)
+    rk.store(out[n], (0, 0), rk.load(own, (0, 0), (16, 8), fill=9))
+
+
+@pytest.mark.targets("gfx950")
+def test_a_branch_may_choose_a_window(target, device):
+    x, out = small_integers((6, 12, 7), "i4"), np.zeros((10, 16, 8), "i4")
+    chosen[10](x, out, target=target, device=device)
+    for n in range(10):
+        own = some_rows(x[..., 1:5] if n % 2 else x, n)
+        assert_array_equal(out[n], window(own, (0, 0), (16, 8), 9))
+
+
 @rk.kernel
 def dequantize(x, out, start, stop, first_block, end, STEP: rk.Const):
     part = x[1, start * STEP : stop, first_block * 32 : end]
@@ -163,6 +187,22 @@ def test_windows_that_a_loop_changes_are_prefetched(target, device):
         expected = 2 * expected + a[rows].T.astype(float) @ b[rows]
     assert_array_equal(c, expected)
     assert not [remark for remark in built.remarks if "prefetched" in remark.cause]
+
+
+@pytest.mark.targets("gfx950", "gfx1250")
+def test_a_window_costs_its_loop_nothing(target):
+    @rk.kernel
+    def product(a, b, c, start, stop, IS_CUT: rk.Const):
+        row, acc = rk.program_id(0) * 128, rk.zeros((128, 128))
+        for k in range(0, a.shape[1], 64):
+            x = rk.load(a[start:stop] if IS_CUT else a, (row, k), (128, 64))
+            acc = rk.mma(x, rk.load(b, (0, k), (128, 64)).T, acc)
+        rk.store(c, (row, 0), acc)
+
+    a, c = rk.spec("bf16", (4096, 4096)), rk.spec("fp32", (4096, 128))
+    plain, cut = (product.compile(a, a, c, 3, 9, IS_CUT=is_cut, target=target) for is_cut in (0, 1))
+    assert cut.remarks == ()
+    assert cut.profile().cycles <= 1.02 * plain.profile().cycles
 
 
 @pytest.mark.targets("sm_90", only=True)

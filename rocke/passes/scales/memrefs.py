@@ -108,8 +108,8 @@ class MemRefs:
 
     def window(self, axis: int, start: Coordinate, stop: Coordinate) -> MemRefs:
         ir, axis, end = self.ir, self._axes[axis], stop.value
-        if not start.known.non_negative:
-            start = start._replace(value=ir.op("maximum", start.value, 0))
+        # Even a start that is never negative may be so in a prefetch past its loop's end.
+        start = start._replace(value=ir.op("maximum", start.value, 0))
         if axis == self.type.axis:
             proved = self._on_block(start, "the window's start")
             if proved is not start:

@@ -23,10 +23,10 @@ from rocke.ir.tensor_ops import (
     TensorCompareExchange,
     TensorGather,
     TensorLoad,
-    TensorScatter,
     TensorSelect,
     TensorStore,
     TensorWindow,
+    TensorWrite,
     update_of,
     whole_tensor,
 )
@@ -172,14 +172,14 @@ class _Splitter:
             return memrefs.load(origin, op.result.type, mask)
         if isinstance(op, TensorGather):
             return memrefs.gather(indices, op.result.tile, mask)
-        if isinstance(op, TensorStore):
-            return memrefs.store(op.name, origin, self._get(op.value), mask)
-        assert isinstance(op, TensorScatter | TensorCompareExchange)
-        if mask:
-            indices[0] = arrays.or_outside(self.ir, mask, indices[0])
+        assert isinstance(op, TensorWrite)
         name, update = op.name, update_of(op.name) or ""
         if update.endswith("exchange") and op.value.is_scalar:
             name = f"ordered_{update}"
+        elif isinstance(op, TensorStore):
+            return memrefs.store(name, origin, self._get(op.value), mask)
+        if mask:
+            indices[0] = arrays.or_outside(self.ir, mask, indices[0])
         expected = [self._get(op.expected)] if isinstance(op, TensorCompareExchange) else []
         return memrefs.scatter(name, indices, self._get(op.value), expected)
 
