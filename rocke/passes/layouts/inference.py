@@ -46,6 +46,11 @@ def memory_axis(op: MemoryAccess, context: Context) -> int | None:
     return None if axis is None or axis < first else axis - lead
 
 
+def _atomic_length(value: Value, context: Context) -> int:
+    """How many neighbours one atomic updates."""
+    return 2 if value.tile.dtype.bits == 16 and "pair_atomics" in context.target.features else 1
+
+
 def natural_layout(
     value: Value, context: Context, op: Op | None = None, in_registers: Collection[Bit] = ()
 ) -> ThreadLayout:
@@ -57,7 +62,9 @@ def natural_layout(
         shortest = elements_per_byte_group(op.memref.memref.dtype)
     if axis is None:
         axis = max((at for at, size in enumerate(shape) if size > 1), default=0)
-    longest = 1 if isinstance(op, MemoryWrite) and op.update else vector_length(dtype.bits)
+    longest = vector_length(dtype.bits)
+    if isinstance(op, MemoryWrite) and op.update:
+        longest = _atomic_length(value, context)
     if isinstance(op, Load | Store):
         longest = _accessible_length(op, longest, context)
     lengths = range(shortest, longest + 1)
@@ -207,12 +214,14 @@ class _Inference:
                     across_k[role] = vector_length(origin.load.result.tile.dtype.bits)
         whole_axis = None
         widths = []
-        step = 1
+        step = shortest = 1
         for user, index in self.flow.ends(op.result):
             value = user.operands[index]
             is_mma = isinstance(user, TiledMma)
             if (is_mma and index == 0) or (user.name == "mem.store" and index == 1):
                 widths.append(value.tile.dtype.bits)
+            if isinstance(user, MemoryWrite) and user.update and index == 1:
+                shortest = max(shortest, _atomic_length(value, self.context))
             if isinstance(user, StridedSlice) and user.axis == 1:
                 step = max(step, power_of_two_part(user.step))
             if isinstance(user, Concatenate) and user.result.tile.shape == op.result.tile.shape:
@@ -222,7 +231,7 @@ class _Inference:
                     whole_axis = "mn"[user.axis]
                 elif is_mma and index < 2:
                     whole_axis = "nm"[index]
-        result_vector = step * (vector_length(min(widths)) if widths else 1)
+        result_vector = step * (vector_length(min(widths)) if widths else shortest)
         return Hints(
             layouts,
             whole_axis,
