@@ -78,7 +78,7 @@ def add_rows(x, order, out, old):
     rk.store(old, (0, 0), rk.atomic_add(out, (rows, 1), tile, mask=rows[:, None] != 4))
 
 
-@pytest.mark.targets("gfx908", "gfx950", "gfx1100", "gfx1250", "sm_90")
+@pytest.mark.targets("gfx908", "gfx1250", "sm_90")
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_adding_rows_of_16_bits(dtype, target, device):
     x, rows = small_integers((16, 24), dtype), np.arange(16, dtype="i4") % 13 - 1

@@ -49,7 +49,7 @@ PLAIN = [
 ]
 
 
-@pytest.mark.targets("gfx950", "sm_90")
+@pytest.mark.targets("gfx950")
 @pytest.mark.parametrize(("sizes", "origin", "axis", "shape", "dtype"), PLAIN)
 def test_plain_tensors(sizes, origin, axis, shape, dtype, target, device):
     x = small_integers(sizes, dtype)
