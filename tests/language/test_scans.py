@@ -1,5 +1,6 @@
 """Scans and reductions by any function, against numpy and loops in Python."""
 
+import operator
 import re
 
 import numpy as np
@@ -61,10 +62,10 @@ CASES = [
 @pytest.mark.parametrize(("shape", "axis", "dtype"), CASES)
 def test_order_is_kept_and_padding_never_shows(target, device, shape, axis, dtype):
     x = integers(shape, dtype)
-    _, offsets = composed(x | 1, x, axis)
+    _, offsets = composed(x | 3, x + 1, axis)
 
     def both(tile):
-        pair = tile | 1, tile
+        pair = tile | 3, tile + 1  # So that padding, which loads as zero, is no identity.
         return rk.scan(compose, pair, axis)[1], rk.reduce(compose, pair, axis)[1]
 
     check(both, x, [offsets, offsets.take(-1, axis)], target=target, device=device)
@@ -78,6 +79,16 @@ def test_cumsum_widens_as_sum_does(target, device, dtype, wide):
     x = small_integers((6, 333), dtype)
     expected = [np.cumsum(x.astype(wide), axis, wide) for axis in (0, 1)]
     check(lambda t: (rk.cumsum(t, 0), rk.cumsum(t, -1)), x, expected, target=target, device=device)
+
+
+@TWO
+@pytest.mark.parametrize(("shape", "axis"), [((1100,), 0), ((7, 50), 1), ((50, 7), 0)])
+def test_padding_stays_out_of_a_function_that_commutes(target, device, shape, axis):
+    x = integers(shape, np.int32)
+    expected = [(x + 1).sum(axis, np.int32)]
+    check(
+        lambda t: [rk.reduce(operator.add, t + 1, axis)], x, expected, target=target, device=device
+    )
 
 
 def test_a_sum_keeps_negative_zero_and_later_nan_to_itself():

@@ -77,6 +77,14 @@ def test_topk(target, device, shape, k, axis, dtype):
     assert not any("detour" in remark.cause for remark in built.remarks)
 
 
+def test_the_two_zeros_tie_and_keep_their_signs():
+    x = np.array([-1, -0.0, 0.0, -0.0, -np.nan, 0.0, np.nan, -2], np.float32)
+    values, indices = np.zeros(6, np.float32), np.zeros(6, np.int32)
+    applied[1](x, values, indices, (8,), lambda tile: rk.topk(tile, 6, 0), target="gfx1201")
+    assert indices.tolist() == [4, 6, 1, 2, 3, 5]
+    assert_same_floats(values, x[indices])
+
+
 def test_padded_operations_read_back_and_run_from_hip():
     def ranked(tile):
         joined = rk.concatenate([tile[:, 0:90:3], rk.cumsum(tile, 1)[:, ::-1]], 1)
