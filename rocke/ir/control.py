@@ -33,7 +33,7 @@ class Control(Op, effects=Effect.ORDERED):
             if not isinstance(type, TileType | ScaledType) and type != TOKEN:
                 raise CompileError(
                     f"a {type} cannot change in a loop or branch",
-                    fix="choose between tiles instead",
+                    fix="choose between tiles instead, or between a window's bounds",
                 )
         self.check(types)
         return types

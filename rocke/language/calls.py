@@ -49,8 +49,8 @@ def _bind_arguments(
     except TypeError as error:
         bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
         fix = f"it takes {Signature(bare)}"
-        if "mask" in keywords or "other" in keywords:
-            fix += "; a tensor's edges need no mask, and rk.where makes any other"
+        if "other" in keywords:
+            fix += "; write fill= for other="
         raise CompileError(f"{name}: {error}", fix=fix) from None
     bound.apply_defaults()
     return bound.arguments

@@ -9,7 +9,7 @@ from rocke.dtypes import DType
 from rocke.errors import CompileError
 from rocke.ir.control import If
 from rocke.ir.nodes import Block, Value
-from rocke.ir.tensor_ops import TensorWrite
+from rocke.ir.tensor_ops import TensorWrite, whole_tensor
 from rocke.ir.types import BOOL, TileType, Type
 from rocke.language.promotion import number_dtype, with_number
 from rocke.language.ranges import range_bounds
@@ -25,6 +25,7 @@ from rocke.language.values import (
     value_of,
     wrap,
 )
+from rocke.language.windows import branch, empty_like
 
 Variables = dict[str, Any]
 
@@ -360,7 +361,7 @@ def run_if(
     first, second = (_flatten({name: outcome[name] for name in common}) for outcome in outcomes)
     names = [name for name in first if not _same(first[name], second[name])]
     are_exact = [_merge(name, (first[name], second[name]), blocks) for name in names]
-    results = trace.control("if", [test], blocks)
+    results = branch(test, blocks)
     merged = dict(zip(names, map(_named, names, results, are_exact), strict=True))
     return _replaced({name: outcomes[0][name] for name in common}, merged)
 
@@ -372,7 +373,9 @@ def can_merge(first: Any, second: Any) -> bool:
     for (_, a), (_, b) in zip(_leaves("", first), _leaves("", second), strict=True):
         if _same(a, b):
             continue
-        if not (_is_value(a) and _is_value(b)) or isinstance(a, Tensor):
+        if not (_is_value(a) and _is_value(b)):
+            return False
+        if len({whole_tensor(value_of(x)) if isinstance(x, Tensor) else None for x in (a, b)}) > 1:
             return False
         if not (_is_python_number(a) or _is_python_number(b)) and type_of(a) != type_of(b):
             return False
@@ -394,7 +397,12 @@ def _stand_in(name: str, thing: Any, block: Block) -> Any:
         for leaf, item in _leaves(name, thing)
         if isinstance(item, Tile) and exact_value(item) in own
     }
-    return _rebuild(name, thing, zeros)
+    windows = {
+        leaf: Tensor(empty_like(value_of(item), own))
+        for leaf, item in _leaves(name, thing)
+        if isinstance(item, Tensor) and value_of(item) in own
+    }
+    return _rebuild(name, thing, {**zeros, **windows})
 
 
 def _merge(name: str, pair: tuple[Any, Any], blocks: list[Block]) -> bool:

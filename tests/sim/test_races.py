@@ -197,3 +197,37 @@ def test_only_an_ordered_add_orders(target, way):
         args = np.zeros((2, 4), np.int32), *np.zeros((2, 2), np.int32)
         built = last_adds_up.compile(*args, mistake, target=target)
         assert marks(built.simulate((4, 2), *args, **way)) == set(expected)
+
+
+@rk.kernel
+def under_lock(total, locks, lock_count):
+    own = rk.program_id(0) % lock_count
+    while rk.atomic_compare_exchange(locks, own, 0, 1) != 0:
+        pass
+    before = total[0]  # R
+    rk.store(total, 0, before + 1)  # W
+    rk.atomic_exchange(locks, own, 0)
+
+
+@pytest.mark.parametrize(("target", "way"), WAYS)
+def test_a_lock_orders_only_those_that_take_it(target, way):
+    total, locks = np.zeros((2, 2), np.int32)
+    built = under_lock.compile(total, locks, 1, target=target)
+    assert not built.simulate(5, total, locks, 1, **way).races
+    assert marks(built.simulate(5, total, locks, 2, **way)) == {"RW", "WW"}
+
+
+@rk.kernel
+def scale_safely(x, offsets):
+    start, end = offsets[rk.program_id(0)], offsets[rk.program_id(0) + 1]
+    is_own = (start + rk.arange(8) < end)[:, None]
+    rk.store(x, (start, 0), 2 * rk.load(x, (start, 0), (8, 32), mask=is_own), mask=is_own)
+    rk.store(x[start:end], (0, 0), rk.load(x[start:end], (0, 0), (8, 32)) + 1)
+    rk.atomic_add(x, (13, rk.program_id(0)), rk.full((1, 3), 1, x.dtype))
+
+
+@pytest.mark.parametrize(("target", "way"), WAYS)
+def test_masks_windows_and_narrow_atomics_do_not_race(target, way):
+    x, offsets = np.ones((14, 32), np.float16), np.int32([0, 5, 6, 13])
+    assert not scale_safely.compile(x, offsets, target=target).simulate(3, x, offsets, **way).races
+    assert (x[:13] == 3).all() and x[13, :6].tolist() == [2, 3, 4, 3, 2, 1]
