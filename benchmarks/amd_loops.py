@@ -111,6 +111,22 @@ def loop_row(case, peer, is_quick):
     return {name: cell for name, cell in cells.items() if cell}, profile.matrix_utilization, found
 
 
+def gathered_row(case):
+    from loop_cases import build_experts
+
+    dense, gathered = (build_experts(case, is_gathered) for is_gathered in (False, True))
+    profiles = dense.profile(), gathered.profile()
+    cycles = [profile.cycles / profile.workgroups for profile in profiles]
+    return {
+        "Case": case.name + UNCHECKED * ("no measured ladder" in profiles[0].notes[0]),
+        "Tile": "x".join(map(str, case.tile)) + f", {case.waves} waves",
+        "Dense": f"{cycles[0]:.0f}",
+        "Gathered": f"{cycles[1]:.0f}",
+        "Ratio": f"{cycles[1] / cycles[0]:.2f}",
+        "Remarks": str(len(gathered.remarks)),
+    }
+
+
 def time_row(case, peer):
     """Returns the cells and rocke's seconds."""
     runs = [in_new_process(sys.executable, __file__, "--time", case.name) for _ in range(3)]
@@ -137,7 +153,7 @@ def summary(title, ratios):
 
 
 def main():
-    from loop_cases import BY_NAME, SCALED_CASES
+    from loop_cases import BY_NAME, GATHERED_CASES, SCALED_CASES
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help=f"of {', '.join(BY_NAME)}")
@@ -147,7 +163,14 @@ def main():
     parser.add_argument(
         "--quick", action="store_true", help="no compile times, ragged builds or checks"
     )
+    parser.add_argument(
+        "--gathered", action="store_true", help="instead, hold indexed rows against dense ones"
+    )
     args = parser.parse_args()
+    if args.gathered:
+        print("Cycles of an iteration for each workgroup, by the timing model.\n")
+        table([gathered_row(case) for case in GATHERED_CASES if re.search(args.only, case.name)])
+        return False
     if unknown := sorted(set(args.names) - set(BY_NAME)):
         parser.error(f"there is no case {unknown[0]}")
     chosen = [BY_NAME[name] for name in args.names or BY_NAME if re.search(args.only, name)]

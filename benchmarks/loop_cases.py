@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import gathered_kernels
 import hotloop
 import numpy as np
 import scaled_kernels
@@ -31,7 +32,8 @@ class Case(NamedTuple):
 
     @property
     def format(self):
-        return {"attention": "fp16", "f16": "fp16", "fp8": "fp8e4m3fnuz"}.get(self.kind, self.kind)
+        fp8 = "fp8e4m3fnuz" if self.target == "gfx942" else "fp8e4m3"
+        return {"attention": "fp16", "f16": "fp16", "fp8": fp8}.get(self.kind, self.kind)
 
     @property
     def formats(self):
@@ -39,6 +41,8 @@ class Case(NamedTuple):
         if self.kind == "fp8blocks":
             element = "fp8e4m3fnuz" if self.target == "gfx942" else "fp8e4m3"
             return [rk.BlockFormat(element, "fp32", 128, rows) for rows in (1, 128)]
+        if self.kind == "mxfp8xmxfp4":
+            return ["mxfp8", "mxfp4"]
         if self.kind.startswith("bf16x"):
             return ["bf16", self.kind.removeprefix("bf16x")]
         return [self.format] * 2
@@ -123,6 +127,31 @@ SCALED_CASES = [
 ]
 BY_NAME = {case.name: case for case in (*CASES, *MORE_CASES, *SCALED_CASES)}
 
+# Those of gathered_kernels.py. Each is held against the same kernel without indices.
+GATHERED_CASES = [
+    Case("mxfp8xmxfp4-gfx950-shuffled", (64, 128, 256)),
+    Case("mxfp8xmxfp4-gfx950", (128, 128, 256)),
+    Case("mxfp8xmxfp4-gfx950-shuffled", (128, 256, 128)),
+    Case("mxfp8xmxfp4-gfx950", (256, 256, 128)),
+    Case("mxfp8xmxfp4-gfx950", (256, 256, 128), 8),
+    Case("mxfp8xmxfp4-gfx950-shuffled", (256, 256, 128), 8),
+    Case("mxfp8xmxfp4-gfx1250", (64, 128, 256)),
+    Case("mxfp8xmxfp4-gfx1250", (128, 128, 256)),
+    Case("mxfp8xmxfp4-gfx1250", (128, 256, 256)),
+    Case("mxfp8xmxfp4-gfx1250", (128, 256, 256), 8),
+    Case("mxfp8xmxfp4-gfx1250", (256, 256, 256)),
+    Case("mxfp8xmxfp4-gfx1250", (256, 256, 256), 8),
+    Case("mxfp8xmxfp4-gfx1250", (256, 256, 128), 8, stages=4),
+    Case("bf16-gfx942", (256, 256, 64), 8),
+    Case("fp8-gfx942", (128, 256, 128), 8),
+    Case("bf16-gfx950", (256, 256, 64), 8),
+    Case("fp8-gfx950", (128, 128, 128)),
+    Case("bf16-gfx1201", (128, 128, 64)),
+    Case("fp8-gfx1201", (128, 128, 64)),
+    Case("bf16-gfx1250", (128, 128, 128)),
+    Case("fp8-gfx1250", (256, 256, 128), 8, stages=4),
+]
+
 
 @cache
 def example(case):
@@ -147,6 +176,16 @@ def build(case, rows=SIZE, depth=SIZE):
     a, b = (rk.spec(each, (rows, depth), scale_layout=case.scale_layout) for each in case.formats)
     c = rk.spec(output_dtype(case), (rows, rows))
     return example(case).compile(a, b, c, BK=case.tile[2], **options)
+
+
+def build_experts(case, is_gathered, depth=SIZE):
+    a = rk.spec(case.formats[0], (SIZE, depth))
+    b = rk.spec(case.formats[1], (8, SIZE, depth), scale_layout=case.scale_layout)
+    c, indices = rk.spec("fp16", (SIZE, SIZE)), rk.spec("i32", (SIZE,))
+    options = {"target": case.target, "waves": case.waves, "stages": case.stages}
+    options |= dict(zip(("BM", "BN", "BK"), case.tile, strict=True))
+    tokens = indices if is_gathered else None
+    return gathered_kernels.expert_product.compile(a, b, c, tokens, indices, **options)
 
 
 def _operand(case, rng, shape, format):

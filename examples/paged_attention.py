@@ -10,7 +10,7 @@ import rocke as rk
 @rk.kernel
 def paged_attention(
     q, keys, values, pages, lengths, out, scale,
-    GROUP: rk.Const = 16, PAGE: rk.Const = 16, STEP: rk.Const = 64, D: rk.Const = 64,
+    GROUP: rk.Const = 16, PAGE: rk.Const = 16, STEP: rk.Const = 32, D: rk.Const = 64,
 ):  # fmt: skip
     """q and out are [sequence, kv head, head in its group, D]; a group has up to GROUP heads.
 
@@ -43,7 +43,7 @@ if __name__ == "__main__":
     q = rng.normal(size=(2, 2, 4, 64)).astype(np.float16)
     keys, values = rng.normal(size=(2, 12, 2, 16, 64)).astype(np.float16)
     out = np.empty_like(q)
-    paged_attention[2, 2](q, keys, values, pages, lengths, out, 0.125, target=target)
+    paged_attention[2, 2](q, keys, values, pages, lengths, out, 0.125, waves=1, target=target)
 
     for i, length in enumerate(lengths):
         k, v = (np.hstack(cache[pages[i]]).astype(float)[:, :length] for cache in (keys, values))

@@ -23,6 +23,8 @@ _MEMORY_OPS = (
     memory_ops.Argument,
     memory_ops.Allocate,
     memory_ops.MemRefSize,
+    memory_ops.MemRefStride,
+    memory_ops.ByOffset,
     memory_ops.Remaining,
     memory_ops.MemoryAccess,
     memory_ops.WaitForStores,

@@ -112,8 +112,8 @@ def of_two_axes(x, rows, k, depth):
     return rk.gather(x, (rows[:, None], rows[:, None] % 2, k + rk.arange(depth)))
 
 
-def test_an_operand_with_two_indexed_axes_is_remarked_on():
-    x, w = rk.spec("fp16", (90, 2, 256)), rk.spec("fp16", (64, 256))
+def test_two_indexed_axes_are_remarked_on_in_a_tensor_over_two_gib():
+    x, w = rk.spec("fp16", (1 << 22, 2, 256)), rk.spec("fp16", (64, 256))
     arguments = x, w, rk.spec("i32", (64,)), rk.spec("fp32", (64, 64))
     built = product.compile(*arguments, GATHER=of_two_axes, target="gfx950")
     assert any("gather is not staged" in remark.cause for remark in built.remarks)

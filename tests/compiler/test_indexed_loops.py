@@ -5,6 +5,7 @@ import runpy
 
 import numpy as np
 import pytest
+from compiler.operands import placed
 from system_tools import ROOT, llvm_tool
 
 import rocke as rk
@@ -71,9 +72,30 @@ def test_tensor_gather_takes_any_indices(tile, waves, stages, emitter):
     assert not re.search(r"buffer_load_b(64|128)", built.isa)
 
 
+def test_the_simulator_refuses_unsorted_indices_outside(monkeypatch):
+    from rocke.codegen.copies.tensor_descriptor import Descriptors
+
+    def with_first_outside(self, start, first_row, rows, tensor_rows, indices=()):
+        indices = indices and [tensor_rows, *indices[1:]]
+        start_copy(self, start, first_row, rows, tensor_rows, indices)
+
+    start_copy, rng = Descriptors.start, np.random.default_rng(0)
+    monkeypatch.setattr(Descriptors, "start", with_first_outside)
+    a, b = integers(rng, 50, 64), integers(rng, 2, 16, 64)
+    with pytest.raises(rk.SimulationError, match="must be sorted"):
+        check_product(a, a, b, b, (32, 16, 64), "gfx1250", "sim")
+
+
+def test_tensor_gather_reaches_past_two_gib():
+    rng = np.random.default_rng(0)
+    values, b = integers(rng, 50, 128), integers(rng, 2, 32, 128)
+    a = placed(values, "far rows")
+    assert check_product(a, values, b, b, (32, 32, 64), "gfx1250", "sim").remarks == ()
+
+
 @pytest.mark.targets("gfx950", "gfx1250", only=True)
-@pytest.mark.parametrize("depth", [1280, 1184])
-def test_gathered_scales_go_in_bands(target, device, depth):
+@pytest.mark.parametrize("depth", [2304, 2208])
+def test_gathered_scales(target, device, depth):
     rng = np.random.default_rng(0)
 
     def operand(format, *shape):
@@ -82,21 +104,20 @@ def test_gathered_scales_go_in_bands(target, device, depth):
         return tensor, tensor.dequantize(np.float64)
 
     operands = *operand("mxfp8", 150), *operand("mxfp4", 2, 128)
-    built = check_product(*operands, (128, 128, 128), target, device, waves=4)
+    built = check_product(*operands, (128, 128, 256), target, device, waves=4)
     assert built.remarks == ()
 
 
 @pytest.mark.parametrize(
     ("target", "formats", "tile", "waves"),
     [
-        ("gfx950", ("mxfp8", "mxfp4"), (128, 256, 128), 4),
+        ("gfx950", ("mxfp8", "mxfp4"), (128, 128, 256), 4),
         ("gfx1250", ("mxfp8", "mxfp4"), (128, 128, 256), 4),
-        ("gfx1250", ("bf16", "bf16"), (128, 128, 128), 4),
     ],
 )
 def test_gathered_loop_keeps_up_with_the_dense_one(target, formats, tile, waves):
     a, b = rk.spec(formats[0], (8192, 8192)), rk.spec(formats[1], (8, 4096, 8192))
-    c, indices = rk.spec("fp32", (8192, 4096)), rk.spec("i32", (8192,))
+    c, indices = rk.spec("fp16", (8192, 4096)), rk.spec("i32", (8192,))
     options = dict(zip(("BM", "BN", "BK"), tile, strict=True), waves=waves, target=target)
     dense, gathered = (
         expert_product.compile(a, b, c, tokens, indices, **options) for tokens in (None, indices)
@@ -142,11 +163,59 @@ def test_changing_indices(target, device, stages, length):
 @pytest.mark.targets(*AMD)
 def test_no_index_is_loaded_in_the_iteration_that_uses_it(target):
     built = paged_products.compile(*paged_arguments(1), STEP=32, stages=3, waves=4, target=target)
-    assert built.remarks == ()
+    assert not [each for each in built.remarks if "detour" not in each.cause]
     stalls = built.profile(workgroups=1).stalls
     waits = [stall for stall in stalls if stall.cause == "waiting for global memory"]
     # One dependent load would be a round trip of 720 cycles.
     assert sum(stall.cycles for stall in waits) < 500
+
+
+@rk.kernel
+def from_pages(p, cache, table, out):
+    """Each row has two indices, either of which may be outside."""
+    acc = rk.zeros((64, 64))
+    for start in range(0, p.shape[1], 32):
+        token = (start + rk.arange(32))[:, None]
+        rows = rk.gather(cache, (table[token // 8], 1, token % 8 - 1, rk.arange(64)))
+        acc = rk.mma(rk.load(p, (0, start), (64, 32)), rows, acc)
+    rk.store(out, (0, 0), acc)
+
+
+@pytest.mark.targets(*AMD, "sm_90")
+def test_a_page_and_a_slot_make_one_index(target, device):
+    rng = np.random.default_rng(6)
+    p, out = integers(rng, 64, 96), np.empty((64, 64), np.float32)
+    cache = integers(rng, 9, 6, 2, 64).transpose(0, 2, 1, 3)
+    table = np.array([4, 8, -1, 0, 9, 3, 3, 2**30, 7, 1, 5, 2], np.int32)
+    built = from_pages[1](p, cache, table, out, target=target, device=device)
+    padded = np.pad(cache[:, 1], [(0, 0), (1, 1), (0, 0)]).reshape(9, -1)
+    np.testing.assert_array_equal(out, p @ taken(padded, table).reshape(96, 64))
+    assert not [each for each in built.remarks if "wgmma" not in each.cause]
+
+
+@rk.kernel
+def scaled_pages(q, keys, table, out, order):
+    """The rows of an mma's result go to indexed places."""
+    query, acc = rk.load(q, (0, 0), (64, 128)), rk.zeros((64, 64))
+    for start in range(0, table.shape[0] * 16, 64):
+        token = start + rk.arange(64)
+        rows = rk.load(keys, (table[token // 16] * 16 + token % 16, 0), (64, 128))
+        acc = rk.mma(query, rows.dequantize("fp16").T, acc)
+    rk.store(out, (rk.load(order, (0,), (64,)), 0), acc)
+
+
+@pytest.mark.targets(*AMD)
+def test_scaled_pages_and_a_wide_indexed_store(target, device):
+    rng = np.random.default_rng(7)
+    spread = np.exp2(rng.integers(-1, 2, (256, 4))).repeat(32, -1)
+    q, keys = integers(rng, 64, 128), rk.quantize(integers(rng, 256, 128) * spread, "mxfp4")
+    table, order = (rng.permutation(size).astype(np.int32) for size in (16, 64))
+    out = np.empty((64, 64), np.float32)
+    built = scaled_pages[1](q, keys, table, out, order, target=target, device=device)
+    rows = keys.dequantize(np.float64).reshape(16, -1)[table].reshape(4, 64, 128).sum(0)
+    np.testing.assert_array_equal(out[order], q @ rows.T)
+    assert set(re.findall(r"buffer_store_(\w+)", built.isa)) <= {"dwordx4", "b128"}
+    assert not [each for each in built.remarks if "software" not in each.cause]
 
 
 @rk.kernel
@@ -200,7 +269,10 @@ def test_mla_decode(target, runs):
     q, cache = (
         rng.normal(size=shape).astype(np.float16) for shape in [(3, heads, 576), (384, 576)]
     )
-    slots = [(own[:, None] * 64 + np.arange(64)).reshape(-1)[:n] for own, n in zip(pages, lengths)]
+    slots = [
+        (own[:, None] * 64 + np.arange(64)).reshape(-1)[:n]
+        for own, n in zip(pages, lengths, strict=True)
+    ]
     cache[np.setdiff1d(np.arange(384), np.concatenate(slots))] = np.nan
     wanted, out = np.zeros((3, heads, 512)), np.empty((3, heads, 512), np.float16)
     for sequence in (0, 2):

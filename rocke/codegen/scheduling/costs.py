@@ -11,7 +11,8 @@ _FREE = frozenset(("slice", "concat", "bitcast", "lds_pointer", "fneg", *_HINTS)
 # Two of these make one instruction.
 _PAIRED = frozenset(("maximum", "minimum", "maxnum", "minnum"))
 _TRANSCENDENTALS = ("llvm.amdgcn.exp2", "llvm.amdgcn.log", "llvm.amdgcn.rcp")
-_TENSOR_COPY = "rk_tensor_load"  # Not a gather, whose indices need time to reach SGPRs.
+_TENSOR_COPY = "rk_tensor_load"
+_TENSOR_GATHER = "rk_tensor_gather"
 _WIDE_BYTES = 16
 
 
@@ -37,6 +38,11 @@ class Costs:
         exponential = timing.vector_rate("v_exp_f32")
         self._transcendental = exponential.cycles if exponential else self.slot
         self._rates: dict[str, Rate] = {}
+
+    def gap_after(self, transfer: Node) -> float:
+        """A tensor gather moves eight rows, which is at least as much as two wide loads."""
+        is_gather = transfer.op == "call" and transfer.attr.hip.startswith(_TENSOR_GATHER)
+        return self.transfer_gap * (2 if is_gather else 1)
 
     def _rate(self, atom: MmaOp) -> Rate:
         if atom.op_id not in self._rates:

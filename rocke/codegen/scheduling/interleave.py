@@ -188,7 +188,7 @@ class _AccessPlanner:
                 time = max(time, written_at.get(self.replaces.get(node, node), 0) + 1)
                 self.times[node] = 0 if node in self.uses else time
                 if not is_whole_tile(node):
-                    time += min(self.costs.transfer_gap, max(self.end - time, 0) // left)
+                    time += min(self.costs.gap_after(node), max(self.end - time, 0) // left)
                 left -= 1
 
     def _written_at(self, writes: Iterable[Node]) -> dict[Node, float]:

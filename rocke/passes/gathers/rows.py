@@ -1,17 +1,29 @@
 """Turns a gather or scatter into a load or store, if its indices run along contiguous memory.
 
-One more axis of the tile may have any indices. They become the indexed rows of that access.
+One more axis of the tile may have any indices, along any axes of the tensor. They become
+the indexed rows of that access.
 """
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from rocke.ir.builder import IRBuilder
+from rocke.dtypes import DType
+from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
+from rocke.ir.builder import IRBuilder, constant
 from rocke.ir.control import AnyLoop
 from rocke.ir.known import Known
 from rocke.ir.layout_ops import TiledMma
-from rocke.ir.memory_ops import Argument, Gather, Load, Scatter, Store
+from rocke.ir.memory_ops import (
+    Argument,
+    ByOffset,
+    Gather,
+    Load,
+    MemRefSize,
+    MemRefStride,
+    Scatter,
+    Store,
+)
 from rocke.ir.nodes import Block, Function, Value
 from rocke.ir.ops import Reshape
 from rocke.ir.utils import replace
@@ -105,13 +117,19 @@ class _Rewriter:
             if len(varying) > 1:
                 return []
             axes += [_Axis(of_memref, axis, steps[axis] == 1) for axis in varying]
-        if sorted(axis.of_tile for axis in axes) != long_axes(op.tile.tile.shape):
+        of_tile, memref = long_axes(op.tile.tile.shape), op.memref.memref
+        if sorted({axis.of_tile for axis in axes}) != of_tile:
             return []
-        if all(axis.is_run for axis in axes):
+        if len(axes) == len(of_tile) and all(axis.is_run for axis in axes):
             return axes
-        unit_axis = self.context.assumptions.unit_axis(op.memref.memref)
-        axes.sort(key=lambda axis: axis.of_memref == unit_axis)
-        return axes if axes[-1].is_run and axes[-1].of_memref == unit_axis else []
+        unit_axis = self.context.assumptions.unit_axis(memref)
+        *rows, last = sorted(axes, key=lambda axis: axis.of_memref == unit_axis)
+        is_alone = all(axis.of_tile != last.of_tile for axis in rows)
+        if not (last.is_run and last.of_memref == unit_axis and is_alone):
+            return []
+        if len(rows) > 1 and not self.context.assumptions.small(memref):
+            return []
+        return [*(axis._replace(is_run=False) for axis in rows), last]
 
     def _replace(self, ir: IRBuilder, op: Gather | Scatter, axes: list[_Axis]) -> None:
         rank, shape = op.memref.memref.rank, op.tile.tile.shape
@@ -120,6 +138,9 @@ class _Rewriter:
         memref = _in_order(ir if op.memref.memref.cuts else self.memrefs, op.memref, order)
         indexed = {axis.of_memref: axis.of_tile for axis in axes if not axis.is_run}
         origin = [self.indices.line(ir, op.indices[axis], indexed.get(axis)) for axis in order]
+        if len(axes) > 2:
+            memref, origin = _by_offset(ir, memref, origin)
+            axes = axes[-2:]
         unknown = (Known(),) * rank
         # With at most two axes, this order is its own inverse.
         tile_order = tuple(long_axes(shape).index(axis.of_tile) for axis in axes)
@@ -132,6 +153,23 @@ class _Rewriter:
             tile = ir.op("reshape", op.value, shape=tuple(size for size in shape if size > 1))
             tile = ir.op("transpose", tile, order=tile_order)
             self.made.append(ir.append(Store(memref, tile, origin, unknown)))
+
+
+def _by_offset(ir: IRBuilder, memref: Value, origin: list[Value]) -> tuple[Value, list[Value]]:
+    """Join several indices of each row, such as a page and a slot in it, into its offset."""
+    type = origin[-2].tile
+    offsets, inside = ir.full(type, 0), ir.expand(constant(True, DType.BOOL), type.shape)
+    for axis, index in enumerate(origin):
+        if index.is_tile:
+            size = ir.expand(ir.value(MemRefSize(memref, axis)), type.shape)
+            stride = ir.expand(ir.value(MemRefStride(memref, axis)), type.shape)
+            offsets = ir.op("add", offsets, ir.op("mul", index, stride))
+            fits = ir.op("and", ir.with_number("ge", index, 0), ir.op("lt", index, size))
+            inside = ir.op("and", inside, fits)
+    lead = [constant(0) if index.is_tile else index for index in origin[:-2]]
+    # Even a masked lane's address must be aligned.
+    rows = ir.op("where", inside, offsets, ir.full(type, -MAX_ALIGNMENT_BYTES))
+    return ir.value(ByOffset(memref)), [*lead, rows, origin[-1]]
 
 
 def _in_order(ir: IRBuilder, memref: Value, order: tuple[int, ...]) -> Value:

@@ -153,5 +153,10 @@ def _is_small(value: Value) -> bool:
     """
     if not value.is_tile:
         return value.is_scalar or isinstance(value.type, MemRefType)
-    dtype, shape = value.tile
-    return len(shape) == 1 and (dtype.is_integer or dtype is DType.BOOL)
+    dtype = value.tile.dtype
+    return is_vector(value) and (dtype.is_integer or dtype is DType.BOOL)
+
+
+def is_vector(value: Value) -> bool:
+    """Whether it is a tile with at most one axis that is longer than 1."""
+    return value.is_tile and value.tile.size == max(value.tile.shape)

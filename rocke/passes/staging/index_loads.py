@@ -10,7 +10,7 @@ from rocke.ir.memory_ops import Gather, Load
 from rocke.ir.nodes import Op, Value
 from rocke.ir.utils import inputs
 from rocke.layout.lane import REGISTER_BITS
-from rocke.passes.staging.forecast import Forecast
+from rocke.passes.staging.forecast import Forecast, is_vector
 from rocke.passes.staging.residency import bits_per_lane
 from rocke.passes.staging.schedule import Action, Schedule, Step
 
@@ -34,8 +34,8 @@ def vector_loads(loop: AnyLoop, plans: Mapping[Load, CopyPlan]) -> list[Op]:
         op
         for op in loop.body.ops
         if isinstance(op, Load | Gather)
-        and op.result.is_tile
-        and len(op.result.tile.shape) == 1
+        and is_vector(op.result)
+        and op not in plans
         and bits_per_lane(op.result) <= _MOST_BITS
         and op not in recurrent
         and forecast.leaves_alone(op)
@@ -62,6 +62,7 @@ def with_vectors_ahead(schedule: Schedule, loop: AnyLoop, loads: list[Op]) -> Sc
             first.append(Step(Action.LOAD, [op], ahead))
         for value in inputs(op):
             wanted[value] = max(wanted.get(value, 0), ahead)
-    # A patch stays at the start of the iteration, from where it can leave the loop.
-    start = next(at for at, step in enumerate(steps) if step.action is not Action.PATCH)
+    # A wait that opens the iteration would be for these loads too, since it counts only copies.
+    opening = (Action.PATCH, Action.WAIT, Action.BARRIER)
+    start = next(at for at, step in enumerate(steps) if step.action not in opening)
     return schedule._replace(steps=[*steps[:start], *first, *steps[start:]])

@@ -265,4 +265,5 @@ def _rank(plan: CopyPlan) -> tuple[bool, int]:
     Of the tiles that queue at a tensor DMA, small ones go first, since they soon leave the queue.
     """
     is_queued_whole = plan.counted_copies and not plan.layout.threads
-    return plan.instruction is not None, plan.size_bytes if is_queued_whole else 0
+    size_bytes = plan.size_bytes // plan.counted_copies if is_queued_whole else 0
+    return plan.instruction is not None, size_bytes

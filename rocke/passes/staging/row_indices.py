@@ -13,7 +13,7 @@ from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.layout_ops import Convert
 from rocke.ir.memory_ops import Gather, Load, Store, Window
 from rocke.ir.nodes import Block, Function, Op, Value
-from rocke.ir.ops import Elementwise, Slice
+from rocke.ir.ops import Elementwise, View
 from rocke.ir.utils import all_blocks, remove_unused
 from rocke.layout.thread import ThreadLayout, from_bits
 from rocke.passes.context import Context
@@ -121,7 +121,7 @@ def _sources(indices: list[Value], ops: list[Op]) -> set[Value]:
         found.add(value)
         if value in carried:
             todo += [carried[value].initial, carried[value].following]
-        elif isinstance(value.op, Elementwise | Slice | Gather):
+        elif isinstance(value.op, Elementwise | View | Gather):
             todo += value.op.operands
     return found
 
