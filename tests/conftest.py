@@ -136,7 +136,7 @@ def runs(target, device):
             if "emitter" in way:
                 llvm_tool("clang")
             if device == "sim":
-                built.simulate(grid, *args, **way)
+                assert not built.simulate(grid, *args, **way).races
             else:
                 built.run(grid, *args, device=device)
             yield built
