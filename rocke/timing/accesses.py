@@ -149,11 +149,8 @@ def _address_operands(instruction: Instruction) -> list[str]:
 def tensor_tile(instruction: Instruction, registers: Registers) -> tuple[int, int] | None:
     """The bytes in a row of the tile that a tensor copy moves, and the number of rows.
 
-    The CDNA5 manual's tables 62 and 63 have the fields.
+    The CDNA5 manual's table 63 has the fields.
     """
-    (count, *_) = registers.words(instruction.operands[0].text)
-    if count is not None and count & 3 == 0:
-        return 0, 0
     words = registers.words(instruction.operands[1].text) if instruction.operands[1:] else []
     if len(words) < 5 or any(words[index] is None for index in (0, 3, 4)):
         return None

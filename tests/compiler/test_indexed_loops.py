@@ -162,8 +162,9 @@ def test_changing_indices(target, device, stages, length):
 
 @pytest.mark.targets(*AMD)
 def test_no_index_is_loaded_in_the_iteration_that_uses_it(target):
-    built = paged_products.compile(*paged_arguments(1), STEP=32, stages=3, waves=4, target=target)
-    assert not [each for each in built.remarks if "detour" not in each.cause]
+    options = {"STEP": 32, "stages": 3, "waves": 4 if target == "gfx1201" else 2}
+    built = paged_products.compile(*paged_arguments(1), target=target, **options)
+    assert built.remarks == ()
     stalls = built.profile(workgroups=1).stalls
     waits = [stall for stall in stalls if stall.cause == "waiting for global memory"]
     # One dependent load would be a round trip of 720 cycles.
