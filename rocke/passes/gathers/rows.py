@@ -6,8 +6,6 @@ the indexed rows of that access.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from rocke.dtypes import DType
 from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
 from rocke.ir.builder import IRBuilder, constant
@@ -29,19 +27,11 @@ from rocke.ir.ops import Reshape
 from rocke.ir.utils import replace
 from rocke.passes.analysis import Flow
 from rocke.passes.context import Context
+from rocke.passes.gathers.axes import Axis, access_axes
 from rocke.passes.gathers.carried import carry_offsets
 from rocke.passes.gathers.indices import Indices, long_axes
 from rocke.passes.integers import Integers
 from rocke.passes.remarks import GATHER_ROWS
-
-
-class _Axis(NamedTuple):
-    """An axis of the memref, and the one axis of the tile along which its index varies."""
-
-    of_memref: int
-    of_tile: int
-    is_run: bool
-    """Whether the index goes up by one."""
 
 
 def gather_rows(function: Function, context: Context) -> None:
@@ -106,32 +96,13 @@ class _Rewriter:
                 ir.block.ops.append(op)
         block.ops = ir.block.ops
 
-    def _axes(self, op: Gather | Scatter) -> list[_Axis]:
-        """The axes of the load or store, with the contiguous one last. Empty if there is none."""
+    def _axes(self, op: Gather | Scatter) -> list[Axis]:
         if not _may_become_tile_access(op):
             return []
-        axes = []
-        for of_memref, index in enumerate(op.indices):
-            steps = self.indices.steps(index)
-            varying = [axis for axis, step in enumerate(steps) if step != 0]
-            if len(varying) > 1:
-                return []
-            axes += [_Axis(of_memref, axis, steps[axis] == 1) for axis in varying]
-        of_tile, memref = long_axes(op.tile.tile.shape), op.memref.memref
-        if sorted({axis.of_tile for axis in axes}) != of_tile:
-            return []
-        if len(axes) == len(of_tile) and all(axis.is_run for axis in axes):
-            return axes
-        unit_axis = self.context.assumptions.unit_axis(memref)
-        *rows, last = sorted(axes, key=lambda axis: axis.of_memref == unit_axis)
-        is_alone = all(axis.of_tile != last.of_tile for axis in rows)
-        if not (last.is_run and last.of_memref == unit_axis and is_alone):
-            return []
-        if len(rows) > 1 and not self.context.assumptions.small(memref):
-            return []
-        return [*(axis._replace(is_run=False) for axis in rows), last]
+        coordinates = dict(enumerate(op.indices))
+        return access_axes(op.memref.memref, coordinates, self.indices, self.context.assumptions)
 
-    def _replace(self, ir: IRBuilder, op: Gather | Scatter, axes: list[_Axis]) -> None:
+    def _replace(self, ir: IRBuilder, op: Gather | Scatter, axes: list[Axis]) -> None:
         rank, shape = op.memref.memref.rank, op.tile.tile.shape
         inner = [axis.of_memref for axis in axes]
         order = (*(axis for axis in range(rank) if axis not in inner), *inner)
