@@ -10,6 +10,7 @@ from rocke.ir.layout_ops import TiledMma
 from rocke.ir.nodes import Block, Value
 from rocke.ir.ops import Broadcast, Reshape, Transpose
 from rocke.ir.ring_ops import AllocateRing
+from rocke.ir.scan_ops import AlongAxis
 from rocke.ir.utils import inputs
 from rocke.layout.lane import REGISTER_BITS
 from rocke.passes.context import Context
@@ -36,13 +37,15 @@ def registers_of(values: Iterable[Value]) -> int:
 
 
 def peak_registers(block: Block, live_around: frozenset[Value] = frozenset()) -> int:
-    """The most that tiles take while an mma runs."""
+    """The most that tiles take while an mma, a scan or a sort runs."""
     live, peak = {*live_around, *block.yields}, 0
     for op in reversed(block.ops):
         if isinstance(op, TiledMma):
             own = MAX_PIECE_ELEMS if op.in_pieces else registers_of([op.result])
             others = (live - {op.result}) | {op.a, op.b, *op.scales}
             peak = max(peak, own + registers_of(others))
+        elif isinstance(op, AlongAxis):  # Each element meets a prefix or a partner.
+            peak = max(peak, registers_of(live | {*op.tiles}) + registers_of(op.tiles))
         live -= {*op.results}
         for inner in op.blocks:
             # What a loop's body uses stays live for the next iteration.
