@@ -28,6 +28,7 @@ from rocke.ir.layout_ops import (
 from rocke.ir.nodes import Op
 from rocke.ir.scan_ops import Combining, Sort, Splice
 from rocke.ir.tensor_ops import Barrier
+from rocke.passes.remarks import is_short_vector
 
 _TRAP = Intrinsic("llvm.trap", "__builtin_trap")
 
@@ -135,6 +136,8 @@ def _view_in_lds(values: Values, op: ReshapeInLds | SliceInLds) -> None:
         values[op.result] = repack(state, source, tuple(corner), shape, shape, shape, layout)
     else:
         values[op.result] = lds.view(state, source, whole, tuple(corner), type, layout)
+    if is_short_vector(source.type.shape):
+        return
     state.remark(
         f"this {op.name.partition('.')[2]} takes a detour through LDS, as it cuts across threads",
         "use sizes and starts that are multiples of large powers of two, or load that part itself",
@@ -153,7 +156,8 @@ def _repack(values: Values, op: Repack) -> None:
 def _convert(values: Values, op: Convert) -> None:
     state, source, layout = values.state, values.tile(op.source), values.layout(op.result)
     values[op.result] = lds.convert(state, source, layout)
-    if needs_lds(state, source.layout, layout) and not op.widens_store:
+    is_cheap = op.widens_store or is_short_vector(source.type.shape)
+    if needs_lds(state, source.layout, layout) and not is_cheap:
         state.remark(
             f"a {source.type} takes a detour through LDS, since its uses need it in other threads",
             "load it again for each use, or use it in one orientation and with one wave grid",

@@ -19,7 +19,7 @@ from rocke.ir.lane_builder import LaneBuilder
 from rocke.ir.types import Shape, TileType
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import Bit, Group, ThreadLayout
-from rocke.passes.remarks import ALIGN_ROWS, GATHER_ROWS, MAKE_CONTIGUOUS
+from rocke.passes.remarks import ALIGN_ROWS, GATHER_ROWS, MAKE_CONTIGUOUS, is_short_vector
 
 _WORD_BYTES = 4
 
@@ -118,10 +118,12 @@ class TileAccess:
         window, widest = self.window, power_of_two_part(self.vector_bytes)
         if window.in_lds or self.type.size < self.state.target.wave_size:
             return
+        # Such as a bias: little beside the tile that it meets.
+        is_broadcast = self.layout.copies_mask and is_short_vector(self.type.shape)
         cause = f"{window.type.name} gets narrow accesses: {self.piece_bytes} bytes"
         if self.axis != window.unit_axis:
             self.state.remark(f"{cause}, far apart", MAKE_CONTIGUOUS)
-        elif self.piece_bytes < widest:
+        elif self.piece_bytes < widest and not is_broadcast:
             self.state.remark(f"{cause} instead of {widest}", ALIGN_ROWS)
 
     def _pieces(self, group: Group, size_bytes: int) -> Iterator[_Piece]:

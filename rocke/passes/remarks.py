@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import NamedTuple
 
 from rocke.errors import Location
+from rocke.ir.types import Shape
 
 ALIGN_ROWS = "start the tile, the array and each of its rows on a multiple of 16 bytes"
 GATHER_ROWS = (
@@ -12,6 +14,13 @@ GATHER_ROWS = (
 )
 MAKE_CONTIGUOUS = "pass an array that is contiguous along an axis of the tile"
 SHUFFLE_SCALES = 'reorder the scales once, with with_scale_layout("gfx950_shuffled")'
+
+_SHORT_VECTOR_ELEMS = 512
+
+
+def is_short_vector(shape: Shape) -> bool:
+    """Whether handing a tile to other threads costs about what a reduction's totals do."""
+    return prod(shape) == max(shape, default=1) <= _SHORT_VECTOR_ELEMS
 
 
 class Remark(NamedTuple):

@@ -91,6 +91,14 @@ def test_a_detour_through_lds_has_a_remark():
     assert ["detour through LDS" in remark.cause for remark in built.remarks] == [True]
 
 
+def test_a_vector_that_a_join_shortens_has_a_remark():
+    built = check(
+        lambda m, x: m.stack([x, x[::-1]], 1), (25, 32), np.float32, "gfx950", "sim", waves=1
+    )
+    assert access_bytes(built) != {16}
+    assert ["narrow accesses" in remark.cause for remark in built.remarks] == [True]
+
+
 @rk.kernel
 def joined_then_gated(a, rope, w, out):
     acc = rk.zeros((64, 128))

@@ -72,3 +72,25 @@ def test_stages_that_are_not_honoured_warn_and_stay_out_of_the_manifest(kernel):
 def test_waves_per_eu_that_lds_has_no_room_for_warns():
     with pytest.warns(rk.PerformanceWarning, match="waves_per_eu=4 is not honoured"):
         loops.over_range.compile(HALF, HALF, SINGLE, target="gfx942", stages=4, waves_per_eu=4)
+
+
+@rk.kernel
+def differences(x, out, N: rk.Const):
+    sums = rk.cumsum(rk.load(x, 0, N), 0)
+    rk.store(out, (0, 0), sums[:, None] - sums[None, :64] + sums[-1])
+
+
+@pytest.mark.parametrize("size", [128, 1024])
+def test_a_short_vector_changes_threads_without_a_remark(size):
+    specs = rk.spec("fp32", (size,)), rk.spec("fp32", (size, 64))
+    built = differences.compile(*specs, N=size, target="sm_90", waves=16)
+    assert built.resources["lds_bytes"]
+    assert any("detour" in remark.cause for remark in built.remarks) == (size == 1024)
+
+
+def test_rows_that_are_not_aligned_have_a_remark():
+    odd = rk.spec("fp32", (256, 255))
+    built = rounded.compile(HALF, HALF, odd, target="sm_90")
+    assert [remark.cause for remark in built.remarks] == [
+        "c.data gets narrow accesses: 4 bytes instead of 16"
+    ]

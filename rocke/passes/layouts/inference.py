@@ -31,6 +31,7 @@ from rocke.passes.layouts.shared_layout import TRANSPOSED_READ_BITS
 from rocke.passes.layouts.views import Move, backward, forward, of_rows
 from rocke.passes.mma.split_k import k_bits, may_split_k
 from rocke.passes.mma.tiling import Hints, plan_mma
+from rocke.passes.remarks import ALIGN_ROWS
 
 _MAX_REMATERIALIZED_CHAIN = 32
 
@@ -52,7 +53,11 @@ def _atomic_length(value: Value, context: Context) -> int:
 
 
 def natural_layout(
-    value: Value, context: Context, op: Op | None = None, in_registers: Collection[Bit] = ()
+    value: Value,
+    context: Context,
+    op: Op | None = None,
+    in_registers: Collection[Bit] = (),
+    as_if_aligned: bool = False,
 ) -> ThreadLayout:
     """The layout that suits memory; if `op` accesses the tile, that access's memory."""
     dtype, shape = value.tile
@@ -65,7 +70,7 @@ def natural_layout(
     longest = vector_length(dtype.bits)
     if isinstance(op, MemoryWrite) and op.update:
         longest = _atomic_length(value, context)
-    if isinstance(op, Load | Store):
+    if isinstance(op, Load | Store) and not as_if_aligned:
         longest = _accessible_length(op, longest, context)
     lengths = range(shortest, longest + 1)
     return coalesced(shape, axis, lengths, context.lane_bits, context.wave_bits, in_registers)
@@ -197,9 +202,25 @@ class _Inference:
 
     def _seed_layout(self, value: Value, op: Op) -> ThreadLayout:
         natural = partial(natural_layout, value, self.context, op)
-        return (
-            natural() if self.liked is None else reserving(value, natural, self.edges, self.liked)
-        )
+        layout = usual = natural()
+        if self.liked is not None:
+            layout = reserving(value, natural, self.edges, self.liked)
+        if isinstance(op, Load | Store):
+            self._remark_if_narrow(op, layout, usual)
+        return layout
+
+    def _remark_if_narrow(self, op: Load | Store, own: ThreadLayout, usual: ThreadLayout) -> None:
+        """Code generation sees only the layout's vectors, and not that they could be longer."""
+        widest = natural_layout(op.tile, self.context, op, as_if_aligned=True)
+        if len(own.packed) >= len(widest.packed):
+            return
+        has, could = ((op.tile.tile.dtype.bits << len(each.packed)) // 8 for each in (own, widest))
+        cause = f"{op.memref.memref.name} gets narrow accesses: {has} bytes instead of {could}"
+        if len(usual.packed) < len(widest.packed):
+            self.context.remark(op.at, cause, ALIGN_ROWS)
+        else:
+            cause += ", so that a join or a slice can stay in registers"
+            self.context.remark(op.at, cause, "use a larger tile, or fewer waves")
 
     def _hints(self, op: TiledMma) -> Hints:
         operands = {"c": op.acc, "a": op.a, "b": op.b}
