@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -40,6 +42,14 @@ def llvm_tool(name, version=22):
     return shutil.which(f"{name}-{version}") or missing(
         f"{name} {version}", f"micromamba create -y -p {prefix} -c conda-forge clang={version}"
     )
+
+
+@cache
+def ptxas_report(ptx):
+    """What ptxas says of the registers and spills of a kernel for sm_90."""
+    ptxas = shutil.which("ptxas") or missing("ptxas", "pip install nvidia-cuda-nvcc")
+    command = [ptxas, "-arch=sm_90a", "-v", "-", "-o", os.devnull]
+    return subprocess.run(command, input=ptx, capture_output=True, text=True, check=True).stderr
 
 
 def rocm6():

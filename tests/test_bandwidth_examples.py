@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from fast_builds import assert_fast
 from language.numpy_philox import random_bits
 from language.support import spread
 from ml_dtypes import bfloat16
@@ -20,11 +21,6 @@ every_target = pytest.mark.targets("gfx942", "gfx950", "gfx1201", "gfx1250", "sm
 def half(target):
     """bf16, where the target has an instruction that rounds to it."""
     return np.float16 if target in ("gfx942", "gfx1201") else bfloat16
-
-
-def assert_fast(built):
-    assert built.remarks == ()
-    assert not built.resources.get("scratch_bytes")
 
 
 @every_target

@@ -2,17 +2,13 @@
 
 import numpy as np
 import pytest
+from fast_builds import assert_fast
 from language.support import small_integers
 from numpy.testing import assert_array_equal
 
 import rocke as rk
 
 TARGETS = ("gfx942", "gfx950", "gfx1201", "gfx1250", "sm_90")
-
-
-def assert_fast(built):
-    assert built.remarks == ()
-    assert not built.resources.get("scratch_bytes") and not built.resources.get("vgpr_spills")
 
 
 @pytest.mark.targets(*TARGETS)

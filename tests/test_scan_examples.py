@@ -4,6 +4,7 @@ import runpy
 
 import numpy as np
 import pytest
+from fast_builds import assert_fast
 from numpy.testing import assert_allclose, assert_array_equal
 from system_tools import ROOT
 
@@ -18,11 +19,6 @@ def routing():
 @pytest.fixture(scope="module")
 def attention():
     return runpy.run_path(str(ROOT / "examples" / "linear_attention.py"))
-
-
-def assert_fast(built):
-    assert built.remarks == ()
-    assert not built.resources.get("vgpr_spills")
 
 
 def check_routing(routing, tokens, count, k, **launch):
@@ -53,9 +49,11 @@ def test_topk_routing_over_many_blocks(routing, target, device):
 def test_linear_attention(attention, target, device):
     rng = np.random.default_rng(0)
     q, k, v = rng.normal(0, 0.5, (3, 2, 301, 56)).astype(np.float16)
-    gate = (-rng.exponential(0.02, (2, 304))).astype(np.float32)[:, :301]  # Rows stay aligned.
+    gate = (-rng.exponential(0.02, (2, 301))).astype(np.float32)
     states, out = np.empty((2, 3, 56, 56), np.float16), np.empty(v.shape, np.float32)
     launch = {"target": target, "device": device}
-    assert_fast(attention["chunk_states"][2](k, v, gate, states, **launch))
-    assert_fast(attention["linear_attention"][3, 2](q, k, v, gate, states, out, **launch))
+    first = attention["chunk_states"][2](k, v, gate, states, **launch)
+    second = attention["linear_attention"][3, 2](q, k, v, gate, states, out, **launch)
     assert_allclose(out, attention["token_by_token"](q, k, v, gate), atol=2e-2)
+    assert_fast(first)
+    assert_fast(second)
