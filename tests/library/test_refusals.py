@@ -14,7 +14,7 @@ OUT = np.zeros((8, 12), np.float32)
 
 @pytest.fixture
 def no_launch(monkeypatch):
-    monkeypatch.delattr(rk.BuiltKernel, "run")
+    monkeypatch.setattr(rk.BuiltKernel, "run", None)
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ def test_vectors_as_in_numpy(target, device):
 
 @pytest.mark.parametrize(("a", "b"), [((0, 8), (8, 4)), ((4, 8), (8, 0)), ((0, 4, 8), (8, 4))])
 def test_an_empty_result_launches_nothing(a, b, monkeypatch):
-    monkeypatch.delattr(rk.BuiltKernel, "run")
+    monkeypatch.setattr(rk.BuiltKernel, "run", None)
     a, b = np.ones(a, np.float16), np.ones(b, np.float16)
     assert rk.matmul(a, b, target="gfx950").shape == (a @ b).shape
     assert rk.plan_matmul(a, b, target="gfx950").grid == (0,)
