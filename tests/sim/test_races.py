@@ -12,6 +12,7 @@ import rocke as rk
 from rocke.language.memory import ordered_add
 from rocke.sim import launcher
 from rocke.sim.memory import byte_ranges, races
+from rocke.sim.memory.workgroup_order import WorkgroupOrder
 
 WAYS = [
     ("gfx942", {}),
@@ -231,3 +232,17 @@ def test_masks_windows_and_narrow_atomics_do_not_race(target, way):
     x, offsets = np.ones((14, 32), np.float16), np.int32([0, 5, 6, 13])
     assert not scale_safely.compile(x, offsets, target=target).simulate(3, x, offsets, **way).races
     assert (x[:13] == 3).all() and x[13, :6].tolist() == [2, 3, 4, 3, 2, 1]
+
+
+def test_the_order_of_epochs_is_reachability():
+    rng = np.random.default_rng(3)
+    order, current, last_update = WorkgroupOrder(6), list(range(6)), {}
+    earlier = {group: set() for group in current}
+    for group, address in rng.integers(0, (5, 3), (25, 2)).tolist():
+        ended = current[group]
+        current[group] = order.synchronize(ended, address)
+        last_update[address] = last_update.get(address, set()) | earlier[ended] | {ended}
+        earlier[current[group]] = last_update[address]
+    for a, b in itertools.permutations(earlier, 2):
+        is_ordered = order.first_unordered(np.array([a]), np.array([b])) is None
+        assert is_ordered == (a in earlier[b] or b in earlier[a]), (a, b)

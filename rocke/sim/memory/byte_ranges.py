@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rocke.properties import cached_property
 from rocke.sim.values import Array
 
 _PAIRS_AT_ONCE = 1 << 16
@@ -62,11 +63,16 @@ class RangeLog:
         self._parts.append(ranges.with_neighbours_joined())
         self._room -= max(len(self._parts[-1].starts), 16)  # An array has a cost of its own.
         if self._room < 0:
-            self._parts = [self.merged()]
-            self._room = max(len(self._parts[0].starts), _MIN_RANGES_TO_MERGE)
+            before = sum(len(part.starts) for part in self._parts)
+            self._parts = [concatenate(self._parts).merged()]
+            after = len(self._parts[0].starts)
+            # Ranges with gaps between them, as in a strided view, would be sorted again in vain.
+            self._room = max(after if 2 * after < before else 8 * after, _MIN_RANGES_TO_MERGE)
 
-    def merged(self) -> ByteRanges:
-        return concatenate(self._parts).merged()
+    @cached_property
+    def in_order(self) -> ByteRanges:
+        """All that was added, by start. Only on demand: most logs are compared with none."""
+        return concatenate(self._parts).merged().in_order()
 
 
 class Overlaps(NamedTuple):

@@ -108,15 +108,19 @@ class RaceDetector:
         return earlier.view(bool).reshape(-1, size)
 
     def races(self) -> tuple[Race, ...]:
-        logs = {site: log.merged().in_order() for site, log in self._logs.items()}
-        disputed = self._disputed.merged() if self._disputed else None
+        disputed = self._disputed.in_order if self._disputed else None
         found = []
-        for first, second in combinations_with_replacement(sorted(logs, key=_Site.sort_key), 2):
-            ranges = logs[first] if first.kind != second.kind else None
+        sites = sorted(self._logs, key=_Site.sort_key)
+        for first, second in combinations_with_replacement(sites, 2):
+            ranges = self._logs[first].in_order if first.kind != second.kind else None
             if first.kind == second.kind == "write" and disputed:
-                ranges = _within(logs[first], disputed)  # Stores of one value leave that value.
+                ranges = _within(
+                    self._logs[first].in_order, disputed
+                )  # Stores of one value leave that value.
             if ranges:
-                found.append(next(self._races(first, ranges, second, logs[second]), None))
+                found.append(
+                    next(self._races(first, ranges, second, self._logs[second].in_order), None)
+                )
         return tuple(filter(None, found))
 
     def _races(
