@@ -19,7 +19,7 @@ from rocke.ir.utils import all_blocks, replace
 from rocke.language.trace import current
 from rocke.language.values import ScaledTile, Tensor, Tile, exact_value, type_of
 
-_MARKER = re.compile(r"⟦run-time value (\d+)⟧")
+_MARKER = re.compile(r"⟦run-time value (\d+)⟧", re.IGNORECASE)  # It survives .upper().
 
 
 class _StandIn:

@@ -17,11 +17,11 @@ from typing import Any
 from rocke.dtypes import DType
 from rocke.errors import reported_at
 from rocke.ir.builder import constant
-from rocke.ir.control import AnyLoop, Assert, Control, Loop
+from rocke.ir.control import AnyLoop, Assert, Control, For, Loop
 from rocke.ir.debug_ops import Check, Print, debug_ops
 from rocke.ir.nodes import Block, Effect, Function, Op, Value
 from rocke.ir.types import BOOL, Shape, TensorType
-from rocke.ir.utils import clone_function
+from rocke.ir.utils import clone_function, count_uses
 from rocke.language import functions, memory
 from rocke.language.trace import Trace, tracing
 from rocke.language.values import Tensor, Tile, exact_value
@@ -35,7 +35,7 @@ def record_words(op: Print | Check) -> int:
 
 
 def with_logs(function: Function) -> Function:
-    """A workgroup whose assert has failed writes nothing more, and leaves its `while` loops."""
+    """A workgroup whose assert has failed writes nothing more, and cuts its loops short."""
     function = clone_function(function)
     logs = [Value(TensorType(DType.I64, 1), name) for name in (PRINT_LOG, FAILURE_LOG)]
     function.body.arguments += logs
@@ -44,12 +44,23 @@ def with_logs(function: Function) -> Function:
     return function
 
 
+def _may_wait(op: Op) -> bool:
+    """Whether it may spin on a lock or a flag, which a workgroup that has failed never sets."""
+    if not isinstance(op, Loop):
+        return False
+    uses = count_uses(op.body)
+    atomics = (each for each in op.body.walk() if each.effects & Effect.WRITE)
+    return any(uses[result] for each in atomics for result in each.results)
+
+
 class _Logger:
     """`passed` is always the run-time condition that no assert has failed so far."""
 
     def __init__(self, trace: Trace, function: Function, prints: Tensor, failures: Tensor) -> None:
         self.trace = trace
         self.numbers = {op: number for number, op in enumerate(debug_ops(function), 1)}
+        has_checks = any(isinstance(op, Check) for op in self.numbers)
+        self.waiting = set(filter(_may_wait, function.body.walk())) if has_checks else set()
         self.prints = prints
         self.failures = failures
 
@@ -90,7 +101,11 @@ class _Logger:
         self.trace.block.ops[-1].define(results)
 
     def _control(self, op: Control, passed: Value) -> Value:
-        is_carried = any(isinstance(each, Check) for block in op.blocks for each in block.walk())
+        inside = [each for block in op.blocks for each in block.walk()]
+        is_carried = any(isinstance(each, Check) or each in self.waiting for each in [op, *inside])
+        if isinstance(op, For) and passed.constant is None and op.stop.constant is None:
+            # The assert may have been about this bound.
+            op.operands[1] = self.trace.op("where", passed, op.stop, op.start)
         if is_carried and isinstance(op, AnyLoop):
             op.operands.append(passed)
             passed = Value(BOOL)
@@ -100,6 +115,9 @@ class _Logger:
             at_end = self.rewrite(block, passed)
             if isinstance(op, Loop):
                 with self.trace.inside(block):
+                    if op in self.waiting:
+                        none_failed = memory.atomic_add(self.failures, 0, 0) == 0
+                        at_end = exact_value(Tile(at_end) & (none_failed | ~Tile(op.goes_on)))
                     block.yields[0] = self.trace.op("and", op.goes_on, at_end)
             if is_carried:
                 block.yields.append(at_end)

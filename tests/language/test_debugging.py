@@ -213,3 +213,40 @@ def test_mistakes(line, message):
 def test_a_text_must_suit_its_values(text):
     with pytest.raises(CompileError, match="for each value"), rk.Builder("k", {"n": 1}) as b:
         b.print(text, *b.parameters)
+
+
+@rk.kernel
+def count_under_lock(lock, total, limit):
+    while rk.atomic_compare_exchange(lock, 0, 0, 1) != 0:
+        pass
+    assert total[0] < limit, f"{total[0]} is enough".upper()
+    rk.store(total, 0, total[0] + 1)
+    rk.atomic_exchange(lock, 0, 0)
+
+
+@pytest.mark.targets("gfx942", "sm_90")
+def test_none_waits_for_a_workgroup_that_failed(target, device):
+    lock, total = np.zeros((2, 1), np.int32)
+    built = count_under_lock.compile(lock, total, 5, target=target, debug=True)
+    built.run(5, lock, total, 5, device=device)
+    assert total[0] == 5
+    with pytest.raises(ContractError, match="7 IS ENOUGH"):
+        built.run(5, lock, total, 7, device=device)
+
+
+@rk.kernel
+def bounded_sum(x, n):
+    assert n < 1000
+    total = 0
+    for i in range(n):
+        total += x[i % 4]
+    print(total)
+
+
+@pytest.mark.targets("gfx950")
+def test_a_loop_does_not_run_to_a_bound_that_failed(target, device, capsys):
+    x = np.int32([1, 20, 300, 4000])
+    bounded_sum[1](x, 7, target=target, device=device, debug=True)
+    assert printed(capsys) == "workgroup (0, 0, 0): 4642\n"
+    with pytest.raises(ContractError, match="n < 1000"):
+        bounded_sum[1](x, 2**31 - 1, target=target, device=device, debug=True)
