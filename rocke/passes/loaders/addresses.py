@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import takewhile
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from rocke.ir.memory_ops import Load, MemoryAccess, MemoryWrite
 from rocke.ir.nodes import Block, Effect, Function, Op, Value
 from rocke.ir.tensor_ops import Barrier
 from rocke.ir.types import LdsTileType
-from rocke.ir.utils import clone
+from rocke.ir.utils import clone, count_uses
 
 
 class ProgramCopy(NamedTuple):
@@ -46,7 +47,8 @@ class AddressProgram:
 
     def _behind_fences(self, ops: list[Op]) -> set[Op]:
         """What may run after a barrier or an atomic, which can order it after others' stores."""
-        first = next(filter(_is_fence, ops), None)
+        uses = count_uses(self.function.body)
+        first = next((op for op in ops if _is_fence(op, uses)), None)
         if first is None:
             return set()
         loops = [op for op in self.around(first) if isinstance(op, AnyLoop)]
@@ -102,8 +104,10 @@ class AddressProgram:
         return ProgramCopy(copier.block(Block(ops=list(ops)), []), copier.loads, copier.twins)
 
 
-def _is_fence(op: Op) -> bool:
-    return isinstance(op, Barrier) or bool(op.effects & Effect.WRITE and op.results)
+def _is_fence(op: Op, uses: Counter[Value]) -> bool:
+    """An atomic tells the workgroup nothing about others unless its result is used."""
+    is_observed = op.effects & Effect.WRITE and any(uses[result] for result in op.results)
+    return isinstance(op, Barrier) or bool(is_observed)
 
 
 def _deciding(op: Op) -> list[Value]:
