@@ -13,7 +13,6 @@ from functools import partial, reduce
 from rocke.errors import CompileError
 from rocke.ir.assumptions import written_tensors
 from rocke.ir.builder import IRBuilder
-from rocke.ir.memory_ops import Argument
 from rocke.ir.nodes import Block, Effect, Function, Value
 from rocke.ir.ops import Arange, Broadcast, Compare, Size, Slice, View
 from rocke.ir.tensor_ops import (
@@ -28,9 +27,10 @@ from rocke.ir.tensor_ops import (
     whole_axis,
     whole_tensor,
 )
-from rocke.ir.types import I32, MemRefType, Shape, SharedType, TensorType
+from rocke.ir.types import I32, Shape, SharedType, TensorType
 from rocke.ir.utils import all_blocks, remove_unused
 from rocke.passes.context import Context
+from rocke.passes.gathers.axes import data_of
 from rocke.passes.gathers.indices import Indices, long_axes
 from rocke.passes.scales.arrays import or_outside
 
@@ -274,9 +274,7 @@ class _Access:
         """The axis of the tensor along which its elements are adjacent."""
         if isinstance(self.tensor.type, SharedType):
             return self.tensor.type.rank - 1
-        memref = Argument(whole_tensor(self.tensor), "data").infer()
-        assert isinstance(memref, MemRefType)
-        unit_axis = self.context.assumptions.unit_axis(memref)
+        unit_axis = self.context.assumptions.unit_axis(data_of(self.tensor))
         axes = range(len(self.coordinates))
         return next((axis for axis in axes if whole_axis(self.tensor, axis) == unit_axis), None)
 

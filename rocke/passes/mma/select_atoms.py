@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from math import prod
 from typing import NamedTuple, NoReturn
 
@@ -13,11 +13,13 @@ from rocke.errors import CompileError, reported_at
 from rocke.integers import align_up, ceil_div, power_of_two_part
 from rocke.ir.nodes import Block, Function, Op, Value
 from rocke.ir.ops import Broadcast, Data, Mma, Reduce, Reshape, Slice, Transpose
-from rocke.ir.tensor_ops import TensorLoad
+from rocke.ir.tensor_ops import TensorGather, TensorLoad
 from rocke.ir.types import ScaledType, TileType
 from rocke.ir.utils import parent_blocks
 from rocke.passes.analysis import Flow
 from rocke.passes.context import Context
+from rocke.passes.gathers.axes import becomes_matrix_load
+from rocke.passes.gathers.indices import Indices
 from rocke.passes.mma.partial_sums import MAX_PIECE_ELEMS, partial_sums
 from rocke.passes.mma.split_k import is_low_and_widens
 from rocke.passes.mma.widening import is_widened
@@ -61,19 +63,32 @@ def select_atoms(function: Function, context: Context) -> None:
     chained = any(op.result in reused for op in mmas)
     parents = parent_blocks(function.body)
     partial = partial_sums(function)
+    loads = _plain_loads(function, context)
     for op in mmas:
+        b_is_loaded = _loads_b(op, loads, parents)
         with reported_at(op.at):
-            op.atom = _choose(op, context, chained, _loads_b(op, parents), op in partial).op_id
+            op.atom = _choose(op, context, chained, b_is_loaded, op in partial).op_id
 
 
-def _loads_b(mma: Mma, parents: Mapping[Op, Block]) -> bool:
+def _plain_loads(function: Function, context: Context) -> set[Op]:
+    """The loads that have no mask left, and the gathers that will become such."""
+    ops = list(function.body.walk())
+    loads: set[Op] = {op for op in ops if isinstance(op, TensorLoad) and not op.mask}
+    gathers = [op for op in ops if isinstance(op, TensorGather) and op.result.is_tile]
+    if gathers and context.options.loads_gathered_rows:
+        indices = Indices(function)
+        loads.update(op for op in gathers if becomes_matrix_load(op, indices, context.assumptions))
+    return loads
+
+
+def _loads_b(mma: Mma, loads: Collection[Op], parents: Mapping[Op, Block]) -> bool:
     """Whether B is a tile that is loaded beside the mma, its transpose, or a plain part."""
     op = mma.b.op
     if isinstance(op, Slice) and (op.axis == 0 or op.start == 0):
         op = op.source.op
     while isinstance(op, Transpose | Data) or (isinstance(op, Reshape) and _drops_unit_axes(op)):
         op = op.source.op
-    return isinstance(op, TensorLoad) and not op.mask and parents[op] is parents[mma]
+    return op is not None and op in loads and parents[op] is parents[mma]
 
 
 def _drops_unit_axes(op: Reshape) -> bool:
@@ -201,7 +216,10 @@ def _remark_on_slower_atom(op: Mma, chosen: MmaOp, context: Context, b_is_loaded
         advice = f"use waves={waves} or more"
     elif not b_is_loaded:
         reason = "its second operand is not a tile that is loaded beside it"
-        advice = "swap the operands and transpose, so that the computed one comes first"
+        advice = (
+            "take it straight from rk.load, which can index rows; or swap the operands and"
+            " transpose, so that the computed one comes first"
+        )
     else:
         reason = "its tile is too small to keep all waves busy"
         advice = f"use {faster.m} rows for every {waves} waves"
