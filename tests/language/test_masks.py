@@ -156,7 +156,7 @@ def test_operands_stay_prefetched(name, target, device):
     built.run(1, a, b, flags, c, 45, device=device)
     assert_array_equal(c, expected)
     assert not [remark for remark in built.remarks if "prefetched" in remark.cause]
-    assert target == "sm_90" or built.remarks == ()
+    assert (built.remarks == ()) == (name != "elements")
 
 
 @pytest.mark.parametrize(

@@ -68,8 +68,14 @@ def copy_cut(
         _copy_tile(state, instruction, plan, window, to.start)
         is_first = b.compare("eq", state.thread, state.first_thread)
         arrive_on(state, mbarrier, b.all([needed, is_first]))
-    else:
-        b.branch(needed, copy_and_wait)
+        return
+    if state.loop_depth and state.context.options.stages > 1:
+        state.remark(
+            f"tiles that the edge of a window of {window.type.name} cuts are not prefetched,"
+            " since no loader waves copy them",
+            "use 4, 8 or 16 waves, aligned tensors, and origins that follow from scalars",
+        )
+    b.branch(needed, copy_and_wait)
 
 
 def arrive_after_copies(state: State, mbarrier: Node) -> None:

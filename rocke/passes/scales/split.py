@@ -14,6 +14,7 @@ from rocke.errors import CompileError, reported_at
 from rocke.formats.scale_layouts import is_in_lane_order
 from rocke.ir.assumptions import written_tensors
 from rocke.ir.builder import IRBuilder
+from rocke.ir.control import AnyLoop
 from rocke.ir.layout_ops import TiledMma
 from rocke.ir.memory_ops import Argument, Load
 from rocke.ir.nodes import Block, Function, Op, Value
@@ -31,7 +32,9 @@ from rocke.ir.tensor_ops import (
     whole_tensor,
 )
 from rocke.ir.types import ScaledType, SharedType, TensorType, TileType
+from rocke.passes.analysis import Flow
 from rocke.passes.context import Context
+from rocke.passes.gathers.indices import long_axes
 from rocke.passes.integers import Integers
 from rocke.passes.masks import has_rows, needs_exact_reads
 from rocke.passes.scales import arrays, quantization
@@ -43,6 +46,7 @@ from rocke.passes.scales.memrefs import (
     argument_memrefs,
     shared_memrefs,
 )
+from rocke.properties import cached_property
 
 
 def split_scales(function: Function, context: Context) -> None:
@@ -164,6 +168,8 @@ class _Splitter:
             memrefs = replace(memrefs, whole_data=self.streaming[op])
         origin, mask = list(map(self._coordinate, op.coordinates)), op.mask and self._get(op.mask)
         indices = [at.value for at in origin]
+        if isinstance(op, TensorLoad | TensorGather):
+            self._remark_on_operand(op)
         if isinstance(op, TensorLoad):
             self._remark_on_indexed_scales(op, memrefs.type)
             if mask and mask.is_tile and needs_exact_reads(op, self.written) and not has_rows(op):
@@ -182,6 +188,31 @@ class _Splitter:
             indices[0] = arrays.or_outside(self.ir, mask, indices[0])
         expected = [self._get(op.expected)] if isinstance(op, TensorCompareExchange) else []
         return memrefs.scatter(name, indices, self._get(op.value), expected)
+
+    @cached_property
+    def _repeated_operands(self) -> set[Value]:
+        """What loops make on the way to an mma's operands."""
+        ops = list(self.function.body.walk())
+        operands = [value for op in ops if isinstance(op, Mma) for value in (op.a, op.b)]
+        in_loops = (inner for op in ops if isinstance(op, AnyLoop) for inner in op.body.walk())
+        flow = Flow(self.function)
+        feeding = flow.sources(operands, through_mmas=False)
+        return feeding.intersection(value for op in in_loops for value in op.results)
+
+    def _remark_on_operand(self, op: TensorLoad | TensorGather) -> None:
+        if op.mask and op.result in self._repeated_operands:
+            self.context.remark(
+                op.at,
+                "this mask costs a select for each element of an mma's operand",
+                "use a window, or mask only whole rows and coordinates from some stop on",
+            )
+        has_slabs = isinstance(op, TensorLoad) and has_rows(op) and len(long_axes(op.shape)) > 2
+        if has_slabs and op.result in self._repeated_operands:
+            self.context.remark(
+                op.at,
+                "this operand is not staged or prefetched, since its tile has over two axes",
+                "load one matrix at a time, or gather rows by both their indices",
+            )
 
     def _remark_on_indexed_scales(self, op: TensorLoad, type: TensorType) -> None:
         if type.is_swizzled and has_rows(op):
