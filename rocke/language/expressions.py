@@ -20,7 +20,7 @@ from rocke.ir.nodes import Block, Effect, Value
 from rocke.language import control
 from rocke.language.advice import no_attribute
 from rocke.language.functions import where
-from rocke.language.messages import has_markers, only_for_debugging
+from rocke.language.messages import has_markers, interpolated, only_for_debugging
 from rocke.language.python_builtins import as_members_of, as_spelled_in, equal, has_unknown_identity
 from rocke.language.scopes import Generator, Scope
 from rocke.language.values import ScaledTile, Tensor, Tile, TracedValue, exact_value, is_number
@@ -230,7 +230,7 @@ class Expressions(Scope, ABC):
     def combine(self, name: str, left: Any, right: Any) -> Any:
         function = getattr(operator, f"__{name}__")
         if isinstance(left, str) and name in ("mod", "imod") and holds_traced(right):
-            return left % self.for_text(right)
+            return interpolated(left, self.for_text(right))
         if name in ("add", "iadd") and type(left) in _SEQUENCES and type(right) in _SEQUENCES:
             self.effects.use_container(left)
             self.effects.use_container(right)
@@ -420,11 +420,16 @@ class Expressions(Scope, ABC):
             raise CompileError(
                 "print cannot show a tensor", fix="load a tile of it, and print that"
             )
-        if keywords.pop("file", None) not in (None, sys.stdout):
+        file = keywords.pop("file", None)
+        is_elsewhere = file not in (None, sys.stdout)
+        if is_elsewhere and holds_traced(args):
             raise CompileError("run-time values print to standard output", fix="leave file out")
         self.effects.use(*args)
         output = io.StringIO()
         print(*self.for_text(args), **keywords, file=output)
+        if is_elsewhere:  # Only the compiler can write there, and it knows only types.
+            text = self.session.messages.with_types(output.getvalue())
+            return self.call(print, [text], {"end": "", "file": file})
         text, values = self.session.messages.template(output.getvalue())
         self.trace.effect("print", *values, text=text)
         return None

@@ -20,6 +20,7 @@ from rocke.language.trace import current
 from rocke.language.values import ScaledTile, Tensor, Tile, exact_value, type_of
 
 _MARKER = re.compile(r"⟦run-time value (\d+)⟧", re.IGNORECASE)  # It survives .upper().
+_FIELD = re.compile(r"%([-+ #0]*)(\d*|\*)(\.(?:\d+|\*))?(?P<kind>[a-zA-Z%])")
 
 
 class _StandIn:
@@ -33,14 +34,14 @@ class _StandIn:
         return getattr(self._tile, name)
 
     def __format__(self, spec: str) -> str:
-        self._fields.append((self._tile, spec))
+        self._fields.append((self._tile, spec.removesuffix("s")))
         return f"⟦run-time value {len(self._fields) - 1}⟧"
 
     def __repr__(self) -> str:
         return format(self)
 
     def __float__(self) -> float:
-        raise CompileError("% shows a run-time value only by %s", fix="use an f-string")
+        raise CompileError("% cannot format a run-time value in this way", fix="use an f-string")
 
     __index__ = __float__
 
@@ -68,6 +69,35 @@ class Messages:
         fields = [self._fields[int(number)] for number in _MARKER.findall(text)]
         specs = (f"{{:{spec}}}" if spec else "{}" for _, spec in fields)
         return _MARKER.sub(lambda _: next(specs), escaped(text)), [shown(t) for t, _ in fields]
+
+
+def interpolated(text: str, values: Any) -> str:
+    """`text % values`, for marked values. Python would ask a tile for its number."""
+    if isinstance(values, dict) or "*" in "".join(f[0] for f in _FIELD.finditer(text)):
+        return str(text % values)
+    items = list(values) if isinstance(values, tuple) else [values]
+    places = iter(range(len(items)))
+
+    def field(found: re.Match[str]) -> str:
+        place = None if found["kind"] == "%" else next(places, None)
+        if place is None or not isinstance(items[place], _StandIn):
+            return found[0]
+        items[place] = format(items[place], _as_spec(found))
+        return "%s"
+
+    return _FIELD.sub(field, text) % tuple(items)
+
+
+def _as_spec(field: re.Match[str]) -> str:
+    """The format that does what a % field does."""
+    flags, width, precision, kind = field.groups("")
+    if kind in "sra":
+        return ("<" if "-" in flags else ">") + width if width else ""
+    if kind in "diu":
+        kind = "d"
+    sign = "+" if "+" in flags else " " * (" " in flags)
+    zeros = "0" * ("0" in flags and "-" not in flags)
+    return f"{'<' * ('-' in flags)}{sign}{'#' * ('#' in flags)}{zeros}{width}{precision}{kind}"
 
 
 def has_markers(thing: Any) -> bool:

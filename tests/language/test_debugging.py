@@ -195,7 +195,8 @@ def test_constants_print_at_compile_time(capsys):
     [
         ("print(x)", "cannot show a tensor"),
         ("print(f'{x[0]:d}')", "'d' is not a format for fp32"),
-        ("print('%d' % x[0])", "use an f-string"),
+        ("print('%d' % x[0])", "'d' is not a format for fp32"),
+        ("print('%*f' % (4, x[0]))", "use an f-string"),
         ("print(x[0], file=sys.stderr)", "standard output"),
         ("print(x[0], step=1)", "step"),
         ("assert x", "the condition is a tensor"),
@@ -250,3 +251,21 @@ def test_a_loop_does_not_run_to_a_bound_that_failed(target, device, capsys):
     assert printed(capsys) == "workgroup (0, 0, 0): 4642\n"
     with pytest.raises(ContractError, match="n < 1000"):
         bounded_sum[1](x, 2**31 - 1, target=target, device=device, debug=True)
+
+
+def percent(x, n):
+    print("%d%% %-6.2f|%+05i %s %#x %10.3e %-4s|%3d" % (n, x[0], n, "a", n, x[1], n, 7))  # noqa: UP031
+
+
+def test_percent_formats_are_pythons(capsys):
+    x = np.float32([-1.257, 31250])
+    percent(x, 42)
+    expected = capsys.readouterr().out
+    rk.kernel(percent)[1](x, 42, target="gfx950")
+    assert printed(capsys) == f"workgroup (0, 0, 0): {expected}"
+
+
+def test_a_string_for_a_file_shows_types_at_compile_time(capsys):
+    source = "@rk.kernel\ndef k(x):\n    print(f'{x[0]!s:4s} of', x.ndim, file=sys.stderr)"
+    define(source, {"rk": rk, "sys": sys})["k"].compile(np.zeros(1, np.int32), target="gfx950")
+    assert capsys.readouterr() == ("", "<i32> of 1\n")
