@@ -232,3 +232,11 @@ def test_mistakes(function, message):
     with pytest.raises(rk.CompileError, match=message) as caught:
         applied.compile(x, x, x, SHAPE=(4, 8), function=function, target="gfx950")
     assert caught.value.at.file == __file__
+
+
+@TWO
+def test_down_the_columns_only_the_totals_of_runs_cross_threads(target, device):
+    x = small_integers((64, 64), np.float32)
+    built = check(lambda t: [rk.cumsum(t, 0)], x, [x.cumsum(0)], target=target, device=device)
+    # One total for each of 64 columns and 4 waves.
+    assert built.resources["lds_bytes"] == 64 * 4 * 4 and built.remarks == ()

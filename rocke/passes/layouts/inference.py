@@ -20,13 +20,13 @@ from rocke.ir.memory_ops import Gather, Load, MemoryAccess, MemoryWrite, Scatter
 from rocke.ir.mma_plan import ROLES, MmaPlan
 from rocke.ir.nodes import Function, Op, Value
 from rocke.ir.ops import Arange, Broadcast, Elementwise, Reduce, View
-from rocke.ir.scan_ops import AlongAxis, Concatenate, Sort, Splice, StridedSlice
+from rocke.ir.scan_ops import AlongAxis, Concatenate, Splice, StridedSlice
 from rocke.layout.shared import vector_length
 from rocke.layout.thread import Bit, ThreadLayout, coalesced
 from rocke.passes.analysis import Flow, control_edges
 from rocke.passes.context import Context
 from rocke.passes.layouts.origins import Origin, origin_of
-from rocke.passes.layouts.reserved import liked_in_registers, reserving
+from rocke.passes.layouts.reserved import liked_in_registers, reserving, scanned_bits
 from rocke.passes.layouts.shared_layout import TRANSPOSED_READ_BITS
 from rocke.passes.layouts.views import Move, backward, forward, of_rows
 from rocke.passes.mma.split_k import k_bits, may_split_k
@@ -133,7 +133,8 @@ class _Inference:
         self.ops = list(function.body.walk())
         self.flow = Flow(function)
         self.liked: dict[Value, list[Bit]] | None = None
-        if any(isinstance(op, Splice | Sort) for op in self.ops):
+        self.scanned = scanned_bits(self.ops)
+        if any(isinstance(op, Splice | AlongAxis) for op in self.ops):
             self.liked = liked_in_registers(self.ops, lambda v, op: natural_layout(v, context, op))
         self.may_split_k = may_split_k(function, context)
         # For each tile that can be rematerialised, the longest chain of operations that takes.
@@ -204,7 +205,7 @@ class _Inference:
         natural = partial(natural_layout, value, self.context, op)
         layout = usual = natural()
         if self.liked is not None:
-            layout = reserving(value, natural, self.edges, self.liked)
+            layout = reserving(value, natural, self.edges, self.liked, self.scanned)
         if isinstance(op, Load | Store):
             self._remark_if_narrow(op, layout, usual)
         return layout

@@ -1,6 +1,6 @@
-"""Keeps threads off the bits that slices and joins cut, and off those that a sort compares across.
+"""Keeps threads off the bits that slices and joins cut, and off those that sorts and scans cross.
 
-The former then only rename registers, and the latter needs fewer exchanges between lanes.
+The former then only rename registers, and the latter need fewer exchanges between threads.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from rocke.integers import trailing_zeros
 from rocke.ir.memory_ops import Load, Store
 from rocke.ir.nodes import Op, Value
-from rocke.ir.scan_ops import Sort
+from rocke.ir.scan_ops import Combining, Sort
 from rocke.layout.thread import Bit, ThreadLayout
 from rocke.passes.layouts.views import Move
 
@@ -41,18 +41,34 @@ def liked_in_registers(
     return liked
 
 
+def scanned_bits(ops: Sequence[Op]) -> dict[Value, list[Bit]]:
+    """The bits of each scan's axis. Each low one in registers halves what threads exchange."""
+    return {
+        tile: [(op.axis, at) for at in range(trailing_zeros(tile.tile.shape[op.axis]))]
+        for op in ops
+        if isinstance(op, Combining)
+        for tile in op.tiles
+    }
+
+
 def reserving(
     tile: Value,
     natural: Callable[[Collection[Bit]], ThreadLayout],
     edges: Edges,
     liked: Mapping[Value, Sequence[Bit]],
+    scanned: Mapping[Value, Sequence[Bit]],
 ) -> ThreadLayout:
     """A layout for `tile` that also suits the tiles to which it will spread.
 
     `natural` gives one with some bits in registers.
     """
     cut, wishes = _wanted_in_registers(tile, edges, liked)
-    most = _spread_bits(natural(()))
+    usual = natural(())
+    most = _spread_bits(usual)
+    if scanned and (first := next(filter(None, (*usual.packed, *usual.threads)), None)):
+        # Along the axis that is contiguous in memory, lanes must stay side by side.
+        _, along_scans = _wanted_in_registers(tile, edges, scanned)
+        wishes += [bit for bit in along_scans if bit[0] != first[0]]
 
     def is_shared(layout: ThreadLayout, lost_bits: int) -> bool:
         spread = _spread_bits(layout)
