@@ -7,6 +7,9 @@ zeros. An index outside that comes earlier is a hole: it fetches row 0, and a pa
 
 from __future__ import annotations
 
+from functools import partial
+from math import gcd
+
 from rocke.codegen.addressing import LaneWindow
 from rocke.codegen.backends.amdgcn import amdgcn
 from rocke.codegen.copies.tensor_descriptor import Descriptors
@@ -15,6 +18,7 @@ from rocke.codegen.tiles import LaneTile, node_of
 from rocke.integers import ceil_div
 from rocke.ir.copy_plan import CopyPlan
 from rocke.ir.lane import I32, Effect, Intrinsic, Node
+from rocke.layout.shared import VECTOR_BYTES
 
 _BALLOT = Intrinsic("llvm.amdgcn.ballot.i32", "__builtin_amdgcn_ballot_w32")
 _LEADING_ZEROS = Intrinsic("llvm.ctlz.i32", "__builtin_clz", hip_arguments=1)
@@ -27,12 +31,11 @@ def gather_rows(
     """Every wave has all of the indices in `rows`, and copies an equal share."""
     assert plan.instruction
     b, most, share = state.b, plan.instruction.max_indices, plan.shared.rows // plan.waves
-    size = b.select(window.any_inside, window.sizes[-2], 0)
+    # Nothing about the indices depends on the window's place, so a loop keeps only the wave's own.
+    size, first_row, lanes = window.sizes[-2], b.mul(wave, share), rows.layout.period(0)
     indices = [node_of(b, element, rows.type.dtype) for element in rows.elements]
-    are_inside = [b.compare("ult", index, size) for index in indices]
-    safe = [b.select(inside, index, 0) for inside, index in zip(are_inside, indices, strict=True)]
-    first_row, lanes = b.mul(wave, share), rows.layout.period(0)
-    end = _end(state, are_inside, lanes)
+    end = _end(state, [b.compare("ult", index, size) for index in indices], lanes)
+    end = b.select(window.any_inside, end, 0)
     # What SGPRs cannot hold throughout a loop stays in lanes until its instruction starts.
     effect: Effect = "pure" if share <= most else "wave"
 
@@ -43,11 +46,8 @@ def gather_rows(
 
     def index_of(row: int) -> Node:
         """Of one of the wave's rows."""
-        held = [safe[(other * share + row) // lanes] for other in range(plan.waves)]
-        register = held[0]
-        for other in range(1, plan.waves):
-            if held[other] is not held[other - 1]:
-                register = b.select(b.compare("uge", wave, other), held[other], register)
+        index = _own_register(state, plan, rows, wave, row)
+        register = b.select(b.compare("ult", index, size), index, 0)
         if share % lanes == 0:
             return read_lane(register, b.bits(row % lanes))
         return read_lane(register, b.integer("and", b.add(first_row, row), lanes - 1))
@@ -71,6 +71,18 @@ def gather_rows(
     descriptors.start(start, b.add(first_row, gathered), zeros, b.bits(0))
 
 
+def _own_register(state: State, plan: CopyPlan, rows: LaneTile, wave: Node, row: int) -> Node:
+    """The register in which some lane has the index of this one of the wave's rows."""
+    b, share, lanes = state.b, plan.shared.rows // plan.waves, rows.layout.period(0)
+    numbers = [(other * share + row) // lanes for other in range(plan.waves)]
+    register = node_of(b, rows.elements[numbers[0]], rows.type.dtype)
+    for other in range(1, plan.waves):
+        if numbers[other] != numbers[other - 1]:
+            held = node_of(b, rows.elements[numbers[other]], rows.type.dtype)
+            register = b.select(b.compare("uge", wave, other), held, register)
+    return register
+
+
 def _clamp(state: State, count: Node, most: int) -> Node:
     return state.b.integer("smin", state.b.integer("smax", count, 0), most)
 
@@ -91,25 +103,28 @@ def _end(state: State, are_inside: list[Node], lanes: int) -> Node:
 def clear_holes(
     state: State, plan: CopyPlan, window: LaneWindow, rows: LaneTile, start: Node
 ) -> None:
-    """Write zeros to each row whose index is outside. The waves take its words in turn."""
+    """Write zeros to each row whose index is outside.
+
+    A wave clears only rows that it has copied itself, so it need not wait for the others.
+    """
     b, shared, lanes = state.b, plan.shared.in_bytes(), rows.layout.period(0)
+    share = shared.rows // plan.waves
     lane = b.integer("and", state.thread, state.target.wave_size - 1)
-    wave = b.integer("lshr", state.thread, state.context.lane_bits)
+    wave = b.integer("lshr", state.first_thread, state.context.lane_bits)
+    first_row = b.mul(wave, share)
+    size_bytes = gcd(VECTOR_BYTES, shared.row_bytes, shared.pitch_bytes)
+    zeros = b.concat([b.bits(0)] * (size_bytes // _WORD_BYTES))
 
-    def clear(register: int, column: Node) -> None:
-        index = node_of(b, rows.elements[register], rows.type.dtype)
+    def clear(row: Node) -> None:
+        offset = b.add(start, b.mul(row, shared.pitch_bytes))
+        for column in range(0, shared.row_bytes, size_bytes):
+            state.store(state.lds_pointer(b.add(offset, column)), zeros, size_bytes)
+
+    # A share may start in the middle of a register, and then ends in one more.
+    is_aligned = share % lanes == 0 or lanes % share == 0
+    for own in [*range(0, share, lanes), *([] if is_aligned else [share - 1])]:
+        index = _own_register(state, plan, rows, wave, own)
+        row = b.add(b.integer("and", b.add(first_row, own), -lanes), lane)
+        is_own = b.compare("ult", b.integer("sub", row, first_row), share)
         is_hole = b.compare("uge", index, window.sizes[-2])
-        is_own = [b.compare("ult", lane, lanes), b.compare("ult", column, shared.row_bytes)]
-        offset = b.add(start, b.mul(b.add(lane, register * lanes), shared.pitch_bytes), column)
-        b.branch(
-            b.all([is_hole, *is_own]),
-            lambda: state.store(state.lds_pointer(offset), b.bits(0), _WORD_BYTES),
-        )
-
-    def iteration(carried: list[Node]) -> list[Node]:
-        for register in range(len(rows.elements)):
-            clear(register, b.add(carried[0], b.mul(wave, _WORD_BYTES)))
-        following = b.add(carried[0], plan.waves * _WORD_BYTES)
-        return [b.compare("ult", following, shared.row_bytes), following]
-
-    b.loop([b.bits(0)], iteration, hoists=False)
+        b.branch(b.all([is_hole, is_own, b.compare("ult", lane, lanes)]), partial(clear, row))
