@@ -62,6 +62,10 @@ class CopyPlan(NamedTuple):
         return next(others, self.read)
 
     @property
+    def is_tensor_gather(self) -> bool:
+        return bool(self.instruction and self.instruction.max_indices)
+
+    @property
     def patched(self) -> CopyPlan:
         """The plan of what a patch covers: the tile, or all bands of a wide one."""
         if not self.bands:

@@ -78,4 +78,7 @@ def refill_steps(
         Step(Action.WRITE, fetched, ahead),
         Step(Action.COPY, fetched, ahead + 1),
     ]
+    if any(plans[load].is_tensor_gather for load in copied):
+        # Gathers are spread over an iteration and have their own counter, so their wait goes last.
+        steps.append(steps.pop(1))
     return [step for step in steps if step.ops]

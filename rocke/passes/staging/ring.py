@@ -205,7 +205,7 @@ class Ring:
         with ir.inside(Block()) as patching:
             self.wait({load: started[load] for load in ragged if load in started}, stage)
             # Each wave patches the rows of a tensor gather that it has copied itself.
-            if not all(_is_tensor_gather(self.plans[load]) for load in ragged):
+            if not all(self.plans[load].is_tensor_gather for load in ragged):
                 self.barrier()
             for load, origin in ragged.items():
                 window = self._window(load, memrefs[load], origin, self.plans[load].patched)
@@ -218,7 +218,7 @@ class Ring:
         ir, plan, memref = self.ir, self.plans[load], load.memref.memref
         if plan.is_rolled:
             return constant(True, DType.BOOL)
-        if _is_tensor_gather(plan):
+        if plan.is_tensor_gather:
             return has_holes(ir, origin[-2], ir.value(MemRefSize(source, memref.rank - 2)))
         axis = memref.rank - 2 + plan.axis
         size, width = ir.value(MemRefSize(source, axis)), plan.shared.shape[plan.axis]
@@ -259,10 +259,6 @@ class Ring:
 
     def release(self) -> None:
         self.ir.append(ring_ops.Release(self.value))
-
-
-def _is_tensor_gather(plan: CopyPlan) -> bool:
-    return bool(plan.instruction and plan.instruction.max_indices)
 
 
 def _rank(plan: CopyPlan) -> tuple[bool, int]:
