@@ -137,6 +137,8 @@ GATHERED_CASES = [
     Case("mxfp8xmxfp4-gfx950-shuffled", (256, 256, 128), 8),
     Case("mxfp8xmxfp4-gfx1250", (64, 128, 256)),
     Case("mxfp8xmxfp4-gfx1250", (128, 128, 256)),
+    Case("mxfp8xmxfp4-gfx1250", (128, 256, 128)),
+    Case("mxfp8xmxfp4-gfx1250", (128, 256, 128), 8),
     Case("mxfp8xmxfp4-gfx1250", (128, 256, 256)),
     Case("mxfp8xmxfp4-gfx1250", (128, 256, 256), 8),
     Case("mxfp8xmxfp4-gfx1250", (256, 256, 256)),

@@ -57,6 +57,7 @@ def check_product(a, a_values, b, b_values, tile, target, device, **options):
         ((128, 64, 64), 2, 3, "llvm"),
         ((16, 64, 32), 4, 2, "llvm"),
         ((96, 32, 64), 2, 1, "llvm"),
+        ((96, 64, 64), 4, 2, "llvm"),
         ((40, 32, 64), 1, 2, "llvm"),
         ((64, 64, 64), 4, 2, "hip"),
     ],
@@ -112,7 +113,8 @@ def test_gathered_scales(target, device, depth):
     ("target", "formats", "tile", "waves"),
     [
         ("gfx950", ("mxfp8", "mxfp4"), (128, 128, 256), 4),
-        ("gfx1250", ("mxfp8", "mxfp4"), (128, 128, 256), 4),
+        ("gfx1250", ("mxfp8", "mxfp4"), (128, 256, 128), 4),
+        ("gfx1250", ("mxfp8", "mxfp4"), (128, 256, 128), 8),
     ],
 )
 def test_gathered_loop_keeps_up_with_the_dense_one(target, formats, tile, waves):
