@@ -207,7 +207,7 @@ def scaled_pages(q, keys, table, out, order):
     rk.store(out, (rk.load(order, (0,), (64,)), 0), acc)
 
 
-@pytest.mark.targets(*AMD)
+@pytest.mark.targets(*AMD, only=True)
 def test_scaled_pages_and_a_wide_indexed_store(target, device):
     rng = np.random.default_rng(7)
     spread = np.exp2(rng.integers(-1, 2, (256, 4))).repeat(32, -1)
