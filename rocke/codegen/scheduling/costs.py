@@ -21,6 +21,10 @@ def is_whole_tile(copy: Node) -> bool:
     return copy.op == "call" and copy.attr.hip.startswith(_TENSOR_COPY)
 
 
+def is_gather(copy: Node) -> bool:
+    return copy.op == "call" and copy.attr.hip.startswith(_TENSOR_GATHER)
+
+
 class Costs:
     def __init__(self, target: ArchTarget, registers: int) -> None:
         """For a wave that takes this many registers."""
@@ -41,8 +45,7 @@ class Costs:
 
     def gap_after(self, transfer: Node) -> float:
         """A tensor gather moves eight rows, which is at least as much as two wide loads."""
-        is_gather = transfer.op == "call" and transfer.attr.hip.startswith(_TENSOR_GATHER)
-        return self.transfer_gap * (2 if is_gather else 1)
+        return self.transfer_gap * (2 if is_gather(transfer) else 1)
 
     def _rate(self, atom: MmaOp) -> Rate:
         if atom.op_id not in self._rates:

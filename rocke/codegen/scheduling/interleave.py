@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 from itertools import accumulate, pairwise
 
 from rocke.codegen.backends.amdgcn import wait_immediate
-from rocke.codegen.scheduling.costs import Costs, is_whole_tile
+from rocke.codegen.scheduling.costs import Costs, is_gather, is_whole_tile
 from rocke.codegen.scheduling.filler import Filler
 from rocke.codegen.scheduling.freedom import Freedom
 from rocke.codegen.scheduling.order import (
@@ -184,7 +184,9 @@ class _AccessPlanner:
             time = max(time, self._opens_at(window) + 1)
             written_at = self._written_at(window.writes)
             window.loads.sort(key=lambda load: written_at.get(self.replaces.get(load, load), 0))
-            for node in (*window.copies, *window.loads):
+            # Behind all gathers a load would be late, and in front of all it would hold them up.
+            split = len(window.copies) // (2 if any(map(is_gather, window.copies)) else 1)
+            for node in (*window.copies[:split], *window.loads, *window.copies[split:]):
                 time = max(time, written_at.get(self.replaces.get(node, node), 0) + 1)
                 self.times[node] = 0 if node in self.uses else time
                 if not is_whole_tile(node):
