@@ -35,6 +35,7 @@ from rocke.jit.kernel import (
     load_kernel as load_kernel,
     parse_kernel as parse_kernel,
 )
+from rocke.jit.loaded import load_built as load_built
 from rocke.jit.tuning.measure import measure as measure
 from rocke.language.fragments import from_fragment as from_fragment, to_fragment as to_fragment
 from rocke.language.functions import (
@@ -97,7 +98,11 @@ from rocke.language.scans import (
     topk as topk,
 )
 from rocke.language.values import Tensor as Tensor, Tile as Tile
-from rocke.library.attention.api import attention as attention
+from rocke.library.attention.api import (
+    attention as attention,
+    paged_attention as paged_attention,
+    varlen_attention as varlen_attention,
+)
 from rocke.library.convert_scales import convert_scales as convert_scales
 from rocke.library.matmul.api import (
     MatmulPlan as MatmulPlan,
@@ -105,6 +110,7 @@ from rocke.library.matmul.api import (
     matmul as matmul,
     plan_matmul as plan_matmul,
 )
+from rocke.library.moe.api import moe as moe
 from rocke.library.tuning.autotune import autotune as autotune
 from rocke.runtime.arguments import spec as spec
 from rocke.torch_ops.matmul import torch_matmul as torch_matmul

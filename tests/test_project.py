@@ -23,8 +23,8 @@ LAYERS = [
     *("properties", "integers", "errors", "validation", "files", "cache", "dtypes", "layout"),
     "catalogs",
     *("catalog", "formats", "checkpoints", "ir", "language", "machine_code", "passes", "codegen"),
-    *("toolchain", "timing", "sim", "runtime", "jit", "library", "torch_ops", "emitters", "cli"),
-    "__main__",
+    *("toolchain", "timing", "sim", "runtime", "jit", "library", "torch_ops", "nn", "emitters"),
+    *("cli", "__main__"),
 ]
 # rocke finds an emitter by name, and an emitter only spells what the passes decided.
 LAST_LAYER_FOR_EMITTERS = "ir"
