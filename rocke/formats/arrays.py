@@ -5,12 +5,13 @@
 
 import sys
 from enum import IntEnum
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from rocke.dtypes import normalize_dtype
-from rocke.errors import InputError
+from rocke.errors import DeviceError, InputError
 from rocke.formats.codec import Array
 
 _PROTOCOLS = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
@@ -96,3 +97,36 @@ def host_array(array: Any, action: str) -> Array:
 def like(model: Any, array: Array) -> Any:
     """`array`, a byte array, as a torch tensor if `model` is one."""
     return sys.modules["torch"].from_numpy(array) if is_torch(model) else array
+
+
+def to_torch(array: Any, device: Any) -> Any:
+    """The array as a torch tensor on `device`. It shares the memory where torch can."""
+    try:
+        torch = import_module("torch")
+    except ImportError:
+        raise InputError("to() gives torch tensors", fix="run pip install torch") from None
+    try:
+        place = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise InputError(
+            f"{device!r} is not a device of torch's", fix='name one, such as "cuda" or "cpu"'
+        ) from None
+    if is_torch(array):
+        tensor = array
+    elif _is_on_device(array):
+        tensor = torch.from_dlpack(array) if hasattr(array, "__dlpack__") else torch.as_tensor(array)
+    else:
+        host = host_array(array, "to()")
+        # torch has neither read-only tensors nor negative strides.
+        if not host.flags.writeable or any(n < 0 or n % host.itemsize for n in host.strides):
+            host = host.copy(order="K")
+        bits = torch.from_numpy(host.view(f"i{host.itemsize}"))
+        tensor = bits.view(getattr(torch, host.dtype.name))
+    try:
+        return tensor.to(place)
+    except (AssertionError, RuntimeError) as error:
+        if isinstance(error, torch.cuda.OutOfMemoryError):
+            raise
+        raise DeviceError(
+            f"torch cannot move this tensor to {place}: {error}", fix="name a device that it has"
+        ) from None

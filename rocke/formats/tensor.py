@@ -10,7 +10,7 @@ import numpy as np
 
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import ContractError, InputError
-from rocke.formats.arrays import host_array, like
+from rocke.formats.arrays import host_array, like, to_torch
 from rocke.formats.block import (
     BlockFormat,
     ScaleMode,
@@ -172,6 +172,11 @@ class ScaledTensor:
         last = self.ndim - 1
         view._axis = {last: last - 1, last - 1: last}.get(self._axis, self._axis)
         return view
+
+    def to(self, device: Any) -> ScaledTensor:
+        """The same tensor in torch tensors on a device of torch's, "cpu" included."""
+        scales = None if self._scales is None else to_torch(self._scales, device)
+        return self._with(to_torch(self._data, device), scales)
 
     def with_scale_layout(self, name: str, *, row_multiple: int | None = None) -> ScaledTensor:
         """The same values and data, with the scales in layout `name`. Host arrays only.
