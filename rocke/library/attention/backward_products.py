@@ -1,0 +1,154 @@
+"""The backward pass's two main kernels. Each computes the weights again, so none needs atomics."""
+
+import math
+from typing import NamedTuple
+
+from rocke.jit.kernel import kernel
+from rocke.language import functions as rk, memory
+from rocke.language.values import Tensor, Tile
+from rocke.library.attention.backward_places import Side, for_each_tile
+from rocke.library.attention.backward_rows import LEVEL, MEAN, load_term
+
+_LOG2_E = math.log2(math.e)
+
+
+class _Band(NamedTuple):
+    """A row meets the columns from `row + low` up to `row + high`. None is no limit."""
+
+    low: int | None
+    high: int | None
+    columns: int
+
+    def bounds(self, row: Tile | int) -> tuple[Tile | int, Tile | int]:
+        start = 0 if self.low is None else rk.maximum(row + self.low, 0)
+        stop = self.columns if self.high is None else rk.minimum(row + self.high, self.columns)
+        return start, stop
+
+    def has(self, rows: Tile, first: int, block: int) -> Tile:
+        """Which of a block of columns these rows meet."""
+        start, stop = self.bounds(rows)
+        is_before_stop = rk.arange(block) < stop - first
+        return (
+            is_before_stop
+            if self.low is None
+            else is_before_stop & (rk.arange(block) >= start - first)
+        )
+
+    def spans(
+        self, top: int, rows: int, block: int, masks_end: bool
+    ) -> list[tuple[int, int, bool]]:
+        """The runs of blocks that a tile of rows meets, and whether each needs a mask."""
+        first_start, first_stop = self.bounds(top)
+        last_start, last_stop = self.bounds(top + rows - 1)
+        start, spans = first_start // block * block, []
+        if self.low is not None:
+            inner = rk.cdiv(min(last_start, max(last_stop, start)), block) * block
+            spans.append((start, min(inner, last_stop), True))
+            start = inner
+        if self.high is None and not masks_end:
+            return [*spans, (start, last_stop, False)]
+        inner = max(first_stop // block * block, start)
+        return [*spans, (start, inner, False), (inner, last_stop, True)]
+
+
+def _weights(
+    products: Tile, level: Tile, scale: float, softcap: float | None
+) -> tuple[Tile, Tile | None]:
+    """The softmax's weights, and the slope of the soft cap."""
+    if softcap is None:
+        return rk.exp2(products * (scale * _LOG2_E) - level), None
+    capped = rk.tanh(products * (scale / softcap))
+    return rk.exp2(capped * (softcap * _LOG2_E) - level), 1 - capped * capped
+
+
+@kernel
+def query_gradients(
+    q: Tensor, k: Tensor, v: Tensor, d_out: Tensor, terms: Tensor,
+    q_offsets: Tensor | None, k_offsets: Tensor | None,
+    scale: float, softcap: float | None, window: int | None,
+    dq: Tensor, section: int | None, workers: int | None,
+    CAUSAL: rk.Const, BM: rk.Const, BN: rk.Const, DK: rk.Const, DV: rk.Const,
+) -> None:  # fmt: skip
+    """A tile holds BM queries of one head, and runs over their keys, BN at a time."""
+    q_side, k_side, group = Side(q, q_offsets), Side(k, k_offsets), q.shape[1] // k.shape[1]
+
+    def compute(sequence: int, head: int, top: int) -> None:
+        length = k_side.seen_length(sequence)
+        high = length - q_side.length(sequence) + 1
+        band = _Band(None if window is None else high - window, high if CAUSAL else None, length)
+        own_k, own_v = (k_side.rows(each, sequence)(head // group) for each in (k, v))
+        queries = memory.load(q_side.rows(q, sequence)(head), (top, 0), (BM, DK))
+        d_rows = memory.load(q_side.rows(d_out, sequence)(head), (top, 0), (BM, DV))
+        first = q_side.first_block(sequence)
+        level, mean = (load_term(terms, first, head, top, BM, it)[:, None] for it in (LEVEL, MEAN))
+        acc = rk.zeros((BM, DK))
+        for start, stop, is_masked in band.spans(top, BM, BN, masks_end=True):
+            for key in range(start, stop, BN):
+                keys = memory.load(own_k, (key, 0), (BN, DK))
+                values = memory.load(own_v, (key, 0), (BN, DV))
+                products, d_weights = rk.mma(queries, keys.T), rk.mma(d_rows, values.T)
+                weights, slope = _weights(products, level, scale, softcap)
+                d_scores = (weights if slope is None else weights * slope) * (d_weights - mean)
+                if is_masked:
+                    d_scores = rk.where(
+                        band.has(top + rk.arange(BM)[:, None], key, BN), d_scores, 0
+                    )
+                acc = rk.mma(d_scores.astype(k.dtype), keys, acc)
+        memory.store(q_side.rows(dq, sequence)(head), (top, 0), (acc * scale).astype(dq.dtype))
+
+    for_each_tile(compute, q_side, q.shape[1], BM, section, workers, is_last_longest=True)
+
+
+@kernel
+def key_gradients(
+    q: Tensor, k: Tensor, v: Tensor, d_out: Tensor, terms: Tensor,
+    q_offsets: Tensor | None, k_offsets: Tensor | None,
+    scale: float, softcap: float | None, window: int | None,
+    dk: Tensor | None, dv: Tensor | None, section: int | None, workers: int | None,
+    CAUSAL: rk.Const, BM: rk.Const, BN: rk.Const, DK: rk.Const, DV: rk.Const,
+) -> None:  # fmt: skip
+    """A tile holds BM keys, and runs over the queries of the heads that see them, BN at a time.
+
+    Scores are transposed, so that every product's second operand is loaded. Either gradient may be
+    None. They may have more heads than k, and each is then the sum over its share of a group.
+    """
+    q_side, k_side = Side(q, q_offsets), Side(k, k_offsets)
+    shares = next(each for each in (dk, dv) if each is not None).shape[1]
+    heads_each = q.shape[1] // shares
+
+    def compute(sequence: int, share: int, top: int) -> None:
+        length = q_side.seen_length(sequence)
+        low = length - k_side.length(sequence)
+        band = _Band(low if CAUSAL else None, None if window is None else low + window, length)
+        kv_head = share // (shares // k.shape[1])
+        keys = memory.load(k_side.rows(k, sequence)(kv_head), (top, 0), (BM, DK))
+        values = memory.load(k_side.rows(v, sequence)(kv_head), (top, 0), (BM, DV))
+        q_of, d_out_of = q_side.rows(q, sequence), q_side.rows(d_out, sequence)
+        first = q_side.first_block(sequence)
+        k_acc, v_acc = rk.zeros((BM, DK)), rk.zeros((BM, DV))
+        for head in range(share * heads_each, (share + 1) * heads_each):
+            # Past the last query, the terms make every weight zero.
+            for start, stop, is_masked in band.spans(top, BM, BN, masks_end=False):
+                for row in range(start, stop, BN):
+                    queries = memory.load(q_of(head), (row, 0), (BN, DK))
+                    d_rows = memory.load(d_out_of(head), (row, 0), (BN, DV))
+                    level = load_term(terms, first, head, row, BN, LEVEL)
+                    weights, slope = _weights(rk.mma(keys, queries.T), level, scale, softcap)
+                    if is_masked:
+                        is_seen = band.has(top + rk.arange(BM)[:, None], row, BN)
+                        weights = rk.where(is_seen, weights, 0)
+                    if dk is not None:
+                        mean = load_term(terms, first, head, row, BN, MEAN)
+                        d_scores = weights * (rk.mma(values, d_rows.T) - mean)
+                        d_scores = d_scores if slope is None else d_scores * slope
+                        d_scores = d_scores.astype(q.dtype)
+                    if dv is not None:
+                        v_acc = rk.mma(weights.astype(q.dtype), d_rows, v_acc)
+                    if dk is not None:
+                        k_acc = rk.mma(d_scores, queries, k_acc)
+        for gradient, acc in ((dk, k_acc * scale), (dv, v_acc)):
+            if gradient is not None:
+                own = k_side.rows(gradient, sequence)(share)
+                memory.store(own, (top, 0), acc.astype(gradient.dtype))
+
+    for_each_tile(compute, k_side, shares, BM, section, workers, is_last_longest=False)
