@@ -5,6 +5,7 @@
 
 import sys
 from enum import IntEnum
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -64,18 +65,28 @@ def byte_strides(array: Any) -> tuple[int, ...] | None:
     return None if strides is None else tuple(strides)
 
 
-def _is_on_device(array: Any) -> bool:
+def is_on_device(array: Any) -> bool:
+    if is_torch(array):
+        return not array.is_cpu
     if hasattr(array, "__dlpack_device__"):
         device_type, _index = array.__dlpack_device__()
         return int(device_type) not in HOST_DEVICE_TYPES
     return hasattr(array, "__cuda_array_interface__")
 
 
+@cache
+def gpu_quantizer() -> Any:
+    """The module that serves arrays on a GPU. Its kernels need every layer above this one, so it
+    is found by name, as emitters are.
+    """
+    return import_module("rocke.library.quantize.api")
+
+
 def host_array(array: Any, action: str) -> Array:
     """A numpy array of the same memory, for an `action` that runs only on the host."""
     if isinstance(array, np.ndarray):
         return np.asarray(array)
-    if _is_on_device(array):
+    if is_on_device(array):
         raise InputError(
             f"{action} runs on the host, and this array is on a GPU",
             fix="copy it to the host first, in torch with .cpu()",
@@ -113,7 +124,7 @@ def to_torch(array: Any, device: Any) -> Any:
         ) from None
     if is_torch(array):
         tensor = array
-    elif _is_on_device(array):
+    elif is_on_device(array):
         tensor = torch.from_dlpack(array) if hasattr(array, "__dlpack__") else torch.as_tensor(array)
     else:
         host = host_array(array, "to()")

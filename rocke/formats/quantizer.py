@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from rocke.dtypes import DType, normalize_dtype
-from rocke.errors import InputError
-from rocke.formats.arrays import host_array
+from rocke.errors import ContractError, InputError
+from rocke.formats.arrays import gpu_quantizer, host_array, is_on_device
 from rocke.formats.block import (
     BlockFormat,
+    broken_layout_rule,
     checked_format,
     element_of,
     needs_tensor_scale,
@@ -25,6 +26,7 @@ from rocke.formats.codec import (
     storage_dtype,
 )
 from rocke.formats.minifloats import MINIFLOATS
+from rocke.formats.scale_layouts import ScaleLayout, scale_layout_of
 from rocke.formats.tensor import ScaledTensor
 from rocke.integers import ceil_div
 
@@ -69,22 +71,27 @@ def quantize(
     axis: int = -1,
     rule: str = "floor",
     tensor_scale: float | None = None,
+    scale_layout: str = "compact",
 ) -> ScaledTensor:
     """`x` in a block format with blocks along `axis`, or in an element type with one scale.
 
     `rule` chooses E8M0 scales. nvfp4 and element types get a tensor scale from the largest
     magnitude in `x`, unless `tensor_scale` gives one. In the result, `axis` is contiguous.
+    An array on a GPU is quantised there.
     """
-    target = checked_format(format, rule)
+    if is_on_device(x):
+        result: ScaledTensor = gpu_quantizer().quantize(
+            x, format, axis=axis, rule=rule, tensor_scale=tensor_scale, scale_layout=scale_layout
+        )
+        return result
     values = _real_array(x)
-    axis = checked_axis(axis, values.ndim)
+    target, axis, layout = checked_request(format, rule, scale_layout, values.ndim, axis)
     if tensor_scale is not None:
-        tensor_scale = _given_tensor_scale(tensor_scale, target)
+        tensor_scale = given_tensor_scale(tensor_scale, target)
     elif needs_tensor_scale(target):
         tensor_scale = tensor_scale_for(largest_magnitude(values), target)
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         if isinstance(target, BlockFormat):
-            check_row_blocks(target, values.ndim, axis)
             data, scales = _quantize_blocks(values.swapaxes(axis, -1), target, rule, tensor_scale)
         else:
             data = _quantize_whole(values.swapaxes(axis, -1), target, tensor_scale)
@@ -96,23 +103,42 @@ def quantize(
         shape=values.shape,
         axis=axis,
         tensor_scale=tensor_scale,
-    )
+    ).with_scale_layout(layout)
+
+
+def checked_request(
+    format: object, rule: str, scale_layout: str, ndim: int, axis: int
+) -> tuple[BlockFormat | DType, int, ScaleLayout]:
+    """The format, the axis counted from 0 and the layout, if they suit each other and the rank."""
+    target = checked_format(format, rule)
+    layout = scale_layout_of(scale_layout)
+    axis = checked_axis(axis, ndim)
+    blocks = target if isinstance(target, BlockFormat) else None
+    if blocks:
+        check_row_blocks(blocks, ndim, axis)
+    if broken := broken_layout_rule(layout, blocks, ndim, axis):
+        raise ContractError(f"scale_layout: {broken}", fix="leave it out")
+    return target, axis, layout
 
 
 def _real_array(x: Any) -> Array:
     if isinstance(x, ScaledTensor):
         raise InputError(f"{x!r} is quantised already", fix="pass its dequantize()")
     values = host_array(x, "quantize()")
+    real_dtype(values)
+    return values
+
+
+def real_dtype(values: Any) -> DType:
     try:
-        normalize_dtype(values.dtype)
+        return normalize_dtype(values.dtype)
     except InputError:
         raise InputError(
             f"cannot quantize an array of {values.dtype}", fix="pass real numbers of up to 64 bits"
         ) from None
-    return values
 
 
-def _given_tensor_scale(given: float, format: BlockFormat | DType) -> float:
+def given_tensor_scale(given: float, format: BlockFormat | DType) -> float:
     if isinstance(format, BlockFormat) and format.scale not in (DType.FP8, DType.E5M3):
         raise InputError(
             f"the {format.scale} scales of {format} cover the range of fp32 by themselves",
@@ -165,20 +191,27 @@ def _store(data: Array, piece: tuple[slice, slice], codes: Array, element: DType
     data[rows, stored] = pack(codes, element.bits)
 
 
+def has_nan(element: DType) -> bool:
+    return element.is_float and MINIFLOATS[element].nan_code is not None
+
+
+def not_finite_error(element: DType) -> InputError:
+    return InputError(
+        f"the array holds NaN or infinity, which {element} without blocks cannot represent",
+        fix="replace those values, or use a block format",
+    )
+
+
 def _quantize_whole(values: Array, element: DType, tensor_scale: float | None) -> Array:
     """The data of a tensor without blocks, packed along the last axis."""
     *outer, count = values.shape
     matrix = values.reshape(math.prod(outer), count)
     data = np.empty((len(matrix), stored_count(count, element)), storage_dtype(element))
-    has_nan = element.is_float and MINIFLOATS[element].nan_code is not None
     for piece in _pieces(len(matrix), count, 1, 1):
         part: Array = matrix[piece].astype(exact_float(values.dtype))
         finite = np.isfinite(part)
-        if not has_nan and not finite.all():
-            raise InputError(
-                f"the array holds NaN or infinity, which {element} without blocks cannot represent",
-                fix="replace those values, or use a block format",
-            )
+        if not has_nan(element) and not finite.all():
+            raise not_finite_error(element)
         part[~finite] = np.nan
         _store(data, piece, encode(part / (tensor_scale or 1.0), element), element)
     return data.reshape(*outer, data.shape[-1])

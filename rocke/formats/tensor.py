@@ -10,7 +10,7 @@ import numpy as np
 
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import ContractError, InputError
-from rocke.formats.arrays import host_array, like, to_torch
+from rocke.formats.arrays import gpu_quantizer, host_array, is_on_device, like, to_torch
 from rocke.formats.block import (
     BlockFormat,
     ScaleMode,
@@ -157,21 +157,7 @@ class ScaledTensor:
         """The view with the last two axes swapped."""
         if self.ndim < 2:
             raise ContractError(".mT needs two axes, and this has one", fix="add one with [None]")
-        scales = self._scales
-        if scales is not None and self._layout is ScaleLayout.COMPACT:
-            scales = scales.swapaxes(-1, -2)
-        # What held of this tensor holds of its transpose, and checking it again would take
-        # longer than a launch.
-        view = object.__new__(ScaledTensor)
-        view._format = self._format
-        view._layout = self._layout
-        view._tensor_scale = self._tensor_scale
-        view._data = self._data.swapaxes(-1, -2)
-        view._scales = scales
-        view._shape = (*self._shape[:-2], self._shape[-1], self._shape[-2])
-        last = self.ndim - 1
-        view._axis = {last: last - 1, last - 1: last}.get(self._axis, self._axis)
-        return view
+        return swapped(self, self.ndim - 2, self.ndim - 1)
 
     def to(self, device: Any) -> ScaledTensor:
         """The same tensor in torch tensors on a device of torch's, "cpu" included."""
@@ -179,7 +165,7 @@ class ScaledTensor:
         return self._with(to_torch(self._data, device), scales)
 
     def with_scale_layout(self, name: str, *, row_multiple: int | None = None) -> ScaledTensor:
-        """The same values and data, with the scales in layout `name`. Host arrays only.
+        """The same values and data, with the scales in layout `name`.
 
         `row_multiple` pads a swizzled buffer's rows further than its layout requires.
         """
@@ -195,9 +181,12 @@ class ScaledTensor:
                 f"scales: this {format} tensor has no block scales to lay out as {layout}",
                 fix="quantize to a block format, or use the tensor without a scale layout",
             )
+        check_swizzle_applies(layout, format, self.ndim, self._axis)
+        if is_on_device(self._scales):
+            converted: ScaledTensor = gpu_quantizer().lay_out_scales(self, layout, multiple)
+            return converted
         scales = self._compact_host_scales(format, "with_scale_layout()")
         if layout is not ScaleLayout.COMPACT:
-            check_swizzle_applies(layout, format, self.ndim, self._axis)
             scales = swizzle(scales.swapaxes(self._axis, -1), layout, format, multiple)
         return self._with(self._data, like(self._scales, scales), scale_layout=layout)
 
@@ -210,11 +199,14 @@ class ScaledTensor:
         compact = unswizzle(scales, self._layout, format.block_k, rows, columns)
         return compact.swapaxes(self._axis, -1)
 
-    def dequantize(self, dtype: object = np.float32) -> Array:
-        """The values as a numpy array: computed in float64, then rounded to `dtype`."""
-        wanted = normalize_dtype(np.float64 if dtype is float else dtype)
-        if wanted not in (DType.FP64, DType.FP32, DType.FP16, DType.BF16):
-            raise InputError(f"cannot dequantize to {wanted}", fix="use fp64, fp32, fp16 or bf16")
+    def dequantize(self, dtype: object = np.float32) -> Any:
+        """The values, computed in float64 and then rounded to `dtype`.
+
+        They are a numpy array on the host, and on a GPU an array of the same kind as the data.
+        """
+        if is_on_device(self._data):
+            return gpu_quantizer().dequantize(self, dtype)
+        wanted = dequantized_dtype(dtype)
         format = self._format
         element = element_of(format)
         values = np.empty(self._shape, wanted.numpy)
@@ -296,6 +288,49 @@ class ScaledTensor:
         front = (None,) * new_axes
         scales = self._scales[(*front, *scale_key)] if blocked else None
         return self._with(self._data[(*front, *data_key)], scales, shape=shape, axis=block_axis)
+
+
+def assembled(
+    data: Any,
+    scales: Any,
+    format: BlockFormat | DType,
+    shape: tuple[int, ...],
+    tensor_scale: float | None,
+    layout: ScaleLayout,
+    axis: int | None = None,
+) -> ScaledTensor:
+    """A tensor of parts that are known to fit, since checking them takes longer than a launch.
+
+    Its blocks run along the last axis, unless `axis` names another.
+    """
+    tensor = object.__new__(ScaledTensor)
+    tensor._data = data
+    tensor._scales = scales
+    tensor._format = format
+    tensor._shape = shape
+    tensor._tensor_scale = tensor_scale
+    tensor._layout = layout
+    tensor._axis = len(shape) - 1 if axis is None else axis
+    return tensor
+
+
+def swapped(tensor: ScaledTensor, first: int, second: int) -> ScaledTensor:
+    """The view with two axes swapped: the last two, if blocks span rows or scales are swizzled."""
+    scales, layout = tensor._scales, tensor._layout
+    if scales is not None and layout is ScaleLayout.COMPACT:
+        scales = scales.swapaxes(first, second)
+    shape = list(tensor._shape)
+    shape[first], shape[second] = shape[second], shape[first]
+    axis = {first: second, second: first}.get(tensor._axis, tensor._axis)
+    data = tensor._data.swapaxes(first, second)
+    return assembled(data, scales, tensor._format, tuple(shape), tensor._tensor_scale, layout, axis)
+
+
+def dequantized_dtype(dtype: object) -> DType:
+    wanted = normalize_dtype(np.float64 if dtype is float else dtype)
+    if wanted not in (DType.FP64, DType.FP32, DType.FP16, DType.BF16):
+        raise InputError(f"cannot dequantize to {wanted}", fix="use fp64, fp32, fp16 or bf16")
+    return wanted
 
 
 def _one_index_per_axis(key: object, ndim: int) -> tuple[int, list[_Index]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, overload
 
+from rocke import formats
 from rocke.dtypes import DType
 from rocke.errors import CompileError, InputError
 from rocke.formats.block import block_format
@@ -312,20 +313,25 @@ def quantize(
 ) -> Tile: ...
 @overload
 def quantize(
-    x: object, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None
+    x: object, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None, scale_layout: str = "compact"
 ) -> Any: ...
 def quantize(
-    x: Any, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None
+    x: Any, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None, scale_layout: str = "compact"
 ) -> Any:
     """An array as a ScaledTensor, or in a kernel a tile as a scaled tile, byte for byte alike.
 
-    Blocks run along `axis`, and `rule` chooses E8M0 scales. On the host, nvfp4 and plain element
-    types get a tensor scale from the largest magnitude, unless `tensor_scale` gives one.
+    Blocks run along `axis`, and `rule` chooses E8M0 scales. For an array, nvfp4 and plain element
+    types get a tensor scale from the largest magnitude, unless `tensor_scale` gives one. An array
+    on a GPU is quantised there.
     """
     if not isinstance(x, TracedValue):
-        from rocke.formats.quantizer import quantize as on_host
-
-        return on_host(x, format, axis=axis, rule=rule, tensor_scale=tensor_scale)
+        return formats.quantize(
+            x, format, axis=axis, rule=rule, tensor_scale=tensor_scale, scale_layout=scale_layout
+        )
+    if not (isinstance(scale_layout, str) and scale_layout == "compact"):
+        raise CompileError(
+            "a tile has no scale layout", fix="store it in a tensor that has that layout"
+        )
     trace = current()
     value = value_of(x)
     type = plain(value.type, "quantize")

@@ -33,7 +33,7 @@ class ScaleStorage(NamedTuple):
     block_k: int
 
 
-def _indices(
+def scale_indices(
     tensor: rk.Tensor, row: rk.Tile, column: rk.Tile, storage: ScaleStorage, transposed: bool
 ) -> tuple[rk.Tile, rk.Tile]:
     """The indices, in the last two axes of `tensor`, of the scale at (row, block column)."""
@@ -78,11 +78,11 @@ def copy_scales(
     for size in copy.shape[-3::-1]:
         batch = [matrix % size, *batch]
         matrix = matrix // size
-    found = _indices(source, row, column * new.block_k // old.block_k, old, transposed)
+    found = scale_indices(source, row, column * new.block_k // old.block_k, old, transposed)
     scales = rk.where(
         (row < rows) & (column < columns), rk.gather(source, (*batch, *found)), padding
     )
-    rk.scatter(copy, (*batch, *_indices(copy, row, column, new, transposed)), scales)
+    rk.scatter(copy, (*batch, *scale_indices(copy, row, column, new, transposed)), scales)
 
 
 class ScaleCopy:

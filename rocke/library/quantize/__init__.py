@@ -1,0 +1,1 @@
+"""Quantising and dequantising by kernels, with the bytes of the host."""

@@ -1,0 +1,86 @@
+"""Kernels that quantise whole tiles: fp32 must hold the input, and a tile whole blocks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import rocke as rk
+from rocke.formats.codec import encode
+from rocke.jit.internal import serve_any_size
+from rocke.library.convert_scales import ScaleStorage, scale_indices
+from rocke.library.quantize.tiles import matrix_of, place_of
+
+GROUP = 32
+"""How many neighbours along the block axis one lane stores, at most."""
+_SKEW_BYTES = 32
+
+
+@rk.kernel
+def quantize_rows(
+    x: rk.Tensor,
+    out: rk.Tensor,
+    padded: rk.Tensor | None,
+    down: int,
+    across: int,
+    *,
+    TILING: rk.Const,
+    RULE: rk.Const,
+    LAYOUT: rk.Const,
+) -> None:
+    """`padded` is the buffer of out's scales, if it has padding. The tiles then cover that too."""
+    row_axis, rows, width = TILING
+    matrix, i, j = place_of(rk.program_id(0), x, row_axis, down, across)
+    origin = i * rows, j * width
+    tile = rk.load(matrix_of(x, matrix), origin, (rows, width))
+    _store(matrix_of(out, matrix), origin, tile, RULE)
+    if padded is not None:
+        _pad(matrix_of(padded, matrix), out, origin, tile.shape, LAYOUT)
+
+
+serve_any_size(quantize_rows, x=0, out=0)
+
+
+@rk.kernel
+def quantize_columns(
+    x: rk.Tensor,
+    out: rk.Tensor,
+    padded: rk.Tensor | None,
+    down: int,
+    across: int,
+    *,
+    TILING: rk.Const,
+    RULE: rk.Const,
+    LAYOUT: rk.Const,
+) -> None:
+    """The same, where x is contiguous across its blocks. The tile is transposed in LDS."""
+    row_axis, rows, width = TILING
+    matrix, i, j = place_of(rk.program_id(0), x, row_axis, down, across)
+    origin = i * rows, j * width
+    tile = rk.load(matrix_of(x, matrix), origin, (rows, width))
+    groups = width // GROUP
+    # Lanes read the same place of several groups at once, so each starts in other banks.
+    lds = rk.shared((GROUP, groups, rows + _SKEW_BYTES * 8 // x.dtype.bits), x.dtype)
+    rk.store(lds, (0, 0, 0), tile.reshape((rows, groups, GROUP)).transpose((2, 1, 0)))
+    rk.barrier()
+    tile = rk.load(lds, (0, 0, 0), (GROUP, groups, rows)).transpose((2, 1, 0))
+    _store(matrix_of(out, matrix), origin, tile.reshape((rows, width)), RULE)
+    if padded is not None:
+        _pad(matrix_of(padded, matrix), out, origin, (rows, width), LAYOUT)
+
+
+def _store(out: rk.Tensor, origin: tuple[Any, Any], tile: rk.Tile, rule: str) -> None:
+    rk.store(out, origin, rk.quantize(tile, out.format, rule=rule, tensor_scale=out.tensor_scale))
+
+
+def _pad(
+    buffer: rk.Tensor, out: Any, origin: tuple[Any, Any], shape: tuple[int, ...], layout: Any
+) -> None:
+    """Give the code for 1.0 to those scales of a tile that lie beyond the tensor."""
+    (top, left), (rows, width), block_k = origin, shape, out.format.block_k
+    if top > out.shape[-2] - rows or left > out.shape[-1] - width:
+        row = top + rk.arange(rows)[:, None]
+        column = left // block_k + rk.arange(width // block_k)[None, :]
+        is_padding = (row >= out.shape[-2]) | (column >= rk.cdiv(out.shape[-1], block_k))
+        indices = scale_indices(buffer, row, column, ScaleStorage(layout, block_k), False)
+        ones = rk.full(is_padding.shape, int(encode(1.0, out.format.scale)), "u8")
+        rk.scatter(buffer, indices, ones, mask=is_padding)

@@ -1,0 +1,73 @@
+"""How workgroups share a tensor whose blocks run along its last axis.
+
+A tile spans that axis and one other, its rows. Every further axis is a batch of such matrices.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import rocke as rk
+from rocke.integers import ceil_div, next_power_of_two
+
+MAX_BLOCK_ELEMS = 1 << 14
+"""The largest block that a workgroup holds at once."""
+
+_ELEMS = 4096
+_WIDTH = 256
+_MIN_WIDTH = 64
+_ELEMS_PER_WAVE = 1024
+_MAX_WAVES = 8
+_ENOUGH_ROWS = 16
+
+
+class Tiling(NamedTuple):
+    row_axis: int
+    rows: int
+    width: int
+
+    @property
+    def waves(self) -> int:
+        return min(max(self.rows * self.width // _ELEMS_PER_WAVE, 1), _MAX_WAVES)
+
+    def counts(self, shape: Sequence[int]) -> tuple[int, int]:
+        """The tiles down and across one matrix."""
+        return ceil_div(shape[self.row_axis], self.rows), ceil_div(shape[-1], self.width)
+
+    def matrices(self, shape: Sequence[int]) -> int:
+        return prod(size for axis, size in enumerate(shape[:-1]) if axis != self.row_axis)
+
+
+def row_axis_of(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """Of the axes that fill a tile, the one whose rows lie closest; or else the longest."""
+    axes = reversed(range(len(shape) - 1))
+    return min(axes, key=lambda axis: (-min(shape[axis], _ENOUGH_ROWS), abs(strides[axis])))
+
+
+def tiling_for(row_axis: int, length: int, block_rows: int = 1, block_k: int = 1) -> Tiling:
+    """For rows of this length, and blocks whose sizes are powers of two."""
+    width = min(max(next_power_of_two(length), _MIN_WIDTH), _WIDTH)
+    width = max(min(width, _ELEMS // block_rows), block_k, 4)
+    return Tiling(row_axis, max(_ELEMS // width, block_rows), width)
+
+
+def place_of(
+    tile: Any, tensor: rk.Tensor, row_axis: int, down: int, across: int
+) -> tuple[tuple[Any, ...], Any, Any]:
+    """In a kernel: the subscript of a tile's matrix, and its place down and across that."""
+    row, column = tile // across, tile % across
+    subscript: list[Any] = [slice(None)] * tensor.ndim
+    batch_axes = [axis for axis in range(tensor.ndim - 1) if axis != row_axis]
+    if batch_axes:
+        matrix, row = row // down, row % down
+        for axis in batch_axes[:0:-1]:
+            subscript[axis] = matrix % tensor.shape[axis]
+            matrix = matrix // tensor.shape[axis]
+        subscript[batch_axes[0]] = matrix
+    return tuple(subscript), row, column
+
+
+def matrix_of(tensor: rk.Tensor, subscript: tuple[Any, ...]) -> Any:
+    return tensor if tensor.ndim == 2 else tensor[subscript]
