@@ -125,7 +125,9 @@ def to_torch(array: Any, device: Any) -> Any:
     if is_torch(array):
         tensor = array
     elif is_on_device(array):
-        tensor = torch.from_dlpack(array) if hasattr(array, "__dlpack__") else torch.as_tensor(array)
+        tensor = (
+            torch.from_dlpack(array) if hasattr(array, "__dlpack__") else torch.as_tensor(array)
+        )
     else:
         host = host_array(array, "to()")
         # torch has neither read-only tensors nor negative strides.

@@ -45,7 +45,16 @@ class ScaledTensor:
     without blocks, `scales` is None and `format` is an element type.
     """
 
-    __slots__ = ("_axis", "_data", "_format", "_layout", "_scales", "_shape", "_tensor_scale")
+    __slots__ = (
+        "_axis",
+        "_data",
+        "_format",
+        "_layout",
+        "_origin",
+        "_scales",
+        "_shape",
+        "_tensor_scale",
+    )
 
     def __init__(
         self,
@@ -65,6 +74,20 @@ class ScaledTensor:
         self._axis = checked_axis(axis, len(data.shape))
         self._shape = checked_shape(data, shape, element_of(self._format), self._axis)
         self._scales = self._checked_scales(scales)
+        # Bytes cannot require grad. If these were made from tensors that do, this is a torch scalar
+        # that stands for them in autograd's graph, and raises if a gradient reaches it.
+        self._origin: Any = None
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        """A copy is no part of autograd's graph."""
+        return None, {
+            name: getattr(self, name) for name in ScaledTensor.__slots__ if name != "_origin"
+        }
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        self._origin = None
+        for name, value in state[1].items():
+            setattr(self, name, value)
 
     def _checked_scales(self, scales: Any) -> Any:
         format = self._format
@@ -140,7 +163,9 @@ class ScaledTensor:
             "tensor_scale": self._tensor_scale,
             "scale_layout": self._layout,
         }
-        return ScaledTensor(data, scales, self._format, **(kept | changes))
+        other = ScaledTensor(data, scales, self._format, **(kept | changes))
+        other._origin = self._origin
+        return other
 
     @property
     def T(self) -> ScaledTensor:
@@ -184,6 +209,7 @@ class ScaledTensor:
         check_swizzle_applies(layout, format, self.ndim, self._axis)
         if is_on_device(self._scales):
             converted: ScaledTensor = gpu_quantizer().lay_out_scales(self, layout, multiple)
+            converted._origin = self._origin
             return converted
         scales = self._compact_host_scales(format, "with_scale_layout()")
         if layout is not ScaleLayout.COMPACT:
@@ -310,6 +336,7 @@ def assembled(
     tensor._shape = shape
     tensor._tensor_scale = tensor_scale
     tensor._layout = layout
+    tensor._origin = None
     tensor._axis = len(shape) - 1 if axis is None else axis
     return tensor
 
@@ -323,7 +350,9 @@ def swapped(tensor: ScaledTensor, first: int, second: int) -> ScaledTensor:
     shape[first], shape[second] = shape[second], shape[first]
     axis = {first: second, second: first}.get(tensor._axis, tensor._axis)
     data = tensor._data.swapaxes(first, second)
-    return assembled(data, scales, tensor._format, tuple(shape), tensor._tensor_scale, layout, axis)
+    view = assembled(data, scales, tensor._format, tuple(shape), tensor._tensor_scale, layout, axis)
+    view._origin = tensor._origin
+    return view
 
 
 def dequantized_dtype(dtype: object) -> DType:

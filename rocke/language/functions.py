@@ -313,10 +313,22 @@ def quantize(
 ) -> Tile: ...
 @overload
 def quantize(
-    x: object, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None, scale_layout: str = "compact"
+    x: object,
+    format: object,
+    *,
+    axis: int = -1,
+    rule: str = "floor",
+    tensor_scale: Any = None,
+    scale_layout: str = "compact",
 ) -> Any: ...
 def quantize(
-    x: Any, format: object, *, axis: int = -1, rule: str = "floor", tensor_scale: Any = None, scale_layout: str = "compact"
+    x: Any,
+    format: object,
+    *,
+    axis: int = -1,
+    rule: str = "floor",
+    tensor_scale: Any = None,
+    scale_layout: str = "compact",
 ) -> Any:
     """An array as a ScaledTensor, or in a kernel a tile as a scaled tile, byte for byte alike.
 

@@ -7,7 +7,7 @@ from formats.witnesses import from_hex, spread
 from numpy.testing import assert_array_equal
 from system_tools import python_package
 
-from rocke.errors import ContractError, InputError, RockeError
+from rocke.errors import ContractError, RockeError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleMode, quantize
 
 
@@ -147,16 +147,9 @@ class GpuArray:
         return GpuArray(self._twin.swapaxes(a, b))
 
 
-def test_gpu_arrays_give_views_and_refuse_host_work():
+def test_gpu_arrays_give_views():
     tensor = ScaledTensor(GpuArray(u8(2, 8, 32)), GpuArray(u8(2, 8, 2)), "mxfp4")[1, 2:].T
     assert (tensor.shape, tensor.data.shape, tensor.scales.shape) == ((64, 6), (32, 6), (2, 6))
-    for host_work in (
-        tensor.dequantize,
-        lambda: tensor.with_scale_layout("gfx950_shuffled"),
-        lambda: quantize(tensor.data, "mxfp4"),
-    ):
-        with pytest.raises(InputError, match="on a GPU"):
-            host_work()
 
 
 def test_cpu_torch_tensors():

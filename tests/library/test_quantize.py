@@ -3,7 +3,6 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from system_tools import python_package
 
 import rocke as rk
 from rocke.library.quantize.api import dequantize, quantize

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rocke.errors import ContractError
+from rocke.errors import ContractError, InputError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
-from rocke.formats.arrays import is_on_device
+from rocke.formats.arrays import is_array, is_on_device
 from rocke.formats.quantizer import checked_request, given_tensor_scale, real_dtype
 from rocke.formats.tensor import dequantized_dtype
 from rocke.jit.target import default_target_name, resolve_target
@@ -54,6 +54,11 @@ def quantize(
     settings = format, axis, type(axis), rule, scale_layout, tensor_scale is None
     entry = _entry(x, target, device, "quantize", *settings)
     if entry.value is None:
+        if not (is_array(x) and hasattr(x, "shape")):
+            raise InputError(
+                f"quantize() cannot make results like this {type(x).__name__}, which is on a GPU",
+                fix="pass an array of a library such as torch or CuPy",
+            )
         real_dtype(x)
         chosen, axis, layout = checked_request(format, rule, scale_layout, len(x.shape), axis)
         recipe = quantizers.Recipe(chosen, rule, layout)
@@ -71,7 +76,11 @@ def quantize(
 
 
 def dequantize(
-    tensor: ScaledTensor, dtype: object = "fp32", *, target: object = None, device: str | None = None
+    tensor: ScaledTensor,
+    dtype: object = "fp32",
+    *,
+    target: object = None,
+    device: str | None = None,
 ) -> Any:
     """As `tensor.dequantize(dtype)`, by a kernel."""
     entry = _entry(tensor, target, device, "dequantize", dtype)
