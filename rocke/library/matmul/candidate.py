@@ -102,8 +102,8 @@ class Candidate:
         self.problem = problem
         self.config = config
         self.target = target
-        self.method = _named_method(problem, config, target)
-        self.copies = _scale_copies(problem, operands, config)
+        self.method = named_method(problem, config, target)
+        self.copies = scale_copies(problem, operands, config)
         self.sizes = self._sizes(problem)
         self._layouts = self._workspace_layouts()
         self.epilogue = Epilogue(
@@ -259,7 +259,7 @@ class Candidate:
             launch.run(workgroups, args, device)
 
 
-def _named_method(problem: Problem, config: Config, target: ArchTarget) -> Method:
+def named_method(problem: Problem, config: Config, target: ArchTarget) -> Method:
     known = {method.name: method for method in methods_for(problem, target)}
     if config.method not in known:
         raise CompileError(
@@ -307,7 +307,7 @@ def _fallback(problem: Problem, operands: Operands, method: Method) -> Method | 
     return fp64_method(read.a, read.b) if is_rescaled else None
 
 
-def _scale_copies(problem: Problem, operands: Operands, config: Config) -> dict[str, ScaleCopy]:
+def scale_copies(problem: Problem, operands: Operands, config: Config) -> dict[str, ScaleCopy]:
     copies = {}
     for name, layout in (("a", config.a_layout), ("b", config.b_layout)):
         type: TensorType = getattr(problem, name)

@@ -45,14 +45,27 @@ def raw_sum(
 ) -> rk.Tile:
     """The same as the instructions leave it: transposed, if the method swaps its operands."""
     rows, columns, depth = tile
-    acc = rk.zeros((columns, rows) if method.swaps else (rows, columns), method.accumulator)
+    acc = empty_sum(rows, columns, method)
     for k in range(k_range[0], k_range[1], depth):
         x = rk.load(a, (*a_at, k), (rows, depth))
         w = rk.load(b, (*b_at[:-1], k, b_at[-1]), (depth, columns), streaming=method.streams_b)
-        if method.swaps:
-            acc = _step(w.T, x.T, acc, method._replace(a=method.b, b=method.a))
-        else:
-            acc = _step(x, w, acc, method)
+        acc = add_product(acc, x, w, method)
+    return at_true_scale(acc, method)
+
+
+def empty_sum(rows: int, columns: int, method: Method) -> rk.Tile:
+    return rk.zeros((columns, rows) if method.swaps else (rows, columns), method.accumulator)
+
+
+def add_product(acc: rk.Tile, x: rk.Tile, w: rk.Tile, method: Method) -> rk.Tile:
+    """One K step, for loaded tiles of [rows, depth] and [depth, columns]."""
+    if method.swaps:
+        return _step(w.T, x.T, acc, method._replace(a=method.b, b=method.a))
+    return _step(x, w, acc, method)
+
+
+def at_true_scale(acc: rk.Tile, method: Method) -> rk.Tile:
+    """A finished sum, without the factors that kept its terms from underflowing."""
     if "raised" in (method.a.scales, method.b.scales):
         acc = acc * (1 / _RAISE)
     return acc * (1 / _HEADROOM) if _has_headroom(method) else acc

@@ -37,7 +37,7 @@ def _workgroup(count: int, order: Order) -> int:
     return chiplet * (count // chiplets) + min(chiplet, count % chiplets) + workgroup // chiplets
 
 
-def _place(tile: int, down: int, across: int, order: Order) -> tuple[int, int]:
+def tile_place(tile: int, down: int, across: int, order: Order) -> tuple[int, int]:
     """The row and column of a tile, counted in tiles."""
     if order.band == 1:
         return tile // across, tile % across
@@ -62,7 +62,7 @@ def _origin(tile: int, out: rk.Tensor, BM: int, BN: int, order: Order) -> Origin
         for size in out.shape[-3:0:-1]:
             matrix, batch = matrix // size, (matrix % size, *batch)
         batch = (matrix, *batch)
-    row, column = _place(tile, down, across, order)
+    row, column = tile_place(tile, down, across, order)
     return *batch, row * BM, column * BN
 
 
@@ -161,7 +161,7 @@ def grouped_gemm(
     """
     rows, groups = a.shape[0], b.shape[0]
     down, across = rows // BM + groups, rk.cdiv(out.shape[1], BN)
-    tile_row, column = _place(_workgroup(down * across, order), down, across, order)
+    tile_row, column = tile_place(_workgroup(down * across, order), down, across, order)
     group = 0
     after = groups
     while after - group > 1:

@@ -264,6 +264,8 @@ def _grids(
         yield config._replace(split_k=split_k)
     elif split_k == STREAM:
         yield config._replace(stream_k=max(min(slots, tiles * steps), 1))
+    elif problem.is_routed:
+        yield config._replace(workers=slots)
     elif problem.groups is not None:
         yield config
     elif tiles > slots:

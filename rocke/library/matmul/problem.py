@@ -54,6 +54,8 @@ class Problem(NamedTuple):
     c_repeats: tuple[bool, ...] = ()
     has_fp64_terms: bool = False
     """Whether a factor, the bias or c is beyond what an epilogue in fp32 could take."""
+    is_routed: bool = False
+    """Whether each row falls into a group by chance, as the tokens of a mixture of experts do."""
 
     @property
     def out_shape(self) -> Shape:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from rocke.dtypes import DType
 from rocke.errors import CompileError, ContractError, RockeError
@@ -23,6 +23,24 @@ _MAX_KEPT_RANKINGS = 128
 _MAX_SPILLING_BUILDS = 6
 _MAX_REFUSALS = 24
 """For each method, so that an error that no tile avoids is reported in seconds."""
+
+
+class Build(Protocol):
+    """What the search needs to know of a compiled configuration."""
+
+    config: Config
+
+    @property
+    def spilled_bytes(self) -> int: ...
+
+
+B = TypeVar("B", bound=Build, covariant=True)
+
+
+class Builder(Protocol[B]):
+    def ranked(self, method: Method) -> Sequence[Config]: ...
+
+    def build(self, config: Config) -> B: ...
 
 
 class Request(NamedTuple):
@@ -79,7 +97,8 @@ def named(request: Request, config: Config, built_as: Candidate | None = None) -
             _check_same_arithmetic(built_as, candidate)
     except (CompileError, ContractError) as error:
         raise type(error)(f"the kernel {config} is refused: {error.fact}", fix=error.fix) from None
-    return _warn_if_spilled(Selection(candidate, "the caller named it", {}))
+    _warn_if_spilled(candidate)
+    return Selection(candidate, "the caller named it", {})
 
 
 def _check_same_arithmetic(planned: Candidate, needed: Candidate) -> None:
@@ -97,52 +116,63 @@ def _check_same_arithmetic(planned: Candidate, needed: Candidate) -> None:
 
 
 def choose(request: Request, use_tables: bool = True) -> Selection:
-    search = _Search(request)
+    search = _Search(request, request)
     for entry, path in entries_for(request.problem, request.machine) if use_tables else ():
         if request.allows(entry.kernel) and (found := search.attempt(entry.kernel)):
             time = entry.microseconds
             basis = "ranked by the model" if time is None else f"measured at {time} us"
             return Selection(found, f"it is in the tuning table {path}, {basis}", search.losers)
-    for method in request.methods():
-        if found := search.best_of(method):
-            reason = "the model ranks it first of those that compile without spills"
-            if found.spilled_bytes:
-                reason = "it spills least"
-            if use_tables:
-                reason += missing_table_note()
-            search.losers.pop(str(found.config), None)
-            if method.name == LANES:
-                warnings.warn(
-                    f"{request.machine.target.gfx} has no matrix instruction that is exact for"
-                    f" {request.problem}, so it runs without one, which is slow",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
-            return _warn_if_spilled(Selection(found, reason, search.losers))
-    raise search.refusal()
+    found = search.best()
+    reason = "the model ranks it first of those that compile without spills"
+    if found.spilled_bytes:
+        reason = "it spills least"
+    if use_tables:
+        reason += missing_table_note()
+    return Selection(found, reason, search.losers)
 
 
-def _warn_if_spilled(choice: Selection) -> Selection:
-    if spilled := choice.candidate.spilled_bytes:
+def best_build(request: Request, builder: Builder[B]) -> B:
+    """The same search without tables, for other kernels around the same K loop."""
+    return _Search(request, builder).best()
+
+
+def _warn_if_spilled(candidate: Build) -> None:
+    if spilled := candidate.spilled_bytes:
         warnings.warn(
-            f"the matmul kernel {choice.candidate.config} spills {spilled} bytes a lane to scratch"
+            f"the matmul kernel {candidate.config} spills {spilled} bytes a lane to scratch"
             " memory, which is slow. plan_matmul(...).explain() lists the others",
             RuntimeWarning,
             stacklevel=2,
         )
-    return choice
 
 
-class _Search:
-    def __init__(self, request: Request) -> None:
+class _Search(Generic[B]):
+    def __init__(self, request: Request, builder: Builder[B]) -> None:
         self.request = request
+        self.builder = builder
         self.losers: dict[str, str] = {}
-        self.spilling: list[Candidate] = []
+        self.spilling: list[B] = []
         self.errors: list[RockeError] = []
 
-    def attempt(self, config: Config) -> Candidate | None:
+    def best(self) -> B:
+        request = self.request
+        for method in request.methods():
+            if found := self.best_of(method):
+                self.losers.pop(str(found.config), None)
+                if method.name == LANES:
+                    warnings.warn(
+                        f"{request.machine.target.gfx} has no matrix instruction that is exact for"
+                        f" {request.problem}, so it runs without one, which is slow",
+                        RuntimeWarning,
+                        stacklevel=2,
+                    )
+                _warn_if_spilled(found)
+                return found
+        raise self.refusal()
+
+    def attempt(self, config: Config) -> B | None:
         try:
-            candidate = self.request.build(config)
+            candidate = self.builder.build(config)
         except (CompileError, ContractError) as error:
             self.errors.append(error)
             lacks_atom = isinstance(error, NoAtomError)
@@ -154,7 +184,7 @@ class _Search:
         self.losers[str(config)] = f"it spills {candidate.spilled_bytes} bytes a lane"
         return None
 
-    def best_of(self, method: Method) -> Candidate | None:
+    def best_of(self, method: Method) -> B | None:
         self.spilling = []
         max_errors = len(self.errors) + _MAX_REFUSALS
         for config in self._in_order(method):
@@ -173,7 +203,7 @@ class _Search:
         One spill puts off all that are at least as large; a second, that tile at every K step.
         """
         later = []
-        for config in self.request.ranked(method):
+        for config in self.builder.ranked(method):
             larger = [
                 spiller.config
                 for spiller in self.spilling
