@@ -185,7 +185,7 @@ def test_an_unknown_expert_is_refused_or_gives_nan(target, device, monkeypatch):
     arrays = layer(6, 2, 3, 32, 16)
     wanted = reference(*arrays)
     arrays[3][[1, 2, 4], [1, 0, 1]] = 3, -1, 2**32
-    with pytest.raises(rk.ContractError, match=r"experts\[1, 1\] is 3, and there are 3"):
+    with pytest.raises(rk.ContractError, match=r"experts\[1, 1\] is 3, and there are only 3"):
         rk.moe(*arrays, target=target, device=device)
     monkeypatch.setattr(api, "_check_experts", lambda *_: None)  # As for arrays on a GPU.
     out = values(rk.moe(*arrays, target=target, device=device))

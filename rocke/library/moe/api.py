@@ -143,6 +143,6 @@ def _check_experts(experts: Any, count: int) -> None:
     if is_outside.any():
         token, choice = (int(indices[0]) for indices in is_outside.nonzero())
         raise ContractError(
-            f"experts[{token}, {choice}] is {experts[token, choice]}, and there are {count} experts",
+            f"experts[{token}, {choice}] is {experts[token, choice]}, and there are only {count}",
             fix="count experts from 0; to drop a choice, give it any expert and a weight of 0",
         )

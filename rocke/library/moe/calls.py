@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import rocke as rk
 from rocke.catalog import ArchTarget
 from rocke.dtypes import DType
 from rocke.integers import ceil_div
@@ -16,6 +15,7 @@ from rocke.library.moe import routing
 from rocke.library.moe.activations import Gating
 from rocke.library.moe.problem import Arrays, Layer
 from rocke.library.moe.products import Product, best_product, bound, task_of
+from rocke.library.quantize.api import quantize
 from rocke.runtime.arguments import spec
 from rocke.runtime.arrays import empty_like_kind
 from rocke.runtime.launch import Repeat
@@ -62,6 +62,7 @@ class Call:
     def __init__(self, layer: Layer, plan: Plan | None, target: ArchTarget) -> None:
         self.layer = layer
         self.plan = plan
+        self._target = target
         self._combine = _Launch(
             bound(
                 routing.combine,
@@ -85,7 +86,7 @@ class Call:
     def run(self, arrays: Sequence[Any], device: str | None) -> Any:
         """`arrays` are in the order of Arrays."""
         x, gate_up, down, experts, weights, gate_up_bias, down_bias = arrays
-        dtype, tokens, choices, count, hidden, intermediate, quantize = self.layer
+        dtype, tokens, choices, count, hidden, intermediate, _format = self.layer
         rows = tokens * choices
         # Arrays of indices have the lengths that counters have, so that few builds serve all.
         indices_shape = (counters_length(rows),)
@@ -101,15 +102,17 @@ class Call:
             bm = plan.gate_up.config.bm
             self._route((experts, sources, places, offsets, tiles, counters, bm), device)
 
-            x = rk.quantize(x, quantize) if quantize else x
-            x, gate_up = plan.gate_up.as_read(x, gate_up, device)
+            x, gate_up = plan.gate_up.as_read(self._as_input(x, device), gate_up, device)
             self._gate_up((x, gate_up, inner, gate_up_bias, sources, offsets, tiles), device)
 
-            inner = rk.quantize(inner, quantize) if quantize else inner
-            inner, down = plan.down.as_read(inner, down, device)
+            inner, down = plan.down.as_read(self._as_input(inner, device), down, device)
             self._down((inner, down, results, down_bias, None, offsets, tiles), device)
         self._combine((results, places, experts, weights, out), device)
         return out
+
+    def _as_input(self, rows: Any, device: str | None) -> Any:
+        format = self.layer.quantize
+        return quantize(rows, format, target=self._target, device=device) if format else rows
 
 
 def _router(layer: Layer, target: ArchTarget) -> BoundKernel:
