@@ -1,7 +1,7 @@
 """rocke: a tile-kernel language and compiler for GPU matrix instructions.
 
 The names in `__init__.pyi` are the whole public interface. Each is imported on first use, so that
-a catalog query pays for neither numpy nor LLVM. Every submodule is private.
+a catalog query pays for neither numpy nor LLVM. Every submodule but `nn` is private.
 """
 
 import ast as _ast
@@ -25,7 +25,7 @@ def _read_exports() -> dict[str, str]:
     return {
         alias.name: statement.module
         for statement in statements
-        if isinstance(statement, _ast.ImportFrom)
+        if isinstance(statement, _ast.ImportFrom) and statement.module != "rocke"
         for alias in statement.names
     }
 
@@ -35,6 +35,8 @@ __all__ = sorted(_HOME_OF)
 
 
 def __getattr__(name: str) -> object:
+    if name == "nn":  # It needs torch, so `import *` and `dir` leave it out.
+        return _import_module("rocke.nn")
     if name not in _HOME_OF:
         advice = f"; write rocke.{_TRITON_NAMES[name]}" if name in _TRITON_NAMES else ""
         raise AttributeError(f"module 'rocke' has no attribute {name!r}{advice}")

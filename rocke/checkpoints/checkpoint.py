@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rocke.checkpoints import conventions, gguf_file, native, safetensors_file
+from rocke.checkpoints import conventions, gguf_file, layer_state, native, safetensors_file
 from rocke.checkpoints.stored import MAX_HEADER_BYTES, StoredTensor, corrupt, json_object, opened
 from rocke.errors import InputError, RockeError, did_you_mean
 from rocke.files import StrPath, checked_path, read_text
@@ -23,9 +23,15 @@ class _NoSuchTensorError(InputError, KeyError):
 class Checkpoint(Mapping[str, ScaledTensor | Array]):
     """Tensors by name. Each look-up reads one tensor from disk."""
 
-    def __init__(self, path: Path, readers: dict[str, _TensorLoader]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        readers: dict[str, _TensorLoader],
+        layers: dict[str, layer_state.StoredLayer] | None = None,
+    ) -> None:
         self._path = path
         self._readers = readers
+        self._layers = layers or {}
 
     def __getitem__(self, name: str) -> ScaledTensor | Array:
         if name not in self:
@@ -47,6 +53,12 @@ class Checkpoint(Mapping[str, ScaledTensor | Array]):
 
     def __repr__(self) -> str:
         return f"<Checkpoint {self._path}, {len(self)} tensors>"
+
+
+def stored_activations(checkpoint: Checkpoint, name: str) -> object:
+    """The format to which the layer with this weight quantised its inputs, if it was saved."""
+    layer = checkpoint._layers.get(name)
+    return layer and layer.read_header().activations
 
 
 def load_checkpoint(
@@ -75,6 +87,12 @@ def load_checkpoint(
         return Checkpoint(place, {name: partial(unpaired, t) for name, t in stored.items()})
     readers: dict[str, _TensorLoader] = {n: partial(e.read, n, stored) for n, e in entries.items()}
     taken = {part for name, e in entries.items() for part in (name, e.scales, e.tensor_scale)}
+    layers = layer_state.find_layers(stored)
+    for name, layer in layers.items():
+        if name in readers:
+            raise corrupt(place, f"two of its tensors would be named {name!r}")
+        readers[name] = layer.read
+        taken |= {part.name for part in layer if part}
     others = {name: tensor for name, tensor in stored.items() if name not in taken}
     has_codes = any(tensor.type in conventions.CODE_TYPES for tensor in others.values())
     config = _quantization_config(place) if has_codes else {}
@@ -83,7 +101,7 @@ def load_checkpoint(
         if name in readers:
             raise corrupt(place, f"both {weight} and a tensor of rocke's would be named {name!r}")
         readers[name] = partial(conventions.read_weight, weight, hints)
-    return Checkpoint(place, dict(sorted(readers.items())))
+    return Checkpoint(place, dict(sorted(readers.items())), layers)
 
 
 def _is_gguf(path: Path) -> bool:
