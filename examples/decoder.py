@@ -175,8 +175,9 @@ def dequantized(weight, dtype):
     magnitudes = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
     values = magnitudes + [-magnitude for magnitude in magnitudes]
     pairs = torch.tensor([(low, high) for high in values for low in values], dtype=dtype)
-    blocks = pairs[weight.data.int()].view(*weight.scales.shape, 32)
-    blocks *= torch.exp2(weight.scales - 127.0).to(dtype)[..., None]
+    scales = weight.with_scale_layout("compact").scales
+    blocks = pairs[weight.data.int()].view(*scales.shape, 32)
+    blocks *= torch.exp2(scales - 127.0).to(dtype)[..., None]
     layer = torch.nn.Linear(*weight.shape[::-1], bias=False, device="meta")
     layer.weight = torch.nn.Parameter(blocks.flatten(1))
     return layer

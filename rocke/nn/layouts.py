@@ -3,7 +3,6 @@
 from rocke.catalog import ArchTarget
 from rocke.dtypes import DType
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
-from rocke.library.convert_scales import convert_scales
 from rocke.runtime.arrays import device_of
 from rocke.runtime.gpu.devices import open_gpu
 
@@ -21,15 +20,6 @@ def best_layout(format: object, gfx: str | None, quantizes_activations: bool) ->
     return ScaleLayout.COMPACT
 
 
-def in_layout(weight: ScaledTensor, layout: ScaleLayout) -> ScaledTensor:
-    if weight.scale_layout is layout:
-        return weight
-    if weight.data.is_cuda:
-        converted: ScaledTensor = convert_scales(weight, layout)
-        return converted
-    return weight.with_scale_layout(layout)
-
-
 def laid_out(weight: ScaledTensor, target: str | None, quantizes_activations: bool) -> ScaledTensor:
     """`weight`, of torch tensors, for the GPU that it is on, or on the host for `target`."""
     if weight.data.is_cuda and (place := device_of(weight)):
@@ -38,4 +28,4 @@ def laid_out(weight: ScaledTensor, target: str | None, quantizes_activations: bo
         gfx = ArchTarget.from_gfx(target).gfx
     else:
         return weight
-    return in_layout(weight, best_layout(weight.format, gfx, quantizes_activations))
+    return weight.with_scale_layout(best_layout(weight.format, gfx, quantizes_activations))

@@ -13,7 +13,6 @@ from rocke.files import StrPath
 from rocke.formats import ScaledTensor, ScaleLayout
 from rocke.formats.arrays import to_torch
 from rocke.nn.conversion import check_model, convert, is_convertible, listed
-from rocke.nn.layouts import in_layout
 from rocke.nn.linear import Linear
 from rocke.nn.state import QuantizedState, checked_target
 
@@ -173,7 +172,7 @@ def _check_equal(tensors: Mapping[str, Any]) -> None:
 
 def _contents(tensor: Any) -> object:
     if isinstance(tensor, ScaledTensor):
-        compact = in_layout(tensor, ScaleLayout.COMPACT)
+        compact = tensor.with_scale_layout(ScaleLayout.COMPACT)
         return tensor.format, tensor.tensor_scale, _contents(tensor.data), _contents(compact.scales)
     if tensor is None:
         return None

@@ -14,7 +14,7 @@ from rocke.errors import ContractError, InputError, RockeError
 from rocke.formats import BlockFormat, ScaledTensor
 from rocke.formats.arrays import is_torch
 from rocke.formats.block import checked_format
-from rocke.nn.layouts import in_layout, laid_out
+from rocke.nn.layouts import laid_out
 
 
 class StateError(InputError, RuntimeError):
@@ -133,7 +133,7 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
             self._adopt(weight)
             return
         # In place, so that captured graphs see the new weights.
-        weight = in_layout(weight, self.header.scale_layout)
+        weight = weight.with_scale_layout(self.header.scale_layout)
         self.codes.copy_(weight.data)
         if self.scales is not None and self.scales.shape == weight.scales.shape:
             self.scales.copy_(weight.scales)
