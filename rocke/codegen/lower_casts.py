@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from rocke.catalog.conversions import Conversion, conversions_of
 from rocke.codegen import casts
@@ -10,6 +11,7 @@ from rocke.codegen.arithmetic import elementwise
 from rocke.codegen.backends.amdgcn import median, saturate_conversions
 from rocke.codegen.conversions import HALF_WAVE_BIT, Block, Converter, cheapest
 from rocke.codegen.expand_fp4 import expand_fp4
+from rocke.codegen.narrow_codes import BYTE_TYPE_OF, to_fp4, to_six_bits
 from rocke.codegen.shift_fp4 import as_pair, e8m0_as_pair, scale_mxfp4, shift_fp4
 from rocke.codegen.state import State
 from rocke.codegen.tiles import Element, LaneTile, node_of, pack, unpack
@@ -216,15 +218,24 @@ def _narrowed(state: State, tile: LaneTile, dtype: DType) -> LaneTile:
         return _in_place(
             tile, None, dtype, blocks, map(Converter(state, instruction).narrow, blocks)
         )
+
+    def in_fp32(element: Element) -> Node:
+        value = casts.convert_value(b, casts.widen(b, element, source), source, dtype)
+        if not has_nan and source.is_float:  # No manual says what an instruction makes of NaN.
+            value = b.select(b.compare("uno", value, value), 0.0, value)
+        return value
+
     instruction = cheapest(_of_type(instructions, DType.FP32), blocks)
     if instruction is None:
         _remark(state, tile, dtype)
-        return _by_element(state, tile, dtype)
+        if dtype is not DType.FP4 or not _is_worth_instructions(tile):
+            return _by_element(state, tile, dtype)
+        blocks = _blocks(tile)
+        codes = (to_fp4(state, [*map(in_fp32, each.elements)], DType.FP32) for each in blocks)
+        return _in_place(tile, None, dtype, blocks, codes)
 
     def prepared(element: Element) -> Node:
-        value = casts.convert_value(b, casts.widen(b, element, source), source, dtype)
-        if not has_nan and source.is_float:  # No manual says what the instruction makes of NaN.
-            value = b.select(b.compare("uno", value, value), 0.0, value)
+        value = in_fp32(element)
         if _saturates(state, instruction, is_finite=not source.is_float):
             return value
         return _clamped(state, value, dtype.largest, keeps_nan=source.is_float)
@@ -294,14 +305,30 @@ def _fits_bf16(element: DType, scale: DType) -> bool:
     return has_digits and element.smallest * scale.smallest >= DType.BF16.smallest
 
 
+def _packing_encoder(
+    state: State, source: DType, dtype: DType
+) -> Callable[..., list[Element]] | None:
+    """A way to make several codes at once, for a type that has no instruction of its own."""
+    if dtype is DType.FP4:
+        return partial(to_fp4, state, source=source)
+    if dtype in BYTE_TYPE_OF:
+        for each in _of_type(_instructions(state, "narrow", BYTE_TYPE_OF[dtype]), DType.FP32):
+            if each.overflow == "saturates":
+                return partial(to_six_bits, Converter(state, each), source=source, dtype=dtype)
+    return None
+
+
 def _scale_down(state: State, tile: LaneTile, scales: LaneTile, dtype: DType) -> LaneTile:
     b, source = state.b, tile.type.dtype
     instructions = _instructions(state, "narrow", dtype)
     blocks = _blocks(tile, scales) if instructions else []
 
-    def is_nan(scale: Element | None) -> Node:
+    def code_of(scale: Element | None) -> Node:
         assert scale is not None
-        return b.compare("eq", node_of(b, scale, DType.E8M0), _NAN_SCALE)
+        return node_of(b, scale, DType.E8M0)
+
+    def is_nan(scale: Element | None) -> Node:
+        return b.compare("eq", code_of(scale), _NAN_SCALE)
 
     exact = [
         each for each in instructions if each.is_scaled and _saturates(state, each, is_finite=True)
@@ -309,6 +336,15 @@ def _scale_down(state: State, tile: LaneTile, scales: LaneTile, dtype: DType) ->
     if instruction := cheapest(_of_type(exact, source), blocks):
         converter = Converter(state, instruction)
         results = (converter.narrow(block, is_nan(block.scale)) for block in blocks)
+        return _in_place(tile, scales, dtype, blocks, results)
+
+    if not instructions and (encode := _packing_encoder(state, source, dtype)):
+        _remark(state, _retyped(tile, DType.FP32, []), dtype)
+        blocks = _blocks(tile, scales)
+        results = (
+            encode(block.elements, scale=code_of(block.scale), is_zero=is_nan(block.scale))
+            for block in blocks
+        )
         return _in_place(tile, scales, dtype, blocks, results)
 
     inverses: list[Element] = [

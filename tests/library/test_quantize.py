@@ -1,10 +1,14 @@
 """The kernels that quantise and dequantise, against the host, byte for byte."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
+from system_tools import python_package
 
 import rocke as rk
+from rocke.library.quantize import quantizers
 from rocke.library.quantize.api import dequantize, quantize
 
 BF16 = ml_dtypes.bfloat16
@@ -54,7 +58,6 @@ def assert_same_values(found, wanted):
 @pytest.fixture(autouse=True)
 def new_arrays_hold_rubbish(monkeypatch):
     """So that a byte which no kernel writes shows."""
-    from rocke.library.quantize import quantizers
 
     def spoilt(model, shape, dtype):
         array = made(model, shape, dtype)
@@ -100,3 +103,121 @@ CASES = [
 def test_each_kind_of_format(case, target, device):
     format, dtype, shape, values, options = case
     check(awkward(shape, dtype), format, target, device, values, **options)
+
+
+@pytest.mark.targets("gfx908", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250")
+def test_every_target(target, device):
+    x = awkward((40, 72), BF16)
+    check(x, "mxfp4", target, device, "bf16", axis=0, scale_layout=SHUFFLED)
+
+
+@pytest.mark.targets("sm_90")
+@pytest.mark.parametrize("dtype", [BF16, np.float16])
+@pytest.mark.parametrize("format", ["mxfp4", "mxfp6", "mxbf6"])
+def test_every_value_of_16_bits(format, dtype, target, device):
+    """In order, a block's values are near its top. Then each meets ever larger neighbours."""
+    bits = np.arange(2**16, dtype=np.uint16).reshape(-1, 16)
+    exponent_step = 1 << ml_dtypes.finfo(dtype).nmant
+    tops = [np.minimum((bits & 0x7FFF) + n * exponent_step, 0x7BFF) for n in (0, 1, 2, 3, 4, 7, 9)]
+    x = np.concatenate([np.hstack([bits, top]) for top in tops]).view(dtype)
+    check(x.reshape(-1, 256), format, target, device)
+
+
+@pytest.mark.targets("sm_90")
+def test_views_of_arrays_in_memory_that_holds_nan(target, device):
+    memory = np.full((3, 44, 150), np.nan, np.float32)
+    x = memory[::-1, 2:42, 3:143:2]
+    x[...] = awkward(x.shape, np.float32, finite=True)
+    check(x, "mxfp8", target, device)
+    check(np.broadcast_to(x[0, 0], (5, 70)), "nvfp4", target, device)
+    part = rk.quantize(x, "mxfp6")[1:, 3::2, 32:].mT
+    assert_same_values(dequantize(part, target=target, device=device), part.dequantize())
+
+
+@pytest.mark.targets("sm_90")
+def test_a_block_that_covers_its_row_needs_no_tensor_scale(target, device):
+    check(awkward((9, 16), np.float32), "fp4_e4m3_48", target, device)
+
+
+@pytest.mark.targets("sm_90")
+@pytest.mark.parametrize("shape", [(0, 64), (5, 0), (0,), (2, 0, 40)])
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "i8"])
+def test_empty_arrays(format, shape, target, device):
+    check(np.zeros(shape, np.float32), format, target, device, "fp32")
+
+
+def test_host_scales_go_straight_into_a_layout():
+    x = awkward((40, 70), np.float32)
+    wanted = rk.quantize(x, "mxfp4", axis=0).with_scale_layout(SHUFFLED)
+    assert_same(rk.quantize(x, "mxfp4", axis=0, scale_layout=SHUFFLED), wanted)
+
+
+@pytest.mark.parametrize(
+    ("format", "options", "message"),
+    [
+        ("fp8", {"scale_layout": SHUFFLED}, "needs block scales"),
+        ("fp8_fp32_32", {"scale_layout": K_TILED}, "needs 8-bit scales"),
+        ("mxfp4", {"scale_layout": "shuffled"}, "unknown scale layout"),
+        ("mxfp4", {"axis": 2}, "not an axis"),
+        ("mxfp4", {"rule": ["even"]}, "unknown scale rule"),
+        ("mxfp4", {"tensor_scale": 2.0}, "by themselves"),
+        ("nvfp4", {"tensor_scale": 0.0}, "at least"),
+        ("i8", {}, "NaN or infinity"),
+        ("i8", {"tensor_scale": 1.0}, "NaN or infinity"),
+    ],
+)
+def test_refusals_are_the_hosts(format, options, message):
+    x = awkward((20, 64), np.float32)
+    for function in (rk.quantize, partial(quantize, target="sm_90")):
+        with pytest.raises(rk.RockeError, match=message):
+            function(x, format, **options)
+
+
+def test_a_graph_never_waits(monkeypatch):
+    monkeypatch.setattr(quantizers, "is_capturing", lambda array: True)
+    x = awkward((20, 64), np.float32, finite=True)
+    with pytest.raises(rk.ContractError, match="pass tensor_scale="):
+        quantize(x, "i8", target="sm_90")
+    check(x, "i8", "sm_90", "sim", tensor_scale=0.5)
+    x[3, 4] = np.inf
+    with pytest.raises(rk.ContractError, match="workgroup"):
+        quantize(x, "i8", tensor_scale=0.5, target="sm_90")
+
+
+def test_torch_tensors_give_torch_tensors():
+    torch = python_package("torch")
+    x = torch.from_numpy(awkward((37, 300), np.float32)).bfloat16()
+    found, wanted = quantize(x, "mxfp8", target="sm_90"), rk.quantize(x, "mxfp8")
+    assert torch.equal(found.data, wanted.to("cpu").data)
+    assert torch.equal(found.scales, wanted.to("cpu").scales)
+    assert dequantize(found, torch.bfloat16, target="sm_90").dtype is torch.bfloat16
+
+
+@pytest.mark.gpu
+def test_gpu_tensors_in_a_graph():
+    torch = python_package("torch")
+    first, second = (torch.from_numpy(awkward((37, 300), np.float16, seed=n)) for n in range(2))
+    x = first.cuda()
+
+    def run(x):
+        return [
+            rk.quantize(x, "mxfp4", scale_layout=SHUFFLED),
+            rk.quantize(x, "nvfp4", tensor_scale=0.25),
+            rk.quantize(x, "mxfp8", axis=0).with_scale_layout(K_TILED, row_multiple=8),
+        ]
+
+    assert rk.quantize(x, "nvfp4").tensor_scale == rk.quantize(first, "nvfp4").tensor_scale
+    run(x)[0].dequantize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = run(x)
+        values = found[0].dequantize()
+        with pytest.raises(rk.ContractError, match="pass tensor_scale="):
+            rk.quantize(x, "nvfp4")
+    x.copy_(second)
+    graph.replay()
+    wanted = run(second)
+    for mine, hosts in zip(found, wanted, strict=True):
+        assert torch.equal(mine.data.cpu(), hosts.to("cpu").data)
+        assert torch.equal(mine.scales.cpu(), hosts.to("cpu").scales)
+    assert_same_values(values.cpu().numpy(), wanted[0].dequantize())

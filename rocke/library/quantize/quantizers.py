@@ -64,11 +64,13 @@ def _in_tiles(format: BlockFormat, shape: tuple[int, ...]) -> BlockFormat | None
 
     if fits(format.block_rows, format.block_k):
         return format
-    # A block that covers an axis may have any size that does.
-    rows, width = (
-        next_power_of_two(size) if block >= size else block
-        for block, size in zip((format.block_rows, format.block_k), shape[-2:], strict=True)
-    )
+    # A block that covers an axis may have any size that does. These sizes never spell nvfp4, which
+    # would ask for a tensor scale.
+    rows, width = format.block_rows, format.block_k
+    if rows > 1 and rows >= shape[-2]:
+        rows = max(next_power_of_two(shape[-2]), 2)
+    if width >= shape[-1]:
+        width = max(next_power_of_two(shape[-1]), one_pass.GROUP)
     return BlockFormat(format.element, format.scale, width, rows) if fits(rows, width) else None
 
 

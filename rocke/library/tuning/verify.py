@@ -135,7 +135,7 @@ def check(candidate: Candidate, operands: Operands, device: str, tiles: int) -> 
 
 def _values(operand: Any) -> Array:
     if isinstance(operand, ScaledTensor):
-        return operand.dequantize(np.float64)
+        return np.asarray(operand.dequantize(np.float64))
     return np.asarray(operand, np.float64)
 
 

@@ -106,7 +106,7 @@ def _approximate(decoder: Decoder, found: Statement) -> Step:
     return decoder.lanewise(call, flushing(in_double(function)))
 
 
-@statement("(mul(.rn)?|fma.rn|max).b?f16x2")
+@statement("(mul(.rn)?|fma.rn|max|min).b?f16x2")
 def _on_pairs(decoder: Decoder, found: Statement) -> Step:
     inputs = range(1, 4 if found.opcode.startswith("fma") else 3)
     found.require_arguments(1, *(1 for _ in inputs))
@@ -115,10 +115,11 @@ def _on_pairs(decoder: Decoder, found: Statement) -> Step:
     if any(t.bits * t.length != 32 for t in (call.type, *(o.type for o in call.operands))):
         raise found.refusal("it takes and gives 32 bits")
     dtype = (BFLOAT if "bf16" in found.opcode else HALF).dtype
+    choose = {"max": np.fmax, "min": np.fmin}.get(found.opcode[:3])
 
     def compute(*pairs: Array) -> Array:
         a, b, *addend = (reinterpret(pair, dtype).astype(np.float64) for pair in pairs)
-        result = np.fmax(a, b) if found.opcode.startswith("max") else sum(addend, a * b)
+        result = choose(a, b) if choose else sum(addend, a * b)
         return reinterpret(narrow(result, dtype), call.type.dtype)
 
     return decoder.lanewise(call, compute, mixes_elements=True)
