@@ -78,13 +78,14 @@ def matmul(
         result = _run(_as_matrices(Operands(a, b, out, bias, c, alpha, beta)), options)
         rows, columns = (0 if _rank(x) == 1 else slice(None) for x in (a, b))
         return result[..., rows, columns] if out is None else out
-    return _run((a, b, out, bias, c, alpha, beta, None), options)
+    return _run((a, b, out, bias, c, alpha, beta, None, None), options)
 
 
 def grouped_matmul(
     a: Any,
     b: Any,
     offsets: Any,
+    rows: Any = None,
     *,
     out: Any = None,
     out_dtype: object = None,
@@ -100,13 +101,14 @@ def grouped_matmul(
     """Rows `offsets[g]` to `offsets[g + 1]` of `a` [rows, K], times `b[g]` [K, N], for each group.
 
     `offsets` rises from 0 to the number of rows, and groups may be empty. `bias` is [groups, N]
-    or [N]. The rest is as in `matmul`.
+    or [N]. With `rows`, row i of the output uses `a[rows[i]]`. The rest is as in `matmul`.
     """
     if offsets is None:
         raise ContractError(
             "offsets is None", fix="pass 0 and the running sums of the groups' sizes"
         )
-    operands = a, b, out, bias, c, alpha, beta, _as_offsets(offsets, a)
+    offsets, rows = _as_indices("offsets", offsets, a), _as_indices("rows", rows, a)
+    operands = a, b, out, bias, c, alpha, beta, offsets, rows
     return _run(operands, (out_dtype, None, native, kernel, target, device))
 
 
@@ -121,6 +123,7 @@ def plan_matmul(
     beta: float | None = None,
     c: Any = None,
     offsets: Any = None,
+    rows: Any = None,
     split_k: int | str | None = None,
     native: bool = False,
     kernel: str | MatmulPlan | None = None,
@@ -128,7 +131,7 @@ def plan_matmul(
     device: str | None = None,
 ) -> MatmulPlan:
     """What `matmul` would run, or with `offsets` `grouped_matmul`. Any array may be a spec."""
-    operands = Operands(a, b, out, bias, c, alpha, beta, offsets)
+    operands = Operands(a, b, out, bias, c, alpha, beta, offsets, rows)
     options = MatmulOptions(out_dtype, split_k, native, kernel, target, device)
     return _plan(make_request(operands, options), kernel)
 
@@ -138,7 +141,9 @@ def make_request(given: Operands, options: MatmulOptions) -> selection.Request:
     if 1 in (_rank(given.a), _rank(given.b)) and given.offsets is None:
         given = _as_matrices(given)
     alpha, beta, c = factors(given.alpha, given.beta, given.c)
-    given = given._replace(c=c, alpha=alpha, beta=beta, offsets=_as_offsets(given.offsets, given.a))
+    offsets = _as_indices("offsets", given.offsets, given.a)
+    rows = _as_indices("rows", given.rows, given.a)
+    given = given._replace(c=c, alpha=alpha, beta=beta, offsets=offsets, rows=rows)
     problem, operands = state_problem(given, options.out_dtype)
     split_k = _checked_split(options.split_k)
     if problem.groups is not None and split_k not in (None, 1):
@@ -183,7 +188,7 @@ def _plan(request: selection.Request, kernel: object) -> MatmulPlan:
 
 def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
     """Run a call. Plain tuples stand for Operands and MatmulOptions, which are slower to make."""
-    a, b, out, bias, c, alpha, beta, offsets = given
+    a, b, out, bias, c, alpha, beta, offsets, rows = given
     _out_dtype, split_k, _native, _kernel, _target, device = options
     alpha, beta, c = factors(alpha, beta, c)
     settings = (
@@ -196,24 +201,26 @@ def _run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         chosen_in_environment(),
         os.environ.get(tables.VARIABLE),
     )
-    exact = signatures((a, b, out, bias, c, offsets))
+    exact = signatures((a, b, out, bias, c, offsets, rows))
     try:
         entry = _calls.entry(settings, *exact)
     except TypeError:  # an option without a hash, which is refused below
         entry = CacheEntry()
     call = entry.value
     if call is None:
-        given = a, b, out, bias, c, alpha, beta, offsets
+        given = a, b, out, bias, c, alpha, beta, offsets, rows
         call = entry.value = _new_call(given, options, settings, exact)
     if offsets is not None and device_of(offsets) is None:
-        _check_offsets(memory_of(offsets).array, call.shape[0])
+        _check_offsets(memory_of(offsets).array, call.shape[0], rows is not None)
+    if rows is not None and device_of(rows) is None:
+        _check_rows(memory_of(rows).array, a.shape[0])
     if alpha is not None:
         alpha = scalar("alpha", alpha, call.scalar_dtype)
     if beta is not None:
         beta = scalar("beta", beta, call.scalar_dtype)
     if out is None:
         out = empty_like_kind(a, call.shape, call.dtype)
-    operands = a, b, out, bias, c, alpha, beta, offsets
+    operands = a, b, out, bias, c, alpha, beta, offsets, rows
     if call.check_overlap:
         call.check_overlap(operands)
     if call.candidate:
@@ -295,19 +302,29 @@ def _as_matrices(given: Operands) -> Operands:
     )
 
 
-def _as_offsets(offsets: Any, a: Any) -> Any:
-    if not isinstance(offsets, list | tuple):
-        return offsets
-    if not all(isinstance(n, Integral) and 0 <= int(n) < 2**31 for n in offsets) or device_of(a):
+def _as_indices(name: str, given: Any, a: Any) -> Any:
+    if not isinstance(given, list | tuple):
+        return given
+    if not all(isinstance(n, Integral) and 0 <= int(n) < 2**31 for n in given) or device_of(a):
         raise ContractError(
-            f"offsets is {offsets!r:.100}", fix="pass an array of integers, on the device of a"
+            f"{name} is {given!r:.100}", fix="pass an array of integers, on the device of a"
         )
-    return np.array(offsets, np.int32)
+    return np.array(given, np.int32)
 
 
-def _check_offsets(offsets: Any, rows: int) -> None:
+def _check_offsets(offsets: Any, rows: int, is_gathered: bool) -> None:
     if offsets[0] != 0 or offsets[-1] != rows or (offsets[1:] < offsets[:-1]).any():
+        end = f"the length of rows, {rows}" if is_gathered else f"a's {rows} rows"
         raise ContractError(
-            f"offsets must rise from 0 to a's {rows} rows, and are {offsets}",
+            f"offsets must rise from 0 to {end}, and are {offsets}",
             fix="pass 0, followed by the running sums of the groups' sizes",
+        )
+
+
+def _check_rows(rows: Any, count: int) -> None:
+    outside = np.flatnonzero((rows < 0) | (rows >= count))
+    if outside.size:
+        raise ContractError(
+            f"rows[{outside[0]}] is {rows[outside[0]]}, and a has {count} rows",
+            fix="count a's rows from 0",
         )

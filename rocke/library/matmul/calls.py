@@ -30,8 +30,10 @@ def call_sizes(operands: tuple[Any, ...]) -> tuple[Shape, int, tuple[Any, ...]]:
 
     The key is equal for two calls of one class, if the shapes of both fit together in one way.
     """
-    a, b, out, bias, c, _alpha, _beta, offsets = operands
+    a, b, out, bias, c, _alpha, _beta, offsets, indices = operands
     *a_batch, rows, k = a.shape
+    if indices is not None:
+        rows = indices.shape[0]
     *b_batch, b_k, n = b.shape
     key: tuple[Any, ...] = planned_rows(rows, offsets is not None), n, k, b_k
     batch: Shape = ()

@@ -123,13 +123,13 @@ class Candidate:
         else:
             varying_axis = 0 if counters else -2
             any_partials = partials and of_any_size(partials, varying_axis)
-            shown = *of_any_rows(operands, problem), any_partials, *counters
+            shown = *_in_order(of_any_rows(operands, problem), any_partials), *counters
             self.builts = [
                 variant(kernel, shown, target=target, epilogue=self.epilogue, **keywords)
                 for kernel, keywords in self._kernel_calls(largest_of_class(problem))
             ]
         for built in self.builts:
-            built.contract.check(*operands, partials, *counters)
+            built.contract.check(*_in_order(operands, partials), *counters)
         self._keyed = [KeyedLaunch(built) for built in self.builts]
 
     def _kernel_calls(self, problem: Problem) -> list[_KernelCall]:
@@ -143,7 +143,8 @@ class Candidate:
         main = tile | {"method": method, "order": order}
         main |= {"waves": config.waves, "stages": config.stages}
         if problem.groups is not None:
-            return [_KernelCall(kernels.grouped_gemm, main)]
+            kernel = kernels.gathered_gemm if problem.is_gathered else kernels.grouped_gemm
+            return [_KernelCall(kernel, main)]
         if config.stream_k:
             sum_constants = tile | {"rows": _stream_sum_rows(config), "order": order}
             return [
@@ -249,14 +250,21 @@ class Candidate:
                 operands[OUT_POSITION], self.partials, self.method.accumulator
             )
         if self.sizes.counters is None:
-            return *operands, partials
-        return *operands, partials, zeroed_counters(partials, self.sizes.counters, device)
+            return _in_order(operands, partials)
+        counters = zeroed_counters(partials, self.sizes.counters, device)
+        return *_in_order(operands, partials), counters
 
     def run(self, operands: tuple[Any, ...], device: str | None) -> None:
         """Launch. Every call must have operands with the signatures of the first."""
         args = self.arguments(operands, device)
         for launch, workgroups in zip(self._keyed, self.sizes.workgroups, strict=True):
             launch.run(workgroups, args, device)
+
+
+def _in_order(operands: tuple[Any, ...], partials: Any) -> tuple[Any, ...]:
+    """A kernel's arguments, up to its counters."""
+    rows = operands[-1]
+    return (*operands[:-1], partials) if rows is None else (*operands[:-1], partials, rows)
 
 
 def named_method(problem: Problem, config: Config, target: ArchTarget) -> Method:

@@ -1,7 +1,6 @@
 """From a tile's sum to the output. These functions run inside kernels.
 
-`args` is (a, b, out, bias, c, alpha, beta). In a grouped product, `group` is the tile's group and
-`end` the row at which that ends.
+`args` is (a, b, out, bias, c, alpha, beta).
 """
 
 import math
@@ -42,6 +41,23 @@ class Epilogue(NamedTuple):
     """Whether the tile is the transpose of what the instructions gave."""
 
 
+class Group(NamedTuple):
+    """A tile's group, in a grouped product."""
+
+    number: int
+    end: int
+    """The row of the output at which it ends."""
+    sources: rk.Tensor | None
+    """For each row of the output, its row of a."""
+
+
+def rows_of_a(group: Group | None, row: int, count: int) -> int | rk.Tile:
+    """Where to load a for `count` rows of the output, from `row` on."""
+    if group is None or group.sources is None:
+        return row
+    return rk.load(group.sources[: group.end], row, count, fill=-1)
+
+
 def batch_index(tensor: rk.Tensor, origin: Origin) -> list[int]:
     """The batch coordinates of `origin` in `tensor`. An axis of size 1 is broadcast."""
     sizes = tensor.shape[:-2]
@@ -53,16 +69,15 @@ def finish(
     args: Arguments,
     origin: Origin,
     epilogue: Epilogue,
-    group: int | None = None,
-    end: int | None = None,
+    group: Group | None = None,
 ) -> None:
     """Store `alpha * acc + beta * c + bias`, with the tensor scales."""
     has_left = epilogue.fallback is not None and _left_range(acc, args, origin, epilogue)
     # Two branches, since with an `else` LLVM keeps `acc` in registers during the other one.
     if not has_left:
-        _store(args[2], origin, _result(acc, args, origin, epilogue, group), end)
+        _store(args[2], origin, _result(acc, args, origin, epilogue, group), group)
     if has_left:
-        _recompute(acc.shape, args, origin, epilogue, group, end)
+        _recompute(acc.shape, args, origin, epilogue, group)
 
 
 def _factor(args: Arguments, dtype: DType) -> rk.Tile | None:
@@ -82,31 +97,31 @@ def _term(tensor: rk.Tensor, origin: Origin, shape: Shape, repeats: tuple[bool, 
 
 
 def _result(
-    acc: rk.Tile, args: Arguments, origin: Origin, epilogue: Epilogue, group: int | None
+    acc: rk.Tile, args: Arguments, origin: Origin, epilogue: Epilogue, group: Group | None
 ) -> rk.Tile:
-    _a, _b, _out, bias, c, _alpha, beta = args
+    a, _b, _out, bias, c, _alpha, beta = args
     result, factor = acc.astype(epilogue.dtype), _factor(args, epilogue.dtype)
     if factor is not None:
         result = result * factor
     if c is not None:
+        if group is not None and c.ndim == 2:
+            c = c[: group.end]  # It may be the output, whose next rows another workgroup writes.
         old = _term(c, origin, acc.shape, epilogue.c_repeats).astype(epilogue.dtype)
         result = result + (old if beta is None else old * beta)
     if bias is not None:
         at, shape = (
-            (origin, acc.shape) if group is None else ((group, origin[1]), (1, acc.shape[1]))
+            (origin, acc.shape) if group is None else ((group.number, origin[1]), (1, acc.shape[1]))
         )
         result = result + _term(bias, at, shape, epilogue.bias_repeats).astype(epilogue.dtype)
+    if group is not None and group.sources is not None and epilogue.dtype.is_float:
+        # Nobody has checked the rows on a GPU, and those outside a were read as zeros.
+        sources = rk.load(group.sources, origin[0], acc.shape[0])[:, None]
+        result = rk.where((sources >= 0) & (sources < a.shape[0]), result, math.nan)
     return result
 
 
-def _store(out: rk.Tensor, origin: Origin, result: rk.Tile, end: int | None) -> None:
-    result = result.astype(out.dtype)
-    rows, columns = result.shape
-    if end is None or end - origin[0] >= rows:
-        rk.store(out, origin, result)
-    else:
-        own = origin[0] + rk.arange(rows)[:, None]
-        rk.scatter(out, (rk.where(own < end, own, -1), origin[1] + rk.arange(columns)), result)
+def _store(out: rk.Tensor, origin: Origin, result: rk.Tile, group: Group | None) -> None:
+    rk.store(out if group is None else out[: group.end], origin, result.astype(out.dtype))
 
 
 def _left_range(
@@ -138,8 +153,7 @@ def _recompute(
     args: Arguments,
     origin: Origin,
     epilogue: Epilogue,
-    group: int | None,
-    end: int | None,
+    group: Group | None,
 ) -> None:
     """Compute the tile in fp64, in pieces that need fewer registers than the main loop does."""
     assert epilogue.fallback is not None
@@ -148,12 +162,13 @@ def _recompute(
     side = math.gcd(8 if depth == 32 else 4, *shape)
     in_fp64 = Epilogue(DType.FP64, epilogue.bias_repeats, epilogue.c_repeats)
     a_batch = batch_index(a, origin)
-    b_batch = batch_index(b, origin) if group is None else [group]
+    b_batch = batch_index(b, origin) if group is None else [group.number]
     top, left = origin[-2:]
-    bottom = top + min(shape[0], (out.shape[-2] if end is None else end) - top)
+    bottom = top + min(shape[0], (out.shape[-2] if group is None else group.end) - top)
     right = left + min(shape[1], out.shape[-1] - left)
     for row in range(top, bottom, side):
         for column in range(left, right, side):
-            a_at, b_at, at = (*a_batch, row), (*b_batch, column), (*origin[:-2], row, column)
+            a_at = *a_batch, rows_of_a(group, row, side)
+            b_at, at = (*b_batch, column), (*origin[:-2], row, column)
             acc = k_loop(a, b, a_at, b_at, (0, a.shape[-1]), (side, side, depth), epilogue.fallback)
-            _store(out, at, _result(acc, args, at, in_fp64, group), end)
+            _store(out, at, _result(acc, args, at, in_fp64, group), group)

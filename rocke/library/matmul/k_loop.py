@@ -17,7 +17,7 @@ _RAISE = 2.0**16
 def k_loop(
     a: rk.Tensor,
     b: rk.Tensor,
-    a_at: Sequence[int],
+    a_at: Sequence[int | rk.Tile],
     b_at: Sequence[int],
     k_range: tuple[int, int],
     tile: tuple[int, ...],
@@ -25,7 +25,7 @@ def k_loop(
 ) -> rk.Tile:
     """One output tile's sum over `k_range`, with block scales applied and tensor scales left.
 
-    `a_at` is a's batch index and the first row; `b_at` is b's and the first column.
+    `a_at` is a's batch index and the first row, or all rows; `b_at` is b's and the first column.
     """
     return oriented(raw_sum(a, b, a_at, b_at, k_range, tile, method), method)
 
@@ -37,7 +37,7 @@ def oriented(acc: rk.Tile, method: Method) -> rk.Tile:
 def raw_sum(
     a: rk.Tensor,
     b: rk.Tensor,
-    a_at: Sequence[int],
+    a_at: Sequence[int | rk.Tile],
     b_at: Sequence[int],
     k_range: tuple[int, int],
     tile: tuple[int, ...],

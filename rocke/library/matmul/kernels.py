@@ -10,7 +10,15 @@ from typing import NamedTuple
 import rocke as rk
 from rocke.ir.types import Shape
 from rocke.library.arrivals import is_last
-from rocke.library.matmul.epilogue import Origin, batch_index, finish
+from rocke.library.matmul.epilogue import (
+    Arguments,
+    Epilogue,
+    Group,
+    Origin,
+    batch_index,
+    finish,
+    rows_of_a,
+)
 from rocke.library.matmul.k_loop import k_loop, oriented, raw_sum
 from rocke.library.matmul.methods import Method
 from rocke.library.shares import even_share
@@ -154,12 +162,34 @@ def grouped_gemm(
     offsets: rk.Tensor, partials: rk.Tensor | None = None, *,
     BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
 ) -> None:
-    """Multiply rows offsets[g] to offsets[g + 1] of a by b[g].
+    """Multiply rows offsets[g] to offsets[g + 1] of a by b[g]."""
+    args = a, b, out, bias, c, alpha, beta
+    _grouped_tile(args, offsets, None, (BM, BN, BK), method, order, epilogue)
+
+
+@rk.kernel
+def gathered_gemm(
+    a: rk.Tensor, b: rk.Tensor, out: rk.Tensor,
+    bias: rk.Tensor | None, c: rk.Tensor | None, alpha: rk.Tile | None, beta: rk.Tile | None,
+    offsets: rk.Tensor, partials: rk.Tensor | None, rows: rk.Tensor, *,
+    BM: rk.Const, BN: rk.Const, BK: rk.Const, method: rk.Const, order: rk.Const, epilogue: rk.Const,
+) -> None:
+    """As `grouped_gemm`, with a[rows] in place of a."""
+    args = a, b, out, bias, c, alpha, beta
+    _grouped_tile(args, offsets, rows, (BM, BN, BK), method, order, epilogue)
+
+
+def _grouped_tile(
+    args: Arguments, offsets: rk.Tensor, sources: rk.Tensor | None, tile: Shape, method: Method,
+    order: Order, epilogue: Epilogue,
+) -> None:
+    """Compute this workgroup's tile, if it has one.
 
     Group g's rows of tiles are numbered from offsets[g] // BM + g. That leaves room for each
     group's ragged tile, and lets the host size the grid without reading the offsets.
     """
-    rows, groups = a.shape[0], b.shape[0]
+    (a, b, out), (BM, BN, _) = args[:3], tile
+    rows, groups = out.shape[0], b.shape[0]
     down, across = rows // BM + groups, rk.cdiv(out.shape[1], BN)
     tile_row, column = tile_place(_workgroup(down * across, order), down, across, order)
     group = 0
@@ -171,8 +201,10 @@ def grouped_gemm(
     start, end = _offset(offsets, group, rows), _offset(offsets, group + 1, rows)
     row, column = start + max(tile_row - start // BM - group, 0) * BM, column * BN
     if row < end:
-        acc = k_loop(a, b, (row,), (group, column), (0, a.shape[1]), (BM, BN, BK), method)
-        finish(acc, (a, b, out, bias, c, alpha, beta), (row, column), epilogue, group, end)
+        own = Group(group, end, sources)
+        a_at = (rows_of_a(own, row, BM),)
+        acc = k_loop(a, b, a_at, (group, column), (0, a.shape[1]), tile, method)
+        finish(acc, args, (row, column), epilogue, own)
 
 
 def _offset(offsets: rk.Tensor, index: int, rows: int) -> int:

@@ -32,6 +32,8 @@ class Operands(NamedTuple):
     alpha: Any = None
     beta: Any = None
     offsets: Any = None
+    rows: Any = None
+    """The one kernel that takes this has it last of all its arguments."""
 
 
 OUT_POSITION = Operands._fields.index("out")
@@ -54,6 +56,8 @@ class Problem(NamedTuple):
     c_repeats: tuple[bool, ...] = ()
     has_fp64_terms: bool = False
     """Whether a factor, the bias or c is beyond what an epilogue in fp32 could take."""
+    is_gathered: bool = False
+    """Whether an array says which of a's rows each of the m rows is."""
     is_routed: bool = False
     """Whether each row falls into a group by chance, as the tokens of a mixture of experts do."""
 
@@ -158,11 +162,14 @@ def state_problem(given: Operands, out_dtype: object) -> tuple[Problem, Operands
     _check_blocks("b", b_type, -2)
     groups = None if given.offsets is None else _groups(given.offsets, a_shape, b_shape)
     batch = _batch(a_shape, b_shape) if groups is None else ()
+    if given.rows is not None:
+        m = _gathered_rows(given.rows, b_shape, groups)
     form = "".join("t" if _is_transposed(argument) else "n" for argument in (a, b))
     dtype = _output_dtype(given.out, out_dtype, (*batch, m, n), accumulator_of(a_type, b_type))
     problem = Problem(a_type, b_type, dtype, batch, m, n, k, form, groups)
     bias_shape = problem.out_shape if groups is None else (groups, n)
     problem = problem._replace(
+        is_gathered=given.rows is not None,
         bias_repeats=_repeats("bias", given.bias, bias_shape, dtype),
         c_repeats=_repeats("c", given.c, problem.out_shape, dtype),
         has_fp64_terms=has_extreme_factors(given.a, given.b, given.alpha, given.beta)
@@ -249,6 +256,17 @@ def _groups(offsets: Any, a_shape: Shape, b_shape: Shape) -> int:
             fix="pass 0, followed by the running sums of the groups' sizes",
         )
     return b_shape[0]
+
+
+def _gathered_rows(rows: Any, b_shape: Shape, groups: int | None) -> int:
+    if groups is None:
+        raise ContractError("there are rows, but no offsets", fix="pass offsets as well")
+    dtype, shape = _plain("rows", rows)
+    if dtype not in (DType.I32, DType.I64) or len(shape) != 1:
+        raise ContractError(f"rows is {dtype}{list(shape)}", fix="pass a vector of i32 or i64")
+    if shape[0] and not groups:
+        raise ContractError(f"b is {list(b_shape)}, which has no group", fix="pass no rows")
+    return shape[0]
 
 
 def _output_dtype(out: Any, asked: object, shape: Shape, accumulator: DType) -> DType:

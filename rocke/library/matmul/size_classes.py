@@ -52,7 +52,7 @@ def of_any_size(operand: Any, axis: int, multiple: int | None = None) -> Spec:
 
 def has_whole_vectors(problem: Problem) -> bool:
     """Whether a's vectors run down its columns and none is cut, which spares the loop a patch."""
-    return problem.form[0] == "t" and problem.m % COMMON_DIVISOR == 0
+    return problem.form[0] == "t" and not problem.is_gathered and problem.m % COMMON_DIVISOR == 0
 
 
 def of_any_rows(operands: Operands, problem: Problem) -> Operands:
@@ -63,6 +63,8 @@ def of_any_rows(operands: Operands, problem: Problem) -> Operands:
         if (operand := getattr(operands, name)) is not None
         and len(describe(name, operand).shape) > 1
     }
+    if problem.is_gathered:
+        shown["rows"] = of_any_size(operands.rows, 0)
     a = of_any_size(operands.a, -2, COMMON_DIVISOR if has_whole_vectors(problem) else None)
     return operands._replace(
         a=_without_aligned_columns(a) if problem.m <= _FEW_ROWS else a, **shown
