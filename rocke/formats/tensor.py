@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
+from rocke import formats
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import ContractError, InputError
 from rocke.formats.arrays import gpu_quantizer, host_array, is_on_device, like, to_torch
@@ -32,6 +33,7 @@ from rocke.formats.checks import (
 from rocke.formats.codec import Array, decode, unpack
 from rocke.formats.scale_layouts import ScaleLayout, checked_row_multiple, scale_layout_of
 from rocke.formats.swizzle import swizzle, unswizzle
+from rocke.formats.torch_state import is_under_dynamo, is_watched
 from rocke.integers import ceil_div
 
 _Index = int | slice
@@ -186,6 +188,8 @@ class ScaledTensor:
 
     def to(self, device: Any) -> ScaledTensor:
         """The same tensor in torch tensors on a device of torch's, "cpu" included."""
+        if is_under_dynamo():
+            return cast(ScaledTensor, formats.torch_ops.traced_to(self, device))
         scales = None if self._scales is None else to_torch(self._scales, device)
         return self._with(to_torch(self._data, device), scales)
 
@@ -194,6 +198,11 @@ class ScaledTensor:
 
         `row_multiple` pads a swizzled buffer's rows further than its layout requires.
         """
+        if is_watched(self):
+            return cast(ScaledTensor, formats.torch_ops.with_scale_layout(self, name, row_multiple))
+        return self._with_scale_layout(name, row_multiple)
+
+    def _with_scale_layout(self, name: str, row_multiple: int | None) -> ScaledTensor:
         layout = scale_layout_of(name)
         format = self._format
         multiple = checked_row_multiple(row_multiple)
@@ -230,6 +239,11 @@ class ScaledTensor:
 
         They are a numpy array on the host, and on a GPU an array of the same kind as the data.
         """
+        if is_watched(self):
+            return formats.torch_ops.dequantize(self, dtype)
+        return self._dequantize(dtype)
+
+    def _dequantize(self, dtype: object) -> Any:
         if is_on_device(self._data):
             return gpu_quantizer().dequantize(self, dtype)
         wanted = dequantized_dtype(dtype)

@@ -9,6 +9,7 @@ from rocke import formats
 from rocke.dtypes import DType
 from rocke.errors import CompileError, InputError
 from rocke.formats.block import block_format
+from rocke.formats.torch_state import is_watched
 from rocke.integers import ceil_div
 from rocke.ir import limits
 from rocke.ir.ops import plain
@@ -337,7 +338,8 @@ def quantize(
     on a GPU is quantised there.
     """
     if not isinstance(x, TracedValue):
-        return formats.quantize(
+        module = formats.torch_ops if is_watched(x, tensor_scale) else formats
+        return module.quantize(
             x, format, axis=axis, rule=rule, tensor_scale=tensor_scale, scale_layout=scale_layout
         )
     if not (isinstance(scale_layout, str) and scale_layout == "compact"):

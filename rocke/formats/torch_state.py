@@ -1,0 +1,60 @@
+"""Asks torch what it is doing around a call. Nothing here imports it, and all runs at each call."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from rocke.formats.arrays import is_torch
+
+_modules = sys.modules
+
+
+def is_under_dynamo() -> bool:
+    """Whether `torch.compile` traces this code, or would trace a function that it called."""
+    if "torch._dynamo" not in _modules:
+        return False
+    torch = _modules["torch"]
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    try:
+        return bool(torch._C._dynamo.eval_frame.get_eval_frame_callback())
+    except AttributeError:  # before torch 2.6
+        return False
+
+
+def is_watched(*arrays: Any) -> bool:
+    """Whether autograd, a compiler or a tracer must be told of a library call on these arrays."""
+    torch = _modules.get("torch")
+    if torch is None:
+        return False
+    if is_under_dynamo():
+        return True
+    state = torch._C
+    if state.is_grad_enabled():
+        for x in arrays:
+            if x is not None and (getattr(x, "requires_grad", False) or scaled_requires_grad(x)):
+                return True
+    return bool(
+        state._len_torch_dispatch_stack()
+        or state._are_functorch_transforms_active()
+        or state._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def scaled_requires_grad(x: Any) -> bool:
+    """Whether this is a ScaledTensor that autograd follows."""
+    return hasattr(x, "_origin") and (
+        x._origin is not None
+        or getattr(x._scales, "requires_grad", False)
+        or getattr(x._data, "requires_grad", False)
+    )
+
+
+def tensors_of(x: Any) -> list[Any]:
+    """The torch tensors in an array or a ScaledTensor."""
+    if is_torch(x):
+        return [x]
+    parts = (x._data, x._scales, x._origin) if hasattr(x, "_origin") else ()
+    return [part for part in parts if is_torch(part)]
