@@ -107,12 +107,12 @@ from rocke.library.convert_scales import convert_scales as convert_scales
 from rocke.library.matmul.api import (
     MatmulPlan as MatmulPlan,
     grouped_matmul as grouped_matmul,
-    matmul as matmul,
     plan_matmul as plan_matmul,
 )
 from rocke.library.moe.api import moe as moe
 from rocke.library.tuning.autotune import autotune as autotune
 from rocke.runtime.arguments import spec as spec
-from rocke.torch_ops.matmul import torch_matmul as torch_matmul
+from rocke.torch_ops.kernel_entry import torch_op as torch_op
+from rocke.torch_ops.matmul_entry import matmul as matmul, torch_matmul as torch_matmul
 
 __version__: str

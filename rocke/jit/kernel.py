@@ -7,10 +7,11 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from rocke.errors import ContractError, InputError
 from rocke.files import StrPath, read_text
+from rocke.formats.torch_state import is_under_dynamo
 from rocke.ir import limits
 from rocke.jit.built import BuiltKernel
 from rocke.jit.definitions import Definition, IRDefinition, PythonDefinition
@@ -86,6 +87,10 @@ class Kernel(KeyedByIdentity):
         `waves_per_eu`, `line_tables`, `debug` and `toolchain`. Options that are left out are chosen
         to fit. `device` may stand for its GPU's target.
         """
+        if is_under_dynamo():
+            from rocke.runtime.untraced import untraced
+
+            return cast(BuiltKernel, untraced(self.compile, *args, **keywords))
         variants = self._variants
         run_options = variants.pop_options(keywords, ("device",))
         if self._tuner:
@@ -124,6 +129,10 @@ class Kernel(KeyedByIdentity):
 
     def _launch(self, grid: Grid, /, *args: Any, **keywords: Any) -> BuiltKernel:
         """Repeat a known launch, or else compile and check. The key is built inline, for speed."""
+        if is_under_dynamo():
+            from rocke.runtime.untraced import untraced
+
+            return cast(BuiltKernel, untraced(self._launch, grid, *args, **keywords))
         run_time = values = args
         settings: list[Any] = [chosen_in_environment()]
         if len(args) > self._first_constant:

@@ -26,6 +26,8 @@ from rocke.formats.codec import Array
 from rocke.runtime import dlpack
 from rocke.runtime.gpu.devices import Device, owner_of, torch_stream_reader
 
+STAND_IN_CLASSES = ("FakeTensor", "FunctionalTensor")
+"""Those of the tensors with which torch traces."""
 _LEGACY_STREAM = 1
 """How the CUDA array interface names the default stream."""
 
@@ -116,6 +118,12 @@ def _host_memory(array: Any) -> Memory:
     )
 
 
+def has_no_memory(tensor: Any) -> bool:
+    """Whether a torch tensor is a fake one, or one that a transform of torch.func has wrapped."""
+    is_wrapped = sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor
+    return type(tensor).__name__ in STAND_IN_CLASSES or bool(is_wrapped(tensor))
+
+
 def _torch_memory(tensor: Any) -> Memory:
     dtype = normalize_dtype(tensor.dtype)
     device = device_of(tensor)
@@ -123,6 +131,11 @@ def _torch_memory(tensor: Any) -> Memory:
         raise dlpack.packed_error(dtype)
     if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
         raise ContractError("it is sparse or nested", fix="pass a dense tensor")
+    if has_no_memory(tensor):
+        raise ContractError(
+            "it has no memory: torch.func or a tracer stands it in for a tensor",
+            fix="launch the kernel outside torch.func; for a tracer, make it an rk.torch_op",
+        )
     if tensor.is_neg():
         raise ContractError("its memory holds its negation", fix="pass its .resolve_neg()")
     if device is None:

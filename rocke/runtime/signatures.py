@@ -19,7 +19,7 @@ from rocke.formats.arrays import exports_memory, is_torch
 from rocke.formats.codec import Array
 from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
 from rocke.runtime.arguments import Spec, describe
-from rocke.runtime.arrays import memory_of
+from rocke.runtime.arrays import STAND_IN_CLASSES, memory_of
 from rocke.runtime.extents import MAX_SIZE, Extents, as_stored, in_bytes, layout_of
 
 _ALIGNMENT_MASK = MAX_ALIGNMENT_BYTES - 1
@@ -91,7 +91,9 @@ def _extents(exact: tuple[Any, ...]) -> Extents:
 
 def _learn_type(x: Any) -> None:
     """Record how to sign values of this type, so that later ones need one lookup."""
-    if is_torch(x) and str(x.layout) != "torch.jagged":  # That class has symbols for sizes.
+    if is_torch(x) and type(x).__name__ in STAND_IN_CLASSES:
+        _SIGNERS[type(x)] = lambda _: object()
+    elif is_torch(x) and str(x.layout) != "torch.jagged":  # That class has symbols for sizes.
         _TORCH_TYPES.add(type(x))
     elif isinstance(x, ScaledTensor):
         _SIGNERS[type(x)] = _scaled_signature

@@ -1,1 +1,1 @@
-"""`matmul` as a torch operator, which `torch.compile` can put in a graph."""
+"""The library and users' kernels as torch operators, for autograd and `torch.compile`."""

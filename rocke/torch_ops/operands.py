@@ -1,89 +1,227 @@
-"""Passes a tensor or a ScaledTensor to a torch operator, which takes no objects."""
+"""Spells a call's arguments in those that a torch operator takes, which include no objects.
+
+`torch.compile` traces `fits` and `flatten`, so they keep to plain Python.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
-from rocke.dtypes import normalize_dtype
-from rocke.errors import ContractError
-from rocke.formats import BlockFormat, ScaledTensor
-from rocke.formats.arrays import is_torch
-from rocke.ir.types import TensorType
+import numpy as np
+import torch
+
+from rocke.catalog import ArchTarget
+from rocke.dtypes import DType, normalize_dtype
+from rocke.errors import RockeError
+from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
+from rocke.formats.block import tensor_format
+from rocke.formats.scale_layouts import scale_layout_of
+from rocke.formats.tensor import assembled
+from rocke.runtime.arrays import torch_dtype
+from rocke.runtime.launch_cache import LaunchCache
+from rocke.runtime.signatures import signature
 
 _PLAIN = ""
+_checked = LaunchCache[bool]()
 
 
-class FlatOperand(NamedTuple):
-    """An operand as five arguments of an operator."""
+def constant_when_traced(function: Any) -> Any:
+    """Have dynamo call a function of constants, instead of tracing it.
 
-    data: Any
-    scales: Any = None
-    type: str = _PLAIN
-    """The element type, the scale type and the scale layout; empty for a plain tensor."""
-    sizes: Sequence[int] = ()
-    """block_k, block_rows, the axis, then the shape. torch.compile may make them symbolic."""
-    tensor_scale: float | None = None
+    This is `torch.compiler.assume_constant_result`, without the slow import of dynamo.
+    """
+    function._dynamo_marked_constant = True
+    return function
 
-    @staticmethod
-    def schema(name: str) -> str:
+
+def fixed(number: Any) -> Any:
+    """A number as a constant of the graph, even if the compiler had made it symbolic."""
+    from torch.fx.experimental.symbolic_shapes import guard_scalar  # which is slow to import
+
+    return None if number is None else guard_scalar(number)
+
+
+class Kind:
+    """A parameter that an operator takes as it is. None stands for the library's default."""
+
+    width = 1
+    """How many of the operator's arguments it takes."""
+
+    def __init__(self, schema_type: str, *classes: type) -> None:
+        self._schema_type = schema_type
+        self._classes = classes
+
+    def schema(self, name: str) -> str:
+        return f"{self._schema_type}? {name}=None"
+
+    def fits(self, value: Any) -> bool:
+        """Whether the operator can take it. Any other value goes to the library, unseen."""
+        if isinstance(value, bool):
+            return bool in self._classes
+        return value is None or isinstance(value, self._classes)
+
+    def flatten(self, value: Any) -> list[Any]:
+        return [value]
+
+    def restore(self, flat: Sequence[Any]) -> Any:
+        return flat[0]
+
+
+class _Tensor(Kind):
+    def flatten(self, value: Any) -> list[Any]:
+        return [as_tensor(value)]
+
+
+class _Written(Kind):
+    def schema(self, name: str) -> str:
+        return f"Tensor(a!) {name}"
+
+
+class _Offsets(_Tensor):
+    def fits(self, value: Any) -> bool:
+        if isinstance(value, (list, tuple)):
+            return all(isinstance(n, int) and 0 <= n < 2**31 for n in value)
+        return super().fits(value)
+
+
+class _Target(Kind):
+    def fits(self, value: Any) -> bool:
+        if isinstance(value, ArchTarget):
+            return not value.extra_catalogs
+        return super().fits(value)
+
+    def flatten(self, value: Any) -> list[Any]:
+        return [value.target_id if isinstance(value, ArchTarget) else value]
+
+
+class _Format(Kind):
+    def flatten(self, value: Any) -> list[Any]:
+        return [format_name(value)]
+
+
+class _Split(Kind):
+    def fits(self, value: Any) -> bool:
+        return super().fits(value) and (not isinstance(value, str) or value == "stream")
+
+    def flatten(self, value: Any) -> list[Any]:
+        return [None if value is None else f"{value if isinstance(value, str) else fixed(value)}"]
+
+    def restore(self, flat: Sequence[Any]) -> Any:
+        return flat[0] if flat[0] in (None, "stream") else int(flat[0])
+
+
+class _DType(Kind):
+    def fits(self, value: Any) -> bool:
+        return value is None or self.flatten(value)[0] is not None
+
+    def flatten(self, value: Any) -> list[Any]:
+        if value is None or isinstance(value, torch.dtype):
+            return [value]
+        name = _torch_name(value) if isinstance(value, (str, type)) else None
+        return [None if name is None else getattr(torch, name)]
+
+
+@constant_when_traced
+def _torch_name(dtype: object) -> str | None:
+    try:
+        return str(torch_dtype(normalize_dtype(dtype))).removeprefix("torch.")
+    except RockeError:
+        return None
+
+
+class _Operand(Kind):
+    """A tensor or a ScaledTensor, as its data, scales, type, sizes and tensor scale.
+
+    The type names the element, the scale and the layout; it is empty for a plain tensor. The sizes
+    are block_k, block_rows, the axis and then the shape, which a compiler may make symbolic.
+    """
+
+    width = 5
+
+    def schema(self, name: str) -> str:
         return (
             f"Tensor {name}, Tensor? {name}_scales, str {name}_type, SymInt[] {name}_sizes,"
             f" float? {name}_scale"
         )
 
-    @property
-    def is_plain(self) -> bool:
-        return self.type == _PLAIN
+    def fits(self, value: Any) -> bool:
+        return isinstance(data_of(value), self._classes)
 
-    @property
-    def shape(self) -> list[int]:
-        if self.is_plain:
-            return list(self.data.shape)
-        _block_k, _block_rows, _axis, *shape = self.sizes
-        return shape
+    def flatten(self, value: Any) -> list[Any]:
+        if not isinstance(value, ScaledTensor):
+            return [as_tensor(value), None, _PLAIN, [], None]
+        format = value.format
+        layout = value.scale_layout.value
+        if isinstance(format, BlockFormat):
+            type = f"{format.element.value} {format.scale.value} {layout}"
+            block = [format.block_k, format.block_rows]
+        else:
+            type = f"{format.value} none {layout}"
+            block = [0, 0]
+        sizes = [*block, value.axis, *value.shape]
+        return [as_tensor(value.data), as_tensor(value.scales), type, sizes, value.tensor_scale]
 
-    def summary_type(self) -> TensorType:
-        """Enough of the operand's type to tell the accumulator's, to which all scales are alike."""
-        if self.is_plain:
-            return TensorType(normalize_dtype(self.data.dtype), self.data.ndim)
-        element, _scale_dtype, _layout = self.type.split()
-        is_scaled = self.scales is not None or self.tensor_scale is not None
-        return TensorType(normalize_dtype(element), self.data.ndim, tensor_scale=is_scaled)
-
-    def restored(self) -> Any:
-        """The tensor or ScaledTensor that was flattened."""
-        if self.is_plain:
-            return self.data
-        element, scale_dtype, layout = self.type.split()
-        block_k, block_rows, axis, *shape = self.sizes
-        format: str | BlockFormat = element
-        if self.scales is not None:
-            format = BlockFormat(element, scale_dtype, block_k, block_rows)
-        return ScaledTensor(
-            self.data,
-            self.scales,
-            format,
-            shape=shape,
-            axis=axis,
-            tensor_scale=self.tensor_scale,
-            scale_layout=layout,
-        )
+    def restore(self, flat: Sequence[Any]) -> Any:
+        data, scales, type, sizes, tensor_scale = flat
+        if type == _PLAIN:
+            return data
+        block_k, block_rows, axis, *shape = sizes
+        format, layout = _parsed(type, int(block_k), int(block_rows))
+        # The constructor's checks would fix symbolic sizes.
+        return assembled(data, scales, format, tuple(shape), tensor_scale, layout, int(axis))
 
 
-def flatten(name: str, operand: Any) -> FlatOperand:
-    data = operand.data if isinstance(operand, ScaledTensor) else operand
-    if not is_torch(data):
-        raise ContractError(f"{name} is not torch's", fix="use rk.matmul for other arrays")
-    if not isinstance(operand, ScaledTensor):
-        return FlatOperand(data, sizes=[])
-    format = operand.format
-    layout = operand.scale_layout.value
+@cache
+def _parsed(type: str, block_k: int, block_rows: int) -> tuple[BlockFormat | DType, ScaleLayout]:
+    element, scale, layout = type.split()
+    format = element if scale == "none" else BlockFormat(element, scale, block_k, block_rows)
+    return tensor_format(format), scale_layout_of(layout)
+
+
+def format_name(format: Any) -> Any:
     if isinstance(format, BlockFormat):
-        type = f"{format.element.value} {format.scale.value} {layout}"
-        block = [format.block_k, format.block_rows]
-    else:
-        type = f"{format.value} none {layout}"
-        block = [0, 0]
-    sizes = [*block, operand.axis, *operand.shape]
-    return FlatOperand(data, operand.scales, type, sizes, operand.tensor_scale)
+        rows, block_k = fixed(format.block_rows), fixed(format.block_k)
+        return f"{format.element.value}_{format.scale.value}_{rows}x{block_k}"
+    return format.value if isinstance(format, DType) else format
+
+
+def data_of(operand: Any) -> Any:
+    return operand.data if isinstance(operand, ScaledTensor) else operand
+
+
+def as_tensor(array: Any) -> Any:
+    """On the simulator a call may mix numpy's arrays and lists with torch's."""
+    if isinstance(array, (list, tuple)):
+        return torch.tensor(array, dtype=torch.int32)
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+
+
+def with_arrays(x: ScaledTensor, data: Any, scales: Any) -> ScaledTensor:
+    """The same tensor in other arrays of the same shapes, and without an origin."""
+    return assembled(data, scales, x.format, x.shape, x.tensor_scale, x.scale_layout, x.axis)
+
+
+def checked(x: ScaledTensor) -> ScaledTensor:
+    """Make up for the checks that `restore` left out, once for each signature."""
+    entry = _checked.entry(signature(x))
+    if entry.value:
+        return x
+    result = x._with(x.data, x.scales)
+    entry.value = result.data is x.data and result.scales is x.scales
+    return result
+
+
+OPERAND = _Operand("Tensor", torch.Tensor, np.ndarray)
+TENSOR = _Tensor("Tensor", torch.Tensor, np.ndarray)
+OFFSETS = _Offsets("Tensor", torch.Tensor, np.ndarray)
+WRITTEN = _Written("Tensor", torch.Tensor)
+FLOAT = Kind("float", float, int, torch.SymFloat)
+INT = Kind("SymInt", int, torch.SymInt)
+BOOL = Kind("bool", bool)
+TEXT = Kind("str", str)
+TARGET = _Target("str", str)
+FORMAT = _Format("str", str, BlockFormat)
+SPLIT = _Split("str", str, int)
+DTYPE = _DType("ScalarType")

@@ -95,24 +95,24 @@ class LoadedKernel:
     ) -> None:
         self.gpu = gpu
         self.slots = slots
-        self._written = written
+        self.written = written
         self.maps = build.tensor_maps
         kernel = build.resources
         with gpu.current():
             function = gpu.function(build.binary, kernel)
             self.encoders = [self._encoder(map) for map in self.maps]
-        self._name = kernel.name
+        self.name = kernel.name
         self.launcher = gpu.launcher(function, kernel, *_layout(slots, kernel, len(self.maps)))
 
     def launch(self, counts: Counts, values: Sequence[Any], stream: int) -> None:
         if status := self.launcher(counts, values, stream):
-            raise self.gpu.driver.failure("launch", status, f" for {self._name} on {self.gpu}")
+            raise self.gpu.driver.failure("launch", status, f" for {self.name} on {self.gpu}")
 
     def run(self, counts: Counts, arguments: Mapping[str, Argument]) -> None:
         """Launch on the first stream that an array names, in order with the other arrays'."""
         gpu = self.gpu
         stream, *others = streams_of(arguments) or [current_stream(gpu)]
-        with gpu.current(), copied_to(gpu, arguments, self._written, stream) as on_gpu:
+        with gpu.current(), copied_to(gpu, arguments, self.written, stream) as on_gpu:
             values = self.values(on_gpu)
             for other in others:
                 gpu.order(other, stream)
@@ -154,7 +154,7 @@ class LoadedKernel:
         read = geometry_reader(map)
         encode = gpu.map_encoder(map)
         spare = gpu.spare_addresses
-        spare_address = spare.writable if map.tensor in self._written else spare.zeros
+        spare_address = spare.writable if map.tensor in self.written else spare.zeros
 
         @lru_cache(_MAX_CACHED_MAPS)
         def encoded(address: int, sizes: Any, extents: Any) -> bytes:

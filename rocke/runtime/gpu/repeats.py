@@ -18,6 +18,7 @@ from rocke.runtime.extents import Extents, as_stored, in_bytes
 from rocke.runtime.gpu.devices import torch_stream_reader
 from rocke.runtime.gpu.launch import LoadedKernel
 from rocke.runtime.launch import Counts, Grid, Repeat, scalar
+from rocke.runtime.torch_writes import announcer
 
 _Reader = Callable[[Any], Any]
 _SURELY_FINITE_IN_FP32 = 3e38
@@ -74,6 +75,8 @@ class Repeater:
             for name, argument in arguments.items()
             for part in argument.memrefs
         ]
+        arrays = {name: positions[name] for name, each in arguments.items() if each.memrefs}
+        self._announce = announcer(loaded.name, given, arrays, loaded.written)
         self._again = self._launcher(count)
         self.takes_any_i32 = not any(
             type(given[place]) is int and _is_narrow(loaded.slots[position])
@@ -131,6 +134,7 @@ class Repeater:
     def _launcher(self, count: Callable[[Grid], Counts]) -> Callable[..., None]:
         """Make the function that runs at every launch. It finds its variables quickest this way."""
         readers = self._readers
+        announce = self._announce
         stream_of = torch_stream_reader()
         loaded = self._loaded
         launcher = loaded.launcher
@@ -151,6 +155,7 @@ class Repeater:
                 values[position] = read(given[place])
             for position, pointer, encode, shape, extents in encodings:
                 values[position] = encode(values[pointer], shape, extents)
+            announce(given)
             stream = stream_of(index)
             if not (is_only_gpu or is_current()) or launcher(counts, values, stream):
                 with gpu.current():

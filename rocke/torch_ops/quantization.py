@@ -1,0 +1,282 @@
+"""`rk.quantize` and a ScaledTensor's methods, for calls that torch has to know of.
+
+On the host they give numpy arrays, under `torch.compile` too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from rocke.dtypes import DType, normalize_dtype
+from rocke.errors import RockeError
+from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout, quantizer
+from rocke.formats.arrays import to_torch
+from rocke.formats.block import (
+    compact_scale_shape,
+    data_shape,
+    element_of,
+    needs_tensor_scale,
+    tensor_format,
+)
+from rocke.formats.scale_layouts import padded_shape, scale_layout_of
+from rocke.formats.tensor import assembled
+from rocke.formats.torch_state import tensors_of
+from rocke.runtime.arrays import torch_dtype
+from rocke.torch_ops import missing
+from rocke.torch_ops.operands import (
+    DTYPE,
+    FLOAT,
+    FORMAT,
+    INT,
+    OPERAND,
+    TENSOR,
+    TEXT,
+    as_tensor,
+    constant_when_traced,
+    fixed,
+    format_name,
+    with_arrays,
+)
+from rocke.torch_ops.operator import Call, Operator, is_traced, outside_graph, run_checked
+
+_TITLE = "rk.quantize"
+
+
+def quantize(x: Any, format: object, **options: Any) -> ScaledTensor:
+    result = _quantize_as_node(x, format, **options) if is_traced(x) else None
+    if result is None:
+        return outside_graph(_quantize_eagerly, x, format, **options)
+    if sources := missing.requiring_grad([x]):
+        result._origin = missing.origin_of(_TITLE, sources)
+    return result
+
+
+def _quantize_eagerly(x: Any, format: object, **options: Any) -> ScaledTensor:
+    arrays = [x, options["tensor_scale"]]
+    result: ScaledTensor = run_checked(_TITLE, arrays, quantizer.quantize, x, format, **options)
+    if sources := missing.requiring_grad(arrays):
+        result._origin = missing.origin_of(_TITLE, sources)
+    return result
+
+
+def _quantize_as_node(
+    x: Any, format: object, *, axis: Any, rule: Any, tensor_scale: Any, scale_layout: Any
+) -> ScaledTensor | None:
+    """None if the call is to be refused, or if the host must wait for its tensor scale."""
+    given = {
+        "x": x,
+        "format": format,
+        "axis": axis,
+        "rule": rule,
+        "tensor_scale": tensor_scale,
+        "scale_layout": scale_layout,
+    }
+    if not QUANTIZE.takes(given):
+        return None
+    plan = _plan(format_name(format), rule, scale_layout, x.ndim, fixed(axis), fixed(tensor_scale))
+    if plan is None:
+        return None
+    element, scale, block_k, block_rows, axis, layout, tensor_scale = plan
+    chosen: Any = DType(element)
+    if scale:
+        # This is BlockFormat(...), without the checks that dynamo cannot trace.
+        chosen = object.__new__(BlockFormat)
+        object.__setattr__(chosen, "element", DType(element))
+        object.__setattr__(chosen, "scale", DType(scale))
+        object.__setattr__(chosen, "block_k", block_k)
+        object.__setattr__(chosen, "block_rows", block_rows)
+    data, scales = QUANTIZE(**{**given, "x": x.detach()})
+    if x.device.type == "cpu" and torch.bfloat16 not in (data.dtype, scales.dtype):
+        data, scales = data.numpy(), scales.numpy()
+    scales = scales if scale else None
+    return assembled(data, scales, chosen, tuple(x.shape), tensor_scale, ScaleLayout(layout), axis)
+
+
+@constant_when_traced
+def _plan(
+    format: str, rule: str, scale_layout: str, ndim: int, axis: int, tensor_scale: float | None
+) -> tuple[Any, ...] | None:
+    try:
+        chosen, axis, layout = quantizer.checked_request(format, rule, scale_layout, ndim, axis)
+        if tensor_scale is not None:
+            tensor_scale = quantizer.given_tensor_scale(tensor_scale, chosen)
+    except RockeError:
+        return None
+    if tensor_scale is None and needs_tensor_scale(chosen):
+        return None
+    if not isinstance(chosen, BlockFormat):
+        return chosen.value, "", 0, 0, axis, layout.value, tensor_scale
+    block = chosen.element.value, chosen.scale.value, chosen.block_k, chosen.block_rows
+    return *block, axis, layout.value, tensor_scale
+
+
+def dequantize(tensor: ScaledTensor, dtype: object) -> Any:
+    dtype = torch.float64 if dtype is float else dtype
+    if is_traced(tensor) and DEQUANTIZE.takes({"tensor": tensor, "dtype": dtype}):
+        if tensor.data.device.type != "cpu":
+            return DEQUANTIZE(tensor=tensor, dtype=dtype)
+        if DTYPE.flatten(dtype)[0] != torch.bfloat16:
+            return DEQUANTIZE(tensor=tensor, dtype=dtype).detach().numpy()
+    return outside_graph(_dequantize_eagerly, tensor, dtype)
+
+
+def _dequantize_eagerly(tensor: ScaledTensor, dtype: object) -> Any:
+    values = run_checked("dequantize()", [tensor], tensor._dequantize, dtype)
+    missing.note_writes("dequantize()", [values], [tensor])
+    return values
+
+
+def dequantized(tensor: ScaledTensor, dtype: Any) -> Any:
+    """The values as a torch tensor, on the host too."""
+    arrays = [None if x is None else _as_torch(x) for x in (tensor.data, tensor.scales)]
+    return DEQUANTIZE(tensor=with_arrays(tensor, *arrays), dtype=dtype)
+
+
+def with_scale_layout(tensor: ScaledTensor, name: Any, row_multiple: Any) -> ScaledTensor:
+    given = {"tensor": tensor, "layout": name, "row_multiple": row_multiple}
+    is_node = is_traced(tensor) and tensor.scales is not None and LAY_OUT_SCALES.takes(given)
+    if not is_node:
+        return outside_graph(_with_scale_layout_eagerly, tensor, name, row_multiple)
+    layout = ScaleLayout(_layout_name(name))
+    if layout is tensor.scale_layout and row_multiple is None:
+        return tensor
+    bytes_only = with_arrays(tensor, tensor.data.detach(), tensor.scales)
+    result = with_arrays(tensor, tensor.data, LAY_OUT_SCALES(**{**given, "tensor": bytes_only}))
+    result._layout = layout
+    result._origin = tensor._origin
+    return result
+
+
+def _with_scale_layout_eagerly(tensor: ScaledTensor, name: Any, row_multiple: Any) -> ScaledTensor:
+    what = "with_scale_layout()"
+    result = run_checked(what, [tensor], tensor._with_scale_layout, name, row_multiple)
+    if result is not tensor:
+        missing.note_writes(what, [result], [tensor])
+    return result
+
+
+@constant_when_traced
+def _layout_name(name: str) -> str:
+    return scale_layout_of(name).value
+
+
+def traced_to(tensor: ScaledTensor, device: Any) -> ScaledTensor:
+    """`tensor.to(device)`, in a form that dynamo can trace."""
+    scales = None if tensor.scales is None else as_tensor(tensor.scales).to(device)
+    result = with_arrays(tensor, as_tensor(tensor.data).to(device), scales)
+    result._origin = tensor._origin
+    return result
+
+
+def _as_torch(array: Any) -> Any:
+    return array if tensors_of(array) else to_torch(array, "cpu")
+
+
+def _along(array: Any, axis: int) -> Any:
+    """As a torch tensor whose `axis` runs fastest, which is how the kernels leave it."""
+    tensor = _as_torch(array)
+    if axis == tensor.ndim - 1:
+        return tensor.contiguous()
+    return tensor.swapaxes(axis, -1).contiguous().swapaxes(axis, -1)
+
+
+def _empty_along(like: Any, shape: Sequence[int], axis: int, dtype: DType) -> Any:
+    sizes = list(shape)
+    sizes[axis], sizes[-1] = sizes[-1], sizes[axis]
+    stored = torch.uint8 if dtype.bits <= 8 else torch_dtype(dtype)
+    return like.new_empty(sizes, dtype=stored).swapaxes(axis, -1)
+
+
+def _scales_axis(ndim: int, axis: int, layout: ScaleLayout) -> int:
+    return axis if layout is ScaleLayout.COMPACT else ndim - 1
+
+
+def _empty_scales(
+    like: Any,
+    shape: Sequence[int],
+    format: BlockFormat,
+    axis: int,
+    layout: ScaleLayout,
+    row_multiple: int = 1,
+) -> Any:
+    sizes = list(compact_scale_shape(tuple(shape), format, axis))
+    if layout is not ScaleLayout.COMPACT:
+        sizes[axis], sizes[-1] = sizes[-1], sizes[axis]
+        sizes = list(padded_shape(tuple(sizes), layout, format.block_k, row_multiple))
+    return _empty_along(like, sizes, _scales_axis(len(shape), axis, layout), format.scale)
+
+
+def _scales_of(tensor: ScaledTensor) -> Any:
+    return _along(tensor.scales, _scales_axis(tensor.ndim, tensor.axis, tensor.scale_layout))
+
+
+def _quantize(**given: Any) -> tuple[Any, Any]:
+    result = quantizer.quantize(**given)
+    data = _along(result.data, result.axis)
+    return data, data.new_empty(0) if result.scales is None else _scales_of(result)
+
+
+def _quantize_results(call: Call) -> tuple[Any, Any]:
+    x, format = call.x, tensor_format(call.format)
+    axis = (-1 if call.axis is None else int(call.axis)) % x.ndim
+    element = element_of(format)
+    data = _empty_along(x, data_shape(tuple(x.shape), element, axis), axis, element)
+    if not isinstance(format, BlockFormat):
+        return data, data.new_empty(0)
+    layout = scale_layout_of(call.scale_layout or "compact")
+    return data, _empty_scales(x, x.shape, format, axis, layout)
+
+
+def _dequantize(tensor: ScaledTensor, dtype: object) -> Any:
+    return _along(tensor._dequantize(dtype), tensor.axis)
+
+
+def _dequantize_result(call: Call) -> Any:
+    tensor = call.tensor
+    return _empty_along(tensor.data, tensor.shape, tensor.axis, normalize_dtype(call.dtype))
+
+
+def _lay_out_scales(tensor: ScaledTensor, layout: str, row_multiple: int | None = None) -> Any:
+    if scale_layout_of(layout) is tensor.scale_layout:  # An operator may not return its input.
+        tensor = tensor._with_scale_layout("compact", None)
+    scales = _scales_of(tensor._with_scale_layout(layout, row_multiple))
+    return scales.clone() if tensor.scale_layout == layout else scales
+
+
+def _laid_out_scales(call: Call) -> Any:
+    tensor, layout = call.tensor, scale_layout_of(call.layout)
+    multiple = call.row_multiple or 1
+    return _empty_scales(tensor.data, tensor.shape, tensor.format, tensor.axis, layout, multiple)
+
+
+QUANTIZE = Operator(
+    "quantize",
+    _quantize,
+    {
+        "x": TENSOR,
+        "format": FORMAT,
+        "axis": INT,
+        "rule": TEXT,
+        "tensor_scale": FLOAT,
+        "scale_layout": TEXT,
+    },
+    _quantize_results,
+    result_count=2,
+)
+DEQUANTIZE = Operator(
+    "dequantize",
+    _dequantize,
+    {"tensor": OPERAND, "dtype": DTYPE},
+    _dequantize_result,
+    title="dequantize()",
+)
+LAY_OUT_SCALES = Operator(
+    "lay_out_scales",
+    _lay_out_scales,
+    {"tensor": OPERAND, "layout": TEXT, "row_multiple": INT},
+    _laid_out_scales,
+    title="with_scale_layout()",
+)
