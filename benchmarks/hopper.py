@@ -19,6 +19,7 @@ from hopper_classes import (
     against_triton,
     attention,
     bandwidth,
+    decoder,
     indexed_rows,
     new_sizes,
     own_kernels,
@@ -38,6 +39,7 @@ CLASSES = {
         indexed_rows,
         bandwidth,
         against_triton,
+        decoder,
     )
     for name, kind in module.CLASSES.items()
 }

@@ -124,7 +124,7 @@ def test_what_is_new_in_the_public_interface_is_pinned():
 
 def test_type_checkers_see_every_public_name():
     text = (ROOT / "rocke" / "__init__.pyi").read_text()
-    assert set(re.findall(r"\b(\w+) as \1\b", text)) == set(rk.__all__)
+    assert set(re.findall(r"\b(\w+) as \1\b", text)) == {*rk.__all__, "nn"}
 
 
 def test_every_public_name_is_documented():
