@@ -27,7 +27,7 @@ def expert_product(
         at = tile // across * TILE_FIELDS
         expert, top, start, end = tiles[at], tiles[at + 1], tiles[at + 2], tiles[at + 3]
         row, column = tile_place(tile - top * across, rk.cdiv(end - start, BM), across, order)
-        row = start + row * BM
+        row = max(start + row * BM, 0)  # A tensor copy must know that it starts inside.
         rows = row if sources is None else rk.load(sources[:end], row, BM, fill=-1)
         if gating is None:
             (result,) = _sums(a, w, bias, rows, expert, [column * BN], (BM, BN, BK), method)
