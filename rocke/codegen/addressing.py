@@ -19,6 +19,7 @@ from rocke.codegen.tiles import LaneTile, from_memory, memory_type, node_of, to_
 from rocke.ir.known import Known
 from rocke.ir.lane import GLOBAL, I32, I64, Node
 from rocke.ir.lane_builder import LaneBuilder
+from rocke.ir.memory_ops import FAR_OFFSET
 from rocke.ir.types import MemRefType, Shape
 from rocke.layout.thread import Group, ThreadLayout
 
@@ -216,6 +217,8 @@ class LaneWindow:
         return parts
 
     def _index(self, axis: int, position: Position) -> Node:
+        if _is_offset(position.threads[axis]):
+            return position.threads[axis]
         return self.b.add(self.origin[axis], position.threads[axis], position.registers[axis])
 
     def inside(self, position: Position, span: int = 1) -> Node:
@@ -223,6 +226,9 @@ class LaneWindow:
         b, checks = self.b, []
         for axis in (axis for axis, whole in enumerate(self.whole) if not whole):
             limit = self.sizes[axis]
+            if _is_offset(position.threads[axis]):
+                checks.append(b.compare("slt", position.threads[axis], b.bits(FAR_OFFSET, I64)))
+                continue
             if axis == self.unit_axis and span > 1:
                 limit = b.integer("smax", b.add(limit, 1 - span), 0)
             checks.append(b.compare("ult", self._index(axis, position), limit))
@@ -358,9 +364,8 @@ class LaneWindow:
         Where the position is inside, no sum has wrapped, so its parts can be widened one by one.
         """
         b, axes = self.b, range(self.type.rank)
-        first = self.corner_bytes(
-            [b.add(self.origin[axis], position.threads[axis]) for axis in axes]
-        )
+        of_thread = position._replace(registers=[0] * len(axes))
+        first = self.corner_bytes([self._index(axis, of_thread) for axis in axes])
         steps = (b.mul(self.stride(axis, wide=True), position.registers[axis]) for axis in axes)
         row, constant = b.split(b.add(first, self.advance_bytes(wide=True), *steps))
         pointer = self.offset_pointer(row)
@@ -369,6 +374,11 @@ class LaneWindow:
             if constant
             else pointer
         )
+
+
+def _is_offset(coordinate: Node) -> bool:
+    """Whether it is an indexed row of `mem.by_offset` in an array that may exceed 2 GiB."""
+    return coordinate.type == I64
 
 
 def _has_added_constant(node: Node) -> bool:

@@ -135,7 +135,9 @@ class MemoryLowering:
                 values[op.result] = self._by_offset(op)
             case memory_ops.MemRefStride():
                 stride = values[op.memref].strides[op.axis]
-                values.bind(op.result, [self.b.convert("trunc", stride, I32)])
+                values.bind(
+                    op.result, [stride if op.wide else self.b.convert("trunc", stride, I32)]
+                )
             case memory_ops.MemRefSize():
                 values.bind(op.result, [values[op.memref].sizes[op.axis]])
             case memory_ops.Remaining():

@@ -32,6 +32,9 @@ from rocke.ir.types import (
 from rocke.layout.shared import VECTOR_BYTES
 from rocke.layout.thread import ThreadLayout
 
+FAR_OFFSET = 1 << 46
+"""In bytes. No array is this large."""
+
 
 class LdsOperand(NamedTuple):
     """Says that a matrix instruction reads a loaded tile straight from LDS."""
@@ -158,18 +161,22 @@ class MemRefSize(Op, names="mem.size"):
 
 
 class MemRefStride(Op, names="mem.stride"):
-    """In bytes, modulo 2**32."""
+    """In bytes; modulo 2**32, unless it is `wide`."""
 
     memref: Value
     axis: int
+    wide: bool = False
 
     def infer(self) -> Type:
         check_axis(self.axis, _memref(self, self.memref).rank)
-        return I32
+        return TileType(DType.I64) if self.wide else I32
 
 
 class ByOffset(Op, names="mem.by_offset"):
-    """The same memory, in which a row's coordinate is its offset in bytes and has no far edge."""
+    """The same memory, in which a row's coordinate is its offset in bytes and has no far edge.
+
+    Indexed rows of i64 may also be negative, and are outside from FAR_OFFSET on.
+    """
 
     memref: Value
 
@@ -195,7 +202,9 @@ def _check_origin(op: Op, memref: MemRefType, origin: Sequence[Value], shape: Sh
     """If `shape` has several axes, a tile of indices may stand for the coordinate of its first."""
     wanted: list[Type] = [I32] * memref.rank
     if len(shape) > 1 and len(origin) == memref.rank and origin[-len(shape)].is_tile:
-        wanted[-len(shape)] = TileType(DType.I32, shape[:1])
+        are_offsets = len(shape) == 2 and memref.sizes[-2] == SizeRule(None)
+        is_wide = are_offsets and origin[-2].tile.dtype is DType.I64
+        wanted[-len(shape)] = TileType(DType.I64 if is_wide else DType.I32, shape[:1])
     require_types(f"{op.label} has the origin", origin, wanted)
 
 

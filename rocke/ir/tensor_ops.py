@@ -144,7 +144,9 @@ class TensorAccess(Op):
             )
         indexed = [axis for axis, at in enumerate(origin) if getattr(at.type, "shape", ())]
         for at in origin:
-            if len(indexed) > 1 or len(getattr(at.type, "shape", ())) > 1:
+            if (len(indexed) > 1 and not self.attrs.get("joint")) or len(
+                getattr(at.type, "shape", ())
+            ) > 1:
                 given = ", ".join(str(each.type) for each in origin)
                 refuse(
                     f"an origin holds i32 scalars and at most one tile of rank 1, not {given}",
@@ -155,8 +157,10 @@ class TensorAccess(Op):
         if len(limits.tile_shape(shape)) > rank:
             refuse(f"a tile of {list(shape)} has more axes than its tensor", "reshape the tile")
         sizes = dict(zip(tile_axes(origin, len(shape)), shape, strict=True))
+        if len(indexed) > 1 and (len(shape) != 2 or indexed[-1] == rank - 1 or self.mask):
+            refuse("several tiles index only the rows of a matrix", "leave the last axis a scalar")
         for axis in indexed:
-            if (count := origin[axis].tile.size) != sizes.get(axis):
+            if (count := origin[axis].tile.size) != sizes.get(indexed[0]):
                 refuse(
                     f"{count} indices along axis {axis} do not suit a tile of {list(shape)}",
                     f"give the tile a size of {count} along that axis",
@@ -211,9 +215,18 @@ class TensorLoad(TensorAccess, names="load", effects=Effect.READ):
     shape: Shape
     streaming: bool = False
     masked: bool = False
+    joint: bool = False
+    """Whether several coordinates may be tiles, which together choose each row."""
 
     def infer(self) -> Type:
         self._check_streaming(self.streaming)
+        type = self.tensor.type
+        block = type.block if self.joint and isinstance(type, TensorType) else None
+        if block and (windowed_type(self.tensor).is_swizzled or block.block_rows > 1):
+            refuse(
+                "several tiles index only rows with compact scales of their own",
+                "index one axis",
+            )
         return self._tile_at(self.shape)
 
 

@@ -127,6 +127,16 @@ def load(
     return tile if fill is None else _filled(tile, tensor, _positions(start, sizes), mask, fill)
 
 
+def load_rows(tensor: Tensor, origin: Coordinates, shape: tuple[int, int]) -> Tile:
+    """As `load` of indexed rows, but several coordinates may be tiles, such as pages and slots.
+
+    Unlike a gather, it keeps a scaled tensor's scales.
+    """
+    return wrap_tile(
+        current().op("load", value_of(tensor), *_origin(origin), shape=shape, joint=True)
+    )
+
+
 def _written(tensor: Tensor, value: Operand) -> Value:
     return value_of(value, tensor.dtype if isinstance(tensor, Tensor) else None)
 

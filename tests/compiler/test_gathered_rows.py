@@ -112,11 +112,11 @@ def of_two_axes(x, rows, k, depth):
     return rk.gather(x, (rows[:, None], rows[:, None] % 2, k + rk.arange(depth)))
 
 
-def test_two_indexed_axes_are_remarked_on_in_a_tensor_over_two_gib():
+def test_two_indexed_axes_are_staged_in_a_tensor_over_two_gib():
     x, w = rk.spec("fp16", (1 << 22, 2, 256)), rk.spec("fp16", (64, 256))
     arguments = x, w, rk.spec("i32", (64,)), rk.spec("fp32", (64, 64))
     built = product.compile(*arguments, GATHER=of_two_axes, target="gfx950")
-    assert any("gather is not staged" in remark.cause for remark in built.remarks)
+    assert not any("gather is not staged" in remark.cause for remark in built.remarks)
 
 
 @rk.kernel

@@ -26,6 +26,8 @@ class TensorCopy(AsyncEngine):
     def plan(self, request: CopyRequest) -> CopyPlan | None:
         if not request.has_indexed_rows:
             return super().plan(request)
+        if request.load.origin[-2].tile.dtype.bits > 32:  # Its indices have no more.
+            return None
         found = (each for each in request.context.instructions(self.kind) if each.max_indices)
         if not ((instruction := next(found, None)) and _suits_gather(request)):
             return None

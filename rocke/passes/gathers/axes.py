@@ -47,8 +47,6 @@ def access_axes(
     is_alone = all(axis.of_tile != last.of_tile for axis in rows)
     if not (last.is_run and last.of_memref == unit_axis and is_alone):
         return []
-    if len(rows) > 1 and not assumptions.small(memref):
-        return []
     return [*(axis._replace(is_run=False) for axis in rows), last]
 
 

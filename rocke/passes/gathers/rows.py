@@ -6,22 +6,11 @@ the indexed rows of that access.
 
 from __future__ import annotations
 
-from rocke.dtypes import DType
-from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
-from rocke.ir.builder import IRBuilder, constant
+from rocke.ir.builder import IRBuilder
 from rocke.ir.control import AnyLoop
 from rocke.ir.known import Known
 from rocke.ir.layout_ops import TiledMma
-from rocke.ir.memory_ops import (
-    Argument,
-    ByOffset,
-    Gather,
-    Load,
-    MemRefSize,
-    MemRefStride,
-    Scatter,
-    Store,
-)
+from rocke.ir.memory_ops import Argument, Gather, Load, Scatter, Store
 from rocke.ir.nodes import Block, Function, Value
 from rocke.ir.ops import Reshape
 from rocke.ir.utils import replace
@@ -30,6 +19,7 @@ from rocke.passes.context import Context
 from rocke.passes.gathers.axes import Axis, access_axes
 from rocke.passes.gathers.carried import carry_offsets
 from rocke.passes.gathers.indices import Indices, long_axes
+from rocke.passes.gathers.offsets import by_offset
 from rocke.passes.integers import Integers
 from rocke.passes.remarks import GATHER_ROWS
 
@@ -110,7 +100,7 @@ class _Rewriter:
         indexed = {axis.of_memref: axis.of_tile for axis in axes if not axis.is_run}
         origin = [self.indices.line(ir, op.indices[axis], indexed.get(axis)) for axis in order]
         if len(axes) > 2:
-            memref, origin = _by_offset(ir, memref, origin)
+            memref, origin = by_offset(ir, self.context.assumptions, memref, origin)
             axes = axes[-2:]
         unknown = (Known(),) * rank
         # With at most two axes, this order is its own inverse.
@@ -124,23 +114,6 @@ class _Rewriter:
             tile = ir.op("reshape", op.value, shape=tuple(size for size in shape if size > 1))
             tile = ir.op("transpose", tile, order=tile_order)
             self.made.append(ir.append(Store(memref, tile, origin, unknown)))
-
-
-def _by_offset(ir: IRBuilder, memref: Value, origin: list[Value]) -> tuple[Value, list[Value]]:
-    """Join several indices of each row, such as a page and a slot in it, into its offset."""
-    type = origin[-2].tile
-    offsets, inside = ir.full(type, 0), ir.expand(constant(True, DType.BOOL), type.shape)
-    for axis, index in enumerate(origin):
-        if index.is_tile:
-            size = ir.expand(ir.value(MemRefSize(memref, axis)), type.shape)
-            stride = ir.expand(ir.value(MemRefStride(memref, axis)), type.shape)
-            offsets = ir.op("add", offsets, ir.op("mul", index, stride))
-            fits = ir.op("and", ir.with_number("ge", index, 0), ir.op("lt", index, size))
-            inside = ir.op("and", inside, fits)
-    lead = [constant(0) if index.is_tile else index for index in origin[:-2]]
-    # Even a masked lane's address must be aligned.
-    rows = ir.op("where", inside, offsets, ir.full(type, -MAX_ALIGNMENT_BYTES))
-    return ir.value(ByOffset(memref)), [*lead, rows, origin[-1]]
 
 
 def _in_order(ir: IRBuilder, memref: Value, order: tuple[int, ...]) -> Value:

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from rocke.ir.control import AnyLoop, For, If, Loop
-from rocke.ir.memory_ops import Load, MemoryAccess, MemoryWrite
+from rocke.ir.memory_ops import Load, MemoryAccess, MemoryWrite, OrderedAdd
 from rocke.ir.nodes import Block, Effect, Function, Op, Value
 from rocke.ir.tensor_ops import Barrier
 from rocke.ir.types import LdsTileType
@@ -33,7 +33,11 @@ class AddressProgram:
         self.owners = {inner: op for op in ops for block in op.blocks for inner in block.ops}
         written = [op.memref.memref for op in ops if isinstance(op, MemoryWrite)]
         self.written = {memref.name for memref in written}
-        self.written_dtypes = {memref.dtype for memref in written if not memref.is_in_lds}
+        # The library's counters share their memory with no other argument.
+        counters = {op.memref.memref.name for op in ops if isinstance(op, OrderedAdd)}
+        self.written_dtypes = {
+            memref.dtype for memref in written if not (memref.is_in_lds or memref.name in counters)
+        }
         # All waves run these together, before any of them can store.
         self.opening = set(takewhile(lambda op: not (op.blocks or op.effects & Effect.WRITE), ops))
         self.fenced = self._behind_fences(ops)

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rocke.dtypes import DType
+from rocke.ir.assumptions import Assumptions
 from rocke.ir.builder import IRBuilder
 from rocke.ir.known import Known
 from rocke.ir.memory_ops import Argument, Load
 from rocke.ir.nodes import Value
 from rocke.ir.ops import Reshape
 from rocke.ir.types import Shape, TileType
+from rocke.passes.gathers.offsets import by_offset
 
 
 class Place(NamedTuple):
-    """An origin, and what is known of each coordinate. One of them may be a tile of indices.
+    """An origin, and what is known of each coordinate. Some may be tiles of indices.
 
     Its tile lies in the last axes.
     """
@@ -108,8 +110,14 @@ def _arranged(ir: IRBuilder, memref: Value, place: Place, shape: Shape) -> _Arra
     )
 
 
-def load(ir: IRBuilder, memref: Value, place: Place, shape: Shape) -> Value:
+def load(
+    ir: IRBuilder, assumptions: Assumptions, memref: Value, place: Place, shape: Shape
+) -> Value:
     at = _arranged(ir, memref, place, shape)
+    if sum(coordinate.is_tile for coordinate in at.origin) > 1:
+        memref, origin = by_offset(ir, assumptions, at.memref, at.origin)
+        known = (*[Known()] * (len(origin) - 1), at.known[-1])
+        at = at._replace(memref=memref, origin=origin, known=known)
     tile = ir.value(Load(at.memref, at.origin, at.shape, at.known))
     back = tuple(at.order.index(axis) for axis in range(len(at.order)))
     return ir.op("reshape", ir.op("transpose", tile, order=back), shape=shape)

@@ -87,12 +87,12 @@ class CompactScales(BlockScales):
         assert self.type.block
         ir, rows, axis = self.ir, self.type.block.block_rows, self.type.row_axis
         if rows == 1:
-            return arrays.load(ir, self.scales, self._in_blocks(place), shape)
+            return arrays.load(ir, self.assumptions, self.scales, self._in_blocks(place), shape)
         if place.indexed_axis == axis:  # An index past the last row may still be in its block.
             indices = place.coordinates[axis]
             indices = arrays.or_outside(ir, arrays.is_below(ir, indices, self.size(axis)), indices)
             blocks = self._in_blocks(place.moved(axis, indices, Known()))
-            return arrays.load(ir, self.scales, blocks, shape)
+            return arrays.load(ir, self.assumptions, self.scales, blocks, shape)
         height = self._padded(shape)[axis]
         inside_one = rows % height == 0 and place.known[axis].is_multiple_of(height)
         if inside_one or self.on_row_blocks(place, shape):
@@ -100,7 +100,11 @@ class CompactScales(BlockScales):
             stored[axis] = max(height // rows, 1)
             blocks = self._in_blocks(place)
             return repeat(
-                ir, arrays.load(ir, self.scales, blocks, tuple(stored[-len(shape) :])), shape
+                ir,
+                arrays.load(
+                    ir, self.assumptions, self.scales, blocks, tuple(stored[-len(shape) :])
+                ),
+                shape,
             )
         each = self._indices(place, shape)
         each[axis] = ir.with_number("floordiv", each[axis], rows)

@@ -163,7 +163,9 @@ class MemRefs:
         self, origin: Sequence[Coordinate], type: TileType | ScaledType, mask: Value | None
     ) -> Value | Scaled:
         ir, (place, shape) = self.ir, self._place(origin, type.shape)
-        data = arrays.reshaped(ir, arrays.load(ir, self._data(), place, shape), type.shape)
+        data = arrays.reshaped(
+            ir, arrays.load(ir, self.assumptions, self._data(), place, shape), type.shape
+        )
         data = self._retype(arrays.or_zero(ir, mask, data) if mask else data, type.dtype)
         if isinstance(type, TileType):
             return data

@@ -142,7 +142,9 @@ class SwizzledScales(BlockScales):
         offset, offset_known = self._offset_in_row(blocks, minor, unit)
         known = [blocks.known[major].over(unit), offset_known]
         stored = Place([*blocks.coordinates[:-2], first_row, offset], blocks.known[:-2] + known)
-        tile = arrays.load(ir, self.scales, stored, (sizes[major] // unit, sizes[minor] * unit))
+        tile = arrays.load(
+            ir, self.assumptions, self.scales, stored, (sizes[major] // unit, sizes[minor] * unit)
+        )
         radices = tuple(digit.radix(rows, columns) for digit in in_memory)
         tile = ir.op("reshape", tile, shape=radices)
         tile = ir.op("transpose", tile, order=logical_order(in_memory))
