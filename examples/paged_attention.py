@@ -15,16 +15,19 @@ def paged_attention(
     """q and out are [sequence, kv head, head in its group, D]; a group has up to GROUP heads.
 
     keys and values are [page, kv head, PAGE, D], and pages[sequence] lists a sequence's pages.
+    A page in use that lies outside the cache or the table gives the sequence NaN.
     """
     sequence, head = rk.program_id(0), rk.program_id(1)
     length, query = lengths[sequence], rk.load(q, (sequence, head, 0, 0), (GROUP, D))
     peak, total, acc = rk.full((GROUP, 1), -3e38), rk.zeros((GROUP, 1)), rk.zeros((GROUP, D))
     for start in range(0, length, STEP):
         token = start + rk.arange(STEP)
+        listed = rk.gather(pages, (sequence, token // PAGE), fill=-1)
         # Unused slots may hold NaN, and 0 * NaN is NaN. Page -1 is outside, so it reads as zero.
-        page = rk.where(token < length, pages[sequence, token // PAGE], -1)
+        page = rk.where(token < length, listed, -1)
         where = (page[:, None], head, token[:, None] % PAGE, rk.arange(D))
         scores = rk.mma(query, rk.gather(keys, where).T) * scale
+        scores = rk.where((page >= 0) & (page < keys.shape[0]), scores, np.nan)
         scores = rk.where(token < length, scores, -np.inf)
         new_peak = rk.maximum(peak, rk.max(scores, 1, keepdims=True))
         weights, decay = rk.exp(scores - new_peak), rk.exp(peak - new_peak)

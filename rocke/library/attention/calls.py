@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from rocke.dtypes import DType
 from rocke.jit.bound import BoundKernel
 from rocke.jit.kernel import Kernel
 from rocke.library.arrivals import zeroed_counters
+from rocke.library.attention import order, schedule
 from rocke.library.attention.packed import packed_attention
-from rocke.library.attention.plan import Plan
+from rocke.library.attention.plan import Launch, Plan
 from rocke.library.attention.prefill import flash_attention
 from rocke.library.attention.splits import EXTRA_COLUMNS
 from rocke.runtime.arrays import empty_like_kind
@@ -21,6 +22,35 @@ from rocke.runtime.launch import Repeat
 
 _MIN_SCALE = 1e-30  # As good as zero, but a masked score times it is still -inf.
 _MAX_SCALE = 2.0**64  # A bf16 score that underflows fp32, times this, is as good as zero.
+_MIN_SOFTCAP, _MAX_SOFTCAP = 2.0**-40, 2.0**60
+
+
+class Extras(NamedTuple):
+    """The optional arguments of both kernels."""
+
+    lse: Any = None
+    sinks: Any = None
+    window: int | None = None
+    softcap: float | None = None
+    page_table: Any = None
+    lengths: Any = None
+    q_offsets: Any = None
+    k_offsets: Any = None
+
+
+class _Launcher:
+    """Launches a kernel time after time, on arguments of the same signatures."""
+
+    def __init__(self, kernel: Kernel, grid: int, **keywords: Any) -> None:
+        self._kernel = _bound(kernel, **keywords)
+        self._grid = grid
+        self._repeat: Repeat | None = None
+
+    def run(self, arguments: tuple[Any, ...], device: str | None) -> None:
+        if repeat := self._repeat:
+            repeat(self._grid, arguments)
+        else:
+            self._repeat = self._kernel.launch(self._grid, arguments, device)
 
 
 class Call:
@@ -28,49 +58,90 @@ class Call:
 
     def __init__(self, plan: Plan, items: int, keys: int, is_negated: bool) -> None:
         """`items` is the size of the batch, which one grid must hold."""
-        self._dtype = plan.problem.dtype
-        self._repeat: Repeat | None = None
+        self._problem = plan.problem
         self._partials_shape: tuple[int, ...] = ()
-        self._last_arguments: tuple[int | None, int | None] = None, None
+        self._counters = 0
+        self._order: tuple[int | None, int | None] = None, None
+        self._max_queries: tuple[int | None, ...] = ()
+        self._scheduler: _Launcher | None = None
         splits = plan.splits(keys)
         if plan.prefill and splits == 1:
             kernel, launch = flash_attention, plan.prefill
-            workers = min(items * launch.tiles, launch.slots) if launch.is_persistent else None
-            section = None
-            if plan.problem.causal:
-                cycling = workers and plan.cycling_workers(items * launch.tiles, workers)
-                workers = cycling or workers
-                section = None if cycling else plan.section(keys, workers)
-            self._grid = workers or items * launch.tiles
-            self._last_arguments = section, workers
+            grid = self._plan_prefill(plan, launch, items, keys)
         else:
             kernel, launch = packed_attention, plan.packed
-            self._grid = items * launch.tiles * splits
-            if splits > 1:
-                columns = plan.problem.head_size + EXTRA_COLUMNS
-                self._partials_shape = items * launch.tiles, splits, launch.rows, columns
-        self._kernel = _bound(kernel, NEGATED=is_negated, **launch.keywords)
+            grid = self._plan_packed(plan, items, keys, splits)
+        self._launcher = _Launcher(kernel, grid, NEGATED=is_negated, **launch.keywords)
 
-    def run(self, arrays: tuple[Any, ...], scale: float, device: str | None) -> None:
+    def _plan_prefill(self, plan: Plan, launch: Launch, items: int, keys: int) -> int:
+        """Returns the grid."""
+        problem, tiles = plan.problem, items * launch.tiles
+        if problem.tokens is not None:
+            tiles = problem.heads * order.packed_tiles(problem.tokens, items, launch.keywords["BM"])
+        workers = min(tiles, launch.slots) if launch.is_persistent else None
+        section = None
+        if problem.causal:
+            cycling = workers and problem.has_known_keys and plan.cycling_workers(tiles, workers)
+            workers = cycling or workers
+            section = None if cycling else plan.section(keys, workers)
+        self._order = section, workers
+        return workers or tiles
+
+    def _plan_packed(self, plan: Plan, items: int, keys: int, splits: int) -> int:
+        """Returns the grid."""
+        problem, launch = plan.problem, plan.packed
+        row = launch.rows, problem.head_size + EXTRA_COLUMNS
+        self._max_queries = (None if problem.tokens is None else problem.queries,)
+        if shares := plan.shares(items, keys):
+            split_units = schedule.split_units(shares)
+            self._partials_shape = launch.tiles, split_units, *row
+            self._counters = launch.tiles * split_units
+            self._schedule_shape = items + shares, schedule.COLUMNS
+            self._schedule_numbers = shares, keys, launch.rows
+            self._scheduler = _Launcher(
+                schedule.schedule_splits, 1, ARE_OFFSETS=not problem.page_size, waves=1,
+                target=problem.target,
+            )  # fmt: skip
+            return (items + shares) * launch.tiles
+        if splits > 1:
+            self._partials_shape = items * launch.tiles, splits, *row
+            self._counters = items * launch.tiles
+        return items * launch.tiles * splits
+
+    def run(
+        self,
+        arrays: tuple[Any, ...],
+        scale: float,
+        device: str | None,
+        extras: Extras | None = None,
+    ) -> None:
         """Launch on q, k, v and the output."""
-        last: tuple[Any, Any] = self._last_arguments
+        q = arrays[0]
+        last: tuple[Any, Any] = self._order
         if shape := self._partials_shape:
-            q = arrays[0]
-            last = empty_like_kind(q, shape, DType.FP32), zeroed_counters(q, shape[0], device)
-        arguments = *arrays, self._in_fp32(scale), np.float64(scale), *last
-        if repeat := self._repeat:
-            repeat(self._grid, arguments)
-        else:
-            self._repeat = self._kernel.launch(self._grid, arguments, device)
+            last = empty_like_kind(q, shape, DType.FP32), zeroed_counters(q, self._counters, device)
+        in_fp32 = _in_fp32(scale, extras.softcap if extras else None, self._problem.dtype)
+        arguments = *arrays, in_fp32, np.float64(scale), *last
+        if extras:
+            arguments += extras + self._max_queries
+        if self._scheduler and extras:
+            units = empty_like_kind(q, self._schedule_shape, DType.I32)
+            lengths = extras.k_offsets if extras.lengths is None else extras.lengths
+            self._scheduler.run((lengths, units, *self._schedule_numbers), device)
+            arguments += (units,)
+        self._launcher.run(arguments, device)
 
-    def _in_fp32(self, scale: float) -> float:
-        """The magnitude. Where bf16's range leaves no fp32 as good, NaN has every row redone."""
-        magnitude = abs(scale)
-        if _MIN_SCALE <= magnitude <= _MAX_SCALE:
-            return magnitude
-        if self._dtype is DType.BF16:
-            return math.nan
-        return min(max(magnitude, _MIN_SCALE), _MAX_SCALE)
+
+def _in_fp32(scale: float, softcap: float | None, dtype: DType) -> float:
+    """The magnitude. Where the inputs' range leaves no fp32 as good, NaN has every row redone."""
+    magnitude = abs(scale)
+    if softcap and not _MIN_SOFTCAP <= softcap <= _MAX_SOFTCAP:
+        return math.nan
+    if _MIN_SCALE * max(softcap or 1, 1) <= magnitude <= _MAX_SCALE:
+        return magnitude
+    if dtype is DType.BF16:
+        return math.nan
+    return min(max(magnitude, _MIN_SCALE), _MAX_SCALE)
 
 
 @cache
@@ -79,15 +150,25 @@ def _bound(kernel: Kernel, **keywords: Any) -> BoundKernel:
 
 
 def run(
-    plan: Plan, arrays: tuple[Any, ...], keys: int, scale: float, device: str | None = None
-) -> Call | None:
+    plan: Plan, arrays: tuple[Any, ...], keys: int, scale: float, device: str | None = None,
+    extras: Extras | None = None,
+) -> Call | None:  # fmt: skip
     """Launch on q, k, v and the output. Returns the call, unless the batch took several."""
-    batch, step = plan.problem.batch, plan.items_per_launch
-    if batch <= step:
-        call = Call(plan, batch, keys, scale < 0)
-        call.run(arrays, scale, device)
+    problem, step = plan.problem, plan.items_per_launch
+    if problem.batch <= step or problem.tokens is not None:
+        call = Call(plan, problem.batch, keys, scale < 0)
+        call.run(arrays, scale, device, extras)
         return call
-    for first in range(0, batch, step):
-        some = tuple(array[first : first + step] for array in arrays)
-        Call(plan, min(batch - first, step), keys, scale < 0).run(some, scale, device)
+    for first in range(0, problem.batch, step):
+        items = slice(first, first + step)
+        q, k, v, out = arrays
+        k, v = (k, v) if problem.page_size else (k[items], v[items])
+        own = extras and _of_items(extras, items)
+        call = Call(plan, min(problem.batch - first, step), keys, scale < 0)
+        call.run((q[items], k, v, out[items]), scale, device, own)
     return None
+
+
+def _of_items(extras: Extras, items: slice) -> Extras:
+    arrays = {name: getattr(extras, name) for name in ("lse", "page_table", "lengths")}
+    return extras._replace(**{name: x[items] for name, x in arrays.items() if x is not None})

@@ -1,11 +1,14 @@
 """Which tile of queries a workgroup takes, and when. These functions run inside a kernel.
 
-A matrix is one head of one item of the batch. Under a causal mask, later tiles take longer.
+A matrix is one head of one item of the batch, or of all items if they are packed. Under a causal
+mask, later tiles take longer.
 """
 
 from typing import NamedTuple
 
 from rocke.language import functions as rk
+from rocke.language.values import Tensor
+from rocke.library.attention.sequences import entry
 
 
 class Tiles(NamedTuple):
@@ -58,6 +61,21 @@ def balanced(work: int, tiles: Tiles, workers: int) -> tuple[int, int]:
         gap = max(paired - start, 0)
         rank = index - gap if index - gap < middle - gap // 2 else index
     return _ranked(rank, section, tiles)
+
+
+def packed_tiles(tokens: int, items: int, rows: int) -> int:
+    """Item i's tiles count from offsets[i] // rows + i, which leaves room for ragged ones."""
+    return tokens // rows + items
+
+
+def owner(tile: int, offsets: Tensor, rows: int) -> tuple[int, int]:
+    """The item that has this one of the packed tiles, and the tile in it, which may be empty."""
+    low, high = 0, offsets.shape[0] - 1
+    while high - low > 1:
+        middle = low + (high - low) // 2
+        is_later = max(entry(offsets, middle), 0) // rows + middle > tile
+        low, high = (low, middle) if is_later else (middle, high)
+    return low, tile - (max(entry(offsets, low), 0) // rows + low)
 
 
 def _section_at(position: int, tiles: Tiles) -> _Section:

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 from rocke.catalog.target import grid_limits, typical_card
 from rocke.integers import align_up, ceil_div, next_power_of_two, power_of_two_part
 from rocke.library.attention.problem import Problem
+from rocke.library.attention.schedule import MIN_KEYS_PER_SPLIT, MIN_KEYS_TO_SPLIT
 from rocke.library.attention.tiling import Tiling, packed_tiling, prefill_tiling, suitable_height
 from rocke.runtime.launch_cache import MAX_LAUNCHES
 
 _MANY_QUERIES = 128
-_MIN_KEYS_TO_SPLIT = 384  # For fewer, arriving and combining take longer than they save.
-_MIN_KEYS_PER_SPLIT = 64
 _BUSY_SHARE = 0.7  # With workgroups on this share of the compute units, memory is busy.
 _SPLIT_COST = 0.02  # Of a tile's time, for each further split.
 _MAX_EVENING_SPLITS = 8  # Of tiles that fill the device, to even out their last round.
 _MAX_UNEVEN_ROUNDS = 4  # After more, the last one matters little.
+_EVENING_ROUNDS = 2  # Of the device. A sequence longer than a tile's share of so many is split.
 _COMBINED_ELEMS = 64  # Of partial sums, that a lane loads together.
 _VECTOR_ELEMS = 4
 _MIN_TOGETHER, _MAX_TOGETHER = 2, 16
@@ -51,10 +51,22 @@ class Plan(NamedTuple):
 
     def splits(self, keys: int) -> int:
         """One workgroup reads all splits of a tile, and a row of one costs as much as two keys."""
-        if keys < _MIN_KEYS_TO_SPLIT:
+        if keys < MIN_KEYS_TO_SPLIT:
             return 1
-        worthwhile = min(keys // _MIN_KEYS_PER_SPLIT, isqrt(keys // (2 * self.packed.rows)))
+        worthwhile = min(keys // MIN_KEYS_PER_SPLIT, isqrt(keys // (2 * self.packed.rows)))
         return max(min(self.max_splits, worthwhile), 1)
+
+    def shares(self, items: int, keys: int) -> int:
+        """Into how many a schedule cuts the keys of all items together. 0 for no schedule.
+
+        Where equal items would not be split, one that is much longer than the others still is.
+        """
+        if self.problem.has_known_keys or items == 1 or keys < MIN_KEYS_TO_SPLIT:
+            return 0
+        splits, launch = self.splits(keys), self.packed
+        evening = min(items, _EVENING_ROUNDS * launch.slots // launch.tiles)
+        shares = items * splits if splits > 1 else evening
+        return shares if shares > 1 else 0
 
     def cycling_workers(self, tiles: int, slots: int) -> int | None:
         """For short causal sequences: as many workers as meet every length of tile in turn.
@@ -81,8 +93,10 @@ class Plan(NamedTuple):
 @lru_cache(MAX_LAUNCHES)
 def best_plan(problem: Problem) -> Plan:
     target, size = problem.target, problem.head_size
-    packed = packed_tiling(target, size, problem.group * problem.queries)
+    packed = packed_tiling(target, size, problem.group * problem.queries, problem.is_quantized)
     prefill = prefill_tiling(target, size, suitable_height(problem.queries, problem.causal))
+    if not problem.has_known_keys:  # Only the device can deal out tiles of unknown lengths evenly.
+        prefill = prefill._replace(is_persistent=False)
     return plan_with(problem, packed, prefill)
 
 
@@ -95,7 +109,8 @@ def plan_with(problem: Problem, for_packed: Tiling, for_prefill: Tiling) -> Plan
         prefill = _launch(problem, for_prefill, problem.heads, problem.queries)
         max_splits = max(packed.slots // tiles, 1)
     max_threads = max(for_packed.waves, for_prefill.waves) * target.wave_size
-    most_per_item = max(packed.tiles * max_splits, prefill.tiles if prefill else 0)
+    units = max_splits if problem.has_known_keys else max_splits + 1
+    most_per_item = max(packed.tiles * units, prefill.tiles if prefill else 0)
     items = min(max(grid_limits(target, max_threads)[0] // most_per_item, 1), problem.batch)
     return Plan(problem, packed, prefill, max_splits, items, typical_card(target.gfx).l2_bytes)
 
@@ -110,6 +125,8 @@ def _launch(problem: Problem, tiling: Tiling, matrices: int, rows: int) -> Launc
         "stages": tiling.stages,
         "target": problem.target,
     }
+    if problem.page_size:
+        keywords.update(PAGE=problem.page_size, IN_ONE_PAGE=problem.page_size % tiling.keys == 0)
     if tiling.is_persistent and tiling.resident > 1:
         keywords["waves_per_eu"] = tiling.resident * tiling.waves // problem.target.simds_per_cu
     tiles, slots = matrices * ceil_div(rows, tiling.rows), problem.compute_units * tiling.resident

@@ -1,27 +1,54 @@
-"""Checks the arguments of a call, and reduces them to what its plan depends on."""
+"""Checks the arrays of a call, and reduces them to what its plan depends on."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
 from rocke.dtypes import DType
 from rocke.errors import ContractError
+from rocke.formats import ScaledTensor
+from rocke.formats.arrays import exports_memory
 from rocke.integers import align_up
 from rocke.ir.types import TensorType
 from rocke.jit.target import default_target_name, resolve_target
-from rocke.runtime.arguments import describe
+from rocke.runtime.arguments import Argument, Spec, describe
 from rocke.runtime.extents import has_quick_extents
 from rocke.runtime.gpu.devices import compute_units
 from rocke.runtime.launch import check_contents
 from rocke.runtime.launch_cache import CacheEntry, LaunchCache
 from rocke.runtime.placement import gpu_for
 from rocke.runtime.signatures import layout_signature, signatures
+from rocke.validation import MAX_INTEGER, brief
 
 _MAX_HEAD_SIZE = 256
 _HEAD_SIZE_MULTIPLE = 32
-_USAGE = "pass fp16 or bf16 arrays of [batch, heads, sequence, head size]"
+_HALVES = DType.FP16, DType.BF16
+_INDEX_RANKS = {"page_table": 2, "lengths": 1, "q_offsets": 1, "k_offsets": 1}
+
+
+class Inputs(NamedTuple):
+    """With `page_table`, k and v are caches. With offsets, q, k and v are packed."""
+
+    q: Any
+    k: Any
+    v: Any
+    sinks: Any = None
+    page_table: Any = None
+    lengths: Any = None
+    q_offsets: Any = None
+    k_offsets: Any = None
+
+    @property
+    def usage(self) -> str:
+        if self.page_table is not None:
+            return (
+                "pass fp16 or bf16 q of [batch, heads, queries, head size],"
+                " and caches of [pages, kv heads, page size, head size]"
+            )
+        axes = "batch, heads, sequence" if self.q_offsets is None else "tokens, heads"
+        return f"pass fp16 or bf16 arrays of [{axes}, head size]"
 
 
 class Problem(NamedTuple):
@@ -34,9 +61,16 @@ class Problem(NamedTuple):
     heads: int
     kv_heads: int
     queries: int
+    """Of packed sequences, the most that one has."""
     key_size: int
     value_size: int
     causal: bool
+    page_size: int = 0
+    """0 without a paged cache."""
+    is_quantized: bool = False
+    """Whether a cache has another format than q."""
+    tokens: int | None = None
+    """The queries of all sequences, if they are packed."""
 
     @property
     def group(self) -> int:
@@ -48,6 +82,18 @@ class Problem(NamedTuple):
         """That of the tiles."""
         return align_up(max(self.key_size, self.value_size, 1), _HEAD_SIZE_MULTIPLE)
 
+    @property
+    def has_known_keys(self) -> bool:
+        """If not, only the kernel can read how many each sequence has."""
+        return not self.page_size and self.tokens is None
+
+    @property
+    def rows(self) -> tuple[int, ...]:
+        """The shape of the result, without its last axis."""
+        if self.tokens is None:
+            return self.batch, self.heads, self.queries
+        return self.tokens, self.heads
+
 
 class _Setting(NamedTuple):
     """What follows from the kinds of a call's arrays, whatever their shapes."""
@@ -55,73 +101,137 @@ class _Setting(NamedTuple):
     target: ArchTarget
     compute_units: int
     dtype: DType
+    is_quantized: bool
 
 
 _settings = LaunchCache[_Setting]()
 
 
 def problem_of(
-    q: Any,
-    k: Any,
-    v: Any,
+    inputs: Inputs,
     causal: bool,
     target: str | ArchTarget | None,
     device: str | None,
+    max_queries: int = MAX_INTEGER,
     exact: Sequence[Any] = (),
 ) -> tuple[Problem, int]:
-    """The problem and its number of keys. Of arrays of a known kind, only shapes are checked.
+    """The problem and the most keys of a sequence. Known kinds of array need few checks.
 
-    `exact` has their signatures, if the caller has made them.
+    `exact` has the inputs' signatures, if the caller has made them.
     """
     entry: CacheEntry[_Setting]
     try:
         named = default_target_name() if target is None else target
-        layouts = map(layout_signature, exact or signatures((q, k, v)))
+        layouts = map(layout_signature, exact or signatures(inputs))
         entry = _settings.entry(named, device, *layouts)
     except TypeError:  # An option without a hash, which is refused below.
         entry = CacheEntry()
     setting = entry.value
     if setting is None:
-        setting, shapes = _examine(q, k, v, target, device)
-        if all(map(has_quick_extents, (q, k, v))):
+        setting, shapes = _examine(inputs, target, device)
+        if all(array is None or has_quick_extents(array) for array in inputs):
             entry.value = setting
     else:
-        shapes = [q.shape, k.shape, v.shape]
-    _check_shapes(*shapes)
-    (batch, heads, queries, key_size), (_, kv_heads, keys, value_size) = shapes[0], shapes[2]
-    sizes = batch, heads, kv_heads, queries, key_size, value_size
-    return Problem(*setting, *sizes, causal), keys
+        shapes = Inputs(*[None if array is None else array.shape for array in inputs])
+    _check_shapes(shapes)
+
+    q, v, page_size, tokens = shapes.q, shapes.v, 0, None
+    if shapes.q_offsets is None:
+        batch, queries, keys = q[0], q[2], v[2]
+    else:
+        batch, queries, keys, tokens = shapes.q_offsets[0] - 1, min(max_queries, q[0]), v[0], q[0]
+    if shapes.page_table is not None:
+        page_size, keys = keys, min(keys * shapes.page_table[1], MAX_INTEGER)
+    sizes = batch, q[1], v[1], queries, q[-1], v[-1]
+    chosen, units, dtype, is_quantized = setting
+    return Problem(chosen, units, dtype, *sizes, causal, page_size, is_quantized, tokens), keys
 
 
 def _examine(
-    q: Any, k: Any, v: Any, target: str | ArchTarget | None, device: str | None
-) -> tuple[_Setting, list[Any]]:
-    arguments = {name: describe(name, given) for name, given in zip("qkv", (q, k, v), strict=True)}
-    for name, argument in arguments.items():
-        if argument.type not in (TensorType(DType.FP16, 4), TensorType(DType.BF16, 4)):
-            raise ContractError(f"{name} is a {argument.type}", fix=_USAGE)
-    dtypes = [argument.type.dtype for argument in arguments.values()]
-    if len(set(dtypes)) > 1:
-        raise ContractError(
-            f"q, k and v must have one dtype, but they are {', '.join(dtypes)}", fix=_USAGE
-        )
+    inputs: Inputs, target: str | ArchTarget | None, device: str | None
+) -> tuple[_Setting, Inputs]:
+    """With the inputs' shapes."""
+    is_paged = inputs.page_table is not None
+    names = ("q", "k_cache", "v_cache", *Inputs._fields[3:]) if is_paged else Inputs._fields
+    arguments = {
+        name: _described(name, given)
+        for at, (name, given) in enumerate(zip(names, inputs, strict=True))
+        if given is not None or at < 3
+    }
+    is_quantized = _check_types({name: each.type for name, each in arguments.items()}, inputs)
     check_contents(arguments)
     chosen, gpu = resolve_target(target, arguments, device), gpu_for(arguments, device)
-    setting = _Setting(chosen, gpu.compute_units if gpu else compute_units(chosen), dtypes[0])
-    return setting, [argument.shape for argument in arguments.values()]
+    units = gpu.compute_units if gpu else compute_units(chosen)
+    shapes = Inputs(*(arguments[name].shape if name in arguments else None for name in names))
+    return _Setting(chosen, units, arguments["q"].type.dtype, is_quantized), shapes
 
 
-def _check_shapes(q: Any, k: Any, v: Any) -> None:
-    if k[0] != v[0] or k[1] != v[1] or k[2] != v[2]:
-        rule = "k and v must agree in batch, heads and sequence"
-    elif q[0] != k[0] or q[3] != k[3]:
-        rule = "q and k must agree in batch and head size"
+def _described(name: str, given: Any) -> Argument:
+    if not (isinstance(given, ScaledTensor | Spec) or exports_memory(given)):
+        raise ContractError(f"{name} is {brief(given)}", fix="pass an array, on the device of q")
+    return describe(name, given)
+
+
+def _check_types(types: Mapping[str, Any], inputs: Inputs) -> bool:
+    """Returns whether a cache is quantised."""
+    rank, is_quantized, halves = 4 if inputs.q_offsets is None else 3, False, []
+    for name, type in types.items():
+        fix = None
+        if name in _INDEX_RANKS:
+            if type not in (
+                TensorType(dtype, _INDEX_RANKS[name]) for dtype in (DType.I32, DType.I64)
+            ):
+                fix = f"pass int32 or int64 of rank {_INDEX_RANKS[name]}"
+        elif name == "sinks":
+            if type not in (TensorType(dtype, 1) for dtype in (*_HALVES, DType.FP32, DType.FP64)):
+                fix = "pass a vector with a float for each head of q"
+        elif type in (TensorType(dtype, rank) for dtype in _HALVES):
+            halves.append(type.dtype)
+        elif name.endswith("cache") and isinstance(type, TensorType) and type.rank == rank:
+            is_quantized, fix = True, _advice_for_cache(type)
+        else:
+            fix = inputs.usage
+        if fix:
+            raise ContractError(f"{name} is a {type}", fix=fix)
+    if len(set(halves)) > 1:
+        raise ContractError(
+            f"q, k and v must have one dtype, but they are {', '.join(halves)}", fix=inputs.usage
+        )
+    return is_quantized
+
+
+def _advice_for_cache(type: TensorType) -> str | None:
+    """None if a cache of this quantised type can be read."""
+    is_fp8 = type.dtype.is_float and type.dtype.bits == 8 and type.dtype is not DType.E8M0
+    if not (type.block or is_fp8):
+        return "pass a cache of q's dtype, of FP8, or in a block format"
+    if type.axis not in (None, type.rank - 1) or (type.block and type.block.block_rows > 1):
+        return "quantise each key by itself, along the last axis"
+    if type.block and _HEAD_SIZE_MULTIPLE % type.block.block_k:
+        return f"choose a format whose blocks divide {_HEAD_SIZE_MULTIPLE}, such as mxfp8"
+    return 'call with_scale_layout("compact")' if type.is_swizzled else None
+
+
+def _check_shapes(shapes: Inputs) -> None:
+    q, k, v, sinks, table, lengths, q_offsets, k_offsets = shapes
+    is_dense = table is None and q_offsets is None
+    if k[:-1] != v[:-1]:
+        rule = "k and v must agree in all but their head size"
+    elif q[-1] != k[-1] or (is_dense and q[0] != k[0]):
+        rule = f"q and k must agree in {'batch and ' * is_dense}head size"
     elif q[1] and (not k[1] or q[1] % k[1]):
         rule = "q's heads must be a multiple of k's"
-    elif q[3] > _MAX_HEAD_SIZE or v[3] > _MAX_HEAD_SIZE:
+    elif q[-1] > _MAX_HEAD_SIZE or v[-1] > _MAX_HEAD_SIZE:
         rule = f"a head size is at most {_MAX_HEAD_SIZE}"
+    elif sinks is not None and sinks[0] != q[1]:
+        rule = "sinks must have one logit for each head of q"
+    elif table is not None and not table[0] == lengths[0] == q[0]:
+        rule = "page_table and lengths must have a row for each sequence of q"
+    elif table is not None and not k[2]:
+        rule = "a page must hold at least one key"
+    elif q_offsets is not None and not q_offsets[0] == k_offsets[0] > (q[0] > 0):
+        rule = "q_offsets and k_offsets must both have one entry more than there are sequences"
     else:
         return
-    raise ContractError(
-        f"{rule}, but q is {tuple(q)}, k is {tuple(k)} and v is {tuple(v)}", fix=_USAGE
-    )
+    given = (f"{name} is {tuple(x)}" for name, x in shapes._asdict().items() if x is not None)
+    raise ContractError(f"{rule}, but {', '.join(given)}", fix=shapes.usage)

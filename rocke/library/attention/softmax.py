@@ -4,15 +4,19 @@ examples/flash_attention.py shows the same loop; a test keeps them alike.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from rocke.language import functions as rk, memory
-from rocke.language.values import Scalar, Tensor, Tile
+from rocke.language import functions as rk
+from rocke.language.values import Tensor, Tile
+from rocke.library.attention.scores import Mask, capped, first_key, is_seen, key_limit
+from rocke.library.attention.sequences import Batch, Keys, load_keys
 
 NO_PEAK = -1e38
 """The peak of a row that has seen no key. It is finite, to avoid inf - inf."""
 _MAX_PEAK = 2.0**15  # Beyond it, the last bit of an fp32 score shows in its weight.
+_MIN_FACTOR, _MAX_FACTOR = 2.0**-120, 2.0**64  # Of a scale times the keys' tensor scale.
+_LOG2_E = math.log2(math.e)
 
 
 class Sums(NamedTuple):
@@ -26,60 +30,92 @@ class Sums(NamedTuple):
 
 
 class Span(NamedTuple):
-    """A run of keys that starts on a whole block."""
+    """A run of keys, in whole blocks but for the last."""
 
     start: int
     stop: int
     is_masked: bool
     """If not, every row sees all of them."""
+    gap: tuple[int, int] | None = None
+    """Where it leaves some blocks out, and how many keys those have. `stop` does not count them."""
 
 
 def no_sums(rows: int, size: int) -> Sums:
     return Sums(rk.full((rows, 1), NO_PEAK), rk.zeros((rows, 1)), rk.zeros((rows, size)))
 
 
-def key_limit(query: Tile | int, q: Tensor, k: Tensor, causal: bool) -> Scalar:
-    """A query, or each of a tile of them, sees the keys before this limit. It may be negative."""
-    length = k.shape[2]
-    return rk.minimum(query + (1 + length - q.shape[2]), length) if causal else length
-
-
-def spans_of(start: int, stop: int, first_limit: int, block: int) -> list[Span]:
-    """Cut a run of keys in two: the blocks that lie before `first_limit` need no mask."""
-    middle = max(min(first_limit, stop), start) // block * block
-    return [Span(start, middle, False), Span(middle, stop, True)]
+def spans_of(start: int, stop: int, queries: tuple[int, int], mask: Mask, block: int) -> list[Span]:
+    """Cut a run of keys in two: the blocks that the first and the last query see need no mask."""
+    limit = min(key_limit(queries[0], mask), stop)
+    if mask.window is None:
+        middle = max(limit, start) // block * block
+        return [Span(start, middle, False), Span(middle, stop, True)]
+    left = start + rk.cdiv(max(first_key(queries[1], mask) - start, 0), block) * block
+    shared = max(limit - left, 0) // block * block
+    return [Span(left, left + shared, False), Span(start, stop - shared, True, (left, shared))]
 
 
 def attend(
-    queries: Tile, k: Tensor, v: Tensor, matrix: tuple[int, int],
-    spans: Sequence[Span], limits: Tile, scale: float, block: int,
+    queries: Tile, keys: Keys, spans: Iterable[Span], limits: Tile, scale: float, block: int,
+    in_one_page: bool,
 ) -> Sums:  # fmt: skip
-    """Run a tile of queries over keys of one batch and kv head, `block` at a time.
+    """Run a tile of queries, which have these limits, over keys and their values.
 
-    Each row sees the keys before its limit. `scale` is positive.
+    It takes `block` at a time. `scale` is positive.
     """
-    rows, size = queries.shape
-    scale = scale * math.log2(math.e)
-    # The largest weight is at least 2^headroom and not 1, so that small ones survive in v's dtype.
+    (rows, size), dtype, batch = queries.shape, queries.dtype, keys.sequence.batch
+
+    def operand(array: Tensor, key: int) -> Tile:
+        tile = load_keys(keys._replace(array=array), key, (block, size), in_one_page)
+        return tile if array.format == dtype else tile.dequantize(dtype)
+
+    if batch.k.tensor_scale is not None:
+        scale = scale * batch.k.tensor_scale
+        scale = scale if _MIN_FACTOR <= scale <= _MAX_FACTOR else math.nan
+    factor = (scale if batch.softcap is None else batch.softcap) * _LOG2_E
+    # The largest weight is at least 2^headroom and not 1, so that small ones survive rounding.
     # It may grow by 2^slack before its row's peak moves, so that acc seldom needs rescaling.
-    headroom, slack = 12 if v.dtype.largest < 2**16 else 40, 3.75
+    headroom, slack = 12 if dtype.largest < 2**16 else 40, 3.75
     peak, total, acc = no_sums(rows, size)
-    for start, stop, is_masked in spans:
-        for key in range(start, stop, block):
-            scores = rk.mma(queries, memory.load(k, (*matrix, key, 0), (block, size)).T)
+    for start, stop, is_masked, gap in spans:
+        for counter in range(start, stop, block):
+            key = counter if gap is None else counter + rk.where(counter < gap[0], 0, gap[1])
+            scores = rk.mma(queries, operand(keys.sequence.k, key).T)
+            if batch.softcap is not None:
+                # A product that overflowed becomes NaN, so that the cap does not hide it.
+                scores = scores * 0 + capped(scores, scale, batch.softcap)
             if is_masked:
-                scores = rk.where(key + rk.arange(block) < limits, scores, -math.inf)
-            highest = rk.max(scores, 1, keepdims=True) * scale - headroom
+                seen = is_seen(key + rk.arange(block), limits, batch.window)
+                scores = rk.where(seen, scores, -math.inf)
+            highest = rk.max(scores, 1, keepdims=True) * factor - headroom
             new_peak = rk.where(highest <= peak + slack, peak, highest)
-            weights, decay = rk.exp2(scores * scale - new_peak), rk.exp2(peak - new_peak)
+            weights, decay = rk.exp2(scores * factor - new_peak), rk.exp2(peak - new_peak)
             total, peak = total * decay + rk.sum(weights, 1, keepdims=True), new_peak
-            values = memory.load(v, (*matrix, key, 0), (block, size))
-            acc = rk.mma(weights.astype(v.dtype), values, acc * decay)
+            values = operand(keys.sequence.v, key)
+            acc = rk.mma(weights.astype(dtype), values, acc * decay)
     return Sums(peak, total, acc)
 
 
-def normalize(sums: Sums, limits: Tile) -> Tile:
-    """The result in fp32. A row whose scores are beyond fp32's reach is NaN, to be redone."""
+def spoilt_unless(is_right: Tile | bool, sums: Sums) -> Sums:
+    return sums._replace(total=sums.total if is_right else rk.full(sums.total.shape, math.nan))
+
+
+def normalize(sums: Sums, limits: Tile, batch: Batch, heads: Tile | int) -> tuple[Tile, Tile]:
+    """The result in fp32, and each row's log-sum-exp.
+
+    The result of a row whose scores are beyond fp32's reach is NaN, to be redone.
+    """
     is_right = (limits <= 0) | (rk.abs(sums.peak) < _MAX_PEAK)
-    factor = rk.where(sums.total == 0, 0, 1 / sums.total)
-    return sums.acc * rk.where(is_right, factor, math.nan)
+    total, lse = sums.total, (sums.peak + rk.log2(sums.total)) * math.log(2)
+    if batch.sinks is not None:
+        sinks = batch.sinks[heads].astype("fp32")
+        total, lse = total + rk.exp2(sinks * _LOG2_E - sums.peak), log_add_exp(lse, sinks)
+    factor = rk.where(sums.total == 0, 0, 1 / total)
+    if batch.v.tensor_scale is not None:
+        factor = factor * batch.v.tensor_scale
+    return sums.acc * rk.where(is_right, factor, math.nan), lse
+
+
+def log_add_exp(a: Tile, b: Tile) -> Tile:
+    high, low = rk.maximum(a, b), rk.minimum(a, b)
+    return high + rk.log(1 + rk.exp(rk.where(high == low, 0, low - high)))

@@ -69,19 +69,25 @@ def prefill_tiling(target: ArchTarget, head_size: int, height: int = _TALLEST) -
     return Tiling(_TALLEST, 32, waves=8)
 
 
-def packed_tiling(target: ArchTarget, head_size: int, rows: int) -> Tiling:
+def packed_tiling(
+    target: ArchTarget, head_size: int, rows: int, is_quantized: bool = False
+) -> Tiling:
     """For this many rows a kv head. A low tile waits for memory, so it keeps much in flight."""
-    return _packed_tiling(target, head_size, min(max(next_power_of_two(rows), _LOWEST), _TALLEST))
+    return _packed_tiling(
+        target, head_size, min(max(next_power_of_two(rows), _LOWEST), _TALLEST), is_quantized
+    )
 
 
 @cache
-def _packed_tiling(target: ArchTarget, head_size: int, rows: int) -> Tiling:
+def _packed_tiling(target: ArchTarget, head_size: int, rows: int, is_quantized: bool) -> Tiling:
     for_prefill = prefill_tiling(target, head_size)
     has_few_registers = target.registers_per_lane * target.wave_size < _LONE_WAVE_REGISTERS
     if rows == _TALLEST:
         waves = for_prefill.rows // _LOWEST if has_few_registers else for_prefill.waves
         return for_prefill._replace(waves=waves, resident=1, is_persistent=False)
     keys = 64 if head_size <= 64 else 32
+    if _mma_reads_lds(target) and is_quantized:  # Widened keys are in registers.
+        return Tiling(rows, 64, waves=4, stages=3, resident=2)
     if _mma_reads_lds(target):  # Its rows are padded to the one height that the mma has.
         keys = keys if head_size > 128 else 2 * keys
         return Tiling(64, keys, waves=4, stages=3, resident=2, spare=1)
