@@ -33,8 +33,9 @@ def test_only_python_blocks_are_taken():
 def test_the_python_of_a_page_runs(tmp_path, page):
     script, folder = tmp_path / f"{page.stem}_page.py", tmp_path / "empty"
     script.write_text(script_of(page.read_text()))
-    if "import torch" in script.read_text():
-        python_package("torch")
+    for package in "torch", "transformers":
+        if re.search(rf"(import|from) {package}\b", script.read_text()):
+            python_package(package)
     folder.mkdir()
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     done = subprocess.run(

@@ -55,10 +55,10 @@ class Checkpoint(Mapping[str, ScaledTensor | Array]):
         return f"<Checkpoint {self._path}, {len(self)} tensors>"
 
 
-def stored_activations(checkpoint: Checkpoint, name: str) -> object:
+def stored_activations(checkpoint: Checkpoint, name: str) -> str | None:
     """The format to which the layer with this weight quantised its inputs, if it was saved."""
     layer = checkpoint._layers.get(name)
-    return layer and layer.read_header().activations
+    return layer.read_header().activations if layer else None
 
 
 def load_checkpoint(

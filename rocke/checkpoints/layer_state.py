@@ -27,13 +27,10 @@ class Header(NamedTuple):
     shape: tuple[int, ...]
     scale_layout: ScaleLayout
     tensor_scale: float | None
-    activations: BlockFormat | DType | None
+    activations: str | None
 
     def encode(self) -> bytes:
-        fields = self._asdict() | {
-            "format": str(self.format),
-            "activations": self.activations and str(self.activations),
-        }
+        fields = self._asdict() | {"format": str(self.format)}
         return json.dumps({"version": VERSION, **fields}).encode()
 
     @staticmethod
@@ -52,7 +49,7 @@ class Header(NamedTuple):
             tuple(table.get("shape", list)),
             scale_layout_of(table.get("scale_layout", str)),
             table.optional("tensor_scale", float),
-            None if activations is None else checked_format(activations, "floor"),
+            None if activations is None else str(checked_format(activations, "floor")),
         )
 
     def weight(self, codes: Any, scales: Any) -> ScaledTensor:

@@ -2,7 +2,7 @@
 
 from rocke.catalog import ArchTarget
 from rocke.dtypes import DType
-from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
+from rocke.formats import FORMAT_NAMES, BlockFormat, ScaledTensor, ScaleLayout
 from rocke.runtime.arrays import device_of
 from rocke.runtime.gpu.devices import open_gpu
 
@@ -18,6 +18,14 @@ def best_layout(format: object, gfx: str | None, quantizes_activations: bool) ->
     if gfx == "gfx1250" and quantizes_activations and (is_mx or format == "nvfp4"):
         return ScaleLayout.GFX1250_K_TILED
     return ScaleLayout.COMPACT
+
+
+def activations_layout(format: str | None, of_weight: ScaleLayout) -> ScaleLayout:
+    """The quantiser writes any layout at no cost, so inputs take the weight's where they can."""
+    is_native = format in FORMAT_NAMES and (
+        format != "nvfp4" or of_weight is ScaleLayout.GFX1250_K_TILED
+    )
+    return of_weight if is_native else ScaleLayout.COMPACT
 
 
 def laid_out(weight: ScaledTensor, target: str | None, quantizes_activations: bool) -> ScaledTensor:

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-import rocke as rk
 from rocke.checkpoints.layer_state import MODULE
 from rocke.errors import ContractError
 from rocke.formats import ScaledTensor
 from rocke.formats.arrays import is_torch
-from rocke.library.matmul.api import matmul
+from rocke.formats.torch_state import is_watched
+from rocke.nn.product import PRODUCT, product
 from rocke.nn.state import QuantizedState
 
 _INPUT_DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
@@ -66,10 +66,15 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
             input = input.to(dtype)
         # One product of all the rows reads the weight once, where a batch would read it for each.
         rows = input if len(shape) == 2 else input.unsqueeze(0).flatten(0, -2)
-        target = None if is_on_gpu else state.target
-        if state.activations is not None:
-            rows = rk.quantize(rows, state.activations)
-        out = matmul(rows, state.transposed(), bias=self.bias, out_dtype=dtype, target=target)
+        bias = self.bias
+        out = (PRODUCT if is_watched(rows, bias) or rows.is_meta else product)(
+            a=rows,
+            b=state.transposed(),
+            bias=bias,
+            activations=state.activations,
+            scale_layout=state.activations_layout,
+            target=None if is_on_gpu else state.target,
+        )
         return out if len(shape) == 2 else out.view(*shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:

@@ -9,25 +9,33 @@ import torch
 
 from rocke.catalog import ArchTarget
 from rocke.checkpoints.layer_state import CODES, HEADER, SCALES, Header
-from rocke.dtypes import DType
 from rocke.errors import ContractError, InputError, RockeError
-from rocke.formats import BlockFormat, ScaledTensor
+from rocke.formats import ScaledTensor
 from rocke.formats.arrays import is_torch
-from rocke.formats.block import checked_format
-from rocke.nn.layouts import laid_out
+from rocke.formats.block import checked_format, element_of
+from rocke.formats.tensor import assembled
+from rocke.nn.layouts import activations_layout, laid_out
+
+_PARTS = HEADER, CODES, SCALES
 
 
 class StateError(InputError, RuntimeError):
     """A state that a layer cannot load. It is a RuntimeError too, as `load_state_dict`'s are."""
 
 
-def checked_activations(format: object) -> BlockFormat | DType | None:
-    return None if format is None else checked_format(format, "floor")
+def checked_activations(format: object) -> str | None:
+    """A format's name, since operators take no objects."""
+    return None if format is None else str(checked_format(format, "floor"))
 
 
 def checked_target(target: object) -> str | None:
-    """A target's name, since operators take no objects."""
+    """A target's name."""
     if isinstance(target, ArchTarget):
+        if target.extra_catalogs:
+            raise InputError(
+                "a layer knows its target by name, which leaves out extra catalogs",
+                fix=f'pass "{target.target_id}", or call rk.matmul yourself',
+            )
         return target.target_id
     return None if target is None else ArchTarget.from_gfx(target).target_id  # type: ignore[arg-type]
 
@@ -41,6 +49,11 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
             raise ContractError(
                 f"the weight is a {type(weight).__name__}, not a ScaledTensor",
                 fix='pass rk.quantize(weight, "mxfp4"), or convert a model with quantize_model',
+            )
+        if weight.scales is None and element_of(weight.format).bits >= 8:
+            # Nothing runs along the axis of such a tensor, so a transposed one will do.
+            weight = ScaledTensor(
+                weight.data, None, weight.format, tensor_scale=weight.tensor_scale
             )
         if weight.ndim != 2 or weight.axis != 1:
             raise ContractError(
@@ -64,6 +77,7 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
         self.header = Header(
             weight.format, weight.shape, weight.scale_layout, weight.tensor_scale, self.activations
         )
+        self.activations_layout = activations_layout(self.activations, weight.scale_layout).value
         # Tied layers give the same tensor, so that tools which drop repeats drop all their keys.
         self._encoded = torch.frombuffer(bytearray(self.header.encode()), dtype=torch.uint8)
         self._transposed: tuple[object, ScaledTensor] | None = None
@@ -75,7 +89,8 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
         """`weight().T`. It is kept while the buffers stay, since making it takes microseconds."""
         codes, scales = self._buffers[CODES], self._buffers[SCALES]
         if torch.compiler.is_compiling() or type(codes) is not torch.Tensor:
-            return self.weight().T
+            format, shape, layout, tensor_scale, _activations = self.header
+            return assembled(codes, scales, format, shape, tensor_scale, layout).T
         addresses = codes.data_ptr(), scales is None or scales.data_ptr()
         kept = self._transposed
         if kept is None or kept[0] != addresses:
@@ -118,7 +133,7 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        parts = (HEADER, CODES) if self.scales is None else (HEADER, CODES, SCALES)
+        parts = (HEADER, CODES) if self.scales is None else _PARTS
         keys = [prefix + part for part in parts]
         unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in keys]
         absent = [key for key in keys if key not in state_dict]
@@ -155,6 +170,3 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
         if not is_torch(codes) or (self.scales is not None and not is_torch(scales)):
             raise InputError(f"the {CODES} or the {SCALES} are missing", fix=together)
         return stored.weight(codes, scales)
-
-
-_PARTS = HEADER, CODES, SCALES

@@ -86,10 +86,11 @@ def test_ranks_dtypes_and_autocast(torch, target, device):
 
 
 @pytest.mark.targets("gfx950")
-@pytest.mark.parametrize("activations", [None, "mxfp8"])
+@pytest.mark.parametrize("activations", [None, "mxfp8", "nvfp4"])
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_gradients(torch, activations, is_compiled, target, device):
-    weight, place = weight_of("mxfp4"), place_of(device)
+    weight, place = weight_of("nvfp4" if activations == "nvfp4" else "mxfp4"), place_of(device)
+    torch.compiler.reset()
     bias = torch.randn(N, requires_grad=True)
     layer = rk.nn.Linear(weight, bias, activations=activations, target=target).to(place)
     run = torch.compile(layer, fullgraph=True, backend="aot_eager") if is_compiled else layer
@@ -122,6 +123,27 @@ def test_state_crosses_targets(torch, format, target, device):
         assert torch.equal(twin(x), layer(x))
         twin.weight.data.zero_()
         assert not twin(x).any() and layer(x).any()
+
+
+def test_a_weight_without_blocks_may_be_transposed(torch):
+    weight = rk.quantize(torch.randn(K, N), "fp8").T
+    x = torch.randn(3, K, dtype=torch.bfloat16)
+    assert_near(rk.nn.Linear(weight, target="gfx950")(x), product(x, weight), 2**-8)
+
+
+def test_the_operator_is_well_formed(torch):
+    from rocke.nn.product import PRODUCT
+
+    arguments = {
+        "a": torch.randn(6, K, requires_grad=True),
+        "b": rk.nn.Linear(weight_of("mxfp4"), target="gfx950").weight.T,
+        "bias": torch.randn(N, requires_grad=True),
+        "activations": "mxfp8",
+        "scale_layout": "gfx950_shuffled",
+        "target": "gfx950",
+    }
+    checks = torch.library.opcheck(torch.ops.rocke.linear, tuple(PRODUCT._flattened(arguments)))
+    assert set(checks.values()) == {"SUCCESS"}
 
 
 def test_buffers_may_be_swapped(torch):
