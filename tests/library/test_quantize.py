@@ -221,3 +221,24 @@ def test_gpu_tensors_in_a_graph():
         assert torch.equal(mine.data.cpu(), hosts.to("cpu").data)
         assert torch.equal(mine.scales.cpu(), hosts.to("cpu").scales)
     assert_same_values(values.cpu().numpy(), wanted[0].dequantize())
+
+
+@pytest.mark.targets("sm_90", "gfx950")
+@pytest.mark.parametrize("format", ["fp8_fp32_32", "i8_bf16_32", "nvfp4"])
+def test_quotients_beside_ties(format, target, device):
+    """Each lies within two last places of a tie, so a division that is not exact shows."""
+    rng = np.random.default_rng(1)
+    options = {"tensor_scale": 1.7 * 2.0**-99} if format == "nvfp4" else {}
+    low, high = (-105, -90) if options else (-125, 120)
+    x = (rng.uniform(1, 2, (256, 1)) * 2.0 ** rng.integers(low, high, (256, 1))).repeat(64, 1)
+    x = x.astype(np.float32)
+    x[:, 1::2] *= rng.uniform(-0.8, 0.8, (256, 32))
+    first = rk.quantize(x, format, **options).dequantize(np.float64)
+    beyond = rk.quantize(np.where(np.arange(64) % 2, x * np.float32(1.1), x), format, **options)
+    ties = ((first + beyond.dequantize(np.float64)) / 2).astype(np.float32)[:, 1::2]
+    x[:, 1::2] = (
+        (ties.view(np.int32) + rng.integers(-2, 3, ties.shape) * (ties != 0))
+        .astype(np.int32)
+        .view(np.float32)
+    )
+    check(x, format, target, device, **options)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 from rocke.dtypes import DType
 from rocke.formats.block import BlockFormat, block_extents
 from rocke.formats.minifloats import is_narrow_float
 from rocke.ir.builder import IRBuilder
 from rocke.ir.nodes import Value
 from rocke.ir.ops import BYTE_SCALES, SCALED_TYPES, Cast, Fma, ScaleDown, ScaleUp
+from rocke.ir.types import TileType
 from rocke.passes.scales.block_scales import repeat
 from rocke.passes.scales.memrefs import Scaled
 
 _INFINITY_BITS = 0x7F800000
+_BEYOND_CODES = 2.0**24
 
 
 def dequantize(ir: IRBuilder, tile: Scaled, dtype: DType) -> Value:
@@ -73,13 +77,13 @@ def quantize(
     magnitudes = number("and", ir.op("bitcast", values, dtype=DType.I32), 0x7FFFFFFF)
     amax = _block_maxima(ir, magnitudes, block_extents(format, len(shape), axis))
     finite = number("lt", amax, _INFINITY_BITS)
+    whole = tensor_scale and ir.expand(tensor_scale, amax.tile.shape)
     if format.scale is DType.E8M0:
         carry, emax = e8m0_rule(format.element, rule)
         exponent = number("shr", number("add", number("minimum", amax, _INFINITY_BITS), carry), 23)
         codes = number("minimum", number("maximum", number("sub", exponent, emax), 0), 254)
         scales = _as_e8m0(ir, codes)
     else:
-        whole = tensor_scale and ir.expand(tensor_scale, amax.tile.shape)
         wanted = number(
             "div", ir.op("bitcast", amax, dtype=DType.FP32), element_limit(format.element)
         )
@@ -89,21 +93,61 @@ def quantize(
     scales = ir.op("where", finite, scales, ir.full(scales.tile, float("nan")))
     if format.scale is DType.E8M0 and is_narrow_float(format.element):
         data = ir.value(ScaleDown(_unwidened(values), repeat(ir, scales, shape), format.element))
+    elif format.scale is not DType.E8M0 and format.element.bits <= 8:
+        divisor = _divisor(ir, finite_scales, whole)
+        # Only a scale of 8 bits can saturate, and leave quotients far beyond the elements' range.
+        quotients = _quotients(ir, values, divisor, may_overflow=format.scale.bits == 8)
+        data = _encode_if_finite(ir, quotients, finite, format.element)
     else:
         if format.scale is DType.E8M0:
             inverse = _as_e8m0(ir, ir.op("sub", ir.full(codes.tile, 254), codes))
             factor = ir.op("cast", inverse, dtype=DType.FP32)
             scaled = ir.op("mul", values, repeat(ir, factor, shape))
         else:
-            divisor = ir.op("cast", finite_scales, dtype=DType.FP32)
-            divisor = ir.op("mul", divisor, whole) if whole else divisor
-            scaled = ir.op("div", values, repeat(ir, divisor, shape))
+            scaled = ir.op("div", values, repeat(ir, _divisor(ir, finite_scales, whole), shape))
         scaled = ir.op("where", repeat(ir, finite, shape), scaled, ir.full(scaled.tile, 0))
         data = _encode(ir, scaled, format.element)
     for_each_row = tuple(
         size // format.block_k if at == axis else size for at, size in enumerate(shape)
     )
     return Scaled(data, repeat(ir, scales, for_each_row), tensor_scale, whole_row_blocks=True)
+
+
+def _divisor(ir: IRBuilder, scales: Value, tensor_scale: Value | None) -> Value:
+    divisor = ir.op("cast", scales, dtype=DType.FP32)
+    return ir.op("mul", divisor, tensor_scale) if tensor_scale else divisor
+
+
+def _quotients(ir: IRBuilder, values: Value, divisor: Value, may_overflow: bool) -> Value:
+    """As a division gives them, wherever a type of up to 8 bits can tell, with one for each block.
+
+    The product with the rounded reciprocal, corrected once by its remainder, is the rounded
+    quotient. A power of two first brings the divisor near 1, so that no remainder underflows.
+    """
+    shape, number = values.tile.shape, ir.with_number
+    exponent = number("and", ir.op("bitcast", divisor, dtype=DType.I32), _INFINITY_BITS)
+    inverse = number("maximum", ir.op("sub", ir.full(exponent.tile, 254 << 23), exponent), 1 << 23)
+    power = ir.op("bitcast", inverse, dtype=DType.FP32)
+    divisor = ir.op("mul", divisor, power)
+    reciprocal = repeat(ir, ir.op("div", ir.full(divisor.tile, 1), divisor), shape)
+    values = ir.op("mul", values, repeat(ir, power, shape))
+    if may_overflow:
+        values = number("maximum", number("minimum", values, _BEYOND_CODES), -_BEYOND_CODES)
+    estimate = ir.op("mul", values, reciprocal)
+    # With these signs, a zero keeps its own.
+    excess = ir.value(Fma(estimate, repeat(ir, divisor, shape), values, negated="addend"))
+    return ir.value(Fma(excess, reciprocal, estimate, negated="product"))
+
+
+def _encode_if_finite(ir: IRBuilder, quotients: Value, finite: Value, dtype: DType) -> Value:
+    """A block that is not finite gets codes 0."""
+    shape = quotients.tile.shape
+    if is_narrow_float(dtype):  # The NaN scale clears whole words.
+        one, nan = (ir.full(TileType(DType.E8M0, finite.tile.shape), n) for n in (1.0, math.nan))
+        scales = repeat(ir, ir.op("where", finite, one, nan), shape)
+        return ir.value(ScaleDown(quotients, scales, dtype))
+    kept = ir.op("where", repeat(ir, finite, shape), quotients, ir.full(quotients.tile, 0))
+    return _encode(ir, kept, dtype)
 
 
 def _as_e8m0(ir: IRBuilder, codes: Value) -> Value:
