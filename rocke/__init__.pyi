@@ -1,5 +1,6 @@
 # The public interface. Type checkers read this file, and so does __init__.py.
 
+from rocke import nn as nn
 from rocke.catalog import (
     ANY_SCALES as ANY_SCALES,
     UNSCALED as UNSCALED,
@@ -106,13 +107,16 @@ from rocke.library.attention.api import (
 from rocke.library.convert_scales import convert_scales as convert_scales
 from rocke.library.matmul.api import (
     MatmulPlan as MatmulPlan,
-    grouped_matmul as grouped_matmul,
     plan_matmul as plan_matmul,
 )
-from rocke.library.moe.api import moe as moe
 from rocke.library.tuning.autotune import autotune as autotune
 from rocke.runtime.arguments import spec as spec
 from rocke.torch_ops.kernel_entry import torch_op as torch_op
-from rocke.torch_ops.matmul_entry import matmul as matmul, torch_matmul as torch_matmul
+from rocke.torch_ops.matmul_entry import (
+    grouped_matmul as grouped_matmul,
+    matmul as matmul,
+    torch_matmul as torch_matmul,
+)
+from rocke.torch_ops.moe_entry import moe as moe
 
 __version__: str

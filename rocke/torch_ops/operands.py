@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import Enum
 from functools import cache
 from typing import Any
 
@@ -63,7 +64,7 @@ class Kind:
         return value is None or isinstance(value, self._classes)
 
     def flatten(self, value: Any) -> list[Any]:
-        return [value]
+        return [value.value if isinstance(value, Enum) else value]
 
     def restore(self, flat: Sequence[Any]) -> Any:
         return flat[0]
@@ -119,6 +120,7 @@ class _DType(Kind):
     def flatten(self, value: Any) -> list[Any]:
         if value is None or isinstance(value, torch.dtype):
             return [value]
+        value = value.value if isinstance(value, DType) else value
         name = _torch_name(value) if isinstance(value, (str, type)) else None
         return [None if name is None else getattr(torch, name)]
 

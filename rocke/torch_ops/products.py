@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -43,7 +44,7 @@ _OPTIONS = {
     "kernel": TEXT,
     "device": TEXT,
 }
-_GROUPS = {"offsets": OFFSETS, "rows": TENSOR}
+_GROUPS = {"offsets": OFFSETS, "rows": OFFSETS}
 
 
 def _summary_type(operand: Any) -> TensorType:
@@ -169,12 +170,11 @@ def _grouped_gradients(
     if "bias" in wanted and tuple(call.bias.shape[:-1]) in ((), (1,)):
         found["bias"] = gradient.sum_to_size(call.bias.shape)
     elif "bias" in wanted:
-        ones = gradient.new_ones(gradient.shape[0], 8).mT  # 8 columns keep the rows aligned.
         dtype = torch.promote_types(gradient.dtype, torch.float32)
-        sums = GROUP_SUMS(a=ones, b=gradient.contiguous(), out_dtype=dtype, **where)
-        found["bias"] = sums[:, 0].sum_to_size(call.bias.shape)
+        totals = GROUP_TOTALS(x=gradient.contiguous(), out_dtype=dtype, **where)
+        found["bias"] = totals.sum_to_size(call.bias.shape)
     rows = None
-    if call.rows is not None:  # An index outside a read zeros. Here it names one more row.
+    if call.rows is not None:  # On a GPU an index outside gave NaN. Here it names one more row.
         rows, count = as_tensor(call.rows).long(), call.a.shape[0]
         rows = torch.where((rows >= 0) & (rows < count), rows, count)
     if "a" in wanted:
@@ -189,7 +189,7 @@ def _grouped_gradients(
         dtype = _working_dtype(call.b)
         left, right = _plain(call.a, dtype), _for_product(gradient, dtype)
         if rows is not None:
-            left = torch.nn.functional.pad(left, (0, 0, 0, 1))[rows]
+            left = torch.nn.functional.pad(left, (0, 0, 0, 1), value=math.nan)[rows]
         options = {"alpha": call.alpha, "out_dtype": dtype, **where}
         if _is_transposed(call.b):
             found["b"] = GROUP_SUMS(a=right.mT, b=left, **options).mT
@@ -202,6 +202,16 @@ def _group_sums(*, alpha: float | None = None, **given: Any) -> Any:
     from rocke.library.group_sums import group_sums
 
     return group_sums(alpha=1.0 if alpha is None else alpha, **given)
+
+
+def _group_totals(**given: Any) -> Any:
+    from rocke.library.group_sums import group_totals
+
+    return group_totals(**given)
+
+
+def _group_totals_result(call: Call) -> Any:
+    return call.x.new_empty(call.offsets.shape[0] - 1, call.x.shape[1], dtype=call.out_dtype)
 
 
 def _group_sums_result(call: Call) -> Any:
@@ -238,18 +248,19 @@ GROUPED_MATMUL_OUT = Operator(
     {**_OPERANDS, "out": WRITTEN, **_GROUPS, **_OPTIONS},
     title="rk.grouped_matmul with out=",
 )
+_OVER_GROUPS = {"offsets": TENSOR, "out_dtype": DTYPE, "target": TARGET, "device": TEXT}
 GROUP_SUMS = Operator(
     "group_sums",
     _group_sums,
-    {
-        **_OPERANDS,
-        "offsets": TENSOR,
-        "alpha": FLOAT,
-        "out_dtype": DTYPE,
-        "target": TARGET,
-        "device": TEXT,
-    },
+    {**_OPERANDS, "alpha": FLOAT, **_OVER_GROUPS},
     _group_sums_result,
+    title="the gradient of rk.grouped_matmul",
+)
+GROUP_TOTALS = Operator(
+    "group_totals",
+    _group_totals,
+    {"x": TENSOR, **_OVER_GROUPS},
+    _group_totals_result,
     title="the gradient of rk.grouped_matmul",
 )
 

@@ -15,6 +15,7 @@ from rocke.errors import RockeError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout, quantizer
 from rocke.formats.arrays import to_torch
 from rocke.formats.block import (
+    broken_layout_rule,
     compact_scale_shape,
     data_shape,
     element_of,
@@ -76,22 +77,22 @@ def _quantize_as_node(
     }
     if not QUANTIZE.takes(given):
         return None
-    plan = _plan(format_name(format), rule, scale_layout, x.ndim, fixed(axis), fixed(tensor_scale))
+    plan = _plan(
+        format_name(format),
+        rule,
+        TEXT.flatten(scale_layout)[0],
+        x.ndim,
+        fixed(axis),
+        fixed(tensor_scale),
+    )
     if plan is None:
         return None
-    element, scale, block_k, block_rows, axis, layout, tensor_scale = plan
-    chosen: Any = DType(element)
-    if scale:
-        # This is BlockFormat(...), without the checks that dynamo cannot trace.
-        chosen = object.__new__(BlockFormat)
-        object.__setattr__(chosen, "element", DType(element))
-        object.__setattr__(chosen, "scale", DType(scale))
-        object.__setattr__(chosen, "block_k", block_k)
-        object.__setattr__(chosen, "block_rows", block_rows)
+    axis, layout, tensor_scale = plan
+    chosen = _traced_format(format)
     data, scales = QUANTIZE(**{**given, "x": x.detach()})
     if x.device.type == "cpu" and torch.bfloat16 not in (data.dtype, scales.dtype):
         data, scales = data.numpy(), scales.numpy()
-    scales = scales if scale else None
+    scales = scales if isinstance(chosen, BlockFormat) else None
     return assembled(data, scales, chosen, tuple(x.shape), tensor_scale, ScaleLayout(layout), axis)
 
 
@@ -107,10 +108,96 @@ def _plan(
         return None
     if tensor_scale is None and needs_tensor_scale(chosen):
         return None
-    if not isinstance(chosen, BlockFormat):
-        return chosen.value, "", 0, 0, axis, layout.value, tensor_scale
-    block = chosen.element.value, chosen.scale.value, chosen.block_k, chosen.block_rows
-    return *block, axis, layout.value, tensor_scale
+    return axis, layout.value, tensor_scale
+
+
+def _traced_format(format: object) -> Any:
+    """`tensor_format`, in a form that dynamo can trace. None if it refuses the format."""
+    parts = _format_parts(format_name(format)) if FORMAT.fits(format) else None
+    if parts is None:
+        return None
+    element, scale, block_k, block_rows = parts
+    if not scale:
+        return DType(element)
+    made = object.__new__(BlockFormat)
+    object.__setattr__(made, "element", DType(element))
+    object.__setattr__(made, "scale", DType(scale))
+    object.__setattr__(made, "block_k", block_k)
+    object.__setattr__(made, "block_rows", block_rows)
+    return made
+
+
+@constant_when_traced
+def _format_parts(name: str) -> tuple[str, str, int, int] | None:
+    try:
+        format = tensor_format(name)
+    except RockeError:
+        return None
+    if not isinstance(format, BlockFormat):
+        return format.value, "", 0, 0
+    return format.element.value, format.scale.value, format.block_k, format.block_rows
+
+
+def traced_parts(data: Any, scales: Any, format: object, **options: Any) -> ScaledTensor:
+    """`ScaledTensor(...)` under dynamo. Unless its parts plainly fit, the graph breaks for checks."""
+    tensor = _plainly_fitting(data, scales, _traced_format(format), **options)
+    return (
+        outside_graph(ScaledTensor, data, scales, format, **options) if tensor is None else tensor
+    )
+
+
+def _plainly_fitting(
+    data: Any,
+    scales: Any,
+    format: Any,
+    *,
+    shape: Any,
+    axis: Any,
+    tensor_scale: Any,
+    scale_layout: Any,
+) -> ScaledTensor | None:
+    if format is None or not isinstance(axis, int) or not isinstance(scale_layout, str):
+        return None
+    if tensor_scale is not None and not (
+        isinstance(tensor_scale, float) and abs(tensor_scale) < 3e38
+    ):
+        return None
+    element = element_of(format)
+    data = _as_stored(data, element)
+    if data is None or not -data.ndim <= axis < data.ndim:
+        return None
+    axis = fixed(axis) % data.ndim
+    if shape is None:
+        shape = list(data.shape)
+        shape[axis] = shape[axis] * 8 // min(element.bits, 8)
+    if len(shape) != data.ndim or tuple(data.shape) != data_shape(tuple(shape), element, axis):
+        return None
+    layout = ScaleLayout(_layout_name(TEXT.flatten(scale_layout)[0]))
+    if isinstance(format, BlockFormat):
+        scales = _as_stored(scales, format.scale)
+        is_in_matrix = data.ndim > 1 and axis >= data.ndim - 2
+        if scales is None or (format.block_rows > 1 and not is_in_matrix):
+            return None
+        if layout is not ScaleLayout.COMPACT and (
+            broken_layout_rule(layout, format, data.ndim, axis) or not scales.is_contiguous()
+        ):
+            return None
+        if list(scales.shape) != _scale_sizes(shape, format, axis, layout):
+            return None
+    elif scales is not None or layout is not ScaleLayout.COMPACT:
+        return None
+    return assembled(data, scales, format, tuple(shape), tensor_scale, layout, axis)
+
+
+def _as_stored(array: Any, dtype: DType) -> Any:
+    """A tensor of this type as a ScaledTensor stores it; None for any other."""
+    if not isinstance(array, torch.Tensor):
+        return None
+    if dtype.bits <= 8 and array.dtype == torch.uint8:
+        return array
+    if array.dtype != DTYPE.flatten(dtype.value)[0]:
+        return None
+    return array.view(torch.uint8) if dtype.bits == 8 else array
 
 
 def dequantize(tensor: ScaledTensor, dtype: object) -> Any:
@@ -140,7 +227,7 @@ def with_scale_layout(tensor: ScaledTensor, name: Any, row_multiple: Any) -> Sca
     is_node = is_traced(tensor) and tensor.scales is not None and LAY_OUT_SCALES.takes(given)
     if not is_node:
         return outside_graph(_with_scale_layout_eagerly, tensor, name, row_multiple)
-    layout = ScaleLayout(_layout_name(name))
+    layout = ScaleLayout(_layout_name(TEXT.flatten(name)[0]))
     if layout is tensor.scale_layout and row_multiple is None:
         return tensor
     bytes_only = with_arrays(tensor, tensor.data.detach(), tensor.scales)
@@ -194,6 +281,16 @@ def _scales_axis(ndim: int, axis: int, layout: ScaleLayout) -> int:
     return axis if layout is ScaleLayout.COMPACT else ndim - 1
 
 
+def _scale_sizes(
+    shape: Sequence[int], format: BlockFormat, axis: int, layout: ScaleLayout, row_multiple: int = 1
+) -> list[int]:
+    sizes = list(compact_scale_shape(tuple(shape), format, axis))
+    if layout is ScaleLayout.COMPACT:
+        return sizes
+    sizes[axis], sizes[-1] = sizes[-1], sizes[axis]
+    return list(padded_shape(tuple(sizes), layout, format.block_k, row_multiple))
+
+
 def _empty_scales(
     like: Any,
     shape: Sequence[int],
@@ -202,10 +299,7 @@ def _empty_scales(
     layout: ScaleLayout,
     row_multiple: int = 1,
 ) -> Any:
-    sizes = list(compact_scale_shape(tuple(shape), format, axis))
-    if layout is not ScaleLayout.COMPACT:
-        sizes[axis], sizes[-1] = sizes[-1], sizes[axis]
-        sizes = list(padded_shape(tuple(sizes), layout, format.block_k, row_multiple))
+    sizes = _scale_sizes(shape, format, axis, layout, row_multiple)
     return _empty_along(like, sizes, _scales_axis(len(shape), axis, layout), format.scale)
 
 
