@@ -69,6 +69,19 @@ class ScaledTensor:
         tensor_scale: float | None = None,
         scale_layout: str = "compact",
     ) -> None:
+        if is_under_dynamo():
+            made = formats.torch_ops.traced_parts(
+                data,
+                scales,
+                format,
+                shape=shape,
+                axis=axis,
+                tensor_scale=tensor_scale,
+                scale_layout=scale_layout,
+            )
+            for name in ScaledTensor.__slots__:
+                setattr(self, name, getattr(made, name))
+            return
         self._format = tensor_format(format)
         self._layout = scale_layout_of(scale_layout)
         self._tensor_scale = checked_tensor_scale(tensor_scale)
