@@ -25,6 +25,7 @@ class Erratum(NamedTuple):
     limit: int
     option: str
     feature: str
+    signs: tuple[str, ...]
     known_by: str
     source: str
 
@@ -55,6 +56,7 @@ def _erratum(row: Entry) -> Erratum:
         limit=row.get("limit", int, 0),
         option=row.get("option", str, ""),
         feature=row.get("feature", str, ""),
+        signs=row.items("signs", str),
         known_by=one_of(row.get("known_by", str), EVIDENCE, "kind of evidence"),
         source=row.get("source", str),
     )
