@@ -1,12 +1,13 @@
 """Reads users' text files, and writes files atomically."""
 
+import errno
 import os
 import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -140,3 +141,28 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: StrPath, content: bytes | str) -> None:
     with atomic_writer(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def write_together(files: Iterable[tuple[StrPath, bytes | str]]) -> None:
+    """Write all of the files or none: each is complete before the first takes its place.
+
+    A stream may be named several times, and gets its parts in order.
+    """
+    contents: dict[Path, bytes] = {}
+    places = set()
+    for given, content in files:
+        path = checked_path(given)
+        if os.path.realpath(path) in places and not is_stream(path):
+            raise InputError(f"two outputs would go to {path}", fix="give one of them another name")
+        places.add(os.path.realpath(path))
+        data = content.encode() if isinstance(content, str) else content
+        contents[path] = contents.get(path, b"") + data
+    with ExitStack() as writers:
+        # The last one finishes first, and a stream is the likeliest to fail at that point.
+        for path in sorted(contents, key=is_stream):
+            file = writers.enter_context(atomic_writer(path))
+            file.write(contents[path])
+            file.flush()
+            with suppress(FileNotFoundError):  # This also finds a name that is too long.
+                if stat.S_ISDIR(path.stat().st_mode):
+                    raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from rocke.catalog import ArchTarget, MmaScaleBlockK, MmaScaleDType
 from rocke.catalog.definitions import MAX_BASES
@@ -12,6 +11,7 @@ from rocke.dtypes import DType
 from rocke.layout.lane import Basis
 
 from .export import JsonObject, catalog_facts
+from .templates import environment
 
 _TARGET_NUMBERS = (
     *("wave_size", "lds_bytes", "lds_banks", "vgprs", "agprs", "registers_per_lane"),
@@ -22,16 +22,8 @@ _TARGET_NUMBERS = (
 
 def c_header(targets: Sequence[ArchTarget]) -> str:
     """The header's text. Nothing needs escaping, as a catalog holds only plain names."""
-    import jinja2
-
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {"bases": _bases, "sorted_ids": _sorted_ids}
+    templates = environment()
+    templates.filters |= {"bases": _bases, "sorted_ids": _sorted_ids}
     catalog = catalog_facts(targets)
     scale_lists = [
         tuple(operand["layouts"])
@@ -40,7 +32,7 @@ def c_header(targets: Sequence[ArchTarget]) -> str:
         for role, operand in atom["operands"].items()
         if role.endswith("_scale")
     ]
-    return environment.get_template("catalog.h.j2").render(
+    return templates.get_template("catalog.h.j2").render(
         **catalog,
         selects=[list(layouts) for layouts in dict.fromkeys(scale_lists)],
         dtypes=list(DType),

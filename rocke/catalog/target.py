@@ -263,6 +263,11 @@ def targets_for(processor: str) -> list[str]:
     return names
 
 
+def processors_for(name: str) -> list[str]:
+    """The processors that run the code of a target or a stepping. The reverse of `targets_for`."""
+    return list(_index().targets.get(name, {}).get("runs_on", [name]))
+
+
 def grid_limits(target: ArchTarget, threads: int) -> tuple[int, int, int]:
     """The most workgroups of this many threads that a launch can have along each axis."""
     x, y, z = target.max_grid

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rocke.catalog import ArchTarget, MmaOp
 from rocke.catalog.target import is_nvidia
 from rocke.errors import InputError, PerformanceWarning
-from rocke.files import StrPath, checked_path, is_stream, write_atomically
+from rocke.files import StrPath, checked_path, is_stream, write_together
 from rocke.ir.assumptions import written_tensors
 from rocke.ir.module import Module
 from rocke.ir.nodes import Function
@@ -34,6 +33,7 @@ from rocke.runtime.launch import (
     grid_counter,
     slots_of,
 )
+from rocke.runtime.placement import gpu_for
 from rocke.toolchain import Toolchain
 from rocke.toolchain.selection import for_launch
 from rocke.validation import truth
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from rocke.codegen.compile import Lowered
     from rocke.jit.debugging import Debugger
     from rocke.runtime.gpu.driver import Gpu
+    from rocke.runtime.gpu.repeats import Repeater
     from rocke.runtime.simulation import Simulation
     from rocke.sim import Report
     from rocke.timing.assembly import Listing
@@ -101,6 +102,7 @@ class BuiltKernel(Launchable):
         return manifest.manifest(
             self._module.function,
             self._constants,
+            self._contract,
             self._build,
             self._target,
             self._toolchain,
@@ -174,13 +176,17 @@ class BuiltKernel(Launchable):
 
         A pipe or a device gets the code alone.
         """
+        write_together(self._files(path))
+
+    def _files(self, path: StrPath) -> list[tuple[StrPath, bytes | str]]:
+        """What `save` writes."""
         beside = self._manifest_path(checked_path(path))
         self._warn_unless_ready()
         if self._is_debug:
             self._debugger.warn_of_lost_prints("saved code")
-        write_atomically(path, self._build.binary)
-        if beside is not None:
-            write_atomically(beside, json.dumps(self.manifest, indent=2) + "\n")
+        if beside is None:
+            return [(path, self._build.binary)]
+        return [(path, self._build.binary), (beside, manifest.as_text(self.manifest))]
 
     def _manifest_path(self, path: StrPath) -> Path | None:
         """Where the manifest goes. Raises InputError for a `path` that `save` must not write to."""
@@ -200,7 +206,7 @@ class BuiltKernel(Launchable):
                 "this code object is for reading and simulation, not for hardware:"
                 f" {self._target.gfx} needs LLVM {self._target.min_llvm_for_hardware} or later."
                 " Install such a clang, and compile again",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _warn_if_slow(self, stacklevel: int = 3) -> None:
@@ -228,6 +234,22 @@ class BuiltKernel(Launchable):
         if toolchain is self._toolchain:
             return self._build
         return build(self._pinned_module(), self._target, toolchain)
+
+    def _launch(
+        self,
+        grid: Grid,
+        args: Sequence[Any],
+        given: Sequence[Any],
+        positions: Mapping[str, int],
+        device: str | None = None,
+        emitter: str = "llvm",
+    ) -> Repeater | None:
+        arguments = self._checked(args)
+        gpu = gpu_for(arguments, device)
+        if gpu is None:
+            self._run_on_host(grid, arguments, emitter)
+            return None
+        return self._launch_on(gpu, grid, arguments, given, positions, emitter)
 
     def _run_on_host(self, grid: Grid, arguments: Mapping[str, Argument], emitter: str) -> None:
         counts, record = self._count(grid), recorder.get()

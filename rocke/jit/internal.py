@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
@@ -76,9 +75,14 @@ def written_parameters(built: BuiltKernel) -> Collection[str]:
     return built._written
 
 
-def manifest_path(built: BuiltKernel, path: StrPath) -> Path | None:
-    """Where `built.save(path)` would put the manifest. Raises InputError if it would refuse."""
-    return built._manifest_path(path)
+def code_of(built: BuiltKernel) -> bytes:
+    """The code object, or PTX."""
+    return built._build.binary
+
+
+def saved_files(built: BuiltKernel, path: StrPath) -> list[tuple[StrPath, bytes | str]]:
+    """What `built.save(path)` would write: the code first. It warns and refuses as that does."""
+    return built._files(path)
 
 
 def prepared_launch(

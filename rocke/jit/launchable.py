@@ -35,67 +35,17 @@ if TYPE_CHECKING:
     from rocke.runtime.gpu.repeats import Repeater
 
 
-class Launchable(ABC):
-    """Machine code and its contract. `count` turns a grid into counts that it can launch."""
+class Runnable(ABC):
+    """Runs on arguments that keep a contract, and remembers the quick way for like ones."""
 
-    def __init__(
-        self,
-        contract: Contract,
-        target: ArchTarget,
-        build: Build,
-        slots: Sequence[Slot],
-        written: Collection[str],
-        count: Callable[[Grid], Counts],
-    ) -> None:
+    def __init__(self, contract: Contract) -> None:
         self._contract = contract
-        self._target = target
-        self._build = build
-        self._slots = slots
-        self._written = written
-        self._count = count
-        self._loaded: dict[tuple[Gpu, str], LoadedKernel] = {}
         self._repeats = LaunchCache[Repeat]()
         self._families: LaunchCache[Family[Repeater]] = LaunchCache()
 
     @property
-    def target(self) -> ArchTarget:
-        return self._target
-
-    @property
     def contract(self) -> Contract:
         return self._contract
-
-    @property
-    def hsaco(self) -> bytes:
-        """The code object."""
-        self._require_amd("code object")
-        return self._build.binary
-
-    def _require_amd(self, what: str) -> None:
-        if is_nvidia(self._target):
-            raise CompileError(
-                f"a kernel for {self._target.gfx} has no {what}: only AMD targets do",
-                fix="its PTX is in .isa, and its LLVM IR in .llvm_ir",
-            )
-
-    def _check_emitter(self, emitter: str) -> None:
-        if not isinstance(emitter, str) or emitter not in EMITTERS:
-            raise InputError(
-                f"unknown emitter {emitter!r}", fix=did_you_mean(str(emitter), EMITTERS)
-            )
-        if emitter == "hip":
-            self._require_amd("HIP output")
-
-    def _checked(self, args: Sequence[Any]) -> dict[str, Argument]:
-        arguments = self._contract._bind(args)
-        check_contents(arguments)
-        return arguments
-
-    def arguments(self, *args: Any) -> list[Any]:
-        """The arrays and numbers of a call, in kernel-argument order. It checks the contract."""
-        arguments = self._checked(args)
-        values = (slot_value(slot, arguments[slot.parameter]) for slot in self._slots)
-        return [value.array if isinstance(value, Memory) else value for value in values]
 
     def run(self, grid: Grid, *args: Any, device: str | None = None, emitter: str = "llvm") -> None:
         """Check the contract, then launch: host arrays on the simulator, GPU arrays on their GPU.
@@ -136,11 +86,16 @@ class Launchable(ABC):
         if repeater is None:
             return None
         if repeater.takes_any_i32:
-            family = Family["Repeater"](self._contract._divisors(), positions)
+            family = families.value or Family["Repeater"](self._divisors(args), positions)
             family.entry(args).value = repeater
             families.value = family
         return repeater.repeat(args)
 
+    def _divisors(self, args: Sequence[Any]) -> list[tuple[str, int, int]]:
+        """Each tensor, axis and divisor that may decide what becomes of arguments like these."""
+        return self._contract._divisors()
+
+    @abstractmethod
     def _launch(
         self,
         grid: Grid,
@@ -154,11 +109,74 @@ class Launchable(ABC):
 
         `positions` says where in `given` each of `args` came from.
         """
+
+
+class Launchable(Runnable):
+    """Machine code and its contract. `count` turns a grid into counts that it can launch."""
+
+    def __init__(
+        self,
+        contract: Contract,
+        target: ArchTarget,
+        build: Build,
+        slots: Sequence[Slot],
+        written: Collection[str],
+        count: Callable[[Grid], Counts],
+    ) -> None:
+        super().__init__(contract)
+        self._target = target
+        self._build = build
+        self._slots = slots
+        self._written = written
+        self._count = count
+        self._loaded: dict[tuple[Gpu, str], LoadedKernel] = {}
+
+    @property
+    def target(self) -> ArchTarget:
+        return self._target
+
+    @property
+    def hsaco(self) -> bytes:
+        """The code object."""
+        self._require_amd("code object")
+        return self._build.binary
+
+    def _require_amd(self, what: str) -> None:
+        if is_nvidia(self._target):
+            raise CompileError(
+                f"a kernel for {self._target.gfx} has no {what}: only AMD targets do",
+                fix="its PTX is in .isa, and its LLVM IR in .llvm_ir",
+            )
+
+    def _check_emitter(self, emitter: str) -> None:
+        if not isinstance(emitter, str) or emitter not in EMITTERS:
+            raise InputError(
+                f"unknown emitter {emitter!r}", fix=did_you_mean(str(emitter), EMITTERS)
+            )
+        if emitter == "hip":
+            self._require_amd("HIP output")
+
+    def _checked(self, args: Sequence[Any]) -> dict[str, Argument]:
+        arguments = self._contract._bind(args)
+        check_contents(arguments)
+        return arguments
+
+    def arguments(self, *args: Any) -> list[Any]:
+        """The arrays and numbers of a call, in kernel-argument order. It checks the contract."""
         arguments = self._checked(args)
-        gpu = gpu_for(arguments, device)
-        if gpu is None:
-            self._run_on_host(grid, arguments, emitter)
-            return None
+        values = (slot_value(slot, arguments[slot.parameter]) for slot in self._slots)
+        return [value.array if isinstance(value, Memory) else value for value in values]
+
+    def _launch_on(
+        self,
+        gpu: Gpu,
+        grid: Grid,
+        arguments: Mapping[str, Argument],
+        given: Sequence[Any],
+        positions: Mapping[str, int],
+        emitter: str,
+    ) -> Repeater | None:
+        """The rest of `_launch`, once the arguments are checked and the GPU is known."""
         counts = self._count(grid)
         if 0 not in counts and self._run_logged(gpu, counts, arguments, emitter):
             return None
@@ -194,10 +212,6 @@ class Launchable(ABC):
     @abstractmethod
     def _for_hardware(self, emitter: str) -> Build:
         """The build to load on a GPU."""
-
-    @abstractmethod
-    def _run_on_host(self, grid: Grid, arguments: Mapping[str, Argument], emitter: str) -> None:
-        """Take a launch for which there is no GPU."""
 
     def _run_logged(
         self, gpu: Gpu, counts: Counts, arguments: Mapping[str, Argument], emitter: str

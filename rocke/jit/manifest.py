@@ -9,22 +9,28 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import rocke
 from rocke.catalog import ArchTarget
+from rocke.catalog.errata import errata_of
 from rocke.catalog.target import grid_limits, is_nvidia
 from rocke.errors import InputError
 from rocke.files import is_stream, read_text
 from rocke.ir.assumptions import written_tensors
 from rocke.ir.nodes import Function
 from rocke.ir.types import TensorType, TileType, Type
+from rocke.language.values import is_number
+from rocke.runtime.arguments import describe
 from rocke.runtime.compiled import Build, dynamic_lds_bytes
+from rocke.runtime.contract import Contract
 from rocke.runtime.launch import slots_of
 from rocke.runtime.specialization import statement
 from rocke.toolchain import Toolchain
 from rocke.toolchain.occupancy_model import occupancy
 
 FORMAT_VERSION = 1
-_MAX_FILE_BYTES = 16 << 20
+MAX_FILE_BYTES = 16 << 20
 
 
 def _described(type: Type) -> dict[str, Any]:
@@ -55,6 +61,7 @@ def resources(build: Build, target: ArchTarget) -> dict[str, int]:
 def manifest(
     function: Function,
     constants: Mapping[str, Any],
+    contract: Contract,
     build: Build,
     target: ArchTarget,
     toolchain: Toolchain,
@@ -80,9 +87,11 @@ def manifest(
         "rocke": rocke.__version__,
         "name": function.name,
         "symbol": kernel.name,
+        "sha256": digest(build.binary),
         "target": target.target_id,
         "toolchain": {"name": toolchain.name, "version": toolchain.version},
         "hardware_ready": toolchain.hardware_ready(target),
+        "errata": [erratum.name for erratum in errata_of(target.gfx)],
         "workgroup_size": [kernel.max_threads, 1, 1],
         "max_grid": list(grid_limits(target, kernel.max_threads)),
         "wave_size": target.wave_size,
@@ -97,6 +106,8 @@ def manifest(
             {"name": p.name, **_described(p.type), "written": p.name in written}
             for p in function.parameters
         ],
+        "signature": list(contract._parameters),
+        "defaults": _defaults(contract),
         "contract": [
             {**assumption._asdict(), "says": statement(assumption)} for assumption in build.assumed
         ],
@@ -110,15 +121,42 @@ def manifest(
     }
 
 
+def digest(code: bytes) -> str:
+    from hashlib import sha256
+
+    return sha256(code).hexdigest()
+
+
+def as_text(document: Mapping[str, Any]) -> str:
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _defaults(contract: Contract) -> dict[str, object]:
+    """Those that are numbers or None. An array has no place in a manifest."""
+    defaults: dict[str, object] = {}
+    for name, value in contract._defaults.items():
+        if name in contract._parameters and value is None:
+            defaults[name] = None
+        elif name in contract._parameters and (is_number(value) or isinstance(value, np.generic)):
+            defaults[name] = _json_value(describe(name, value).number)
+    return defaults
+
+
+def is_manifest(document: object) -> bool:
+    """Whether JSON data is the manifest of a build or of a set, of any format."""
+    keys = document.keys() if isinstance(document, dict) else set()
+    return {"format", "rocke"} <= keys and ("symbol" in keys or "variants" in keys)
+
+
 def check_replaceable(path: Path) -> None:
     """Refuse to overwrite any file but a manifest, since the caller did not name this one."""
     if not os.path.exists(path) or is_stream(path):
         return
     try:
-        old = json.loads(read_text(path, _MAX_FILE_BYTES)) if path.is_file() else None
+        old = json.loads(read_text(path, MAX_FILE_BYTES)) if path.is_file() else None
     except (InputError, ValueError, RecursionError):
         old = None
-    if not (isinstance(old, dict) and {"format", "rocke", "symbol"} <= old.keys()):
+    if not is_manifest(old):
         raise InputError(
             f"the manifest would replace {path}, which is not a rocke manifest",
             fix="give the code object another name, or move that file",

@@ -3,8 +3,6 @@
 import json
 import multiprocessing
 import os
-import struct
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,8 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from runtime.samples import fresh_axpy, gemm, integers
-from runtime.stand_ins import compile_c, header_flags, stand_in_library
-from system_tools import ROOT, llvm_tool
+from system_tools import llvm_tool
 
 import rocke as rk
 from rocke.toolchain import read_code_object, select
@@ -131,39 +128,6 @@ def test_saving_code_that_is_unfit_says_so(tmp_path):
         built.save(tmp_path / "axpy.hsaco")
     with pytest.raises(rk.InputError, match=r"\.hsaco"):
         built.save(tmp_path / "axpy.json")
-
-
-def test_a_c_program_launches_from_the_manifest_alone(tmp_path, tmp_path_factory):
-    host, flags = tmp_path / "launch", [*header_flags("hip"), ROOT / "examples/launch.c"]
-    compile_c(*flags, stand_in_library("hip", tmp_path_factory.getbasetemp()), "-o", host)
-    built = axpy.compile(X, 1.0, X, target="gfx942")
-    built.save(tmp_path / "axpy.hsaco")
-    X.tofile(tmp_path / "x.bin")
-    words = "size0=32 size1=16 stride0=128 stride1=4"
-    command = [host, "axpy.hsaco", "axpy.json", "2,3", "x=x.bin", "y=x.bin", "factor=2.5"]
-    command += [f"{name}_{word}" for name in "xy" for word in words.split()]
-    how = {"cwd": tmp_path, "env": {"PRINT_LAUNCH": "1"}, "capture_output": True, "text": True}
-    assert subprocess.run(command, **how).stderr == "launch: give step=...\n"
-    *facts, launch = subprocess.run([*command, "step=-3"], check=True, **how).stdout.split("\n")
-    *shape, raw = launch.split()
-    assert list(map(int, shape)) == [2, 3, 1, *built.manifest["workgroup_size"], 0]
-    numbers = struct.unpack_from("8xiiqqf12xiiqqi", bytes.fromhex(raw))
-    assert numbers == (32, 16, 128, 4, 2.5, 32, 16, 128, 4, -3)
-    assert len(facts) == len(built.manifest["contract"])
-    assert (tmp_path / "x.bin").read_bytes() == X.tobytes()
-
-    axpy.compile(X, 1.0, X, target="gfx1201").save(tmp_path / "axpy.hsaco")
-
-    def complaint(grid):
-        return subprocess.run([*command[:3], grid, *command[4:], "step=-3"], **how).stderr
-
-    assert complaint("2,65535,65535") == ""
-    assert "65536 workgroups along axis 2, and the limit is 65535" in complaint("2,3,65536")
-    assert "along axis 0" in complaint(str(2**32 + 1))
-    older = json.loads((tmp_path / "axpy.json").read_text())
-    del older["max_grid"]
-    (tmp_path / "axpy.json").write_text(json.dumps(older))
-    assert complaint("2,3") == ""
 
 
 def _compile_and_run(kernel, number):

@@ -1,0 +1,308 @@
+"""`load_built`: saved builds that run with no source and no compiler."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rocke.catalog.target import is_nvidia
+from rocke.dtypes import DType
+from rocke.errors import ContractError, DeviceError, InputError
+from rocke.files import StrPath, checked_path
+from rocke.ir.nodes import Block, Function
+from rocke.ir.types import TileType
+from rocke.jit.launchable import Launchable, Runnable
+from rocke.jit.saved import SAVE_AGAIN, Saved, code_path, manifest_path, read_manifest, read_saved
+from rocke.jit.saved_errata import errata_warning
+from rocke.jit.variant_sets import differing_constants, launch_order
+from rocke.runtime.arguments import Argument
+from rocke.runtime.compiled import Build
+from rocke.runtime.contract import Contract
+from rocke.runtime.gpu.devices import open_gpu
+from rocke.runtime.launch import Counts, Grid, grid_counter
+from rocke.runtime.placement import gpu_for
+from rocke.validation import Table, located
+
+if TYPE_CHECKING:
+    from rocke.runtime.gpu.driver import Gpu
+    from rocke.runtime.gpu.repeats import Repeater
+
+_SIMULATE = "to simulate it, compile the kernel's source, or a .rk file saved from built.ir"
+_ADD_VARIANT = "pass such arguments, or save a build for these with `rocke compile --variant`"
+
+
+def load_built(path: StrPath) -> LoadedBuild | LoadedSet:
+    """A saved build, by the path of its code or of its manifest; or a set of them.
+
+    A set is named by its own manifest, or by its folder. Nothing is compiled.
+    """
+    given = checked_path(path)
+    builds = _read_folder(given) if os.path.isdir(given) else _read_file(given)
+    for saved in builds:
+        if message := errata_warning(saved):
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return LoadedBuild(builds[0]) if len(builds) == 1 else LoadedSet(builds)
+
+
+def _read_file(path: Path) -> list[Saved]:
+    manifest_at = manifest_path(path)
+    manifest = read_manifest(manifest_at)
+    if "variants" not in manifest:
+        code_at = code_path(path, manifest) if path == manifest_at else path
+        return [read_saved(code_at, manifest_at, manifest)]
+    if path != manifest_at:
+        raise InputError(
+            f"{manifest_at} is not the manifest of {path}, but that of a set",
+            fix=f"load {manifest_at}, or {SAVE_AGAIN}",
+        )
+    with located(f"{path} is damaged", fix=SAVE_AGAIN):
+        entries = Table(manifest).tables("variants")
+        listed = [(entry.get("code", str), entry.get("sha256", str)) for entry in entries]
+        if not listed or any(name != Path(name).name or not name for name, _ in listed):
+            raise InputError("it must list files that lie beside it")
+    builds = []
+    for name, digest in listed:
+        code_at = path.parent / name
+        own = manifest_path(code_at)
+        saved = read_saved(code_at, own, read_manifest(own))
+        if saved.manifest.get("sha256") != digest:
+            raise InputError(f"{code_at} is not the build that {path} lists", fix=SAVE_AGAIN)
+        builds.append(saved)
+    return builds
+
+
+def _read_folder(folder: Path) -> list[Saved]:
+    """Its only set; or else its builds, if they are of one kernel and each has its own target."""
+    found = {}
+    for path in sorted(folder.glob("*.json")):
+        has_code = any(os.path.exists(path.with_suffix(ending)) for ending in (".hsaco", ".ptx"))
+        try:
+            found[path] = read_manifest(path)
+        except InputError:
+            if has_code:
+                raise
+    sets = {path: _read_file(path) for path, manifest in found.items() if "variants" in manifest}
+    listed = {saved.path.with_suffix(".json") for builds in sets.values() for saved in builds}
+    singles = [path for path in found if path not in sets and path not in listed]
+    if len(sets) == 1 and not singles:
+        return next(iter(sets.values()))
+    builds = [] if sets else [saved for path in singles for saved in _read_file(path)]
+    manifests = [saved.manifest for saved in builds]
+    kernels = {(saved.manifest["name"], *saved.parameters) for saved in builds}
+    if len(kernels) == 1 and len({saved.target.target_id for saved in builds}) == len(builds):
+        return [builds[position] for position in launch_order(manifests)]
+    if not found:
+        raise InputError(f"{folder} holds no saved build", fix="write one with `rocke compile -o`")
+    names = ", ".join(path.name for path in [*sets, *singles])
+    raise InputError(
+        f"{folder} holds several builds that are not one set", fix=f"load one: {names}"
+    )
+
+
+class _SavedContract(Contract):
+    """That of a saved build, which cannot be compiled anew."""
+
+    def __init__(self, saved: Saved) -> None:
+        super().__init__(saved.parameters, saved.defaults, saved.build.assumed, saved.written)
+        # Early manifests do not list the parameters that were None, so a None says nothing there.
+        self._skips_none = "signature" not in saved.manifest
+
+    def _positions(self, args: Sequence[Any]) -> dict[str, int]:
+        places = [at for at, given in enumerate(args) if given is not None or not self._skips_none]
+        return dict(zip(self._parameters, places, strict=False))
+
+    def _bind(self, args: Sequence[Any]) -> dict[str, Argument]:
+        if self._skips_none:
+            args = [given for given in args if given is not None]
+        try:
+            return super()._bind(args)
+        except ContractError as error:
+            if error.fix.startswith("compile it"):
+                error.fix = _ADD_VARIANT
+            raise
+
+
+def _constant(value: object) -> object:
+    return tuple(map(_constant, value)) if isinstance(value, list) else value
+
+
+def _gpu_for_host_arrays(name: str, builds: Sequence[Saved], device: str | None) -> Gpu:
+    """Saved code cannot be simulated, so host arrays are copied to a GPU if there is one."""
+    if device is None:
+        for kind in dict.fromkeys("cuda" if is_nvidia(each.target) else "hip" for each in builds):
+            with suppress(DeviceError):
+                return open_gpu(kind)
+    targets = " or ".join(dict.fromkeys(saved.target.target_id for saved in builds))
+    cause = "the simulator does not run" if device else "this machine has no GPU for"
+    raise DeviceError(
+        f"{name} is saved machine code for {targets}, which {cause}",
+        fix=f"run it on such a GPU; {_SIMULATE}. `.contract.check` needs neither",
+    )
+
+
+def _placed(builds: Sequence[Saved], arguments: Mapping[str, Argument], device: str | None) -> Gpu:
+    name = builds[0].manifest["name"]
+    return gpu_for(arguments, device) or _gpu_for_host_arrays(name, builds, device)
+
+
+def _check_card(builds: Sequence[Saved], gpu: Gpu) -> None:
+    from rocke.runtime.gpu.launch import _can_run
+
+    if not any(_can_run(gpu, saved.target) for saved in builds):
+        targets = " and ".join(dict.fromkeys(saved.target.target_id for saved in builds))
+        raise ContractError(
+            f"{builds[0].manifest['name']} was saved for {targets}, but {gpu} takes code for"
+            f" {gpu.target.target_id}",
+            fix=f"compile it with -t {gpu.target.target_id.partition(':')[0]} too",
+        )
+
+
+class LoadedBuild(Launchable):
+    """A code object or PTX with its manifest. Made by `load_built`."""
+
+    def __init__(self, saved: Saved, varying: Sequence[str] = ()) -> None:
+        """`varying` names the constants in which the other builds of its set differ."""
+        self._saved = saved
+        constants = {name: _constant(value) for name, value in saved.manifest["constants"].items()}
+        function = Function(saved.manifest["name"], Block())
+        count = grid_counter(function, constants, saved.target, saved.build.resources.max_threads)
+        if varying:
+            count = _functions_only(count, varying)
+        contract = _SavedContract(saved)
+        super().__init__(contract, saved.target, saved.build, saved.slots, saved.written, count)
+
+    def __repr__(self) -> str:
+        return f"<loaded {self._saved.manifest['name']} for {self._target.target_id}>"
+
+    def _require_amd(self, what: str) -> None:
+        if is_nvidia(self._target):
+            message = f"{self._saved.path} is PTX, and has no {what}"
+            raise InputError(message, fix="read that file as text")
+
+    def _check_emitter(self, emitter: str) -> None:
+        if not isinstance(emitter, str) or emitter != "llvm":
+            message = f"{self._saved.path} is already compiled, so it takes no emitter"
+            raise InputError(message, fix="leave emitter out")
+
+    def _launch(
+        self,
+        grid: Grid,
+        args: Sequence[Any],
+        given: Sequence[Any],
+        positions: Mapping[str, int],
+        device: str | None = None,
+        emitter: str = "llvm",
+    ) -> Repeater | None:
+        arguments = self._checked(args)
+        gpu = _placed([self._saved], arguments, device)
+        _check_card([self._saved], gpu)
+        return self._launch_on(gpu, grid, arguments, given, positions, emitter)
+
+    def _for_hardware(self, emitter: str) -> Build:
+        if not self._saved.manifest["hardware_ready"]:
+            raise DeviceError(
+                f"{self._saved.path} is not fit for hardware: it was built with"
+                f" {self._saved.manifest['toolchain']['version']}",
+                fix=f"compile it again with a clang of LLVM {self._target.min_llvm_for_hardware}"
+                f" or later that knows {self._target.target_id}",
+            )
+        return self._build
+
+
+def _functions_only(
+    count: Callable[[Grid], Counts], varying: Sequence[str]
+) -> Callable[[Grid], Counts]:
+    def checked(grid: Grid) -> Counts:
+        if not callable(grid):
+            names = ", ".join(varying)
+            raise ContractError(
+                f"the variants differ in {names}, so one fixed grid may not suit them all",
+                fix=f"give a function of the constants: lambda {names}: ...",
+            )
+        return count(grid)
+
+    return checked
+
+
+class _SetContract(Contract):
+    """Holds if the contract of any build does."""
+
+    def __init__(self, builds: Sequence[LoadedBuild]) -> None:
+        self._builds = builds
+
+    def __str__(self) -> str:
+        return "\n\n".join(f"{each._saved.path.name}:\n{each.contract}" for each in self._builds)
+
+    def _positions(self, args: Sequence[Any]) -> dict[str, int]:
+        return self._builds[0].contract._positions(args)
+
+    def _bind(self, args: Sequence[Any]) -> dict[str, Argument]:
+        return _first_fitting(self._builds, args)[1]
+
+
+def _first_fitting(
+    builds: Sequence[LoadedBuild], args: Sequence[Any]
+) -> tuple[LoadedBuild, dict[str, Argument]]:
+    lines = [f"no variant of {builds[0]._saved.manifest['name']} takes these arguments:"]
+    for build in builds:
+        try:
+            return build, build.contract._bind(args)
+        except ContractError as error:
+            if len(builds) == 1:
+                raise
+            lines.append(f"{build._saved.path.name}: {error.fact}")
+    raise ContractError("\n    ".join(lines), fix=_ADD_VARIANT)
+
+
+class LoadedSet(Runnable):
+    """Builds of one kernel. A launch takes the first that suits the card and the arguments."""
+
+    def __init__(self, builds: Sequence[Saved]) -> None:
+        varying = differing_constants([saved.manifest for saved in builds])
+        self._saved = builds
+        self._builds = [LoadedBuild(saved, varying) for saved in builds]
+        self._has_narrow_integers = any(
+            isinstance(type, TileType)
+            and not type.dtype.is_float
+            and type.dtype not in (DType.I32, DType.I64)
+            for saved in builds
+            for type in saved.parameters.values()
+        )
+        super().__init__(_SetContract(self._builds))
+
+    def _divisors(self, args: Sequence[Any]) -> list[tuple[str, int, int]]:
+        """Those of all builds, but for axes that these arguments lack."""
+        shapes = {
+            name: getattr(args[at], "shape", ())
+            for name, at in self._contract._positions(args).items()
+        }
+        found = {each for build in self._builds for each in build.contract._divisors()}
+        return sorted(each for each in found if each[1] < len(shapes.get(each[0], ())))
+
+    def __repr__(self) -> str:
+        return f"<loaded {self._saved[0].manifest['name']}, {len(self._builds)} builds>"
+
+    def _launch(
+        self,
+        grid: Grid,
+        args: Sequence[Any],
+        given: Sequence[Any],
+        positions: Mapping[str, int],
+        device: str | None = None,
+        emitter: str = "llvm",
+    ) -> Repeater | None:
+        from rocke.runtime.gpu.launch import _can_run
+
+        gpu = _placed(self._saved, self._contract._bind(args), device)
+        _check_card(self._saved, gpu)
+        for_card = [build for build in self._builds if _can_run(gpu, build.target)]
+        build, _ = _first_fitting(for_card, args)
+        positions = build.contract._positions(args)
+        repeater = build._launch_on(gpu, grid, build._checked(args), given, positions, emitter)
+        if repeater and self._has_narrow_integers:
+            repeater.takes_any_i32 = False  # Another integer may choose another build.
+        return repeater
