@@ -11,6 +11,7 @@ from rocke.catalog import ArchTarget, MmaOp
 from rocke.catalog.target import is_nvidia
 from rocke.errors import InputError, PerformanceWarning
 from rocke.files import StrPath, checked_path, is_stream, write_together
+from rocke.formats.torch_state import is_under_dynamo
 from rocke.ir.assumptions import written_tensors
 from rocke.ir.module import Module
 from rocke.ir.nodes import Function
@@ -246,6 +247,7 @@ class BuiltKernel(Launchable):
     ) -> Repeater | None:
         arguments = self._checked(args)
         gpu = gpu_for(arguments, device)
+        self._announce(args, arguments)
         if gpu is None:
             self._run_on_host(grid, arguments, emitter)
             return None
@@ -277,8 +279,16 @@ class BuiltKernel(Launchable):
 
         `optimize` runs the IR as LLVM's optimiser leaves it.
         """
+        if is_under_dynamo():
+            from rocke.runtime.untraced import untraced
+
+            report: Report = untraced(
+                self.simulate, grid, *args, emitter=emitter, optimize=optimize
+            )
+            return report
         optimize = truth(optimize, "optimize")
         arguments = self._checked(args)
+        self._announce(args, arguments)
         return self._debugger.simulate(self._count(grid), arguments, emitter, optimize, report=True)
 
     def _simulate_code(

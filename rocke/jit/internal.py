@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
 from rocke.files import StrPath
+from rocke.ir.assumptions import written_tensors
 from rocke.ir.lane import LaneKernel
 from rocke.ir.module import Module
 from rocke.ir.nodes import Function
@@ -73,6 +74,20 @@ def dumps(built: BuiltKernel) -> dict[str, str]:
 def written_parameters(built: BuiltKernel) -> Collection[str]:
     """The names of the tensors that a kernel writes."""
     return built._written
+
+
+def parameters_written(kernel: Kernel, keywords: Mapping[str, Any]) -> set[str]:
+    """Those that a launch with these keywords would write. It only traces the kernel.
+
+    A tuned kernel's first candidate stands for all.
+    """
+    variants = kernel._variants
+    given = dict(keywords)
+    device = variants.pop_options(given, ("device", "emitter")).get("device")
+    if kernel._tuner:
+        given |= kernel._tuner.space.candidates(given)[0].settings
+    traced = variants.cached_trace(variants.request((), given, device))
+    return written_tensors(traced.module.function)
 
 
 def code_of(built: BuiltKernel) -> bytes:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rocke.catalog import ArchTarget
 from rocke.catalog.target import is_nvidia
 from rocke.errors import CompileError, InputError, did_you_mean
+from rocke.formats.torch_state import is_under_dynamo
 from rocke.ir.abi import Slot
 from rocke.jit.emitters import EMITTERS
 from rocke.runtime.arguments import Argument
@@ -28,6 +29,7 @@ from rocke.runtime.launch import (
 from rocke.runtime.launch_cache import CacheEntry, LaunchCache
 from rocke.runtime.placement import gpu_for
 from rocke.runtime.signatures import layout_signature, signatures
+from rocke.runtime.torch_writes import announce_launch
 
 if TYPE_CHECKING:
     from rocke.runtime.gpu.driver import Gpu
@@ -52,6 +54,11 @@ class Runnable(ABC):
 
         With `device` "hip" or "cuda", host arrays are copied to the GPU and back.
         """
+        if is_under_dynamo():
+            from rocke.runtime.untraced import untraced
+
+            untraced(self.run, grid, *args, device=device, emitter=emitter)
+            return
         exact = signatures(args)
         entry: CacheEntry[Repeat]
         try:
@@ -160,6 +167,15 @@ class Launchable(Runnable):
         arguments = self._contract._bind(args)
         check_contents(arguments)
         return arguments
+
+    def _announce(self, args: Sequence[Any], arguments: Mapping[str, Argument]) -> None:
+        """Tell torch of the writes that a launch on these checked arguments will make."""
+        given = {
+            **self._contract._defaults,
+            **{name: args[at] for name, at in self._contract._positions(args).items()},
+        }
+        arrays = {name: given[name] for name, each in arguments.items() if each.memrefs}
+        announce_launch(self._build.resources.name, arrays, self._written)
 
     def arguments(self, *args: Any) -> list[Any]:
         """The arrays and numbers of a call, in kernel-argument order. It checks the contract."""

@@ -200,6 +200,7 @@ class LoadedBuild(Launchable):
         arguments = self._checked(args)
         gpu = _placed([self._saved], arguments, device)
         _check_card([self._saved], gpu)
+        self._announce(args, arguments)
         return self._launch_on(gpu, grid, arguments, given, positions, emitter)
 
     def _for_hardware(self, emitter: str) -> Build:
@@ -301,8 +302,7 @@ class LoadedSet(Runnable):
         _check_card(self._saved, gpu)
         for_card = [build for build in self._builds if _can_run(gpu, build.target)]
         build, _ = _first_fitting(for_card, args)
-        positions = build.contract._positions(args)
-        repeater = build._launch_on(gpu, grid, build._checked(args), given, positions, emitter)
+        repeater = build._launch(grid, args, given, positions, device, emitter)
         if repeater and self._has_narrow_integers:
             repeater.takes_any_i32 = False  # Another integer may choose another build.
         return repeater

@@ -301,7 +301,8 @@ def test_a_set_picks_by_card_and_contract_and_repeats_quickly(stand_in, ones, ch
         checks.clear()
         sizes = 1000, 2048, 4096, 1001, 768, 512
         assert [picked(loaded, ones(n))[0] for n in sizes] == [0, 1, 1, 0, 0, 1] and not checks
-        assert picked(loaded, ones(1025)[1:]) == (0, 4)
+        with pytest.raises(rk.ContractError, match="aligned to 16 bytes"):
+            picked(loaded, ones(1025)[1:])
         assert picked(loaded, gpu_tensor(ones(2048).half())) == (2, 8)
     assert json.loads((tmp_path / "scale.1.gfx942.json").read_text())["options"]["waves"] == 2
     with pytest.raises(rk.ContractError, match=r"(?s)differ in BLOCK.*lambda BLOCK"):
