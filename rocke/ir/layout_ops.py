@@ -114,6 +114,8 @@ class TiledMma(AnyMma, names="mma.tiled"):
     """If not, the result may only be the next mma's accumulator, until `mma.wait` returns it."""
     ends_group: bool = True
     """If not, `mma.wait` counts it and the next mma as one."""
+    saves_registers: bool = False
+    """Whether the addresses of `a` in LDS are worked out here, and not in front of the loop."""
     in_pieces: bool = False
     """Whether each instruction's share of the result is finished and used before the next."""
     flipped: tuple[str, ...] = ()

@@ -64,6 +64,7 @@ class AsyncMma:
         self.op = op
         self.plan = op.plan
         self.atom = op.atom
+        self.first_units: Node | None = None
         self.operands = [
             each._replace(k_axis=1 - each.k_axis) if role in op.flipped else each
             for role, each in zip("abc", operands, strict=True)
@@ -101,7 +102,10 @@ class AsyncMma:
         group_stride = _GROUP_ROWS * shared.panel_bytes
         fields = ((leading >> _UNIT_SHIFT) << 16) | ((group_stride >> _UNIT_SHIFT) << 32)
         fields |= _SWIZZLE_CODES[shared.panel_bytes] << 62
-        units = b.convert("zext", b.integer("lshr", base, _UNIT_SHIFT), I64)
+        units = b.integer("lshr", base, _UNIT_SHIFT)
+        if role == "a" and self.op.saves_registers:
+            units = self.first_units = self.first_units or opaque(b, units)
+        units = b.convert("zext", units, I64)
         return b.add(units, fields + ((offset + place(outer, k)) >> _UNIT_SHIFT))
 
     def _registers(self, operand: Fragments, tile: LaneTile) -> _Registers:

@@ -29,10 +29,8 @@ class TmaCopy(AsyncEngine):
         """The engine knows a few swizzles. Of those, the reads choose."""
         if request.load.extents:  # A tensor map ends where the tensor does, and nowhere sooner.
             return None
-        if (
-            request.memref.rank > MAX_MAP_AXES
-            or _box_rows(request.rows, instruction) % _SWIZZLE_ROWS
-        ):
+        has_odd_rows = _box_rows(request.rows, instruction) % _SWIZZLE_ROWS
+        if request.memref.rank > MAX_MAP_AXES or (has_odd_rows and not _is_lone_row(request)):
             return None
         if not (request.is_aligned(instruction.bytes) and _has_forward_strides(request)):
             return None
@@ -115,6 +113,11 @@ def _box_rows(rows: int, instruction: MemoryOp) -> int:
     return rows if rows <= limit else min(power_of_two_part(rows), limit)
 
 
+def _is_lone_row(request: CopyRequest) -> bool:
+    """Such as a bias that loaders bring along. It needs no swizzle."""
+    return request.is_for_loaders and request.rows == 1 and request.memref.part == "data"
+
+
 def _has_forward_strides(request: CopyRequest) -> bool:
     """A tile's own axes are known to; a map also holds the strides of the others."""
     axes = range(request.memref.rank)
@@ -126,6 +129,6 @@ def _layouts(request: CopyRequest) -> list[SharedLayout]:
     matrix = request.shape, request.bits, request.axis
     if request.load.operand:
         return [request.best_layout()]
-    if request.bits == 6:
+    if request.bits == 6 or _is_lone_row(request):
         return [shared_layout.row_major(*matrix)._replace(has_hardware_swizzle=True)]
     return [shared_layout.hardware_swizzled(*matrix, width) for width in _PANELS_BYTES]

@@ -63,7 +63,7 @@ def _backward(
     entry = _calls.entry(settings, chosen_in_environment(), *signatures(arrays))
     if entry.value is None:
         problem = problem_of(arrays, max_queries, bool(causal), target, device)
-        tilings = backward_tilings(problem.target, max(problem.head_sizes.values()))
+        tilings = backward_tilings(problem.target, *problem.head_sizes.values())
         keys = problem.k[2 if max_queries is None else 0]
         entry.value = _KnownCall(Plan(problem, tilings), 1 / math.sqrt(problem.k[-1] or 1), keys)
     plan, default_scale, keys = entry.value

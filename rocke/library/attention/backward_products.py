@@ -18,6 +18,8 @@ class _Band(NamedTuple):
     low: int | None
     high: int | None
     columns: int
+    masks_end: bool
+    """Whether the columns past the last would do harm."""
 
     def bounds(self, row: Tile | int) -> tuple[Tile | int, Tile | int]:
         start = 0 if self.low is None else rk.maximum(row + self.low, 0)
@@ -27,16 +29,15 @@ class _Band(NamedTuple):
     def has(self, rows: Tile, first: int, block: int) -> Tile:
         """Which of a block of columns these rows meet."""
         start, stop = self.bounds(rows)
-        is_before_stop = rk.arange(block) < stop - first
-        return (
-            is_before_stop
-            if self.low is None
-            else is_before_stop & (rk.arange(block) >= start - first)
-        )
+        columns = rk.arange(block)
+        if self.low is None:
+            return columns < stop - first
+        if self.high is None and not self.masks_end:
+            return columns >= start - first
+        # Before the start, the unsigned difference is huge.
+        return (columns - (start - first)).view("u32") < rk.maximum(stop - start, 0).view("u32")
 
-    def spans(
-        self, top: int, rows: int, block: int, masks_end: bool
-    ) -> list[tuple[int, int, bool]]:
+    def spans(self, top: int, rows: int, block: int) -> list[tuple[int, int, bool]]:
         """The runs of blocks that a tile of rows meets, and whether each needs a mask."""
         first_start, first_stop = self.bounds(top)
         last_start, last_stop = self.bounds(top + rows - 1)
@@ -45,7 +46,7 @@ class _Band(NamedTuple):
             inner = rk.cdiv(min(last_start, max(last_stop, start)), block) * block
             spans.append((start, min(inner, last_stop), True))
             start = inner
-        if self.high is None and not masks_end:
+        if self.high is None and not self.masks_end:
             return [*spans, (start, last_stop, False)]
         inner = max(first_stop // block * block, start)
         return [*spans, (start, inner, False), (inner, last_stop, True)]
@@ -56,9 +57,14 @@ def _weights(
 ) -> tuple[Tile, Tile | None]:
     """The softmax's weights, and the slope of the soft cap."""
     if softcap is None:
-        return rk.exp2(products * (scale * _LOG2_E) - level), None
+        return rk.exp2(products * (scale * _LOG2_E) + level), None
     capped = rk.tanh(products * (scale / softcap))
-    return rk.exp2(capped * (softcap * _LOG2_E) - level), 1 - capped * capped
+    return rk.exp2(capped * (softcap * _LOG2_E) + level), 1 - capped * capped
+
+
+def _score_gradients(weights: Tile, slope: Tile | None, d_weights: Tile, mean: Tile) -> Tile:
+    """The scale is left to the sums."""
+    return (weights if slope is None else weights * slope) * (d_weights - mean)
 
 
 @kernel
@@ -75,20 +81,20 @@ def query_gradients(
     def compute(sequence: int, head: int, top: int) -> None:
         length = k_side.seen_length(sequence)
         high = length - q_side.length(sequence) + 1
-        band = _Band(None if window is None else high - window, high if CAUSAL else None, length)
+        band = _Band(None if window is None else high - window, high if CAUSAL else None, length, True)
         own_k, own_v = (k_side.rows(each, sequence)(head // group) for each in (k, v))
         queries = memory.load(q_side.rows(q, sequence)(head), (top, 0), (BM, DK))
         d_rows = memory.load(q_side.rows(d_out, sequence)(head), (top, 0), (BM, DV))
         first = q_side.first_block(sequence)
-        level, mean = (load_term(terms, first, head, top, BM, it)[:, None] for it in (LEVEL, MEAN))
+        level, mean = (load_term(terms, first, head, top, (BM,), it)[:, None] for it in (LEVEL, MEAN))
         acc = rk.zeros((BM, DK))
-        for start, stop, is_masked in band.spans(top, BM, BN, masks_end=True):
+        for start, stop, is_masked in band.spans(top, BM, BN):
             for key in range(start, stop, BN):
                 keys = memory.load(own_k, (key, 0), (BN, DK))
                 values = memory.load(own_v, (key, 0), (BN, DV))
                 products, d_weights = rk.mma(queries, keys.T), rk.mma(d_rows, values.T)
                 weights, slope = _weights(products, level, scale, softcap)
-                d_scores = (weights if slope is None else weights * slope) * (d_weights - mean)
+                d_scores = _score_gradients(weights, slope, d_weights, mean)
                 if is_masked:
                     d_scores = rk.where(
                         band.has(top + rk.arange(BM)[:, None], key, BN), d_scores, 0
@@ -119,33 +125,34 @@ def key_gradients(
     def compute(sequence: int, share: int, top: int) -> None:
         length = q_side.seen_length(sequence)
         low = length - k_side.length(sequence)
-        band = _Band(low if CAUSAL else None, None if window is None else low + window, length)
+        band = _Band(low if CAUSAL else None, None if window is None else low + window, length, False)
         kv_head = share // (shares // k.shape[1])
         keys = memory.load(k_side.rows(k, sequence)(kv_head), (top, 0), (BM, DK))
         values = memory.load(k_side.rows(v, sequence)(kv_head), (top, 0), (BM, DV))
         q_of, d_out_of = q_side.rows(q, sequence), q_side.rows(d_out, sequence)
         first = q_side.first_block(sequence)
-        k_acc, v_acc = rk.zeros((BM, DK)), rk.zeros((BM, DV))
+        k_acc = 0.0 if dk is None else rk.zeros((BM, DK))
+        v_acc = 0.0 if dv is None else rk.zeros((BM, DV))
         for head in range(share * heads_each, (share + 1) * heads_each):
             # Past the last query, the terms make every weight zero.
-            for start, stop, is_masked in band.spans(top, BM, BN, masks_end=False):
+            for start, stop, is_masked in band.spans(top, BM, BN):
                 for row in range(start, stop, BN):
                     queries = memory.load(q_of(head), (row, 0), (BN, DK))
                     d_rows = memory.load(d_out_of(head), (row, 0), (BN, DV))
-                    level = load_term(terms, first, head, row, BN, LEVEL)
-                    weights, slope = _weights(rk.mma(keys, queries.T), level, scale, softcap)
+                    products = rk.mma(keys, queries.T)
+                    if dk is not None:
+                        d_weights = rk.mma(values, d_rows.T)
+                    level = load_term(terms, first, head, row, (1, BN), LEVEL)
+                    weights, slope = _weights(products, level, scale, softcap)
                     if is_masked:
                         is_seen = band.has(top + rk.arange(BM)[:, None], row, BN)
                         weights = rk.where(is_seen, weights, 0)
-                    if dk is not None:
-                        mean = load_term(terms, first, head, row, BN, MEAN)
-                        d_scores = weights * (rk.mma(values, d_rows.T) - mean)
-                        d_scores = d_scores if slope is None else d_scores * slope
-                        d_scores = d_scores.astype(q.dtype)
                     if dv is not None:
                         v_acc = rk.mma(weights.astype(q.dtype), d_rows, v_acc)
                     if dk is not None:
-                        k_acc = rk.mma(d_scores, queries, k_acc)
+                        mean = load_term(terms, first, head, row, (1, BN), MEAN)
+                        d_scores = _score_gradients(weights, slope, d_weights, mean)
+                        k_acc = rk.mma(d_scores.astype(q.dtype), queries, k_acc)
         for gradient, acc in ((dk, k_acc * scale), (dv, v_acc)):
             if gradient is not None:
                 own = k_side.rows(gradient, sequence)(share)

@@ -1,7 +1,7 @@
 """The backward pass's kernels that have no product.
 
 Each query has two terms, in fp32 of [items, heads, blocks, 2, ROW_BLOCK]. With them, a key's weight
-is `2 ** (its score * log2(e) - LEVEL)`, and its score's gradient `weight * (d_out . value - MEAN)`.
+is `2 ** (its score * log2(e) + LEVEL)`, and its score's gradient `weight * (d_out . value - MEAN)`.
 """
 
 import math
@@ -52,8 +52,8 @@ def row_terms(
             is_too_coarse &= level != sink
             part = rk.where(is_idle, 0, rk.where(level == sink, 1, rk.exp(sink - level)) * mean)
             memory.store(sink_parts, (head, slot), -rk.sum(part, keepdims=True))
-        level = rk.where(is_too_coarse, math.nan, level * math.log2(math.e))
-        memory.store(terms, (item, head, block, LEVEL, 0), rk.where(is_idle, math.inf, level))
+        level = rk.where(is_too_coarse, math.nan, level * -math.log2(math.e))
+        memory.store(terms, (item, head, block, LEVEL, 0), rk.where(is_idle, -math.inf, level))
         memory.store(terms, (item, head, block, MEAN, 0), rk.where(is_idle, 0, mean))
 
     total = terms.shape[0] * heads * terms.shape[2]
@@ -62,12 +62,12 @@ def row_terms(
 
 
 def load_term(
-    terms: Tensor, first: tuple[int, int], head: int, row: int, rows: int, term: int
+    terms: Tensor, first: tuple[int, int], head: int, row: int, shape: tuple[int, ...], term: int
 ) -> Tile:
     """One term of some rows of a sequence, whose item and first block these are."""
     item, block = first
     origin = item, head, block + row // ROW_BLOCK, term, row % ROW_BLOCK
-    return memory.load(terms, origin, rows)
+    return memory.load(terms, origin, shape)
 
 
 @kernel

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from rocke.catalog import ArchTarget
 
+_MANY_REGISTERS = 1 << 15  # Of all lanes of a wave. With these, it can take 32 rows.
+
 
 class Tiling(NamedTuple):
     rows: int
@@ -28,11 +30,29 @@ class Tilings(NamedTuple):
 
 
 @cache
-def backward_tilings(target: ArchTarget, head_size: int) -> Tilings:
+def backward_tilings(target: ArchTarget, key_size: int, value_size: int) -> Tilings:
+    """For the head sizes of the tiles."""
+    size = max(key_size, value_size)
     if any(atom.signature.lds_operands for atom in target.mma.ops):
-        if head_size <= 64:
-            return Tilings(Tiling(128, 128, 8, 4, True), Tiling(128, 64, 8, 4, True))
-        if head_size <= 128:
-            return Tilings(Tiling(128, 64, 8, 4, True), Tiling(128, 64, 8, 4, True))
-        return Tilings(Tiling(128, 32, 8, 2), Tiling(128, 32, 8, 2), are_apart=True)
-    return Tilings(Tiling(64, 32, 4), Tiling(64, 32, 4), head_size > 128)
+        return _with_operands_in_lds(size, key_size + value_size)
+    # The two tiles that a workgroup keeps pass through LDS together.
+    rows = 128 if 2 * 128 * (key_size + value_size) <= target.lds_bytes else 64
+    if target.registers_per_lane * target.wave_size < _MANY_REGISTERS:
+        narrow = Tiling(rows, 16, waves=rows // 16)
+        if size <= 64:
+            return Tilings(narrow._replace(columns=32), narrow)
+        return Tilings(narrow, narrow, are_apart=True)
+    narrow = Tiling(rows, 32, waves=4)
+    has_lds = 8 * 64 * (key_size + value_size) <= target.lds_bytes  # For four stages of 64 keys.
+    queries = narrow._replace(columns=64) if has_lds and size <= 128 else narrow
+    return Tilings(queries, narrow, are_apart=rows * (key_size + value_size) > 128 * 320)
+
+
+def _with_operands_in_lds(size: int, both_sizes: int) -> Tilings:
+    if size <= 64:
+        return Tilings(Tiling(128, 128, 8, 4, True), Tiling(128, 64, 8, 4, True))
+    if size <= 128:
+        return Tilings(Tiling(128, 64, 8, 4, True), Tiling(128, 64, 8, 4, True))
+    if both_sizes <= 320:
+        return Tilings(Tiling(128, 64, 8, 2), Tiling(128, 32, 8, 3))
+    return Tilings(Tiling(128, 32, 8, 2), Tiling(128, 32, 8, 2), are_apart=True)

@@ -18,6 +18,7 @@ from rocke.ir.utils import all_blocks, clone, count_uses
 from rocke.passes.context import Context
 from rocke.passes.loaders.groups import sources
 from rocke.passes.loaders.registers import most_for_tiles, peak_registers
+from rocke.passes.mma.lds_operands import many_sums
 from rocke.passes.mma.widening import widens_as_it_goes
 from rocke.passes.staging.choice import accumulation_chains
 
@@ -28,6 +29,9 @@ def leave_mmas_running(root: Block, context: Context) -> None:
     for block in list(all_blocks(root)):
         for loop in [op for op in block.ops if isinstance(op, AnyLoop)]:
             ir = IRBuilder(at=loop.at)
+            for op in loop.body.ops if many_sums(loop.body) else ():
+                if isinstance(op, TiledMma) and _is_in_lds(op.a):
+                    op.saves_registers = op.a.op not in loop.body.ops
             if _accumulate_behind(ir, loop):
                 _put_in_place(block, loop, ir.block.ops)
             elif context.options.overlaps and (chained := _Chained.of(loop)):
@@ -37,6 +41,9 @@ def leave_mmas_running(root: Block, context: Context) -> None:
                 if peak_registers(root) > most_for_tiles(context):
                     first = block.ops.index(ir.block.ops[0])
                     block.ops[first : first + len(ir.block.ops)] = [loop.define(loop.results)]
+                    _wait_at_first_use(loop.body)
+            elif context.options.overlaps:
+                _wait_at_first_use(loop.body)
 
 
 def _put_in_place(block: Block, old: Op, new: list[Op]) -> None:
@@ -101,6 +108,46 @@ def _accumulate_behind(ir: IRBuilder, loop: AnyLoop) -> bool:
     ir.control("if", [is_entered], [entered, skipped])
     ir.block.ops[-1].define(loop.results)
     return True
+
+
+def _wait_at_first_use(body: Block) -> None:
+    """With many sums, an mma runs on until an operation needs it to be done."""
+    mmas = [op for op in body.ops if isinstance(op, TiledMma)]
+    if not many_sums(body) or not all(it.is_asynchronous and not it.in_pieces for it in mmas):
+        return
+    if any(op.blocks for op in body.ops):
+        return
+    ops, body.ops = body.ops, []
+    ir, running = IRBuilder(body), list[TiledMma]()
+    done: dict[Value, Value] = {}
+
+    def wait_for(last: TiledMma) -> None:
+        count = running.index(last) + 1
+        results = [mma.result for mma in running[:count]]
+        del running[:count]
+        done.update(zip(results, _finish(ir, results, pending=len(running)), strict=True))
+
+    for op in ops:
+        ir.at = op.at
+        if needed := [mma for mma in running if _must_follow(op, mma)]:
+            wait_for(needed[-1])
+        op.operands = [done.get(value, value) for value in op.operands]
+        ir.add(op)
+        if isinstance(op, TiledMma):
+            op.waits = False
+            running.append(op)
+    if running:
+        wait_for(running[-1])
+    body.yields = [done.get(value, value) for value in body.yields]
+
+
+def _must_follow(op: Op, mma: TiledMma) -> bool:
+    """Whether it uses the mma's result, or could change what the mma reads from LDS."""
+    if isinstance(op, ring_ops.Free):
+        reads = (value.op for value in (mma.a, mma.b) if _is_in_lds(value))
+        return any(not isinstance(it, ring_ops.Read) or it.ring is op.ring for it in reads)
+    is_harmless = isinstance(op, ring_ops.Read | ring_ops.Wait) or not op.effects & ~Effect.READ
+    return mma.result in op.operands or not is_harmless
 
 
 def _counts_up(loop: AnyLoop) -> bool:

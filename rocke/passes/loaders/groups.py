@@ -16,6 +16,7 @@ from rocke.ir.utils import all_blocks, inputs
 from rocke.passes.context import Context
 from rocke.passes.loaders.addresses import AddressProgram
 from rocke.passes.loaders.indices import RowIndices, row_indices
+from rocke.passes.mma.lds_operands import many_sums
 from rocke.passes.staging.copy_request import plan_copy
 from rocke.passes.staging.staged_loads import staged_loads
 
@@ -40,6 +41,9 @@ def movable_groups(program: AddressProgram, context: Context) -> list[Group]:
         loads = [op for op in block.ops if isinstance(op, Load) and op in staged]
         if not (loads and all(map(program.leaves_alone, loads))):
             continue
+        if rows := _rows_beside_mmas(block, program, context):
+            staged.update(rows)
+            loads = [op for op in block.ops if isinstance(op, Load) and op in staged]
         plans = _plans(loads, context)
         if not plans:
             continue
@@ -53,11 +57,27 @@ def movable_groups(program: AddressProgram, context: Context) -> list[Group]:
             staged.isdisjoint(loop.body.walk()) for loop in inner_loops
         )
         for run in _runs(block, staged):
-            for part in _by_time_of_use(block, run):
+            for part in _by_time_of_use(block, run, rows):
                 own_plans = {load: plans[load] for load in part}
                 own_indices = {load: indices[load] for load in part if load.rows}
                 groups.append(Group(block, own_plans, own_indices, is_repeated))
     return groups
+
+
+def _rows_beside_mmas(block: Block, program: AddressProgram, context: Context) -> list[Load]:
+    """Single rows, such as a bias, in a block whose mmas leave no registers to load them early."""
+    if not many_sums(block):
+        return []
+    loads = (op for op in block.ops if isinstance(op, Load) and not op.rows)
+    rows = (op for op in loads if len(op.shape) == 2 and op.shape[0] == 1 < op.shape[1])
+    return [
+        load
+        for load in rows
+        if not load.memref.memref.is_in_lds
+        and program.leaves_alone(load)
+        and _plans([load], context)
+        and program.include([load], [])
+    ]
 
 
 def _plans(loads: list[Load], context: Context) -> dict[Load, CopyPlan] | None:
@@ -92,12 +112,13 @@ def _runs(block: Block, staged: set[Load]) -> Iterator[list[Load]]:
     yield run
 
 
-def _by_time_of_use(block: Block, loads: list[Load]) -> Iterator[list[Load]]:
+def _by_time_of_use(block: Block, loads: list[Load], rows: list[Load]) -> Iterator[list[Load]]:
     """Loads that only serve an mma which needs another's result are used, and freed, later."""
     mmas = [op for op in block.ops if isinstance(op, TiledMma)]
     products = {mma.result for mma in mmas}
     late = [mma for mma in mmas if not products.isdisjoint(sources(block, [mma.a, mma.b]))]
     early_values = sources(block, [mma.result for mma in mmas if mma not in late])
+    early_values.update(load.result for load in rows)
     early = [load for load in loads if load.result in early_values or not late]
     return filter(None, (early, [load for load in loads if load not in early]))
 

@@ -11,10 +11,11 @@ from rocke.ir.nodes import Block, Value
 from rocke.ir.ops import Broadcast, Reshape, Transpose
 from rocke.ir.ring_ops import AllocateRing
 from rocke.ir.scan_ops import AlongAxis
-from rocke.ir.utils import inputs
+from rocke.ir.utils import all_blocks, inputs
 from rocke.layout.lane import REGISTER_BITS
 from rocke.passes.context import Context
 from rocke.passes.mma.instruction_size import instruction_registers
+from rocke.passes.mma.lds_operands import many_sums
 from rocke.passes.mma.partial_sums import MAX_PIECE_ELEMS
 
 _FEWEST_FOR_LOADERS = 24
@@ -97,6 +98,8 @@ def divide_registers(
 ) -> tuple[int, int, int]:
     """As many resident workgroups as fit, and then the registers of each kind of wave."""
     needed = peak_registers(block) + _SPARE
+    if any(map(many_sums, all_blocks(block))):  # The vector work has several tiles under way.
+        needed += _SPARE
     plans = [buffer.plan for ring in rings for buffer in ring.buffers]
     copies_by_hand = any(plan.is_by_lanes or not plan.instruction for plan in plans)
     least = _FEWEST_FOR_LANES if any(plan.is_by_lanes for plan in plans) else _USUAL_FOR_LOADERS

@@ -22,6 +22,8 @@ from rocke.passes.mma.partial_sums import MAX_PIECE_ELEMS, partial_sums
 
 _K_AXIS = {"a": 1, "b": 0}
 _HELD_SHARE = 7  # An operand from outside a loop may take one register in this many.
+_MANY_SUMS = 3
+_CROWDED_SHARE = 0.75  # If they take more of the registers, no operand is held.
 
 
 class _Use(NamedTuple):
@@ -84,9 +86,7 @@ def _note_use(
         return
     if parents[load] is not parents[mma]:
         # From in front of a loop, a tile is better off in registers unless it needs many.
-        bits = load.result.tile.size * load.result.tile.dtype.bits
-        registers = bits // REGISTER_BITS // context.threads
-        needs_many = registers * _HELD_SHARE > _registers_beside_loaders(context)
+        needs_many = _needs_many_registers(load, parents[mma], context)
         if not (role == "a" and context.may_have_loaders and needs_many):
             return
         context.tried_loaders = True
@@ -95,8 +95,25 @@ def _note_use(
         uses[load].append(_Use(mma, views, LdsOperand(mma.atom, role, k_axis), k_slice))
 
 
-def _registers_beside_loaders(context: Context) -> int:
-    return context.register_budget - 3 * context.target.register_granule
+def many_sums(block: Block) -> set[Value]:
+    """The results of a block's chains of asynchronous mmas, if there are three or more.
+
+    Attention's backward pass has such loops. They are short of registers.
+    """
+    mmas = [op for op in block.ops if isinstance(op, TiledMma) and op.is_asynchronous]
+    sums = {mma.result for mma in mmas} - {mma.acc for mma in mmas}
+    return sums if len(sums) >= _MANY_SUMS else set()
+
+
+def _needs_many_registers(load: Load, body: Block, context: Context) -> bool:
+    """Whether it takes a large share, or the results of the loop's mmas leave it little."""
+
+    def registers(value: Value) -> int:
+        return value.tile.size * value.tile.dtype.bits // REGISTER_BITS // context.threads
+
+    beside_loaders = context.register_budget - 3 * context.target.register_granule
+    is_crowded = sum(map(registers, many_sums(body))) > _CROWDED_SHARE * beside_loaders
+    return is_crowded or registers(load.result) * _HELD_SHARE > beside_loaders
 
 
 def _serves_only(load: Load, uses: list[_Use], counts: Counter[Value]) -> bool:
