@@ -115,9 +115,9 @@ def test_state_crosses_targets(torch, format, target, device):
     torch.save(source.state_dict(), file)
     layer = rk.nn.Linear(weight_of(format), target=target).to(place)
     layer(x)
-    address = layer.weight.data.data_ptr()
+    addresses = [buffer.data_ptr() for buffer in layer.buffers()]
     layer.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
-    assert layer.weight.data.data_ptr() == address
+    assert [buffer.data_ptr() for buffer in layer.buffers()] == addresses
     assert_near(layer(x), product(x, weight), 2**-8)
     for twin in copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
         assert torch.equal(twin(x), layer(x))
