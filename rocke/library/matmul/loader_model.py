@@ -65,6 +65,19 @@ _TILES = (
 # Rows, columns, K steps and waves, for instructions that take both operands from registers. Each
 # lane then widens whole words of weights.
 _LOW_TILES = ((16, 64, 512, 8), (16, 64, 256, 8))
+# A mixture of experts has many short tiles. In these, each group of waves has two instructions'
+# rows of widened weights, which can be those of a gate and of what it multiplies.
+_ROUTED_TILES = (
+    (256, 128, 8),
+    (256, 96, 8),
+    (256, 64, 8),
+    (256, 48, 8),
+    (256, 32, 8),
+    (128, 64, 4),
+    (128, 32, 4),
+    (128, 16, 4),
+)
+_ROUTED_LOW_TILES = ((16, 64, 256, 4),)
 _GROUP_WAVES = 4  # Those that run one instruction together.
 _GROUP_ROWS = 64
 _ROW_BYTES = (128, 256, 512, 1024)
@@ -188,7 +201,8 @@ def configs(
 
 def _shapes(problem: Problem, method: Method) -> Iterator[Config]:
     """Tiles and K steps, with the operand that needs widening first."""
-    for rows, columns, waves in _TILES:
+    widens_b = problem.b.dtype is not method.b.dtype
+    for rows, columns, waves in _TILES + (_ROUTED_TILES if problem.is_routed and widens_b else ()):
         for swaps in (False, True):
             bm, bn = (columns, rows) if swaps else (rows, columns)
             for bk in (8 * size // method.a.dtype.bits for size in _ROW_BYTES):
@@ -199,8 +213,9 @@ def _shapes(problem: Problem, method: Method) -> Iterator[Config]:
                 )
                 if not (second.is_widened or swaps_for_nothing) and _suits(problem, method, shape):
                     yield shape
-    if _Side(problem.b, method.b, 0).is_widened and not (method.piece or method.max_terms):
-        lows = (Config(method.name, *tile, stages=2) for tile in _LOW_TILES)
+    if widens_b and not (method.piece or method.max_terms):
+        tiles = _ROUTED_LOW_TILES if problem.is_routed else _LOW_TILES
+        lows = (Config(method.name, *tile, stages=2) for tile in tiles)
         yield from (
             low for low in lows if low.bk < 2 * problem.k and _scales_fit(problem, method, low)
         )
@@ -221,7 +236,8 @@ def _suits(problem: Problem, method: Method, config: Config) -> bool:
     is_low = config.waves > _GROUP_WAVES and first.size == _GROUP_ROWS and second.size < 256
     if is_low and (piece or not first.is_widened):  # Only widening is worth sharing along K.
         return False
-    has_room = not first.is_widened or (words <= _MAX_WIDENED_WORDS and first.size <= 128)
+    most_rows = 256 if problem.is_routed and second.size <= (64 if piece else 128) else 128
+    has_room = not first.is_widened or (words <= _MAX_WIDENED_WORDS and first.size <= most_rows)
     return has_room and _scales_fit(problem, method, config)
 
 
