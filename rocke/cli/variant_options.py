@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import warnings
 from collections.abc import Mapping, Sequence
@@ -60,7 +61,7 @@ def header_text(
     header: Path, paths: Sequence[Path], manifests: Sequence[Manifest], codes: Sequence[bytes]
 ) -> str:
     """The function in it is named after the file, so that a kernel can have several headers."""
-    name = manifests[0]["name"] if is_stream(header) else header.stem
+    name = manifests[0]["name"] if is_stream(header) else re.sub(r"[-. ]", "_", header.stem)
     builds = [(paths[n].name, manifests[n], codes[n]) for n in launch_order(manifests)]
     launcher = import_module("rocke.emitters.c.launcher")
     return str(launcher.launch_header(name, builds, bool(differing_constants(manifests))))

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rocke.catalog.errata import errata_of
 from rocke.catalog.target import is_nvidia
 from rocke.dtypes import DType
 from rocke.errors import ContractError, DeviceError, InputError
-from rocke.files import StrPath, checked_path
+from rocke.files import StrPath
 from rocke.ir.nodes import Block, Function
 from rocke.ir.types import TileType
 from rocke.jit.launchable import Launchable, Runnable
-from rocke.jit.saved import SAVE_AGAIN, Saved, code_path, manifest_path, read_manifest, read_saved
+from rocke.jit.saved import Saved
 from rocke.jit.saved_errata import errata_warning
-from rocke.jit.variant_sets import differing_constants, launch_order
+from rocke.jit.saved_sets import read_builds
+from rocke.jit.variant_sets import differing_constants
 from rocke.runtime.arguments import Argument
 from rocke.runtime.compiled import Build
 from rocke.runtime.contract import Contract
 from rocke.runtime.gpu.devices import open_gpu
 from rocke.runtime.launch import Counts, Grid, grid_counter
 from rocke.runtime.placement import gpu_for
-from rocke.validation import Table, located
 
 if TYPE_CHECKING:
     from rocke.runtime.gpu.driver import Gpu
@@ -40,67 +39,11 @@ def load_built(path: StrPath) -> LoadedBuild | LoadedSet:
 
     A set is named by its own manifest, or by its folder. Nothing is compiled.
     """
-    given = checked_path(path)
-    builds = _read_folder(given) if os.path.isdir(given) else _read_file(given)
+    builds = read_builds(path)
     for saved in builds:
         if message := errata_warning(saved):
             warnings.warn(message, RuntimeWarning, stacklevel=2)
     return LoadedBuild(builds[0]) if len(builds) == 1 else LoadedSet(builds)
-
-
-def _read_file(path: Path) -> list[Saved]:
-    manifest_at = manifest_path(path)
-    manifest = read_manifest(manifest_at)
-    if "variants" not in manifest:
-        code_at = code_path(path, manifest) if path == manifest_at else path
-        return [read_saved(code_at, manifest_at, manifest)]
-    if path != manifest_at:
-        raise InputError(
-            f"{manifest_at} is not the manifest of {path}, but that of a set",
-            fix=f"load {manifest_at}, or {SAVE_AGAIN}",
-        )
-    with located(f"{path} is damaged", fix=SAVE_AGAIN):
-        entries = Table(manifest).tables("variants")
-        listed = [(entry.get("code", str), entry.get("sha256", str)) for entry in entries]
-        if not listed or any(name != Path(name).name or not name for name, _ in listed):
-            raise InputError("it must list files that lie beside it")
-    builds = []
-    for name, digest in listed:
-        code_at = path.parent / name
-        own = manifest_path(code_at)
-        saved = read_saved(code_at, own, read_manifest(own))
-        if saved.manifest.get("sha256") != digest:
-            raise InputError(f"{code_at} is not the build that {path} lists", fix=SAVE_AGAIN)
-        builds.append(saved)
-    return builds
-
-
-def _read_folder(folder: Path) -> list[Saved]:
-    """Its only set; or else its builds, if they are of one kernel and each has its own target."""
-    found = {}
-    for path in sorted(folder.glob("*.json")):
-        has_code = any(os.path.exists(path.with_suffix(ending)) for ending in (".hsaco", ".ptx"))
-        try:
-            found[path] = read_manifest(path)
-        except InputError:
-            if has_code:
-                raise
-    sets = {path: _read_file(path) for path, manifest in found.items() if "variants" in manifest}
-    listed = {saved.path.with_suffix(".json") for builds in sets.values() for saved in builds}
-    singles = [path for path in found if path not in sets and path not in listed]
-    if len(sets) == 1 and not singles:
-        return next(iter(sets.values()))
-    builds = [] if sets else [saved for path in singles for saved in _read_file(path)]
-    manifests = [saved.manifest for saved in builds]
-    kernels = {(saved.manifest["name"], *saved.parameters) for saved in builds}
-    if len(kernels) == 1 and len({saved.target.target_id for saved in builds}) == len(builds):
-        return [builds[position] for position in launch_order(manifests)]
-    if not found:
-        raise InputError(f"{folder} holds no saved build", fix="write one with `rocke compile -o`")
-    names = ", ".join(path.name for path in [*sets, *singles])
-    raise InputError(
-        f"{folder} holds several builds that are not one set", fix=f"load one: {names}"
-    )
 
 
 class _SavedContract(Contract):
@@ -205,10 +148,16 @@ class LoadedBuild(Launchable):
 
     def _for_hardware(self, emitter: str) -> Build:
         if not self._saved.manifest["hardware_ready"]:
+            gfx, needed = self._target.gfx, self._target.min_llvm_for_hardware
+            errata = [
+                f", whose erratum {erratum.name} it may hold"
+                for erratum in errata_of(gfx)
+                if erratum.targets == (gfx,) and 0 < max(erratum.llvm, default=0) < needed
+            ]
             raise DeviceError(
                 f"{self._saved.path} is not fit for hardware: it was built with"
-                f" {self._saved.manifest['toolchain']['version']}",
-                fix=f"compile it again with a clang of LLVM {self._target.min_llvm_for_hardware}"
+                f" {self._saved.manifest['toolchain']['version']}{''.join(errata)}",
+                fix=f"compile it again with a clang of LLVM {needed}"
                 f" or later that knows {self._target.target_id}",
             )
         return self._build

@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from rocke.catalog.errata import Erratum, all_errata, errata_of
+from rocke.catalog.errata import Erratum, errata_of
 from rocke.jit.saved import Saved
 from rocke.machine_code.signs import signs_in
 from rocke.toolchain.elf import ElfFile
-from rocke.toolchain.listing import kernel_code
 
 # A launch checks the first itself, and the second is how the hardware computes in any build.
 _RULES_OUTSIDE_THE_CODE = ("launch", "simulator")
@@ -22,6 +21,7 @@ _CURED_BEFORE_THE_LIST = (
     "zero-minus", "conversion-forwarding", "conversion-operand", "conversion-overlap",
     "conversion-overflow", "fp4-selector",
 )  # fmt: skip
+_TRIED_RELEASES = (22, 23)  # Every erratum of LLVM was looked for in these.
 _LLVM_RELEASE = re.compile(r"(?:LLVM|clang version|clang) (\d+)")
 
 
@@ -52,7 +52,9 @@ def possible_errata(saved: Saved) -> list[Erratum]:
     ]
     if not errata:
         return []
-    signs = signs_in(kernel_code(ElfFile(saved.build.binary, str(saved.path))), saved.target.isa)
+    file = ElfFile(saved.build.binary, str(saved.path))
+    text = file.section_index(b".text")
+    signs = signs_in(file.content(file.sections[text]) if text else file.data, saved.target.isa)
     signs.update(["atom", "two-atoms"][: len(set(saved.build.atom_ids))])
     return [erratum for erratum in errata if signs.issuperset(erratum.signs)]
 
@@ -67,7 +69,7 @@ def _cured(saved: Saved) -> Collection[str]:
 
 
 def _may_have(erratum: Erratum, llvm: int) -> bool:
-    """A release is clear if it is later than all with the fault, unless the newest tried has it."""
-    newest_tried = max(release for each in all_errata() for release in each.llvm)
-    is_clear = bool(erratum.llvm) and max(erratum.llvm) < min(llvm, newest_tried)
+    """Of a release that was not tried, only `fixed_in` and the newest that was say anything."""
+    judged = min(llvm, max(_TRIED_RELEASES))
+    is_clear = bool(erratum.llvm) and judged in _TRIED_RELEASES and judged not in erratum.llvm
     return erratum.is_open(llvm) and not is_clear

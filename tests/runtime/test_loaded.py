@@ -111,7 +111,7 @@ def test_what_cannot_run_here_says_the_way_out(install, tmp_path):
         run("gfx1250")
     stand_in["architecture"] = b"gfx1250"
     devices._drivers.clear()
-    with pytest.raises(rk.DeviceError, match=r"(?s)not fit for hardware.*LLVM 23"):
+    with pytest.raises(rk.DeviceError, match=r"(?s)not fit for hardware.*vgpr-mode.*LLVM 23"):
         run("gfx1250")
     assert not stand_in.launches
 
