@@ -129,6 +129,13 @@ def test_it_agrees_with_python_on_random_arguments(stand_in, both):
         bias = array_at(2**44, "f4", (32,), (4,)) if is_half != (rng.random() < 0.05) else None
         step = int(rng.choice([5, 5, 5, -128, 127, 128, -129, 2**31 - 1, 2**31, -(2**31) - 1]))
         outcomes[agree(stand_in, launcher, loaded, (x, bias, y, step))] += 1
+    # Each axis alone spans less than 2 GiB; both together a little more, or a little less.
+    for columns in (2**28 + 1024, 2**28):
+        x, y = (
+            array_at(2**45, "f4", (64, columns), (2**30 // 63 // 16 * 16, 4)),
+            np.ones((64, 32), "f4"),
+        )
+        outcomes[agree(stand_in, launcher, loaded, (x, None, y, 5))] += 1
     assert sum(isinstance(outcome, bytes) for outcome in outcomes) >= 3
     said = "".join(outcome for outcome in outcomes if isinstance(outcome, str))
     rules = ["unit stride", "aligned to 16", "divisible by", "does not fit in i8", "beyond i32"]
