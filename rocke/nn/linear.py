@@ -53,6 +53,8 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, input: Any) -> Any:
         state: QuantizedState = self._modules[MODULE]
+        if not isinstance(input, torch.Tensor):
+            raise ContractError(f"the input is a {type(input).__name__}", fix="pass a torch tensor")
         shape, dtype, is_on_gpu = input.shape, input.dtype, input.is_cuda
         if not shape or shape[-1] != self.in_features or dtype not in _INPUT_DTYPES:
             raise ContractError(

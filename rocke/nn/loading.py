@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from rocke.checkpoints.checkpoint import Checkpoint, load_checkpoint, stored_activations
-from rocke.errors import InputError
+from rocke.errors import InputError, PerformanceWarning
 from rocke.files import StrPath
 from rocke.formats import ScaledTensor, ScaleLayout
 from rocke.formats.arrays import to_torch
@@ -46,6 +46,8 @@ class _Changes(NamedTuple):
     """By layer."""
     values: list[tuple[list[_Slot], Any]]
     """Tied slots, and their new tensor."""
+    dequantized: list[str]
+    """The names of tensors that lose their codes, apart from embeddings."""
 
 
 def load_quantized(model: Model, path: StrPath | Checkpoint, *, target: object = None) -> Model:
@@ -62,10 +64,16 @@ def load_quantized(model: Model, path: StrPath | Checkpoint, *, target: object =
     for name, slot in slots.items():
         tied[slot.content][name] = slot
     _check_keys(checkpoint, slots, list(tied.values()))
-    changes = _Changes({}, [])
+    changes = _Changes({}, [], [])
     for group in tied.values():
         _read_tied(checkpoint, group, target, changes)
     _warn_of_meta_buffers(model, tied)
+    if changes.dequantized:
+        message = (
+            "these tensors are dequantised, since they are not the weights of plain"
+            f" torch.nn.Linear layers: {listed(changes.dequantized)}"
+        )
+        warnings.warn(message, PerformanceWarning, stacklevel=2)
 
     for group_slots, value in changes.values:
         _assign(group_slots, value)
@@ -149,6 +157,8 @@ def _read_tied(
             )
         name, value = next(iter((plain or scaled).items()))
         changes.values.append((others, _as_parameter_type(name, value, old.dtype)))
+        if not plain and not any(isinstance(slot.module, torch.nn.Embedding) for slot in others):
+            changes.dequantized.append(name)
 
 
 def _read(checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> Any:

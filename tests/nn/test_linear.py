@@ -190,6 +190,7 @@ def test_bad_arguments(torch):
         "unknown format": lambda: rk.nn.Linear(weight, activations="mxfp9"),
         "gfx9500": lambda: rk.nn.Linear(weight, target="gfx9500"),
         "takes 100 features": lambda: layer(torch.ones(K, 2)),
+        "is a ndarray": lambda: layer(np.ones((2, K))),
         "torch.int64": lambda: layer(torch.ones(2, K, dtype=torch.int64)),
         "no target": lambda: rk.nn.Linear(weight)(torch.ones(2, K)),
     }
@@ -202,7 +203,8 @@ def test_bad_arguments(torch):
 @pytest.mark.parametrize("activations", [None, "mxfp8"])
 def test_a_captured_graph_sees_new_inputs_and_weights(torch, activations):
     layer, other = (
-        rk.nn.Linear(weight_of("mxfp4", seed), activations=activations).cuda() for seed in range(2)
+        rk.nn.Linear(weight_of("mxfp4", seed), activations=activations, target="gfx950").cuda()
+        for seed in range(2)
     )
     x, graph = torch.randn(3, K, dtype=torch.bfloat16, device="cuda"), torch.cuda.CUDAGraph()
     layer(x)
@@ -212,3 +214,4 @@ def test_a_captured_graph_sees_new_inputs_and_weights(torch, activations):
     layer.load_state_dict(other.state_dict())
     graph.replay()
     assert torch.equal(out, other(x))
+    assert np.array_equal(layer.cpu().weight.dequantize(), weight_of("mxfp4", 1).dequantize())

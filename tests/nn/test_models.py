@@ -179,6 +179,22 @@ def test_what_the_command_quantised_loads(torch, make, tmp_path):
     torch.testing.assert_close(model(), plain(), rtol=0, atol=1e-4)
 
 
+def test_other_modules_get_dequantised_values(torch, tmp_path):
+    from rocke.cli.main import build_app
+
+    def make():
+        return torch.nn.Sequential(torch.nn.Conv1d(2, 3, 40), torch.nn.BatchNorm1d(3))
+
+    plain, output = make(), tmp_path / "mxfp8.safetensors"
+    plain(torch.randn(4, 2, 50))
+    source = save(plain, tmp_path / "plain.safetensors")
+    build_app()(["quantize", str(source), str(output), "--format", "mxfp8"], standalone_mode=False)
+    with pytest.warns(rk.PerformanceWarning, match=r"dequantised.*: 0\.weight$"):
+        model = rk.nn.load_quantized(make(), output)
+    round_trip(torch, plain[0].weight, "mxfp8")
+    assert_same_state(torch, model, plain)
+
+
 def test_another_tools_checkpoint_loads(torch, tmp_path):
     from safetensors.torch import save_file
 
