@@ -148,13 +148,14 @@ def compile_command(
     if made[0].text is not None and output is None and len(made) == 1:
         sys.stdout.write(made[0].text)
         return
-    groups = _files(made, emit, output, header)
+    is_only = len(made) == 1 and not variant
+    paths = [_destination(each, emit, output, is_only) for each in made]
     own_source, _ = file_and_name(source)
-    files = [file for group in groups for file in group]
-    for path, _ in files:
+    for path in filter(None, [*paths, header]):
         if os.path.exists(path) and os.path.samefile(path, own_source):
             raise InputError(f"{path} is the kernel's own source", fix="choose another with -o")
-    write_together(files)
+    groups = _files(made, paths, emit, output, header)
+    write_together(file for group in groups for file in group)
     for group in groups:
         print(f"wrote {' and '.join(str(path) for path, _ in group)}")
 
@@ -170,7 +171,11 @@ def _naming_variant(number: int, words: str | None) -> Iterator[None]:
 
 
 def _files(
-    made: Sequence[_Made], emit: Emit, output: str | None, header: Path | None
+    made: Sequence[_Made],
+    paths: Sequence[Path],
+    emit: Emit,
+    output: str | None,
+    header: Path | None,
 ) -> list[list[_File]]:
     """All that is to be written. Code and its manifest are one group."""
     from rocke.cli.variant_options import header_text, warn_of_hidden
@@ -179,9 +184,6 @@ def _files(
     from rocke.jit.variant_sets import set_manifest
 
     is_set = bool(made[0].prefix)
-    paths = [
-        _destination(each, emit, output, is_only=len(made) == 1 and not is_set) for each in made
-    ]
     groups: list[list[_File]] = [
         saved_files(built, path) if text is None else [(path, text)]
         for (built, _, text), path in zip(made, paths, strict=True)
