@@ -99,24 +99,22 @@ from rocke.language.scans import (
     topk as topk,
 )
 from rocke.language.values import Tensor as Tensor, Tile as Tile
-from rocke.library.attention.api import (
+from rocke.library.matmul.api import MatmulPlan as MatmulPlan
+from rocke.library.tuning.autotune import autotune as autotune
+from rocke.runtime.arguments import spec as spec
+from rocke.torch_ops.attention_entry import (
     attention as attention,
     paged_attention as paged_attention,
     varlen_attention as varlen_attention,
 )
-from rocke.library.convert_scales import convert_scales as convert_scales
-from rocke.library.matmul.api import (
-    MatmulPlan as MatmulPlan,
-    plan_matmul as plan_matmul,
-)
-from rocke.library.tuning.autotune import autotune as autotune
-from rocke.runtime.arguments import spec as spec
 from rocke.torch_ops.kernel_entry import torch_op as torch_op
 from rocke.torch_ops.matmul_entry import (
     grouped_matmul as grouped_matmul,
     matmul as matmul,
+    plan_matmul as plan_matmul,
     torch_matmul as torch_matmul,
 )
 from rocke.torch_ops.moe_entry import moe as moe
+from rocke.torch_ops.scales_entry import convert_scales as convert_scales
 
 __version__: str

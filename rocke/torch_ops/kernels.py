@@ -62,11 +62,11 @@ def launch(op: KernelOp, args: Sequence[Any], keywords: Mapping[str, Any]) -> No
         elif kind == "scaled":
             tensors += [value.data] if value.scales is None else [value.data, value.scales]
             integers += value.shape
-            floats += [] if value.tensor_scale is None else [value.tensor_scale]
+            floats += [] if value.tensor_scale is None else [fixed(value.tensor_scale)]
         elif kind == "int":
             integers.append(value)
         elif kind == "float":
-            floats.append(value)
+            floats.append(fixed(value))
     with torch.no_grad():
         torch.ops.rocke.launch.default(written, read, integers, floats, key)
     outputs = [given[name] for name in written_names]
@@ -164,9 +164,19 @@ def _run(
         )
 
 
+def _below_autograd(written: Sequence[Any], read: Sequence[Any], *rest: Any) -> None:
+    what = f"the kernel {rest[-1].split()[0]}"
+    missing.refuse_forward_mode(what, [*written, *read])
+    with torch._C._AutoDispatchBelowAutograd():
+        torch.ops.rocke.launch.default(written, read, *rest)
+    if missing.requiring_grad([*written, *read]):
+        missing.note_writes(what, written, [*written, *read])
+
+
 LIBRARY.define(
     "launch(Tensor(a!)[] written, Tensor[] read, SymInt[] integers, float[] floats, str key) -> ()",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
 LIBRARY.impl("launch", _run, "CompositeExplicitAutograd")
+LIBRARY.impl("launch", _below_autograd, "Autograd")
 torch.library.register_fake("rocke::launch", lambda *_: None, lib=LIBRARY)

@@ -6,12 +6,17 @@ import for real.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, cast
 
 from rocke.errors import ContractError
-from rocke.formats.torch_state import is_watched, tensors_of
+from rocke.formats.torch_state import is_under_dynamo, is_watched, tensors_of
 from rocke.library.matmul import api
 from rocke.library.matmul.api import MatmulPlan
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def matmul(
@@ -67,6 +72,23 @@ def grouped_matmul(
 
 matmul.__doc__ = api.matmul.__doc__
 grouped_matmul.__doc__ = api.grouped_matmul.__doc__
+
+
+def _breaking_the_graph(function: Callable[P, T]) -> Callable[P, T]:
+    """For a function that compiles kernels, all of which dynamo would otherwise trace."""
+
+    @wraps(function)
+    def entry(*args: P.args, **keywords: P.kwargs) -> T:
+        if not is_under_dynamo():
+            return function(*args, **keywords)
+        from rocke.runtime.untraced import untraced
+
+        return cast(T, untraced(function, *args, **keywords))
+
+    return entry
+
+
+plan_matmul = _breaking_the_graph(api.plan_matmul)
 
 
 def torch_matmul(

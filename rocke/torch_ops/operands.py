@@ -75,6 +75,11 @@ class _Tensor(Kind):
         return [as_tensor(value)]
 
 
+class _Float(Kind):
+    def flatten(self, value: Any) -> list[Any]:
+        return [fixed(value)]  # An operator's float is never symbolic.
+
+
 class _Written(Kind):
     def schema(self, name: str) -> str:
         return f"Tensor(a!) {name}"
@@ -163,7 +168,8 @@ class _Operand(Kind):
             type = f"{format.value} none {layout}"
             block = [0, 0]
         sizes = [*block, value.axis, *value.shape]
-        return [as_tensor(value.data), as_tensor(value.scales), type, sizes, value.tensor_scale]
+        scale = fixed(value.tensor_scale)
+        return [as_tensor(value.data), as_tensor(value.scales), type, sizes, scale]
 
     def restore(self, flat: Sequence[Any]) -> Any:
         data, scales, type, sizes, tensor_scale = flat
@@ -219,7 +225,7 @@ OPERAND = _Operand("Tensor", torch.Tensor, np.ndarray)
 TENSOR = _Tensor("Tensor", torch.Tensor, np.ndarray)
 OFFSETS = _Offsets("Tensor", torch.Tensor, np.ndarray)
 WRITTEN = _Written("Tensor", torch.Tensor)
-FLOAT = Kind("float", float, int, torch.SymFloat)
+FLOAT = _Float("float", float, int, torch.SymFloat)
 INT = Kind("SymInt", int, torch.SymInt)
 BOOL = Kind("bool", bool)
 TEXT = Kind("str", str)

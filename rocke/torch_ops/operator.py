@@ -126,7 +126,7 @@ class Operator:
                     kept[name] = _detached(value)
         if not sources:
             return given, None
-        return kept, missing.origin_of(f"{self.title}, for {' and '.join(names)}", sources)
+        return kept, missing.origin_of(f"{self.title}, for {', '.join(names)}", sources)
 
     def _flattened(self, given: Mapping[str, Any]) -> list[Any]:
         flat = []

@@ -139,11 +139,18 @@ def _format_parts(name: str) -> tuple[str, str, int, int] | None:
 
 
 def traced_parts(data: Any, scales: Any, format: object, **options: Any) -> ScaledTensor:
-    """`ScaledTensor(...)` under dynamo. Unless its parts plainly fit, the graph breaks for checks."""
+    """`ScaledTensor(...)` under dynamo. Unless its parts plainly fit, the graph breaks."""
     tensor = _plainly_fitting(data, scales, _traced_format(format), **options)
     return (
         outside_graph(ScaledTensor, data, scales, format, **options) if tensor is None else tensor
     )
+
+
+def origin_of_parts(parts: Sequence[Any]) -> Any:
+    """For parts of a ScaledTensor that it keeps as bytes or as a number, where autograd ends."""
+    missing.refuse_forward_mode("a ScaledTensor", parts)
+    sources = missing.requiring_grad(parts)
+    return missing.origin_of("the parts of a ScaledTensor", sources) if sources else None
 
 
 def _plainly_fitting(
@@ -195,7 +202,7 @@ def _as_stored(array: Any, dtype: DType) -> Any:
         return None
     if dtype.bits <= 8 and array.dtype == torch.uint8:
         return array
-    if array.dtype != DTYPE.flatten(dtype.value)[0]:
+    if array.dtype != DTYPE.flatten(dtype.value)[0] or (dtype.bits == 8 and array.requires_grad):
         return None
     return array.view(torch.uint8) if dtype.bits == 8 else array
 

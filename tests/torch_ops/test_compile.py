@@ -1,0 +1,176 @@
+"""Library calls and users' kernels under torch.compile."""
+
+import os
+
+import numpy as np
+import pytest
+from torch_ops.samples import assert_gradients, scaled_copy, to_mxfp8, values_of
+
+import rocke as rk
+
+pytestmark = pytest.mark.targets("gfx950")
+
+
+@pytest.fixture
+def compiled(torch):
+    """Compiles into one graph, and notes rocke's nodes. TORCH_OPS_BACKEND=inductor is slower."""
+
+    def compile(function, dynamic=None):
+        def backend(graph, inputs):
+            targets = [str(node.target).split(".") for node in graph.graph.nodes]
+            compile.graphs.append([name[1] for name in targets if name[0] == "rocke"])
+            inner = os.environ.get("TORCH_OPS_BACKEND", "aot_eager")
+            return torch._dynamo.lookup_backend(inner)(graph, inputs)
+
+        return torch.compile(function, backend=backend, fullgraph=True, dynamic=dynamic)
+
+    compile.graphs = []
+    return compile
+
+
+def test_products_are_nodes_for_any_size(torch, integers, compiled):
+    w, bias = integers(32, 32, grad=True), integers(32, grad=True)
+    scaled = rk.quantize(integers(32, 32), "mxfp4").to(w.device)
+    dense = values_of(scaled)
+
+    def layer(x, w, bias):
+        return rk.matmul(rk.matmul(x, scaled.T, out_dtype="fp16"), w.T, bias=bias, split_k=1)
+
+    ours = compiled(layer, dynamic=True)
+    for rows in (20, 28):
+        inputs = [integers(2, rows, 32, grad=True), w, bias]
+        assert_gradients(ours, lambda x, w, bias: x @ dense.T @ w.T + bias, inputs, 2e-3)
+    assert compiled.graphs == [["matmul", "matmul"]]
+
+
+def test_quantising_is_a_node(torch, integers, compiled):
+    w = rk.quantize(integers(32, 64), "mxfp4").to(integers(1).device)
+
+    def layer(x, data, scales):
+        a = rk.quantize(x, "mxfp8").to(x.device)
+        b = rk.quantize(x.T, "nvfp4", axis=0, tensor_scale=0.5, scale_layout="compact").to(x.device)
+        weights = rk.ScaledTensor(data, scales, "mxfp4")[8:]
+        return rk.matmul(a, weights.T), rk.matmul(a, b), torch.as_tensor(b.dequantize())
+
+    ours = compiled(layer, dynamic=True)
+    for rows in (20, 28):
+        args = integers(rows, 64), w.data, w.scales
+        assert all(map(torch.equal, ours(*args), layer(*args)))
+    assert compiled.graphs == [["quantize", "quantize", "matmul", "matmul", "dequantize"]]
+
+
+def test_a_missing_gradient_waits_for_the_backward_pass(torch, integers, compiled):
+    x, w, copy = integers(16, 32, grad=True), integers(32, 32), rk.torch_op(scaled_copy, 1)
+
+    def with_kernel(x):
+        out = torch.empty_like(x)
+        copy(x, out)
+        return out + x
+
+    for function in (
+        with_kernel,
+        lambda x: rk.matmul(x, w, out=torch.empty_like(x)) + x,
+        lambda x: rk.matmul(rk.quantize(x, "mxfp8").to(x.device), w) + x,
+    ):
+        y = compiled(function)(x)
+        assert torch.equal(y, function(x))
+        with pytest.raises(rk.ContractError, match="a gradient was asked for"):
+            y.sum().backward()
+
+
+def test_a_users_kernel_is_a_node(torch, integers, compiled):
+    tuned = scaled_copy.tuned(BLOCK=[16], progress=False)
+    copy = rk.torch_op(tuned, lambda x, BLOCK: rk.cdiv(x.shape[0], BLOCK))
+    store = rk.torch_op(to_mxfp8, 1)
+    scaled = rk.quantize(integers(16, 32), "mxfp8").to(integers(1).device)
+
+    def function(x, out):
+        before = out + 1
+        copy(x, out[1], x.shape[0])
+        store(out[1], scaled)
+        return before + out
+
+    ours = compiled(function, dynamic=True)
+    for rows in (20, 40):
+        x, out = integers(rows, 32), integers(2, rows, 32)
+        wanted = torch.stack([2 * out[0] + 1, out[1] + 1 + rows * x])
+        assert torch.equal(ours(x, out), wanted)
+        assert torch.equal(out[1], rows * x)
+        assert np.array_equal(
+            values_of(scaled).cpu(), rk.quantize(out[1, :16].cpu(), "mxfp8").dequantize()
+        )
+    assert compiled.graphs == [["launch", "launch"]]
+
+
+def test_all_else_breaks_the_graph(torch, integers, device):
+    x = integers(16, 32)
+    built, launch = scaled_copy.compile(x, x), scaled_copy[1]
+    host = np.ones((16, 32), "f2")
+
+    def function(x):
+        a, b, c, d = (torch.empty_like(x) for _ in range(4))
+        scaled_copy[1](x + 1, a)
+        launch(a, b)
+        built.run(1, b, c)
+        rk.torch_op(scaled_copy, 1)(c, d)
+        assert rk.matmul(host, host.T, device=device)[0, 0] == 32
+        plan = rk.plan_matmul(x, x.T)
+        return d + 1, rk.matmul(x, x.T, kernel=plan), rk.quantize(x, "nvfp4").tensor_scale
+
+    found, product, scale = torch.compile(function, backend="eager")(x)
+    assert torch.equal(found, 16 * (x + 1) + 1) and torch.equal(product, (x @ x.T).float())
+    assert scale == rk.quantize(x, "nvfp4").tensor_scale
+
+
+def _calls(torch, integers):
+    """Calls that reach every operator."""
+    x, w = integers(16, 32, grad=True), integers(32, 32, grad=True)
+    rk.matmul(x, w, bias=w[0], c=x, beta=2.0)
+    scaled = rk.quantize(w.detach().T, "mxfp4", axis=0).to(x.device)
+    rk.matmul(x, scaled).sum().backward()
+    x, w = x.detach(), w.detach()
+    rk.matmul(x, w, out=torch.empty_like(x))
+    scaled.with_scale_layout("gfx950_shuffled")
+    rk.torch_op(scaled_copy, 1)(x, torch.empty_like(x))
+    offsets = torch.tensor([0, 5, 16], device=x.device)
+    experts = integers(2, 32, 32, grad=True)
+    rk.grouped_matmul(x, experts, offsets, bias=experts[:, 0]).sum().backward()
+    rk.grouped_matmul(x, experts.detach(), offsets, out=torch.empty_like(x))
+    q = integers(1, 2, 16, 32, grad=True)
+    rk.attention(q, q, q, causal=True, sinks=q[0, :, 0, 0]).sum().backward()
+    packed = q[0].transpose(0, 1)
+    rk.varlen_attention(packed, packed, packed, offsets, offsets, max_queries=11).sum().backward()
+    q, table = q.detach(), offsets[None, :1]
+    rk.paged_attention(q, q, q, table, offsets[2:], return_lse=True)
+    choices = integers(16, 1, dtype=torch.int32) % 2
+    rk.moe(x, integers(2, 64, 32), experts.detach(), choices, integers(16, 1))
+
+
+def test_opcheck(torch, integers):
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    seen = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, _types, args=(), keywords=None):
+            if operator.namespace == "rocke":
+                seen.append((operator, args))
+            return operator(*args, **keywords or {})
+
+    with Recorder():
+        _calls(torch, integers)
+    for operator, args in dict(reversed(seen)).items():
+        is_backward = operator.__name__.split(".")[0].endswith("backward")
+        copies = [
+            x.detach().requires_grad_(x.requires_grad and not is_backward)
+            if torch.is_tensor(x)
+            else x
+            for x in args
+        ]
+        torch.library.opcheck(operator, copies)
+    assert {operator.__name__.split(".")[0] for operator, _ in seen} == {
+        *("matmul", "matmul_out", "quantize", "dequantize", "lay_out_scales", "launch"),
+        *("grouped_matmul", "grouped_matmul_out", "group_sums", "group_totals", "moe"),
+        *("attention", "varlen_attention", "paged_attention"),
+        *("attention_backward", "varlen_attention_backward"),
+    }
