@@ -9,7 +9,7 @@ from functools import partial, update_wrapper
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from rocke.errors import ContractError, InputError
+from rocke.errors import ContractError, InputError, RockeError
 from rocke.files import StrPath, read_text
 from rocke.formats.torch_state import is_under_dynamo
 from rocke.ir import limits
@@ -245,4 +245,10 @@ def parse_kernel(text: str, name: str = "<text>") -> Kernel:
 
 def load_kernel(path: StrPath) -> Kernel:
     """The kernel in a `.rk` file."""
-    return parse_kernel(read_text(path, limits.MAX_SOURCE_BYTES), os.fspath(path))
+    try:
+        return parse_kernel(read_text(path, limits.MAX_SOURCE_BYTES), os.fspath(path))
+    except RockeError:
+        from rocke.jit.saved import refuse_as_source
+
+        refuse_as_source(path)
+        raise

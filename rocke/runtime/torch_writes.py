@@ -15,7 +15,7 @@ from rocke.formats.torch_state import scaled_requires_grad
 
 def announce_launch(name: str, given: Mapping[str, Any], written: Collection[str]) -> None:
     """Tell torch that a kernel is about to run on these arguments, and to write the named ones."""
-    if "torch" in sys.modules:
+    if sys.modules.get("torch"):
         values = list(given.values())
         positions = {parameter: place for place, parameter in enumerate(given)}
         announcer(name, values, positions, written)(values)
