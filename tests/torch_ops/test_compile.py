@@ -18,14 +18,14 @@ def compiled(torch):
     def compile(function, dynamic=None):
         def backend(graph, inputs):
             targets = [str(node.target).split(".") for node in graph.graph.nodes]
-            compile.graphs.append([name[1] for name in targets if name[0] == "rocke"])
+            compile.nodes = [name[1] for name in targets if name[0] == "rocke"]
             inner = os.environ.get("TORCH_OPS_BACKEND", "aot_eager")
             return torch._dynamo.lookup_backend(inner)(graph, inputs)
 
         return torch.compile(function, backend=backend, fullgraph=True, dynamic=dynamic)
 
-    compile.graphs = []
-    return compile
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        yield compile
 
 
 def test_products_are_nodes_for_any_size(torch, integers, compiled):
@@ -40,7 +40,7 @@ def test_products_are_nodes_for_any_size(torch, integers, compiled):
     for rows in (20, 28):
         inputs = [integers(2, rows, 32, grad=True), w, bias]
         assert_gradients(ours, lambda x, w, bias: x @ dense.T @ w.T + bias, inputs, 2e-3)
-    assert compiled.graphs == [["matmul", "matmul"]]
+    assert compiled.nodes == ["matmul", "matmul"]
 
 
 def test_quantising_is_a_node(torch, integers, compiled):
@@ -56,7 +56,7 @@ def test_quantising_is_a_node(torch, integers, compiled):
     for rows in (20, 28):
         args = integers(rows, 64), w.data, w.scales
         assert all(map(torch.equal, ours(*args), layer(*args)))
-    assert compiled.graphs == [["quantize", "quantize", "matmul", "matmul", "dequantize"]]
+    assert compiled.nodes == ["quantize", "quantize", "matmul", "matmul", "dequantize"]
 
 
 def test_a_missing_gradient_waits_for_the_backward_pass(torch, integers, compiled):
@@ -99,7 +99,7 @@ def test_a_users_kernel_is_a_node(torch, integers, compiled):
         assert np.array_equal(
             values_of(scaled).cpu(), rk.quantize(out[1, :16].cpu(), "mxfp8").dequantize()
         )
-    assert compiled.graphs == [["launch", "launch"]]
+    assert compiled.nodes == ["launch", "launch"]
 
 
 def test_all_else_breaks_the_graph(torch, integers, device):
