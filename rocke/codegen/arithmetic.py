@@ -39,6 +39,7 @@ _FLOAT_OPS = {
 }
 _PAIRED = ("add", "sub", "mul", "fma")
 _TRIGONOMETRIC = ("sin", "cos")
+_MAGNITUDES_OF_HALVES = 0x7FFF7FFF
 
 
 def constant(b: LaneBuilder, number: Number, dtype: DType) -> Node:
@@ -93,11 +94,16 @@ def elementwise(
     paired = name in _PAIRED and source is DType.FP32 and "packed_fp32" in state.target.features
     if name == "fma" and state.context.options.cautious:
         paired = False
+    has_halves = source.is_float and source.bits == 16 and "packed_halves" in state.target.features
+    clears_signs = name == "abs" and has_halves
     elements = list(operands[0].elements)
     for _, registers in layout.groups(type.shape, layout.packed[:1]):
         if paired and len(registers) == 2:
             pairs = [pack(b, [tile.elements[at] for at in registers], source) for tile in operands]
             results = unpack(apply(state, name, source, pairs, attrs), 2)
+        elif clears_signs and len(registers) == 2:
+            word = pack(b, [operands[0].elements[at] for at in registers], source)
+            results = unpack(b.integer("and", word, _MAGNITUDES_OF_HALVES), 2)
         else:
             rows_of_values = [
                 [widen(b, tile.elements[at], source) for tile in operands] for at in registers

@@ -25,7 +25,7 @@ _E8M0_BIAS = 127
 # Byte selectors.
 _EVEN_BYTES, _ODD_BYTES = 0x06040200, 0x07050301
 _LOW_HALVES, _HIGH_HALVES = 0x05040100, 0x07060302
-_FROM_TRIPLES = (0x04020100, 0x05040201, 0x06050402)
+_FROM_TRIPLES = (0x05030201, 0x06050302, 0x07060503)
 
 # The code of a magnitude m is the least of 2m, m + 2, m / 2 + 4 and 7, rounded to an integer. The
 # offsets are even, so ties still go to the even code.
@@ -155,22 +155,21 @@ def to_six_bits(
     return _codes(state, words, len(values), is_zero)
 
 
-def _merged(state: State, mask: int, inside: Node, outside: Node) -> Node:
-    b = state.b
-    return b.integer("or", b.integer("and", inside, mask), b.integer("and", outside, ~mask))
-
-
 def _saturated(state: State, word: Node) -> Node:
-    """Four 8-bit codes as 6-bit ones, in the low bits of each byte. The bits above may be set."""
-    b = state.b
-    either = b.integer("or", b.integer("lshr", word, 5), b.integer("lshr", word, 6))
-    all_ones = b.mul(b.integer("and", either, _EACH_BYTE), 0x1F)
-    magnitudes = b.integer("or", word, all_ones)
-    return _merged(state, 0x1F * _EACH_BYTE, magnitudes, b.integer("lshr", word, 2))
+    """Four 8-bit codes as 6-bit ones, in the high bits of each byte."""
+    b, signs = state.b, 0x80 * _EACH_BYTE
+    raised = b.mul(word, 4)
+    too_large = b.integer("and", b.integer("or", b.mul(word, 2), raised), signs)
+    all_ones = b.integer("sub", too_large, b.integer("lshr", too_large, 5))
+    magnitudes = b.integer("and", b.integer("or", raised, all_ones), 0x7C * _EACH_BYTE)
+    return b.integer("or", magnitudes, b.integer("and", word, signs))
 
 
 def _compressed(state: State, word: Node) -> Node:
-    """The low six bits of each byte, side by side in the low three bytes."""
+    """The high six bits of each byte, side by side in the high three bytes.
+
+    Adding 2**n - 1 times a field moves it up by n, in one multiply-add.
+    """
     b = state.b
-    pairs = _merged(state, 0x003F * _BOTH, word, b.integer("lshr", word, 2))
-    return _merged(state, 0x0FFF, pairs, b.integer("lshr", pairs, 4))
+    pairs = b.add(word, b.mul(b.integer("and", word, 0x00FF * _BOTH), 3))
+    return b.add(pairs, b.mul(b.integer("and", pairs, 0xFFFF), 15))

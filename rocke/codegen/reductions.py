@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce as fold
+from functools import partial, reduce as fold
 
 from rocke.codegen import lanes, views
 from rocke.codegen.arithmetic import apply
+from rocke.codegen.backends.nvidia import pair_arithmetic
 from rocke.codegen.casts import narrow, widen
 from rocke.codegen.lds import convert
 from rocke.codegen.state import State
-from rocke.codegen.tiles import Element, LaneTile, pack
+from rocke.codegen.tiles import Element, LaneTile, pack, unpack
 from rocke.dtypes import DType
 from rocke.ir.lane import Node
 from rocke.ir.types import TileType
@@ -100,6 +101,9 @@ def _in_lane(state: State, row: Sequence[Element], kind: str, dtype: DType) -> N
     if kind == "sum" and paired:
         total = fold(combine, pairs())
         return combine(b.slice(total, 0), b.slice(total, 1))
+    has_halves = dtype.is_float and dtype.bits == 16 and "packed_halves" in features
+    if kind == "max" and has_halves and len(row) % 4 == 0:
+        row = unpack(fold(partial(pair_arithmetic, b, "max.NaN", dtype), pairs()), 2)
     values = [widen(b, element, dtype) for element in row]
     if kind == "sum" or not dtype.is_float or "nan_maximum" in features or len(values) < 3:
         return fold(combine, values)

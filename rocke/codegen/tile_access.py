@@ -7,6 +7,8 @@ from functools import partial, reduce
 from math import prod
 from typing import NamedTuple
 
+from rocke.catalog.target import is_nvidia
+from rocke.codegen import word_triples
 from rocke.codegen.addressing import LaneMemRef, LaneWindow, Position, in_indexed_row
 from rocke.codegen.padding import all_of, is_unpadded
 from rocke.codegen.state import State
@@ -243,7 +245,35 @@ class TileAccess:
                     b.branch(is_partial, partial(write, window, vector, units, cut))
             return []
 
-        self._either(path)
+        if not mask and self._has_word_triples():
+            self._store_word_triples(vectors, original)
+        else:
+            self._either(path)
+
+    def _has_word_triples(self) -> bool:
+        """Whether lanes lie side by side with three words each, and no edge cuts a word."""
+        window, first = self.window, len(self.vector_bits)
+        lanes = tuple((self.axis - window.lead, first + n) for n in range(word_triples.LANE_BITS))
+        return (
+            is_nvidia(self.state.target)
+            and (self.vector_bytes, self.piece_bytes)
+            == (word_triples.WORDS * _WORD_BYTES, _WORD_BYTES)
+            and self.layout.threads[: len(lanes)] == lanes
+            and self.exact
+            and self.extents == self.type.shape
+            and not (window.in_lds or self.rows)
+        )
+
+    def _store_word_triples(self, vectors: Sequence[Node], original: Node) -> None:
+        b, window, threads = self.b, self.window, list(self.threads)
+        back = b.mul(word_triples.place_in_group(self.state), self.vector_bytes - _WORD_BYTES)
+        threads[self.axis] = b.integer("sub", threads[self.axis], back)
+        for group, vector in zip(self.groups, vectors, strict=True):
+            registers = list(next(self._pieces(group, _WORD_BYTES)).position.registers)
+            for word in word_triples.dealt(self.state, vector):
+                at = Position(threads, list(registers))
+                window.store(at, word, _WORD_BYTES, b.all([window.inside(at), original]))
+                registers[self.axis] += word_triples.LANES * _WORD_BYTES
 
     def _masked(
         self, piece: _Piece, group: Group, mask: LaneTile

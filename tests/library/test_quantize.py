@@ -8,7 +8,7 @@ import pytest
 from system_tools import python_package
 
 import rocke as rk
-from rocke.library.quantize import quantizers
+from rocke.library.quantize import quantizers, tiles
 from rocke.library.quantize.api import dequantize, quantize
 
 BF16 = ml_dtypes.bfloat16
@@ -85,6 +85,7 @@ CASES = [
     ("mxfp6", np.float32, (3, 17, 67), "fp32", {"rule": "rceil"}),
     ("mxbf6", np.float16, (2, 45, 19), None, {"rule": "ceil", "axis": 1}),
     ("mxbf8", np.float32, (33, 2, 3), "fp64", {"axis": 0}),
+    ("mxfp6", BF16, (21, 304), "bf16", {}),
     ("nvfp4", BF16, (2, 9, 50), "bf16", {"scale_layout": K_TILED}),
     ("fp4_e5m3_32", np.float32, (20, 70), None, {"tensor_scale": 0.3}),
     ("fp8", np.float16, (20, 70), "fp16", {}),
@@ -242,3 +243,19 @@ def test_quotients_beside_ties(format, target, device):
         .view(np.float32)
     )
     check(x, format, target, device, **options)
+
+
+@pytest.mark.targets("sm_90")
+def test_more_strips_than_a_grid_is_high(target, device, monkeypatch):
+    monkeypatch.setattr(tiles, "_MAX_GRID_HEIGHT", 4)
+    x = awkward((5, 33, 290), BF16)
+    check(x, "mxfp4", target, device, "fp32", scale_layout=SHUFFLED)
+    check(x[0, :, :200].T, "i8_fp32_3", target, device)
+
+
+@pytest.mark.targets("sm_90")
+def test_a_tensor_scale_that_fp32_does_not_hold(target, device):
+    made = rk.quantize(awkward((20, 64), np.float16), "nvfp4")
+    for scale in (0.1, 0.375):
+        tensor = rk.ScaledTensor(made.data, made.scales, "nvfp4", tensor_scale=scale)
+        assert_same_values(dequantize(tensor, target=target, device=device), tensor.dequantize())

@@ -10,6 +10,7 @@ import numpy as np
 import rocke as rk
 from rocke.dtypes import DType
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
+from rocke.formats.block import element_of
 from rocke.formats.tensor import assembled, swapped
 from rocke.library.convert_scales import ScaleCopy
 from rocke.library.quantize.launches import Launch, Where, codes_of, strides_of
@@ -23,6 +24,9 @@ from rocke.library.quantize.tiles import (
 from rocke.library.quantize.two_passes import scales_of_tile
 from rocke.runtime.arrays import empty_like_kind
 
+_LANES = 32
+_VECTOR_BITS = 128
+
 
 @rk.kernel
 def dequantize_tiles(
@@ -33,31 +37,36 @@ def dequantize_tiles(
     block_rows: int,
     block_k: int,
     down: int,
-    across: int,
     *,
     TILING: rk.Const,
     SCALE: rk.Const,
 ) -> None:
     """`source` has its own block scales, unless a tile cannot hold whole blocks."""
     row_axis, rows, width = TILING
-    matrix, i, j = place_of(rk.program_id(0), out, row_axis, down, across)
-    origin = i * rows, j * width
-    tile = rk.load(matrix_of(source, matrix), origin, (rows, width))
-    # The host rounds to bf16 by way of fp32, which holds a product with a byte exactly.
-    rounds_twice = out.dtype is DType.BF16
-    if scales is None and tensor_scale is None:
-        is_wide = SCALE is not None and SCALE.bits > 8
-        values = tile.dequantize("fp32" if rounds_twice and is_wide else out.dtype)
-    else:
-        values = tile.dequantize("fp64")
+    matrix, i, j = place_of(out, row_axis, down)
+    # Each slab gives a lane one vector to store, so that lanes write side by side.
+    slab = max(TILING.waves * _LANES * _VECTOR_BITS // (out.dtype.bits * width), 1)
+    origins = [(i * rows + row, j * width) for row in rk.static_range(0, rows, min(slab, rows))]
+    shape = min(slab, rows), width
+    tiles = [rk.load(matrix_of(source, matrix), origin, shape) for origin in origins]
+    for origin, tile in zip(origins, tiles, strict=True):
+        factors = []
         if scales is not None:
             own, block = matrix_of(scales, matrix), (block_rows, block_k)
-            values *= scales_of_tile(own, SCALE, origin, tile.shape, block).astype("fp64")
+            factors.append(scales_of_tile(own, SCALE, origin, shape, block))
         if tensor_scale is not None:
-            values *= tensor_scale
-        if rounds_twice:
-            values = values.astype("fp32")
-    rk.store(matrix_of(out, matrix), origin, values.astype(out.dtype))
+            factors.append(tensor_scale)
+        is_exact = source.tensor_scale is None and (SCALE is None or SCALE.bits == 8)
+        rk.store(matrix_of(out, matrix), origin, _values(tile, factors, out.dtype, is_exact))
+
+
+def _values(tile: rk.Tile, factors: list[rk.Tile], dtype: DType, is_exact: bool) -> rk.Tile:
+    """The host rounds to bf16 by way of fp32. `is_exact` says that this holds the tile's values."""
+    first = DType.FP32 if dtype is DType.BF16 and (factors or not is_exact) else dtype
+    values = tile.dequantize("fp64" if factors else first)
+    for factor in factors:
+        values *= factor.astype("fp64")
+    return values.astype(first).astype(dtype)
 
 
 def plan(tensor: ScaledTensor, dtype: DType, where: Where) -> Callable[[ScaledTensor], Any]:
@@ -90,18 +99,28 @@ class _Dequantizer:
             row_axis = row_axis_of(shape, strides_of(tensor.data))
         tiling = tiling_for(row_axis, shape[-1], 1, 1 if self._gathers else block_k)
         self._block = min(block_rows, shape[-2]), min(block_k, shape[-1])
-        self._launch = Launch(dequantize_tiles, tiling, shape, where, SCALE=scale)
+        # By whether the tensor scale is an argument of its own, since their signatures differ.
+        self._launches = [
+            Launch(dequantize_tiles, tiling, shape, where, SCALE=scale) for _ in range(2)
+        ]
+        is_narrow = element_of(format).bits <= 8 and scale in (None, DType.FP8, DType.E5M3)
+        self._fp32_holds_blocks = is_narrow and not self._gathers
 
     def __call__(self, tensor: ScaledTensor) -> Any:
         if self._to_compact:
             tensor = self._to_compact(tensor, *self._where)
-        data, format, shape = tensor.data, tensor.format, tensor.shape
+        data, format, shape, factor = tensor.data, tensor.format, tensor.shape, tensor.tensor_scale
+        # A kernel takes a tensor's own scale as fp32, and multiplies in fp32.
+        in_fp64 = factor is not None and not (
+            self._fp32_holds_blocks and float(np.float32(factor)) == factor
+        )
         if self._gathers:
             source, scales = codes_of(data, format, shape), tensor.scales
         else:
-            source = assembled(data, tensor.scales, format, shape, None, tensor.scale_layout)
+            own = None if in_fp64 else factor
+            source = assembled(data, tensor.scales, format, shape, own, tensor.scale_layout)
             scales = None
-        factor = None if tensor.tensor_scale is None else np.float64(tensor.tensor_scale)
         out = empty_like_kind(data, shape, self._dtype)
-        self._launch(source, scales, out, factor, *self._block)
+        wide = np.float64(factor) if in_fp64 else None
+        self._launches[in_fp64](source, scales, out, wide, *self._block)
         return out

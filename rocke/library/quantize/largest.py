@@ -32,12 +32,12 @@ class LargestFinder:
         if abs(strides[tiling.row_axis]) < abs(strides[-1]):
             tiling = Tiling(tiling.row_axis, tiling.width, tiling.rows)
         self._launch = launch = Launch(find_largest, tiling, shape, where)
-        launch.last_arguments += (launch.grid,)
-        launch.grid = min(launch.grid, _MAX_WORKGROUPS)
+        self._tiles = launch.across * launch.strips
+        launch.grid = min(self._tiles, _MAX_WORKGROUPS), 1, 1
 
     def __call__(self, x: Any) -> Largest:
-        found = empty_like_kind(x, (self._launch.grid, 2), DType.FP64)
-        self._launch(x, found)
+        found = empty_like_kind(x, (self._launch.grid[0], 2), DType.FP64)
+        self._launch(x, found, self._launch.across, self._tiles)
         magnitude, others = _on_host(found).max(axis=0)
         return Largest(float(magnitude), not others)
 

@@ -13,7 +13,7 @@ from rocke.formats.block import element_of
 from rocke.formats.tensor import assembled
 from rocke.jit.bound import BoundKernel
 from rocke.jit.kernel import Kernel
-from rocke.library.quantize.tiles import Tiling
+from rocke.library.quantize.tiles import Tiling, grid_for
 from rocke.runtime.arrays import memory_of
 from rocke.runtime.launch import Repeat
 
@@ -28,7 +28,7 @@ class Where(NamedTuple):
 class Launch:
     """Serves arguments of the same signatures, time after time.
 
-    The kernel's last arguments are the tiles down and across a matrix, which `counts` overrides.
+    `counts` overrides the tiles down and across a matrix. The first is the kernel's last argument.
     """
 
     def __init__(
@@ -40,9 +40,9 @@ class Launch:
         counts: tuple[int, int] | None = None,
         **constants: Any,
     ) -> None:
-        down, across = counts or tiling.counts(shape)
-        self.grid = tiling.matrices(shape) * down * across
-        self.last_arguments: tuple[int, ...] = down, across
+        self._down, self.across = counts or tiling.counts(shape)
+        self.strips = tiling.matrices(shape) * self._down
+        self.grid = grid_for(self.across, self.strips)
         self._kernel = _bound(
             kernel, TILING=tiling, waves=tiling.waves, target=where.target, **constants
         )
@@ -50,7 +50,7 @@ class Launch:
         self._repeat: Repeat | None = None
 
     def __call__(self, *arguments: Any) -> None:
-        arguments += self.last_arguments
+        arguments += (self._down,)
         if repeat := self._repeat:
             repeat(self.grid, arguments)
         else:

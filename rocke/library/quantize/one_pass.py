@@ -10,9 +10,8 @@ from rocke.jit.internal import serve_any_size
 from rocke.library.convert_scales import ScaleStorage, scale_indices
 from rocke.library.quantize.tiles import matrix_of, place_of
 
-GROUP = 32
-"""How many neighbours along the block axis one lane stores, at most."""
-_SKEW_BYTES = 32
+_BANKS_BYTES = 128
+_VECTOR_BYTES = 16
 
 
 @rk.kernel
@@ -21,7 +20,6 @@ def quantize_rows(
     out: rk.Tensor,
     padded: rk.Tensor | None,
     down: int,
-    across: int,
     *,
     TILING: rk.Const,
     RULE: rk.Const,
@@ -29,7 +27,7 @@ def quantize_rows(
 ) -> None:
     """`padded` is the buffer of out's scales, if it has padding. The tiles then cover that too."""
     row_axis, rows, width = TILING
-    matrix, i, j = place_of(rk.program_id(0), x, row_axis, down, across)
+    matrix, i, j = place_of(x, row_axis, down)
     origin = i * rows, j * width
     tile = rk.load(matrix_of(x, matrix), origin, (rows, width))
     _store(matrix_of(out, matrix), origin, tile, RULE)
@@ -46,7 +44,6 @@ def quantize_columns(
     out: rk.Tensor,
     padded: rk.Tensor | None,
     down: int,
-    across: int,
     *,
     TILING: rk.Const,
     RULE: rk.Const,
@@ -54,15 +51,18 @@ def quantize_columns(
 ) -> None:
     """The same, where x is contiguous across its blocks. The tile is transposed in LDS."""
     row_axis, rows, width = TILING
-    matrix, i, j = place_of(rk.program_id(0), x, row_axis, down, across)
+    matrix, i, j = place_of(x, row_axis, down)
     origin = i * rows, j * width
     tile = rk.load(matrix_of(x, matrix), origin, (rows, width))
-    groups = width // GROUP
-    # Lanes read the same place of several groups at once, so each starts in other banks.
-    lds = rk.shared((GROUP, groups, rows + _SKEW_BYTES * 8 // x.dtype.bits), x.dtype)
-    rk.store(lds, (0, 0, 0), tile.reshape((rows, groups, GROUP)).transpose((2, 1, 0)))
+    # A lane takes a run of neighbours along a block, as many as it stores at once. Lanes read the
+    # same place of several runs together, so each run starts in other banks.
+    run = 32 if out.dtype.bits == 4 else 16
+    runs = width // run
+    skew = max(_BANKS_BYTES // runs, _VECTOR_BYTES) * 8 // x.dtype.bits
+    lds = rk.shared((run, runs, rows + skew), x.dtype)
+    rk.store(lds, (0, 0, 0), tile.reshape((rows, runs, run)).transpose((2, 1, 0)))
     rk.barrier()
-    tile = rk.load(lds, (0, 0, 0), (GROUP, groups, rows)).transpose((2, 1, 0))
+    tile = rk.load(lds, (0, 0, 0), (run, runs, rows)).transpose((2, 1, 0))
     _store(matrix_of(out, matrix), origin, tile.reshape((rows, width)), RULE)
     if padded is not None:
         _pad(matrix_of(padded, matrix), out, origin, (rows, width), LAYOUT)

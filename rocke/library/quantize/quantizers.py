@@ -28,6 +28,7 @@ Quantize = Callable[[Any, float | None], ScaledTensor]
 
 _TRANSPOSED_ROWS, _TRANSPOSED_WIDTH = 64, 128
 _MIN_TRANSPOSED_ROWS = 16
+_MIN_COVERING_BLOCK = 32
 
 
 class Recipe(NamedTuple):
@@ -70,7 +71,7 @@ def _in_tiles(format: BlockFormat, shape: tuple[int, ...]) -> BlockFormat | None
     if rows > 1 and rows >= shape[-2]:
         rows = max(next_power_of_two(shape[-2]), 2)
     if width >= shape[-1]:
-        width = max(next_power_of_two(shape[-1]), one_pass.GROUP)
+        width = max(next_power_of_two(shape[-1]), _MIN_COVERING_BLOCK)
     return BlockFormat(format.element, format.scale, width, rows) if fits(rows, width) else None
 
 

@@ -21,6 +21,7 @@ _MIN_WIDTH = 64
 _ELEMS_PER_WAVE = 1024
 _MAX_WAVES = 8
 _ENOUGH_ROWS = 16
+_MAX_GRID_HEIGHT = 65535
 
 
 class Tiling(NamedTuple):
@@ -53,20 +54,30 @@ def tiling_for(row_axis: int, length: int, block_rows: int = 1, block_k: int = 1
     return Tiling(row_axis, max(_ELEMS // width, block_rows), width)
 
 
-def place_of(
-    tile: Any, tensor: rk.Tensor, row_axis: int, down: int, across: int
-) -> tuple[tuple[Any, ...], Any, Any]:
-    """In a kernel: the subscript of a tile's matrix, and its place down and across that."""
-    row, column = tile // across, tile % across
+def grid_for(across: int, strips: int) -> tuple[int, int, int]:
+    """A strip is a row of tiles, in any matrix. Those beyond the last lie outside the tensor."""
+    layers = ceil_div(strips, _MAX_GRID_HEIGHT)
+    return across, ceil_div(strips, layers), layers
+
+
+def place_of(tensor: rk.Tensor, row_axis: int, down: int) -> tuple[tuple[Any, ...], Any, Any]:
+    """In a kernel: the subscript of this workgroup's matrix, and its tile down and across that."""
+    strip = rk.program_id(2) * rk.num_programs(1) + rk.program_id(1)
+    return *place_of_strip(strip, tensor, row_axis, down), rk.program_id(0)
+
+
+def place_of_strip(
+    strip: Any, tensor: rk.Tensor, row_axis: int, down: int
+) -> tuple[tuple[Any, ...], Any]:
     subscript: list[Any] = [slice(None)] * tensor.ndim
     batch_axes = [axis for axis in range(tensor.ndim - 1) if axis != row_axis]
     if batch_axes:
-        matrix, row = row // down, row % down
+        matrix, strip = strip // down, strip % down
         for axis in batch_axes[:0:-1]:
             subscript[axis] = matrix % tensor.shape[axis]
             matrix = matrix // tensor.shape[axis]
         subscript[batch_axes[0]] = matrix
-    return tuple(subscript), row, column
+    return tuple(subscript), strip
 
 
 def matrix_of(tensor: rk.Tensor, subscript: tuple[Any, ...]) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import rocke as rk
 from rocke.dtypes import DType
 from rocke.formats.quantizer import SMALLEST_SCALE, e8m0_rule, element_limit
-from rocke.library.quantize.tiles import matrix_of, place_of
+from rocke.library.quantize.tiles import matrix_of, place_of, place_of_strip
 
 
 def exact_float(dtype: DType) -> DType:
@@ -21,7 +21,7 @@ def exact_float(dtype: DType) -> DType:
 
 @rk.kernel
 def find_largest(
-    x: rk.Tensor, found: rk.Tensor, down: int, across: int, tiles: int, *, TILING: rk.Const
+    x: rk.Tensor, found: rk.Tensor, across: int, tiles: int, down: int, *, TILING: rk.Const
 ) -> None:
     """Each workgroup stores its largest finite magnitude, and 1 if it met any other value."""
     row_axis, rows, width = TILING
@@ -29,7 +29,8 @@ def find_largest(
     largest = rk.zeros((rows, width), working)
     others = rk.zeros((rows, width), working)
     for tile in range(rk.program_id(0), tiles, rk.num_programs(0)):
-        matrix, i, j = place_of(tile, x, row_axis, down, across)
+        matrix, i = place_of_strip(tile // across, x, row_axis, down)
+        j = tile % across
         values = rk.load(matrix_of(x, matrix), (i * rows, j * width), (rows, width))
         magnitudes = rk.abs(values.astype(working))
         largest = rk.maximum(largest, rk.where(magnitudes < inf, magnitudes, 0))
@@ -46,7 +47,6 @@ def find_scales(
     block_rows: int,
     block_k: int,
     down: int,
-    across: int,
     *,
     TILING: rk.Const,
     FORMAT: rk.Const,
@@ -54,7 +54,7 @@ def find_scales(
 ) -> None:
     """A workgroup walks through one block of several rows, or through one block of each row."""
     row_axis, rows, width = TILING
-    matrix, i, j = place_of(rk.program_id(0), x, row_axis, down, across)
+    matrix, i, j = place_of(x, row_axis, down)
     height = block_rows if FORMAT.block_rows > 1 else rows
     top, left = int(i) * height, int(j) * block_k
     own = matrix_of(x, matrix)[top : top + height, left : left + block_k]
@@ -114,13 +114,12 @@ def encode_blocks(
     block_rows: int,
     block_k: int,
     down: int,
-    across: int,
     *,
     TILING: rk.Const,
     SCALE: rk.Const,
 ) -> None:
     row_axis, rows, width = TILING
-    matrix, i, j = place_of(rk.program_id(0), x, row_axis, down, across)
+    matrix, i, j = place_of(x, row_axis, down)
     origin, working = (i * rows, j * width), exact_float(x.dtype)
     values = rk.load(matrix_of(x, matrix), origin, (rows, width)).astype(working)
     own = matrix_of(scales, matrix)
@@ -136,14 +135,13 @@ def encode_whole(
     data: rk.Tensor,
     tensor_scale: rk.Tile,
     down: int,
-    across: int,
     *,
     TILING: rk.Const,
     HAS_NAN: rk.Const,
 ) -> None:
     """For an element type with one scale."""
     row_axis, rows, width = TILING
-    matrix, i, j = place_of(rk.program_id(0), x, row_axis, down, across)
+    matrix, i, j = place_of(x, row_axis, down)
     origin, working = (i * rows, j * width), exact_float(x.dtype)
     values = rk.load(matrix_of(x, matrix), origin, (rows, width)).astype(working)
     codes = _nearest(values / tensor_scale.astype(working), data.dtype)

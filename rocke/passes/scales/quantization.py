@@ -51,6 +51,11 @@ def _product_rounded_to_odd(ir: IRBuilder, a: Value, b: Value) -> Value:
     return ir.op("where", number("gt", ir.op("abs", error), 0), odd, product)
 
 
+def _magnitude_bits(ir: IRBuilder, values: Value) -> Value:
+    """As integers, magnitudes keep their order and NaN is the largest."""
+    return ir.with_number("and", ir.op("bitcast", values, dtype=DType.I32), 0x7FFFFFFF)
+
+
 def _block_maxima(ir: IRBuilder, magnitudes: Value, extents: tuple[int, ...]) -> Value:
     for axis, extent in enumerate(extents):
         if extent > 1:
@@ -69,13 +74,18 @@ def quantize(
     format: BlockFormat,
     axis: int,
     rule: str,
+    packs_halves: bool,
 ) -> Scaled:
+    """`packs_halves` says that the target computes with pairs of 16-bit floats."""
     from rocke.formats.quantizer import SMALLEST_SCALE, e8m0_rule, element_limit
 
     shape, number = values.tile.shape, ir.with_number
-    # As integers, magnitudes keep their order and NaN is the largest.
-    magnitudes = number("and", ir.op("bitcast", values, dtype=DType.I32), 0x7FFFFFFF)
-    amax = _block_maxima(ir, magnitudes, block_extents(format, len(shape), axis))
+    extents, source = block_extents(format, len(shape), axis), _unwidened(values)
+    if packs_halves and source.tile.dtype.bits == 16:
+        largest = _block_maxima(ir, ir.op("abs", source), extents)
+        amax = _magnitude_bits(ir, ir.op("cast", largest, dtype=DType.FP32))
+    else:
+        amax = _block_maxima(ir, _magnitude_bits(ir, values), extents)
     finite = number("lt", amax, _INFINITY_BITS)
     whole = tensor_scale and ir.expand(tensor_scale, amax.tile.shape)
     if format.scale is DType.E8M0:
@@ -92,7 +102,7 @@ def quantize(
     finite_scales = scales
     scales = ir.op("where", finite, scales, ir.full(scales.tile, float("nan")))
     if format.scale is DType.E8M0 and is_narrow_float(format.element):
-        data = ir.value(ScaleDown(_unwidened(values), repeat(ir, scales, shape), format.element))
+        data = ir.value(ScaleDown(source, repeat(ir, scales, shape), format.element))
     elif format.scale is not DType.E8M0 and format.element.bits <= 8:
         divisor = _divisor(ir, finite_scales, whole)
         # Only a scale of 8 bits can saturate, and leave quotients far beyond the elements' range.

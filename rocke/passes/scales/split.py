@@ -143,7 +143,8 @@ class _Splitter:
         if op.name == "without_tensor_scale":
             return first._replace(tensor_scale=None) if first.scales else first.data
         if op.name == "quantize":
-            return quantization.quantize(ir, first, *operands[1:], **op.attrs)
+            packs = "packed_halves" in self.target.features
+            return quantization.quantize(ir, first, *operands[1:], packs_halves=packs, **op.attrs)
         if op.name == "dequantize":
             return quantization.dequantize(ir, first, op.attrs["dtype"])
         if isinstance(first, Scaled):

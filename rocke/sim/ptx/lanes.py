@@ -106,7 +106,7 @@ def _approximate(decoder: Decoder, found: Statement) -> Step:
     return decoder.lanewise(call, flushing(in_double(function)))
 
 
-@statement("(mul(.rn)?|fma.rn|max|min).b?f16x2")
+@statement("(mul(.rn)?|fma.rn|max(.NaN)?|min).b?f16x2")
 def _on_pairs(decoder: Decoder, found: Statement) -> Step:
     inputs = range(1, 4 if found.opcode.startswith("fma") else 3)
     found.require_arguments(1, *(1 for _ in inputs))
@@ -115,7 +115,9 @@ def _on_pairs(decoder: Decoder, found: Statement) -> Step:
     if any(t.bits * t.length != 32 for t in (call.type, *(o.type for o in call.operands))):
         raise found.refusal("it takes and gives 32 bits")
     dtype = (BFLOAT if "bf16" in found.opcode else HALF).dtype
-    choose = {"max": np.fmax, "min": np.fmin}.get(found.opcode[:3])
+    choose = {"max": np.fmax, "max.NaN": np.maximum, "min": np.fmin}.get(
+        found.opcode.rpartition(".")[0]
+    )
 
     def compute(*pairs: Array) -> Array:
         a, b, *addend = (reinterpret(pair, dtype).astype(np.float64) for pair in pairs)
