@@ -92,6 +92,10 @@ class ScaledTensor:
         # Bytes cannot require grad. If these were made from tensors that do, this is a torch scalar
         # that stands for them in autograd's graph, and raises if a gradient reaches it.
         self._origin: Any = None
+        if is_watched(data, scales, tensor_scale):
+            pairs = (data, self._data), (scales, self._scales), (tensor_scale, None)
+            lost = [given for given, kept in pairs if given is not kept]
+            self._origin = formats.torch_ops.origin_of_parts(lost)
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
         """A copy is no part of autograd's graph."""

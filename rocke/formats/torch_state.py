@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import Any
 
 from rocke.formats.arrays import is_torch
@@ -25,21 +26,32 @@ def is_under_dynamo() -> bool:
 
 def is_watched(*arrays: Any) -> bool:
     """Whether autograd, a compiler or a tracer must be told of a library call on these arrays."""
-    torch = _modules.get("torch")
-    if torch is None:
+    if _modules.get("torch") is None:
         return False
     if is_under_dynamo():
         return True
-    state = torch._C
-    if state.is_grad_enabled():
+    is_grad_enabled, modes, is_transformed, is_jit_traced, forward_ad = _probes()
+    if is_grad_enabled():
         for x in arrays:
-            if x is not None and (getattr(x, "requires_grad", False) or scaled_requires_grad(x)):
+            if x is None:
+                continue
+            requires_grad = getattr(x, "requires_grad", None)
+            if requires_grad or (requires_grad is None and scaled_requires_grad(x)):
                 return True
-    return bool(
-        state._len_torch_dispatch_stack()
-        or state._are_functorch_transforms_active()
-        or state._is_tracing()
-        or torch.autograd.forward_ad._current_level >= 0
+    return bool(modes() or is_transformed() or is_jit_traced() or forward_ad._current_level >= 0)
+
+
+@cache
+def _probes() -> tuple[Any, ...]:
+    """Looking these up takes longer than calling them."""
+    torch = _modules["torch"]
+    state = torch._C
+    return (
+        state.is_grad_enabled,
+        state._len_torch_dispatch_stack,
+        state._are_functorch_transforms_active,
+        state._is_tracing,
+        torch.autograd.forward_ad,
     )
 
 
