@@ -92,7 +92,8 @@ def measure(case: Case, kind: Class) -> float:
     """Print a case's line, and return its ratio."""
     trial = case.trial(small=False)
     peer = fastest_peer(trial, kind)
-    errors = checked_error(trial, trial.rocke, "rocke"), checked_error(trial, peer, kind.peer)
+    peer_error = checked_error(trial, peer, kind.peer) if trial.checks_peer else float("nan")
+    errors = checked_error(trial, trial.rocke, "rocke"), peer_error
     ours, theirs = kind.timer([trial.rocke, peer])
     rate = f"{trial.flops / ours / 1e12:.0f}" if trial.flops else ""
     print(

@@ -76,7 +76,7 @@ CLASSES = {
     "indexed-rows": Class(
         "bf16 with gathered rows", "plain rows", [case(*each, None) for each in PRODUCTS]
     ),
-    "windows": Class(
+    "windowed-rows": Class(
         "bf16 with rows in windows",
         "plain rows",
         [case(*each, missing) for missing in (0, 5) for each in PRODUCTS[::2]],
