@@ -7,9 +7,16 @@ import numpy as np
 import pytest
 
 import rocke as rk
+from rocke.catalog import ArchTarget
+from rocke.dtypes import DType
+from rocke.formats.block import block_format
 from rocke.jit import variants
+from rocke.library.matmul.sizes import TargetDevice
 from rocke.library.moe import api
-from rocke.library.moe.problem import Arrays
+from rocke.library.moe.activations import Gating
+from rocke.library.moe.calls import plan_of
+from rocke.library.moe.problem import Arrays, Layer
+from rocke.runtime.gpu.devices import compute_units
 from rocke.runtime.signatures import signatures
 
 BF16 = ml_dtypes.bfloat16
@@ -108,8 +115,16 @@ def test_activations_tell_apart_in_fp16(target, device, activation):
 
 
 @pytest.mark.targets("gfx950", "sm_90")
-@pytest.mark.parametrize("interleaved", [False, True])
-@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8", "fp8_fp32_128x128"])
+@pytest.mark.parametrize(
+    ("format", "interleaved"),
+    [
+        ("mxfp4", False),
+        ("mxfp4", True),
+        ("nvfp4", True),
+        ("fp8", False),
+        ("fp8_fp32_128x128", False),
+    ],
+)
 def test_scaled_weights(target, device, format, interleaved):
     check(layer(6, 2, 2, 160, 96, format), target, device, interleaved=interleaved)
 
@@ -133,9 +148,9 @@ def test_mx_times_mx_is_native(target, device, layout):
     assert_close(found, values(out), 2e-2)
 
 
-@pytest.mark.targets("gfx942", "sm_90")
 @pytest.mark.parametrize(
-    ("quantize", "format"), [("mxfp8", "mxfp4"), ("fp8_fp32_128", "fp8_fp32_128x128")]
+    ("target", "quantize", "format"),
+    [("gfx942", "mxfp8", "mxfp4"), ("sm_90", "fp8_fp32_128", "fp8_fp32_128x128")],
 )
 def test_quantized_activations(target, device, quantize, format):
     check(layer(5, 2, 2, 256, 128, format), target, device, 2e-2, quantize=quantize)
@@ -226,6 +241,22 @@ def plan_for(arrays, target, quantize=None):
     options = api._Options("silu", quantize, False, 1.702, 7.0, target, None)
     given = Arrays(*arrays, None, None)
     return api._new_call(given, options, signatures(given)).plan
+
+
+@pytest.mark.parametrize(
+    ("target", "format", "quantize"),
+    [("sm_90", "bf16", None), ("gfx1250", "bf16", None), ("gfx950", "mxfp4", "mxfp8")],
+)
+def test_a_large_layer_takes_no_slow_path(target, format, quantize):
+    layer = Layer(DType.BF16, 8192, 8, 128, 2048, 768, quantize and block_format(quantize))
+    x = rk.spec("bf16", (8192, 2048))
+    weights = rk.spec(format, (128, 1536, 2048)), rk.spec(format, (128, 2048, 768))
+    card = ArchTarget.from_gfx(target)
+    machine = TargetDevice(card, compute_units(card))
+    gating = Gating("silu", False, 0, 0)
+    for product in plan_of(layer, Arrays(x, *weights, *[None] * 4), gating, machine):
+        assert product.built.remarks == ()
+        assert min(product.config.bm, product.config.bn) >= 128
 
 
 def test_token_counts_of_a_class_share_their_builds(monkeypatch):

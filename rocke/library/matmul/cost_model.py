@@ -69,6 +69,7 @@ _STEP_OVERHEAD_CYCLES = 50
 _WIDENING_OPERATIONS = 4
 _SPARE_REGISTERS = 40
 _PARTIAL_REGISTERS = 32  # An overlapped loop adds up a few fragments at a time.
+_GATHERING_REGISTERS = 64  # For the addresses of indexed rows and of their scales.
 _MAX_UNROLLED_SUMS = 8
 
 
@@ -254,6 +255,9 @@ def estimate(problem: Problem, method: Method, machine: TargetDevice, config: Co
     stage_bytes = bytes_per_stage(problem, config)
     lds_bytes = config.stages * stage_bytes
     registers = _registers(method, target, config)
+    has_lane_addresses = rates_of(target).copy_kind != "tensor_copy"
+    if problem.is_gathered and method.a.scales == "atom" and has_lane_addresses:
+        registers += _GATHERING_REGISTERS
     if not rates_of(target).copy_kind and config.stages > 1:
         lds_bytes -= stage_bytes
         registers += stage_bytes / (4 * config.waves * target.wave_size)

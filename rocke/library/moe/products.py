@@ -17,7 +17,7 @@ from rocke.library.matmul.candidate import named_method, scale_copies
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.kernels import Order
 from rocke.library.matmul.methods import Method
-from rocke.library.matmul.problem import Operands, Problem, state_problem
+from rocke.library.matmul.problem import Operands, state_problem
 from rocke.library.matmul.sizes import TargetDevice
 from rocke.library.moe.activations import Gating
 from rocke.library.moe.kernels import expert_product
@@ -122,7 +122,8 @@ def task_of(
     experts, columns, _ = describe("w", w).shape
     assert experts is not None and columns is not None
     operands = Operands(a, w.mT, None, offsets=spec("i32", (experts + 1,)))
-    problem: Problem = state_problem(operands, out_dtype)[0]._replace(m=rows, is_routed=True)
+    problem, _ = state_problem(operands, out_dtype)
+    problem = problem._replace(m=rows, is_gathered=gating is not None, is_routed=True)
     out = spec(out_dtype, (rows, columns // 2 if gating else columns))
     request = selection.Request(problem, operands, machine)
     return Task(request, a, None if bias is None else spec_of(bias), out, gating, bm)
