@@ -26,8 +26,8 @@ def by_offset(
             stride = ir.expand(ir.value(MemRefStride(memref, axis, wide)), shape)
             steps = ir.op("cast", index, dtype=type.dtype) if wide else index
             offsets = ir.op("add", offsets, ir.op("mul", steps, stride))
-            fits = ir.op("and", ir.with_number("ge", index, 0), ir.op("lt", index, size))
-            inside = ir.op("and", inside, fits)
+            unsigned = (ir.op("bitcast", value, dtype=DType.U32) for value in (index, size))
+            inside = ir.op("and", inside, ir.op("lt", *unsigned))
     lead = [constant(0) if index.is_tile else index for index in origin[:-2]]
     # Even a masked lane's address must be aligned.
     outside = ir.full(type, FAR_OFFSET if wide else -MAX_ALIGNMENT_BYTES)

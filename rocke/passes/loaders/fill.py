@@ -10,7 +10,7 @@ from rocke.ir import ring_ops
 from rocke.ir.builder import constant
 from rocke.ir.control import LOADER_WAVES
 from rocke.ir.memory_ops import Load
-from rocke.ir.nodes import Block, Value
+from rocke.ir.nodes import Block, Op, Value
 from rocke.passes.staging.ring import Ring, Stage
 
 
@@ -18,6 +18,8 @@ class TileCopy(NamedTuple):
     memref: Value
     origin: list[Value]
     has_zeros: Value | None
+    index_ops: list[Op]
+    """What is left of computing its indexed rows."""
 
 
 class Fill:
@@ -45,10 +47,13 @@ class Fill:
         return ir.op("and", ir.op("bitcast", index, dtype=DType.I32), LOADER_WAVES - 1)
 
     def append(self) -> None:
+        index_ops = [op for copy in self.copies.values() for op in copy.index_ops]
         if not self.by_lanes:
+            self.ir.block.ops += index_ops
             self._in_owner(self._claim, lambda: self._start(self.by_tma), self._copy_by_hand)
             return
         self._claim()
+        self.ir.block.ops += index_ops
         self._start([*self.by_tma, *self.by_lanes], self.is_mine)
         self.ir.append(ring_ops.Publish(self.ring.value, self.stage.offset))
         if self.by_hand:

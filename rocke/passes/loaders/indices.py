@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from rocke.ir.control import AnyLoop
@@ -14,6 +15,7 @@ from rocke.layout.thread import ThreadLayout
 from rocke.passes.layouts.recompute import Recomputation
 from rocke.passes.layouts.views import of_rows
 from rocke.passes.loaders.addresses import AddressProgram, ProgramCopy
+from rocke.passes.simplify import identity
 
 
 class RowIndices(NamedTuple):
@@ -57,16 +59,41 @@ def row_indices(load: Load, plan: CopyPlan, program: AddressProgram) -> RowIndic
     return RowIndices(again.ops, rows) if rows else None
 
 
-def place_indices(indices: RowIndices, load: Op, copy: ProgramCopy) -> Value:
-    """Put them in front of the loaders' `load`, or of its loop if that does not change them."""
+def place_indices(indices: RowIndices, load: Op, copy: ProgramCopy) -> RowIndices:
+    """Put them in front of the loaders' `load`, or of its loop if that does not change them.
+
+    In a loop, what follows their last read of memory is left to be placed behind the wait for a
+    stage. Without that branch in between, ptxas waits for each read before it starts the next.
+    """
     for op in indices.ops:
         op.operands = [copy.values.get(value, value) for value in op.operands]
     parents = parent_blocks(copy.block)
     block, following = parents[load], load
     own = {*block.arguments, *(value for op in block.ops for value in op.results)}
     loop = next((op for op in parents if isinstance(op, AnyLoop) and op.body is block), None)
+    reads = [at for at, op in enumerate(indices.ops) if isinstance(op, Load | Gather)]
     if loop and own.isdisjoint(indices.inputs):
-        block, following = parents[loop], loop
+        block, following, reads = parents[loop], loop, []
     at = block.ops.index(following)
-    block.ops[at:at] = indices.ops
-    return indices.rows
+    if not (loop and reads):
+        block.ops[at:at] = indices.ops
+        return RowIndices([], indices.rows)
+
+    # Keys and values have the same pages, which one read can serve.
+    earlier = {_key(op): op.result for op in block.ops[:at] if _makes_tile(op)}
+    same: dict[Value, Value] = {}
+    for op in indices.ops:
+        op.operands = [same.get(value, value) for value in op.operands]
+        if _makes_tile(op) and (twin := earlier.get(_key(op))):
+            same[op.result] = twin
+    early, late = indices.ops[: reads[-1] + 1], indices.ops[reads[-1] + 1 :]
+    block.ops[at:at] = early  # Those that have twins are unused.
+    return RowIndices(late, same.get(indices.rows, indices.rows))
+
+
+def _makes_tile(op: Op) -> bool:
+    return len(op.results) == 1 and op.result.is_tile and not op.blocks
+
+
+def _key(op: Op) -> Hashable:
+    return op.name, op.result.layout, *map(identity, op.operands), *op.attrs.items()

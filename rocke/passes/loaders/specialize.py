@@ -160,9 +160,10 @@ class _Loaders(_Side):
         for buffer, load in zip(ring.plans, group.plans, strict=True):
             copied = self.copy.loads[load]
             memref, *origin = copied.operands
+            index_ops: list[Op] = []
             if load.rows:
-                origin[-2] = self.indices[load]
-            copies[buffer] = TileCopy(memref, origin, self.has_zeros.get(copied))
+                index_ops, origin[-2] = self.indices[load]
+            copies[buffer] = TileCopy(memref, origin, self.has_zeros.get(copied), index_ops)
         return copies
 
 
