@@ -87,7 +87,7 @@ def test_rms_norm(runs):
 
 
 @every_target
-def test_paged_attention_ignores_nan_in_unused_slots(runs):
+def test_paged_attention_ignores_unused_slots_but_not_wrong_pages(runs):
     rng = np.random.default_rng(0)
     lengths, pages = np.array([70, 3, 0], np.int32), rng.permutation(15).reshape(3, 5)
     q, out = rng.normal(size=(3, 2, 5, 64)).astype(np.float16), np.empty((3, 2, 5, 64), np.float32)
@@ -99,8 +99,13 @@ def test_paged_attention_ignores_nan_in_unused_slots(runs):
         keys[slots], values[slots] = k.swapaxes(0, 1), v.swapaxes(0, 1)
         powers = np.exp(q[sequence].astype(float) @ k.mT / 8)
         expected[sequence] = powers / powers.sum(2, keepdims=True) @ v
-    for _ in runs("paged_attention", (3, 2), (q, keys, values, pages, lengths, out, 1 / 8), out):
+    arguments = q, keys, values, pages, lengths, out, 1 / 8
+    for _ in runs("paged_attention", (3, 2), arguments, out):
         assert_near(out, expected, 1e-3)
+    pages[0, 2], pages[1, 0] = 15, -1
+    next(runs("paged_attention", (3, 2), arguments, out))
+    assert np.isnan(out[:2]).all()
+    assert not out[2].any()
 
 
 @every_target

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rocke as rk
-from rocke.library.attention import api, plan as planning
+from rocke.library.attention import api, plan as planning, schedule
 from rocke.runtime.launch_cache import LaunchCache
 
 BF16 = ml_dtypes.bfloat16
@@ -284,3 +284,30 @@ def packed_call(**changes):
 def test_refusals(call, changes, message):
     with pytest.raises(rk.ContractError, match=message):
         call(**changes)
+
+
+@rk.kernel
+def list_units(lengths, units, shares):
+    unit = schedule.unit_at(rk.program_id(0), lambda i: lengths[i], lengths.shape[0], shares, 4)
+    for column, number in enumerate(unit):
+        rk.store(units, (rk.program_id(0), column), number)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "shares", "wanted"),
+    [
+        ([4096] * 3, 12, [4, 4, 4]),
+        ([383, 0], 16, [1, 1]),
+        ([100] * 33 + [9000, 100, 3000, 100], 32, [1] * 33 + [4, 1, 1, 1]),
+        ([100, 2**31 - 1] + [300] * 38, 16, [1, 16] + [1] * 38),
+    ],
+)
+def test_a_schedule_splits_by_length_and_lists_each_split_once(lengths, shares, wanted):
+    units = np.empty((schedule.unit_count(len(lengths), shares), 4), np.int32)
+    list_units[len(units)](np.int32(lengths), units, shares, target="gfx950", waves=1)
+    busy = units[units[:, 2] > 0]
+    listed = [[item, split, count] for item, count in enumerate(wanted) for split in range(count)]
+    assert sorted(busy[:, :3].tolist()) == listed
+    places = (busy[:, 3] + busy[:, 1])[busy[:, 2] > 1]
+    assert len(set(places)) == len(places)
+    assert places.max(initial=0) < len(units)

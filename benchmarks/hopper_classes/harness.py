@@ -27,6 +27,8 @@ class Trial(NamedTuple):
     tolerance: float
     flops: int = 0
     kernel: str = ""
+    checks_peer: bool = True
+    """False if the peer only does as much work, on other data."""
 
 
 class Case(NamedTuple):

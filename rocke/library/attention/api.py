@@ -13,6 +13,7 @@ from rocke.library.attention.calls import Call, Extras, run
 from rocke.library.attention.options import Options, checked_options, count_of
 from rocke.library.attention.plan import best_plan
 from rocke.library.attention.problem import Inputs, Problem, problem_of
+from rocke.library.attention.scores import LOW_CAP
 from rocke.library.attention.tables import check_tables
 from rocke.runtime.arrays import device_of, empty_like_kind
 from rocke.runtime.launch_cache import CacheEntry, LaunchCache
@@ -131,7 +132,7 @@ def _attend(
     """`inputs` has the first fields of an Inputs, which would be slower to make and to sign."""
     causal, scale, window, softcap, return_lse = options
     named = default_target_name() if target is None else target
-    forms = causal, scale is not None and scale < 0, window, softcap is None, return_lse
+    forms = causal, scale is not None and scale < 0, window, softcap, return_lse
     exact = signatures(inputs)
     entry: CacheEntry[_KnownCall]
     try:
@@ -167,6 +168,8 @@ def _new_call(
     exact: list[Any],
 ) -> _KnownCall:
     problem, keys = problem_of(inputs, options.causal, target, device, max_queries, exact)
+    if options.softcap and options.softcap <= LOW_CAP:
+        problem = problem._replace(has_low_cap=True)
     if options.window:
         keys = min(keys, options.window + problem.queries - 1)
     shape, scale = (*problem.rows, problem.value_size), 1 / math.sqrt(problem.key_size or 1)

@@ -38,21 +38,6 @@ class Extras(NamedTuple):
     k_offsets: Any = None
 
 
-class _Launcher:
-    """Launches a kernel time after time, on arguments of the same signatures."""
-
-    def __init__(self, kernel: Kernel, grid: int, **keywords: Any) -> None:
-        self._kernel = _bound(kernel, **keywords)
-        self._grid = grid
-        self._repeat: Repeat | None = None
-
-    def run(self, arguments: tuple[Any, ...], device: str | None) -> None:
-        if repeat := self._repeat:
-            repeat(self._grid, arguments)
-        else:
-            self._repeat = self._kernel.launch(self._grid, arguments, device)
-
-
 class Call:
     """Serves arrays of the same signatures, and scales of the same sign, time after time."""
 
@@ -62,16 +47,16 @@ class Call:
         self._partials_shape: tuple[int, ...] = ()
         self._counters = 0
         self._order: tuple[int | None, int | None] = None, None
-        self._max_queries: tuple[int | None, ...] = ()
-        self._scheduler: _Launcher | None = None
+        self._for_packed: tuple[int | None, ...] = ()
+        self._repeat: Repeat | None = None
         splits = plan.splits(keys)
         if plan.prefill and splits == 1:
             kernel, launch = flash_attention, plan.prefill
-            grid = self._plan_prefill(plan, launch, items, keys)
+            self._grid = self._plan_prefill(plan, launch, items, keys)
         else:
             kernel, launch = packed_attention, plan.packed
-            grid = self._plan_packed(plan, items, keys, splits)
-        self._launcher = _Launcher(kernel, grid, NEGATED=is_negated, **launch.keywords)
+            self._grid = self._plan_packed(plan, items, keys, splits)
+        self._kernel = _bound(kernel, NEGATED=is_negated, **launch.keywords)
 
     def _plan_prefill(self, plan: Plan, launch: Launch, items: int, keys: int) -> int:
         """Returns the grid."""
@@ -91,21 +76,15 @@ class Call:
         """Returns the grid."""
         problem, launch = plan.problem, plan.packed
         row = launch.rows, problem.head_size + EXTRA_COLUMNS
-        self._max_queries = (None if problem.tokens is None else problem.queries,)
-        if shares := plan.shares(items, keys):
-            split_units = schedule.split_units(shares)
-            self._partials_shape = launch.tiles, split_units, *row
-            self._counters = launch.tiles * split_units
-            self._schedule_shape = items + shares, schedule.COLUMNS
-            self._schedule_numbers = shares, keys, launch.rows
-            self._scheduler = _Launcher(
-                schedule.schedule_splits, 1, ARE_OFFSETS=not problem.page_size, waves=1,
-                target=problem.target,
-            )  # fmt: skip
-            return (items + shares) * launch.tiles
+        shares = plan.shares(items, keys)
+        self._for_packed = None if problem.tokens is None else problem.queries, shares or None
+        self._counters = items * launch.tiles
+        if shares:
+            units = schedule.unit_count(items, shares)
+            self._partials_shape = launch.tiles, units, *row
+            return units * launch.tiles
         if splits > 1:
             self._partials_shape = items * launch.tiles, splits, *row
-            self._counters = items * launch.tiles
         return items * launch.tiles * splits
 
     def run(
@@ -123,13 +102,11 @@ class Call:
         in_fp32 = _in_fp32(scale, extras.softcap if extras else None, self._problem.dtype)
         arguments = *arrays, in_fp32, np.float64(scale), *last
         if extras:
-            arguments += extras + self._max_queries
-        if self._scheduler and extras:
-            units = empty_like_kind(q, self._schedule_shape, DType.I32)
-            lengths = extras.k_offsets if extras.lengths is None else extras.lengths
-            self._scheduler.run((lengths, units, *self._schedule_numbers), device)
-            arguments += (units,)
-        self._launcher.run(arguments, device)
+            arguments += extras + self._for_packed
+        if repeat := self._repeat:
+            repeat(self._grid, arguments)
+        else:
+            self._repeat = self._kernel.launch(self._grid, arguments, device)
 
 
 def _in_fp32(scale: float, softcap: float | None, dtype: DType) -> float:

@@ -8,13 +8,15 @@ from rocke.language import functions as rk, memory
 from rocke.language.values import Tensor, Tile
 from rocke.library.arrivals import is_last
 from rocke.library.attention.fp64 import redo_rows
-from rocke.library.attention.schedule import worthwhile_splits
+from rocke.library.attention.schedule import unit_at
 from rocke.library.attention.scores import first_key, key_limit
 from rocke.library.attention.sequences import (
     Batch,
     Keys,
     entry,
     is_readable,
+    item_count,
+    keys_of,
     place,
     sequence_of,
     spoil_margins,
@@ -33,7 +35,6 @@ class _Work(NamedTuple):
     splits: int
     place: tuple[int, int]
     """That of the tile's first split, in the partials."""
-    counter: int
 
 
 @kernel
@@ -44,31 +45,29 @@ def packed_attention(
     window: int | None = None, softcap: float | None = None,
     page_table: Tensor | None = None, lengths: Tensor | None = None,
     q_offsets: Tensor | None = None, k_offsets: Tensor | None = None,
-    max_queries: int | None = None, schedule: Tensor | None = None, *,
-    CAUSAL: rk.Const, NEGATED: rk.Const, BM: rk.Const, BN: rk.Const, D: rk.Const,
+    max_queries: int | None = None, shares: int | None = None, *,
+    CAUSAL: rk.Const, NEGATED: rk.Const, BM: rk.Const, D: rk.Const, LOOP: rk.Const,
     GROUP: rk.Const, ROWS: rk.Const, COMBINED: rk.Const, MASKS_ALL: rk.Const,
-    PAGE: rk.Const = 0, IN_ONE_PAGE: rk.Const = False,
+    PAGE: rk.Const = 0,
 ) -> None:  # fmt: skip
     """As `flash_attention`. A kv head has a row for each query of each head in its group.
 
     The grid has a workgroup for each tile of rows and each split of `partials`, which may be None;
-    or else for each unit of a `schedule`. The last of a tile to finish combines the splits,
-    COMBINED splits and rows at a time. A tile's rows from ROWS on are only padding.
+    or else for each unit of a schedule with so many `shares`. The last of a tile to finish combines
+    the splits, COMBINED splits and rows at a time. A tile's rows from ROWS on are only padding.
     """
     batch = Batch(
         q, k, v, out, lse, sinks, window, softcap, page_table, lengths, q_offsets, k_offsets,
         CAUSAL, PAGE,
     )  # fmt: skip
+    block = LOOP.keys
     most_queries = q.shape[2] if max_queries is None else max_queries
     tiles = max(rk.cdiv(GROUP * most_queries, BM), 1)
-    work = _work_of(rk.program_id(0), tiles * k.shape[1], partials, schedule)
+    work = _work_of(batch, tiles * k.shape[1], partials, shares)
     sequence, split, splits = sequence_of(batch, work.item), work.split, work.splits
     mask, kv_head, top = sequence.mask, work.tile // tiles, work.tile % tiles * BM
     bottom = min(top + BM, GROUP * mask.queries)
     has_known_keys = page_table is None and q_offsets is None
-    if not has_known_keys and partials is not None and schedule is None:
-        seen_keys = mask.keys - first_key(0, mask)
-        splits = min(splits, worthwhile_splits(seen_keys, partials.shape[2]))
 
     def place_of(row: Tile | int) -> tuple[Tile | int, Tile | int]:
         """A row's head and query. Past the last row, the query lies outside q."""
@@ -92,15 +91,17 @@ def packed_attention(
     def own_sums() -> Sums:
         queries = top // GROUP, (bottom - 1) // GROUP
         first, limit = first_key(queries[0], mask), max(key_limit(queries[1], mask), 0)
-        corner = first // BN * BN if IN_ONE_PAGE else first
-        start, stop = _keys_of(split, splits, corner, limit, BN)
-        spans = [Span(start, stop, True)] if MASKS_ALL else spans_of(start, stop, queries, mask, BN)
+        corner = first // block * block if LOOP.in_one_page else first
+        start, stop = _share_of(split, splits, corner, limit, block)
+        spans = (
+            [Span(start, stop, True)] if MASKS_ALL else spans_of(start, stop, queries, mask, block)
+        )
         at = place(batch, *place_of(top + rk.arange(BM)[:, None]))
         packed = memory.gather(sequence.q, (*at, rk.arange(D)))
         packed = -packed if NEGATED else packed
         is_right = is_readable(sequence, split, splits)
         keys = Keys(sequence, sequence.k, kv_head, first, limit)
-        sums = attend(packed, keys, spans, limits_of(top, BM), scale, BN, IN_ONE_PAGE)
+        sums = attend(packed, keys, spans, limits_of(top, BM), scale, LOOP)
         return spoilt_unless(is_right, sums)
 
     def finish(sums: Sums) -> Tile | float:
@@ -112,7 +113,7 @@ def packed_attention(
             partials[tile] if has_known_keys else partials[tile, first_split : first_split + splits]
         )
         save(own, split, sums._replace(acc=sums.acc[:ROWS]))
-        if not is_last(counters, work.counter, splits):
+        if not is_last(counters, work.item * tiles * k.shape[1] + work.tile, splits):
             return 0.0
         together, rows = COMBINED
         magnitudes = rk.zeros((rows, 1))
@@ -136,18 +137,23 @@ def packed_attention(
 serve_any_size(packed_attention, k=2, v=2, partials=1)
 
 
-def _work_of(index: int, tiles: int, partials: Tensor | None, schedule: Tensor | None) -> _Work:
+def _work_of(batch: Batch, tiles: int, partials: Tensor | None, shares: int | None) -> _Work:
     """`tiles` is the number that an item has."""
-    if schedule is None or partials is None:
+    index = rk.program_id(0)
+    if shares is None or partials is None:
         splits = 1 if partials is None else partials.shape[1]
         tile = index // splits
-        return _Work(tile // tiles, tile % tiles, index % splits, splits, (tile, 0), tile)
-    unit, tile = index // tiles, index % tiles
-    item, split, splits = (schedule[unit, column] for column in (0, 1, 2))
-    return _Work(item, tile, split, splits, (tile, unit - split), (unit - split) * tiles + tile)
+        return _Work(tile // tiles, tile % tiles, index % splits, splits, (tile, 0))
+
+    def seen_keys(item: int) -> int:
+        keys = max(keys_of(batch, item), 0)
+        return keys if batch.window is None else min(keys, batch.window)
+
+    unit = unit_at(index // tiles, seen_keys, item_count(batch), shares, partials.shape[2])
+    return _Work(unit.item, index % tiles, unit.split, unit.splits, (index % tiles, unit.place))
 
 
-def _keys_of(split: int, splits: int, start: int, stop: int, block: int) -> tuple[int, int]:
+def _share_of(split: int, splits: int, start: int, stop: int, block: int) -> tuple[int, int]:
     """One split's share of a run of keys. The shares differ by at most a block."""
     first, last = even_share(rk.cdiv(stop - start, block), splits, split)
     return start + first * block, min(start + last * block, stop)

@@ -9,8 +9,16 @@ from typing import Any, NamedTuple
 from rocke.catalog.target import grid_limits, typical_card
 from rocke.integers import align_up, ceil_div, next_power_of_two, power_of_two_part
 from rocke.library.attention.problem import Problem
-from rocke.library.attention.schedule import MIN_KEYS_PER_SPLIT, MIN_KEYS_TO_SPLIT
-from rocke.library.attention.tiling import Tiling, packed_tiling, prefill_tiling, suitable_height
+from rocke.library.attention.schedule import MIN_KEYS_PER_SPLIT, MIN_KEYS_TO_SPLIT, POOL
+from rocke.library.attention.softmax import Loop
+from rocke.library.attention.tiling import (
+    Tiling,
+    packed_tiling,
+    paged_prefill_tiling,
+    prefill_tiling,
+    suitable_height,
+    widened_atoms,
+)
 from rocke.runtime.launch_cache import MAX_LAUNCHES
 
 _MANY_QUERIES = 128
@@ -57,15 +65,16 @@ class Plan(NamedTuple):
         return max(min(self.max_splits, worthwhile), 1)
 
     def shares(self, items: int, keys: int) -> int:
-        """Into how many a schedule cuts the keys of all items together. 0 for no schedule.
+        """Into how many a schedule cuts the keys of a pool of items. 0 for no schedule.
 
         Where equal items would not be split, one that is much longer than the others still is.
         """
-        if self.problem.has_known_keys or items == 1 or keys < MIN_KEYS_TO_SPLIT:
+        if self.problem.has_known_keys or keys < MIN_KEYS_TO_SPLIT:
             return 0
-        splits, launch = self.splits(keys), self.packed
-        evening = min(items, _EVENING_ROUNDS * launch.slots // launch.tiles)
-        shares = items * splits if splits > 1 else evening
+        splits, pool = self.splits(keys), min(items, POOL)
+        tiles = items * self.packed.tiles
+        evening = min(_EVENING_ROUNDS * self.problem.compute_units * pool // tiles, pool)
+        shares = pool * splits if splits > 1 else evening
         return shares if shares > 1 else 0
 
     def cycling_workers(self, tiles: int, slots: int) -> int | None:
@@ -97,6 +106,8 @@ def best_plan(problem: Problem) -> Plan:
     prefill = prefill_tiling(target, size, suitable_height(problem.queries, problem.causal))
     if not problem.has_known_keys:  # Only the device can deal out tiles of unknown lengths evenly.
         prefill = prefill._replace(is_persistent=False)
+    if problem.page_size:
+        prefill = paged_prefill_tiling(target, size)
     return plan_with(problem, packed, prefill)
 
 
@@ -109,7 +120,7 @@ def plan_with(problem: Problem, for_packed: Tiling, for_prefill: Tiling) -> Plan
         prefill = _launch(problem, for_prefill, problem.heads, problem.queries)
         max_splits = max(packed.slots // tiles, 1)
     max_threads = max(for_packed.waves, for_prefill.waves) * target.wave_size
-    units = max_splits if problem.has_known_keys else max_splits + 1
+    units = max_splits if problem.has_known_keys else 2 * max_splits + 1
     most_per_item = max(packed.tiles * units, prefill.tiles if prefill else 0)
     items = min(max(grid_limits(target, max_threads)[0] // most_per_item, 1), problem.batch)
     return Plan(problem, packed, prefill, max_splits, items, typical_card(target.gfx).l2_bytes)
@@ -119,18 +130,25 @@ def _launch(problem: Problem, tiling: Tiling, matrices: int, rows: int) -> Launc
     keywords = {
         "CAUSAL": problem.causal and problem.queries > 1,  # A lone query sees every key.
         "BM": tiling.rows,
-        "BN": tiling.keys,
         "D": problem.head_size,
+        "LOOP": _loop(problem, tiling),
+        "PAGE": problem.page_size,
         "waves": tiling.waves,
         "stages": tiling.stages,
         "target": problem.target,
     }
-    if problem.page_size:
-        keywords.update(PAGE=problem.page_size, IN_ONE_PAGE=problem.page_size % tiling.keys == 0)
-    if tiling.is_persistent and tiling.resident > 1:
+    if tiling.asks_for_residency:
         keywords["waves_per_eu"] = tiling.resident * tiling.waves // problem.target.simds_per_cu
     tiles, slots = matrices * ceil_div(rows, tiling.rows), problem.compute_units * tiling.resident
     return Launch(tiles, min(rows, tiling.rows), slots, tiling.is_persistent, keywords)
+
+
+def _loop(problem: Problem, tiling: Tiling) -> Loop:
+    in_one_page = problem.page_size > 0 and problem.page_size % tiling.keys == 0
+    loop = Loop(tiling.keys, in_one_page, has_low_cap=problem.has_low_cap)
+    if problem.is_quantized:
+        return loop._replace(atoms=widened_atoms(problem.target, tiling, problem.head_size))
+    return loop
 
 
 def _packed_launch(problem: Problem, tiling: Tiling) -> Launch:
@@ -151,7 +169,7 @@ def _combined(problem: Problem, tiling: Tiling, rows: int) -> tuple[int, int]:
     """How many splits and rows are loaded together. A lane has at least a vector of each split."""
     target, size = problem.target, next_power_of_two(problem.head_size)
     threads = tiling.waves * target.wave_size
-    most = _COMBINED_ELEMS * threads // size
+    most = _COMBINED_ELEMS * threads // size // (2 if tiling.asks_for_residency else 1)
     rows = max(next_power_of_two(rows), ceil_div(_VECTOR_ELEMS * threads, size))
     rows = min(rows, power_of_two_part(tiling.rows), most // _MIN_TOGETHER)
     return min(most // rows, _MAX_TOGETHER), rows

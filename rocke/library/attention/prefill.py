@@ -11,6 +11,7 @@ from rocke.library.attention.sequences import (
     Keys,
     Sequence,
     is_readable,
+    item_count,
     of_head,
     sequence_of,
     spoil_margins,
@@ -26,24 +27,25 @@ def flash_attention(
     window: int | None = None, softcap: float | None = None,
     page_table: Tensor | None = None, lengths: Tensor | None = None,
     q_offsets: Tensor | None = None, k_offsets: Tensor | None = None, *,
-    CAUSAL: rk.Const, NEGATED: rk.Const, BM: rk.Const, BN: rk.Const, D: rk.Const,
-    PAGE: rk.Const = 0, IN_ONE_PAGE: rk.Const = False,
+    CAUSAL: rk.Const, NEGATED: rk.Const, BM: rk.Const, D: rk.Const, LOOP: rk.Const,
+    PAGE: rk.Const = 0,
 ) -> None:  # fmt: skip
     """softmax(scale * q @ k.T) @ v, for a positive scale; with NEGATED, for minus that scale.
 
     The grid has `workers` workgroups, or with None one for each tile. Without a `section`, tiles go
     in their own order. Rows for which fp32 does not suffice are computed again, with the signed
-    `fp64_scale`. Caches have pages of PAGE keys; IN_ONE_PAGE says that BN divides that.
+    `fp64_scale`. Caches have pages of PAGE keys.
     """
     batch = Batch(
         q, k, v, out, lse, sinks, window, softcap, page_table, lengths, q_offsets, k_offsets,
         CAUSAL, PAGE,
     )  # fmt: skip
+    block = LOOP.keys
     heads, group = q.shape[1], q.shape[1] // k.shape[1]
     if q_offsets is None:
         matrices, per_matrix = q.shape[0] * heads, max(rk.cdiv(q.shape[2], BM), 1)
     else:
-        matrices, per_matrix = heads, order.packed_tiles(q.shape[0], q_offsets.shape[0] - 1, BM)
+        matrices, per_matrix = heads, order.packed_tiles(q.shape[0], item_count(batch), BM)
     tiles = order.Tiles(matrices, per_matrix, 1 if section is None else section)
 
     def origin_of(work: int) -> tuple[Sequence, int, int]:
@@ -66,11 +68,11 @@ def flash_attention(
         keys = Keys(
             sequence, sequence.k, head // group, first_key(row, mask), key_limit(last, mask)
         )
-        is_in_cache = page_table is not None and not IN_ONE_PAGE
-        start = keys.start if is_in_cache else keys.start // BN * BN
-        spans = spans_of(start, keys.stop, (row, last), mask, BN)
+        is_in_cache = page_table is not None and not LOOP.in_one_page
+        start = keys.start if is_in_cache else keys.start // block * block
+        spans = spans_of(start, keys.stop, (row, last), mask, block)
         is_right = is_readable(sequence)
-        sums = attend(queries, keys, spans, limits, scale, BN, IN_ONE_PAGE)
+        sums = attend(queries, keys, spans, limits, scale, LOOP)
         result, logs = normalize(spoilt_unless(is_right, sums), limits, batch, head)
         memory.store(of_head(batch, sequence.out, head), (row, 0), result.astype(out.dtype))
         if sequence.lse is not None:

@@ -71,6 +71,7 @@ class Problem(NamedTuple):
     """Whether a cache has another format than q."""
     tokens: int | None = None
     """The queries of all sequences, if they are packed."""
+    has_low_cap: bool = False
 
     @property
     def group(self) -> int:

@@ -1,73 +1,74 @@
-"""Deals out splits of the keys by lengths that only the GPU knows.
+"""Deals out splits of the keys by lengths that only the GPU knows. These run inside a kernel.
 
-A unit is one split of one sequence; it has a workgroup for each tile. `schedule` is i32 of
-[units, 4], and lists each unit's sequence, split and number of splits. Sequences that are split
-come first, and units without work, which have no splits, come last.
+A unit is one split of one sequence. Sequences share their keys out within a pool of neighbours, and
+each gets the nearest whole number of shares. The first units are every sequence's first split. Then
+come each pool's further splits, of which the last may have no work.
+
+Every workgroup finds its own unit, since a kernel in front would cost several microseconds. It uses
+only scalars, so that loader waves can do the same.
 """
 
-from rocke.jit.internal import serve_any_size
-from rocke.jit.kernel import kernel
-from rocke.language import functions as rk, memory
-from rocke.language.scans import cumsum
-from rocke.language.values import Scalar, Tensor, Tile
-from rocke.library.attention.sequences import entry
+from collections.abc import Callable
+from typing import NamedTuple
 
-COLUMNS = 4
+from rocke.language import functions as rk
+from rocke.language.values import Scalar
+
+POOL = 32
 MIN_KEYS_TO_SPLIT = 384  # For fewer, arriving and combining take longer than they save.
 MIN_KEYS_PER_SPLIT = 64
-_ITEMS = 64  # At a time.
+_READ_TOGETHER = 16  # Lengths, without waiting for each other.
+_COUNTED_TOGETHER = 4
 
 
-def worthwhile_splits(keys: Scalar, rows: int) -> Scalar:
-    """In a kernel: as `Plan.splits`, the most into which so many keys are worth splitting."""
-    root = rk.sqrt((keys // (2 * rows)).astype("fp32")).astype("i32")
+class Unit(NamedTuple):
+    item: int
+    split: int
+    splits: int
+    """0 if it has no work."""
+    place: int
+    """Of an item that is split: that of its first split, if units are listed item by item."""
+
+
+def unit_count(items: int, shares: int) -> int:
+    """For a batch whose full pools have so many shares. This also runs on the host."""
+    return items + (items + POOL - 1) // POOL * shares
+
+
+def unit_at(
+    index: int, keys_of: Callable[[int], Scalar], items: int, shares: int, rows: int
+) -> Unit:
+    """`keys_of` gives an item's number of keys, and 0 beyond the last. A tile has `rows` rows."""
+    is_first = index < items
+    pool, further = (index // POOL, 0) if is_first else divmod(index - items, shares)
+    start, stop = pool * POOL, min(pool * POOL + POOL, items)
+    total, longest = rk.zeros(()), 1
+    for first in range(start, stop, _READ_TOGETHER):
+        for keys in [keys_of(first + step) for step in range(_READ_TOGETHER)]:
+            total, longest = total + keys, max(longest, keys)
+    own_shares = (shares * (stop - start) // min(items, POOL)).astype("fp32")
+    most = _worthwhile_splits(longest, rows).astype("fp32")
+    splits_per_key = rk.minimum(own_shares / rk.maximum(total, 1), most / longest)
+
+    def splits_of(item: int) -> Scalar:
+        return max(rk.round(splits_per_key * keys_of(item)).astype("i32"), 1)
+
+    # Count the items before this unit's, and their further splits.
+    item, before, running = start, 0, 0
+    if is_first and splits_of(index) == 1:
+        item = index
+    else:
+        for first in range(start, stop, _COUNTED_TOGETHER):
+            for other in [first + step for step in range(_COUNTED_TOGETHER)]:
+                running += splits_of(other) - 1
+                is_before = rk.where(is_first, other < index, running <= further)
+                item, before = item + is_before, rk.where(is_before, running, before)
+    split = 0 if is_first else further - before + 1
+    return Unit(item, split, splits_of(item) if item < stop else 0, item + pool * shares + before)
+
+
+def _worthwhile_splits(keys: Scalar, rows: int) -> Scalar:
+    """As `Plan.splits`."""
+    root = rk.sqrt(keys.astype("fp32") / (rows * 2)).astype("i32")
     most = rk.maximum(rk.minimum(keys // MIN_KEYS_PER_SPLIT, root), 1)
     return rk.where(keys < MIN_KEYS_TO_SPLIT, 1, most)
-
-
-def split_units(shares: int) -> int:
-    """The most that split sequences can have. At worst, each has 2 for 1.5 shares."""
-    return shares * 4 // 3 + 1
-
-
-@kernel
-def schedule_splits(
-    lengths: Tensor, schedule: Tensor, shares: int, reach: int, rows: int, ARE_OFFSETS: rk.Const
-) -> None:
-    """One workgroup cuts all keys into `shares`, and gives each sequence the nearest whole number.
-
-    No sequence's queries see more than `reach` keys.
-    """
-    count = lengths.shape[0] - 1 if ARE_OFFSETS else lengths.shape[0]
-
-    def keys_of(items: Tile) -> Tile:
-        keys = entry(lengths, items)
-        keys = entry(lengths, items + 1) - keys if ARE_OFFSETS else keys
-        return rk.where(items < count, rk.clip(keys, 0, reach), 0)
-
-    def write(units: Tile, counts: Tile, *columns: Tile | int) -> None:
-        for column, values in enumerate(columns):
-            memory.scatter(schedule, (units, column), values, mask=counts)
-
-    totals = rk.zeros((_ITEMS,))
-    for first in range(0, count, _ITEMS):
-        totals += keys_of(first + rk.arange(_ITEMS))
-    shares_per_key = shares / rk.maximum(rk.sum(totals), 1)
-
-    used = 0
-    for are_split in (True, False):
-        for first in range(0, count, _ITEMS):
-            items = first + rk.arange(_ITEMS)
-            keys = keys_of(items)
-            wanted = rk.round(keys * shares_per_key).astype("i32")
-            splits = rk.clip(wanted, 1, worthwhile_splits(keys, rows))
-            splits = rk.where((items < count) & ((splits > 1) == are_split), splits, 0)
-            starts = used + cumsum(splits, 0) - splits
-            for split in range(rk.max(splits)):
-                write(starts + split, split < splits, items, split, splits)
-            used += rk.sum(splits)
-    for first in range(used, schedule.shape[0], _ITEMS):
-        memory.store(schedule, (first, 0), rk.zeros((_ITEMS, COLUMNS), "i32"))
-
-
-serve_any_size(schedule_splits, schedule=0)

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from rocke.language import functions as rk
 from rocke.language.values import Scalar, Tile
 
+LOW_CAP = 128.0
+"""A tanh from a sigmoid is quicker, but errs by up to 4e-7 near zero too. This keeps that small."""
+
 
 class Mask(NamedTuple):
     """Of one sequence. A causal one is aligned bottom-right: the last query sees the last key."""
@@ -36,6 +39,8 @@ def is_seen(keys: Tile, limits: Tile | int, window: int | None) -> Tile:
     return (keys < limits) & (keys >= rk.maximum(limits, window) - window)
 
 
-def capped(products: Tile, scale: float, softcap: float) -> Tile:
-    """The capped scores of q @ k.T, in units of `softcap`."""
+def capped(products: Tile, scale: float, softcap: float, is_low: bool = False) -> Tile:
+    """The capped scores of q @ k.T, in units of `softcap`. `is_low` says it is at most LOW_CAP."""
+    if is_low:
+        return rk.sigmoid(products * (2 * scale / softcap)) * 2 - 1
     return rk.tanh(products * (scale / softcap))

@@ -4,12 +4,15 @@ import math
 from typing import NamedTuple
 
 from rocke.dtypes import DType
+from rocke.integers import next_power_of_two
 from rocke.language import functions as rk, memory
 from rocke.language.values import Scalar, Tensor, Tile
 from rocke.library.attention.scores import Mask, first_key
+from rocke.library.shares import even_share
 
 _MAX_I32 = 2**31 - 1
-_CHECKED_PAGES = 512  # At a time.
+_CHECKED_KEYS = 4096  # Their pages are checked together, within these limits.
+_MIN_CHECKED_PAGES, _MAX_CHECKED_PAGES = 256, 1024
 _SPOILT_ROWS = 16
 
 
@@ -73,6 +76,18 @@ def sequence_of(batch: Batch, item: int) -> Sequence:
     return Sequence(batch, q, k, v, out, lse, pages, mask, is_sound)
 
 
+def item_count(batch: Batch) -> Scalar:
+    return batch.q.shape[0] if batch.q_offsets is None else batch.q_offsets.shape[0] - 1
+
+
+def keys_of(batch: Batch, item: int) -> Scalar:
+    """Of a paged or packed batch, unchecked. Beyond the last item, it is not positive."""
+    if batch.lengths is not None:
+        return entry(batch.lengths, item)
+    assert batch.k_offsets is not None
+    return max(entry(batch.k_offsets, item + 1), 0) - max(entry(batch.k_offsets, item), 0)
+
+
 def entry(vector: Tensor, index: Tile | int) -> Scalar:
     """As i32. One that does not fit becomes -1, which is wrong as a length, offset or page."""
     value = vector[index]
@@ -127,17 +142,22 @@ def load_keys(keys: Keys, first: int, shape: tuple[int, int], in_one_page: bool 
 
 
 def is_readable(sequence: Sequence, part: int = 0, parts: int = 1) -> Tile | bool:
-    """Whether it is sound, and one of `parts` shares of its pages in use lies inside the cache."""
+    """Whether it is sound, and one of `parts` shares of its pages in use lies inside the cache.
+
+    That also brings a split's entries of the table into the cache, ahead of its loop.
+    """
     if sequence.pages is None:
         return sequence.is_sound
     page_size, count = sequence.batch.page_size, sequence.k.shape[0]
-    start = first_key(0, sequence.mask) // page_size
-    stop = rk.cdiv(sequence.mask.keys, page_size)
-    is_outside = rk.zeros((_CHECKED_PAGES,), "bool")
-    for first in range(start + part * _CHECKED_PAGES, stop, parts * _CHECKED_PAGES):
-        slots = first + rk.arange(_CHECKED_PAGES)
-        ids = entry(sequence.pages, slots)
-        is_outside = is_outside | ((slots < stop) & ((ids < 0) | (ids >= count)))
+    corner = first_key(0, sequence.mask) // page_size
+    start, stop = even_share(rk.cdiv(sequence.mask.keys, page_size) - corner, parts, part)
+    together = next_power_of_two(max(_CHECKED_KEYS // page_size, _MIN_CHECKED_PAGES))
+    together = min(together, _MAX_CHECKED_PAGES)
+    is_outside = rk.zeros((together,), "bool")
+    for first in range(corner + start, corner + stop, together):
+        columns = first + rk.arange(together)
+        ids = entry(sequence.pages, columns)
+        is_outside = is_outside | ((columns < corner + stop) & ((ids < 0) | (ids >= count)))
     return ~rk.max(is_outside) & sequence.is_sound
 
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from rocke.dtypes import DType
 from rocke.language import functions as rk
 from rocke.language.values import Tensor, Tile
 from rocke.library.attention.scores import Mask, capped, first_key, is_seen, key_limit
@@ -16,6 +17,7 @@ NO_PEAK = -1e38
 """The peak of a row that has seen no key. It is finite, to avoid inf - inf."""
 _MAX_PEAK = 2.0**15  # Beyond it, the last bit of an fp32 score shows in its weight.
 _MIN_FACTOR, _MAX_FACTOR = 2.0**-120, 2.0**64  # Of a scale times the keys' tensor scale.
+_FP8 = tuple(dtype for dtype in DType if dtype.is_float and dtype.bits == 8)
 _LOG2_E = math.log2(math.e)
 
 
@@ -27,6 +29,18 @@ class Sums(NamedTuple):
     """The sum of the weights."""
     acc: Tile
     """The sum of the values, each times its weight."""
+
+
+class Loop(NamedTuple):
+    """The constants of the loop over keys."""
+
+    keys: int
+    """How many an iteration takes."""
+    in_one_page: bool = False
+    """Whether that number divides a cache's page size."""
+    atoms: tuple[tuple[int, int, int] | None, ...] = (None, None)
+    """The shapes of the instructions for the two products. None leaves one to the compiler."""
+    has_low_cap: bool = False
 
 
 class Span(NamedTuple):
@@ -56,17 +70,19 @@ def spans_of(start: int, stop: int, queries: tuple[int, int], mask: Mask, block:
 
 
 def attend(
-    queries: Tile, keys: Keys, spans: Iterable[Span], limits: Tile, scale: float, block: int,
-    in_one_page: bool,
+    queries: Tile, keys: Keys, spans: Iterable[Span], limits: Tile, scale: float, loop: Loop,
 ) -> Sums:  # fmt: skip
     """Run a tile of queries, which have these limits, over keys and their values.
 
-    It takes `block` at a time. `scale` is positive.
+    `scale` is positive.
     """
     (rows, size), dtype, batch = queries.shape, queries.dtype, keys.sequence.batch
 
-    def operand(array: Tensor, key: int) -> Tile:
-        tile = load_keys(keys._replace(array=array), key, (block, size), in_one_page)
+    # fp16 holds every FP8 value, and is the quickest type to widen them to.
+    block, weight_dtype = loop.keys, DType.FP16 if batch.v.format in _FP8 else dtype
+
+    def operand(array: Tensor, key: int, dtype: DType) -> Tile:
+        tile = load_keys(keys._replace(array=array), key, (block, size), loop.in_one_page)
         return tile if array.format == dtype else tile.dequantize(dtype)
 
     if batch.k.tensor_scale is not None:
@@ -75,15 +91,15 @@ def attend(
     factor = (scale if batch.softcap is None else batch.softcap) * _LOG2_E
     # The largest weight is at least 2^headroom and not 1, so that small ones survive rounding.
     # It may grow by 2^slack before its row's peak moves, so that acc seldom needs rescaling.
-    headroom, slack = 12 if dtype.largest < 2**16 else 40, 3.75
+    headroom, slack = 12 if weight_dtype.largest < 2**16 else 40, 3.75
     peak, total, acc = no_sums(rows, size)
     for start, stop, is_masked, gap in spans:
         for counter in range(start, stop, block):
             key = counter if gap is None else counter + rk.where(counter < gap[0], 0, gap[1])
-            scores = rk.mma(queries, operand(keys.sequence.k, key).T)
+            scores = rk.mma(queries, operand(keys.sequence.k, key, dtype).T, atom=loop.atoms[0])
             if batch.softcap is not None:
                 # A product that overflowed becomes NaN, so that the cap does not hide it.
-                scores = scores * 0 + capped(scores, scale, batch.softcap)
+                scores = scores * 0 + capped(scores, scale, batch.softcap, loop.has_low_cap)
             if is_masked:
                 seen = is_seen(key + rk.arange(block), limits, batch.window)
                 scores = rk.where(seen, scores, -math.inf)
@@ -91,8 +107,8 @@ def attend(
             new_peak = rk.where(highest <= peak + slack, peak, highest)
             weights, decay = rk.exp2(scores * factor - new_peak), rk.exp2(peak - new_peak)
             total, peak = total * decay + rk.sum(weights, 1, keepdims=True), new_peak
-            values = operand(keys.sequence.v, key)
-            acc = rk.mma(weights.astype(dtype), values, acc * decay)
+            values = operand(keys.sequence.v, key, weight_dtype)
+            acc = rk.mma(weights.astype(weight_dtype), values, acc * decay, atom=loop.atoms[1])
     return Sums(peak, total, acc)
 
 

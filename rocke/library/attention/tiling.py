@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rocke.catalog import ArchTarget
 from rocke.dtypes import DType
-from rocke.integers import align_up, ceil_div, next_power_of_two
+from rocke.integers import align_up, ceil_div, next_power_of_two, power_of_two_part
 
 _TALLEST = 128
 _LOWEST = 16
@@ -28,6 +28,8 @@ class Tiling(NamedTuple):
     """How many of those it can lack, and still keep its share of memory busy."""
     is_persistent: bool = False
     """Whether prefill launches only the resident workgroups, which then loop over the tiles."""
+    asks_for_residency: bool = False
+    """Whether the compiler must fit the registers to `resident`."""
 
 
 def suitable_height(queries: int, causal: bool) -> int:
@@ -54,9 +56,25 @@ def prefill_tiling(target: ArchTarget, head_size: int, height: int = _TALLEST) -
         if head_size <= 64 and height > _TALLEST:  # Four warpgroups share the softmax.
             return Tiling(height, 64, waves=16, stages=4, is_persistent=True)
         if head_size <= 64:
-            return Tiling(_TALLEST, 64, waves=8, stages=4, resident=2, is_persistent=True)
+            return Tiling(
+                _TALLEST,
+                64,
+                waves=8,
+                stages=4,
+                resident=2,
+                is_persistent=True,
+                asks_for_residency=True,
+            )
         if head_size <= 128 and height < _TALLEST:
-            return Tiling(height, 64, waves=4, stages=2, resident=2, is_persistent=True)
+            return Tiling(
+                height,
+                64,
+                waves=4,
+                stages=2,
+                resident=2,
+                is_persistent=True,
+                asks_for_residency=True,
+            )
         keys = 128 if head_size <= 128 else 64
         # The largest heads leave no registers for the scalars of a loop over tiles.
         return Tiling(_TALLEST, keys, waves=8, is_persistent=head_size <= 192)
@@ -67,6 +85,13 @@ def prefill_tiling(target: ArchTarget, head_size: int, height: int = _TALLEST) -
         keys = 64 if 2 * _stage_bytes(64, head_size) <= target.lds_bytes else 32
         return Tiling(_TALLEST, keys, waves=4)
     return Tiling(_TALLEST, 32, waves=8)
+
+
+def paged_prefill_tiling(target: ArchTarget, head_size: int) -> Tiling:
+    """Indexed rows take more registers than dense keys, and windows of pages more LDS."""
+    if _mma_reads_lds(target):
+        return Tiling(_TALLEST, 64 if head_size <= 192 else 32, waves=8)
+    return prefill_tiling(target, head_size)._replace(keys=32)
 
 
 def packed_tiling(
@@ -84,10 +109,13 @@ def _packed_tiling(target: ArchTarget, head_size: int, rows: int, is_quantized: 
     has_few_registers = target.registers_per_lane * target.wave_size < _LONE_WAVE_REGISTERS
     if rows == _TALLEST:
         waves = for_prefill.rows // _LOWEST if has_few_registers else for_prefill.waves
-        return for_prefill._replace(waves=waves, resident=1, is_persistent=False)
+        return for_prefill._replace(
+            waves=waves, resident=1, is_persistent=False, asks_for_residency=False
+        )
     keys = 64 if head_size <= 64 else 32
-    if _mma_reads_lds(target) and is_quantized:  # Widened keys are in registers.
-        return Tiling(rows, 64, waves=4, stages=3, resident=2)
+    if _mma_reads_lds(target) and is_quantized and head_size <= 128:
+        # Widening sets the pace, so one workgroup's must run under the other's mmas.
+        return Tiling(64, 64, waves=4, stages=3, resident=2, asks_for_residency=True)
     if _mma_reads_lds(target):  # Its rows are padded to the one height that the mma has.
         keys = keys if head_size > 128 else 2 * keys
         return Tiling(64, keys, waves=4, stages=3, resident=2, spare=1)
@@ -98,6 +126,15 @@ def _packed_tiling(target: ArchTarget, head_size: int, rows: int, is_quantized: 
     rows = 64 if rows == keys == 32 else rows  # One atom of that size would overlap with nothing.
     resident = _BYTES_IN_FLIGHT // _stage_bytes(keys, next_power_of_two(max(head_size, 64)))
     return Tiling(rows, keys, waves=ceil_div(rows, 32), resident=resident)
+
+
+def widened_atoms(
+    target: ArchTarget, tiling: Tiling, head_size: int
+) -> tuple[tuple[int, int, int] | None, ...]:
+    """For quantised keys and values. With `wgmma`, widening them into LDS takes the least work."""
+    if not _mma_reads_lds(target):
+        return None, None
+    return tuple((64, power_of_two_part(columns), 16) for columns in (tiling.keys, head_size))
 
 
 def _mma_reads_lds(target: ArchTarget) -> bool:
