@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any
-from weakref import WeakValueDictionary
 
 from rocke.errors import InputError
 from rocke.formats.torch_state import is_under_dynamo, is_watched
@@ -13,11 +12,10 @@ from rocke.jit.built import BuiltKernel
 from rocke.jit.internal import definition_of
 from rocke.jit.kernel import Kernel
 from rocke.runtime.launch import Grid
+from rocke.torch_ops.registry import KERNEL_OPS
 from rocke.validation import brief
 
 _numbers = count()
-KERNEL_OPS: WeakValueDictionary[str, KernelOp] = WeakValueDictionary()
-"""By a name of their own, since a graph can hold no object."""
 
 
 class KernelOp:

@@ -6,7 +6,7 @@ A graph's node holds the tensors and the numbers of a call, and a key to all the
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -17,10 +17,13 @@ from rocke.jit.keys import constant_key
 from rocke.runtime.arguments import spec
 from rocke.runtime.gpu.devices import Device, open_gpu
 from rocke.torch_ops import missing
-from rocke.torch_ops.kernel_entry import KERNEL_OPS, KernelOp
 from rocke.torch_ops.missing import LIBRARY
 from rocke.torch_ops.operands import OPERAND, checked, constant_when_traced, fixed
 from rocke.torch_ops.operator import is_traced, outside_graph, run_body
+from rocke.torch_ops.registry import KERNEL_OPS
+
+if TYPE_CHECKING:
+    from rocke.torch_ops.kernel_entry import KernelOp
 
 _Form = tuple[Any, ...]
 """What a compiled graph fixes of an argument: its kind, and then what that kind needs."""

@@ -32,6 +32,22 @@ def test_a_repeated_launch_reads_all_that_may_change(stand_in, torch_stream, one
     assert (stand_in.calls, checks) == (["launch on 1 in 7f0000002001"] * 3, [])
 
 
+def test_every_quick_path_tells_torch_of_its_writes(stand_in, ones, checks):
+    kernel = fresh_axpy()
+    built = kernel[1](ones(32, 32), 1.0, ones(32, 32), 3)
+    built.run(1, ones(32, 32), 1.0, ones(32, 32), 3)
+    checks.clear()
+    for launch in (lambda *args: kernel[1](*args), lambda *args: built.run(1, *args)):
+        for rows in (32, 64):  # the same sizes, and new ones
+            x, y = ones(rows, 32), ones(rows, 32)
+            launch(x, 1.0, y, 3)
+            assert (x._version, y._version, y.requires_grad) == (0, 1, False)
+            launch(x.requires_grad_(), 1.0, y, 3)
+            with pytest.raises(rk.ContractError, match="through the kernel _axpy"):
+                y.sum().backward()
+    assert not checks
+
+
 def test_a_repeated_launch_still_keeps_the_contract(stand_in, ones):
     x = ones(32, 32)
     built = axpy.compile(x, 1.0, x)
