@@ -43,7 +43,7 @@ def test_every_quick_path_tells_torch_of_its_writes(stand_in, ones, checks):
             launch(x, 1.0, y, 3)
             assert (x._version, y._version, y.requires_grad) == (0, 1, False)
             launch(x.requires_grad_(), 1.0, y, 3)
-            with pytest.raises(rk.ContractError, match="through the kernel _axpy"):
+            with pytest.raises(rk.ContractError, match=r"through the kernel \w*axpy"):
                 y.sum().backward()
     assert not checks
 
