@@ -46,7 +46,7 @@ def unit_at(
     for first in range(start, stop, _READ_TOGETHER):
         for keys in [keys_of(first + step) for step in range(_READ_TOGETHER)]:
             total, longest = total + keys, max(longest, keys)
-    own_shares = (shares * (stop - start) // min(items, POOL)).astype("fp32")
+    own_shares = shares * (stop - start) // min(items, POOL)
     most = _worthwhile_splits(longest, rows).astype("fp32")
     splits_per_key = rk.minimum(own_shares / rk.maximum(total, 1), most / longest)
 
