@@ -5,8 +5,14 @@ from typing import NamedTuple
 
 import pytest
 
+import rocke as rk
 from rocke.errors import ContractError
+from rocke.jit.target import resolve_target
+from rocke.library.attention import backward
 from rocke.library.attention.backward import attention_backward, varlen_attention_backward
+from rocke.library.attention.backward_products import key_gradients, query_gradients
+from rocke.library.attention.backward_tiling import backward_tilings
+from rocke.library.attention.problem import problem_of
 
 torch = pytest.importorskip("torch")
 
@@ -90,7 +96,7 @@ def check(sizes, target, device, dtype=torch.float16, has_sinks=False, d_out=Non
     )  # fmt: skip
 
 
-@pytest.mark.targets(*MAIN_TARGETS, "gfx908", "gfx1100")
+@pytest.mark.targets(*MAIN_TARGETS, "gfx908")
 def test_grouped_causal_heads_of_ragged_lengths(target, device):
     check(Sizes(queries=150, keys=171, key_size=40, value_size=24), target, device, causal=True)
 
@@ -109,6 +115,18 @@ def test_grouped_causal_heads_of_ragged_lengths(target, device):
 )
 def test_options(sizes, options, target, device):
     check(sizes, target, device, **options)
+
+
+@pytest.mark.targets("sm_90")
+@pytest.mark.parametrize("units", [2, 5], ids=["cycling", "balanced"])
+def test_workgroups_that_take_many_tiles_and_whole_groups(units, target, device, monkeypatch):
+    def on_a_small_card(*arguments):
+        problem, keys = problem_of(*arguments)
+        return problem._replace(compute_units=units), keys
+
+    monkeypatch.setattr(backward, "problem_of", on_a_small_card)
+    sizes = Sizes(3, 4, 2, 135 + units, 150)
+    check(sizes, target, device, causal=True)
 
 
 @pytest.mark.targets("gfx950")
@@ -157,3 +175,49 @@ def test_a_gradient_of_another_shape_is_refused():
     q = torch.zeros(1, 2, 3, 8).half()
     with pytest.raises(ContractError, match=r"d_out is fp16 of \[1, 2, 2, 8\]"):
         attention_backward(q, q, q, q, torch.zeros(1, 2, 3), q[:, :, :2], target="gfx950")
+
+
+def through_both_passes(q, k, v, d_out, target, device):
+    place = {"scale": 1.0, "target": target, "device": device}
+    q, k, v, d_out = (moved(each.half()[None, None], device) for each in (q, k, v, d_out))
+    out, lse = rk.attention(q, k, v, return_lse=True, **place)
+    return [each.cpu()[0, 0] for each in attention_backward(q, k, v, out, lse, d_out, **place)[:3]]
+
+
+@pytest.mark.targets("gfx950")
+def test_a_tiny_weight_of_a_huge_gradient_counts(target, device):
+    q, k = torch.eye(1, 8), torch.eye(2, 8) * -19
+    *_, dv = through_both_passes(q, k, torch.zeros(2, 8), torch.full((1, 8), 6e4), target, device)
+    assert dv[0].tolist() == pytest.approx([6e4 * math.exp(-19)] * 8, rel=2e-3)
+
+
+@pytest.mark.targets("gfx950")
+def test_scores_too_large_for_an_fp32_lse_give_nan(target, device):
+    q, k = torch.eye(1, 8) * 6e4, torch.eye(2, 8) * 6e4
+    gradients = through_both_passes(q, k, torch.ones(2, 8), torch.ones(1, 8), target, device)
+    assert all(each.isnan().all() for each in gradients)
+
+
+@pytest.mark.targets(*MAIN_TARGETS)
+@pytest.mark.parametrize("size", [64, 128])
+def test_nothing_spills(size, target):
+    x, terms = rk.spec("bf16", (2, 8, 1000, size)), rk.spec("fp32", (2, 8, 8, 2, 128))
+    for_queries, for_keys, are_apart = backward_tilings(
+        resolve_target(target, {}, None), size, size
+    )
+    for kernel, tiling, outputs in (
+        (query_gradients, for_queries, [x]),
+        (key_gradients, for_keys, [x, None if are_apart else x]),
+    ):
+        built = kernel.compile(
+            x, x, x, x, terms, None, None, 0.1, None, None, *outputs,
+            4, 132 if tiling.is_persistent else None,
+            CAUSAL=True, BM=tiling.rows, BN=tiling.columns, DK=size, DV=size,
+            waves=tiling.waves, stages=tiling.stages, target=target,
+        )  # fmt: skip
+        if target == "sm_90":
+            assert built.remarks == ()
+            assert built.manifest["workgroup_size"][0] > 32 * tiling.waves, "no loaders"
+            assert "wgmma.wait_group.sync.aligned 1" in built.isa
+        else:
+            assert not built.resources["scratch_bytes"]

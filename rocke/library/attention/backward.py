@@ -1,34 +1,28 @@
-"""The gradients of attention, for autograd. The forward pass has checked its own arguments."""
+"""The gradients of attention, for autograd."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 from rocke.catalog import ArchTarget
 from rocke.dtypes import DType
 from rocke.errors import ContractError
-from rocke.jit.target import default_target_name, resolve_target
-from rocke.library.attention.backward_plan import Arrays, Gradients, Plan, Problem, Shape
-from rocke.library.attention.backward_tiling import backward_tilings
-from rocke.runtime.arguments import Argument, describe
-from rocke.runtime.gpu.devices import compute_units
-from rocke.runtime.launch import check_contents
+from rocke.jit.target import default_target_name
+from rocke.library.attention.backward_plan import Arrays, Gradients, Plan
+from rocke.library.attention.options import Options, checked_options
+from rocke.library.attention.problem import Inputs, problem_of
+from rocke.runtime.arrays import Memory, memory_of
 from rocke.runtime.launch_cache import LaunchCache
-from rocke.runtime.placement import gpu_for
 from rocke.runtime.signatures import signatures
 from rocke.toolchain.selection import chosen_in_environment
+from rocke.validation import MAX_INTEGER
 
 _VECTOR_BYTES = 16
+_MAX_SCALE = 2.0**64  # Beyond it, products that underflow fp32 could count. Gradients are NaN.
+_MAX_SOFTCAP = 2.0**60  # As good as any larger one, and within fp32.
 
-
-class _KnownCall(NamedTuple):
-    plan: Plan
-    default_scale: float
-    keys: int
-
-
-_calls = LaunchCache[_KnownCall]()
+_calls = LaunchCache[Plan]()
 
 
 def attention_backward(
@@ -39,7 +33,8 @@ def attention_backward(
 ) -> Gradients:  # fmt: skip
     """Dense gradients, from `rk.attention`'s arguments, its results and their gradients."""
     arrays = Arrays(q, k, v, out, lse, d_out, d_lse, sinks)
-    return _backward(arrays, None, causal, scale, window, softcap, target, device)
+    options = checked_options(causal, scale, window, softcap)
+    return _backward(arrays, options, MAX_INTEGER, target, device)
 
 
 def varlen_attention_backward(
@@ -51,68 +46,57 @@ def varlen_attention_backward(
 ) -> Gradients:  # fmt: skip
     """The same for `rk.varlen_attention`. Tokens that are in no sequence get zeros."""
     arrays = Arrays(q, k, v, out, lse, d_out, d_lse, sinks, q_offsets, k_offsets)
-    return _backward(arrays, max_queries, causal, scale, window, softcap, target, device)
+    options = checked_options(causal, scale, window, softcap)
+    return _backward(arrays, options, max_queries, target, device)
 
 
 def _backward(
-    arrays: Arrays, max_queries: int | None, causal: bool, scale: float | None,
-    window: int | None, softcap: float | None, target: str | ArchTarget | None, device: str | None,
+    arrays: Arrays, options: Options, max_queries: int,
+    target: str | ArchTarget | None, device: str | None,
 ) -> Gradients:  # fmt: skip
+    causal, scale, window, softcap, _ = options
     named = default_target_name() if target is None else target
     settings = max_queries, causal, window is None, softcap is None, named, device
     entry = _calls.entry(settings, chosen_in_environment(), *signatures(arrays))
-    if entry.value is None:
-        problem = problem_of(arrays, max_queries, bool(causal), target, device)
-        tilings = backward_tilings(problem.target, *problem.head_sizes.values())
-        keys = problem.k[2 if max_queries is None else 0]
-        entry.value = _KnownCall(Plan(problem, tilings), 1 / math.sqrt(problem.k[-1] or 1), keys)
-    plan, default_scale, keys = entry.value
-    return plan.run(
-        arrays,
-        default_scale if scale is None else float(scale),
-        None if softcap is None else float(softcap),
-        None if window is None else min(int(window), keys),
-        device,
-    )
+    plan = entry.value = entry.value or _new_plan(arrays, options, max_queries, target, device)
+    if scale is None:
+        scale = 1 / math.sqrt(plan.problem.key_size or 1)
+    elif abs(scale) > _MAX_SCALE:
+        scale = math.nan
+    softcap, window = softcap and min(softcap, _MAX_SOFTCAP), window and min(window, plan.keys)
+    return plan.run(arrays, scale, softcap, window, device)
 
 
-def problem_of(
-    arrays: Arrays, max_queries: int | None, causal: bool,
+def _new_plan(
+    arrays: Arrays, options: Options, max_queries: int,
     target: str | ArchTarget | None, device: str | None,
-) -> Problem:  # fmt: skip
-    given = {name: describe(name, it) for name, it in arrays._asdict().items() if it is not None}
-    check_contents(given)
-    q, k, v = (cast(Shape, given[name].shape) for name in "qkv")
-    dtype, rows = given["q"].type.dtype, q[:-1]
-    for name in ("out", "d_out"):
-        _check(name, given, (*rows, v[-1]), dtype)
-    for name in ("lse", "d_lse"):
-        _check(name, given, rows, DType.FP32)
-    chosen, gpu = resolve_target(target, given, device), gpu_for(given, device)
-    return Problem(
-        chosen,
-        gpu.compute_units if gpu else compute_units(chosen),
-        dtype, q, k, v,
-        sequences=None if max_queries is None else len(arrays.q_offsets) - 1,
-        max_queries=q[2] if max_queries is None else min(max_queries, q[0]),
-        causal=causal,
-        sinks_dtype=given["sinks"].type.dtype if "sinks" in given else None,
-        copies_d_out=not _has_whole_rows(given["d_out"]),
-    )  # fmt: skip
+) -> Plan:  # fmt: skip
+    inputs = Inputs(
+        *arrays[:3], arrays.sinks, q_offsets=arrays.q_offsets, k_offsets=arrays.k_offsets
+    )
+    problem, keys = problem_of(inputs, options.causal, target, device, max_queries)
+    shape = (*problem.rows, problem.value_size)
+    _checked("out", arrays.out, shape, problem.dtype)
+    _checked("lse", arrays.lse, problem.rows, DType.FP32)
+    d_out = _checked("d_out", arrays.d_out, shape, problem.dtype)
+    if arrays.d_lse is not None:
+        _checked("d_lse", arrays.d_lse, problem.rows, DType.FP32)
+    sinks_dtype = None if arrays.sinks is None else memory_of(arrays.sinks).dtype
+    return Plan(problem, keys, sinks_dtype, not _has_whole_rows(d_out), bool(options.softcap))
 
 
-def _check(name: str, given: dict[str, Argument], shape: Shape, dtype: DType) -> None:
-    found = given.get(name)
-    if found and (tuple(found.shape) != shape or found.type.dtype is not dtype):
+def _checked(name: str, array: Any, shape: tuple[int, ...], dtype: DType) -> Memory:
+    memory = memory_of(array)
+    if memory.shape != shape or memory.dtype is not dtype:
         raise ContractError(
-            f"{name} is {found.type.dtype} of {list(found.shape)}",
+            f"{name} is {memory.dtype} of {list(memory.shape)}",
             fix=f"pass {dtype} of {list(shape)}, as the forward pass gives",
         )
+    return memory
 
 
-def _has_whole_rows(argument: Argument) -> bool:
+def _has_whole_rows(memory: Memory) -> bool:
     """Whether the fast copies take it. Autograd often hands over expanded or transposed views."""
-    memory = argument.memrefs["data"]
     *outer, last = memory.strides_bytes
     steps = (step for step, size in zip(outer, memory.shape, strict=False) if size != 1)
     are_aligned = all(step and step > 0 and step % _VECTOR_BYTES == 0 for step in steps)

@@ -3,11 +3,13 @@
 import math
 from typing import NamedTuple
 
+from rocke.dtypes import DType
 from rocke.jit.kernel import kernel
 from rocke.language import functions as rk, memory
 from rocke.language.values import Tensor, Tile
 from rocke.library.attention.backward_places import Side, for_each_tile
-from rocke.library.attention.backward_rows import LEVEL, MEAN, load_term
+from rocke.library.attention.backward_rows import LEVEL, MEAN, headroom, load_term
+from rocke.library.attention.scores import capped
 
 _LOG2_E = math.log2(math.e)
 
@@ -55,16 +57,19 @@ class _Band(NamedTuple):
 def _weights(
     products: Tile, level: Tile, scale: float, softcap: float | None
 ) -> tuple[Tile, Tile | None]:
-    """The softmax's weights, and the slope of the soft cap."""
+    """The softmax's weights with their headroom, and the slope of the soft cap."""
     if softcap is None:
         return rk.exp2(products * (scale * _LOG2_E) + level), None
-    capped = rk.tanh(products * (scale / softcap))
-    return rk.exp2(capped * (softcap * _LOG2_E) + level), 1 - capped * capped
+    shares = capped(products, scale, softcap)
+    return rk.exp2(shares * (softcap * _LOG2_E) + level), 1 - shares * shares
 
 
-def _score_gradients(weights: Tile, slope: Tile | None, d_weights: Tile, mean: Tile) -> Tile:
+def _score_gradients(
+    weights: Tile, slope: Tile | None, d_weights: Tile, mean: Tile, dtype: DType
+) -> Tile:
     """The scale is left to the sums."""
-    return (weights if slope is None else weights * slope) * (d_weights - mean)
+    d_weights = d_weights * 2.0 ** -headroom(dtype) if headroom(dtype) else d_weights
+    return ((weights if slope is None else weights * slope) * (d_weights - mean)).astype(dtype)
 
 
 @kernel
@@ -81,12 +86,16 @@ def query_gradients(
     def compute(sequence: int, head: int, top: int) -> None:
         length = k_side.seen_length(sequence)
         high = length - q_side.length(sequence) + 1
-        band = _Band(None if window is None else high - window, high if CAUSAL else None, length, True)
+        band = _Band(
+            None if window is None else high - window, high if CAUSAL else None, length, True
+        )
         own_k, own_v = (k_side.rows(each, sequence)(head // group) for each in (k, v))
         queries = memory.load(q_side.rows(q, sequence)(head), (top, 0), (BM, DK))
         d_rows = memory.load(q_side.rows(d_out, sequence)(head), (top, 0), (BM, DV))
         first = q_side.first_block(sequence)
-        level, mean = (load_term(terms, first, head, top, (BM,), it)[:, None] for it in (LEVEL, MEAN))
+        level, mean = (
+            load_term(terms, first, head, top, (BM,), it)[:, None] for it in (LEVEL, MEAN)
+        )
         acc = rk.zeros((BM, DK))
         for start, stop, is_masked in band.spans(top, BM, BN):
             for key in range(start, stop, BN):
@@ -94,12 +103,11 @@ def query_gradients(
                 values = memory.load(own_v, (key, 0), (BN, DV))
                 products, d_weights = rk.mma(queries, keys.T), rk.mma(d_rows, values.T)
                 weights, slope = _weights(products, level, scale, softcap)
-                d_scores = _score_gradients(weights, slope, d_weights, mean)
                 if is_masked:
-                    d_scores = rk.where(
-                        band.has(top + rk.arange(BM)[:, None], key, BN), d_scores, 0
-                    )
-                acc = rk.mma(d_scores.astype(k.dtype), keys, acc)
+                    is_seen = band.has(top + rk.arange(BM)[:, None], key, BN)
+                    weights = rk.where(is_seen, weights, 0)
+                d_scores = _score_gradients(weights, slope, d_weights, mean, q.dtype)
+                acc = rk.mma(d_scores, keys, acc)
         memory.store(q_side.rows(dq, sequence)(head), (top, 0), (acc * scale).astype(dq.dtype))
 
     for_each_tile(compute, q_side, q.shape[1], BM, section, workers, is_last_longest=True)
@@ -125,14 +133,16 @@ def key_gradients(
     def compute(sequence: int, share: int, top: int) -> None:
         length = q_side.seen_length(sequence)
         low = length - k_side.length(sequence)
-        band = _Band(low if CAUSAL else None, None if window is None else low + window, length, False)
+        band = _Band(
+            low if CAUSAL else None, None if window is None else low + window, length, False
+        )
         kv_head = share // (shares // k.shape[1])
         keys = memory.load(k_side.rows(k, sequence)(kv_head), (top, 0), (BM, DK))
         values = memory.load(k_side.rows(v, sequence)(kv_head), (top, 0), (BM, DV))
         q_of, d_out_of = q_side.rows(q, sequence), q_side.rows(d_out, sequence)
         first = q_side.first_block(sequence)
-        k_acc = 0.0 if dk is None else rk.zeros((BM, DK))
-        v_acc = 0.0 if dv is None else rk.zeros((BM, DV))
+        k_acc = rk.zeros(() if dk is None else (BM, DK))
+        v_acc = rk.zeros(() if dv is None else (BM, DV))
         for head in range(share * heads_each, (share + 1) * heads_each):
             # Past the last query, the terms make every weight zero.
             for start, stop, is_masked in band.spans(top, BM, BN):
@@ -147,13 +157,16 @@ def key_gradients(
                     if is_masked:
                         is_seen = band.has(top + rk.arange(BM)[:, None], row, BN)
                         weights = rk.where(is_seen, weights, 0)
-                    if dv is not None:
-                        v_acc = rk.mma(weights.astype(q.dtype), d_rows, v_acc)
+                    rounded = weights.astype(q.dtype)
                     if dk is not None:
                         mean = load_term(terms, first, head, row, (1, BN), MEAN)
-                        d_scores = _score_gradients(weights, slope, d_weights, mean)
-                        k_acc = rk.mma(d_scores.astype(q.dtype), queries, k_acc)
-        for gradient, acc in ((dk, k_acc * scale), (dv, v_acc)):
+                        d_scores = _score_gradients(weights, slope, d_weights, mean, q.dtype)
+                    # With both operands rounded first, no tile of fp32 waits through these.
+                    if dv is not None:
+                        v_acc = rk.mma(rounded, d_rows, v_acc)
+                    if dk is not None:
+                        k_acc = rk.mma(d_scores, queries, k_acc)
+        for gradient, acc in ((dk, k_acc * scale), (dv, v_acc * 2.0 ** -headroom(q.dtype))):
             if gradient is not None:
                 own = k_side.rows(gradient, sequence)(share)
                 memory.store(own, (top, 0), acc.astype(gradient.dtype))

@@ -6,6 +6,7 @@ is `2 ** (its score * log2(e) + LEVEL)`, and its score's gradient `weight * (d_o
 
 import math
 
+from rocke.dtypes import DType
 from rocke.jit.kernel import kernel
 from rocke.language import functions as rk, memory
 from rocke.language.values import Tensor, Tile
@@ -13,6 +14,14 @@ from rocke.library.attention.backward_places import ROW_BLOCK, Side
 
 LEVEL, MEAN = 0, 1
 _MAX_LSE = 2.0**17  # From here on, the last bit of an fp32 changes a weight by more than 1%.
+
+
+def headroom(dtype: DType) -> int:
+    """LEVEL makes weights larger by 2 to this power, so that small ones survive in `dtype`.
+
+    MEAN is smaller by as much.
+    """
+    return 14 if dtype.largest < 2**16 else 0
 
 
 @kernel
@@ -52,7 +61,8 @@ def row_terms(
             is_too_coarse &= level != sink
             part = rk.where(is_idle, 0, rk.where(level == sink, 1, rk.exp(sink - level)) * mean)
             memory.store(sink_parts, (head, slot), -rk.sum(part, keepdims=True))
-        level = rk.where(is_too_coarse, math.nan, level * -math.log2(math.e))
+        level = rk.where(is_too_coarse, math.nan, headroom(out.dtype) - level * math.log2(math.e))
+        mean = mean * 2.0 ** -headroom(out.dtype)
         memory.store(terms, (item, head, block, LEVEL, 0), rk.where(is_idle, -math.inf, level))
         memory.store(terms, (item, head, block, MEAN, 0), rk.where(is_idle, 0, mean))
 

@@ -18,8 +18,6 @@ class Tiling(NamedTuple):
     waves: int
     stages: int | None = None
     is_persistent: bool = False
-    resident: int = 1
-    """How many workgroups a compute unit is taken to hold."""
 
 
 class Tilings(NamedTuple):
@@ -30,11 +28,17 @@ class Tilings(NamedTuple):
 
 
 @cache
-def backward_tilings(target: ArchTarget, key_size: int, value_size: int) -> Tilings:
-    """For the head sizes of the tiles."""
+def backward_tilings(
+    target: ArchTarget,
+    key_size: int,
+    value_size: int,
+    is_packed: bool = False,
+    is_capped: bool = False,
+) -> Tilings:
+    """For the head sizes of the tiles. Packed sequences and a soft cap take more registers."""
     size = max(key_size, value_size)
     if any(atom.signature.lds_operands for atom in target.mma.ops):
-        return _with_operands_in_lds(size, key_size + value_size)
+        return _with_operands_in_lds(size, key_size + value_size, is_packed, is_capped)
     # The two tiles that a workgroup keeps pass through LDS together.
     rows = 128 if 2 * 128 * (key_size + value_size) <= target.lds_bytes else 64
     if target.registers_per_lane * target.wave_size < _MANY_REGISTERS:
@@ -48,11 +52,12 @@ def backward_tilings(target: ArchTarget, key_size: int, value_size: int) -> Tili
     return Tilings(queries, narrow, are_apart=rows * (key_size + value_size) > 128 * 320)
 
 
-def _with_operands_in_lds(size: int, both_sizes: int) -> Tilings:
+def _with_operands_in_lds(size: int, both_sizes: int, is_packed: bool, is_capped: bool) -> Tilings:
+    usual = Tiling(128, 64, waves=8, stages=4, is_persistent=True)
     if size <= 64:
-        return Tilings(Tiling(128, 128, 8, 4, True), Tiling(128, 64, 8, 4, True))
+        return Tilings(usual if is_packed else usual._replace(columns=128), usual)
     if size <= 128:
-        return Tilings(Tiling(128, 64, 8, 4, True), Tiling(128, 64, 8, 4, True))
+        return Tilings(usual, usual._replace(columns=32) if is_capped else usual)
     if both_sizes <= 320:
         return Tilings(Tiling(128, 64, 8, 2), Tiling(128, 32, 8, 3))
     return Tilings(Tiling(128, 32, 8, 2), Tiling(128, 32, 8, 2), are_apart=True)

@@ -98,10 +98,10 @@ def divide_registers(
 ) -> tuple[int, int, int]:
     """As many resident workgroups as fit, and then the registers of each kind of wave."""
     needed = peak_registers(block) + _SPARE
-    if any(map(many_sums, all_blocks(block))):  # The vector work has several tiles under way.
-        needed += _SPARE
     plans = [buffer.plan for ring in rings for buffer in ring.buffers]
     copies_by_hand = any(plan.is_by_lanes or not plan.instruction for plan in plans)
+    if any(map(many_sums, all_blocks(block))):  # The vector work has several tiles under way.
+        needed += _SPARE // 2 if copies_by_hand else _SPARE
     least = _FEWEST_FOR_LANES if any(plan.is_by_lanes for plan in plans) else _USUAL_FOR_LOADERS
     workgroups = _fewest_workgroups(context)
     if not context.options.waves_per_eu:
