@@ -125,7 +125,7 @@ def test_workgroups_that_take_many_tiles_and_whole_groups(units, target, device,
         return problem._replace(compute_units=units), keys
 
     monkeypatch.setattr(backward, "problem_of", on_a_small_card)
-    sizes = Sizes(3, 4, 2, 135 + units, 150)
+    sizes = Sizes(3, 2, 1, 128 + units, 135)
     check(sizes, target, device, causal=True)
 
 

@@ -115,7 +115,8 @@ def _box_rows(rows: int, instruction: MemoryOp) -> int:
 
 def _is_lone_row(request: CopyRequest) -> bool:
     """Such as a bias that loaders bring along. It needs no swizzle."""
-    return request.is_for_loaders and request.rows == 1 and request.memref.part == "data"
+    is_plain = request.memref.part == "data" and request.bits >= 8 and not request.load.operand
+    return request.is_for_loaders and request.rows == 1 and is_plain
 
 
 def _has_forward_strides(request: CopyRequest) -> bool:

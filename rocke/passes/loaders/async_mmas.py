@@ -113,9 +113,7 @@ def _accumulate_behind(ir: IRBuilder, loop: AnyLoop) -> bool:
 def _wait_at_first_use(body: Block) -> None:
     """With many sums, an mma runs on until an operation needs it to be done."""
     mmas = [op for op in body.ops if isinstance(op, TiledMma)]
-    if not many_sums(body) or not all(it.is_asynchronous and not it.in_pieces for it in mmas):
-        return
-    if any(op.blocks for op in body.ops):
+    if not (many_sums(body) and all(map(_may_run_on, mmas))) or any(op.blocks for op in body.ops):
         return
     ops, body.ops = body.ops, []
     ir, running = IRBuilder(body), list[TiledMma]()
@@ -141,11 +139,18 @@ def _wait_at_first_use(body: Block) -> None:
     body.yields = [done.get(value, value) for value in body.yields]
 
 
+def _may_run_on(mma: TiledMma) -> bool:
+    """Whether it is one group, and reads LDS only in rings, which keep a tile until it is freed."""
+    in_lds = [mma.b, *filter(_is_in_lds, [mma.a])]
+    reads_rings = all(_is_in_lds(it) and isinstance(it.op, ring_ops.Read) for it in in_lds)
+    return reads_rings and not (mma.in_pieces or widens_as_it_goes(mma))
+
+
 def _must_follow(op: Op, mma: TiledMma) -> bool:
     """Whether it uses the mma's result, or could change what the mma reads from LDS."""
     if isinstance(op, ring_ops.Free):
         reads = (value.op for value in (mma.a, mma.b) if _is_in_lds(value))
-        return any(not isinstance(it, ring_ops.Read) or it.ring is op.ring for it in reads)
+        return any(isinstance(it, ring_ops.Read) and it.ring is op.ring for it in reads)
     is_harmless = isinstance(op, ring_ops.Read | ring_ops.Wait) or not op.effects & ~Effect.READ
     return mma.result in op.operands or not is_harmless
 

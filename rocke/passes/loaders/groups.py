@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from functools import reduce
 from typing import NamedTuple
 
@@ -76,7 +77,7 @@ def _rows_beside_mmas(block: Block, program: AddressProgram, context: Context) -
         if not load.memref.memref.is_in_lds
         and program.leaves_alone(load)
         and _plans([load], context)
-        and program.include([load], [])
+        and copy(program).include([load], [])
     ]
 
 
