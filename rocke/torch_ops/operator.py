@@ -22,6 +22,8 @@ Call = SimpleNamespace
 """A call's arguments, by name."""
 Gradients = Callable[[Call, Collection[str], Sequence[Any], Sequence[Any]], Mapping[str, Any]]
 """From a call, the names of the wanted gradients, the kept results, and the results' gradients."""
+_SPELLINGS = {"kernel": "kernel_name", "device": "runs_on", "layout": "scale_layout"}
+"""In a schema, for the parameters whose names mean something else to inductor."""
 
 
 class Operator:
@@ -58,7 +60,9 @@ class Operator:
         self._written = tuple(name for name, kind in parameters.items() if kind is WRITTEN)
         self._width = sum(kind.width for kind in parameters.values())
 
-        arguments = ", ".join(kind.schema(name) for name, kind in parameters.items())
+        arguments = ", ".join(
+            kind.schema(_SPELLINGS.get(name, name)) for name, kind in parameters.items()
+        )
         returns = ", ".join(["Tensor"] * (0 if self._written else result_count))
         schema = f"{name}({arguments}, Tensor? origin=None) -> ({returns})"
         LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))

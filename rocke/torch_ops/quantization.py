@@ -44,6 +44,9 @@ from rocke.torch_ops.operands import (
 from rocke.torch_ops.operator import Call, Operator, is_traced, outside_graph, run_checked
 
 _TITLE = "rk.quantize"
+# torch 2.11 cannot trace a call of these enums.
+_DTYPES = {dtype.value: dtype for dtype in DType}
+_LAYOUTS = {layout.value: layout for layout in ScaleLayout}
 
 
 def quantize(x: Any, format: object, **options: Any) -> ScaledTensor:
@@ -93,7 +96,7 @@ def _quantize_as_node(
     if x.device.type == "cpu" and torch.bfloat16 not in (data.dtype, scales.dtype):
         data, scales = data.numpy(), scales.numpy()
     scales = scales if isinstance(chosen, BlockFormat) else None
-    return assembled(data, scales, chosen, tuple(x.shape), tensor_scale, ScaleLayout(layout), axis)
+    return assembled(data, scales, chosen, tuple(x.shape), tensor_scale, _LAYOUTS[layout], axis)
 
 
 @constant_when_traced
@@ -118,10 +121,10 @@ def _traced_format(format: object) -> Any:
         return None
     element, scale, block_k, block_rows = parts
     if not scale:
-        return DType(element)
+        return _DTYPES[element]
     made = object.__new__(BlockFormat)
-    object.__setattr__(made, "element", DType(element))
-    object.__setattr__(made, "scale", DType(scale))
+    object.__setattr__(made, "element", _DTYPES[element])
+    object.__setattr__(made, "scale", _DTYPES[scale])
     object.__setattr__(made, "block_k", block_k)
     object.__setattr__(made, "block_rows", block_rows)
     return made
@@ -179,7 +182,7 @@ def _plainly_fitting(
         shape[axis] = shape[axis] * 8 // min(element.bits, 8)
     if len(shape) != data.ndim or tuple(data.shape) != data_shape(tuple(shape), element, axis):
         return None
-    layout = ScaleLayout(_layout_name(TEXT.flatten(scale_layout)[0]))
+    layout = _LAYOUTS[_layout_name(TEXT.flatten(scale_layout)[0])]
     if isinstance(format, BlockFormat):
         scales = _as_stored(scales, format.scale)
         is_in_matrix = data.ndim > 1 and axis >= data.ndim - 2
@@ -234,7 +237,7 @@ def with_scale_layout(tensor: ScaledTensor, name: Any, row_multiple: Any) -> Sca
     is_node = is_traced(tensor) and tensor.scales is not None and LAY_OUT_SCALES.takes(given)
     if not is_node:
         return outside_graph(_with_scale_layout_eagerly, tensor, name, row_multiple)
-    layout = ScaleLayout(_layout_name(TEXT.flatten(name)[0]))
+    layout = _LAYOUTS[_layout_name(TEXT.flatten(name)[0])]
     if layout is tensor.scale_layout and row_multiple is None:
         return tensor
     bytes_only = with_arrays(tensor, tensor.data.detach(), tensor.scales)

@@ -122,6 +122,19 @@ def test_all_else_breaks_the_graph(torch, integers, device):
     assert scale == rk.quantize(x, "nvfp4").tensor_scale
 
 
+def test_inductor_takes_the_operators(torch, integers):
+    x, w, copy = integers(16, 32), integers(32, 32), rk.torch_op(scaled_copy, 1)
+
+    def function(x, out):  # It has no work for inductor's own kernels, which are slow to build.
+        copy(x, out)
+        rk.matmul(x, w, out=out, c=out)
+        return rk.matmul(rk.quantize(out, "mxfp8").to(x.device), w)
+
+    outs = integers(16, 32), integers(16, 32)
+    found = torch.compile(function, fullgraph=True)(x, outs[0])
+    assert torch.equal(found, function(x, outs[1])) and torch.equal(*outs)
+
+
 def _calls(torch, integers):
     """Calls that reach every operator."""
     x, w = integers(16, 32, grad=True), integers(32, 32, grad=True)
