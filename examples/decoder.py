@@ -183,11 +183,13 @@ def dequantized(weight, dtype):
     return layer
 
 
-def make_models(sizes, target=None):
+def make_models(sizes, target=None, quantize_head=False):
     """One random model twice: with MXFP4 weights, and with the same values in bf16."""
     model = Decoder(sizes, lambda *shape: rk.nn.Linear(random_mxfp4(*shape), target=target))
+    if quantize_head:
+        model.lm_head = rk.nn.Linear(random_mxfp4(sizes.hidden, sizes.vocabulary), target=target)
     model.bfloat16().requires_grad_(False)
-    # The copy shares the embedding, the norms and the head.
+    # The copy shares all that is not quantised.
     twins = {id(parameter): parameter for parameter in model.parameters()}
     for layer in model.modules():
         if isinstance(layer, rk.nn.Linear):
@@ -209,6 +211,7 @@ def torch_attention(length):
 
 
 def rocke_attention(length, target=None):
+    """The same. For one graph to serve every length, rk.paged_attention reads them on the GPU."""
     return lambda q, keys, values: rk.attention(
         q, keys[:, :, :length], values[:, :, :length], target=target
     )
@@ -221,7 +224,7 @@ if __name__ == "__main__":
 
     torch.manual_seed(0)
     sizes, tokens, position = Sizes(2, 128, 128, 4, 2, 32, 50), torch.tensor([3, 41, 7]), 9
-    model, plain = make_models(sizes, target)
+    model, plain = make_models(sizes, target, quantize_head=True)
     caches = random_caches(sizes, len(tokens), 16)
     step = torch.full((3,), position), rope_frequencies(sizes.head_size), torch.bfloat16
 

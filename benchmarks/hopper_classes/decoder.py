@@ -1,7 +1,8 @@
 """One decoding step of examples/decoder.py at Llama-3-8B's sizes, replayed from a graph.
 
 The peer has the same values in bf16, and runs only torch's kernels. Both sides fuse qkv and
-gate/up, and have the embedding, the caches and the head in bf16.
+gate/up, and have the embedding and the caches in bf16; also the head, except in
+one class. Each graph is captured for one number of keys.
 """
 
 import runpy
@@ -34,9 +35,9 @@ def captured(step: Run) -> Run:
     return replay
 
 
-def decode(batch: int, glue: str, small: bool) -> Trial:
+def decode(batch: int, glue: str, quantize_head: bool, small: bool) -> Trial:
     sizes = example.Sizes(layers=1, vocabulary=1024) if small else example.Sizes()
-    model, plain = example.make_models(sizes)
+    model, plain = example.make_models(sizes, quantize_head=quantize_head)
     caches = example.random_caches(sizes, batch, KEYS)
     tokens = torch.randint(sizes.vocabulary, (batch,))
     positions = torch.full((batch,), KEYS - 1, dtype=torch.int32)
@@ -62,10 +63,11 @@ CLASSES = {
     name: Class(
         f"Decoding Llama-3-8B in MXFP4, {title}",
         "bf16 on torch",
-        [Case(f"batch {batch}", partial(decode, batch, glue)) for batch in (1, 16)],
+        [Case(f"batch {batch}", partial(decode, batch, glue, head)) for batch in (1, 16)],
     )
-    for name, glue, title in [
-        ("decoder", "FusedGlue", "with fused kernels between the products"),
-        ("decoder-torch-glue", "TorchGlue", "with torch's kernels between the products"),
+    for name, glue, head, title in [
+        ("decoder", "FusedGlue", False, "with fused kernels between the products"),
+        ("decoder-mxfp4-head", "FusedGlue", True, "with those kernels, and the head in MXFP4 too"),
+        ("decoder-torch-glue", "TorchGlue", False, "with torch's kernels between the products"),
     ]
 }

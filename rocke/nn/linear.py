@@ -67,7 +67,9 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
             dtype = torch.get_autocast_dtype(kind)
             input = input.to(dtype)
         # One product of all the rows reads the weight once, where a batch would read it for each.
-        rows = input if len(shape) == 2 else input.unsqueeze(0).flatten(0, -2)
+        rows = input
+        if len(shape) != 2:
+            rows = input.flatten(0, -2) if len(shape) > 2 else input[None]
         bias = self.bias
         out = (PRODUCT if is_watched(rows, bias) or rows.is_meta else product)(
             a=rows,
