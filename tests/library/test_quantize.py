@@ -259,3 +259,25 @@ def test_a_tensor_scale_that_fp32_does_not_hold(target, device):
     for scale in (0.1, 0.375):
         tensor = rk.ScaledTensor(made.data, made.scales, "nvfp4", tensor_scale=scale)
         assert_same_values(dequantize(tensor, target=target, device=device), tensor.dequantize())
+
+
+@rk.kernel
+def largest_and_codes(x, largest, out, AXIS: rk.Const):
+    tile = rk.load(x, (0, 0), (96, 160))
+    rk.store(largest, 0, rk.max(rk.abs(tile) - 1, AXIS))
+    rk.store(out, (0, 0), rk.quantize(tile, out.format, axis=AXIS))
+
+
+@pytest.mark.targets("sm_90")
+@pytest.mark.parametrize(("dtype", "axis"), [(BF16, 0), (np.float16, 1)])
+def test_pairs_of_16_bits_in_a_kernel_of_ones_own(dtype, axis, target, device):
+    x = awkward((96, 160), dtype)
+    largest, out = (
+        np.empty(x.shape[1 - axis], dtype),
+        rk.quantize(np.ones_like(x), "mxfp4", axis=axis),
+    )
+    largest_and_codes[1](x, largest, out, axis, target=target, device=device)
+    with np.errstate(invalid="ignore"):
+        wanted = (np.abs(x.astype(np.float32)) - 1).max(axis).astype(dtype)
+    assert_same_values(largest, wanted)
+    assert_same(out, rk.quantize(x, "mxfp4", axis=axis))
