@@ -42,10 +42,10 @@ def dequantize_tiles(
     SCALE: rk.Const,
 ) -> None:
     """`source` has its own block scales, unless a tile cannot hold whole blocks."""
-    row_axis, rows, width = TILING
+    row_axis, rows, width, waves = TILING
     matrix, i, j = place_of(out, row_axis, down)
     # Each slab gives a lane one vector to store, so that lanes write side by side.
-    slab = max(TILING.waves * _LANES * _VECTOR_BITS // (out.dtype.bits * width), 1)
+    slab = max(waves * _LANES * _VECTOR_BITS // (out.dtype.bits * width), 1)
     origins = [(i * rows + row, j * width) for row in rk.static_range(0, rows, min(slab, rows))]
     shape = min(slab, rows), width
     tiles = [rk.load(matrix_of(source, matrix), origin, shape) for origin in origins]

@@ -9,7 +9,7 @@ import numpy as np
 from rocke.dtypes import DType
 from rocke.formats.arrays import host_array
 from rocke.library.quantize.launches import Launch, Where, strides_of
-from rocke.library.quantize.tiles import Tiling, row_axis_of, tiling_for
+from rocke.library.quantize.tiles import row_axis_of, tiling_for
 from rocke.library.quantize.two_passes import find_largest
 from rocke.runtime.arrays import empty_like_kind, memory_of
 from rocke.runtime.gpu.devices import current_stream, open_gpu
@@ -30,7 +30,7 @@ class LargestFinder:
         shape, strides = tuple(x.shape), strides_of(x)
         tiling = tiling_for(row_axis_of(shape, strides), shape[-1])
         if abs(strides[tiling.row_axis]) < abs(strides[-1]):
-            tiling = Tiling(tiling.row_axis, tiling.width, tiling.rows)
+            tiling = tiling._replace(rows=tiling.width, width=tiling.rows)
         self._launch = launch = Launch(find_largest, tiling, shape, where)
         self._tiles = launch.across * launch.strips
         launch.grid = min(self._tiles, _MAX_WORKGROUPS), 1, 1

@@ -26,7 +26,7 @@ def quantize_rows(
     LAYOUT: rk.Const,
 ) -> None:
     """`padded` is the buffer of out's scales, if it has padding. The tiles then cover that too."""
-    row_axis, rows, width = TILING
+    row_axis, rows, width, _ = TILING
     matrix, i, j = place_of(x, row_axis, down)
     origin = i * rows, j * width
     tile = rk.load(matrix_of(x, matrix), origin, (rows, width))
@@ -50,7 +50,7 @@ def quantize_columns(
     LAYOUT: rk.Const,
 ) -> None:
     """The same, where x is contiguous across its blocks. The tile is transposed in LDS."""
-    row_axis, rows, width = TILING
+    row_axis, rows, width, _ = TILING
     matrix, i, j = place_of(x, row_axis, down)
     origin = i * rows, j * width
     tile = rk.load(matrix_of(x, matrix), origin, (rows, width))
@@ -62,8 +62,21 @@ def quantize_columns(
     lds = rk.shared((run, runs, rows + skew), x.dtype)
     rk.store(lds, (0, 0, 0), tile.reshape((rows, runs, run)).transpose((2, 1, 0)))
     rk.barrier()
-    tile = rk.load(lds, (0, 0, 0), (run, runs, rows)).transpose((2, 1, 0))
-    _store(matrix_of(out, matrix), origin, tile.reshape((rows, width)), RULE)
+    # Two runs of 32 at once would take so many registers that few workgroups are resident.
+    in_halves = run == 32 and out.format.block_rows == 1 and x.dtype.bits <= 16
+    slab = rows // 2 if in_halves else rows
+
+    def store_slab(row: int) -> None:
+        part = rk.load(lds, (0, 0, row), (run, runs, slab)).transpose((2, 1, 0))
+        _store(
+            matrix_of(out, matrix), (i * rows + row, j * width), part.reshape((slab, width)), RULE
+        )
+
+    if in_halves:
+        for row in range(0, rows, slab):
+            store_slab(row)
+    else:
+        store_slab(0)
     if padded is not None:
         _pad(matrix_of(padded, matrix), out, origin, (rows, width), LAYOUT)
 

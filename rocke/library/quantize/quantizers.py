@@ -20,13 +20,18 @@ from rocke.library.convert_scales import ScaleCopy
 from rocke.library.quantize import one_pass, two_passes
 from rocke.library.quantize.largest import Largest, LargestFinder, is_capturing
 from rocke.library.quantize.launches import Launch, Where, codes_of, strides_of
-from rocke.library.quantize.tiles import MAX_BLOCK_ELEMS, Tiling, row_axis_of, tiling_for
+from rocke.library.quantize.tiles import (
+    MAX_BLOCK_ELEMS,
+    Tiling,
+    row_axis_of,
+    tiling_for,
+    transposing_tiling,
+)
 from rocke.runtime.arrays import empty_like_kind
 
 Quantize = Callable[[Any, float | None], ScaledTensor]
 """Takes an array, and the tensor scale if the caller gave one."""
 
-_TRANSPOSED_ROWS, _TRANSPOSED_WIDTH = 64, 128
 _MIN_TRANSPOSED_ROWS = 16
 _MIN_COVERING_BLOCK = 32
 
@@ -178,11 +183,11 @@ class _OnePass(_Quantizer):
         self._tiled = None if tiled is recipe.format else tiled
         kernel = one_pass.quantize_rows
         tiling = tiling_for(self.row_axis, self.shape[-1], tiled.block_rows, tiled.block_k)
-        if _is_transposed(x, self.row_axis) and normalize_dtype(x.dtype).bits >= 8:
-            rows = max(_TRANSPOSED_ROWS, tiled.block_rows)
-            width = max(_TRANSPOSED_WIDTH, tiled.block_k)
-            if rows * width * normalize_dtype(x.dtype).bits // 8 <= where.target.lds_bytes // 2:
-                kernel, tiling = one_pass.quantize_columns, Tiling(self.row_axis, rows, width)
+        item_bytes = normalize_dtype(x.dtype).bits // 8
+        if _is_transposed(x, self.row_axis) and item_bytes:
+            in_lds = transposing_tiling(self.row_axis, item_bytes, tiled.block_rows, tiled.block_k)
+            if in_lds.rows * in_lds.width * item_bytes <= where.target.lds_bytes // 2:
+                kernel, tiling = one_pass.quantize_columns, in_lds
         counts = None
         self._has_padding = self.scales_shape != self.compact_shape
         if self._has_padding:

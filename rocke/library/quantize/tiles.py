@@ -21,6 +21,9 @@ _MIN_WIDTH = 64
 _ELEMS_PER_WAVE = 1024
 _MAX_WAVES = 8
 _ENOUGH_ROWS = 16
+_LINE_BYTES = 128
+_TRANSPOSING_WIDTH = 128
+_TRANSPOSED_BYTES_PER_WAVE = 4096
 _MAX_GRID_HEIGHT = 65535
 
 
@@ -28,10 +31,7 @@ class Tiling(NamedTuple):
     row_axis: int
     rows: int
     width: int
-
-    @property
-    def waves(self) -> int:
-        return min(max(self.rows * self.width // _ELEMS_PER_WAVE, 1), _MAX_WAVES)
+    waves: int
 
     def counts(self, shape: Sequence[int]) -> tuple[int, int]:
         """The tiles down and across one matrix."""
@@ -51,7 +51,16 @@ def tiling_for(row_axis: int, length: int, block_rows: int = 1, block_k: int = 1
     """For rows of this length, and blocks whose sizes are powers of two."""
     width = min(max(next_power_of_two(length), _MIN_WIDTH), _WIDTH)
     width = max(min(width, _ELEMS // block_rows), block_k, 4)
-    return Tiling(row_axis, max(_ELEMS // width, block_rows), width)
+    rows = max(_ELEMS // width, block_rows)
+    return Tiling(row_axis, rows, width, min(rows * width // _ELEMS_PER_WAVE, _MAX_WAVES))
+
+
+def transposing_tiling(row_axis: int, item_bytes: int, block_rows: int, block_k: int) -> Tiling:
+    """For an array that is contiguous along `row_axis`, where a tile spans a cache line."""
+    item_bytes = max(item_bytes, 2)
+    rows, width = max(_LINE_BYTES // item_bytes, block_rows), max(_TRANSPOSING_WIDTH, block_k)
+    waves = rows * width * item_bytes // _TRANSPOSED_BYTES_PER_WAVE
+    return Tiling(row_axis, rows, width, min(waves, _MAX_WAVES))
 
 
 def grid_for(across: int, strips: int) -> tuple[int, int, int]:

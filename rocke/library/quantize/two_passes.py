@@ -24,7 +24,7 @@ def find_largest(
     x: rk.Tensor, found: rk.Tensor, across: int, tiles: int, down: int, *, TILING: rk.Const
 ) -> None:
     """Each workgroup stores its largest finite magnitude, and 1 if it met any other value."""
-    row_axis, rows, width = TILING
+    row_axis, rows, width, _ = TILING
     working = exact_float(x.dtype)
     largest = rk.zeros((rows, width), working)
     others = rk.zeros((rows, width), working)
@@ -53,7 +53,7 @@ def find_scales(
     RULE: rk.Const,
 ) -> None:
     """A workgroup walks through one block of several rows, or through one block of each row."""
-    row_axis, rows, width = TILING
+    row_axis, rows, width, _ = TILING
     matrix, i, j = place_of(x, row_axis, down)
     height = block_rows if FORMAT.block_rows > 1 else rows
     top, left = int(i) * height, int(j) * block_k
@@ -118,7 +118,7 @@ def encode_blocks(
     TILING: rk.Const,
     SCALE: rk.Const,
 ) -> None:
-    row_axis, rows, width = TILING
+    row_axis, rows, width, _ = TILING
     matrix, i, j = place_of(x, row_axis, down)
     origin, working = (i * rows, j * width), exact_float(x.dtype)
     values = rk.load(matrix_of(x, matrix), origin, (rows, width)).astype(working)
@@ -140,7 +140,7 @@ def encode_whole(
     HAS_NAN: rk.Const,
 ) -> None:
     """For an element type with one scale."""
-    row_axis, rows, width = TILING
+    row_axis, rows, width, _ = TILING
     matrix, i, j = place_of(x, row_axis, down)
     origin, working = (i * rows, j * width), exact_float(x.dtype)
     values = rk.load(matrix_of(x, matrix), origin, (rows, width)).astype(working)
