@@ -18,12 +18,15 @@ import triton
 from hopper_classes import (
     against_triton,
     attention,
+    attention_backward,
     bandwidth,
     decoder,
     indexed_rows,
+    moe,
     new_sizes,
     own_kernels,
     products,
+    quantize,
 )
 from hopper_classes.harness import Case, Class, Run, Trial
 
@@ -34,6 +37,9 @@ CLASSES = {
     for module in (
         products,
         attention,
+        attention_backward,
+        moe,
+        quantize,
         new_sizes,
         own_kernels,
         indexed_rows,
