@@ -96,6 +96,8 @@ def cases(format: str, counts: tuple[int, ...]) -> list[Case]:
 
 
 CLASSES = {
-    "moe": Class("bf16 experts", "torch._grouped_mm", cases("bf16", (1, 16, 128, 1024, 8192))),
-    "moe-mxfp4": Class("MXFP4 experts", "torch._grouped_mm in bf16", cases("mxfp4", (1, 16))),
+    "moe": Class("bf16 experts", "torch._grouped_mm", cases("bf16", (1, 16, 128, 512, 2048, 8192))),
+    "moe-mxfp4": Class(
+        "MXFP4 experts", "torch._grouped_mm in bf16", cases("mxfp4", (1, 16, 256, 1024))
+    ),
 }

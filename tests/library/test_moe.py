@@ -19,6 +19,9 @@ from rocke.library.moe.problem import Arrays, Layer
 from rocke.runtime.gpu.devices import compute_units
 from rocke.runtime.signatures import signatures
 
+# A race between workgroups is only a warning, and the simulator's order could hide its effect.
+pytestmark = pytest.mark.filterwarnings("error:workgroups of .* race")
+
 BF16 = ml_dtypes.bfloat16
 erf = np.vectorize(math.erf, otypes=[float])
 

@@ -256,7 +256,8 @@ def estimate(problem: Problem, method: Method, machine: TargetDevice, config: Co
     lds_bytes = config.stages * stage_bytes
     registers = _registers(method, target, config)
     has_lane_addresses = rates_of(target).copy_kind != "tensor_copy"
-    if problem.is_gathered and method.a.scales == "atom" and has_lane_addresses:
+    is_gated = problem.is_routed and problem.is_gathered  # The first product of experts.
+    if is_gated and method.a.scales == "atom" and has_lane_addresses:
         registers += _GATHERING_REGISTERS
     if not rates_of(target).copy_kind and config.stages > 1:
         lds_bytes -= stage_bytes

@@ -232,8 +232,12 @@ def _suits(problem: Problem, method: Method, config: Config) -> bool:
         return False
     if bk >= 2 * problem.k and bk * method.a.dtype.bits > 8 * _ROW_BYTES[0]:
         return False
+    # Loaders that gather keep more of the registers, and ptxas spills the largest sums.
+    if problem.is_gathered and config.bm * config.bn > 128 * (128 if piece else 256):
+        return False
     words = first.size * bk // (64 * config.waves)
-    is_low = config.waves > _GROUP_WAVES and first.size == _GROUP_ROWS and second.size < 256
+    is_low = config.waves > _GROUP_WAVES and first.size == _GROUP_ROWS
+    is_low = is_low and (second.size < 256 or problem.is_gathered)
     if is_low and (piece or not first.is_widened):  # Only widening is worth sharing along K.
         return False
     most_rows = 256 if problem.is_routed and second.size <= (64 if piece else 128) else 128
