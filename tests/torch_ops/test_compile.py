@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from system_tools import tool
 from torch_ops.samples import assert_gradients, scaled_copy, to_mxfp8, values_of
 
 import rocke as rk
@@ -123,6 +124,7 @@ def test_all_else_breaks_the_graph(torch, integers, device):
 
 
 def test_inductor_takes_the_operators(torch, integers):
+    tool("g++", "g++")
     x, w, copy = integers(16, 32), integers(32, 32), rk.torch_op(scaled_copy, 1)
 
     def function(x, out):  # It has no work for inductor's own kernels, which are slow to build.
