@@ -13,11 +13,12 @@ from rocke.library.attention.schedule import MIN_KEYS_PER_SPLIT, MIN_KEYS_TO_SPL
 from rocke.library.attention.softmax import Loop
 from rocke.library.attention.tiling import (
     Tiling,
+    for_quantized,
     packed_tiling,
     paged_prefill_tiling,
+    paired_tiling,
     prefill_tiling,
     suitable_height,
-    widened_atoms,
 )
 from rocke.runtime.launch_cache import MAX_LAUNCHES
 
@@ -101,13 +102,21 @@ class Plan(NamedTuple):
 
 @lru_cache(MAX_LAUNCHES)
 def best_plan(problem: Problem) -> Plan:
-    target, size = problem.target, problem.head_size
-    packed = packed_tiling(target, size, problem.group * problem.queries, problem.is_quantized)
+    target, size, rows = problem.target, problem.head_size, problem.group * problem.queries
+    packed = packed_tiling(target, size, rows)
     prefill = prefill_tiling(target, size, suitable_height(problem.queries, problem.causal))
-    if not problem.has_known_keys:  # Only the device can deal out tiles of unknown lengths evenly.
-        prefill = prefill._replace(is_persistent=False)
     if problem.page_size:
         prefill = paged_prefill_tiling(target, size)
+        if packed.rows == prefill.rows:
+            packed = packed._replace(keys=min(packed.keys, prefill.keys))
+    if problem.is_quantized:
+        packed = for_quantized(target, packed, size, rows, problem.has_blocks)
+        prefill = for_quantized(target, prefill, size, prefill.rows, problem.has_blocks)
+    elif not problem.has_known_keys:
+        is_crowded = problem.batch * problem.kv_heads > problem.compute_units
+        packed = paired_tiling(target, size, packed, is_crowded)
+        # Only the device can deal out tiles of unknown lengths evenly.
+        prefill = prefill._replace(is_persistent=False)
     return plan_with(problem, packed, prefill)
 
 
@@ -145,10 +154,7 @@ def _launch(problem: Problem, tiling: Tiling, matrices: int, rows: int) -> Launc
 
 def _loop(problem: Problem, tiling: Tiling) -> Loop:
     in_one_page = problem.page_size > 0 and problem.page_size % tiling.keys == 0
-    loop = Loop(tiling.keys, in_one_page, has_low_cap=problem.has_low_cap)
-    if problem.is_quantized:
-        return loop._replace(atoms=widened_atoms(problem.target, tiling, problem.head_size))
-    return loop
+    return Loop(tiling.keys, in_one_page, problem.has_low_cap)
 
 
 def _packed_launch(problem: Problem, tiling: Tiling) -> Launch:
@@ -169,7 +175,8 @@ def _combined(problem: Problem, tiling: Tiling, rows: int) -> tuple[int, int]:
     """How many splits and rows are loaded together. A lane has at least a vector of each split."""
     target, size = problem.target, next_power_of_two(problem.head_size)
     threads = tiling.waves * target.wave_size
-    most = _COMBINED_ELEMS * threads // size // (2 if tiling.asks_for_residency else 1)
+    is_short_of_registers = tiling.asks_for_residency or problem.is_quantized
+    most = _COMBINED_ELEMS * threads // size // (2 if is_short_of_registers else 1)
     rows = max(next_power_of_two(rows), ceil_div(_VECTOR_ELEMS * threads, size))
     rows = min(rows, power_of_two_part(tiling.rows), most // _MIN_TOGETHER)
     return min(most // rows, _MAX_TOGETHER), rows

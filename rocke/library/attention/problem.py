@@ -69,6 +69,8 @@ class Problem(NamedTuple):
     """0 without a paged cache."""
     is_quantized: bool = False
     """Whether a cache has another format than q."""
+    has_blocks: bool = False
+    """Whether that is a block format."""
     tokens: int | None = None
     """The queries of all sequences, if they are packed."""
     has_low_cap: bool = False
@@ -103,6 +105,7 @@ class _Setting(NamedTuple):
     compute_units: int
     dtype: DType
     is_quantized: bool
+    has_blocks: bool
 
 
 _settings = LaunchCache[_Setting]()
@@ -144,8 +147,9 @@ def problem_of(
     if shapes.page_table is not None:
         page_size, keys = keys, min(keys * shapes.page_table[1], MAX_INTEGER)
     sizes = batch, q[1], v[1], queries, q[-1], v[-1]
-    chosen, units, dtype, is_quantized = setting
-    return Problem(chosen, units, dtype, *sizes, causal, page_size, is_quantized, tokens), keys
+    chosen, units, dtype, is_quantized, has_blocks = setting
+    cache = page_size, is_quantized, has_blocks
+    return Problem(chosen, units, dtype, *sizes, causal, *cache, tokens), keys
 
 
 def _examine(
@@ -164,7 +168,8 @@ def _examine(
     chosen, gpu = resolve_target(target, arguments, device), gpu_for(arguments, device)
     units = gpu.compute_units if gpu else compute_units(chosen)
     shapes = Inputs(*(arguments[name].shape if name in arguments else None for name in names))
-    return _Setting(chosen, units, arguments["q"].type.dtype, is_quantized), shapes
+    has_blocks = any(getattr(each.type, "block", None) for each in arguments.values())
+    return _Setting(chosen, units, arguments["q"].type.dtype, is_quantized, has_blocks), shapes
 
 
 def _described(name: str, given: Any) -> Argument:

@@ -38,8 +38,6 @@ class Loop(NamedTuple):
     """How many an iteration takes."""
     in_one_page: bool = False
     """Whether that number divides a cache's page size."""
-    atoms: tuple[tuple[int, int, int] | None, ...] = (None, None)
-    """The shapes of the instructions for the two products. None leaves one to the compiler."""
     has_low_cap: bool = False
 
 
@@ -96,7 +94,7 @@ def attend(
     for start, stop, is_masked, gap in spans:
         for counter in range(start, stop, block):
             key = counter if gap is None else counter + rk.where(counter < gap[0], 0, gap[1])
-            scores = rk.mma(queries, operand(keys.sequence.k, key, dtype).T, atom=loop.atoms[0])
+            scores = rk.mma(queries, operand(keys.sequence.k, key, dtype).T)
             if batch.softcap is not None:
                 # A product that overflowed becomes NaN, so that the cap does not hide it.
                 scores = scores * 0 + capped(scores, scale, batch.softcap, loop.has_low_cap)
@@ -108,7 +106,7 @@ def attend(
             weights, decay = rk.exp2(scores * factor - new_peak), rk.exp2(peak - new_peak)
             total, peak = total * decay + rk.sum(weights, 1, keepdims=True), new_peak
             values = operand(keys.sequence.v, key, weight_dtype)
-            acc = rk.mma(weights.astype(weight_dtype), values, acc * decay, atom=loop.atoms[1])
+            acc = rk.mma(weights.astype(weight_dtype), values, acc * decay)
     return Sums(peak, total, acc)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rocke.catalog import ArchTarget
 from rocke.dtypes import DType
-from rocke.integers import align_up, ceil_div, next_power_of_two, power_of_two_part
+from rocke.integers import align_up, ceil_div, next_power_of_two
 
 _TALLEST = 128
 _LOWEST = 16
@@ -94,17 +94,31 @@ def paged_prefill_tiling(target: ArchTarget, head_size: int) -> Tiling:
     return prefill_tiling(target, head_size)._replace(keys=32)
 
 
-def packed_tiling(
-    target: ArchTarget, head_size: int, rows: int, is_quantized: bool = False
+def for_quantized(
+    target: ArchTarget, tiling: Tiling, head_size: int, rows: int, has_blocks: bool
 ) -> Tiling:
+    """In place of a tiling for `wgmma`, which cannot take keys that were widened in registers.
+
+    Each wave widens all keys for its own rows, so tiles are as low as the rows allow.
+    """
+    if not _mma_reads_lds(target):
+        return tiling
+    rows = min(max(next_power_of_two(rows), _LOWEST), _TALLEST)
+    waves = rows // _LOWEST
+    if head_size > 128:  # One wave's registers would not hold what it widens.
+        return Tiling(min(rows, 32), 32, waves=4, stages=2, resident=2)
+    # Block scales leave no registers to prefetch into.
+    stages = 1 if has_blocks and head_size > 96 else 2
+    return Tiling(rows, 16 if waves == 1 else 32, waves, stages, resident=8 // waves)
+
+
+def packed_tiling(target: ArchTarget, head_size: int, rows: int) -> Tiling:
     """For this many rows a kv head. A low tile waits for memory, so it keeps much in flight."""
-    return _packed_tiling(
-        target, head_size, min(max(next_power_of_two(rows), _LOWEST), _TALLEST), is_quantized
-    )
+    return _packed_tiling(target, head_size, min(max(next_power_of_two(rows), _LOWEST), _TALLEST))
 
 
 @cache
-def _packed_tiling(target: ArchTarget, head_size: int, rows: int, is_quantized: bool) -> Tiling:
+def _packed_tiling(target: ArchTarget, head_size: int, rows: int) -> Tiling:
     for_prefill = prefill_tiling(target, head_size)
     has_few_registers = target.registers_per_lane * target.wave_size < _LONE_WAVE_REGISTERS
     if rows == _TALLEST:
@@ -113,9 +127,6 @@ def _packed_tiling(target: ArchTarget, head_size: int, rows: int, is_quantized: 
             waves=waves, resident=1, is_persistent=False, asks_for_residency=False
         )
     keys = 64 if head_size <= 64 else 32
-    if _mma_reads_lds(target) and is_quantized and head_size <= 128:
-        # Widening sets the pace, so one workgroup's must run under the other's mmas.
-        return Tiling(64, 64, waves=4, stages=3, resident=2, asks_for_residency=True)
     if _mma_reads_lds(target):  # Its rows are padded to the one height that the mma has.
         keys = keys if head_size > 128 else 2 * keys
         return Tiling(64, keys, waves=4, stages=3, resident=2, spare=1)
@@ -128,13 +139,17 @@ def _packed_tiling(target: ArchTarget, head_size: int, rows: int, is_quantized: 
     return Tiling(rows, keys, waves=ceil_div(rows, 32), resident=resident)
 
 
-def widened_atoms(
-    target: ArchTarget, tiling: Tiling, head_size: int
-) -> tuple[tuple[int, int, int] | None, ...]:
-    """For quantised keys and values. With `wgmma`, widening them into LDS takes the least work."""
-    if not _mma_reads_lds(target):
-        return None, None
-    return tuple((64, power_of_two_part(columns), 16) for columns in (tiling.keys, head_size))
+def paired_tiling(target: ArchTarget, head_size: int, tiling: Tiling, is_crowded: bool) -> Tiling:
+    """In place of a packed tiling with loader waves, where the kernel must look its keys up.
+
+    With two workgroups on a compute unit, one's look-ups run under the other's loop. That pays if
+    tiles outnumber compute units, or if short rows give the loaders many addresses for their bytes.
+    """
+    suits = _mma_reads_lds(target) and tiling.rows < _TALLEST and head_size <= 128
+    if not (suits and (is_crowded or head_size <= 64)):
+        return tiling
+    stages = 4 if head_size <= 64 else 2
+    return Tiling(tiling.rows, 64, waves=4, stages=stages, resident=2, asks_for_residency=True)
 
 
 def _mma_reads_lds(target: ArchTarget) -> bool:
