@@ -78,7 +78,9 @@ def copy_scales(
     for size in copy.shape[-3::-1]:
         batch = [matrix % size, *batch]
         matrix = matrix // size
-    found = scale_indices(source, row, column * new.block_k // old.block_k, old, transposed)
+    # A block may be longer than i32 counts.
+    old_column = column if new.block_k == old.block_k else column * new.block_k // old.block_k
+    found = scale_indices(source, row, old_column, old, transposed)
     scales = rk.where(
         (row < rows) & (column < columns), rk.gather(source, (*batch, *found)), padding
     )

@@ -95,6 +95,7 @@ CASES = [
     ("i4_bf16_3x5", np.float32, (20, 33), "bf16", {"axis": 0}),
     ("fp6_e8m0_7", np.float64, (20, 33), "fp32", {"scale_layout": SHUFFLED, "rule": "even"}),
     ("i8_e4m3_300", np.int64, (5, 700), None, {"tensor_scale": 3e9}),
+    ("bf8_e4m3_10000000000", np.int32, (3, 128), "fp64", {"scale_layout": SHUFFLED}),
     ("i8", np.int16, (5, 70), None, {}),
 ]
 
@@ -192,6 +193,18 @@ def test_torch_tensors_give_torch_tensors():
     assert torch.equal(found.data, wanted.to("cpu").data)
     assert torch.equal(found.scales, wanted.to("cpu").scales)
     assert dequantize(found, torch.bfloat16, target="sm_90").dtype is torch.bfloat16
+
+
+def test_moving_a_tensor_keeps_its_bytes_and_strides():
+    torch = python_package("torch")
+    host = rk.quantize(awkward((40, 70), np.float32), "fp8_bf16_32", axis=0)
+    moved = host.to("cpu")
+    assert (moved.scales.dtype, moved.data.stride()) == (torch.bfloat16, (1, 40))
+    assert_same_values(moved.dequantize(), host.dequantize())
+    assert_same_values(host[:, ::-1].to("cpu").dequantize(), host.dequantize()[:, ::-1])
+    assert moved.to("meta").scales.is_meta
+    with pytest.raises(rk.InputError, match="not a device"):
+        host.to("gfx950")
 
 
 @pytest.mark.gpu
