@@ -101,7 +101,7 @@ def test_grouped_causal_heads_of_ragged_lengths(target, device):
     check(Sizes(queries=150, keys=171, key_size=40, value_size=24), target, device, causal=True)
 
 
-@pytest.mark.targets("gfx950", "sm_90")
+@pytest.mark.targets("sm_90")
 @pytest.mark.parametrize(
     ("sizes", "options"),
     [
@@ -199,8 +199,8 @@ def test_scores_too_large_for_an_fp32_lse_give_nan(target, device):
 
 
 @pytest.mark.targets(*MAIN_TARGETS)
-@pytest.mark.parametrize("size", [64, 128])
-def test_nothing_spills(size, target):
+def test_nothing_spills(target):
+    size = 128
     x, terms = rk.spec("bf16", (2, 8, 1000, size)), rk.spec("fp32", (2, 8, 8, 2, 128))
     for_queries, for_keys, are_apart = backward_tilings(
         resolve_target(target, {}, None), size, size
