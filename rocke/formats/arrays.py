@@ -48,10 +48,22 @@ def is_array(value: object) -> bool:
     return hasattr(value, "dtype") and exports_memory(value)
 
 
+def is_imported(name: str) -> bool:
+    return sys.modules.get(name) is not None
+
+
+# As torch.compiler.assume_constant_result does. To trace it, dynamo would walk all of sys.modules,
+# which fails if anything is imported meanwhile.
+vars(is_imported)["_dynamo_marked_constant"] = True
+
+
 def is_torch(value: object) -> bool:
     """Whether a value is a torch tensor. If it is, torch is in `sys.modules` already."""
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    if not is_imported("torch"):
+        return False
+    import torch
+
+    return isinstance(value, torch.Tensor)
 
 
 def as_bytes(array: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Asks torch what it is doing around a call. Nothing here imports it, and all runs at each call."""
+"""Asks torch what it is doing around a call. Nothing here loads it, and all runs at each call."""
 
 from __future__ import annotations
 
@@ -6,16 +6,15 @@ import sys
 from functools import cache
 from typing import Any
 
-from rocke.formats.arrays import is_torch
-
-_modules = sys.modules
+from rocke.formats.arrays import is_imported, is_torch
 
 
 def is_under_dynamo() -> bool:
     """Whether `torch.compile` traces this code, or would trace a function that it called."""
-    if "torch._dynamo" not in _modules:
+    if not is_imported("torch._dynamo"):
         return False
-    torch = _modules["torch"]
+    import torch
+
     if torch.compiler.is_dynamo_compiling():
         return True
     try:
@@ -26,7 +25,7 @@ def is_under_dynamo() -> bool:
 
 def is_watched(*arrays: Any) -> bool:
     """Whether autograd, a compiler or a tracer must be told of a library call on these arrays."""
-    if _modules.get("torch") is None:
+    if not is_imported("torch"):
         return False
     if is_under_dynamo():
         return True
@@ -44,7 +43,7 @@ def is_watched(*arrays: Any) -> bool:
 @cache
 def _probes() -> tuple[Any, ...]:
     """Looking these up takes longer than calling them."""
-    torch = _modules["torch"]
+    torch = sys.modules["torch"]
     state = torch._C
     return (
         state.is_grad_enabled,
