@@ -28,13 +28,15 @@ def announcer(
 
     It bumps the version counters, and keeps autograd from differentiating past the launch.
     """
+    outputs = [positions[parameter] for parameter in written if parameter in positions]
+    scaled = [place for place in positions.values() if isinstance(example[place], ScaledTensor)]
+    plain = [place for place in positions.values() if is_torch(example[place])]
+    if not (plain or scaled):
+        return lambda given: None
     torch = sys.modules["torch"]
     is_grad_enabled = torch._C.is_grad_enabled
     forward_ad = torch.autograd.forward_ad
     bump = _version_bumper(torch)
-    outputs = [positions[parameter] for parameter in written if parameter in positions]
-    scaled = [place for place in positions.values() if isinstance(example[place], ScaledTensor)]
-    plain = [place for place in positions.values() if is_torch(example[place])]
     plain_outputs = [place for place in outputs if place in plain]
     scaled_outputs = [
         (place, read)

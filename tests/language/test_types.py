@@ -22,7 +22,8 @@ def test_mypy_reports_each_mistake_and_nothing_else():
     command = [sys.executable, "-m", "mypy", *files]
     report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     errors = re.findall(r"(\w+)\.py:(\d+): error: .*\[([\w-]+)\]$", report.stdout, re.MULTILINE)
-    found = [error for error in errors if not error[2].startswith("no-untyped")]
+    # mypy does not follow torch here, so to it an example's torch.nn.Module is no class.
+    found = [error for error in errors if not error[2].startswith(("no-untyped", "misc"))]
     expected = [
         ("wrong", str(number), line.partition("  # ")[2])
         for number, line in enumerate((FOLDER / "wrong.py").read_text().splitlines(), 1)
