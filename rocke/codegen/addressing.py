@@ -157,13 +157,14 @@ class LaneWindow:
             return coordinate
         return self.b.add(self.in_units(axis, self.memref.starts[axis]), coordinate)
 
+    def is_inside_along(self, axis: int) -> Node:
+        b = self.b
+        room = b.add(self.sizes[axis], 1 - self.units(axis, self.extents[axis]))
+        return b.compare("ult", self.origin[axis], b.integer("smax", room, 0))
+
     def is_clear_of_cuts(self) -> Node:
         """Whether the tile is inside the memref along each axis where its array may go on."""
-        b, checks = self.b, []
-        for axis in self.type.cut_axes:
-            room = b.add(self.sizes[axis], 1 - self.units(axis, self.extents[axis]))
-            checks.append(b.compare("ult", self.origin[axis], b.integer("smax", room, 0)))
-        return b.all(checks)
+        return self.b.all([self.is_inside_along(axis) for axis in self.type.cut_axes])
 
     def spare_bits(self) -> Node:
         """How many bits of the byte after the last whole one belong to the tensor."""

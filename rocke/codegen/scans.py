@@ -177,8 +177,8 @@ class _Combiner:
                 other = tuple(lanes.exchange(state, x, mask, copies) for x in item)
                 lower, upper = other, item
                 if not (self.commutes and inside.constant):
-                    lower = self._select(is_upper, other, item)
-                    upper = self._select(is_upper, item, other)
+                    lower = self.b.select_each(is_upper, other, item)
+                    upper = self.b.select_each(is_upper, item, other)
             items.append(self._extended(lower, upper, inside))
             prefixes.append(self._prefix(other, is_upper))
         return _Totals(items, totals.starts, layout), prefixes
@@ -201,7 +201,7 @@ class _Combiner:
             parts = [tuple(each[index * width : (index + 1) * width]) for each in received]
             total = before = parts[0]
             for wave in waves[1:]:
-                before = self._select(b.compare("eq", own_wave, wave), total, before)
+                before = self.b.select_each(b.compare("eq", own_wave, wave), total, before)
                 inside = self._is_inside(layout, start + sum(weights[at] for at in bits_of[wave]))
                 total = self._extended(total, parts[wave], inside)
             items.append(total)
@@ -213,29 +213,24 @@ class _Combiner:
         return is_below(self.state, layout, self.op.axis, start, self.extent)
 
     def _extended(self, total: Item, following: Item, is_inside: Node) -> Item:
-        return self._select(is_inside, self._combine(total, following), total)
+        return self.b.select_each(is_inside, self._combine(total, following), total)
 
     def _prefix(self, item: Item, exists: Node) -> _Prefix:
         if self.identity is None:
             return _Prefix(item, exists)
-        return _Prefix(self._select(exists, item, self.identity), self.b.bits(1, I1))
+        return _Prefix(self.b.select_each(exists, item, self.identity), self.b.bits(1, I1))
 
     def _through(self, prefix: _Prefix | None, item: Item) -> _Prefix:
         """The prefix of what follows `item`."""
         if prefix:
-            item = self._select(prefix.exists, self._combine(prefix.item, item), item)
+            item = self.b.select_each(prefix.exists, self._combine(prefix.item, item), item)
         return _Prefix(item, self.b.bits(1, I1))
 
     def _joined(self, first: _Prefix | None, second: _Prefix | None) -> _Prefix | None:
         if not (first and second):
             return first or second
-        item = self._select(second.exists, self._through(first, second.item).item, first.item)
+        item = self.b.select_each(second.exists, self._through(first, second.item).item, first.item)
         return _Prefix(item, self.b.integer("or", first.exists, second.exists))
-
-    def _select(self, condition: Node, if_true: Item, if_false: Item) -> Item:
-        return tuple(
-            self.b.select(condition, *pair) for pair in zip(if_true, if_false, strict=True)
-        )
 
     def _combine(self, earlier: Item, later: Item) -> Item:
         values, function = self.values, self.op.combine

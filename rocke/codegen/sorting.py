@@ -83,8 +83,8 @@ class _Network:
         if half:
             is_upper = lanes.is_upper(self.state, mask)
             pairs = [[*zip(run[:half], run[half:], strict=True)] for run in runs]
-            kept = [[self._select(is_upper, high, low) for low, high in row] for row in pairs]
-            sent = [[self._select(is_upper, low, high) for low, high in row] for row in pairs]
+            kept = [[self.b.select_each(is_upper, high, low) for low, high in row] for row in pairs]
+            sent = [[self.b.select_each(is_upper, low, high) for low, high in row] for row in pairs]
         smaller = self._smaller(kept, self._exchanged(sent, mask))
         self.places = after_merge(self.places, thread_bit)
         if not half:
@@ -156,7 +156,7 @@ class _Network:
         else:
             rises = self._is_less(x, y)
         stays = b.integer("xor", rises, descends)
-        return self._select(stays, x, y), self._select(stays, y, x)
+        return self.b.select_each(stays, x, y), self.b.select_each(stays, y, x)
 
     def _is_less(self, x: Key, y: Key) -> Node:
         b = self.b
@@ -166,8 +166,3 @@ class _Network:
             return b.compare("ult", *(b.bitcast(b.concat(key[::-1]), "i64") for key in (x, y)))
         by_rest = b.all([b.compare("eq", x[0], y[0]), self._is_less(x[1:], y[1:])])
         return b.integer("or", b.compare("ult", x[0], y[0]), by_rest)
-
-    def _select(self, condition: Node, if_true: Key, if_false: Key) -> Key:
-        return tuple(
-            self.b.select(condition, *pair) for pair in zip(if_true, if_false, strict=True)
-        )

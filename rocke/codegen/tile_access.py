@@ -178,9 +178,8 @@ class TileAccess:
         self._remark_if_narrow()
         if self.exact:
             return path(window, self.piece_bytes, False)
-        room = b.add(window.sizes[axis], 1 - window.units(axis, window.extents[axis]))
         return b.branch(
-            b.compare("ult", window.origin[axis], b.integer("smax", room, 0)),
+            window.is_inside_along(axis),
             lambda: path(window, self.piece_bytes, False),
             lambda: path(window.with_partial_byte(), self.unit_bytes, True),
         )

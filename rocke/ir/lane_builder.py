@@ -245,6 +245,11 @@ class LaneBuilder:
             return a if condition.attr else b
         return self.pure("select", a.type, (condition, a, b))
 
+    def select_each(
+        self, condition: Node, if_true: Sequence[Node], if_false: Sequence[Node]
+    ) -> tuple[Node, ...]:
+        return tuple(self.select(condition, *pair) for pair in zip(if_true, if_false, strict=True))
+
     def convert(self, op: str, node: Node, type: LaneType) -> Node:
         """The cast `op` of a node to `type`, unless it has that type already."""
         if node.type == type:

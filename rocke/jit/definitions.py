@@ -61,6 +61,11 @@ def _is_const(annotation: object) -> bool:
     )
 
 
+def nearest_option(name: str, known: Sequence[str]) -> str:
+    """Advice for an unknown option. Triton's num_warps and num_stages are waves and stages here."""
+    return did_you_mean(name.replace("num_", "").replace("warps", "waves"), known)
+
+
 def _bind(
     name: str,
     names: Sequence[str],
@@ -79,10 +84,8 @@ def _bind(
         if key not in names:
             known = [*names, "target", "waves", "stages", "waves_per_eu", "toolchain"]
             known += "line_tables", "debug"
-            # Triton's num_warps and num_stages are waves and stages here.
-            translated = key.replace("num_", "").replace("warps", "waves")
             raise CompileError(
-                f"{name} has no parameter or option {key}", fix=did_you_mean(translated, known)
+                f"{name} has no parameter or option {key}", fix=nearest_option(key, known)
             )
     given = {**defaults, **given, **keywords}
     if len(given) < len(names):

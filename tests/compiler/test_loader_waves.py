@@ -1,8 +1,6 @@
 """sm_90's loader waves, and the wgmma schedules beside them, on programs unlike the library's."""
 
 import re
-import shutil
-import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +8,7 @@ import pytest
 from compiler.machine_code import plant
 from library.operands import assert_product, pair
 from sim.ptx_harness import aligned
-from system_tools import missing
+from system_tools import ptxas_report
 
 import rocke as rk
 from rocke.errors import SimulationError
@@ -370,13 +368,10 @@ def test_the_librarys_kernels_at_ragged_sizes(a_kind, b_kind, name, target, devi
 
 
 @pytest.mark.parametrize(("a_kind", "b_kind", "name"), LIBRARY[:4] + LIBRARY[6:7] + LIBRARY[9:10])
-def test_ptxas_neither_spills_nor_serialises_them(a_kind, b_kind, name, target, tmp_path):
-    ptxas = shutil.which("ptxas") or missing("ptxas", "pip install nvidia-cuda-nvcc")
+def test_ptxas_neither_spills_nor_serialises_them(a_kind, b_kind, name, target):
     a, b = rk.spec(a_kind, (512, 1024)), rk.spec(b_kind, (512, 1024))
     built = rk.plan_matmul(a, b.T, out_dtype="bf16", kernel=name, target=target).built
-    (tmp_path / "k.ptx").write_text(built.isa)
-    command = [ptxas, "-arch=sm_90a", "-v", tmp_path / "k.ptx", "-o", tmp_path / "k.cubin"]
-    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    report = ptxas_report(built.isa)
     assert " 0 bytes spill stores" in report and "Performance Loss" not in report
     # With fewer at the launch, a wave that asks for more registers would wait for ever.
     threads, resident = built.manifest["workgroup_size"][0], re.findall(r"ctapersm (\d)", built.isa)
@@ -392,14 +387,11 @@ def shallow(a, b, out, BN: rk.Const):
 
 
 @pytest.mark.parametrize(("columns", "waves_per_eu"), [(128, None), (128, 3), (192, 3)])
-def test_each_wgmma_fits_in_the_registers_of_the_launch(columns, waves_per_eu, target, tmp_path):
-    ptxas = shutil.which("ptxas") or missing("ptxas", "pip install nvidia-cuda-nvcc")
+def test_each_wgmma_fits_in_the_registers_of_the_launch(columns, waves_per_eu, target):
     a, out = rk.spec("fp16", (256, 256)), rk.spec("fp32", (64, 256))
     options = {"waves": 4, "stages": 4, "waves_per_eu": waves_per_eu, "target": target}
-    (tmp_path / "k.ptx").write_text(
-        rk.kernel(shallow).compile(a, a, out, BN=columns, **options).isa
-    )
-    subprocess.run([ptxas, "-arch=sm_90a", tmp_path / "k.ptx", "-o", tmp_path / "k.o"], check=True)
+    built = rk.kernel(shallow).compile(a, a, out, BN=columns, **options)
+    assert "Used" in ptxas_report(built.isa)
 
 
 def test_a_wgmma_that_no_launch_has_registers_for_is_refused(target):

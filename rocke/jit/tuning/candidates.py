@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rocke.errors import InputError, did_you_mean
+from rocke.errors import InputError
 from rocke.files import checked_path
-from rocke.jit.definitions import Definition
+from rocke.jit.definitions import Definition, nearest_option
 from rocke.jit.keys import constant_key
 from rocke.jit.tuning.sweep import check_executor
 from rocke.validation import brief, truth
@@ -107,11 +107,9 @@ def _check_name(definition: Definition, name: str) -> None:
         )
     if name not in _COMPILE_OPTIONS:
         known = [*definition.constant_names, *_COMPILE_OPTIONS, *_OWN_OPTIONS]
-        # Triton's num_warps and num_stages are waves and stages here.
-        translated = name.replace("num_", "").replace("warps", "waves")
         raise InputError(
             f"{definition.name} has no constant or option {name} to tune",
-            fix=did_you_mean(translated, known),
+            fix=nearest_option(name, known),
         )
 
 

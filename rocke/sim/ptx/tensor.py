@@ -107,19 +107,12 @@ def _issuers(
     context: ExecutionContext, call: Instruction, handles: Array, rank: int
 ) -> Iterator[tuple[ExecutionContext, int, TensorMap]]:
     """Each thread that issues a copy, in the workgroups where it does, with its tensor."""
-    for issuer, handle in _threads_by_value(context, handles):
-        yield issuer, *_look_up(issuer, call, handle, rank)
-
-
-def _threads_by_value(
-    context: ExecutionContext, values: Array
-) -> Iterator[tuple[ExecutionContext, int]]:
-    """Each active thread, in the workgroups where it holds one of the values, with that value."""
     threads = np.arange(context.batch.shape.waves * 32).reshape(1, -1, 32, 1)
-    for value in np.unique(values).tolist():
-        holding = intersect(context.mask, (values == value) & (threads >= 0))
+    for handle in np.unique(handles).tolist():
+        holding = intersect(context.mask, (handles == handle) & (threads >= 0))
         for thread in np.flatnonzero(holding.any(axis=0)).tolist():
-            yield replace(context, mask=compact_mask(holding & (threads == thread))), value
+            issuer = replace(context, mask=compact_mask(holding & (threads == thread)))
+            yield issuer, *_look_up(issuer, call, handle, rank)
 
 
 def _look_up(
@@ -148,13 +141,6 @@ def _copy(
     assert issuer.mask is not None
     engine = _engine(issuer, issuer.mask)
     data = _read_box(engine, call, base, tensor, [_own(issuer, start) for start in corner])
-    _land(issuer, call, address, data, mbarrier)
-
-
-def _land(
-    issuer: ExecutionContext, call: Instruction, address: Array, data: Array, mbarrier: Array
-) -> None:
-    """Write a copy's chunks to LDS, and count their bytes on its mbarrier."""
     _, wave, _, _ = issuer.leader()
     ordering = ordering_of(issuer)
     for barrier, lanes in lds_of(issuer).mbarriers_at(issuer, call, mbarrier):
@@ -162,7 +148,7 @@ def _land(
         ordering.record(call)
         known = ordering.released(lanes)[:, wave]
         lds_of(issuer).refill(engine, call, address, data, wave, known, barrier.agent)
-        barrier.complete_copy(issuer, call, lanes, address.shape[2] * CHUNK_BYTES)
+        barrier.complete_copy(issuer, call, lanes, tensor.box_bytes)
 
 
 def _store(
