@@ -123,9 +123,9 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
         old = final.stat()
     except FileNotFoundError:
         old = None
-        final.parent.mkdir(parents=True, exist_ok=True)
     partial = final.parent / f".rocke-{secrets.token_hex(8)}.partial"
-    try:
+    with _making_folders(final), ExitStack() as cleanup:
+        cleanup.callback(partial.unlink, missing_ok=True)
         with open(partial, "xb") as file:
             if old is not None:
                 with suppress(OSError):  # only root may give a file away
@@ -134,8 +134,20 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
                     os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
             yield file
         os.replace(partial, final)
-    finally:
-        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _making_folders(path: Path) -> Iterator[None]:
+    """Make those that lead to a file. After an error, remove them if they are still empty."""
+    missing = [folder for folder in path.parents if not os.path.exists(folder)]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except BaseException:
+        for folder in missing:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
 
 
 def write_atomically(path: StrPath, content: bytes | str) -> None:

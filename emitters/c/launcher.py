@@ -56,6 +56,12 @@ class _Field(NamedTuple):
     constant: str
     name: str
     type: str
+    length: int | None
+    """That of a tuple, which becomes an array."""
+
+    def initialiser(self, value: Any) -> object:
+        convert = float if self.type == "double" else int
+        return convert(value) if self.length is None else list(map(convert, value))
 
 
 def launch_header(name: str, builds: Sequence[tuple[str, Json, bytes]], grid_varies: bool) -> str:
@@ -167,22 +173,23 @@ def _c_type(name: str, entries: Sequence[Json]) -> str:
 
 
 def _fields(manifests: Sequence[Json]) -> list[_Field]:
-    """The constants that are numbers in every variant."""
-    types = {}
+    """The constants that are numbers in every variant, or tuples of equally many numbers."""
+    types: dict[str, tuple[str, int | None]] = {}
     for name in manifests[0]["constants"]:
         values = [manifest["constants"].get(name) for manifest in manifests]
-        if all(isinstance(value, int) and abs(value) < 2**63 for value in values):
-            types[name] = "int64_t"
-        elif all(
-            isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
-            for value in values
-        ):
-            types[name] = "double"
+        length, *others = {len(value) if isinstance(value, list) else None for value in values}
+        if others or length == 0:
+            continue
+        numbers = [number for value in values for number in value] if length else values
+        if all(isinstance(n, float) or (isinstance(n, int) and abs(n) < 2**63) for n in numbers):
+            has_floats = any(isinstance(n, float) for n in numbers)
+            types[name] = "double" if has_floats else "int64_t", length
     # No keyword has a capital, or ends in an underscore.
     plain = [identifier(name) for name in types]
     names = distinct_identifiers(f"{name}_" if name.islower() else name for name in plain)
     return [
-        _Field(constant, name, types[constant]) for constant, name in zip(types, names, strict=True)
+        _Field(constant, name, *types[constant])
+        for constant, name in zip(types, names, strict=True)
     ]
 
 
@@ -244,7 +251,7 @@ def _variant(
     wanted = [_wanted(name, _entry(manifest, name)) for name in names]
     processor, *switches = manifest["target"].split(":")
     cards = (":".join(["", *words, ""]) for words in (processors_for(processor), switches))
-    constants = [manifest["constants"][field.constant] for field in fields]
+    constants = [field.initialiser(manifest["constants"][field.constant]) for field in fields]
     return {
         "label": label,
         "summary": _summary(manifest),
@@ -254,15 +261,7 @@ def _variant(
             *(manifest[key] for key in ("dynamic_lds_bytes", "kernarg_bytes", "max_grid")),
         ),
         "counts": _listed(len(rules), len(slots), len(maps)),
-        "constants": _literal(
-            [
-                *(
-                    float(n) if f.type == "double" else int(n)
-                    for n, f in zip(constants, fields, strict=True)
-                ),
-                label,
-            ]
-        ),
+        "constants": _literal([*constants, label]),
         "tables": {
             "parameters": ("rk_parameter", list(map(_literal, wanted))),
             "rules": ("rk_rule", list(map(_literal, rules))),

@@ -46,6 +46,9 @@ def find_kernel(source: str) -> Kernel:
     if file.lower().endswith(".rk") and not name:
         return load_kernel(file)
     if not file.lower().endswith(".py"):
+        from rocke.jit.saved import refuse_as_source
+
+        refuse_as_source(source)
         raise InputError(f"{source} names no kernel", fix="write FILE.py:kernel, or FILE.rk")
     read_bytes(file, limits.MAX_SOURCE_BYTES)
     kernels = {key: value for key, value in _run_file(file).items() if isinstance(value, Kernel)}

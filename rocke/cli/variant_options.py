@@ -15,7 +15,7 @@ from rocke.errors import InputError
 from rocke.files import is_stream
 from rocke.jit.internal import definition_of
 from rocke.jit.kernel import Kernel
-from rocke.jit.variant_sets import Manifest, covers, differing_constants, launch_order
+from rocke.jit.variant_sets import Manifest, differing_constants, hides, launch_order
 
 _OPTIONS = ("waves", "stages", "waves_per_eu")
 
@@ -45,13 +45,15 @@ def read_variant(kernel: Kernel, text: str) -> Variant:
 
 def warn_of_hidden(paths: Sequence[Path], manifests: Sequence[Manifest]) -> None:
     """Name each build that no launch of the set picks, unless its code runs all the same."""
-    for later, hidden in enumerate(manifests):
-        for earlier, first in enumerate(manifests[:later]):
-            is_same = first["sha256"] == hidden["sha256"]
-            if not is_same and covers(first, hidden) and covers(hidden, first):
+    order = launch_order(manifests)
+    for place, later in enumerate(order):
+        for earlier in order[:place]:
+            first, second = manifests[earlier], manifests[later]
+            if first["sha256"] != second["sha256"] and hides(first, second):
                 warnings.warn(
-                    f"a launch never picks {paths[later].name}, since {paths[earlier].name} has the"
-                    " same contract. Give them other types or sizes, or load it by its own path",
+                    f"a launch never picks {paths[later].name}, since {paths[earlier].name} comes"
+                    " first and takes all that it does. Give them other tensor types or sizes, put"
+                    " a narrower integer first, or load it by its own path",
                     stacklevel=2,
                 )
                 break

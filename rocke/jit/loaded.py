@@ -93,9 +93,9 @@ def _placed(builds: Sequence[Saved], arguments: Mapping[str, Argument], device: 
 
 
 def _check_card(builds: Sequence[Saved], gpu: Gpu) -> None:
-    from rocke.runtime.gpu.launch import _can_run
+    from rocke.runtime.gpu.launch import can_run
 
-    if not any(_can_run(gpu, saved.target) for saved in builds):
+    if not any(can_run(gpu, saved.target) for saved in builds):
         targets = " and ".join(dict.fromkeys(saved.target.target_id for saved in builds))
         raise ContractError(
             f"{builds[0].manifest['name']} was saved for {targets}, but {gpu} takes code for"
@@ -245,11 +245,11 @@ class LoadedSet(Runnable):
         device: str | None = None,
         emitter: str = "llvm",
     ) -> Repeater | None:
-        from rocke.runtime.gpu.launch import _can_run
+        from rocke.runtime.gpu.launch import can_run
 
         gpu = _placed(self._saved, self._contract._bind(args), device)
         _check_card(self._saved, gpu)
-        for_card = [build for build in self._builds if _can_run(gpu, build.target)]
+        for_card = [build for build in self._builds if can_run(gpu, build.target)]
         build, _ = _first_fitting(for_card, args)
         repeater = build._launch(grid, args, given, positions, device, emitter)
         if repeater and self._has_narrow_integers:

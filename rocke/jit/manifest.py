@@ -31,6 +31,11 @@ from rocke.toolchain.occupancy_model import occupancy
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 16 << 20
+# What a launch must take on trust, since the code does not show it. Changing this needs a new key.
+_TRUSTED_KEYS = (
+    "sha256", "target", "dynamic_lds_bytes", "tensor_maps", "parameters", "signature", "defaults",
+    "contract", "constants",
+)  # fmt: skip
 
 
 def _described(type: Type) -> dict[str, Any]:
@@ -82,7 +87,7 @@ def manifest(
         }
         for slot, placed in zip(slots_of(function), kernel.arguments, strict=False)
     ]
-    return {
+    document = {
         "format": FORMAT_VERSION,
         "rocke": rocke.__version__,
         "name": function.name,
@@ -119,12 +124,19 @@ def manifest(
         "atoms": list(build.atom_ids),
         "resources": resources(build, target),
     }
+    return document | {"launch_sha256": launch_digest(document)}
 
 
 def digest(code: bytes) -> str:
     from hashlib import sha256
 
     return sha256(code).hexdigest()
+
+
+def launch_digest(document: Mapping[str, Any]) -> str:
+    """Shows damage that leaves valid JSON. An editor may sort keys, or write 2.0 as 2."""
+    trusted = json.loads(json.dumps([document.get(key) for key in _TRUSTED_KEYS]), parse_int=float)
+    return digest(json.dumps(trusted, sort_keys=True).encode())
 
 
 def as_text(document: Mapping[str, Any]) -> str:
@@ -166,6 +178,10 @@ def check_replaceable(path: Path) -> None:
 def _json_value(value: object) -> object:
     if isinstance(value, tuple | list):
         return [_json_value(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, int | float) and not isinstance(value, bool):  # such as an IntEnum
+        value = int(value) if isinstance(value, int) else float(value)
     is_json = (
         value is None
         or type(value) in (bool, int, str)

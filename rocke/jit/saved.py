@@ -67,8 +67,9 @@ def _head(path: StrPath) -> bytes:
 
 def refuse_as_source(path: StrPath) -> None:
     """Point to `load_built` if a file that was given as a kernel's source is part of a build."""
-    head = _head(checked_path(path))
-    is_manifest = head.lstrip().startswith(b"{") and b'"rocke"' in head
+    head, is_manifest = _head(checked_path(path)), False
+    with suppress(InputError):
+        is_manifest = bool(head and read_manifest(checked_path(path)))
     if is_manifest or _is_code(head):
         what = "the manifest of a saved build" if is_manifest else "compiled code"
         raise InputError(
@@ -138,6 +139,11 @@ def read_saved(code_at: Path, manifest_at: Path, manifest: Mapping[str, Any]) ->
     if difference := _difference(saved):
         raise InputError(
             f"{manifest_at} is not the manifest of {code_at}: {difference}", fix=SAVE_AGAIN
+        )
+    if manifest.get("launch_sha256") not in (None, manifests.launch_digest(manifest)):
+        raise InputError(
+            f"{manifest_at} is damaged: its types, contract or constants have been changed",
+            fix=SAVE_AGAIN,
         )
     return saved
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import rocke
 from rocke.catalog.target import processors_for
+from rocke.dtypes import DType, integer_range
 from rocke.ir.assumptions import Assumption
 from rocke.jit.manifest import FORMAT_VERSION
 
@@ -42,18 +43,40 @@ def launch_order(manifests: Sequence[Manifest]) -> list[int]:
     order: list[int] = []
     for new in sorted(range(len(manifests)), key=breadth):
         wider = (
-            place
-            for place, old in enumerate(order)
-            if covers(manifests[old], manifests[new]) and not covers(manifests[new], manifests[old])
+            place for place, old in enumerate(order) if _is_wider(manifests[old], manifests[new])
         )
         order.insert(next(wider, len(order)), new)
     return order
 
 
-def covers(wide: Manifest, narrow: Manifest) -> bool:
-    """Whether one build takes every launch that the other does."""
-    if any(wide[key] != narrow[key] for key in ("target", "parameters")):
-        return False
+def _is_wider(wide: Manifest, narrow: Manifest) -> bool:
+    """The type of a scalar changes the arithmetic, so the types must be the same."""
+    is_alike = all(wide[key] == narrow[key] for key in ("target", "parameters"))
+    return is_alike and _assumes_no_more(wide, narrow) and not _assumes_no_more(narrow, wide)
+
+
+def hides(first: Manifest, second: Manifest) -> bool:
+    """Whether the first build takes every launch that the second does."""
+    ours, theirs = first["parameters"], second["parameters"]
+    return (
+        (first["target"], len(ours)) == (second["target"], len(theirs))
+        and all(map(_takes, ours, theirs))
+        and _assumes_no_more(first, second)
+    )
+
+
+def _takes(wide: Manifest, narrow: Manifest) -> bool:
+    """Whether one parameter takes all that another does. A float takes any number."""
+    if wide["kind"] != "scalar" or wide != {**narrow, "dtype": wide["dtype"]}:
+        return wide == narrow
+    dtypes = DType(wide["dtype"]), DType(narrow["dtype"])
+    if any(dtype.is_float for dtype in dtypes):
+        return dtypes[0].is_float
+    outer, inner = (range(2) if dtype is DType.BOOL else integer_range(dtype) for dtype in dtypes)
+    return inner[0] in outer and inner[-1] in outer
+
+
+def _assumes_no_more(wide: Manifest, narrow: Manifest) -> bool:
     given = _assumptions(narrow)
     return all(any(_implies(each, wanted) for each in given) for wanted in _assumptions(wide))
 

@@ -298,7 +298,7 @@ import rocke as rk
 
 @rk.kernel
 def größe(int, stream, error, arg_int, NULL, é, EOF: rk.Const = 64, char: rk.Const = 0.5,
-          label: rk.Const = '*/ "??/ /*'):
+          label: rk.Const = '*/ "??/ /*', SHAPE: rk.Const = (8, 1)):
     start = rk.program_id(0) * EOF
     rk.store(stream, start, rk.load(int, start, EOF) * char + error + arg_int)
 """
@@ -310,7 +310,8 @@ PROGRAM = """
 #include "catalog.h"
 #undef EOF
 static rk_grid tiles(const class_constants *constants, void *size) {
-  return rk_grid_of(rk_cdiv(*(int64_t *)size, constants->EOF), (int64_t)(4 * constants->char_), 1);
+  return rk_grid_of(rk_cdiv(*(int64_t *)size, constants->EOF), (int64_t)(4 * constants->char_),
+                    constants->SHAPE[1]);
 }
 int main(int argc, char **argv) {
   int64_t size = atoi(argv[argc - 1]);
@@ -330,7 +331,7 @@ def test_several_headers_with_awkward_names_are_strict_c_and_cpp(
     words = ["error=fp32", "arg_int=i32", "NULL=none", "é=none"]
     words += [
         "--variant=int=fp32:N stream=fp32:N",
-        "--variant=int=fp32:512 stream=fp32:512 EOF=256",
+        "--variant=int=fp32:512 stream=fp32:512 EOF=256 SHAPE=8,3",
     ]
     target = "gfx942" if kind == "hip" else "sm_90"
     headers.compile_set(tmp_path / "k.py", tmp_path, "class", *words, "-t", target)
@@ -342,7 +343,7 @@ def test_several_headers_with_awkward_names_are_strict_c_and_cpp(
         host = tmp_path / language
         command = [*flags, "-O1", tmp_path / "main.c", library, "-o", host]
         headers.run_compiler(*command, language=language)
-        for size, grid in ("1024", "4 2 1 "), ("1000", "16 2 1 "):
+        for size, grid in ("1024", "4 2 3 "), ("1000", "16 2 1 "):
             how = {"env": {"PRINT_LAUNCH": "1"}, "text": True}
             assert subprocess.check_output([host, size], **how).startswith(grid)
 

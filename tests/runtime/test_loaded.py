@@ -4,6 +4,7 @@ saved/ has real builds of earlier releases, in a folder for each commit: `scale`
 of shipped_kernels.py from `rocke compile`, and `rocke gemm -m 64 -n 64 -k 128 -o`.
 """
 
+import enum
 import json
 import os
 import re
@@ -139,6 +140,8 @@ def test_files_that_do_not_belong_together_are_refused(target, tmp_path):
     refused("another build .*or the code is damaged", binary=code + b"\n")
     refused("unknown kind of assumption", text.replace('"divisible"', '"sorted"'))
     refused("arguments are not those of its parameters", text.replace('"rank": 2', '"rank": 3'))
+    refused("have been changed", text.replace('"value": 32', '"value": 2'))
+    refused("have been changed", text.replace('"written": true', '"written": false'))
     beside.unlink()
     with pytest.raises(rk.InputError, match=r"has no manifest: .*k\.json is missing"):
         rk.load_built(path)
@@ -148,6 +151,27 @@ def test_files_that_do_not_belong_together_are_refused(target, tmp_path):
     (tmp_path / "k.bin").unlink()
     with pytest.raises(rk.InputError, match="has no code beside it"):
         rk.load_built(beside)
+
+
+def test_a_manifest_may_be_saved_again_by_an_editor(tmp_path):
+    path = save(fresh_axpy().compile(X, 1.0, X, target="sm_90"), tmp_path).with_suffix(".json")
+    text = json.dumps(json.loads(path.read_text()), indent="\t", sort_keys=True)
+    for encoding in ("utf-8-sig", "utf-16"):
+        path.write_text(text, encoding, newline="\r\n")
+        rk.load_built(path)
+        with pytest.raises(rk.InputError, match=r"rk\.load_built"):
+            rk.load_kernel(path)
+
+
+def test_the_grid_gets_every_kind_of_number_as_a_number(install, tmp_path):
+    @rk.kernel
+    def copy(x, y, ROWS: rk.Const, TILE: rk.Const):
+        rk.store(y, (0, 0), rk.load(x, (0, 0), (ROWS, TILE[0])))
+
+    stand_in, rows = install("cuda"), enum.IntEnum("Rows", {"MANY": 32}).MANY
+    built = copy.compile(X, X, ROWS=rows, TILE=(np.int64(16),), target="sm_90")
+    rk.load_built(save(built, tmp_path)).run(lambda ROWS, TILE: (ROWS, TILE[0]), X, X.copy())
+    assert stand_in.launches[0].grid == (32, 16, 1)
 
 
 def _places(value, at=()):
@@ -179,7 +203,7 @@ def test_no_damage_to_a_manifest_escapes_as_another_exception(name, tmp_path):
     assert refusals > 200
 
 
-def test_each_loader_points_to_the_other(tmp_path):
+def test_each_loader_points_to_the_other(tmp_path, capsys):
     (tmp_path / "k.rk").write_text(fresh_axpy().compile(X, 1.0, X, target="gfx942").ir)
     for path in (tmp_path / "k.rk", shutil.copy(tmp_path / "k.rk", tmp_path / "k.txt")):
         with pytest.raises(rk.InputError, match=r"rk\.load_kernel"):
@@ -188,6 +212,8 @@ def test_each_loader_points_to_the_other(tmp_path):
         with pytest.raises(rk.InputError, match=r"rk\.load_built") as caught:
             rk.load_kernel(FIRST / name)
         assert "UTF-8" not in str(caught.value)
+        assert main(["compile", str(FIRST / name)]) == 1
+        assert "rk.load_built" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("release", [FIRST, VERIFIED], ids=lambda folder: folder.name)
@@ -340,6 +366,7 @@ def test_all_files_are_written_or_none(tmp_path, capsys):
     fails("variant 1 (z=1): scale has no parameter z", "--variant=z=1")
     fails("two outputs would go to", "--header", f"{tmp_path}/scale.json")
     fails("No space left", "--header", "/dev/full")
+    fails("No space left", "-o", f"{tmp_path}/new/deep/", "--header", "/dev/full")
     (tmp_path / "scale.1.gfx942.hsaco").mkdir()
     fails("Is a directory", WHOLE)
     (tmp_path / "scale.json").write_text("{}")
@@ -349,3 +376,14 @@ def test_all_files_are_written_or_none(tmp_path, capsys):
 def test_a_variant_that_is_never_picked_is_named(tmp_path, capsys):
     assert compile_scale(tmp_path, GENERAL, f"{GENERAL} BLOCK=512", "-t", "gfx942") == 0
     assert "never picks scale.1.gfx942.hsaco" in capsys.readouterr().err
+
+    types = "i8", "i64", "i32", "u64", "fp16", "fp64"
+    variants = [f"{GENERAL} factor={name}" for name in types]
+    assert compile_scale(tmp_path, *variants, "-t", "sm_90") == 0
+    pairs = re.findall(r"never picks scale\.(\d).*since scale\.(\d)", capsys.readouterr().err)
+    assert pairs == [("2", "1"), ("5", "4")]
+
+
+def test_a_header_in_a_folder_is_named_after_the_kernel(tmp_path):
+    assert compile_scale(tmp_path, GENERAL, "-t", "sm_90", "--header", f"{tmp_path}/include/") == 0
+    assert "scale_launch(" in (tmp_path / "include/scale.h").read_text()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -98,7 +97,7 @@ def compile_command(
         ),
     ] = None,
     header: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
             metavar="FILE.h",
             help="Also write a C header that holds the code, and whose FILE_launch picks a variant,"
@@ -151,10 +150,12 @@ def compile_command(
     is_only = len(made) == 1 and not variant
     paths = [_destination(each, emit, output, is_only) for each in made]
     own_source, _ = file_and_name(source)
-    for path in filter(None, [*paths, header]):
+    header_path = None if header is None else _header_path(made[0].built, header)
+    for path in filter(None, [*paths, header_path]):
         if os.path.exists(path) and os.path.samefile(path, own_source):
-            raise InputError(f"{path} is the kernel's own source", fix="choose another with -o")
-    groups = _files(made, paths, emit, output, header)
+            fix = f"choose another with {'--header' if path is header_path else '-o'}"
+            raise InputError(f"{path} is the kernel's own source", fix=fix)
+    groups = _files(made, paths, emit, output, header_path)
     write_together(file for group in groups for file in group)
     for group in groups:
         print(f"wrote {' and '.join(str(path) for path, _ in group)}")
@@ -204,8 +205,10 @@ def _files(
 
 
 def _text(built: BuiltKernel, emit: Emit) -> str | None:
+    from rocke.jit import manifest
+
     if emit is Emit.MANIFEST:
-        return json.dumps(built.manifest, indent=2) + "\n"
+        return manifest.as_text(built.manifest)
     return None if emit is Emit.HSACO else getattr(built, "llvm_ir" if emit is Emit.LLVM else emit)
 
 
@@ -218,6 +221,10 @@ def _name(built: BuiltKernel) -> str:
 
 def _is_folder(output: str | None) -> bool:
     return not output or output.endswith(("/", os.sep)) or os.path.isdir(output)
+
+
+def _header_path(built: BuiltKernel, header: str) -> Path:
+    return Path(header, f"{_name(built)}.h") if _is_folder(header) else Path(header)
 
 
 def _destination(made: _Made, emit: Emit, output: str | None, is_only: bool) -> Path:

@@ -42,7 +42,7 @@ _STRUCT_CODES = {
 }
 
 
-def _can_run(gpu: Gpu, target: ArchTarget) -> bool:
+def can_run(gpu: Gpu, target: ArchTarget) -> bool:
     """Whether a GPU runs a target's code. A feature left unnamed may be on or off."""
     processor, *switches = target.target_id.split(":")
     own_processor, *own_switches = gpu.target.target_id.split(":")
@@ -50,7 +50,7 @@ def _can_run(gpu: Gpu, target: ArchTarget) -> bool:
 
 
 def check_target(target: ArchTarget, gpu: Gpu) -> None:
-    if not _can_run(gpu, target):
+    if not can_run(gpu, target):
         raise ContractError(
             f"the kernel was built for {target.target_id}, but {gpu} takes code for"
             f" {gpu.target.target_id}",
