@@ -1,4 +1,4 @@
-"""Elementwise operations. 16-bit floats compute in f32, and round after each operation."""
+"""Elementwise operations. 16-bit floats compute in f32 or in pairs, and round after each one."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rocke.codegen import errata
+from rocke.codegen.backends.nvidia import pair_arithmetic, prmt
 from rocke.codegen.casts import convert_value, narrow, round_to_tf32, widen
 from rocke.codegen.state import State
 from rocke.codegen.tiles import (
@@ -14,10 +15,12 @@ from rocke.codegen.tiles import (
     LaneTile,
     node_of,
     pack,
+    piece_of,
     register_type,
     unpack,
 )
 from rocke.codegen.transcendentals import FUNCTIONS
+from rocke.codegen.widen_int4 import with_one_bias
 from rocke.dtypes import DType
 from rocke.integers import trailing_zeros
 from rocke.ir.lane import Node, signed
@@ -38,6 +41,7 @@ _FLOAT_OPS = {
     **{name: name for name in ("sqrt", "floor", "rint", "minimum", "maximum")},
 }
 _PAIRED = ("add", "sub", "mul", "fma")
+_ON_HALVES = ("add", "sub", "mul")
 _TRIGONOMETRIC = ("sin", "cos")
 _MAGNITUDES_OF_HALVES = 0x7FFF7FFF
 
@@ -104,6 +108,9 @@ def elementwise(
         elif clears_signs and len(registers) == 2:
             word = pack(b, [operands[0].elements[at] for at in registers], source)
             results = unpack(b.integer("and", word, _MAGNITUDES_OF_HALVES), 2)
+        elif has_halves and name in _ON_HALVES and len(registers) == 2:
+            halves = [tile.elements[at] for tile in operands for at in registers]
+            results = unpack(_on_halves(state, name, source, halves), 2)
         else:
             rows_of_values = [
                 [widen(b, tile.elements[at], source) for tile in operands] for at in registers
@@ -117,6 +124,22 @@ def elementwise(
         for at, result in zip(registers, results, strict=True):
             elements[at] = result
     return LaneTile(type, layout, elements)
+
+
+def _on_halves(state: State, name: str, dtype: DType, halves: list[Element]) -> Node:
+    """One instruction for two pairs of 16-bit floats. It rounds as the way through f32 does."""
+    if name == "sub":
+        halves = with_one_bias(state, halves) or halves
+    words = (_as_word(state.b, pair, dtype) for pair in (halves[:2], halves[2:]))
+    return pair_arithmetic(state.b, name, dtype, *words)
+
+
+def _as_word(b: LaneBuilder, pair: Sequence[Element], dtype: DType) -> Node:
+    first, second = pair
+    if isinstance(first, Node) or first != second:
+        return pack(b, pair, dtype)
+    source, index = first
+    return prmt(b, 0, piece_of(b, source, index // 2, 4), 0x3232 if index % 2 else 0x1010)
 
 
 def _trigonometric(state: State, name: str, angles: LaneTile) -> list[Element]:

@@ -16,6 +16,7 @@ from rocke.codegen.shift_fp4 import as_pair, e8m0_as_pair, scale_mxfp4, shift_fp
 from rocke.codegen.state import State
 from rocke.codegen.tiles import Element, LaneTile, node_of, pack, unpack
 from rocke.codegen.values import Values
+from rocke.codegen.widen_int4 import widen_int4
 from rocke.dtypes import DType
 from rocke.formats.minifloats import MINIFLOATS, is_narrow_float
 from rocke.ir import ops
@@ -114,6 +115,9 @@ def _cast(state: State, tile: LaneTile, dtype: DType, is_exact: bool = False) ->
     if is_narrow_float(dtype):
         return _narrowed(state, tile, dtype)
     if source.is_integer and dtype in _HALVES:
+        has_pairs = "packed_halves" in state.target.features
+        if source.bits == 4 and has_pairs and _is_worth_instructions(tile):
+            return _retyped(tile, dtype, widen_int4(state, tile.elements, source, dtype))
         numbers = (casts.widen(state.b, element, source) for element in tile.elements)
         digits = max(casts.integer_digits(number, source.kind == "int") for number in numbers)
         is_exact = min(digits, source.bits) <= dtype.mantissa_bits + 1

@@ -50,6 +50,7 @@ class State:
         self.is_in_loaders = False
         self.has_async_mmas = False
         self.sines_and_cosines: dict[Node, tuple[Node, Node]] = {}  # By angle.
+        self.biased_pairs: dict[Node, tuple[Node, int]] = {}  # See widen_int4.
         self.lds_bytes = 0
         # With more than this, fewer workgroups would be resident than the registers are meant for.
         self.lds_share_bytes = self.target.lds_bytes

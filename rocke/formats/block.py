@@ -14,7 +14,7 @@ from rocke.formats.scale_layouts import (
     tile_k_elems,
 )
 from rocke.integers import ceil_div
-from rocke.validation import positive_integer
+from rocke.validation import positive_integer, truth
 
 ELEMENT_DTYPES = (
     DType.FP8,
@@ -28,10 +28,13 @@ ELEMENT_DTYPES = (
     DType.I4,
     DType.FP16,
     DType.BF16,
+    DType.U8,
+    DType.U4,
 )
-SCALE_DTYPES = (DType.E8M0, DType.FP8, DType.E5M3, DType.FP32, DType.BF16)
+SCALE_DTYPES = (DType.E8M0, DType.FP8, DType.E5M3, DType.FP32, DType.BF16, DType.FP16)
 SCALE_RULES = ("floor", "ceil", "even", "rceil")
-_UNBLOCKED_DTYPES = (*ELEMENT_DTYPES, DType.FP32, DType.U8, DType.U4)
+_UNBLOCKED_DTYPES = (*ELEMENT_DTYPES, DType.FP32)
+_ZERO_POINT_SUFFIX = "_zp"
 
 
 class ScaleMode(StrEnum):
@@ -49,24 +52,42 @@ class ScaleMode(StrEnum):
 
 @dataclass(frozen=True, init=False)
 class BlockFormat:
-    """Elements that share one scale in each block of `block_rows` by `block_k`."""
+    """Elements that share one scale in each block of `block_rows` by `block_k`.
+
+    With `zero_point`, each block also has an integer that is taken off its elements first.
+    """
 
     element: DType
     scale: DType
     block_k: int
     block_rows: int
+    zero_point: bool = False  # Pickles of earlier releases lack it.
 
-    def __init__(self, element: object, scale: object, block_k: int, block_rows: int = 1) -> None:
+    def __init__(
+        self,
+        element: object,
+        scale: object,
+        block_k: int,
+        block_rows: int = 1,
+        zero_point: bool = False,
+    ) -> None:
         object.__setattr__(self, "element", _one_of(element, ELEMENT_DTYPES, "a block's element"))
         object.__setattr__(self, "scale", _one_of(scale, SCALE_DTYPES, "a block's scale"))
         object.__setattr__(self, "block_k", positive_integer(block_k, "block_k"))
         object.__setattr__(self, "block_rows", positive_integer(block_rows, "block_rows"))
+        object.__setattr__(self, "zero_point", truth(zero_point, "zero_point"))
+        if self.zero_point and not (self.element.is_integer and self.scale.bits > 8):
+            raise InputError(
+                f"{self.element} with {self.scale} scales cannot have zero points",
+                fix="use integer elements with fp16, bf16 or fp32 scales",
+            )
 
     @property
     def name(self) -> str:
-        """Such as "mxfp8"; or else "fp8e4m3_fp32_128x128", which is accepted as a name too."""
+        """Such as "mxfp8"; or else "fp8e4m3_fp32_128x128" or "u4_fp16_128_zp", a name too."""
         rows = f"{self.block_rows}x" if self.block_rows > 1 else ""
-        return _NAME_OF.get(self) or f"{self.element}_{self.scale}_{rows}{self.block_k}"
+        suffix = _ZERO_POINT_SUFFIX if self.zero_point else ""
+        return _NAME_OF.get(self) or f"{self.element}_{self.scale}_{rows}{self.block_k}{suffix}"
 
     def __str__(self) -> str:
         return self.name
@@ -75,11 +96,15 @@ class BlockFormat:
         """A format equals each of its names too."""
         with suppress(InputError):
             if found := _find_block_format(other):
-                return vars(self) == vars(found)
+                return _fields(self) == _fields(found)
         return False
 
     def __hash__(self) -> int:
-        return hash((self.element, self.scale, self.block_k, self.block_rows))
+        return hash(_fields(self))
+
+
+def _fields(format: BlockFormat) -> tuple[object, ...]:
+    return format.element, format.scale, format.block_k, format.block_rows, format.zero_point
 
 
 def _one_of(dtype: object, allowed: tuple[DType, ...], role: str) -> DType:
@@ -106,12 +131,14 @@ def _find_block_format(name: object) -> BlockFormat | None:
         return name
     if not isinstance(name, str):
         return None
-    parts = name.strip().lower().split("_")
+    spelling = name.strip().lower()
+    parts = spelling.removesuffix(_ZERO_POINT_SUFFIX).split("_")
     sizes = parts[-1].split("x")
     if len(parts) == 3 and len(sizes) <= 2 and all(s.isdecimal() and len(s) < 12 for s in sizes):
         element, scale, _ = parts
         block_rows = int(sizes[0]) if len(sizes) == 2 else 1
-        return BlockFormat(element, scale, block_k=int(sizes[-1]), block_rows=block_rows)
+        zero_point = spelling.endswith(_ZERO_POINT_SUFFIX)
+        return BlockFormat(element, scale, int(sizes[-1]), block_rows, zero_point)
     return _NAMED.get(dtype_spelling(name))
 
 
@@ -142,6 +169,27 @@ def element_of(format: BlockFormat | DType) -> DType:
     return format.element if isinstance(format, BlockFormat) else format
 
 
+def has_zero_points(format: BlockFormat | DType | None) -> bool:
+    return isinstance(format, BlockFormat) and format.zero_point
+
+
+def zero_point_dtype(format: BlockFormat) -> DType:
+    """Zero points have the elements' type, and are stored one to a byte."""
+    return DType.I8 if format.element.kind == "int" else DType.U8
+
+
+def part_names(format: BlockFormat | DType | None) -> tuple[str, ...]:
+    """The arrays of a scaled tensor, by the names of its attributes."""
+    if not isinstance(format, BlockFormat):
+        return ("data",)
+    return ("data", "scales", "zero_points") if format.zero_point else ("data", "scales")
+
+
+def part_dtype(format: BlockFormat, part: str) -> DType:
+    """The type of the "scales" or the "zero_points", of which each block has one."""
+    return format.scale if part == "scales" else zero_point_dtype(format)
+
+
 def stored_count(count: int, element: DType) -> int:
     """The length of an axis of `count` elements once packed: bytes, or elements if wider."""
     return ceil_div(count * min(element.bits, 8), 8)
@@ -168,9 +216,15 @@ def compact_scale_shape(shape: tuple[int, ...], format: BlockFormat, axis: int) 
 def checked_format(format: object, rule: str) -> BlockFormat | DType:
     """`format`, if the quantiser can make it by `rule`."""
     target = tensor_format(format)
-    if element_of(target) not in ELEMENT_DTYPES:
+    element = element_of(target)
+    if element not in ELEMENT_DTYPES:
         raise InputError(
             f"cannot quantize to {target}", fix=f"choose from {', '.join(ELEMENT_DTYPES)}"
+        )
+    if element.kind == "uint" and not has_zero_points(target):
+        raise InputError(
+            f"cannot quantize to {target}, which has no negative values",
+            fix=f'use i{element.bits}, or zero points, as in "{element}_fp16_128_zp"',
         )
     if not isinstance(rule, str) or rule not in SCALE_RULES:
         raise InputError(f"unknown scale rule {rule!r}", fix=did_you_mean(str(rule), SCALE_RULES))

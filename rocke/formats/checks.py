@@ -1,4 +1,4 @@
-"""The rules that a scaled tensor's arrays must meet. They read only shapes, dtypes and strides."""
+"""The rules that a scaled tensor's arrays must meet. They never wait for a GPU."""
 
 from collections.abc import Iterable
 from numbers import Integral
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rocke.dtypes import DType, dtype_spelling, normalize_dtype
+from rocke.dtypes import DType, dtype_spelling, find_dtype, integer_range, normalize_dtype
 from rocke.errors import ContractError, InputError
 from rocke.formats.arrays import as_bytes, byte_strides, is_array
 from rocke.formats.block import (
@@ -14,6 +14,7 @@ from rocke.formats.block import (
     check_swizzle_applies,
     compact_scale_shape,
     data_shape,
+    zero_point_dtype,
 )
 from rocke.formats.scale_layouts import ScaleLayout, padded_shape, swizzle_tile
 from rocke.validation import brief, is_index, real_number
@@ -126,6 +127,35 @@ def check_compact_scales(scales: Any, shape: Shape, format: BlockFormat, axis: i
         f"{wanted}, not {found}",
         fix=fix,
     )
+
+
+def checked_zero_points(zero_points: Any, scales: Any, format: BlockFormat | DType) -> Any:
+    """`zero_points`, if the format has them and there is one for each scale."""
+    if not (isinstance(format, BlockFormat) and format.zero_point):
+        if zero_points is not None:
+            raise ContractError(
+                f"zero_points: {format} has none", fix="use a BlockFormat with zero_point=True"
+            )
+        return None
+    dtype, shape = zero_point_dtype(format), shape_of(scales)
+    advice = f"pass zero_points=, an array of {dtype.numpy_name} of shape {shape}, one to a byte"
+    if not is_array(zero_points):
+        raise ContractError(f"zero_points: {format} needs an array of them", fix=advice)
+    if find_dtype(zero_points.dtype) is not dtype or shape_of(zero_points) != shape:
+        raise ContractError(
+            f"zero_points: {zero_points.dtype} of shape {shape_of(zero_points)} does not suit "
+            f"{format} with scales of shape {shape}",
+            fix=advice,
+        )
+    if format.element.bits < 8 and isinstance(zero_points, np.ndarray):
+        allowed = integer_range(format.element)
+        if zero_points.min(initial=0) < allowed[0] or zero_points.max(initial=0) > allowed[-1]:
+            raise ContractError(
+                f"zero_points: those of {format} lie from {allowed[0]} to {allowed[-1]}, and these"
+                f" lie from {zero_points.min()} to {zero_points.max()}",
+                fix="unpack them to one in a byte, and take off any offset that they have",
+            )
+    return zero_points
 
 
 def check_swizzled_scales(

@@ -1,11 +1,11 @@
 """The quantiser. docs/formats.md states each rule, and kernels must match it byte for byte."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rocke.dtypes import DType, normalize_dtype
+from rocke.dtypes import DType, integer_range, normalize_dtype
 from rocke.errors import ContractError, InputError
 from rocke.formats.arrays import gpu_quantizer, host_array, is_on_device
 from rocke.formats.block import (
@@ -15,6 +15,7 @@ from rocke.formats.block import (
     element_of,
     needs_tensor_scale,
     stored_count,
+    zero_point_dtype,
 )
 from rocke.formats.checks import check_row_blocks, checked_axis, checked_tensor_scale
 from rocke.formats.codec import (
@@ -36,10 +37,17 @@ SMALLEST_SCALE = {
     DType.E5M3: DType.E5M3.smallest,
     DType.FP32: 2.0**-126,
     DType.BF16: 2.0**-126,
+    DType.FP16: DType.FP16.smallest,
 }
 SMALLEST_TENSOR_SCALE = 2.0**-100
 
 _STEP_ELEMS = 1 << 16  # The intermediates of one step stay in the CPU's cache.
+
+
+class _Parts(NamedTuple):
+    data: Array
+    scales: Array | None = None
+    zero_points: Array | None = None
 
 
 def element_limit(element: DType) -> float:
@@ -92,17 +100,18 @@ def quantize(
         tensor_scale = tensor_scale_for(largest_magnitude(values), target)
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         if isinstance(target, BlockFormat):
-            data, scales = _quantize_blocks(values.swapaxes(axis, -1), target, rule, tensor_scale)
+            parts = _quantize_blocks(values.swapaxes(axis, -1), target, rule, tensor_scale)
         else:
-            data = _quantize_whole(values.swapaxes(axis, -1), target, tensor_scale)
-            scales = None
+            parts = _Parts(_quantize_whole(values.swapaxes(axis, -1), target, tensor_scale))
+    data, scales, zero_points = (None if x is None else x.swapaxes(axis, -1) for x in parts)
     return ScaledTensor(
-        data.swapaxes(axis, -1),
-        None if scales is None else scales.swapaxes(axis, -1),
+        data,
+        scales,
         target,
         shape=values.shape,
         axis=axis,
         tensor_scale=tensor_scale,
+        zero_points=zero_points,
     ).with_scale_layout(layout)
 
 
@@ -141,7 +150,7 @@ def real_dtype(values: Any) -> DType:
 def given_tensor_scale(given: float, format: BlockFormat | DType) -> float:
     if isinstance(format, BlockFormat) and format.scale not in (DType.FP8, DType.E5M3):
         raise InputError(
-            f"the {format.scale} scales of {format} cover the range of fp32 by themselves",
+            f"only E4M3 and E5M3 scales take a tensor scale, and {format} has {format.scale}",
             fix="leave tensor_scale out",
         )
     scale = checked_tensor_scale(given) or 0.0
@@ -219,8 +228,8 @@ def _quantize_whole(values: Array, element: DType, tensor_scale: float | None) -
 
 def _quantize_blocks(
     values: Array, format: BlockFormat, rule: str, tensor_scale: float | None
-) -> tuple[Array, Array]:
-    """Data and scales, for blocks along the last axis."""
+) -> _Parts:
+    """For blocks along the last axis."""
     *outer, count = values.shape
     element = format.element
     block_rows, block_k = format.block_rows, format.block_k
@@ -230,25 +239,28 @@ def _quantize_blocks(
     matrices = values.reshape(*batch, rows, count)
     data = np.empty((*batch, rows, stored_count(count, element)), storage_dtype(element))
     scale_grid = ceil_div(rows, block_rows), ceil_div(count, block_k)
-    scales = np.empty((*batch, *scale_grid), storage_dtype(format.scale))
+    of_blocks = [np.empty((*batch, *scale_grid), storage_dtype(format.scale))]
+    if format.zero_point:
+        of_blocks.append(np.empty((*batch, *scale_grid), zero_point_dtype(format).numpy))
     pieces = _pieces(rows, count, block_rows, block_k)
     for index in np.ndindex(*batch):
         for piece in pieces:
-            codes, scale_codes = _quantize_piece(matrices[index][piece], format, rule, tensor_scale)
+            codes, found = _quantize_piece(matrices[index][piece], format, rule, tensor_scale)
             _store(data[index], piece, codes, element)
             piece_rows, piece_columns = piece
             row, column = piece_rows.start // block_rows, piece_columns.start // block_k
-            height, width = scale_codes.shape
-            scales[index][row : row + height, column : column + width] = scale_codes
+            height, width = found[0].shape
+            for whole, part in zip(of_blocks, found, strict=True):
+                whole[index][row : row + height, column : column + width] = part
     if block_rows == 1:
-        scales = scales.reshape(*outer, scale_grid[1])
-    return data.reshape(*outer, data.shape[-1]), scales
+        of_blocks = [whole.reshape(*outer, scale_grid[1]) for whole in of_blocks]
+    return _Parts(data.reshape(*outer, data.shape[-1]), *of_blocks)
 
 
 def _quantize_piece(
     piece: Array, format: BlockFormat, rule: str, tensor_scale: float | None
-) -> tuple[Array, Array]:
-    """The unpacked element codes and the scale codes of a matrix."""
+) -> tuple[Array, list[Array]]:
+    """The unpacked element codes of a matrix, and its scale codes with any zero points."""
     rows, count = piece.shape
     height, width = min(format.block_rows, rows), min(format.block_k, count)
     down, across = ceil_div(rows, height), ceil_div(count, width)
@@ -259,20 +271,45 @@ def _quantize_piece(
     # As integers, magnitudes keep their order and NaN is the largest.
     magnitudes = np.abs(blocks).view(f"u{padded.itemsize}")
     amax = magnitudes.max(axis=(1, 3), keepdims=True).view(padded.dtype)
-    if format.scale is DType.E8M0:
-        scale_codes = _e8m0_codes(amax, format.element, rule)
-        blocks *= np.ldexp(padded.dtype.type(1), 127 - scale_codes.astype(np.int32))
+    if format.zero_point:
+        of_blocks = _scale_and_shift(blocks, format)
+    elif format.scale is DType.E8M0:
+        of_blocks = [_e8m0_codes(amax, format.element, rule)]
+        blocks *= np.ldexp(padded.dtype.type(1), 127 - of_blocks[0].astype(np.int32))
     else:
         factor = padded.dtype.type(tensor_scale or 1.0)
-        wanted = amax / element_limit(format.element) / factor
-        scale_codes = encode(np.maximum(wanted, SMALLEST_SCALE[format.scale]), format.scale)
-        blocks /= decode(scale_codes, format.scale) * factor
+        of_blocks = [_nearest_scales(amax / element_limit(format.element) / factor, format)]
+        blocks /= decode(of_blocks[0], format.scale) * factor
 
     poisoned = ~np.isfinite(amax)
     if poisoned.any():
+        scale_codes, *zero_points = of_blocks
         scale_codes[poisoned] = encode(np.nan, format.scale)
-        np.copyto(blocks, 0, where=poisoned)
-    return encode(padded[:rows, :count], format.element), scale_codes.reshape(down, across)
+        for cleared in (blocks, *zero_points):
+            np.copyto(cleared, 0, where=poisoned)
+    codes = encode(padded[:rows, :count], format.element)
+    return codes, [each.reshape(down, across) for each in of_blocks]
+
+
+def _nearest_scales(wanted: Array, format: BlockFormat) -> Array:
+    return encode(np.maximum(wanted, SMALLEST_SCALE[format.scale]), format.scale)
+
+
+def _scale_and_shift(blocks: Array, format: BlockFormat) -> list[Array]:
+    """Spread each block over the element's range, in place. Gives the scales and zero points.
+
+    The range includes zero, which so stays exact.
+    """
+    elements = integer_range(format.element)
+    steps = len(elements) - 1
+    lowest = blocks.min(axis=(1, 3), keepdims=True, initial=0)
+    highest = blocks.max(axis=(1, 3), keepdims=True, initial=0)
+    # Their difference might overflow.
+    scale_codes = _nearest_scales(highest / steps - lowest / steps, format)
+    scales = decode(scale_codes, format.scale)
+    zero_points = elements.start + np.minimum(np.rint(-lowest / scales), steps)
+    np.add(np.rint(blocks / scales), zero_points, out=blocks)
+    return [scale_codes, zero_points]
 
 
 def _e8m0_codes(amax: Array, element: DType, rule: str) -> Array:

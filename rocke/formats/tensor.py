@@ -29,6 +29,7 @@ from rocke.formats.checks import (
     checked_shape,
     checked_storage,
     checked_tensor_scale,
+    checked_zero_points,
 )
 from rocke.formats.codec import Array, decode, unpack
 from rocke.formats.scale_layouts import ScaleLayout, checked_row_multiple, scale_layout_of
@@ -43,8 +44,8 @@ _DEQUANTIZE_STEP_ELEMS = 1 << 18
 class ScaledTensor:
     """A quantised tensor together with its scales. It never copies the arrays that it is given.
 
-    An element's value is its code's, times its block's scale, times `tensor_scale`. For a tensor
-    without blocks, `scales` is None and `format` is an element type.
+    An element's value is its code's, less any zero point, times its block's scale, times
+    `tensor_scale`. For a tensor without blocks, `scales` is None and `format` is an element type.
     """
 
     __slots__ = (
@@ -56,6 +57,7 @@ class ScaledTensor:
         "_scales",
         "_shape",
         "_tensor_scale",
+        "_zero_points",
     )
 
     def __init__(
@@ -68,6 +70,7 @@ class ScaledTensor:
         axis: int = -1,
         tensor_scale: float | None = None,
         scale_layout: str = "compact",
+        zero_points: Any = None,
     ) -> None:
         if is_under_dynamo():
             made = formats.torch_ops.traced_parts(
@@ -78,6 +81,7 @@ class ScaledTensor:
                 axis=axis,
                 tensor_scale=tensor_scale,
                 scale_layout=scale_layout,
+                zero_points=zero_points,
             )
             for name in ScaledTensor.__slots__:
                 setattr(self, name, getattr(made, name))
@@ -89,6 +93,7 @@ class ScaledTensor:
         self._axis = checked_axis(axis, len(data.shape))
         self._shape = checked_shape(data, shape, element_of(self._format), self._axis)
         self._scales = self._checked_scales(scales)
+        self._zero_points = checked_zero_points(zero_points, self._scales, self._format)
         # Bytes cannot require grad. If these were made from tensors that do, this is a torch scalar
         # that stands for them in autograd's graph, and raises if a gradient reaches it.
         self._origin: Any = None
@@ -104,7 +109,7 @@ class ScaledTensor:
         }
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        self._origin = None
+        self._origin = self._zero_points = None
         for name, value in state[1].items():
             setattr(self, name, value)
 
@@ -134,6 +139,11 @@ class ScaledTensor:
     def scales(self) -> Any:
         """Compact scales in the tensor's axis order; swizzled ones as [*batch, rows, blocks]."""
         return self._scales
+
+    @property
+    def zero_points(self) -> Any:
+        """One byte for each scale, signed if the elements are; None if the format has none."""
+        return self._zero_points
 
     @property
     def format(self) -> BlockFormat | DType:
@@ -181,6 +191,7 @@ class ScaledTensor:
             "axis": self._axis,
             "tensor_scale": self._tensor_scale,
             "scale_layout": self._layout,
+            "zero_points": self._zero_points,
         }
         other = ScaledTensor(data, scales, self._format, **(kept | changes))
         other._origin = self._origin
@@ -207,8 +218,11 @@ class ScaledTensor:
         """The same tensor in torch tensors on a device of torch's, "cpu" included."""
         if is_under_dynamo():
             return cast(ScaledTensor, formats.torch_ops.traced_to(self, device))
-        scales = None if self._scales is None else to_torch(self._scales, device)
-        return self._with(to_torch(self._data, device), scales)
+        data, scales, zero_points = (
+            None if array is None else to_torch(array, device)
+            for array in (self._data, self._scales, self._zero_points)
+        )
+        return self._with(data, scales, zero_points=zero_points)
 
     def with_scale_layout(self, name: str, *, row_multiple: int | None = None) -> ScaledTensor:
         """The same values and data, with the scales in layout `name`.
@@ -280,7 +294,13 @@ class ScaledTensor:
             values = values.reshape(transposed_shape).swapaxes(self._axis, -1)
         value_rows, data_rows = as_rows(values), as_rows(data)
         if isinstance(format, BlockFormat):
-            scale_rows = as_rows(self._scales_of_each_row(format))
+            scales = self._compact_host_scales(format, "dequantize()")
+            scale_rows = as_rows(self._for_each_row(scales, format))
+            if format.zero_point:
+                zero_points = host_array(self._zero_points, "dequantize()").view(np.uint8)
+                # As in a kernel, only the bits of an element count.
+                zero_points = decode(zero_points & (2**element.bits - 1), element)
+                zero_point_rows = as_rows(self._for_each_row(zero_points, format))
             block_of = np.arange(count) // format.block_k
 
         # Step by step, so that the float64 intermediates stay small.
@@ -291,25 +311,25 @@ class ScaledTensor:
                 codes = unpack(data_rows[rows], element.bits, count)
                 exact = decode(codes, element).astype(np.float64)
                 if isinstance(format, BlockFormat):
+                    if format.zero_point:
+                        exact -= zero_point_rows[rows].take(block_of, axis=1)
                     exact *= decode(scale_rows[rows], format.scale).take(block_of, axis=1)
                 if self._tensor_scale is not None:
                     exact *= self._tensor_scale
                 value_rows[rows] = exact
         return values
 
-    def _scales_of_each_row(self, format: BlockFormat) -> Array:
-        scales = self._compact_host_scales(format, "dequantize()")
+    def _for_each_row(self, of_blocks: Array, format: BlockFormat) -> Array:
         if format.block_rows == 1:
-            return scales
+            return of_blocks
         row_axis = -2 if self._axis == self.ndim - 1 else -1
-        return scales.take(np.arange(self._shape[row_axis]) // format.block_rows, axis=row_axis)
+        return of_blocks.take(np.arange(self._shape[row_axis]) // format.block_rows, axis=row_axis)
 
     def __getitem__(self, key: object) -> ScaledTensor:
         """A view, by integers, slices, `...` and leading `None`. No slice may split a block."""
         new_axes, indices = _one_index_per_axis(key, self.ndim)
         format = self._format
         element = element_of(format)
-        blocked = isinstance(format, BlockFormat)
         extents = (1,) * self.ndim
         if isinstance(format, BlockFormat):
             extents = block_extents(format, self.ndim, self._axis)
@@ -343,8 +363,12 @@ class ScaledTensor:
             if isinstance(chosen, range):
                 shape.append(len(chosen))
         front = (None,) * new_axes
-        scales = self._scales[(*front, *scale_key)] if blocked else None
-        return self._with(self._data[(*front, *data_key)], scales, shape=shape, axis=block_axis)
+        scales, zero_points = (
+            None if array is None else array[(*front, *scale_key)]
+            for array in (self._scales, self._zero_points)
+        )
+        data = self._data[(*front, *data_key)]
+        return self._with(data, scales, shape=shape, axis=block_axis, zero_points=zero_points)
 
 
 def assembled(
@@ -355,6 +379,7 @@ def assembled(
     tensor_scale: float | None,
     layout: ScaleLayout,
     axis: int | None = None,
+    zero_points: Any = None,
 ) -> ScaledTensor:
     """A tensor of parts that are known to fit, since checking them takes longer than a launch.
 
@@ -363,6 +388,7 @@ def assembled(
     tensor = object.__new__(ScaledTensor)
     tensor._data = data
     tensor._scales = scales
+    tensor._zero_points = zero_points
     tensor._format = format
     tensor._shape = shape
     tensor._tensor_scale = tensor_scale
@@ -382,6 +408,8 @@ def swapped(tensor: ScaledTensor, first: int, second: int) -> ScaledTensor:
     axis = {first: second, second: first}.get(tensor._axis, tensor._axis)
     data = tensor._data.swapaxes(first, second)
     view = assembled(data, scales, tensor._format, tuple(shape), tensor._tensor_scale, layout, axis)
+    if tensor._zero_points is not None:
+        view._zero_points = tensor._zero_points.swapaxes(first, second)
     view._origin = tensor._origin
     return view
 

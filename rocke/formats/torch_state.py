@@ -67,5 +67,5 @@ def tensors_of(x: Any) -> list[Any]:
     """The torch tensors in an array or a ScaledTensor."""
     if is_torch(x):
         return [x]
-    parts = (x._data, x._scales, x._origin) if hasattr(x, "_origin") else ()
+    parts = (x._data, x._scales, x._zero_points, x._origin) if hasattr(x, "_origin") else ()
     return [part for part in parts if is_torch(part)]

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from rocke.formats.block import part_names
 from rocke.ir.types import FP32, I32, I64, POINTER, TensorType, Type
 
 
@@ -31,7 +32,7 @@ def slots(parameter: str, type: Type) -> list[Slot]:
         return [Slot(parameter, "value", type)]
     axes = range(type.rank)
     found = []
-    for part in ("data", "scales") if type.block else ("data",):
+    for part in part_names(type.block):
         found.append(Slot(parameter, "pointer", POINTER, part))
         if part == "data" or type.is_swizzled:
             found += [Slot(parameter, "size", I32, part, axis) for axis in axes]

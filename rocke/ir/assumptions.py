@@ -29,7 +29,7 @@ _Plan = TypeVar("_Plan")
 
 
 class Assumption(NamedTuple):
-    """One assumption about a `part` ("data" or "scales") of a tensor.
+    """One assumption about a `part` ("data", "scales" or "zero_points") of a tensor.
 
     unit_stride  neighbours along `axis` are adjacent in memory
     aligned      the address, and each stride but that of `axis`, are multiples of `value` bytes
@@ -142,7 +142,9 @@ def tile_extents(function: Function) -> dict[tuple[str, int], set[int]]:
                 extents.setdefault(key, set()).add(size)
                 block = op.tensor.type.block if axis == op.tensor.type.axis else None
                 if block:  # A few scales can be read as one, even if the last tile is cut short.
-                    runs = (count * block.block_k for count in (2, 4))
+                    # With zero points, a block that is cut short needs a mask.
+                    counts = (1, 2, 4) if block.zero_point else (2, 4)
+                    runs = (count * block.block_k for count in counts)
                     extents[key].update(run for run in runs if size % run == 0)
     return extents
 

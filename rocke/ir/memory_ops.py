@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rocke.catalog import MmaOp
 from rocke.dtypes import DType
-from rocke.formats.block import block_extents, swizzle_tile
+from rocke.formats.block import block_extents, part_names, swizzle_tile
 from rocke.formats.scale_layouts import digits
 from rocke.integers import power_of_two_part
 from rocke.ir import limits
@@ -68,7 +68,7 @@ def _memref(op: Op, value: Value) -> MemRefType:
 
 
 class Argument(Op, names="mem.argument"):
-    """The "data" or the "scales" of a tensor argument, with its axes in `order` if one is given."""
+    """A tensor argument's "data", "scales" or "zero_points", with its axes in any `order`."""
 
     tensor: Value
     part: str
@@ -77,8 +77,7 @@ class Argument(Op, names="mem.argument"):
 
     def infer(self) -> Type:
         type = self.tensor.type
-        parts = ("data", "scales") if isinstance(type, TensorType) and type.block else ("data",)
-        if not isinstance(type, TensorType) or self.part not in parts:
+        if not isinstance(type, TensorType) or self.part not in part_names(type.block):
             refuse(f"a {type} has no {self.part}", "name a tensor argument, and one of its parts")
         memref = self._data(type) if self.part == "data" else self._scales(type)
         memref = memref._replace(is_streaming=self.streaming, cuts=self._cuts(type.rank))
@@ -121,7 +120,8 @@ class Argument(Op, names="mem.argument"):
             if digits(type.scale_layout, type.block.block_k)[0].axis == "block":
                 major, minor = minor, major
             sizes[-2:] = major, minor._replace(multiple=rows * blocks)
-        return MemRefType(self.tensor.name, "scales", type.block.scale, tuple(sizes))
+        dtype = type.block.scale if self.part == "scales" else _stored(type.dtype)
+        return MemRefType(self.tensor.name, self.part, dtype, tuple(sizes))
 
 
 class MemRefSlice(Argument, names="mem.slice"):

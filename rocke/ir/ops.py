@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from rocke.dtypes import DType
 from rocke.errors import CompileError, did_you_mean
-from rocke.formats.block import BlockFormat, checked_format, needs_tensor_scale
+from rocke.formats.block import BlockFormat, checked_format, has_zero_points, needs_tensor_scale
 from rocke.formats.minifloats import is_narrow_float
 from rocke.ir import limits
 from rocke.ir.nodes import Op, Value
@@ -452,6 +452,13 @@ class Scales(OfScaled, names="scales"):
         if self.scaled.block is None:
             refuse(f"a {self.scaled} has no block scales", "use .tensor_scale")
         return self.scaled.scales
+
+
+class ZeroPoints(OfScaled, names="zero_points"):
+    def infer(self) -> Type:
+        if not has_zero_points(self.scaled.block):
+            refuse(f"a {self.scaled} has no zero points", "use .data as it is")
+        return self.scaled.zero_points
 
 
 class WithoutTensorScale(OfScaled, names="without_tensor_scale"):

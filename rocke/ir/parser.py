@@ -15,7 +15,7 @@ from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 from rocke.catalog import ArchTarget
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import CompileError, InputError, Location, did_you_mean, reported_at
-from rocke.formats.block import BlockFormat, ScaleLayout, element_of, tensor_format
+from rocke.formats.block import BlockFormat, ScaleLayout, element_of, part_names, tensor_format
 from rocke.ir import limits
 from rocke.ir.assumptions import ASSUMPTION_KINDS, Assumption
 from rocke.ir.attributes import from_text
@@ -284,14 +284,14 @@ class _Parser:
             type = tensor.type
             if not (
                 isinstance(type, TensorType)
-                and (part == "data" or (part == "scales" and type.block))
+                and part in part_names(type.block)
                 and 0 <= axis < max(type.rank, 1)
                 and (value > 0) == (kind in ("aligned", "divisible", "near"))
             ):
                 raise CompileError(
                     f"this does not describe {name}",
-                    fix="name a tensor's .data or .scales and one of its axes; aligned, divisible"
-                    " and near take a positive value",
+                    fix="name a tensor's .data, .scales or .zero_points and one of its axes;"
+                    " aligned, divisible and near take a positive value",
                 )
             return Assumption(tensor.name, str(part), str(kind), axis, value)
 

@@ -44,6 +44,10 @@ class ScaledType(NamedTuple):
         shape[self.axis] //= self.block.block_k
         return TileType(self.block.scale, tuple(shape))
 
+    @property
+    def zero_points(self) -> TileType:
+        return TileType(self.dtype, self.scales.shape)
+
     def __str__(self) -> str:
         whole = ", tensor_scale" if self.tensor_scale else ""
         return f"scaled<{self.block or self.dtype}{list(self.shape)}, axis={self.axis}{whole}>"
@@ -115,7 +119,7 @@ class Cut(NamedTuple):
 
 
 class MemRefType(NamedTuple):
-    """One strided array of a tensor argument: its data or its scales. Passes make these."""
+    """One strided array of a tensor argument: its data, scales or zero points."""
 
     tensor: str
     part: str
@@ -140,8 +144,13 @@ class MemRefType(NamedTuple):
         return self.order[axis] if self.order else axis
 
     @property
+    def is_of_blocks(self) -> bool:
+        """Whether it has one element for each block. Passes treat zero points as they do scales."""
+        return self.part in ("scales", "zero_points")
+
+    @property
     def has_compact_scales(self) -> bool:
-        return self.part == "scales" and not self.sizes[-1].is_swizzled
+        return self.is_of_blocks and not self.sizes[-1].is_swizzled
 
     @property
     def name(self) -> str:

@@ -17,6 +17,7 @@ from rocke.catalog.errata import errata_of
 from rocke.catalog.target import grid_limits, is_nvidia
 from rocke.errors import InputError
 from rocke.files import is_stream, read_text
+from rocke.formats.block import zero_point_dtype
 from rocke.ir.assumptions import written_tensors
 from rocke.ir.nodes import Function
 from rocke.ir.types import TensorType, TileType, Type
@@ -52,6 +53,8 @@ def _described(type: Type) -> dict[str, Any]:
             "block_rows": block.block_rows,
             "layout": str(type.scale_layout),
         }
+        if block.zero_point:
+            described["zero_points"] = {"dtype": str(zero_point_dtype(block))}
     return described
 
 

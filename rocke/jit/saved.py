@@ -16,7 +16,7 @@ from rocke.dtypes import normalize_dtype
 from rocke.errors import InputError
 from rocke.files import StrPath, checked_path, is_stream, read_bytes
 from rocke.formats import BlockFormat
-from rocke.formats.block import check_swizzle_applies
+from rocke.formats.block import check_swizzle_applies, part_names
 from rocke.formats.scale_layouts import scale_layout_of
 from rocke.ir.abi import Slot, slots
 from rocke.ir.assumptions import ASSUMPTION_KINDS, Assumption
@@ -209,9 +209,8 @@ def _type(entry: Table) -> Type:
     if "scales" not in entry:
         return type
     scales = Table(entry.get("scales", dict))
-    block = BlockFormat(
-        dtype, scales.get("dtype", str), scales.positive("block_k"), scales.positive("block_rows")
-    )
+    sizes = scales.positive("block_k"), scales.positive("block_rows")
+    block = BlockFormat(dtype, scales.get("dtype", str), *sizes, "zero_points" in entry)
     type = type._replace(block=block, scale_layout=scale_layout_of(scales.get("layout", str)))
     if type.is_swizzled:
         check_swizzle_applies(type.scale_layout, block, rank, axis)
@@ -222,7 +221,7 @@ def _memref(entry: Table, types: Mapping[str, Type]) -> tuple[str, str, int]:
     """The tensor and the part that an entry names, and their rank."""
     tensors = {name: type for name, type in types.items() if isinstance(type, TensorType)}
     name = one_of(entry.get("tensor", str), tensors, "tensor")
-    parts = ("data", "scales") if tensors[name].block else ("data",)
+    parts = part_names(tensors[name].block)
     return name, one_of(entry.get("part", str), parts, f"part of {name}"), tensors[name].rank
 
 

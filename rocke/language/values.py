@@ -251,6 +251,8 @@ class Tile(_Shaped, _Number):  # type: ignore[misc]
         @property
         def scales(self) -> Tile: ...
         @property
+        def zero_points(self) -> Tile: ...
+        @property
         def tensor_scale(self) -> Scalar: ...
         def without_tensor_scale(self) -> Tile: ...
 
@@ -312,6 +314,10 @@ class ScaledTile(_Shaped):
     @property
     def scales(self) -> Tile:
         return Tile(current().op("scales", self._value))
+
+    @property
+    def zero_points(self) -> Tile:
+        return Tile(current().op("zero_points", self._value))
 
     @property
     def tensor_scale(self) -> Tile | None:

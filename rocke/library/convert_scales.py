@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import copy
+from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import rocke as rk
 from rocke.dtypes import DType
 from rocke.errors import ContractError, InputError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
-from rocke.formats.block import check_swizzle_applies, compact_scale_shape
+from rocke.formats.block import check_swizzle_applies, compact_scale_shape, zero_point_dtype
 from rocke.formats.codec import encode
 from rocke.formats.scale_layouts import checked_row_multiple, digits, padded_shape, scale_layout_of
 from rocke.integers import ceil_div
@@ -98,15 +99,17 @@ class ScaleCopy:
         shape = tuple(size or 0 for size in argument.shape)
         assert isinstance(type, TensorType) and type.block and type.axis is not None
         old = type.block
-        self.format = BlockFormat(old.element, old.scale, block_k, old.block_rows)
+        self.format = replace(old, block_k=block_k)
         self.layout = layout
         self._old = ScaleStorage(type.scale_layout, old.block_k)
         self.changes_blocks = block_k != old.block_k
         self._transposed = type.axis == type.rank - 2
-        self._dtype = DType.U8 if old.scale.bits == 8 else old.scale
+        self._dtypes = {"scales": DType.U8 if old.scale.bits == 8 else old.scale}
+        if old.zero_point:
+            self._dtypes["zero_points"] = zero_point_dtype(old)
         self._axes = type.row_axis, type.axis
         self._row_multiple = row_multiple
-        self._kernel: BuiltKernel | None = None
+        self._kernels: dict[str, BuiltKernel] = {}
         if layout is not ScaleLayout.COMPACT:
             check_swizzle_applies(layout, self.format, type.rank, type.axis)
         self._set_sizes(shape)
@@ -122,12 +125,14 @@ class ScaleCopy:
             self._shape = by_rows
         tiles = ceil_div(by_rows[-2], _ROWS) * ceil_div(by_rows[-1], _COLUMNS)
         self._grid = prod(by_rows[:-2]) * tiles
-        self.dense_layout = dense_layout(by_rows, self._dtype.bits // 8)
-        self.size_bytes = prod(self._shape) * self._dtype.bits // 8
+        sizes_bytes = [dtype.bits // 8 for dtype in self._dtypes.values()]
+        self.dense_layout = tuple(dense_layout(by_rows, size) for size in sizes_bytes)
+        self.size_bytes = prod(self._shape) * sum(sizes_bytes)
 
     def resized(self, shape: Shape) -> ScaleCopy:
         """The same kernel, for an operand with other rows or another batch."""
         other = copy(self)
+        other._kernels = dict(self._kernels)
         other._set_sizes(shape)
         return other
 
@@ -148,27 +153,33 @@ class ScaleCopy:
         return Spec(made._replace(memrefs=memrefs))
 
     def __call__(self, operand: ScaledTensor, target: object, device: str | None) -> ScaledTensor:
-        shape = self._shape
-        # K runs fastest in the copy, as the quantiser leaves it and as the spec says.
-        is_transposed = self._transposed and self.layout is ScaleLayout.COMPACT
-        stored = (*shape[:-2], shape[-1], shape[-2]) if is_transposed else shape
-        scales = empty_like_kind(operand.data, stored, self._dtype)
-        scales = scales.swapaxes(-1, -2) if is_transposed else scales
-        args = operand.scales, scales, *self._counts
-        self._kernel = self._kernel or self._built(args, target)
-        self._kernel.run(self._grid, *args, device=device)
+        copies = {part: self._copied(operand, part, target, device) for part in self._dtypes}
         return ScaledTensor(
             operand.data,
-            scales,
-            self.format,
+            format=self.format,
             shape=operand.shape,
             axis=operand.axis,
             tensor_scale=operand.tensor_scale,
             scale_layout=self.layout,
+            **copies,
         )
 
+    def _copied(self, operand: ScaledTensor, part: str, target: object, device: str | None) -> Any:
+        shape = self._shape
+        # K runs fastest in the copy, as the quantiser leaves it and as the spec says.
+        is_transposed = self._transposed and self.layout is ScaleLayout.COMPACT
+        stored = (*shape[:-2], shape[-1], shape[-2]) if is_transposed else shape
+        array = empty_like_kind(operand.data, stored, self._dtypes[part])
+        array = array.swapaxes(-1, -2) if is_transposed else array
+        args = getattr(operand, part), array, *self._counts
+        if part not in self._kernels:
+            self._kernels[part] = self._built(args, target)
+        self._kernels[part].run(self._grid, *args, device=device)
+        return array
+
     def _built(self, args: tuple[Any, ...], target: object) -> BuiltKernel:
-        one = int(encode(1.0, self.format.scale)) if self._dtype is DType.U8 else 1.0
+        scale = self.format.scale
+        one = int(encode(1.0, scale)) if scale.bits == 8 else 1
         new = ScaleStorage(self.layout, self.format.block_k)
         constants = {"old": self._old, "new": new, "transposed": self._transposed, "padding": one}
         return variant(copy_scales, args, target=target, **constants)

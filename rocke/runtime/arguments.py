@@ -17,6 +17,8 @@ from rocke.formats.block import (
     block_extents,
     check_swizzle_applies,
     element_of,
+    part_dtype,
+    part_names,
     stored_count,
     swizzle_tile,
     tensor_format,
@@ -36,7 +38,7 @@ class Argument(NamedTuple):
     type: TensorType | TileType
     shape: Sizes = ()
     memrefs: dict[str, Memory] = {}  # noqa: RUF012 - never changed
-    """ "data", and any "scales"; swizzled ones as the matrix of bytes that they are in memory."""
+    """By part. Swizzled scales are the matrix of bytes that they are in memory."""
     number: Any = None
     """A scalar's value, or a tensor's scale."""
 
@@ -137,7 +139,8 @@ def spec(
             n and ceil_div(n, e)
             for n, e in zip(sizes, block_extents(block, rank, axis), strict=True)
         ]
-        memrefs["scales"] = _dense(block.scale, counts, axis)
+        for part in part_names(block)[1:]:
+            memrefs[part] = _dense(part_dtype(block, part), counts, axis)
         if type.is_swizzled:
             pairs = zip(
                 (counts[type.row_axis], counts[axis]),
@@ -211,10 +214,9 @@ def _describe(given: Any) -> Argument:
         type = TensorType(
             element_of(format), given.ndim, block, given.axis, has_scale, given.scale_layout
         )
-        memrefs = {"data": memory_of(given.data)}
-        if block:
-            scales = memory_of(given.scales)
-            memrefs["scales"] = _as_stored(scales, type) if type.is_swizzled else scales
+        memrefs = {part: memory_of(getattr(given, part)) for part in part_names(format)}
+        if type.is_swizzled:
+            memrefs["scales"] = _as_stored(memrefs["scales"], type)
         return Argument(type, given.shape, memrefs, given.tensor_scale)
     if not exports_memory(given):
         raise ContractError(

@@ -26,7 +26,8 @@ Extents = tuple[Sequence[int], Sequence[int]]
 def has_quick_extents(x: Any) -> bool:
     """Whether this is an array of torch or numpy, or a ScaledTensor of such."""
     if isinstance(x, ScaledTensor):
-        return has_quick_extents(x.data) and (x.scales is None or has_quick_extents(x.scales))
+        arrays = x.data, x.scales, x.zero_points
+        return all(array is None or has_quick_extents(array) for array in arrays)
     return type(x) is np.ndarray or is_torch(x)
 
 

@@ -64,16 +64,16 @@ def layout_signature(exact: Any) -> object:
         dtype = exact[1]
         return kind, dtype, layout_of(*_extents(exact), dtype.itemsize), exact[4:]
     if kind == "scaled":
-        _, format, shape, axis, scale_layout, has_no_scale, data, scales = exact
+        _, format, shape, axis, scale_layout, has_no_scale, data, scales, zero_points = exact
         if max(shape) > MAX_SIZE:
             return object()
-        if not all(part is NoneType or _is_quick(part) for part in (data, scales)):
+        if not all(part is NoneType or _is_quick(part) for part in (data, scales, zero_points)):
             return exact
         stored = None
         if scale_layout is not ScaleLayout.COMPACT:
             block_k, *_ = format
             stored = layout_of(*as_stored(_extents(scales), scale_layout, block_k), 1)
-        arrays = layout_signature(data), layout_signature(scales)
+        arrays = layout_signature(data), layout_signature(scales), layout_signature(zero_points)
         return format, axis, scale_layout, has_no_scale, stored, arrays
     if type(exact) is int and -_I32_BITS <= exact < _I32_BITS:
         return int
@@ -115,7 +115,7 @@ def _integer_signature(n: int) -> int:
 
 
 def _scaled_signature(x: ScaledTensor) -> object:
-    arrays = signatures((x.data, x.scales))
+    arrays = signatures((x.data, x.scales, x.zero_points))
     format: Any = x.format
     if isinstance(format, BlockFormat):  # whose hash would run Python code at each lookup
         format = format.block_k, format.block_rows, format.element, format.scale

@@ -82,7 +82,8 @@ def observe(name: str, argument: Argument, tiles: TileExtents) -> Iterator[Assum
 
 def statement(assumption: Assumption) -> str:
     """Say an assumption in words."""
-    subject = assumption.tensor if assumption.part == "data" else f"{assumption.tensor}.scales"
+    tensor, part = assumption.tensor, assumption.part
+    subject = tensor if part == "data" else f"{tensor}.{part}"
     axis = assumption.axis
     value = assumption.value
     return {

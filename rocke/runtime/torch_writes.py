@@ -10,6 +10,7 @@ from typing import Any
 
 from rocke.formats import ScaledTensor
 from rocke.formats.arrays import is_torch
+from rocke.formats.block import part_names
 from rocke.formats.torch_state import scaled_requires_grad
 
 
@@ -42,7 +43,7 @@ def announcer(
         (place, read)
         for place in outputs
         if place in scaled
-        for read in (attrgetter("data"), attrgetter("scales"))
+        for read in map(attrgetter, part_names(example[place].format))
         if is_torch(read(example[place]))
     ]
 

@@ -126,7 +126,7 @@ def test_nan_infinity_and_zero_blocks(scale, element):
 
 def reference(x, format, tensor_scale=1.0):
     """The documented recipe for scales other than E8M0, block by block in fp32."""
-    smallest = {"fp8e4m3": 2.0**-9, "e5m3": 2.0**-17}.get(format.scale, 2.0**-126)
+    smallest = {"fp8e4m3": 2.0**-9, "e5m3": 2.0**-17, "fp16": 2.0**-24}.get(format.scale, 2.0**-126)
     values, t = np.empty(x.shape), np.float32(tensor_scale)
     for row in range(0, x.shape[0], format.block_rows):
         for k in range(0, x.shape[1], format.block_k):
@@ -139,7 +139,7 @@ def reference(x, format, tensor_scale=1.0):
 
 @pytest.mark.parametrize("block", [(16, 1), (7, 3), (128, 128), (10**9, 1)])
 @pytest.mark.parametrize("element", ["fp4", "fp6", "fp8fnuz", "i4", "fp16"])
-@pytest.mark.parametrize("scale", ["e4m3", "e5m3", "fp32", "bf16"])
+@pytest.mark.parametrize("scale", ["e4m3", "e5m3", "fp32", "bf16", "fp16"])
 def test_rounded_scales_follow_the_recipe(scale, element, block):
     x, format = spread((8, 37), binades=14), BlockFormat(element, scale, *block)
     fixed = 1.0 if format.name == "nvfp4" else None
@@ -209,6 +209,9 @@ def test_working_memory_is_less_than_the_input(shape):
     [
         ([1], "mxfp5", {}, "did you mean mxfp"),
         ([1], "fp32", {}, "cannot quantize to fp32"),
+        ([1], "u4_fp16_32", {}, "no negative values"),
+        ([1], "fp4_fp16_32_zp", {}, "cannot have zero points"),
+        ([1], "u4_e8m0_32_zp", {}, "cannot have zero points"),
         ([1], "mxfp4", {"rule": "ciel"}, "did you mean ceil"),
         ([1], "nvfp4", {"rule": "ceil"}, "chooses E8M0 scales"),
         ([1], "mxfp4", {"axis": 1}, "axis 1 is not an axis"),

@@ -40,7 +40,8 @@ def raw(array):
 
 def assert_same(found, wanted):
     assert repr(found) == repr(wanted)
-    for mine, hosts in ((found.scales, wanted.scales), (found.data, wanted.data)):
+    for part in ("scales", "zero_points", "data"):
+        mine, hosts = getattr(found, part), getattr(wanted, part)
         if hosts is not None:
             assert (mine.dtype, mine.shape) == (hosts.dtype, hosts.shape)
             np.testing.assert_array_equal(raw(mine), raw(hosts))
@@ -97,6 +98,12 @@ CASES = [
     ("i8_e4m3_300", np.int64, (5, 700), None, {"tensor_scale": 3e9}),
     ("bf8_e4m3_10000000000", np.int32, (3, 128), "fp64", {"scale_layout": SHUFFLED}),
     ("i8", np.int16, (5, 70), None, {}),
+    ("i4_fp16_32", BF16, (37, 301), "fp16", {}),
+    ("u4_fp16_128_zp", BF16, (37, 301), "bf16", {}),
+    ("i4_bf16_32_zp", np.float32, (64, 40), "bf16", {"axis": 0}),
+    ("u8_fp32_4x16_zp", np.float32, (2, 37, 50), "fp16", {}),
+    ("i4_fp16_3x5_zp", np.float32, (20, 33), "fp32", {}),
+    ("i8_bf16_100_zp", np.float64, (20, 133), "fp64", {}),
 ]
 
 

@@ -34,9 +34,9 @@ def prmt(b: LaneBuilder, high: Term, low: Term, nibbles: Term) -> Node:
 
 
 def pair_arithmetic(b: LaneBuilder, name: str, dtype: DType, *words: Node) -> Node:
-    """A "mul", "fma", "max", "max.NaN" or "min" of words that each hold two fp16 or bf16."""
+    """An operation such as "add", "fma" or "max.NaN" on words that each hold two fp16 or bf16."""
     operands = ", ".join(f"${at}" for at in range(len(words) + 1))
-    rounding = ".rn" if name in ("mul", "fma") else ""
+    rounding = ".rn" if name in ("add", "sub", "mul", "fma") else ""
     text = f"{name}{rounding}.{'bf16' if dtype is DType.BF16 else 'f16'}x2 {operands};"
     return b.pure("assembly", I32, words, Assembly(text, "=r" + ",r" * len(words)))
 

@@ -46,7 +46,7 @@ class DirectCopy(AsyncEngine):
         lane_bits = request.context.lane_bits
         offsets = [shared.in_bytes().offset_of_bit(bit) for bit in order[:lane_bits]]
         # Where one copy of some lanes takes all scales, the other lanes write the spare area.
-        are_few = request.memref.part == "scales" and shared.size_bytes <= size << len(offsets)
+        are_few = request.memref.is_of_blocks and shared.size_bytes <= size << len(offsets)
         filled_bits = len(offsets) if are_few else lane_bits
         if offsets != [size << bit for bit in range(filled_bits)]:
             return None

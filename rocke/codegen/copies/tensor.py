@@ -53,7 +53,7 @@ class TensorCopy(AsyncEngine):
         starts_well = all(known[axis].nominally_non_negative for axis in forward_axes)
         width, rows = request.row_bytes, request.rows
         # With fewer rows of scales than waves, the other waves write zeros to spare rows.
-        are_few = rows < request.waves and request.memref.part == "scales"
+        are_few = rows < request.waves and request.memref.is_of_blocks
         fits = (
             width % _WORD_BYTES == 0
             and (rows % request.waves == 0 or are_few)

@@ -123,7 +123,7 @@ def tensor_map_of(
 
 def _hiding_padding(state: State, window: LaneWindow) -> list[Node]:
     """The window's origin. A map of swizzled scales includes their padding, which is outside."""
-    if window.type.part != "scales":
+    if not window.type.is_of_blocks:
         return window.origin
     b = state.b
     return [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from rocke.catalog.memory import streaming_policy
 from rocke.catalog.target import typical_card
 from rocke.dtypes import DType
 from rocke.errors import CompileError, ContractError
-from rocke.formats import BlockFormat, ScaleLayout
+from rocke.formats import ScaleLayout
 from rocke.integers import ceil_div
 from rocke.ir.types import Shape, TensorType
 from rocke.jit.built import BuiltKernel
@@ -68,7 +69,7 @@ def as_read(problem: Problem) -> Problem:
         block_k = kernel_block(type, problem.k)
         if old is None or old.block_k == block_k:
             return type
-        block = BlockFormat(old.element, old.scale, block_k, old.block_rows)
+        block = replace(old, block_k=block_k)
         return type._replace(block=block, scale_layout=ScaleLayout.COMPACT)
 
     return problem._replace(a=reblocked(problem.a), b=reblocked(problem.b))

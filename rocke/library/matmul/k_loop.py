@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import rocke as rk
+from rocke.formats.block import has_zero_points
 from rocke.library.matmul.methods import LANES, NATIVE, Feed, Method
 
 _HEADROOM = 2.0**40
@@ -49,7 +50,7 @@ def raw_sum(
     for k in range(k_range[0], k_range[1], depth):
         x = rk.load(a, (*a_at, k), (rows, depth))
         w = rk.load(b, (*b_at[:-1], k, b_at[-1]), (depth, columns), streaming=method.streams_b)
-        acc = add_product(acc, x, w, method)
+        acc = add_product(acc, x, w, method, a.shape[-1] - k)
     return at_true_scale(acc, method)
 
 
@@ -57,11 +58,11 @@ def empty_sum(rows: int, columns: int, method: Method) -> rk.Tile:
     return rk.zeros((columns, rows) if method.swaps else (rows, columns), method.accumulator)
 
 
-def add_product(acc: rk.Tile, x: rk.Tile, w: rk.Tile, method: Method) -> rk.Tile:
-    """One K step, for loaded tiles of [rows, depth] and [depth, columns]."""
+def add_product(acc: rk.Tile, x: rk.Tile, w: rk.Tile, method: Method, rest: int) -> rk.Tile:
+    """One K step, for loaded tiles of [rows, depth] and [depth, columns]. K ends after `rest`."""
     if method.swaps:
-        return _step(w.T, x.T, acc, method._replace(a=method.b, b=method.a))
-    return _step(x, w, acc, method)
+        return _step(w.T, x.T, acc, method._replace(a=method.b, b=method.a), rest)
+    return _step(x, w, acc, method, rest)
 
 
 def at_true_scale(acc: rk.Tile, method: Method) -> rk.Tile:
@@ -75,12 +76,15 @@ def _has_headroom(method: Method) -> bool:
     return method.has_wide_scales and method.a.scales == method.b.scales
 
 
-def _step(x: rk.Tile, w: rk.Tile, acc: rk.Tile, method: Method) -> rk.Tile:
+def _step(x: rk.Tile, w: rk.Tile, acc: rk.Tile, method: Method, rest: int) -> rk.Tile:
     left = _as_operand(x, method.a, method, is_first=True)
     right = _as_operand(w, method.b, method, is_first=False)
+    depth = x.shape[1]
+    if _has_zero_points(x) and _has_zero_points(w):
+        # Beyond K each is minus its zero point, so neither cancels the other.
+        left = rk.where((rk.arange(depth) < rest)[None, :], left, 0)
     if not (method.piece or method.max_terms):
         return _dot(left, right, acc, method)
-    depth = x.shape[1]
     piece = method.piece or min(depth, method.max_terms)
     span = max(piece, method.atom_k)
     for start in rk.static_range(0, depth, piece):
@@ -101,10 +105,23 @@ def _as_operand(tile: rk.Tile, feed: Feed, method: Method, is_first: bool) -> rk
         return tile.astype(feed.dtype)
     if feed.scales == "raised":
         return (_raised(tile, feed) if is_first else _raised(tile.T, feed).T).astype(feed.dtype)
+    if feed.scales == "sum" and _has_zero_points(tile):
+        return _shifted(tile, feed) if is_first else _shifted(tile.T, feed).T
     if feed.scales not in ("atom", "operand"):
         return tile.data.astype(feed.dtype)
     blocks = tile.without_tensor_scale()
     return blocks if method.name == NATIVE else blocks.dequantize(feed.dtype)
+
+
+def _has_zero_points(tile: rk.Tile) -> bool:
+    return hasattr(type(tile), "scales") and has_zero_points(tile.format)
+
+
+def _shifted(tile: rk.Tile, feed: Feed) -> rk.Tile:
+    """A tile whose blocks run along its rows, less its zero points."""
+    rows, depth = tile.shape
+    blocks = tile.data.astype(feed.dtype).reshape(rows, depth // feed.block_k, feed.block_k)
+    return (blocks - tile.zero_points.astype(feed.dtype)[:, :, None]).reshape(rows, depth)
 
 
 def _raised(tile: rk.Tile, feed: Feed) -> rk.Tile:

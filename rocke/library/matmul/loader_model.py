@@ -13,6 +13,7 @@ from typing import NamedTuple
 from rocke.catalog import ArchTarget
 from rocke.catalog.target import LDS_BANK_BYTES, typical_card
 from rocke.formats import ScaleLayout
+from rocke.formats.block import part_dtype, part_names
 from rocke.integers import align_up, ceil_div
 from rocke.ir.types import TensorType
 from rocke.layout.shared import VECTOR_BYTES
@@ -257,10 +258,13 @@ def _scale_words(side: _Side, k: int, bk: int) -> float:
     block = side.type.block
     if block is None or block.block_rows > 1:
         return 0
-    step_bytes, all_bytes = (ceil_div(n, block.block_k) * block.scale.bits // 8 for n in (bk, k))
-    if step_bytes % VECTOR_BYTES == 0 and all_bytes % VECTOR_BYTES == 0:
-        return 0
-    return side.size * step_bytes / gcd(step_bytes, all_bytes, 4)
+    words = 0.0
+    for part in part_names(block)[1:]:
+        item_bytes = part_dtype(block, part).bits // 8
+        step_bytes, all_bytes = (ceil_div(n, block.block_k) * item_bytes for n in (bk, k))
+        if step_bytes % VECTOR_BYTES or all_bytes % VECTOR_BYTES:
+            words += side.size * step_bytes / gcd(step_bytes, all_bytes, 4)
+    return words
 
 
 def _padded_stage_bytes(problem: Problem, config: Config) -> int:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rocke.catalog import ArchTarget
 from rocke.dtypes import DType
 from rocke.errors import ContractError
+from rocke.formats.block import has_zero_points
 from rocke.formats.minifloats import MINIFLOATS
 from rocke.ir.types import TensorType
 
@@ -210,8 +211,15 @@ def _has_short_sums(feed: Feed, target: ArchTarget) -> bool:
     return "short_fp8_sums" in target.features and feed.dtype.is_float and feed.dtype.bits == 8
 
 
+def _unscaled_values(type: TensorType) -> _Values:
+    """Of the elements less any zero points."""
+    if has_zero_points(type.block):
+        return _Values(type.dtype.bits, quantum=1, largest=2**type.dtype.bits - 1)
+    return _VALUES[type.dtype]
+
+
 def _scaled_values(type: TensorType) -> _Values:
-    values = _VALUES[type.dtype]
+    values = _unscaled_values(type)
     return values.times(_VALUES[type.block.scale]) if type.block else values
 
 
@@ -266,14 +274,14 @@ def _exact_methods(
         return made._replace(has_wide_scales=is_wide)
 
     yield method(NATIVE, feed(a, a.dtype, "atom"), feed(b, b.dtype, "atom"))
-    if a.block or b.block:
+    if (a.block or b.block) and not (has_zero_points(a.block) or has_zero_points(b.block)):
         yield method(ELEMENTS, feed(a, a.dtype, "sum"), feed(b, b.dtype, "sum"))
     if accumulator.is_integer:
         in_floats = method("bf16", Feed(DType.BF16), Feed(DType.BF16), DType.FP32)
         yield in_floats._replace(max_terms=_MAX_EXACT_TERMS)
         return
     for dtype in _WIDER_TYPES:
-        holds = all(_VALUES[type.dtype].fit_in(_VALUES[dtype]) for type in (a, b))
+        holds = all(_unscaled_values(type).fit_in(_VALUES[dtype]) for type in (a, b))
         is_new = not (a.dtype is b.dtype is dtype)
         if holds and is_new and (dtype is DType.FP64) == (accumulator is DType.FP64):
             yield method(str(dtype), widened(a, dtype), widened(b, dtype))

@@ -9,6 +9,7 @@ import numpy as np
 
 from rocke.errors import ContractError
 from rocke.formats import ScaledTensor
+from rocke.formats.block import part_names
 from rocke.formats.codec import Array
 from rocke.library.matmul.problem import OUT_POSITION, Operands
 from rocke.runtime.arrays import ByteSpan, Memory, address_of, host_view, memory_of
@@ -21,7 +22,7 @@ class _Input(NamedTuple):
     position: int
     """In Operands."""
     part: str
-    """Of a ScaledTensor, "data" or "scales"; empty for a plain array."""
+    """Of a ScaledTensor, such as "scales"; empty for a plain array."""
     span: ByteSpan
 
 
@@ -38,7 +39,7 @@ class OverlapCheck:
                 continue
             arrays = {"": given}
             if isinstance(given, ScaledTensor):
-                arrays = {"data": given.data, "scales": given.scales}
+                arrays = {part: getattr(given, part) for part in part_names(given.format)}
             for part, array in arrays.items():
                 if array is not None:
                     self._inputs.append(_Input(position, part, memory_of(array).span))

@@ -74,8 +74,11 @@ def of_any_rows(operands: Operands, problem: Problem) -> Operands:
 def _without_aligned_columns(a: Spec) -> Spec:
     """Hide the alignment of scales that are stored column by column, which each row changes."""
     argument = describe("a", a)
-    scales = argument.memrefs.get("scales")
-    if scales is None or scales.strides_bytes[-2] != scales.item_bytes or scales.shape[-1] == 1:
-        return a
-    memrefs = argument.memrefs | {"scales": scales._replace(address=scales.item_bytes)}
-    return Spec(argument._replace(memrefs=memrefs))
+    unaligned = {
+        part: memory._replace(address=memory.item_bytes)
+        for part, memory in argument.memrefs.items()
+        if part != "data"
+        and memory.strides_bytes[-2] == memory.item_bytes
+        and memory.shape[-1] != 1
+    }
+    return Spec(argument._replace(memrefs=argument.memrefs | unaligned))

@@ -8,6 +8,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from rocke.catalog import ArchTarget
+from rocke.formats.block import part_dtype, part_names
 from rocke.integers import ceil_div
 from rocke.ir.types import TensorType
 from rocke.library.matmul.config import Config
@@ -61,7 +62,10 @@ def row_data_bytes(type: TensorType, depth: int) -> float:
 
 def row_scale_bytes(type: TensorType, depth: int) -> float:
     block = type.block
-    return depth * block.scale.bits / block.block_k / block.block_rows / 8 if block else 0
+    if block is None:
+        return 0
+    bits = sum(part_dtype(block, part).bits for part in part_names(block)[1:])
+    return depth * bits / block.block_k / block.block_rows / 8
 
 
 def row_bytes(type: TensorType, depth: int) -> float:

@@ -68,7 +68,8 @@ def _sums(
     for k in range(0, a.shape[1], BK):
         x = rk.load(a, (rows, k), (BM, BK))
         parts = [rk.load(w, (expert, column, k), (BN, BK)) for column in columns]
-        sums = [add_product(acc, x, part.T, method) for acc, part in zip(sums, parts, strict=True)]
+        pairs, rest = zip(sums, parts, strict=True), a.shape[1] - k
+        sums = [add_product(acc, x, part.T, method, rest) for acc, part in pairs]
     results = []
     for acc, column in zip(sums, columns, strict=True):
         result = oriented(at_true_scale(acc, method), method)

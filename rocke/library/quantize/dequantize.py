@@ -21,7 +21,7 @@ from rocke.library.quantize.tiles import (
     row_axis_of,
     tiling_for,
 )
-from rocke.library.quantize.two_passes import scales_of_tile
+from rocke.library.quantize.two_passes import scales_of_tile, zero_points_of_tile
 from rocke.runtime.arrays import empty_like_kind
 
 _LANES = 32
@@ -32,6 +32,7 @@ _VECTOR_BITS = 128
 def dequantize_tiles(
     source: rk.Tensor,
     scales: rk.Tensor | None,
+    zero_points: rk.Tensor | None,
     out: rk.Tensor,
     tensor_scale: rk.Tile | None,
     block_rows: int,
@@ -52,8 +53,11 @@ def dequantize_tiles(
     for origin, tile in zip(origins, tiles, strict=True):
         factors = []
         if scales is not None:
-            own, block = matrix_of(scales, matrix), (block_rows, block_k)
-            factors.append(scales_of_tile(own, SCALE, origin, shape, block))
+            place = origin, shape, (block_rows, block_k)
+            factors.append(scales_of_tile(matrix_of(scales, matrix), SCALE, *place))
+        if zero_points is not None:
+            shifts = zero_points_of_tile(matrix_of(zero_points, matrix), source.dtype, *place)
+            tile = tile.astype("fp32") - shifts.astype("fp32")
         if tensor_scale is not None:
             factors.append(tensor_scale)
         is_exact = source.tensor_scale is None and (SCALE is None or SCALE.bits == 8)
@@ -114,13 +118,16 @@ class _Dequantizer:
         in_fp64 = factor is not None and not (
             self._fp32_holds_blocks and float(np.float32(factor)) == factor
         )
+        of_blocks = tensor.scales, tensor.zero_points
         if self._gathers:
-            source, scales = codes_of(data, format, shape), tensor.scales
+            source = codes_of(data, format, shape)
         else:
-            own = None if in_fp64 else factor
-            source = assembled(data, tensor.scales, format, shape, own, tensor.scale_layout)
-            scales = None
+            own, layout = None if in_fp64 else factor, tensor.scale_layout
+            source = assembled(
+                data, tensor.scales, format, shape, own, layout, zero_points=tensor.zero_points
+            )
+            of_blocks = None, None
         out = empty_like_kind(data, shape, self._dtype)
         wide = np.float64(factor) if in_fp64 else None
-        self._launches[in_fp64](source, scales, out, wide, *self._block)
+        self._launches[in_fp64](source, *of_blocks, out, wide, *self._block)
         return out

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,13 @@ import numpy as np
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import ContractError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
-from rocke.formats.block import compact_scale_shape, data_shape, element_of, needs_tensor_scale
+from rocke.formats.block import (
+    compact_scale_shape,
+    data_shape,
+    element_of,
+    needs_tensor_scale,
+    zero_point_dtype,
+)
 from rocke.formats.quantizer import has_nan, not_finite_error, tensor_scale_for
 from rocke.formats.scale_layouts import padded_shape
 from rocke.formats.tensor import assembled, swapped
@@ -77,7 +84,7 @@ def _in_tiles(format: BlockFormat, shape: tuple[int, ...]) -> BlockFormat | None
         rows = max(next_power_of_two(shape[-2]), 2)
     if width >= shape[-1]:
         width = max(next_power_of_two(shape[-1]), _MIN_COVERING_BLOCK)
-    return BlockFormat(format.element, format.scale, width, rows) if fits(rows, width) else None
+    return replace(format, block_k=width, block_rows=rows) if fits(rows, width) else None
 
 
 def _stored_as(dtype: DType) -> DType:
@@ -95,10 +102,12 @@ class _Quantizer(ABC):
         self._finder: LargestFinder | None = None
         self._data = data_shape(shape, element_of(format), len(shape) - 1)
         self._data_dtype = _stored_as(element_of(format))
-        self.scales_dtype = None
+        self.scales_dtype = self._zero_point_dtype = None
         self.row_axis = len(shape) - 2
         if isinstance(format, BlockFormat):
             self.scales_dtype = _stored_as(format.scale)
+            if format.zero_point:
+                self._zero_point_dtype = zero_point_dtype(format)
             self.compact_shape = compact_scale_shape(shape, format, len(shape) - 1)
             self.scales_shape = padded_shape(self.compact_shape, layout, format.block_k)
         if layout is ScaleLayout.COMPACT and getattr(format, "block_rows", 1) == 1:
@@ -110,7 +119,11 @@ class _Quantizer(ABC):
         data, scales = empty_like_kind(x, self._data, self._data_dtype), None
         if self.scales_dtype:
             scales = empty_like_kind(x, self.scales_shape, self.scales_dtype)
-        return self.fill(x, assembled(data, scales, format, self.shape, tensor_scale, layout))
+        zero_points = None
+        if self._zero_point_dtype:
+            zero_points = empty_like_kind(x, self.scales_shape, self._zero_point_dtype)
+        out = assembled(data, scales, format, self.shape, tensor_scale, layout, None, zero_points)
+        return self.fill(x, out)
 
     def tensor_scale(self, x: Any, given: float | None) -> float | None:
         if given is None and self._needs_tensor_scale:
@@ -200,7 +213,13 @@ class _OnePass(_Quantizer):
         written = out
         if tiled := self._tiled:
             written = assembled(
-                out.data, out.scales, tiled, out.shape, out.tensor_scale, out.scale_layout
+                out.data,
+                out.scales,
+                tiled,
+                out.shape,
+                out.tensor_scale,
+                out.scale_layout,
+                zero_points=out.zero_points,
             )
         self._launch(x, written, out.scales if self._has_padding else None)
         return out
@@ -226,8 +245,9 @@ class _TwoPasses(_Quantizer):
     def fill(self, x: Any, out: ScaledTensor) -> ScaledTensor:
         assert isinstance(out.format, BlockFormat)
         factor = np.float32(out.tensor_scale or 1)
-        self._find(x, out.scales, factor, *self._block)
-        self._encode(x, out.scales, codes_of(out.data, out.format, out.shape), factor, *self._block)
+        self._find(x, out.scales, out.zero_points, factor, *self._block)
+        data = codes_of(out.data, out.format, out.shape)
+        self._encode(x, out.scales, out.zero_points, data, factor, *self._block)
         if self._layout is ScaleLayout.COMPACT:
             return out
         self._swizzle = self._swizzle or ScaleCopy(out, self._layout, out.format.block_k)

@@ -9,7 +9,7 @@ from math import inf, nan
 from typing import Any
 
 import rocke as rk
-from rocke.dtypes import DType
+from rocke.dtypes import DType, integer_range
 from rocke.formats.quantizer import SMALLEST_SCALE, e8m0_rule, element_limit
 from rocke.library.quantize.tiles import matrix_of, place_of, place_of_strip
 
@@ -43,6 +43,7 @@ def find_largest(
 def find_scales(
     x: rk.Tensor,
     scales: rk.Tensor,
+    zero_points: rk.Tensor | None,
     tensor_scale: rk.Tile,
     block_rows: int,
     block_k: int,
@@ -58,16 +59,38 @@ def find_scales(
     height = block_rows if FORMAT.block_rows > 1 else rows
     top, left = int(i) * height, int(j) * block_k
     own = matrix_of(x, matrix)[top : top + height, left : left + block_k]
-    largest = rk.zeros((rows, width), exact_float(x.dtype))
+    above = below = rk.zeros((rows, width), exact_float(x.dtype))
     for row in range(0, own.shape[0], rows):
         for column in range(0, own.shape[1], width):
-            values = rk.load(own, (row, column), (rows, width)).astype(largest.dtype)
-            largest = rk.maximum(largest, rk.abs(values))
-    amax = rk.max(largest, 1, keepdims=True)
-    if FORMAT.block_rows > 1:
-        amax = rk.max(amax, 0, keepdims=True)
-    codes = _scale_of(amax, tensor_scale, FORMAT, RULE)
-    rk.store(matrix_of(scales, matrix), (i * amax.shape[0], j), codes.view(scales.dtype))
+            values = rk.load(own, (row, column), (rows, width)).astype(above.dtype)
+            if zero_points is None:
+                above = rk.maximum(above, rk.abs(values))
+            else:
+                above, below = rk.maximum(above, values), rk.maximum(below, -values)
+    above = _block_maxima(above, FORMAT)
+    origin = i * above.shape[0], j
+    if zero_points is None:
+        codes = _scale_of(above, tensor_scale, FORMAT, RULE)
+    else:
+        codes, shifts = _scale_and_zero_point(above, _block_maxima(below, FORMAT), FORMAT)
+        rk.store(matrix_of(zero_points, matrix), origin, shifts.astype(zero_points.dtype))
+    rk.store(matrix_of(scales, matrix), origin, codes.view(scales.dtype))
+
+
+def _block_maxima(tile: rk.Tile, format: Any) -> rk.Tile:
+    of_rows = rk.max(tile, 1, keepdims=True)
+    return rk.max(of_rows, 0, keepdims=True) if format.block_rows > 1 else of_rows
+
+
+def _scale_and_zero_point(above: rk.Tile, below: rk.Tile, format: Any) -> tuple[rk.Tile, rk.Tile]:
+    """For blocks that reach this far above and below zero."""
+    elements = integer_range(format.element)
+    steps = len(elements) - 1
+    wanted = above / steps + below / steps
+    scale = _nearest(rk.maximum(wanted, SMALLEST_SCALE[format.scale]), format.scale)
+    zero_point = rk.minimum(rk.round(below / scale.astype(below.dtype)), steps) + elements.start
+    is_finite, poison = wanted < inf, rk.full(scale.shape, nan, format.scale)
+    return rk.where(is_finite, scale, poison), rk.where(is_finite, zero_point, 0)
 
 
 def _scale_of(amax: rk.Tile, tensor_scale: rk.Tile, format: Any, rule: str) -> rk.Tile:
@@ -105,10 +128,15 @@ def scales_of_tile(
     return rk.gather(scales, (rows[:, None], columns[None, :])).view(dtype)
 
 
+def zero_points_of_tile(zero_points: rk.Tensor, element: DType, *place: Any) -> rk.Tile:
+    return scales_of_tile(zero_points, DType.U8, *place).view(element)
+
+
 @rk.kernel
 def encode_blocks(
     x: rk.Tensor,
     scales: rk.Tensor,
+    zero_points: rk.Tensor | None,
     data: rk.Tensor,
     tensor_scale: rk.Tile,
     block_rows: int,
@@ -122,10 +150,14 @@ def encode_blocks(
     matrix, i, j = place_of(x, row_axis, down)
     origin, working = (i * rows, j * width), exact_float(x.dtype)
     values = rk.load(matrix_of(x, matrix), origin, (rows, width)).astype(working)
-    own = matrix_of(scales, matrix)
-    scale = scales_of_tile(own, SCALE, origin, values.shape, (block_rows, block_k)).astype(working)
+    place = origin, values.shape, (block_rows, block_k)
+    scale = scales_of_tile(matrix_of(scales, matrix), SCALE, *place).astype(working)
+    quotients = values / (scale * tensor_scale.astype(working))
+    if zero_points is not None:
+        shifts = zero_points_of_tile(matrix_of(zero_points, matrix), data.dtype, *place)
+        quotients = rk.round(quotients) + shifts.astype(working)
     # Neither the NaN scale nor the zero beyond the edge, where spare bits lie, is above zero.
-    quotients = rk.where(scale > 0, values / (scale * tensor_scale.astype(working)), 0)
+    quotients = rk.where(scale > 0, quotients, 0)
     rk.store(matrix_of(data, matrix), origin, _nearest(quotients, data.dtype))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from rocke.dtypes import DType
 from rocke.errors import ContractError
 from rocke.formats import ScaledTensor
-from rocke.formats.block import compact_scale_shape
+from rocke.formats.block import compact_scale_shape, zero_point_dtype
 from rocke.formats.codec import Array, encode, pack
 from rocke.integers import align_up
 from rocke.ir.assumptions import MAX_ALIGNMENT_BYTES
@@ -60,12 +60,15 @@ def _tensor(rng: np.random.Generator, model: Argument, shape: Shape) -> Any:
         return _laid_out(values.astype(type.dtype.numpy), model.memrefs["data"])
     data = encode(values, type.dtype) if type.dtype.bits <= 8 else values.astype(type.dtype.numpy)
     data = pack(data, type.dtype.bits, type.axis) if type.dtype.bits < 8 else data
-    scales = None
+    scales = zero_points = None
     if type.block:
         powers = np.exp2(rng.integers(-3, 1, compact_scale_shape(shape, type.block, type.axis)))
         scale = type.block.scale
         scales = encode(powers, scale) if scale.bits == 8 else powers.astype(scale.numpy)
         scales = scales if type.is_swizzled else _laid_out(scales, model.memrefs["scales"])
+        if type.block.zero_point:
+            zero_points = rng.integers(0, 8, powers.shape, zero_point_dtype(type.block).numpy)
+            zero_points = _laid_out(zero_points, model.memrefs["zero_points"])
     return ScaledTensor(
         _laid_out(data, model.memrefs["data"]),
         scales,
@@ -73,6 +76,7 @@ def _tensor(rng: np.random.Generator, model: Argument, shape: Shape) -> Any:
         shape=shape,
         axis=type.axis,
         tensor_scale=0.75 if type.tensor_scale else None,
+        zero_points=zero_points,
     ).with_scale_layout(type.scale_layout)
 
 

@@ -58,7 +58,7 @@ def _made_from(value: Value) -> Value | None:
         return None
     if isinstance(op, Cast | ScaleUp | View | Convert) or op.name in _OF_SCALED_TILES:
         return op.operands[0]
-    if op.name == "mul":
+    if op.name in ("mul", "sub"):
         factors = [each for each in op.operands if not _repeats(each)]
         return factors[0] if len(factors) == 1 else None
     return None

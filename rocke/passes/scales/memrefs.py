@@ -1,15 +1,15 @@
-"""Reads and writes a tensor as its memrefs: the strided arrays of its data and of its scales."""
+"""Reads and writes a tensor as its memrefs: the strided arrays of data, scales and zero points."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import gcd, lcm
 from typing import NamedTuple
 
 from rocke.dtypes import DType
 from rocke.errors import CompileError
-from rocke.formats.block import block_extents
+from rocke.formats.block import block_extents, has_zero_points, part_dtype, part_names
 from rocke.ir.assumptions import Assumptions
 from rocke.ir.builder import IRBuilder
 from rocke.ir.known import Known
@@ -19,7 +19,7 @@ from rocke.ir.tensor_ops import NO_STOP, access_unit, tile_axes
 from rocke.ir.types import FP32, Cut, ScaledType, Shape, SharedType, TensorType, TileType, Type
 from rocke.passes.scales import arrays, windows
 from rocke.passes.scales.arrays import Place
-from rocke.passes.scales.block_scales import BlockScales, CompactScales
+from rocke.passes.scales.block_scales import BlockScales, CompactScales, repeat
 from rocke.passes.scales.swizzled import SwizzledScales
 from rocke.passes.scales.windows import Span
 
@@ -35,9 +35,15 @@ class Scaled(NamedTuple):
     tensor_scale: Value | None
     whole_row_blocks: bool = False
     """Whether the tile is known to start and end where blocks of several rows do."""
+    zero_points: Value | None = None
+    inside: Value | None = None
+    """Which elements count, if some that do not may be in a block with a zero point."""
 
     def parts(self) -> list[Value]:
-        return [part for part in (self.data, self.scales, self.tensor_scale) if part]
+        """Of a tile that is `filled`."""
+        assert self.inside is None
+        parts = self.data, self.scales, self.zero_points, self.tensor_scale
+        return [part for part in parts if part]
 
     @staticmethod
     def part_types(type: Type) -> list[Type]:
@@ -46,9 +52,26 @@ class Scaled(NamedTuple):
         types: list[Type] = [TileType(type.dtype, type.shape)]
         if type.block:
             types.append(type.scales)
+        if has_zero_points(type.block):
+            types.append(type.zero_points)
         if type.tensor_scale:
             types.append(FP32)
         return types
+
+    @staticmethod
+    def of_parts(type: ScaledType, parts: Iterator[Value]) -> Scaled:
+        data = next(parts)
+        scales = next(parts) if type.block else None
+        zero_points = next(parts) if has_zero_points(type.block) else None
+        tensor_scale = next(parts) if type.tensor_scale else None
+        return Scaled(data, scales, tensor_scale, zero_points=zero_points)
+
+    def filled(self, ir: IRBuilder) -> Scaled:
+        """With the zero point for each element that does not count, which gives it the value 0."""
+        if not (self.inside and self.zero_points):
+            return self
+        zeros = repeat(ir, self.zero_points, self.data.tile.shape)
+        return self._replace(data=ir.op("where", self.inside, self.data, zeros), inside=None)
 
 
 class Coordinate(NamedTuple):
@@ -60,14 +83,14 @@ def argument_memrefs(ir: IRBuilder, assumptions: Assumptions, tensor: Value) -> 
     type = tensor.type
     assert isinstance(type, TensorType)
     data = ir.value(Argument(tensor, "data"))
-    scales = ir.value(Argument(tensor, "scales")) if type.block else None
+    of_blocks = {part: ir.value(Argument(tensor, part)) for part in part_names(type.block)[1:]}
     tensor_scale = ir.op("tensor_scale", tensor) if type.tensor_scale else None
-    return MemRefs(ir, assumptions, type, data, scales, tensor_scale)
+    return MemRefs(ir, assumptions, type, data, of_blocks, tensor_scale)
 
 
 def shared_memrefs(ir: IRBuilder, assumptions: Assumptions, type: SharedType) -> MemRefs:
     memref = ir.value(Allocate(type.dtype, type.shape))
-    return MemRefs(ir, assumptions, TensorType(type.dtype, type.rank), memref, None, None)
+    return MemRefs(ir, assumptions, TensorType(type.dtype, type.rank), memref, {}, None)
 
 
 @dataclass(frozen=True)
@@ -78,7 +101,8 @@ class MemRefs:
     assumptions: Assumptions
     type: TensorType
     whole_data: Value
-    whole_scales: Value | None
+    of_blocks: Mapping[str, Value]
+    """Any "scales" and "zero_points", whole."""
     tensor_scale: Value | None
     spans: Mapping[int, Span] = field(default_factory=dict)
     selected: Mapping[int, Coordinate] = field(default_factory=dict)
@@ -171,14 +195,38 @@ class MemRefs:
             return data
         if not type.block:
             return Scaled(data, None, self.tensor_scale)
-        shape = self._of_scales(shape)
-        holder, at, inside = self._scales_at(place, shape)
-        scales = holder.read(at, shape)
-        scales = arrays.or_zero(ir, inside, scales) if inside else scales
-        scales = arrays.reshaped(ir, scales, type.scales.shape)
+        scales, on_row_blocks = self._read_blocks("scales", place, shape, type)
         if mask:  # A block of which nothing counts is outside, and its scale may be NaN.
             scales = arrays.or_zero(ir, _any_in_block(ir, mask, type), scales)
-        return Scaled(data, scales, self.tensor_scale, holder.on_row_blocks(at, shape))
+        tile = Scaled(data, scales, self.tensor_scale, on_row_blocks)
+        if not type.block.zero_point:
+            return tile
+        zero_points, _ = self._read_blocks("zero_points", place, shape, type)
+        inside = mask
+        for axis in self._axes_with_partial_blocks():
+            index = arrays.positions(ir, place.coordinates, shape, axis)
+            is_below = arrays.is_below(ir, index, self._span(axis).size)
+            is_below = ir.op("reshape", is_below, shape=type.shape)
+            inside = ir.op("and", inside, is_below) if inside else is_below
+        return tile._replace(zero_points=self._retype(zero_points, type.dtype), inside=inside)
+
+    def _read_blocks(
+        self, part: str, place: Place, shape: Shape, type: ScaledType
+    ) -> tuple[Value, bool]:
+        """A tile's scales or zero points, and whether it has whole blocks of rows."""
+        shape = self._of_scales(shape)
+        holder, at, inside = self._blocks_at(part, place, shape)
+        tile = holder.read(at, shape)
+        tile = arrays.or_zero(self.ir, inside, tile) if inside else tile
+        return arrays.reshaped(self.ir, tile, type.scales.shape), holder.on_row_blocks(at, shape)
+
+    def _axes_with_partial_blocks(self) -> list[int]:
+        memref = self._data().memref
+        return [
+            axis
+            for axis, extent in enumerate(self._block_extents())
+            if extent > 1 and not self.assumptions.divisible(memref, axis, extent)
+        ]
 
     def masked_load(self, origin: Sequence[Coordinate], type: TileType, mask: Value) -> Value:
         """Unlike `load`, it does not read what it would drop."""
@@ -189,7 +237,8 @@ class MemRefs:
         self, name: str, origin: Sequence[Coordinate], tile: Value | Scaled, mask: Value | None
     ) -> Value | None:
         """Gives an atomic's old values. A mask must be the same throughout each block."""
-        ir, data = self.ir, tile if isinstance(tile, Value) else tile.data
+        ir = self.ir
+        data = tile if isinstance(tile, Value) else tile.filled(ir).data
         if isinstance(tile, Scaled) and tile.tensor_scale is not self.tensor_scale:
             raise CompileError(
                 "this tile has another tensor scale than the tensor",
@@ -201,15 +250,20 @@ class MemRefs:
         stored = ir.op("reshape", self._retype(data, memref.memref.dtype), shape=shape)
         old = arrays.store(ir, name, memref, place, stored, mask)
         if isinstance(tile, Scaled) and tile.scales:
-            assert self.type.axis is not None
+            assert self.type.block and self.type.axis is not None
             shape = self._of_scales(shape)
-            holder, at, inside = self._scales_at(place, shape)
             if mask:
                 along = self.type.axis - (self.type.rank - len(shape))
                 mask = ir.expand(ir.op("slice", mask, axis=along, start=0, size=1), shape)
-            counts = ir.op("and", mask, inside) if mask and inside else mask or inside
-            scales = ir.op("reshape", tile.scales, shape=shape)
-            holder.write(at, scales, counts, tile.whole_row_blocks)
+            for part, whole in self.of_blocks.items():
+                holder, at, inside = self._blocks_at(part, place, shape)
+                counts = ir.op("and", mask, inside) if mask and inside else mask or inside
+                # The byte of a signed zero point has its sign.
+                stored = ir.op("cast", getattr(tile, part), dtype=part_dtype(self.type.block, part))
+                stored = self._retype(stored, whole.memref.dtype)
+                holder.write(
+                    at, ir.op("reshape", stored, shape=shape), counts, tile.whole_row_blocks
+                )
         return old
 
     def _block_extents(self) -> Shape:
@@ -233,20 +287,21 @@ class MemRefs:
                     fix=f"count blocks and multiply by {unit}, or leave that bound out",
                 )
 
-    def _scales_at(self, place: Place, shape: Shape) -> tuple[BlockScales, Place, Value | None]:
-        """The scales, the place in them, and which of them are inside the window.
+    def _blocks_at(
+        self, part: str, place: Place, shape: Shape
+    ) -> tuple[BlockScales, Place, Value | None]:
+        """The scales or zero points, the place in them, and which of them are inside the window.
 
         If they have a window of their own, it needs no mask. Otherwise all of them serve.
         """
-        assert self.whole_scales
         ir, extents = self.ir, self._block_extents()
         kind = SwizzledScales if self.type.is_swizzled else CompactScales
         on_blocks = all(s.cut.start_multiple % extents[a] == 0 for a, s in self.spans.items())
         if on_blocks and not self.type.is_swizzled:
             spans = {axis: span.in_blocks(ir, extents[axis]) for axis, span in self.spans.items()}
-            scales = windows.sliced(ir, self.whole_scales, spans)
+            scales = windows.sliced(ir, self.of_blocks[part], spans)
             return kind(ir, self.assumptions, self.type, self._data(), scales), place, None
-        holder = kind(ir, self.assumptions, self.type, self.whole_data, self.whole_scales)
+        holder = kind(ir, self.assumptions, self.type, self.whole_data, self.of_blocks[part])
         at, inside = place, None
         for axis, span in self.spans.items():
             count = span.in_blocks(ir, extents[axis]).size if axis == self.type.axis else span.size

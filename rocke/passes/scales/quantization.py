@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 
-from rocke.dtypes import DType
+from rocke.dtypes import DType, integer_range
 from rocke.formats.block import BlockFormat, block_extents
 from rocke.formats.minifloats import is_narrow_float
 from rocke.ir.builder import IRBuilder
 from rocke.ir.nodes import Value
 from rocke.ir.ops import BYTE_SCALES, SCALED_TYPES, Cast, Fma, ScaleDown, ScaleUp
-from rocke.ir.types import TileType
+from rocke.ir.types import Shape, TileType
+from rocke.passes.scales.arrays import or_zero
 from rocke.passes.scales.block_scales import repeat
 from rocke.passes.scales.memrefs import Scaled
 
@@ -18,19 +19,28 @@ _INFINITY_BITS = 0x7F800000
 _BEYOND_CODES = 2.0**24
 
 
-def dequantize(ir: IRBuilder, tile: Scaled, dtype: DType) -> Value:
+def dequantize(ir: IRBuilder, tile: Scaled, dtype: DType, packs_halves: bool) -> Value:
     """The exact product, rounded once. Only a factor of fp32 can make an fp32 product inexact."""
-    inexact = [x for x in (tile.scales, tile.tensor_scale) if x and x.tile.dtype is DType.FP32]
+    if tile.inside:
+        values = dequantize(ir, tile._replace(inside=None), dtype, packs_halves)
+        return or_zero(ir, tile.inside, values)
+    factors = [x for x in (tile.scales, tile.tensor_scale) if x]
+    inexact = [x for x in factors if x.tile.dtype is DType.FP32]
     working = DType.FP64 if dtype is DType.FP64 or len(inexact) > 1 else DType.FP32
-    values, factors = tile.data, tile.parts()[1:]
+    values = tile.data
     has_byte_scales = tile.scales is not None and tile.scales.tile.dtype in BYTE_SCALES
     if has_byte_scales and is_narrow_float(values.tile.dtype) and working is DType.FP32:
         scales = repeat(ir, factors.pop(0), values.tile.shape)
         if dtype in SCALED_TYPES and not factors:
             return ir.value(ScaleUp(values, scales, dtype))
         values = ir.value(ScaleUp(values, scales, working))
+    elif packs_halves and values.tile.dtype.is_integer and values.tile.dtype.bits == 4:
+        if dtype.bits == 16 and [x.tile.dtype for x in factors] == [dtype]:
+            working = dtype
+        integers = _unscaled(ir, tile, working if working.bits == 16 else DType.BF16)
+        values = ir.op("cast", integers, dtype=working)
     else:
-        values = ir.op("cast", values, dtype=working)
+        values = _unscaled(ir, tile, working)
     for factor in factors:
         wide, shape = ir.op("cast", factor, dtype=working), values.tile.shape
         wide = repeat(ir, wide, shape) if wide.is_tile else ir.expand(wide, shape)
@@ -39,6 +49,15 @@ def dequantize(ir: IRBuilder, tile: Scaled, dtype: DType) -> Value:
         else:
             values = ir.op("mul", values, wide)
     return ir.op("cast", values, dtype=dtype)
+
+
+def _unscaled(ir: IRBuilder, tile: Scaled, dtype: DType) -> Value:
+    """The elements less their zero points, as a type that holds them."""
+    values = ir.op("cast", tile.data, dtype=dtype)
+    if tile.zero_points is None:
+        return values
+    zero_points = ir.op("cast", tile.zero_points, dtype=dtype)
+    return ir.op("sub", values, repeat(ir, zero_points, values.tile.shape))
 
 
 def _product_rounded_to_odd(ir: IRBuilder, a: Value, b: Value) -> Value:
@@ -79,6 +98,8 @@ def quantize(
     """`packs_halves` says that the target computes with pairs of 16-bit floats."""
     from rocke.formats.quantizer import SMALLEST_SCALE, e8m0_rule, element_limit
 
+    if format.zero_point:
+        return _quantize_with_zero_points(ir, values, format, axis)
     shape, number = values.tile.shape, ir.with_number
     extents, source = block_extents(format, len(shape), axis), _unwidened(values)
     if packs_halves and source.tile.dtype.bits == 16:
@@ -105,8 +126,7 @@ def quantize(
         data = ir.value(ScaleDown(source, repeat(ir, scales, shape), format.element))
     elif format.scale is not DType.E8M0 and format.element.bits <= 8:
         divisor = _divisor(ir, finite_scales, whole)
-        # Only a scale of 8 bits can saturate, and leave quotients far beyond the elements' range.
-        quotients = _quotients(ir, values, divisor, may_overflow=format.scale.bits == 8)
+        quotients = _quotients(ir, values, divisor, _may_saturate(format))
         data = _encode_if_finite(ir, quotients, finite, format.element)
     else:
         if format.scale is DType.E8M0:
@@ -117,10 +137,47 @@ def quantize(
             scaled = ir.op("div", values, repeat(ir, _divisor(ir, finite_scales, whole), shape))
         scaled = ir.op("where", repeat(ir, finite, shape), scaled, ir.full(scaled.tile, 0))
         data = _encode(ir, scaled, format.element)
-    for_each_row = tuple(
-        size // format.block_k if at == axis else size for at, size in enumerate(shape)
+    scales = _for_each_row(ir, scales, shape, format, axis)
+    return Scaled(data, scales, tensor_scale, whole_row_blocks=True)
+
+
+def _quantize_with_zero_points(
+    ir: IRBuilder, values: Value, format: BlockFormat, axis: int
+) -> Scaled:
+    from rocke.formats.quantizer import SMALLEST_SCALE
+
+    shape, number = values.tile.shape, ir.with_number
+    extents, elements = block_extents(format, len(shape), axis), integer_range(format.element)
+    steps = len(elements) - 1
+    # These maxima are NaN if any value is.
+    above, below = (
+        number("maximum", _block_maxima(ir, side, extents), 0)
+        for side in (values, ir.op("neg", values))
     )
-    return Scaled(data, repeat(ir, scales, for_each_row), tensor_scale, whole_row_blocks=True)
+    wanted = ir.op("add", number("div", above, steps), number("div", below, steps))
+    finite = number("lt", wanted, math.inf)
+    scales = _encode(ir, number("maximum", wanted, SMALLEST_SCALE[format.scale]), format.scale)
+    divisor = _divisor(ir, scales, None)
+    shift = number("minimum", ir.op("arith.rint", ir.op("div", below, divisor)), steps)
+    shift = number("add", shift, elements.start)
+    quotients = ir.op("arith.rint", _quotients(ir, values, divisor, _may_saturate(format)))
+    shifted = ir.op("add", quotients, repeat(ir, shift, shape))
+    data, zero_points = (_encode_if_finite(ir, x, finite, format.element) for x in (shifted, shift))
+    scales = ir.op("where", finite, scales, ir.full(scales.tile, math.nan))
+    scales, zero_points = (_for_each_row(ir, x, shape, format, axis) for x in (scales, zero_points))
+    return Scaled(data, scales, None, whole_row_blocks=True, zero_points=zero_points)
+
+
+def _for_each_row(
+    ir: IRBuilder, of_blocks: Value, shape: Shape, format: BlockFormat, axis: int
+) -> Value:
+    sizes = tuple(size // format.block_k if at == axis else size for at, size in enumerate(shape))
+    return repeat(ir, of_blocks, sizes)
+
+
+def _may_saturate(format: BlockFormat) -> bool:
+    """Such a scale can leave quotients far beyond the elements' range."""
+    return format.scale not in (DType.FP32, DType.BF16)
 
 
 def _divisor(ir: IRBuilder, scales: Value, tensor_scale: Value | None) -> Value:

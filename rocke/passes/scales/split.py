@@ -84,15 +84,14 @@ class _Splitter:
     def _flat(self, values: Sequence[Value]) -> list[Value]:
         flat: list[Value] = []
         for item in map(self._get, values):
-            flat += item.parts() if isinstance(item, Scaled) else [item]
+            flat += item.filled(self.ir).parts() if isinstance(item, Scaled) else [item]
         return flat
 
     def _bind(self, olds: Sequence[Value], news: Sequence[Value]) -> None:
         remaining = iter(news)
         for old in olds:
             if isinstance(type := old.type, ScaledType):
-                data, scales = next(remaining), next(remaining) if type.block else None
-                self.new[old] = Scaled(data, scales, next(remaining) if type.tensor_scale else None)
+                self.new[old] = Scaled.of_parts(type, remaining)
             else:
                 self.new[old] = next(remaining)
                 self.new[old].name = old.name
@@ -138,15 +137,16 @@ class _Splitter:
             return self._mma(op, *operands)
         if isinstance(op, Size):
             return first.size(op.axis)
-        if op.name in ("data", "scales", "tensor_scale"):
+        if op.name in ("data", "scales", "zero_points", "tensor_scale"):
             return getattr(first, op.name)
         if op.name == "without_tensor_scale":
             return first._replace(tensor_scale=None) if first.scales else first.data
+        packs = "packed_halves" in self.target.features
         if op.name == "quantize":
-            packs = "packed_halves" in self.target.features
             return quantization.quantize(ir, first, *operands[1:], packs_halves=packs, **op.attrs)
         if op.name == "dequantize":
-            return quantization.dequantize(ir, first, op.attrs["dtype"])
+            self._remark_on_partial_blocks(op, first)
+            return quantization.dequantize(ir, first, op.attrs["dtype"], packs_halves=packs)
         if isinstance(first, Scaled):
             return self._scaled_view(op, first)
         results = ir.effect(op.name, *operands, **op.attrs).results
@@ -155,11 +155,14 @@ class _Splitter:
     def _scaled_view(self, op: Op, source: Scaled) -> Scaled:
         type, attrs = op.operands[0].type, dict(op.attrs)
         assert isinstance(type, ScaledType)
-        data = self.ir.op(op.name, source.data, **attrs)
+        data, inside = (x and self.ir.op(op.name, x, **attrs) for x in (source.data, source.inside))
         if op.name == "slice" and type.block and attrs["axis"] == type.axis:
             attrs |= {key: attrs[key] // type.block.block_k for key in ("start", "size")}
-        scales = source.scales and self.ir.op(op.name, source.scales, **attrs)
-        return Scaled(data, scales, source.tensor_scale)
+        scales, zero_points = (
+            x and self.ir.op(op.name, x, **attrs) for x in (source.scales, source.zero_points)
+        )
+        assert data
+        return Scaled(data, scales, source.tensor_scale, zero_points=zero_points, inside=inside)
 
     def _coordinate(self, value: Value) -> Coordinate:
         return Coordinate(self._get(value), self.integers[value])
@@ -213,6 +216,15 @@ class _Splitter:
                 op.at,
                 "this operand is not staged or prefetched, since its tile has over two axes",
                 "load one matrix at a time, or gather rows by both their indices",
+            )
+
+    def _remark_on_partial_blocks(self, op: Op, tile: Scaled) -> None:
+        if tile.inside and op.result in self._repeated_operands:
+            self.context.remark(
+                op.at,
+                "a block with a zero point may be cut short, which costs a select for each element"
+                " of an mma's operand",
+                "pad the tensor to whole blocks, or use rk.matmul",
             )
 
     def _remark_on_indexed_scales(self, op: TensorLoad, type: TensorType) -> None:

@@ -83,7 +83,7 @@ class CopyRequest:
         """The readers' own axis, unless an instruction can transpose as it reads."""
         if operand := self.load.operand:
             return self.axis if operand.can_transpose(self.load) else operand.k_axis
-        if self.is_for_loaders and self.memref.part == "scales":
+        if self.is_for_loaders and self.memref.is_of_blocks:
             return self.axis
         across = 1 - self.axis
         are_across = (

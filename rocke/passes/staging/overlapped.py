@@ -93,7 +93,7 @@ def _copied_first(plans: Plans, mmas: Sequence[TiledMma], context: Context) -> l
     timing = timing_of(context.target)
     if not timing or matrix_cycles(mmas, context) < 2 * timing.memory_latency_cycles:
         return []
-    scales = (load for load in plans if load.memref.memref.part == "scales")
+    scales = (load for load in plans if load.memref.memref.is_of_blocks)
     return [load for load in scales if plans[load].counted_copies and plans[load].exact]
 
 

@@ -33,7 +33,7 @@ def scales_beside_mmas(block: Block) -> list[Load]:
     if not any(isinstance(op, TiledMma) for op in block.ops):
         return []
     loads = (op for op in block.ops if isinstance(op, Load) and _is_global_matrix(op))
-    return [load for load in loads if load.memref.memref.part == "scales"]
+    return [load for load in loads if load.memref.memref.is_of_blocks]
 
 
 def _is_global_matrix(load: Load) -> bool:

@@ -173,7 +173,8 @@ def _is_narrow(slot: Slot) -> bool:
 def _address_reader(example: Any, part: str) -> _Reader:
     if not isinstance(example, ScaledTensor):
         return cast(_Reader, sys.modules["torch"].Tensor.data_ptr)
-    return (lambda x: x.data.data_ptr()) if part == "data" else (lambda x: x.scales.data_ptr())
+    array_of = attrgetter(part)
+    return lambda x: array_of(x).data_ptr()
 
 
 def _reader(slot: Slot, example: Any) -> _Reader:

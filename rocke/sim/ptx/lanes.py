@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,15 @@ RULES.add(*(f"llvm.nvvm.read.ptx.sreg.ctaid.{axis}" for axis in "xyz"))(lanes.gr
 
 _LANE = np.arange(32).reshape(1, 1, -1, 1)
 _FUNCTIONS = {"ex2": "exp2", "lg2": "log", "rcp": "rcp", "rsqrt": "rsq", "sqrt": "sqrt"}
+_ON_PAIRS: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "fma": lambda a, b, addend: a * b + addend,
+    "max": np.fmax,
+    "max.NaN": np.maximum,
+    "min": np.fmin,
+}
 
 
 @RULES.add(*(f"llvm.nvvm.read.ptx.sreg.nctaid.{axis}" for axis in "xyz"))
@@ -106,7 +116,7 @@ def _approximate(decoder: Decoder, found: Statement) -> Step:
     return decoder.lanewise(call, flushing(in_double(function)))
 
 
-@statement("(mul(.rn)?|fma.rn|max(.NaN)?|min).b?f16x2")
+@statement("((add|sub|mul)(.rn)?|fma.rn|max(.NaN)?|min).b?f16x2")
 def _on_pairs(decoder: Decoder, found: Statement) -> Step:
     inputs = range(1, 4 if found.opcode.startswith("fma") else 3)
     found.require_arguments(1, *(1 for _ in inputs))
@@ -115,13 +125,10 @@ def _on_pairs(decoder: Decoder, found: Statement) -> Step:
     if any(t.bits * t.length != 32 for t in (call.type, *(o.type for o in call.operands))):
         raise found.refusal("it takes and gives 32 bits")
     dtype = (BFLOAT if "bf16" in found.opcode else HALF).dtype
-    choose = {"max": np.fmax, "max.NaN": np.maximum, "min": np.fmin}.get(
-        found.opcode.rpartition(".")[0]
-    )
+    operation = _ON_PAIRS[found.opcode.rpartition(".")[0].removesuffix(".rn")]
 
     def compute(*pairs: Array) -> Array:
-        a, b, *addend = (reinterpret(pair, dtype).astype(np.float64) for pair in pairs)
-        result = choose(a, b) if choose else sum(addend, a * b)
+        result = operation(*(reinterpret(pair, dtype).astype(np.float64) for pair in pairs))
         return reinterpret(narrow(result, dtype), call.type.dtype)
 
     return decoder.lanewise(call, compute, mixes_elements=True)

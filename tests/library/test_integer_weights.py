@@ -1,0 +1,104 @@
+"""Products with integer weights in groups, with and without zero points."""
+
+import numpy as np
+import pytest
+from library.operands import AMD_TARGETS, assert_product, operand, pair, values
+
+import rocke as rk
+
+
+@pytest.mark.targets(*AMD_TARGETS, "sm_90")
+def test_every_target_takes_them(target, device):
+    a, b = pair("fp16", "u4_fp16_128_zp", 19, 70, 300)
+    assert_product(rk.matmul(a, b, target=target, device=device), a, b)
+
+
+@pytest.mark.targets("sm_90", "gfx950")
+@pytest.mark.parametrize(
+    ("a_kind", "b_kind", "m", "n", "k"),
+    [
+        ("bf16", "i4_bf16_128_zp", 5, 130, 640),
+        ("bf16", "i4_fp16_32", 16, 70, 544),
+        ("bf16", "u4_fp32_64_zp", 150, 130, 224),
+        ("fp16", "u8_fp16_96_zp", 20, 33, 200),
+        ("bf16", "i8_bf16_1000_zp", 20, 33, 200),
+        ("u4_fp16_32_zp", "i4_bf16_16x64_zp", 20, 33, 77),
+        ("mxfp8", "u4_fp16_32_zp", 20, 33, 77),
+    ],
+)
+def test_products(a_kind, b_kind, m, n, k, target, device):
+    a, b = pair(a_kind, b_kind, m, n, k)
+    assert_product(rk.matmul(a, b, target=target, device=device), a, b)
+
+
+@pytest.mark.targets("sm_90", "gfx942")
+def test_experts(target, device):
+    a, b = operand("bf16", (40, 192)), operand("u4_fp16_64_zp", (3, 24, 192)).mT
+    offsets, rows = np.int32([0, 7, 7, 30]), np.arange(39, 9, -1, dtype=np.int32)
+    found = rk.grouped_matmul(a, b, offsets, rows=rows, target=target, device=device)
+    for group, own in ((0, slice(0, 7)), (2, slice(7, 30))):
+        assert_product(found[own], a[rows[own]], b[group])
+
+
+@rk.kernel
+def dequantize(w, out, start, stop, limit):
+    keep = (rk.arange(64) % 5 != limit)[None, :] if limit is not None else None
+    tile = rk.load(w[start:, :stop], (0, 0), (32, 64), mask=keep)
+    rk.store(out, (0, 0), tile.T.dequantize(out.dtype).T)
+
+
+@pytest.mark.targets("sm_90", "gfx950")
+@pytest.mark.parametrize(
+    ("format", "dtype", "limit"),
+    [
+        ("u4_fp16_16_zp", "fp16", None),
+        ("i4_bf16_8x16_zp", "bf16", None),
+        ("i4_fp32_32_zp", "bf16", 2),
+        ("u8_fp16_16_zp", "fp32", 4),
+    ],
+)
+def test_what_is_outside_reads_as_zero_whatever_the_zero_point(
+    format, dtype, limit, target, device
+):
+    w, out = operand(format, (22, 50)), np.ones((32, 64), rk.normalize_dtype(dtype).numpy)
+    dequantize[1](w, out, 3, 42, limit, target=target, device=device)
+    wanted = np.zeros((32, 64))
+    wanted[:19, :42] = values(w)[3:, :42]
+    if limit is not None:
+        wanted[:, limit::5] = 0
+    np.testing.assert_array_equal(out, wanted.astype(out.dtype))
+
+
+@rk.kernel
+def carry_and_copy(w, out, steps):
+    tile = rk.load(w, (0, 0), (16, 64))
+    for step in range(steps):
+        rk.store(out, (step * 16, 0), tile)
+        tile = rk.load(w, (step * 16 + 16, 0), (16, 64))
+
+
+@pytest.mark.targets("sm_90", "gfx1201")
+def test_a_copy_into_a_wider_tensor_has_zeros_beyond_the_source(target, device):
+    w, out = operand("u4_fp16_32_zp", (30, 44)), operand("u4_fp16_32_zp", (30, 64))
+    carry_and_copy[1](w, out, 2, target=target, device=device)
+    np.testing.assert_array_equal(values(out), np.pad(values(w), ((0, 0), (0, 20))))
+
+
+@rk.kernel
+def on_halves(x, y, out):
+    a, b = rk.load(x, (0,), (4096,)), rk.load(y, (0,), (4096,))
+    for row, result in enumerate((a + b, a - b, a * b, a - b[:1])):
+        rk.store(out, (row, 0), result)
+
+
+@pytest.mark.targets("sm_90")
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_arithmetic_on_pairs_rounds_once(dtype, target, device):
+    dtype = rk.normalize_dtype(dtype).numpy
+    x, y = np.random.default_rng(0).integers(0, 1 << 16, (2, 4096), np.uint16).view(dtype)
+    out = np.empty((4, 4096), dtype)
+    on_halves[1](x, y, out, target=target, device=device)
+    with np.errstate(all="ignore"):
+        a, b = x.astype(np.float64), y.astype(np.float64)
+        wanted = np.stack([a + b, a - b, a * b, a - b[0]]).astype(dtype)
+        np.testing.assert_array_equal(out.astype(np.float32), wanted.astype(np.float32))
