@@ -21,7 +21,7 @@ _CURED_BEFORE_THE_LIST = (
     "zero-minus", "conversion-forwarding", "conversion-operand", "conversion-overlap",
     "conversion-overflow", "fp4-selector",
 )  # fmt: skip
-_TRIED_RELEASES = (22, 23)  # Every erratum of LLVM was looked for in these.
+_TRIED_RELEASES = (22, 23)  # Every erratum of an earlier LLVM was looked for in these.
 _LLVM_RELEASE = re.compile(r"(?:LLVM|clang version|clang) (\d+)")
 
 
@@ -69,7 +69,8 @@ def _cured(saved: Saved) -> Collection[str]:
 
 
 def _may_have(erratum: Erratum, llvm: int) -> bool:
-    """Of a release that was not tried, only `fixed_in` and the newest that was say anything."""
-    judged = min(llvm, max(_TRIED_RELEASES))
-    is_clear = bool(erratum.llvm) and judged in _TRIED_RELEASES and judged not in erratum.llvm
-    return erratum.is_open(llvm) and not is_clear
+    """A fault is gone from a tried release after its last one. Earlier releases may all have it."""
+    is_gone = bool(erratum.llvm) and any(
+        max(erratum.llvm) < tried <= llvm for tried in _TRIED_RELEASES
+    )
+    return erratum.is_open(llvm) and not is_gone

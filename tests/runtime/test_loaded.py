@@ -298,6 +298,17 @@ def test_errata_are_named_only_where_they_may_be(tmp_path):
     assert errata_named(path) == {"barrier-wait"}
 
 
+def test_an_erratum_is_not_ruled_out_for_releases_before_it_was_seen(tmp_path):
+    path = tmp_path / "k.hsaco"
+    with warnings.catch_warnings(action="ignore"):
+        built = fresh_axpy().compile(X, 1.0, X, target="gfx1250", toolchain="builtin")
+        built.save(path)
+    assert "v_dual_" in built.isa
+    uncured = {"errata": [], "toolchain": {"version": "clang version 22.1.0"}}
+    path.with_suffix(".json").write_text(json.dumps(built.manifest | uncured))
+    assert "transcendental-source" in errata_named(path)
+
+
 def compile_scale(folder, *words):
     return main(["compile", SCALE, "factor=fp32", "-o", f"{folder}/", *words])
 
