@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 import rocke as rk
+from rocke.formats import block_format
 
 FP4_VALUES = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]
 FP8 = torch.float8_e4m3fn
@@ -23,6 +24,8 @@ def random_operand(format: str, shape: tuple[int, ...]) -> Operand:
         tensor = torch.randn(shape, dtype=torch.bfloat16)
         return Operand(tensor, tensor.double())
     rows, k = shape
+    if format.startswith(("i4", "u4")):
+        return _integers(block_format(format), rows, k)
     data, values = _fp4_codes(rows, k) if format.endswith("fp4") else _fp8_codes(rows, k)
     if format == "fp8":
         tensor = rk.ScaledTensor(data, None, format, tensor_scale=TENSOR_SCALE)
@@ -35,6 +38,20 @@ def random_operand(format: str, shape: tuple[int, ...]) -> Operand:
         tensor = rk.ScaledTensor(data, scales, format, tensor_scale=TENSOR_SCALE)
         return Operand(tensor, values.mul_(TENSOR_SCALE))
     return Operand(rk.ScaledTensor(data, scales, format), values)
+
+
+def _integers(format: rk.BlockFormat, rows: int, k: int) -> Operand:
+    lowest, stored = (-8, torch.int8) if format.element == "i4" else (0, torch.uint8)
+    elements = torch.randint(lowest, lowest + 16, (rows, k), dtype=stored)
+    data = (elements[:, ::2] & 15 | elements[:, 1::2] << 4).view(torch.uint8)
+    blocks = rows, rk.cdiv(k, format.block_k)
+    scales = torch.exp2(torch.rand(blocks) * 4 - 8).to(getattr(torch, format.scale.numpy_name))
+    values, zero_points = elements.double(), None
+    if format.zero_point:
+        zero_points = torch.randint(lowest, lowest + 16, blocks, dtype=stored)
+        values -= zero_points.repeat_interleave(format.block_k, 1)[:, :k]
+    values *= scales.repeat_interleave(format.block_k, 1)[:, :k]
+    return Operand(rk.ScaledTensor(data, scales, format, zero_points=zero_points), values)
 
 
 def _fp4_codes(rows: int, k: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -37,6 +37,7 @@ DENSE_LAYERS = ["Llama-3-8B qkv", "Llama-3-8B down", "Qwen3-32B qkv", "gpt-oss g
 DENSE = "bf16", "bf16"
 FP8_BLOCKS = "fp8_fp32_128", "fp8_fp32_128x128"
 FP8_TENSOR = "fp8", "fp8"
+INT4_FORMATS = "u4_fp16_128_zp", "i4_bf16_128", "i4_bf16_32"
 
 BF16_TOLERANCE = 3e-3
 FP8_TOLERANCE = 6e-3
@@ -46,6 +47,9 @@ Formats = tuple[str, str]
 
 
 def peer(formats: Formats, a: Operand, weight: Operand) -> Run:
+    if formats[1] in INT4_FORMATS:
+        other = random_operand("mxfp4", weight.tensor.shape).tensor.mT
+        return partial(rk.matmul, a.tensor, other, out_dtype="bf16")
     if formats not in (FP8_BLOCKS, FP8_TENSOR):
         wide = weight.values.bfloat16().mT
         return partial(torch.matmul, a.tensor, wide)
@@ -88,6 +92,7 @@ def product(formats: Formats, batch: tuple[int, ...], m: int, n: int, k: int, sm
         tolerance=BF16_TOLERANCE if formats[0] == "bf16" else FP8_TOLERANCE,
         flops=2 * prod(batch) * m * n * k,
         kernel=named or rk.plan_matmul(*operands, out_dtype="bf16").kernel,
+        checks_peer=formats[1] not in INT4_FORMATS,
     )
 
 
@@ -102,7 +107,8 @@ def over(layers: Iterable[str], formats: Formats, *row_counts: int) -> list[Case
 
 def weights_class(format: str, layers: list[str], *row_counts: int) -> Class:
     title = f"bf16 x {format.upper()}, rows: {', '.join(map(str, row_counts))}"
-    return Class(title, "cuBLAS on bf16", over(layers, ("bf16", format), *row_counts))
+    against = "rocke on MXFP4" if format in INT4_FORMATS else "cuBLAS on bf16"
+    return Class(title, against, over(layers, ("bf16", format), *row_counts))
 
 
 RAGGED_ROWS = 40, 100, 130, 224, 300, 777, 3000
@@ -136,6 +142,7 @@ CLASSES = {
     **{f"mxfp4-{m}": weights_class("mxfp4", WEIGHT_LAYERS, m) for m in (1, 16, 64, 256, 4096)},
     "nvfp4": weights_class("nvfp4", FEW_LAYERS, 16, 256, 4096),
     "mxfp8": weights_class("mxfp8", FEW_LAYERS, 16, 256, 4096),
+    **{name: weights_class(name, FEW_LAYERS, 1, 16, 64, 256, 4096) for name in INT4_FORMATS},
     "dense": Class("Dense bf16", "cuBLAS", DENSE_CASES),
     "dense-ragged": Class(
         "Dense bf16, rows that end inside a tile", "cuBLAS", over(FEW_LAYERS, DENSE, *RAGGED_ROWS)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rocke.codegen.backends.nvidia import pair_arithmetic, prmt
+from rocke.codegen.backends.nvidia import and_then_xor, pair_arithmetic, prmt
 from rocke.codegen.state import State
 from rocke.codegen.tiles import Element, piece_of
 from rocke.dtypes import DType
@@ -29,7 +29,7 @@ def widen_int4(
     widened: list[Element] = []
     for element in elements:
         halves, half = _spread(state, element)
-        pair = b.integer("xor", b.integer("and", halves, _CODES), bias)
+        pair = and_then_xor(b, halves, _CODES, bias)
         values = pair_arithmetic(b, "sub", dtype, pair, b.bits(bias))
         state.biased_pairs[values] = pair, bias
         widened.append((values, half))

@@ -1,10 +1,13 @@
 """Products with integer weights in groups, with and without zero points."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from library.operands import AMD_TARGETS, assert_product, operand, pair, values
 
 import rocke as rk
+from rocke.passes.mma import split_k
 
 
 @pytest.mark.targets(*AMD_TARGETS, "sm_90")
@@ -102,3 +105,54 @@ def test_arithmetic_on_pairs_rounds_once(dtype, target, device):
         a, b = x.astype(np.float64), y.astype(np.float64)
         wanted = np.stack([a + b, a - b, a * b, a - b[0]]).astype(dtype)
         np.testing.assert_array_equal(out.astype(np.float32), wanted.astype(np.float32))
+
+
+@pytest.mark.targets("sm_90")
+@pytest.mark.parametrize("b_kind", ["u4_fp16_128_zp", "i4_bf16_64_zp", "i4_fp16_32"])
+@pytest.mark.parametrize("a_kind", ["bf16", "fp16"])
+def test_few_rows_whose_waves_share_each_block(a_kind, b_kind, target, device):
+    a, b = pair(a_kind, b_kind, 11, 100, 1120)
+    name = f"{a_kind}-16x64x512-w8-s4"
+    assert_product(rk.matmul(a, b, kernel=name, target=target, device=device), a, b)
+
+
+STEPS = {
+    "scaled": (True, lambda acc, p, q, s: acc + p * s + s * q),
+    "term first": (True, lambda acc, p, q, s: q + (p * s + acc)),
+    "with a constant": (False, lambda acc, p, q, s: acc + p * s + q + 1),
+    "rescaled": (False, lambda acc, p, q, s: acc * s + p + q),
+    "a product of two": (False, lambda acc, p, q, s: acc + p * q),
+    "squared": (False, lambda acc, p, q, s: acc + p * p + q),
+    "its own factor": (False, lambda acc, p, q, s: acc + p + q * (acc / 64)),
+}
+
+
+@pytest.mark.targets("sm_90")
+@pytest.mark.parametrize("name", STEPS)
+def test_only_a_linear_sum_is_shared_along_k(name, target, device, monkeypatch):
+    is_linear, step = STEPS[name]
+    adds_parts = Mock(wraps=split_k.SumParts)
+    monkeypatch.setattr(split_k, "SumParts", adds_parts)
+
+    @rk.kernel
+    def sums(a, w, factors, out):
+        acc = rk.zeros((16, 64), "fp32")
+        for k in range(0, a.shape[1], 256):
+            x, y = rk.load(a, (0, k), (16, 256)), rk.load(w, (0, k), (64, 256)).data.astype("bf16")
+            p, q = rk.mma(x[:, :128], y[:, :128].T), rk.mma(x[:, 128:], y[:, 128:].T)
+            acc = step(acc, p, q, rk.load(factors, (k // 256, 0), (1, 64)))
+        rk.store(out, (0, 0), acc)
+
+    rng = np.random.default_rng(0)
+    a = rng.integers(-1, 2, (16, 512)).astype(rk.normalize_dtype("bf16").numpy)
+    w = rk.quantize(rng.integers(-2, 3, (64, 512)), "i4", tensor_scale=1)
+    factors, out = rng.integers(1, 4, (2, 64)).astype(np.float32), np.empty((16, 64), np.float32)
+    built = sums.compile(a, w, factors, out, target=target, waves=8)
+    built.run(1, a, w, factors, out, device=device)
+    p, q, r, s = (
+        values(a)[:, k : k + 128] @ values(w)[:, k : k + 128].T for k in range(0, 512, 128)
+    )
+    np.testing.assert_array_equal(
+        out, step(step(np.zeros(out.shape), p, q, factors[0]), r, s, factors[1])
+    )
+    assert adds_parts.called == is_linear

@@ -13,6 +13,7 @@ from rocke.passes.context import Context
 
 _ALL_LANES = 0xFFFFFFFF
 _LAST_LANE = 31
+_AND_THEN_XOR = (0xF0 & 0xCC) ^ 0xAA  # The truth table, as lop3 takes it.
 _COMPUTING_BARRIER = 1
 _CONSTRAINTS = {"i32": "r", "f32": "f", "i64": "l", "tensor_map": "l", "global": "l"}
 
@@ -31,6 +32,12 @@ def run_ptx(b: LaneBuilder, text: str, *args: Term) -> None:
 def prmt(b: LaneBuilder, high: Term, low: Term, nibbles: Term) -> Node:
     """Each of four nibbles picks a byte of `high`:`low`."""
     return b.call(_nvvm("prmt"), I32, [low, high, nibbles])
+
+
+def and_then_xor(b: LaneBuilder, word: Node, mask: int, flipped: int) -> Node:
+    """As one instruction. With two constants, ptxas would keep them two."""
+    text = f"lop3.b32 $0, $1, {mask:#x}, {flipped:#x}, {_AND_THEN_XOR:#x};"
+    return b.pure("assembly", I32, [word], Assembly(text, "=r,r"))
 
 
 def pair_arithmetic(b: LaneBuilder, name: str, dtype: DType, *words: Node) -> Node:

@@ -214,12 +214,17 @@ def _shapes(problem: Problem, method: Method) -> Iterator[Config]:
                 )
                 if not (second.is_widened or swaps_for_nothing) and _suits(problem, method, shape):
                     yield shape
-    if widens_b and not (method.piece or method.max_terms):
+    if widens_b and (_has_int4_groups(problem) or not (method.piece or method.max_terms)):
         tiles = _ROUTED_LOW_TILES if problem.is_routed else _LOW_TILES
         lows = (Config(method.name, *tile, stages=2) for tile in tiles)
         yield from (
             low for low in lows if low.bk < 2 * problem.k and _scales_fit(problem, method, low)
         )
+
+
+def _has_int4_groups(problem: Problem) -> bool:
+    b = problem.b
+    return b.block is not None and b.dtype.is_integer and b.dtype.bits == 4 and not problem.a.block
 
 
 def _suits(problem: Problem, method: Method, config: Config) -> bool:
@@ -235,6 +240,9 @@ def _suits(problem: Problem, method: Method, config: Config) -> bool:
         return False
     # Loaders that gather keep more of the registers, and ptxas spills the largest sums.
     if problem.is_gathered and config.bm * config.bn > 128 * (128 if piece else 256):
+        return False
+    # Beside the largest sums and a partial one, a widened operand leaves loaders no registers.
+    if piece and first.is_widened and config.bm * config.bn > 128 * 128:
         return False
     words = first.size * bk // (64 * config.waves)
     is_low = config.waves > _GROUP_WAVES and first.size == _GROUP_ROWS
@@ -341,7 +349,7 @@ def _step(
     reading = read_bytes / (LDS_BANK_BYTES * target.lds_banks)
     matrix = max(multiplying * costs.matrix, reading * costs.reading)
 
-    operations = first.size * second.size * bk / piece * costs.scaling if piece else 0
+    operations = scaling = first.size * second.size * bk / piece * costs.scaling if piece else 0
     if first.is_widened:
         cost = costs.widening_fp4 if first.type.dtype.bits == 4 else costs.widening
         operations += (
@@ -349,7 +357,9 @@ def _step(
         )
     if second.is_widened:
         cost = costs.low_widening_fp4 if second.type.dtype.bits == 4 else costs.low_widening
-        operations, matrix = second.size * bk * cost, multiplying * costs.low_matrix
+        # Eight waves share K in two halves, and each scales its own sums.
+        operations = second.size * bk * cost + groups * scaling
+        matrix = multiplying * costs.low_matrix
     vector = operations / card.vector_operations_per_cycle
     computing = max(matrix, vector) + min(matrix, vector) * costs.contention
 

@@ -180,9 +180,15 @@ class _Inference:
                         self._spread(value, plan.layout(role))
 
     def _plan(self, op: TiledMma) -> MmaPlan:
-        hints = self._hints(op)
+        hints, accumulation = self._hints(op), self.may_split_k.get(op)
+        earlier = [mma.plan for mma in accumulation.mmas if mma.plan] if accumulation else []
+        if earlier:
+            if k_bits(earlier[0]):
+                return earlier[0]
+            hints = hints._replace(may_split_k=False)
         plan = plan_mma(op, self.context, hints)
-        if k_bits(plan) and op.acc.layout not in (None, plan.layout("d")):
+        tiles = accumulation.tiles if accumulation and k_bits(plan) else []
+        if any(tile.layout not in (None, plan.layout("d")) for tile in tiles):
             # A conversion in the loop would take the parts of the sum for copies.
             return plan_mma(op, self.context, hints._replace(may_split_k=False))
         return plan

@@ -81,6 +81,8 @@ def plan_mma(op: TiledMma, context: Context, hints: Hints) -> MmaPlan:
             for mine, theirs in zip(plan.layout(role).threads, layout.threads, strict=True)
         )
 
+    if hints.may_split_k:  # Widening sets its pace, so no two waves should widen the same part.
+        plans.sort(key=lambda plan: plan.layout("b").threads.count(None))
     # Swapped, a lane holds neighbouring columns of the result, which suits rows in memory.
     return max(plans, key=agreement)
 
@@ -234,7 +236,8 @@ class _Planner:
             return axes
         if not self.op.is_asynchronous:
             # Waves that share N would each read all of A, but the parts should be quick to add.
-            lanes = self.context.threads >> (index + 1)
+            halvings = sum(bit[0] == "k" for bit in self.waves if bit)
+            lanes = self.context.threads >> (halvings + 1)
             has_few_sums = self.op.result.tile.size <= _MAX_SUMMED_ELEMS * lanes
             return ["k"] if has_few_sums else axes
         # Waves that share N would each widen all of A.
@@ -243,6 +246,8 @@ class _Planner:
     def _can_halve_k(self) -> bool:
         """Each wave must keep steps enough for its lanes' vectors."""
         fewest_steps_bits = 1 if self.op.is_asynchronous else 2
+        if not (self.op.is_asynchronous or self.spare["n"]):
+            fewest_steps_bits = 0  # Short vectors cost less than widening the same part twice.
         # A wave's place in LDS is added to each step's, which holds only if they share no bits.
         is_aligned = not self.op.k_slice or self.op.k_slice[0] % self.sizes["k"] == 0
         is_power_of_two = self.sizes["k"].bit_count() == 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -114,6 +115,24 @@ def _approximate(decoder: Decoder, found: Statement) -> Step:
         raise found.refusal("it takes and gives a float")
     function = APPROXIMATED[_FUNCTIONS[found.opcode.partition(".")[0]]]
     return decoder.lanewise(call, flushing(in_double(function)))
+
+
+@statement("lop3.b32")
+def _three_input_logic(decoder: Decoder, found: Statement) -> Step:
+    found.require_arguments(1, 1, 1, 1, 1)
+    found.require_writes_outputs()
+    call = replace(found.call, operands=tuple(found.operands(at)[0] for at in (1, 2, 3)))
+    table = found.literal(4)
+    cases = [bits for row, bits in enumerate(product((0, 1), repeat=3)) if table >> row & 1]
+
+    def compute(*words: Array) -> Array:
+        result = np.zeros_like(words[0])
+        for bits in cases:
+            a, b, c = (word if bit else ~word for word, bit in zip(words, bits, strict=True))
+            result = result | (a & b & c)
+        return result
+
+    return decoder.lanewise(call, compute)
 
 
 @statement("((add|sub|mul)(.rn)?|fma.rn|max(.NaN)?|min).b?f16x2")
