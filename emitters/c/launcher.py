@@ -23,6 +23,7 @@ Json = Mapping[str, Any]
 _MAP_BYTES = 128
 _WORDS_IN_A_LINE = 5
 _STREAM_TYPES = {"hip": "hipStream_t", "cuda": "CUstream"}
+_PARTS = ("data", "scales", "zero_points")
 _FLOAT_KINDS = {
     DType.FP16: "RK_FP16",
     DType.BF16: "RK_BF16",
@@ -221,7 +222,7 @@ def _variant(
     names = [parameter.name for parameter in parameters]
 
     def place(row: Json, key: str) -> list[int]:
-        return [names.index(row[key]), int(row["part"] == "scales")]
+        return [names.index(row[key]), _PARTS.index(row["part"])]
 
     def enumerator(word: str) -> bytes:
         return f"RK_{word.upper()}".encode()
@@ -275,7 +276,25 @@ def _variant(
 def _wanted(name: str, entry: Json | None) -> list[object]:
     """The members of an rk_parameter."""
     if entry is None:
-        return [name, b"RK_NONE", "", 0, False, False, False, 0, -1, 0, 0, 0, "", 0, 0, False]
+        return [
+            name,
+            b"RK_NONE",
+            "",
+            0,
+            False,
+            False,
+            False,
+            0,
+            -1,
+            0,
+            0,
+            0,
+            "",
+            0,
+            0,
+            False,
+            False,
+        ]
     dtype = DType(entry["dtype"])
     kind = "RK_TENSOR" if entry["kind"] == "tensor" else _FLOAT_KINDS.get(dtype, "RK_INTEGER")
     bits = 1 if dtype is DType.BOOL else dtype.bits
@@ -290,6 +309,7 @@ def _wanted(name: str, entry: Json | None) -> list[object]:
         *(name, kind.encode(), entry.get("format", str(dtype)), bits),
         *(dtype.kind == "int", entry["written"], entry.get("tensor_scale", False)),
         *(entry.get("rank", 0), entry.get("axis", -1), *blocks, *swizzle),
+        "zero_points" in entry,
     ]
 
 

@@ -25,6 +25,7 @@ class Tensor(ctypes.Structure):
         *(("scale_layout", c_char_p), ("scale_strides_bytes", POINTER(c_int64))),
         *(("scale_rows", c_int64), ("scale_blocks", c_int64)),
         *(("has_tensor_scale", c_bool), ("tensor_scale", c_float)),
+        *(("zero_points", c_void_p), ("zero_point_strides_bytes", POINTER(c_int64))),
     )
 
 
@@ -47,6 +48,10 @@ def c_tensor(x, dense=False):
         tensor.scales, tensor.scale_strides_bytes = scales.address, strides(scales)
         if x.scale_layout != "compact" and not dense:
             tensor.scale_rows, tensor.scale_blocks = scales.shape[-2:]
+    if is_scaled and x.zero_points is not None:
+        zero_points = memory_of(x.zero_points)
+        tensor.zero_points = zero_points.address
+        tensor.zero_point_strides_bytes = strides(zero_points)
     return tensor
 
 

@@ -35,6 +35,7 @@ SETS = {
         "--variant=w=mxfp4:64,512:scale_layout=gfx950_shuffled",
         "--variant=w=mxfp8:64,512:scale_layout=gfx1250_k_tiled",
         "--variant=w=nvfp4:64,512",
+        "--variant=w=u4_fp16_32_zp:64,512",
         "--variant=w=mxfp6:64,512:axis=0",
         "--variant=w=fp8e4m3_fp32_32x32:64,512",
     ],
@@ -79,6 +80,7 @@ def both(stand_in, header_of, tmp_path):
 def on_gpu(x):
     if isinstance(x, rk.ScaledTensor):
         facts = {"shape": x.shape, "axis": x.axis, "tensor_scale": x.tensor_scale}
+        facts["zero_points"] = on_gpu(x.zero_points)
         arrays = on_gpu(x.data), on_gpu(x.scales)
         return rk.ScaledTensor(*arrays, x.format, scale_layout=x.scale_layout, **facts)
     if not isinstance(x, np.ndarray):
@@ -153,6 +155,7 @@ def test_scaled_tensors_of_every_layout(stand_in, both):
             rk.quantize(values[:rows], "mxfp4").with_scale_layout("gfx950_shuffled"),
             rk.quantize(values[:rows], "mxfp8").with_scale_layout("gfx1250_k_tiled"),
             rk.quantize(values[:rows], "nvfp4"),
+            rk.quantize(values[:rows], "u4_fp16_32_zp"),
             rk.quantize(values[:rows], "mxfp6", axis=0),
             rk.quantize(values[:rows], "fp8e4m3_fp32_32x32"),
         ]
@@ -161,7 +164,7 @@ def test_scaled_tensors_of_every_layout(stand_in, both):
             if rows == 96:
                 images.add(found)
                 assert agree(stand_in, launcher, loaded, (w, out), dense=True) == found
-    assert len(images) == 5 and all(isinstance(image, bytes) for image in images)
+    assert len(images) == 6 and all(isinstance(image, bytes) for image in images)
     padded = rk.quantize(values, "mxfp8").with_scale_layout("gfx1250_k_tiled", row_multiple=256)
     assert agree(stand_in, launcher, loaded, (padded, out)) in images
     compact = rk.quantize(values, "mxfp4")
