@@ -52,8 +52,8 @@ class ScaledTensor:
         "_axis",
         "_data",
         "_format",
+        "_history",
         "_layout",
-        "_origin",
         "_scales",
         "_shape",
         "_tensor_scale",
@@ -94,22 +94,34 @@ class ScaledTensor:
         self._shape = checked_shape(data, shape, element_of(self._format), self._axis)
         self._scales = self._checked_scales(scales)
         self._zero_points = checked_zero_points(zero_points, self._scales, self._format)
-        # Bytes cannot require grad. If these were made from tensors that do, this is a torch scalar
-        # that stands for them in autograd's graph, and raises if a gradient reaches it.
-        self._origin: Any = None
+        self._history: list[Any] = [None]
         if is_watched(data, scales, tensor_scale):
             pairs = (data, self._data), (scales, self._scales), (tensor_scale, None)
             lost = [given for given, kept in pairs if given is not kept]
             self._origin = formats.torch_ops.origin_of_parts(lost)
 
+    @property
+    def _origin(self) -> Any:
+        """A torch scalar that stands in autograd's graph for what these bytes were made from.
+
+        It raises if a gradient reaches it. Views share `_history`, which holds it, since a kernel
+        that writes one of them writes the others.
+        """
+        return self._history[0]
+
+    @_origin.setter
+    def _origin(self, origin: Any) -> None:
+        self._history[0] = origin
+
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
         """A copy is no part of autograd's graph."""
         return None, {
-            name: getattr(self, name) for name in ScaledTensor.__slots__ if name != "_origin"
+            name: getattr(self, name) for name in ScaledTensor.__slots__ if name != "_history"
         }
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        self._origin = self._zero_points = None
+        self._history = [None]
+        self._zero_points = None
         for name, value in state[1].items():
             setattr(self, name, value)
 
@@ -194,7 +206,7 @@ class ScaledTensor:
             "zero_points": self._zero_points,
         }
         other = ScaledTensor(data, scales, self._format, **(kept | changes))
-        other._origin = self._origin
+        other._history = self._history
         return other
 
     @property
@@ -222,7 +234,10 @@ class ScaledTensor:
             None if array is None else to_torch(array, device)
             for array in (self._data, self._scales, self._zero_points)
         )
-        return self._with(data, scales, zero_points=zero_points)
+        moved = self._with(data, scales, zero_points=zero_points)
+        if data is not self._data:
+            moved._history = [self._origin]
+        return moved
 
     def with_scale_layout(self, name: str, *, row_multiple: int | None = None) -> ScaledTensor:
         """The same values and data, with the scales in layout `name`.
@@ -249,7 +264,7 @@ class ScaledTensor:
         check_swizzle_applies(layout, format, self.ndim, self._axis)
         if is_on_device(self._scales):
             converted: ScaledTensor = gpu_quantizer().lay_out_scales(self, layout, multiple)
-            converted._origin = self._origin
+            converted._history = self._history
             return converted
         scales = self._compact_host_scales(format, "with_scale_layout()")
         if layout is not ScaleLayout.COMPACT:
@@ -393,7 +408,7 @@ def assembled(
     tensor._shape = shape
     tensor._tensor_scale = tensor_scale
     tensor._layout = layout
-    tensor._origin = None
+    tensor._history = [None]
     tensor._axis = len(shape) - 1 if axis is None else axis
     return tensor
 
@@ -410,7 +425,7 @@ def swapped(tensor: ScaledTensor, first: int, second: int) -> ScaledTensor:
     view = assembled(data, scales, tensor._format, tuple(shape), tensor._tensor_scale, layout, axis)
     if tensor._zero_points is not None:
         view._zero_points = tensor._zero_points.swapaxes(first, second)
-    view._origin = tensor._origin
+    view._history = tensor._history
     return view
 
 

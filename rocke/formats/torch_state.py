@@ -56,8 +56,8 @@ def _probes() -> tuple[Any, ...]:
 
 def scaled_requires_grad(x: Any) -> bool:
     """Whether this is a ScaledTensor that autograd follows."""
-    return hasattr(x, "_origin") and (
-        x._origin is not None
+    return hasattr(x, "_history") and (
+        x._history[0] is not None
         or getattr(x._scales, "requires_grad", False)
         or getattr(x._data, "requires_grad", False)
     )
@@ -67,5 +67,5 @@ def tensors_of(x: Any) -> list[Any]:
     """The torch tensors in an array or a ScaledTensor."""
     if is_torch(x):
         return [x]
-    parts = (x._data, x._scales, x._zero_points, x._origin) if hasattr(x, "_origin") else ()
+    parts = (x._data, x._scales, x._zero_points, x._origin) if hasattr(x, "_history") else ()
     return [part for part in parts if is_torch(part)]

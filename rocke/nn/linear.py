@@ -33,7 +33,9 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
         target: object = None,
     ) -> None:
         super().__init__()
-        self.add_module(MODULE, QuantizedState(weight, activations, target))
+        state = QuantizedState(weight, activations, target)
+        state.unshare()
+        self.add_module(MODULE, state)
         self.out_features, self.in_features = weight.shape
         if bias is not None:
             if not is_torch(bias) or not bias.is_floating_point() or bias.shape != weight.shape[:1]:
@@ -71,9 +73,10 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
         if len(shape) != 2:
             rows = input.flatten(0, -2) if len(shape) > 2 else input[None]
         bias = self.bias
-        out = (PRODUCT if is_watched(rows, bias) or rows.is_meta else product)(
+        is_operator = is_watched(rows, bias, *state._buffers.values()) or rows.is_meta
+        out = (PRODUCT if is_operator else product)(
             a=rows,
-            b=state.transposed(),
+            b=state.transposed() if is_operator else state.kept_transposed(),
             bias=bias,
             activations=state.activations,
             scale_layout=state.activations_layout,

@@ -14,7 +14,10 @@ from rocke.formats import ScaledTensor
 from rocke.formats.arrays import is_torch
 from rocke.formats.block import checked_format, element_of
 from rocke.formats.tensor import assembled
+from rocke.formats.torch_state import is_under_dynamo
 from rocke.nn.layouts import activations_layout, laid_out
+from rocke.torch_ops.operands import checked
+from rocke.torch_ops.tracing import is_traced
 
 _PARTS = HEADER, CODES, SCALES
 
@@ -73,6 +76,14 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
         self.scales = None if weight.scales is None else weight.scales.detach().contiguous()
         self._describe(weight)
 
+    def unshare(self) -> None:
+        """Take copies of the arrays that were given.
+
+        Loading a state writes in place, and would give their owner new codes with its old scales.
+        """
+        for name, buffer in self._buffers.items():
+            self._buffers[name] = None if buffer is None else buffer.clone()
+
     def _describe(self, weight: ScaledTensor) -> None:
         self.header = Header(
             weight.format, weight.shape, weight.scale_layout, weight.tensor_scale, self.activations
@@ -86,11 +97,18 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
         return self.header.weight(self.codes, self.scales)
 
     def transposed(self) -> ScaledTensor:
-        """`weight().T`. It is kept while the buffers stay, since making it takes microseconds."""
+        """`weight().T`, in a form that a compiler can trace. Its node makes the checks."""
+        format, shape, layout, tensor_scale, _activations = self.header
         codes, scales = self._buffers[CODES], self._buffers[SCALES]
-        if torch.compiler.is_compiling() or type(codes) is not torch.Tensor:
-            format, shape, layout, tensor_scale, _activations = self.header
-            return assembled(codes, scales, format, shape, tensor_scale, layout).T
+        view = assembled(codes, scales, format, shape, tensor_scale, layout).T
+        return view if is_under_dynamo() or is_traced(codes) else checked(view)
+
+    def kept_transposed(self) -> ScaledTensor:
+        """`weight().T`, kept while the buffers stay, since making it takes microseconds.
+
+        It is only for calls that torch does not watch: a tracer's views must not outlive it.
+        """
+        codes, scales = self._buffers[CODES], self._buffers[SCALES]
         addresses = codes.data_ptr(), scales is None or scales.data_ptr()
         kept = self._transposed
         if kept is None or kept[0] != addresses:
@@ -144,16 +162,21 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
             weight = self._stored_weight(*(state_dict.get(prefix + p) for p in _PARTS))
         except RockeError as error:
             raise StateError(f"cannot load {prefix}*: {error.fact}", fix=error.fix) from None
-        if local_metadata.get("assign_to_params_buffers") or self.codes.is_meta:
+        is_assigned = local_metadata.get("assign_to_params_buffers")
+        if is_assigned or self.codes.is_meta:
             self._adopt(weight)
+            if not is_assigned:
+                self.unshare()
             return
         # In place, so that captured graphs see the new weights.
-        weight = weight.with_scale_layout(self.header.scale_layout)
-        self.codes.copy_(weight.data)
-        if self.scales is not None and self.scales.shape == weight.scales.shape:
+        layout = self.header.scale_layout
+        weight = weight.with_scale_layout(layout)
+        if self.scales is not None:
+            if self.scales.shape != weight.scales.shape:  # One of the two has more padding.
+                compact = weight.with_scale_layout("compact")
+                weight = compact.with_scale_layout(layout, row_multiple=self.scales.shape[-2])
             self.scales.copy_(weight.scales)
-        elif self.scales is not None:  # One of the two has more padding.
-            self.scales = weight.scales.to(self.scales.device, copy=True)
+        self.codes.copy_(weight.data)
         self._describe(weight)
 
     def _stored_weight(self, encoded: Any, codes: Any, scales: Any) -> ScaledTensor:

@@ -8,6 +8,7 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
+from rocke.errors import ContractError
 from rocke.formats import ScaledTensor
 from rocke.formats.arrays import is_torch
 from rocke.formats.block import part_names
@@ -36,6 +37,7 @@ def announcer(
         return lambda given: None
     torch = sys.modules["torch"]
     is_grad_enabled = torch._C.is_grad_enabled
+    count_modes, is_jit_traced = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
     forward_ad = torch.autograd.forward_ad
     bump = _version_bumper(torch)
     plain_outputs = [place for place in outputs if place in plain]
@@ -54,6 +56,11 @@ def announcer(
         return any(scaled_requires_grad(given[place]) for place in scaled) if scaled else False
 
     def announce(given: Sequence[Any]) -> None:
+        if is_jit_traced() or (count_modes() and _is_fx_traced(torch)):
+            raise ContractError(
+                f"torch is tracing a graph, which would leave out the kernel {name}",
+                fix="make it an rk.torch_op, or use torch.compile",
+            )
         for place in plain_outputs:
             bump((given[place],))
         for place, read in scaled_outputs:
@@ -64,6 +71,11 @@ def announcer(
             missing.note_writes(f"the kernel {name}", [given[n] for n in outputs], arrays)
 
     return announce
+
+
+def _is_fx_traced(torch: Any) -> bool:
+    """Whether `make_fx` records the operators that run."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
 def _version_bumper(torch: Any) -> Callable[[tuple[Any]], None]:

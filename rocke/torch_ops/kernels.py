@@ -19,8 +19,9 @@ from rocke.runtime.gpu.devices import Device, open_gpu
 from rocke.torch_ops import missing
 from rocke.torch_ops.missing import LIBRARY
 from rocke.torch_ops.operands import OPERAND, checked, constant_when_traced, fixed
-from rocke.torch_ops.operator import is_traced, outside_graph, run_body
+from rocke.torch_ops.operator import run_body
 from rocke.torch_ops.registry import KERNEL_OPS
+from rocke.torch_ops.tracing import is_traced, outside_graph
 
 if TYPE_CHECKING:
     from rocke.torch_ops.kernel_entry import KernelOp
@@ -170,6 +171,7 @@ def _run(
 def _below_autograd(written: Sequence[Any], read: Sequence[Any], *rest: Any) -> None:
     what = f"the kernel {rest[-1].split()[0]}"
     missing.refuse_forward_mode(what, [*written, *read])
+    missing.let_views_be_written([*written, *read])
     with torch._C._AutoDispatchBelowAutograd():
         torch.ops.rocke.launch.default(written, read, *rest)
     if missing.requiring_grad([*written, *read]):

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+from torch._functorch import pyfunctorch
 from torch.autograd import forward_ad
 
 from rocke.errors import ContractError
 from rocke.formats import ScaledTensor
 from rocke.formats.arrays import is_torch
 from rocke.formats.torch_state import tensors_of
+from rocke.runtime.arrays import has_no_memory
+from rocke.torch_ops.tracing import outside_graph
 
 LIBRARY = torch.library.Library("rocke", "FRAGMENT")
 
@@ -37,6 +41,27 @@ def refuse_forward_mode(what: str, arrays: Iterable[Any]) -> None:
         raise MissingDerivativeError(
             f"{what} got a dual tensor, and has no forward-mode derivative",
             fix="use backward(), or detach the tensor",
+        )
+
+
+def outside_transforms(what: str, arrays: Iterable[Any]) -> AbstractContextManager[Any]:
+    """Set torch.func aside for a call on tensors that it does not follow. Autograd still may."""
+    if not torch._C._are_functorch_transforms_active():
+        return nullcontext()
+    if any(has_no_memory(tensor) for array in arrays for tensor in tensors_of(array)):
+        raise MissingDerivativeError(
+            f"{what} does not support the transforms of torch.func",
+            fix="use backward() for gradients, and a batch axis in place of vmap",
+        )
+    cleared: AbstractContextManager[Any] = pyfunctorch.temporarily_clear_interpreter_stack()
+    return cleared
+
+
+def refuse_batched(what: str, gradients: Iterable[Any]) -> None:
+    if any(map(torch._C._functorch.is_legacy_batchedtensor, gradients)):
+        raise MissingDerivativeError(
+            f"{what} got a batch of gradients, and takes one at a time",
+            fix="leave out is_grads_batched=True or vectorize=True",
         )
 
 
@@ -115,14 +140,14 @@ def note_writes(what: str, outputs: Sequence[Any], arrays: Sequence[Any]) -> Non
 
     Their versions have been bumped already.
     """
-    if not outputs:
-        return
+    if outputs:
+        with outside_transforms(what, arrays):
+            _note_writes(what, outputs, arrays)
+
+
+def _note_writes(what: str, outputs: Sequence[Any], arrays: Sequence[Any]) -> None:
     refuse_forward_mode(what, arrays)
-    for array in arrays:
-        if is_torch(array) and array._is_view() and not array.is_inference():
-            # Autograd refuses to see some views written, such as those that `split` makes.
-            autograd = torch._C._autograd
-            autograd._set_creation_meta(array, autograd.CreationMeta.DEFAULT)
+    let_views_be_written(arrays)
     sources = requiring_grad(arrays)
     if not sources:
         return
@@ -130,15 +155,30 @@ def note_writes(what: str, outputs: Sequence[Any], arrays: Sequence[Any]) -> Non
         if isinstance(output, ScaledTensor):
             output._origin = origin_of(what, sources)
         elif is_torch(output) and output.is_floating_point() and not output.is_inference():
-            whole = output if output._base is None else output._base
-            if not (_is_parameter(output) or _is_parameter(whole)):
+            if (leaf := _leaf_of(output)) is None:
                 keep_numpy(_Overwritten.apply(output, what, *sources))
-            elif any(all(source is not each for each in outputs) for source in sources):
-                _refuse_at_leaf(what, whole if whole.requires_grad else output)
+            elif _reads_others(sources, outputs):
+                _refuse_at_leaf(what, leaf)
 
 
-def _is_parameter(tensor: Any) -> bool:
-    return bool(tensor.is_leaf and tensor.requires_grad)
+def let_views_be_written(arrays: Iterable[Any]) -> None:
+    """Autograd refuses to see some views written, such as those that `split` makes."""
+    autograd = torch._C._autograd
+    for array in arrays:
+        if is_torch(array) and array._is_view() and not array.is_inference():
+            autograd._set_creation_meta(array, autograd.CreationMeta.DEFAULT)
+
+
+def _leaf_of(tensor: Any) -> Any:
+    """The leaf that requires grad and that this tensor is, or is a view of. Else None."""
+    for each in tensor._base, tensor:
+        if each is not None and each.is_leaf and each.requires_grad:
+            return each
+    return None
+
+
+def _reads_others(sources: Sequence[Any], outputs: Sequence[Any]) -> bool:
+    return any(all(source is not output for output in outputs) for source in sources)
 
 
 def _refuse_at_leaf(what: str, leaf: Any) -> None:
@@ -162,7 +202,10 @@ def note_traced_writes(what: str, outputs: Sequence[Any], arrays: Sequence[Any])
     for output in outputs:
         if isinstance(output, ScaledTensor):
             output._origin = origin_of(what, sources)
-        elif output.is_floating_point() and not _is_parameter(output):
+        elif (leaf := _leaf_of(output)) is not None:
+            if _reads_others(sources, outputs):
+                outside_graph(_refuse_at_leaf, what, leaf)
+        elif output.is_floating_point():
             output.copy_(torch.ops.rocke.without_gradient.default(output.detach(), sources, what))
 
 

@@ -17,6 +17,7 @@ from rocke.catalog import ArchTarget
 from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import RockeError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
+from rocke.formats.arrays import to_torch
 from rocke.formats.block import tensor_format
 from rocke.formats.scale_layouts import scale_layout_of
 from rocke.formats.tensor import assembled
@@ -203,7 +204,11 @@ def as_tensor(array: Any) -> Any:
     """On the simulator a call may mix numpy's arrays and lists with torch's."""
     if isinstance(array, (list, tuple)):
         return torch.tensor(array, dtype=torch.int32)
-    return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+    if not isinstance(array, np.ndarray):
+        return array
+    # from_numpy is what dynamo can trace, but it takes neither bf16 nor negative strides.
+    is_traced = torch.compiler.is_dynamo_compiling()
+    return torch.from_numpy(array) if is_traced else to_torch(array, "cpu")
 
 
 def with_arrays(x: ScaledTensor, data: Any, scales: Any) -> ScaledTensor:

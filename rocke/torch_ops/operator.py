@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import compress
 from types import SimpleNamespace
@@ -11,11 +11,11 @@ from typing import Any, TypeVar, cast
 import torch
 
 from rocke.formats import ScaledTensor
-from rocke.formats.torch_state import is_under_dynamo, tensors_of
-from rocke.runtime.arrays import has_no_memory
+from rocke.formats.torch_state import is_under_dynamo
 from rocke.torch_ops import missing
-from rocke.torch_ops.missing import LIBRARY, MissingDerivativeError
+from rocke.torch_ops.missing import LIBRARY
 from rocke.torch_ops.operands import WRITTEN, Kind, checked, data_of, with_arrays
+from rocke.torch_ops.tracing import is_traced, outside_graph
 
 T = TypeVar("T")
 Call = SimpleNamespace
@@ -77,7 +77,7 @@ class Operator:
         """Call it in the way that suits what torch is doing. Absent keywords are None."""
         if is_traced(given[self._first]) and self.takes(given):
             return self._as_node(given)
-        return outside_graph(self._eagerly, given)
+        return call_eagerly(self.title, list(given.values()), self._eagerly, given)
 
     def takes(self, given: Mapping[str, Any]) -> bool:
         """Whether a call can be a node. Its results are arrays of the first argument's library."""
@@ -97,8 +97,6 @@ class Operator:
         """Without the dispatcher: it is quicker, and the library sees the arguments as given."""
         arrays = list(given.values())
         run = partial(run_checked, self.title, arrays, self._function, **given)
-        if torch._C._are_functorch_transforms_active():
-            return run()
         if self._written:
             run()
             return missing.note_writes(self.title, [given[name] for name in self._written], arrays)
@@ -163,6 +161,8 @@ class Operator:
 
         tensors = [each for each in flat if isinstance(each, torch.Tensor)]
         missing.refuse_forward_mode(self.title, tensors)
+        if self._written:
+            missing.let_views_be_written(tensors)
         if not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
             return run()
         given = self._restored(flat)
@@ -175,38 +175,22 @@ class Operator:
         return _apply(self, run, given, origin)
 
 
-def is_traced(array: Any) -> bool:
-    """Whether a tracer or a mode must see an operator, or there is no memory to compute on."""
-    if torch.compiler.is_compiling():
-        return True
-    if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
-        return True
-    return getattr(data_of(array), "is_meta", False) is True
-
-
-def outside_graph(function: Callable[..., T], /, *args: Any, **keywords: Any) -> T:
-    """Call a function that dynamo cannot trace."""
+def call_eagerly(
+    what: str, arrays: Iterable[Any], function: Callable[..., T], /, *args: Any, **keywords: Any
+) -> T:
+    """Call a function of these arrays where neither dynamo nor torch.func looks into it."""
     if is_under_dynamo():
-        from rocke.runtime.untraced import untraced
-
-        return cast(T, untraced(function, *args, **keywords))
-    return function(*args, **keywords)
+        return cast(T, outside_graph(call_eagerly, what, arrays, function, *args, **keywords))
+    with missing.outside_transforms(what, arrays):
+        return function(*args, **keywords)
 
 
 def run_checked(
     what: str, arrays: Sequence[Any], function: Callable[..., T], /, *args: Any, **keywords: Any
 ) -> T:
-    """Call a function without autograd, unless forward mode or torch.func follows its arrays."""
-    if not torch._C._are_functorch_transforms_active():
-        missing.refuse_forward_mode(what, arrays)
-        with torch.no_grad():
-            return function(*args, **keywords)
-    if any(has_no_memory(tensor) for array in arrays for tensor in tensors_of(array)):
-        raise MissingDerivativeError(
-            f"{what} does not support the transforms of torch.func",
-            fix="use backward() for gradients, and a batch axis in place of vmap",
-        )
-    with torch._C._DisableFuncTorch(), torch.no_grad():
+    """Call a function without autograd, unless forward mode follows its arrays."""
+    missing.refuse_forward_mode(what, arrays)
+    with torch.no_grad():
         return function(*args, **keywords)
 
 
@@ -239,7 +223,7 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         results = tuple(each.detach() if each._is_view() else each for each in results)
         ctx.set_materialize_grads(False)
         ctx.operator = operator
-        ctx.origin_device = None if origin is None else origin.device
+        ctx.origin = origin
         _, ctx.needs_origin, *needs = ctx.needs_input_grad
         ctx.wanted = list(compress(operator.differentiable, needs))
         if ctx.wanted:
@@ -250,13 +234,17 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         operator = ctx.operator
         arrived = [gradient for gradient in gradients if gradient is not None]
+        missing.refuse_batched(operator.title, arrived)
         found = {}
         if ctx.wanted and arrived:
             call, results = _saved(ctx)
             found = operator.gradients(call, ctx.wanted, results, gradients)
+        if ctx.needs_origin and torch.is_grad_enabled():
+            # These gradients depend on what was detached. Adding its zero tells a second pass so.
+            found = {name: x + ctx.origin.to(x.device) for name, x in found.items()}
         to_origin = None
         if ctx.needs_origin and arrived:  # Its value is never read, but it must come after these.
-            to_origin = torch.stack([x.float().sum() for x in arrived]).sum().to(ctx.origin_device)
+            to_origin = torch.stack([x.float().sum() for x in arrived]).sum().to(ctx.origin.device)
         inputs = [
             found.get(name) if name in ctx.wanted else None for name in operator.differentiable
         ]

@@ -41,7 +41,8 @@ from rocke.torch_ops.operands import (
     format_name,
     with_arrays,
 )
-from rocke.torch_ops.operator import Call, Operator, is_traced, outside_graph, run_checked
+from rocke.torch_ops.operator import Call, Operator, call_eagerly, run_checked
+from rocke.torch_ops.tracing import is_traced, outside_graph
 
 _TITLE = "rk.quantize"
 # torch 2.11 cannot trace a call of these enums.
@@ -52,7 +53,8 @@ _LAYOUTS = {layout.value: layout for layout in ScaleLayout}
 def quantize(x: Any, format: object, **options: Any) -> ScaledTensor:
     result = _quantize_as_node(x, format, **options) if is_traced(x) else None
     if result is None:
-        return outside_graph(_quantize_eagerly, x, format, **options)
+        arrays = [x, options["tensor_scale"]]
+        return call_eagerly(_TITLE, arrays, _quantize_eagerly, x, format, **options)
     if sources := missing.requiring_grad([x]):
         result._origin = missing.origin_of(_TITLE, sources)
     return result
@@ -153,7 +155,10 @@ def origin_of_parts(parts: Sequence[Any]) -> Any:
     """For parts of a ScaledTensor that it keeps as bytes or as a number, where autograd ends."""
     missing.refuse_forward_mode("a ScaledTensor", parts)
     sources = missing.requiring_grad(parts)
-    return missing.origin_of("the parts of a ScaledTensor", sources) if sources else None
+    if not sources:
+        return None
+    with missing.outside_transforms("a ScaledTensor", sources):
+        return missing.origin_of("the parts of a ScaledTensor", sources)
 
 
 def _plainly_fitting(
@@ -217,7 +222,7 @@ def dequantize(tensor: ScaledTensor, dtype: object) -> Any:
             return DEQUANTIZE(tensor=tensor, dtype=dtype)
         if DTYPE.flatten(dtype)[0] != torch.bfloat16:
             return DEQUANTIZE(tensor=tensor, dtype=dtype).detach().numpy()
-    return outside_graph(_dequantize_eagerly, tensor, dtype)
+    return call_eagerly("dequantize()", [tensor], _dequantize_eagerly, tensor, dtype)
 
 
 def _dequantize_eagerly(tensor: ScaledTensor, dtype: object) -> Any:
@@ -236,14 +241,15 @@ def with_scale_layout(tensor: ScaledTensor, name: Any, row_multiple: Any) -> Sca
     given = {"tensor": tensor, "layout": name, "row_multiple": row_multiple}
     is_node = is_traced(tensor) and tensor.scales is not None and LAY_OUT_SCALES.takes(given)
     if not is_node:
-        return outside_graph(_with_scale_layout_eagerly, tensor, name, row_multiple)
+        what = LAY_OUT_SCALES.title
+        return call_eagerly(what, [tensor], _with_scale_layout_eagerly, tensor, name, row_multiple)
     layout = _LAYOUTS[_layout_name(TEXT.flatten(name)[0])]
     if layout is tensor.scale_layout and row_multiple is None:
         return tensor
     bytes_only = with_arrays(tensor, tensor.data.detach(), tensor.scales)
     result = with_arrays(tensor, tensor.data, LAY_OUT_SCALES(**{**given, "tensor": bytes_only}))
     result._layout = layout
-    result._origin = tensor._origin
+    result._history = tensor._history
     return result
 
 
@@ -264,7 +270,7 @@ def traced_to(tensor: ScaledTensor, device: Any) -> ScaledTensor:
     """`tensor.to(device)`, in a form that dynamo can trace."""
     scales = None if tensor.scales is None else as_tensor(tensor.scales).to(device)
     result = with_arrays(tensor, as_tensor(tensor.data).to(device), scales)
-    result._origin = tensor._origin
+    result._history = tensor._history if result.data is tensor.data else [tensor._origin]
     return result
 
 

@@ -125,6 +125,17 @@ def test_state_crosses_targets(torch, format, target, device):
         assert not twin(x).any() and layer(x).any()
 
 
+def test_a_state_with_other_padding_loads_in_place(torch):
+    for multiples in (None, 96), (96, None):
+        layer, source = (
+            rk.nn.Linear(weight_of("mxfp4", n).with_scale_layout("gfx950_shuffled", row_multiple=m))
+            for n, m in enumerate(multiples)
+        )
+        before = layer.weight
+        layer.load_state_dict(source.state_dict())
+        assert np.array_equal(before.dequantize(), weight_of("mxfp4", 1).dequantize())
+
+
 def test_a_weight_without_blocks_may_be_transposed(torch):
     weight = rk.quantize(torch.randn(K, N), "fp8").T
     x = torch.randn(3, K, dtype=torch.bfloat16)
@@ -152,6 +163,41 @@ def test_buffers_may_be_swapped(torch):
     own = layer(x)
     assert torch.equal(torch.func.functional_call(layer, dict(other.named_buffers()), x), other(x))
     assert torch.equal(layer(x), own)
+    cut = {"quantized.scales": layer.weight.scales[:1]}
+    with pytest.raises(rk.ContractError, match="scales"):
+        torch.func.functional_call(layer, cut, x.requires_grad_())
+
+
+def test_a_tracer_leaves_the_layer_as_it_was(torch):
+    from torch._subclasses import FakeTensorMode
+
+    weight = weight_of("mxfp4")
+    layer, x = rk.nn.Linear(weight, target="gfx950"), torch.randn(3, K, dtype=torch.bfloat16)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert layer(torch.empty(3, K)).shape == (3, N)
+    assert_near(layer(x), product(x, weight), 2**-8)
+
+
+def test_a_tangent_of_the_scales_is_refused(torch):
+    from torch.autograd import forward_ad
+
+    layer = rk.nn.Linear(weight_of("i4_bf16_32"), target="gfx950")
+    x, scales = torch.randn(3, K, dtype=torch.bfloat16), layer.weight.scales
+    layer(x)
+    with forward_ad.dual_level(), pytest.raises(rk.ContractError, match="forward-mode"):
+        dual = forward_ad.make_dual(scales, scales.clone())
+        torch.func.functional_call(layer, {"quantized.scales": dual}, x)
+
+
+def test_loading_a_state_changes_no_other_tensor(torch):
+    weight = weight_of("mxfp4")
+    source, layer = (rk.nn.Linear(weight, target="gfx950") for _ in range(2))
+    empty = rk.nn.Linear(weight).to("meta")
+    empty.load_state_dict(source.state_dict())
+    for each in layer, empty:
+        each.load_state_dict(rk.nn.Linear(weight_of("mxfp4", seed=1)).state_dict())
+    for each in weight, source.weight:
+        assert np.array_equal(each.dequantize(), weight_of("mxfp4").dequantize())
 
 
 def test_another_state_is_refused(torch):

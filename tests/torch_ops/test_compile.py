@@ -79,6 +79,37 @@ def test_a_missing_gradient_waits_for_the_backward_pass(torch, integers, compile
             y.sum().backward()
 
 
+def test_parameters_and_views_may_be_written(torch, integers, compiled):
+    x, parameter = integers(16, 32, grad=True), integers(2, 16, 32, grad=True)
+    copy = rk.torch_op(scaled_copy, 1)
+
+    def to_halves(x):
+        out = x.new_empty(32, 32)
+        for half in out.chunk(2):
+            copy(x, half)
+        return out
+
+    def to_parameter(x):
+        copy(x, parameter[1])
+
+    assert torch.equal(compiled(to_halves)(x), 2 * x.repeat(2, 1))
+    with torch._dynamo.config.patch(error_on_recompile=False):
+        torch.compile(to_parameter, backend="eager")(x)
+    assert torch.equal(parameter[1], 2 * x)
+    with pytest.raises(rk.ContractError, match="a gradient was asked for"):
+        (parameter + x).sum().backward()
+
+
+def test_forward_mode_is_refused(torch, integers):
+    x, w = integers(16, 32), integers(32, 32)
+
+    def layer(x):
+        return rk.matmul(rk.quantize(x, "mxfp8").to(x.device), w) + x
+
+    with pytest.raises(rk.ContractError, match=r"torch\.func"):
+        torch.compile(lambda x: torch.func.jvp(layer, (x,), (x,)), backend="eager")(x)
+
+
 def test_a_users_kernel_is_a_node(torch, integers, compiled):
     tuned = scaled_copy.tuned(BLOCK=[16], progress=False)
     copy = rk.torch_op(tuned, lambda x, BLOCK: rk.cdiv(x.shape[0], BLOCK))

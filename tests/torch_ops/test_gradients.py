@@ -1,5 +1,7 @@
 """The gradients that rocke has, against torch's own in float64."""
 
+import ml_dtypes
+import numpy as np
 import pytest
 from torch_ops.samples import assert_gradients, values_of
 
@@ -48,6 +50,13 @@ def test_inputs_get_gradients_through_quantised_weights(torch, integers, format)
     w = rk.quantize(integers(24, 64) * torch.arange(1, 25).to(x)[:, None] / 8, format)
     dense = values_of(w.to(x.device))
     assert_gradients(lambda x: rk.matmul(x, w.T), lambda x: x @ dense.T, [x], 2e-3)
+
+
+def test_the_other_operand_may_be_any_numpy_array(torch):
+    x = torch.ones(4, 8, dtype=torch.bfloat16, requires_grad=True)
+    w = np.arange(16).reshape(8, 2).astype(ml_dtypes.bfloat16)[::-1]
+    rk.matmul(x, w, target="gfx950").sum().backward()
+    assert x.grad[0].tolist() == w.astype(float).sum(1).tolist()
 
 
 @pytest.mark.targets("gfx950")

@@ -133,6 +133,70 @@ def test_other_modes_raise(torch, integers):
     assert torch.equal(constant, (x @ w).float())
 
 
+@ON_ONE_TARGET
+def test_autograd_follows_what_a_transform_does_not(torch, integers):
+    x, w = integers(16, 32, grad=True), integers(32, 32)
+
+    def loss(function):
+        return torch.func.vmap(lambda factor: function() * factor)(x.new_ones(3)).sum() + x.sum()
+
+    (gradient,) = torch.autograd.grad(loss(lambda: rk.matmul(x, w)), x)
+    assert torch.equal(gradient, (3 * w.sum(1) + 1).expand(16, 32))
+    outs = integers(16, 32), integers(16, 32)
+    for function in (
+        lambda: scaled_copy[1](x, outs[0]) and outs[0],
+        lambda: rk.matmul(x, w, out=outs[1]),
+        lambda: rk.matmul(rk.quantize(x, "mxfp8").to(x.device), w),
+    ):
+        total = loss(function)
+        with refused():
+            total.backward()
+
+
+@ON_ONE_TARGET
+def test_a_gradient_depends_on_what_was_quantised(torch, integers):
+    x, w = integers(16, 32, grad=True), integers(32, 32, grad=True)
+    y = rk.matmul(x, rk.quantize(w, "mxfp8").T)
+    with pytest.raises(rk.ContractError, match="a batch of gradients"):
+        torch.autograd.grad(y, x, y.new_ones(2, 16, 32), is_grads_batched=True)
+    (gradient,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+    assert torch.equal(gradient, w.sum(0).expand(16, 32))
+    with refused():
+        (gradient.sum() + w.sum()).backward()
+
+
+@ON_ONE_TARGET
+def test_a_write_reaches_every_view_of_a_scaled_tensor(torch, integers):
+    x, w = integers(16, 32, grad=True), integers(16, 32, grad=True)
+    cache = rk.quantize(integers(32, 32), "mxfp8").to(x.device)
+    earlier, copied = cache.T, copy.deepcopy(cache)
+    to_mxfp8[1](w, cache[:16])
+    for weights in cache.T, earlier:
+        with refused():
+            (rk.matmul(x, weights).sum() + w.sum()).backward()
+    rk.matmul(x, copied.T).sum().backward()
+
+
+@ON_ONE_TARGET
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_a_tracer_never_leaves_a_kernel_out(torch, integers):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def through(launch):
+        def function(x):
+            out = torch.zeros_like(x)
+            launch(x, out)
+            return out
+
+        return function
+
+    x, y = integers(16, 32), integers(16, 32)
+    for trace in torch.jit.trace, lambda function, x: make_fx(function)(x):
+        with pytest.raises(rk.ContractError, match="leave out the kernel scaled_copy"):
+            trace(through(scaled_copy[1]), x)
+    assert torch.equal(make_fx(through(rk.torch_op(scaled_copy, 1)))(x)(y), 2 * y)
+
+
 def test_results_on_the_host_still_reach_numpy(torch):
     x, out = torch.ones(16, 32, dtype=torch.half, requires_grad=True), torch.empty(16, 32)
     scaled_copy[1](x, out, target="gfx950")
