@@ -18,9 +18,9 @@ from rocke.codegen.tiles import (
     piece_of,
     register_type,
     unpack,
+    vector_of,
 )
 from rocke.codegen.transcendentals import FUNCTIONS
-from rocke.codegen.widen_int4 import with_one_bias
 from rocke.dtypes import DType
 from rocke.integers import trailing_zeros
 from rocke.ir.lane import Node, signed
@@ -41,6 +41,7 @@ _FLOAT_OPS = {
     **{name: name for name in ("sqrt", "floor", "rint", "minimum", "maximum")},
 }
 _PAIRED = ("add", "sub", "mul", "fma")
+_HALVES = (DType.FP16, DType.BF16)
 _ON_HALVES = ("add", "sub", "mul")
 _TRIGONOMETRIC = ("sin", "cos")
 _MAGNITUDES_OF_HALVES = 0x7FFF7FFF
@@ -111,6 +112,8 @@ def elementwise(
         elif has_halves and name in _ON_HALVES and len(registers) == 2:
             halves = [tile.elements[at] for tile in operands for at in registers]
             results = unpack(_on_halves(state, name, source, halves), 2)
+        elif name == "sub" and (numbers := _small_integers(state, operands, registers)):
+            results = narrow(state, _differences(state, numbers), source, is_exact=True)
         else:
             rows_of_values = [
                 [widen(b, tile.elements[at], source) for tile in operands] for at in registers
@@ -129,9 +132,37 @@ def elementwise(
 def _on_halves(state: State, name: str, dtype: DType, halves: list[Element]) -> Node:
     """One instruction for two pairs of 16-bit floats. It rounds as the way through f32 does."""
     if name == "sub":
-        halves = with_one_bias(state, halves) or halves
+        halves = _before_last_step(state, dtype, halves) or halves
     words = (_as_word(state.b, pair, dtype) for pair in (halves[:2], halves[2:]))
     return pair_arithmetic(state.b, name, dtype, *words)
+
+
+def _before_last_step(state: State, dtype: DType, elements: Sequence[Element]) -> list[Element]:
+    """If all are cast from one type of small integers, what they were on the way. Else nothing."""
+    found = [*filter(None, (state.cast_integers.get((dtype, each)) for each in elements))]
+    is_alike = len(found) == len(elements) and len({source for source, _ in found}) == 1
+    return [earlier for _, earlier in found] if is_alike else []
+
+
+def _small_integers(
+    state: State, operands: Sequence[LaneTile], registers: Sequence[int]
+) -> list[Node]:
+    """These elements of each operand in f32, if they were cast from small integers through it."""
+    dtype = operands[0].type.dtype
+    if dtype not in _HALVES or "packed_halves" in state.target.features:
+        return []
+    elements = [tile.elements[at] for tile in operands for at in registers]
+    return [vector_of(each) for each in _before_last_step(state, dtype, elements)]
+
+
+def _differences(state: State, numbers: Sequence[Node]) -> list[Node]:
+    """The first half of these f32 less the second."""
+    b, count = state.b, len(numbers) // 2
+    left, right = numbers[:count], numbers[count:]
+    if count == 2 and "packed_fp32" in state.target.features:
+        both = apply(state, "sub", DType.FP32, [b.concat(left), b.concat(right)], {})
+        return [b.slice(both, at) for at in range(count)]
+    return [apply(state, "sub", DType.FP32, pair, {}) for pair in zip(left, right, strict=True)]
 
 
 def _as_word(b: LaneBuilder, pair: Sequence[Element], dtype: DType) -> Node:

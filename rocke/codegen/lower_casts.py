@@ -118,6 +118,8 @@ def _cast(state: State, tile: LaneTile, dtype: DType, is_exact: bool = False) ->
         has_pairs = "packed_halves" in state.target.features
         if source.bits == 4 and has_pairs and _is_worth_instructions(tile):
             return _retyped(tile, dtype, widen_int4(state, tile.elements, source, dtype))
+        if source.bits <= 8 and not has_pairs:
+            return _through_fp32(state, tile, dtype)
         numbers = (casts.widen(state.b, element, source) for element in tile.elements)
         digits = max(casts.integer_digits(number, source.kind == "int") for number in numbers)
         is_exact = min(digits, source.bits) <= dtype.mantissa_bits + 1
@@ -126,6 +128,15 @@ def _cast(state: State, tile: LaneTile, dtype: DType, is_exact: bool = False) ->
     if (lacks_bf16 and not is_exact) or dtype is DType.TF32:
         _remark(state, tile, dtype)
     return _by_element(state, tile, dtype, is_exact)
+
+
+def _through_fp32(state: State, integers: LaneTile, dtype: DType) -> LaneTile:
+    """Integers of up to a byte, which either 16-bit float holds."""
+    numbers = _by_element(state, integers, DType.FP32)
+    result = _by_element(state, numbers, dtype, is_exact=True)
+    for element, number in zip(result.elements, numbers.elements, strict=True):
+        state.cast_integers[dtype, element] = integers.type.dtype, number
+    return result
 
 
 def _by_element(state: State, tile: LaneTile, dtype: DType, is_exact: bool = False) -> LaneTile:

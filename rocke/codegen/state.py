@@ -14,7 +14,8 @@ from rocke.codegen.backends.amd import AmdBackend
 from rocke.codegen.backends.base import Backend
 from rocke.codegen.backends.nvidia import NvidiaBackend, run_ptx
 from rocke.codegen.scheduling.freedom import Freedom
-from rocke.codegen.tiles import from_memory, memory_type, to_memory
+from rocke.codegen.tiles import Element, from_memory, memory_type, to_memory
+from rocke.dtypes import DType
 from rocke.errors import CompileError
 from rocke.integers import align_up
 from rocke.ir.lane import I32, LDS, STREAMING, VOID, Effect, LaneType, Node, Region, TensorMap
@@ -50,7 +51,9 @@ class State:
         self.is_in_loaders = False
         self.has_async_mmas = False
         self.sines_and_cosines: dict[Node, tuple[Node, Node]] = {}  # By angle.
-        self.biased_pairs: dict[Node, tuple[Node, int]] = {}  # See widen_int4.
+        # The 16-bit floats that were cast from integers of up to a byte: each one's type, and the
+        # step before its last, in which differences are exact and take fewer instructions.
+        self.cast_integers: dict[tuple[DType, Element], tuple[DType, Element]] = {}
         self.lds_bytes = 0
         # With more than this, fewer workgroups would be resident than the registers are meant for.
         self.lds_share_bytes = self.target.lds_bytes

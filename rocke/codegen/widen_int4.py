@@ -31,7 +31,7 @@ def widen_int4(
         halves, half = _spread(state, element)
         pair = and_then_xor(b, halves, _CODES, bias)
         values = pair_arithmetic(b, "sub", dtype, pair, b.bits(bias))
-        state.biased_pairs[values] = pair, bias
+        state.cast_integers[dtype, (values, half)] = source, (pair, half)
         widened.append((values, half))
     return widened
 
@@ -46,19 +46,3 @@ def _spread(state: State, element: Element) -> tuple[Node, int]:
     if word.op == "zext" and word.args[0].type.bits == 8:
         return b.mul(word, 0x1001), index % 2
     return prmt(b, b.integer("lshr", word, 4), word, 0x4400 + byte * 0x1111), index % 2
-
-
-def with_one_bias(state: State, elements: Sequence[Element]) -> list[Element] | None:
-    """If all these are integers that were widened alike: what they were, with the power still on.
-
-    Their differences are the same.
-    """
-    found: list[Element] = []
-    biases = set()
-    for element in elements:
-        if isinstance(element, Node) or element[0] not in state.biased_pairs:
-            return None
-        pair, bias = state.biased_pairs[element[0]]
-        found.append((pair, element[1]))
-        biases.add(bias)
-    return found if len(biases) == 1 else None

@@ -107,6 +107,26 @@ def test_arithmetic_on_pairs_rounds_once(dtype, target, device):
         np.testing.assert_array_equal(out.astype(np.float32), wanted.astype(np.float32))
 
 
+@rk.kernel
+def differences(x, y, out):
+    a, b = (rk.load(each, (0, 0), (16, 128)).data.astype("bf16") for each in (x, y))
+    rk.store(out, (0, 0, 0), a - b)
+    rk.store(out, (1, 0, 0), (a.view("fp16") - b.view("fp16")).view("bf16"))
+
+
+@pytest.mark.targets("sm_90", "gfx942", "gfx1201")
+@pytest.mark.parametrize("types", [("u4", "u4"), ("i4", "i4"), ("u4", "i4"), ("u8", "i8")])
+def test_differences_of_widened_integers(types, target, device):
+    bits, bf16 = rk.normalize_dtype(types[0]).bits, rk.normalize_dtype("bf16").numpy
+    codes = np.random.default_rng(0).integers(0, 256, (2, 16, 16 * bits), np.uint8)
+    x, y = (rk.ScaledTensor(c, None, t, tensor_scale=1) for c, t in zip(codes, types, strict=True))
+    out = np.empty((2, 16, 128), bf16)
+    differences[1](x, y, out, waves=1, target=target, device=device)
+    a, b = x.dequantize(bf16), y.dequantize(bf16)
+    np.testing.assert_array_equal(out[0], a - b)
+    np.testing.assert_array_equal(out[1].view("f2"), a.view("f2") - b.view("f2"))
+
+
 @pytest.mark.targets("sm_90")
 @pytest.mark.parametrize("b_kind", ["u4_fp16_128_zp", "i4_bf16_64_zp", "i4_fp16_32"])
 @pytest.mark.parametrize("a_kind", ["bf16", "fp16"])
