@@ -25,6 +25,7 @@ def is_convertible(module: Any) -> bool:
         # MultiheadAttention reads the weight of this class itself.
         and not isinstance(module, torch.nn.modules.linear.NonDynamicallyQuantizableLinear)
         and getattr(module.forward, "__func__", None) is torch.nn.Linear.forward
+        and type(module).__call__ is torch.nn.Module.__call__
         # Pruning and parametrisations compute the weight or the bias from others.
         and module._parameters.keys() == {"weight", "bias"}
         and type(module.weight) is torch.nn.Parameter

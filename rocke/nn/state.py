@@ -20,6 +20,8 @@ from rocke.torch_ops.operands import checked
 from rocke.torch_ops.tracing import is_traced
 
 _PARTS = HEADER, CODES, SCALES
+_HEADER_BYTES = 320
+"""Spaces pad a header to this length, so that one with another tensor scale can replace it."""
 
 
 class StateError(InputError, RuntimeError):
@@ -90,7 +92,9 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
         )
         self.activations_layout = activations_layout(self.activations, weight.scale_layout).value
         # Tied layers give the same tensor, so that tools which drop repeats drop all their keys.
-        self._encoded = torch.frombuffer(bytearray(self.header.encode()), dtype=torch.uint8)
+        text = self.header.encode().ljust(_HEADER_BYTES)
+        with torch.inference_mode(False):  # so that any later load may write it
+            self._encoded = torch.frombuffer(bytearray(text), dtype=torch.uint8)
         self._transposed: tuple[object, ScaledTensor] | None = None
 
     def weight(self) -> ScaledTensor:
@@ -177,7 +181,10 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
                 weight = compact.with_scale_layout(layout, row_multiple=self.scales.shape[-2])
             self.scales.copy_(weight.scales)
         self.codes.copy_(weight.data)
+        # An earlier state_dict holds these codes, so its header must change with them.
+        shared = self._encoded
         self._describe(weight)
+        self._encoded = shared.copy_(self._encoded)
 
     def _stored_weight(self, encoded: Any, codes: Any, scales: Any) -> ScaledTensor:
         together = f"load the {HEADER}, {CODES} and {SCALES} together, as state_dict gave them"

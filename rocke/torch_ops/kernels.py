@@ -171,11 +171,10 @@ def _run(
 def _below_autograd(written: Sequence[Any], read: Sequence[Any], *rest: Any) -> None:
     what = f"the kernel {rest[-1].split()[0]}"
     missing.refuse_forward_mode(what, [*written, *read])
-    missing.let_views_be_written([*written, *read])
+    missing.before_node_writes(written, [*written, *read])
     with torch._C._AutoDispatchBelowAutograd():
         torch.ops.rocke.launch.default(written, read, *rest)
-    if missing.requiring_grad([*written, *read]):
-        missing.note_writes(what, written, [*written, *read])
+    missing.note_writes(what, written, [*written, *read])
 
 
 LIBRARY.define(

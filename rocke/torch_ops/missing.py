@@ -147,7 +147,7 @@ def note_writes(what: str, outputs: Sequence[Any], arrays: Sequence[Any]) -> Non
 
 def _note_writes(what: str, outputs: Sequence[Any], arrays: Sequence[Any]) -> None:
     refuse_forward_mode(what, arrays)
-    let_views_be_written(arrays)
+    _let_views_be_written(arrays)
     sources = requiring_grad(arrays)
     if not sources:
         return
@@ -161,7 +161,15 @@ def _note_writes(what: str, outputs: Sequence[Any], arrays: Sequence[Any]) -> No
                 _refuse_at_leaf(what, leaf)
 
 
-def let_views_be_written(arrays: Iterable[Any]) -> None:
+def before_node_writes(outputs: Sequence[Any], tensors: Sequence[Any]) -> None:
+    """A compiler traces an operator without its launch, which is what bumps the versions."""
+    _let_views_be_written(tensors)
+    for output in outputs:
+        if not output.is_inference():
+            torch.autograd.graph.increment_version(output)
+
+
+def _let_views_be_written(arrays: Iterable[Any]) -> None:
     """Autograd refuses to see some views written, such as those that `split` makes."""
     autograd = torch._C._autograd
     for array in arrays:

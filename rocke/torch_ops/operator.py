@@ -162,14 +162,14 @@ class Operator:
         tensors = [each for each in flat if isinstance(each, torch.Tensor)]
         missing.refuse_forward_mode(self.title, tensors)
         if self._written:
-            missing.let_views_be_written(tensors)
+            given = self._restored(flat)
+            outputs = [given[name] for name in self._written]
+            missing.before_node_writes(outputs, tensors)
+            run()
+            return missing.note_writes(self.title, outputs, tensors)
         if not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
             return run()
-        given = self._restored(flat)
-        if self._written:
-            run()
-            return missing.note_writes(self.title, [given[name] for name in self._written], tensors)
-        given, origin = self._without_missing(given)
+        given, origin = self._without_missing(self._restored(flat))
         if len(flat) > self._width and flat[-1] is not None:
             origin = flat[-1] if origin is None else origin + flat[-1]
         return _apply(self, run, given, origin)

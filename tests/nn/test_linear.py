@@ -125,6 +125,14 @@ def test_state_crosses_targets(torch, format, target, device):
         assert not twin(x).any() and layer(x).any()
 
 
+def test_an_earlier_state_dict_follows_its_layer(torch):
+    layer, source, other = (rk.nn.Linear(weight_of("nvfp4", seed)) for seed in range(3))
+    earlier = layer.state_dict()
+    layer.load_state_dict(source.state_dict())
+    other.load_state_dict(earlier)
+    assert np.array_equal(other.weight.dequantize(), source.weight.dequantize())
+
+
 def test_a_state_with_other_padding_loads_in_place(torch):
     for multiples in (None, 96), (96, None):
         layer, source = (
@@ -213,7 +221,7 @@ def test_another_state_is_refused(torch):
         "holds mxbf8 .* the layer mxfp8": rk.nn.Linear(weight_of("mxbf8")).state_dict(),
         r"shape \[8, 100\]": rk.nn.Linear(weight[:8]).state_dict(),
         "version 2": with_header(header.replace(b'"version": 1', b'"version": 2')),
-        "not JSON": with_header(header[:-5]),
+        "not JSON": with_header(header.rstrip()[:-5]),
         "header is missing": {k: v for k, v in state.items() if "header" not in k},
         "scales are missing": {k: v for k, v in state.items() if "scales" not in k},
         "array is fp16": state | {"quantized.scales": state["quantized.scales"].half()},

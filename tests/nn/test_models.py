@@ -101,15 +101,19 @@ def test_layers_that_do_more_are_left(torch):
         def forward(self, x):
             return 2 * super().forward(x)
 
+    class Negated(torch.nn.Linear):
+        def __call__(self, x):
+            return -super().__call__(x)
+
     encoder = torch.nn.TransformerEncoderLayer(WIDTH, 2, WIDTH, batch_first=True)
     normed = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(WIDTH, WIDTH))
-    model = torch.nn.Sequential(encoder, Doubled(WIDTH, WIDTH), normed).eval()
+    model = torch.nn.Sequential(encoder, Doubled(WIDTH, WIDTH), normed, Negated(WIDTH, 8)).eval()
     for layer in encoder.linear1, encoder.linear2:
         round_trip(torch, layer.weight, "mxfp4")
     with torch.no_grad():
         x = torch.randn(1, 3, WIDTH)
         expected = model(x)
-        with pytest.warns(rk.PerformanceWarning, match=r"0\.self_attn\.out_proj, 1, 2;"):
+        with pytest.warns(rk.PerformanceWarning, match=r"0\.self_attn\.out_proj, 1, 2, 3;"):
             rk.nn.quantize_model(model, "mxfp4", target="gfx950")
         assert quantized_names(model) == ["0.linear1", "0.linear2"]
         torch.testing.assert_close(model(x), expected)

@@ -100,6 +100,20 @@ def test_parameters_and_views_may_be_written(torch, integers, compiled):
         (parameter + x).sum().backward()
 
 
+def test_overwriting_what_autograd_saved_raises(torch, integers, compiled):
+    x, w, weight = integers(16, 32), integers(32, 32), integers(16, 32, grad=True)
+    copy = rk.torch_op(scaled_copy, 1)
+
+    def function(write, buffer):
+        loss = (weight * buffer).sum()
+        write(buffer)
+        return loss
+
+    for write in lambda out: copy(x, out), lambda out: rk.matmul(x, w, out=out):
+        with pytest.raises(RuntimeError, match="modified by an inplace"):
+            compiled(function)(write, integers(16, 32)).backward()
+
+
 def test_forward_mode_is_refused(torch, integers):
     x, w = integers(16, 32), integers(32, 32)
 
