@@ -100,9 +100,13 @@ def atomic_writer(path: StrPath) -> Iterator[BinaryIO]:
         with _streaming(given) if is_stream(given) else _replacing(given) as file:
             yield file
     except OSError as error:
-        raise InputError(
-            f"cannot write {given}: {error.strerror}", fix="choose a writable place with room"
-        ) from None
+        raise _cannot_write(given, error) from None
+
+
+def _cannot_write(path: Path, error: OSError) -> InputError:
+    return InputError(
+        f"cannot write {path}: {error.strerror}", fix="choose a writable place with room"
+    )
 
 
 @contextmanager
@@ -148,6 +152,23 @@ def _making_folders(path: Path) -> Iterator[None]:
             with suppress(OSError):
                 folder.rmdir()
         raise
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """A folder that becomes `path` if the block ends without an error. It replaces no files."""
+    final = Path(os.path.realpath(path))
+    partial = final.parent / f".rocke-{secrets.token_hex(8)}.partial"
+    try:
+        if final.exists() and (not final.is_dir() or any(final.iterdir())):
+            raise InputError(f"{path} exists", fix="name a new folder, or an empty one")
+        partial.mkdir(parents=True)
+        yield partial
+        os.replace(partial, final)
+    except OSError as error:
+        raise _cannot_write(path, error) from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_atomically(path: StrPath, content: bytes | str) -> None:

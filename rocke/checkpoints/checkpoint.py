@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from rocke.checkpoints import conventions, gguf_file, layer_state, native, safetensors_file
-from rocke.checkpoints.stored import MAX_HEADER_BYTES, StoredTensor, corrupt, json_object, opened
+from rocke.checkpoints import conventions, gguf_file, layer_state
+from rocke.checkpoints.description import Description
+from rocke.checkpoints.reading import WeightReader
+from rocke.checkpoints.shards import Shards, read_shards
+from rocke.checkpoints.stored import StoredTensor, corrupt, is_folder, opened
+from rocke.checkpoints.tools.choice import read_description
+from rocke.checkpoints.weights import Weight, group_weights
 from rocke.errors import InputError, RockeError, did_you_mean
-from rocke.files import StrPath, checked_path, read_text
+from rocke.files import StrPath, checked_path
 from rocke.formats.block import block_format
 from rocke.formats.codec import Array
 from rocke.formats.tensor import ScaledTensor
@@ -66,8 +70,9 @@ def load_checkpoint(
 ) -> Checkpoint:
     """Open a safetensors file, a folder or index of shards, or a GGUF file.
 
-    A quantised weight comes as one ScaledTensor, any other tensor as a numpy array. Where a file
-    leaves its reading open, the look-up fails and asks for `format` or `convention`.
+    A quantised weight comes as one ScaledTensor, any other tensor as a numpy array. The tool's own
+    description says how it is stored. Where a file has none and leaves its reading open, the
+    look-up fails and asks for `format` or `convention`.
     """
     place = checked_path(path).absolute()
     known_format = None if format is None else block_format(format)
@@ -77,7 +82,7 @@ def load_checkpoint(
             fix=f"choose from {', '.join(conventions.CONVENTIONS)}; the others are recognised",
         )
     if _is_gguf(place):
-        tensors = gguf_file.read_header(place)
+        tensors = gguf_file.read_headers(place)
         return Checkpoint(place, {n: partial(gguf_file.read_tensor, t) for n, t in tensors.items()})
 
     shards = read_shards(place)
@@ -86,7 +91,7 @@ def load_checkpoint(
         unpaired = conventions.read_unpaired
         return Checkpoint(place, {name: partial(unpaired, t) for name, t in stored.items()})
     readers: dict[str, _TensorLoader] = {n: partial(e.read, n, stored) for n, e in entries.items()}
-    taken = {part for name, e in entries.items() for part in (name, e.scales, e.tensor_scale)}
+    taken = {part for name, entry in entries.items() for part in (name, *entry.parts)}
     layers = layer_state.find_layers(stored)
     for name, layer in layers.items():
         if name in readers:
@@ -94,89 +99,34 @@ def load_checkpoint(
         readers[name] = layer.read
         taken |= {part.name for part in layer if part}
     others = {name: tensor for name, tensor in stored.items() if name not in taken}
-    has_codes = any(tensor.type in conventions.CODE_TYPES for tensor in others.values())
-    config = _quantization_config(place) if has_codes else {}
-    hints = conventions.Hints(config, convention, known_format)
-    for name, weight in conventions.group_weights(others).items():
-        if name in readers:
-            raise corrupt(place, f"both {weight} and a tensor of rocke's would be named {name!r}")
-        readers[name] = partial(conventions.read_weight, weight, hints)
+    description, weights = described_weights(shards, others, convention)
+    reader = WeightReader(description, known_format, convention, shards.elsewhere)
+    for weight in weights:
+        if weight.name in readers:
+            raise corrupt(place, f"both {weight} and another tensor would be named {weight.name!r}")
+        readers[weight.name] = partial(reader.read, weight)
     return Checkpoint(place, dict(sorted(readers.items())), layers)
+
+
+def described_weights(
+    shards: Shards, tensors: dict[str, StoredTensor], convention: str | None = None
+) -> tuple[Description | None, list[Weight]]:
+    """The checkpoint's description, and the weights that these of its tensors make."""
+    try:
+        description = read_description(shards, convention)
+    except InputError:
+        # A damaged config matters only if something needs describing.
+        if any(weight.is_coded for weight in group_weights(tensors)):
+            raise
+        description = None
+    named = description.named_weights(tensors) if description else []
+    return description, group_weights(tensors, named)
 
 
 def _is_gguf(path: Path) -> bool:
     if path.suffix.lower() == ".gguf":
         return True
-    if _is_folder(path):
+    if is_folder(path):
         return False
     with opened(path) as file:
         return file.read(4) == gguf_file.MAGIC
-
-
-def _is_folder(path: Path) -> bool:
-    try:
-        return path.is_dir()
-    except OSError:
-        return False  # Opening it will say why.
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    return json_object(read_text(path, MAX_HEADER_BYTES), path, "it")
-
-
-def _quantization_config(path: Path) -> dict[str, Any]:
-    """The quantization_config of the config.json beside a checkpoint; empty if it has none."""
-    file = (path if _is_folder(path) else path.parent) / "config.json"
-    config = _read_json(file).get("quantization_config") if file.is_file() else None
-    return config if isinstance(config, dict) else {}
-
-
-def _visible_files(folder: Path, pattern: str) -> list[Path]:
-    """What matches, less hidden litter such as macOS's `._` files and editors' locks."""
-    found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("._"))
-    return [path for path in found if not path.name.startswith(".")] or found
-
-
-def _shard_paths(path: Path) -> list[Path]:
-    if _is_folder(path):
-        indexes = _visible_files(path, "*.safetensors.index.json")
-        found = indexes or _visible_files(path, "*.safetensors")
-        if not found:
-            raise InputError(f"{path} has no safetensors files", fix="name the checkpoint's file")
-        if len(indexes) > 1:
-            names = ", ".join(index.name for index in indexes)
-            raise InputError(f"{path} has several checkpoints", fix=f"name one of {names}")
-        return _shard_paths(indexes[0]) if indexes and indexes[0].is_file() else found
-    if path.suffix != ".json":
-        return [path]
-    shard_of = _read_json(path).get("weight_map")
-    if not isinstance(shard_of, dict):
-        raise InputError(f"{path} has no weight_map", fix="name a *.safetensors.index.json file")
-    for name in shard_of.values():
-        if not isinstance(name, str) or not name.isprintable() or Path(name).name != name:
-            raise corrupt(path, f"the shard {name!r} is not the name of a file in its folder")
-    return [path.parent / name for name in sorted(set(shard_of.values()))]
-
-
-class Shards(NamedTuple):
-    """The headers of a safetensors checkpoint, merged."""
-
-    tensors: dict[str, StoredTensor]
-    metadata: dict[str, str]
-    entries: dict[str, native.QuantizedEntry]
-
-
-def read_shards(path: Path) -> Shards:
-    merged = Shards(tensors={}, metadata={}, entries={})
-    for shard in _shard_paths(path):
-        tensors, metadata = safetensors_file.read_header(shard)
-        if twice := min(tensors.keys() & merged.tensors.keys(), default=None):
-            raise InputError(
-                f"both {merged.tensors[twice].file.path} and {shard} hold {twice!r}",
-                fix="name one file, or an index of the shards",
-            )
-        merged.tensors.update(tensors)
-        merged.metadata.update(metadata)
-        if native.METADATA_KEY in metadata:
-            merged.entries.update(native.parse(metadata[native.METADATA_KEY], shard, tensors))
-    return merged

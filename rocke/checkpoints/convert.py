@@ -2,18 +2,22 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from rocke.checkpoints import native
-from rocke.checkpoints.checkpoint import read_shards
-from rocke.checkpoints.conventions import group_weights
+from rocke.checkpoints import layer_state, native
+from rocke.checkpoints.checkpoint import described_weights
 from rocke.checkpoints.safetensors_file import DTYPE_OF, PlannedTensor, Writer
+from rocke.checkpoints.shards import Shards, read_shards
 from rocke.checkpoints.stored import StoredTensor
+from rocke.checkpoints.weights import parts_of
 from rocke.dtypes import DType
 from rocke.errors import InputError, RockeError, did_you_mean
 from rocke.files import atomic_writer
@@ -23,7 +27,9 @@ from rocke.formats.block import (
     compact_scale_shape,
     data_shape,
     element_of,
+    has_zero_points,
     needs_tensor_scale,
+    zero_point_dtype,
 )
 from rocke.formats.codec import Array
 from rocke.formats.quantizer import (
@@ -31,7 +37,9 @@ from rocke.formats.quantizer import (
     quantize,
     tensor_scale_for,
 )
+from rocke.formats.tensor import ScaledTensor
 
+_ROW = re.compile(r"_row(?=(_zp)?$)", re.IGNORECASE)
 _PIECE_ELEMS = 1 << 19
 _COPY_BYTES = 1 << 22
 
@@ -47,18 +55,21 @@ class QuantizationStats(NamedTuple):
 
 
 class Conversion:
-    """A checked plan to quantise the matrices of a checkpoint and copy its other tensors."""
+    """A checked plan to quantise the matrices of a checkpoint and copy its other tensors.
 
-    def __init__(self, source: Path, format: object, rule: str, skip: Sequence[str] = ()) -> None:
-        self._format = checked_format(format, rule)
+    It writes rocke's own format. A subclass can choose, name and store the matrices otherwise.
+    """
+
+    def __init__(self, source: Path, format: str, rule: str, skip: Sequence[str] = ()) -> None:
+        # "row" in place of a block's size stands for the length of each matrix's rows.
+        self.is_per_row = _ROW.search(format) is not None
+        self.format = checked_format(_ROW.sub("_1", format), rule)
         self._rule = rule
-        shards = read_shards(source)
-        self.tensors = shards.tensors
-        self._metadata = shards.metadata
-        scaled = [name for name, weight in group_weights(self.tensors).items() if weight.parts]
-        if done := [*shards.entries, *scaled]:
+        self.shards = read_shards(source)
+        self.tensors = self.shards.tensors
+        if sign := _sign_of_quantization(self.shards):
             raise InputError(
-                f"{source} is quantised already: {done[0]} has scales",
+                f"{source} is quantised already: {sign}",
                 fix="start from the original weights, since errors would add up",
             )
         for pattern in skip:
@@ -67,46 +78,21 @@ class Conversion:
                     f"no tensor of {source} matches {pattern!r}",
                     fix=f"a pattern covers the whole name; {did_you_mean(pattern, self.tensors)}",
                 )
-        self.entries = {
-            name: self._entry(tensor)
+        self.chosen = [
+            name
             for name, tensor in self.tensors.items()
-            if _is_float_matrix(tensor) and not any(fnmatchcase(name, p) for p in skip)
-        }
-        if not self.entries:
-            raise InputError(
-                f"{source} has nothing to quantise",
-                fix="give a file with float tensors of 16 bits or more, and two or more axes",
-            )
-        self.total_bytes = sum(tensor.size_bytes for tensor in self.tensors.values())
-
-    def _entry(self, tensor: StoredTensor) -> native.QuantizedEntry:
-        names = [f"{tensor.name}_scale", f"{tensor.name}_scale_2"]
-        scales = names.pop(0) if isinstance(self._format, BlockFormat) else None
-        tensor_scale = names.pop(0) if needs_tensor_scale(self._format) else None
-        for name in (scales, tensor_scale):
-            if name in self.tensors:
+            if self._takes(tensor) and not any(fnmatchcase(name, pattern) for pattern in skip)
+        ]
+        if not self.chosen:
+            raise InputError(f"{source} has nothing to quantise", fix=self._wanted())
+        self._plans = {name: self._plan(self.tensors[name]) for name in self.chosen}
+        for name, plan in self._plans.items():
+            if clash := next((t for t in plan if t.name != name and t.name in self.tensors), None):
                 raise InputError(
-                    f"the scales of {tensor.name} would replace the tensor {name}",
-                    fix=f"skip {tensor.name}",
+                    f"the scales of {name} would replace the tensor {clash.name}",
+                    fix=f"skip {name}",
                 )
-        return native.QuantizedEntry(self._format, tensor.shape, scales, tensor_scale)
-
-    def _planned_tensors(self) -> Iterator[PlannedTensor]:
-        format = self._format
-        element = element_of(format)
-        for name, tensor in self.tensors.items():
-            entry = self.entries.get(name)
-            shape = tensor.shape
-            axis = len(shape) - 1
-            if entry is None:
-                yield PlannedTensor(name, tensor.type, shape, tensor.size_bytes)
-                continue
-            yield PlannedTensor.for_codes(name, element, data_shape(shape, element, axis))
-            if entry.scales and isinstance(format, BlockFormat):
-                grid = compact_scale_shape(shape, format, axis)
-                yield PlannedTensor.for_codes(entry.scales, format.scale, grid)
-            if entry.tensor_scale:
-                yield PlannedTensor.for_codes(entry.tensor_scale, DType.FP32, ())
+        self.total_bytes = sum(tensor.size_bytes for tensor in self.tensors.values())
 
     def write(
         self,
@@ -114,20 +100,20 @@ class Conversion:
         advance: Callable[[int], None],
         report: Callable[[QuantizationStats], None],
     ) -> int:
-        """Write the new checkpoint, atomically, and return its size in bytes.
+        """Write the new checkpoint, atomically, and return the size of its tensors' file in bytes.
 
         `advance` gets each count of source bytes that is done, and `report` each tensor's error.
         """
-        sources = {tensor.file.path for tensor in self.tensors.values()}
-        metadata = self._metadata | {native.METADATA_KEY: native.describe(self.entries, self._rule)}
-        with atomic_writer(destination) as file:
-            if destination.is_dir():
-                raise InputError(f"{destination} is a folder", fix="name the file to write")
-            if destination.exists() and any(map(destination.samefile, sources)):
-                raise InputError(f"{destination} is the input", fix="write to another file")
-            writer = Writer(file, self._planned_tensors(), metadata)
+        planned = [
+            part
+            for name, tensor in self.tensors.items()
+            for part in self._plans.get(name)
+            or [PlannedTensor(name, tensor.type, tensor.shape, tensor.size_bytes)]
+        ]
+        with self._opened(destination) as file:
+            writer = Writer(file, planned, self._metadata())
             for name, tensor in self.tensors.items():
-                if name not in self.entries:
+                if name not in self._plans:
                     _copy(tensor, writer, advance)
                     continue
                 try:
@@ -140,21 +126,16 @@ class Conversion:
     def _quantize(
         self, tensor: StoredTensor, writer: Writer, advance: Callable[[int], None]
     ) -> QuantizationStats:
-        entry = self.entries[tensor.name]
-        format = self._format
-        block_rows = format.block_rows if isinstance(format, BlockFormat) else 1
+        format = self._format_of(tensor)
         tensor_scale = None
-        if entry.tensor_scale:
-            amax = max(map(largest_magnitude, _pieces(tensor, 1)))
-            tensor_scale = tensor_scale_for(amax, format)
-            writer.append(entry.tensor_scale, np.array(tensor_scale, np.float32))
+        if needs_tensor_scale(format):
+            tensor_scale = tensor_scale_for(self._largest_magnitude(tensor), format)
+        self._write_once(writer, tensor, tensor_scale)
         signal = noise = largest = 0.0
         nan_count = 0
-        for piece in _pieces(tensor, block_rows):
+        for piece in _pieces(tensor, self._rows_together()):
             scaled = quantize(piece, format, rule=self._rule, tensor_scale=tensor_scale)
-            writer.append(tensor.name, scaled.data)
-            if entry.scales:
-                writer.append(entry.scales, scaled.scales)
+            self._write_rows(writer, tensor, scaled)
             with np.errstate(invalid="ignore", over="ignore"):
                 exact = piece.astype(np.float64)
                 difference = scaled.dequantize(np.float64) - exact
@@ -167,6 +148,94 @@ class Conversion:
             advance(piece.nbytes)
         relative_rms = math.sqrt(noise / signal) if signal else 0.0
         return QuantizationStats(tensor.name, tensor.shape, relative_rms, largest, nan_count)
+
+    def _format_of(self, tensor: StoredTensor) -> BlockFormat | DType:
+        if self.is_per_row and isinstance(self.format, BlockFormat):
+            return replace(self.format, block_k=tensor.shape[-1])
+        return self.format
+
+    def _takes(self, tensor: StoredTensor) -> bool:
+        return _is_float_matrix(tensor)
+
+    def _wanted(self) -> str:
+        return "give a file with float tensors of 16 bits or more, and two or more axes"
+
+    def _rows_together(self) -> int:
+        """No piece of a matrix may split so many rows."""
+        return self.format.block_rows if isinstance(self.format, BlockFormat) else 1
+
+    def _largest_magnitude(self, tensor: StoredTensor) -> float:
+        return max(map(largest_magnitude, _pieces(tensor, 1)))
+
+    def _entry(self, tensor: StoredTensor) -> native.QuantizedEntry:
+        format = self._format_of(tensor)
+        names = [f"{tensor.name}_scale", f"{tensor.name}_scale_2"]
+        scales = names.pop(0) if isinstance(format, BlockFormat) else None
+        tensor_scale = names.pop(0) if needs_tensor_scale(format) else None
+        zero_points = f"{tensor.name}_zero_point" if has_zero_points(format) else None
+        return native.QuantizedEntry(format, tensor.shape, scales, tensor_scale, zero_points)
+
+    def _plan(self, tensor: StoredTensor) -> list[PlannedTensor]:
+        format, shape, scales, tensor_scale, zero_points = self._entry(tensor)
+        element, axis = element_of(format), len(shape) - 1
+        plan = [PlannedTensor.for_codes(tensor.name, element, data_shape(shape, element, axis))]
+        if scales and isinstance(format, BlockFormat):
+            grid = compact_scale_shape(shape, format, axis)
+            plan.append(PlannedTensor.for_codes(scales, format.scale, grid))
+            if zero_points:
+                plan.append(PlannedTensor.for_codes(zero_points, zero_point_dtype(format), grid))
+        if tensor_scale:
+            plan.append(PlannedTensor.for_codes(tensor_scale, DType.FP32, ()))
+        return plan
+
+    def _metadata(self) -> dict[str, str]:
+        entries = {name: self._entry(self.tensors[name]) for name in self.chosen}
+        return self.shards.metadata | {native.METADATA_KEY: native.describe(entries, self._rule)}
+
+    def _opened(self, destination: Path) -> AbstractContextManager[BinaryIO]:
+        return _new_file(destination, {tensor.file.path for tensor in self.tensors.values()})
+
+    def _write_once(self, writer: Writer, tensor: StoredTensor, tensor_scale: float | None) -> None:
+        if name := self._entry(tensor).tensor_scale:
+            writer.append(name, np.array(tensor_scale, np.float32))
+
+    def _write_rows(self, writer: Writer, tensor: StoredTensor, rows: ScaledTensor) -> None:
+        entry = self._entry(tensor)
+        writer.append(tensor.name, rows.data)
+        if entry.scales:
+            writer.append(entry.scales, rows.scales)
+        if entry.zero_points:
+            writer.append(entry.zero_points, rows.zero_points)
+
+
+@contextmanager
+def _new_file(destination: Path, sources: set[Path]) -> Iterator[BinaryIO]:
+    with atomic_writer(destination) as file:
+        if destination.is_dir():
+            raise InputError(
+                f"{destination} is a folder",
+                fix="name the file to write, or pass --convention compressed-tensors for a folder",
+            )
+        if destination.exists() and any(map(destination.samefile, sources)):
+            raise InputError(f"{destination} is the input", fix="write to another file")
+        yield file
+
+
+def _sign_of_quantization(shards: Shards) -> str | None:
+    """A config alone is no sign, since dequantised models often keep theirs."""
+    if own := [*shards.entries, *layer_state.find_layers(shards.tensors)]:
+        return f"{own[0]} has scales"
+    description, weights = described_weights(shards, shards.tensors)
+    for weight in weights:
+        if weight.is_coded:
+            return f"{weight} holds codes"
+        if description and weight.name.endswith("weight") and parts_of(weight.name, shards.tensors):
+            return f"{description.source} says so, and {weight.name} has scales"
+    # One shard may hold only the scales of codes that are in another.
+    for name in shards.elsewhere:
+        if name.endswith(("weight_packed", "qweight", "qdata")) or parts_of(name, shards.tensors):
+            return f"{name}, in {shards.elsewhere[name]}, has scales"
+    return None
 
 
 def _is_float_matrix(tensor: StoredTensor) -> bool:

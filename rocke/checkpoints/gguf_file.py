@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from rocke.checkpoints.safetensors_file import DTYPE_OF, read_array
+from rocke.checkpoints.shards import missing_shard, numbered_series
 from rocke.checkpoints.stored import (
     MAX_HEADER_BYTES,
     MAX_RANK,
@@ -31,6 +32,8 @@ MAGIC = b"GGUF"
 _TYPE_NAMES = {0: "F32", 1: "F16", 24: "I8", 25: "I16", 26: "I32", 27: "I64", 28: "F64", 30: "BF16"}
 _TYPE_NAMES |= {39: "MXFP4", 2: "Q4_0", 8: "Q8_0", 12: "Q4_K", 13: "Q5_K", 14: "Q6_K"}
 _BLOCK_ELEMS, _BLOCK_BYTES = 32, 17
+
+_SPLIT_KEYS = ("split.no", "split.count", "split.tensors.count")
 
 _UINT32, _STRING, _ARRAY = 4, 8, 9
 _VALUE_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}
@@ -99,7 +102,36 @@ def _check_version(path: Path, version: int) -> None:
         )
 
 
-def read_header(path: Path) -> dict[str, StoredTensor]:
+def read_headers(path: Path) -> dict[str, StoredTensor]:
+    """The tensors of a file, or of all the parts of a split one."""
+    tensors, split = _read_header(path)
+    count = split.get("split.count", 0)
+    if count <= 1:
+        return tensors
+    series = numbered_series(path)
+    if len(series) != count or path not in series:
+        raise InputError(
+            f"{path} is one of {count} parts, and its name does not lead to the others",
+            fix=f"name them as they were written, such as model-00001-of-{count:05}.gguf",
+        )
+    tensors = {}
+    for number, part in enumerate(series):
+        if not part.exists():
+            raise missing_shard(part, f"{path.name} is one of {count}")
+        held, stated = _read_header(part)
+        if stated != split | {"split.no": number}:
+            raise corrupt(part, f"it is not part {number + 1} of the model in {path.name}")
+        if twice := min(held.keys() & tensors.keys(), default=None):
+            raise corrupt(part, f"an earlier part has a tensor named {twice!r} too")
+        tensors |= held
+    if (total := split.get("split.tensors.count", len(tensors))) != len(tensors):
+        raise corrupt(path, f"its parts hold {len(tensors)} tensors, and it states {total}")
+    return tensors
+
+
+def _read_header(path: Path) -> tuple[dict[str, StoredTensor], dict[str, int]]:
+    """One file's tensors, and what it says of the parts of its model."""
+    split = {}
     with opened(path) as file:
         header = _Header(path, file)
         if header.take(4) != MAGIC:
@@ -112,7 +144,9 @@ def read_header(path: Path) -> dict[str, StoredTensor]:
         for _ in range(key_count):
             key = header.string()
             type = header.integer(4)
-            if key != "general.alignment":
+            if key in _SPLIT_KEYS and type in _VALUE_BYTES:
+                split[key] = header.integer(_VALUE_BYTES[type])
+            elif key != "general.alignment":
                 header.skip_values(type, 1)
             elif type != _UINT32 or (alignment := header.integer(4)).bit_count() != 1:
                 raise corrupt(path, "general.alignment is not a 32-bit power of two")
@@ -131,7 +165,7 @@ def read_header(path: Path) -> dict[str, StoredTensor]:
             header.source, name, info.type, info.shape, data_start + info.offset, info.size_bytes
         )
         tensors[name].check_inside_file()
-    return tensors
+    return tensors, split
 
 
 def _read_tensor_info(header: _Header) -> _TensorInfo:

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from rocke.errors import InputError
+from rocke.files import read_text
 from rocke.formats.codec import Array
 
 MAX_HEADER_BYTES = 100_000_000
@@ -123,3 +124,14 @@ def json_object(text: bytes | str, path: Path, what: str) -> dict[str, Any]:
     if not isinstance(parsed, dict):
         raise corrupt(path, f"{what} is not a JSON object")
     return parsed
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return json_object(read_text(path, MAX_HEADER_BYTES), path, "it")
+
+
+def is_folder(path: Path) -> bool:
+    try:
+        return path.is_dir()
+    except OSError:
+        return False  # Opening it will say why.

@@ -101,14 +101,22 @@ def test_quark_takes_the_element_type_from_the_config(load):
     for pattern, wanted in (("other*", AS_E2M3), ("*m", AS_E3M2)):
         config = quark_config(quark("fp6_e2m3"), layer_quant_config={pattern: quark("fp6_e3m2")})
         assert load(FP6, config)["m.weight"].dequantize()[0, :4].tolist() == wanted
+    config = quark_config(quark("fp6_e2m3"), layer_type_quant_config={"Linear": quark("fp6_e3m2")})
+    assert load(FP6, config)["m.weight"].dequantize()[0, :4].tolist() == AS_E3M2
+
+
+TWO_PATTERNS = {"*": quark("fp6_e2m3"), "m*": quark("fp6_e3m2")}
 
 
 @pytest.mark.parametrize(
-    "config",
-    [None, quark_config(quark("fp6_e2m3"), layer_type_quant_config={"Linear": quark("fp6_e3m2")})],
+    ("config", "message"),
+    [
+        (None, "more than one way.*format="),
+        (quark_config(None, layer_quant_config=TWO_PATTERNS), "can be fp6e2m3 .* or fp6e3m2"),
+    ],
 )
-def test_untyped_bytes_are_asked_about(load, config):
-    with pytest.raises(InputError, match=r"(?s)m\.weight .*more than one way.*format="):
+def test_untyped_bytes_are_asked_about(load, config, message):
+    with pytest.raises(InputError, match=rf"(?s)m\.weight .*{message}"):
         load(FP6, config)["m.weight"]
     assert load(FP6, config, format="mxbf6")["m.weight"].dequantize()[0, :4].tolist() == AS_E3M2
 

@@ -84,7 +84,8 @@ def ours(version=1, **changes):
         ({"a": entry((2,), (2, 4))}, "follows a gap"),
         ({"a": entry((2,), (0, 2))}, "2 bytes follow its last tensor"),
         ({"a": entry(), "__metadata__": {"rocke": 1}}, "not a table of strings"),
-        (ours(version=2), r"(?s)a checkpoint of version 2, .* reads version 1.*upgrade"),
+        (ours(version=3), r"(?s)a checkpoint of version 3, .* reads version 2.*upgrade"),
+        (ours(version=2), "key 'zero_points' is missing"),
         (ours(version="1"), "version must be an integer"),
         (ours(scales="b"), "names the tensor 'b'"),
         (ours(format="mxfp3"), "unknown format 'mxfp3'"),
@@ -139,7 +140,7 @@ def test_a_pickle_is_refused_and_not_run(tmp_path):
         ({"a": b"version 1\noid sha256:0\n"}, "a", "Git LFS pointer"),
         ({"a": b"PK\3\4" + bytes(range(9, 40))}, "a", "zip archive"),
         ({"a.json": b'{"weight_map": {"w": "../b"}}'}, "a.json", "not the name of a file"),
-        ({"a.json": b'{"weight_map": {"w": "gone"}}'}, "a.json", "gone: No such file"),
+        ({"a.json": b'{"weight_map": {"w": "gone"}}'}, "a.json", "gone is missing"),
         ({"a.json": b'{"hidden": 1}'}, "a.json", "no weight_map"),
     ],
 )

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from rocke.formats import FORMAT_NAMES
+from rocke.validation import one_of
 
 
 def register(app: typer.Typer) -> None:
@@ -20,11 +21,14 @@ def quantize(
         Path, typer.Argument(metavar="IN", help="A safetensors file, or a folder of shards.")
     ],
     destination: Annotated[
-        Path, typer.Argument(metavar="OUT", help="The safetensors file to write.")
+        Path, typer.Argument(metavar="OUT", help="The safetensors file, or the folder, to write.")
     ],
     format: Annotated[
         str,
-        typer.Option(help=f"{', '.join(FORMAT_NAMES)}, or a name such as fp8_fp32_128x128."),
+        typer.Option(
+            help=f"{', '.join(FORMAT_NAMES)}, or a name such as fp8_fp32_128x128, i8_bf16_row"
+            " or u4_bf16_128_zp."
+        ),
     ],
     rule: Annotated[
         str, typer.Option(help="How E8M0 scales are chosen: floor, ceil, even or rceil.")
@@ -33,6 +37,13 @@ def quantize(
         list[str] | None,
         typer.Option(metavar="GLOB", help="Copy the matching tensors as they are. May repeat."),
     ] = None,
+    convention: Annotated[
+        str,
+        typer.Option(
+            help="rocke, for one file; or compressed-tensors, for a model's folder that"
+            " Transformers and vLLM load."
+        ),
+    ] = "rocke",
 ) -> None:
     """Quantise a checkpoint's matrices along their last axis, and print each one's error."""
     from rich.console import Console
@@ -40,9 +51,11 @@ def quantize(
     from rich.progress import DownloadColumn, Progress
 
     from rocke.checkpoints.convert import Conversion, QuantizationStats
+    from rocke.checkpoints.export import CompressedTensorsExport
 
-    conversion = Conversion(source, format, rule, skip or ())
-    width = max(len(_printable(name)) for name in ("tensor", *conversion.entries))
+    kinds = {"rocke": Conversion, "compressed-tensors": CompressedTensorsExport}
+    conversion = kinds[one_of(convention, kinds, "convention")](source, format, rule, skip or ())
+    width = max(len(_printable(name)) for name in ("tensor", *conversion.chosen))
     errors: list[QuantizationStats] = []
     console = Console(stderr=True)
     progress = Progress(
