@@ -1,4 +1,4 @@
-"""What the `state_dict` of an `rk.nn.Linear` holds: codes, scales, and a versioned header.
+"""What the `state_dict` of an `rk.nn.Linear` holds: its arrays, and a versioned header.
 
 A state dict has only tensors, so the header is JSON in a tensor of bytes.
 """
@@ -18,7 +18,8 @@ from rocke.validation import Table, check_version
 VERSION = 1
 MODULE = "quantized"
 """The child of a layer under which its keys lie."""
-CODES, SCALES, HEADER = "codes", "scales", "header"
+CODES, SCALES, ZERO_POINTS, HEADER = "codes", "scales", "zero_points", "header"
+ARRAYS = CODES, SCALES, ZERO_POINTS
 _MAX_HEADER_BYTES = 4096
 
 
@@ -52,7 +53,7 @@ class Header(NamedTuple):
             None if activations is None else str(checked_format(activations, "floor")),
         )
 
-    def weight(self, codes: Any, scales: Any) -> ScaledTensor:
+    def weight(self, codes: Any, scales: Any, zero_points: Any) -> ScaledTensor:
         return ScaledTensor(
             codes,
             scales,
@@ -60,6 +61,7 @@ class Header(NamedTuple):
             shape=self.shape,
             tensor_scale=self.tensor_scale,
             scale_layout=self.scale_layout,
+            zero_points=zero_points,
         )
 
 
@@ -69,6 +71,7 @@ class StoredLayer(NamedTuple):
     header: StoredTensor
     codes: StoredTensor | None
     scales: StoredTensor | None
+    zero_points: StoredTensor | None
 
     def read_header(self) -> Header:
         return Header.decode(self.header.read_bytes().tobytes())
@@ -77,7 +80,8 @@ class StoredLayer(NamedTuple):
         header = self.read_header()
         if self.codes is None:
             raise InputError(f"{self.header.name} has no {CODES} beside it", fix="save all keys")
-        return header.weight(read_array(self.codes), self.scales and read_array(self.scales))
+        arrays = self.codes, self.scales, self.zero_points
+        return header.weight(*(array and read_array(array) for array in arrays))
 
 
 def find_layers(stored: dict[str, StoredTensor]) -> dict[str, StoredLayer]:
@@ -87,6 +91,6 @@ def find_layers(stored: dict[str, StoredTensor]) -> dict[str, StoredLayer]:
         *path, part = name.split(".")
         if part == HEADER and path[-1:] == [MODULE] and header.type == "U8":
             beside = name.removesuffix(HEADER)
-            codes, scales = stored.get(beside + CODES), stored.get(beside + SCALES)
-            layers[".".join([*path[:-1], "weight"])] = StoredLayer(header, codes, scales)
+            arrays = (stored.get(beside + array) for array in ARRAYS)
+            layers[".".join([*path[:-1], "weight"])] = StoredLayer(header, *arrays)
     return layers

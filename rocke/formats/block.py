@@ -34,7 +34,7 @@ ELEMENT_DTYPES = (
 SCALE_DTYPES = (DType.E8M0, DType.FP8, DType.E5M3, DType.FP32, DType.BF16, DType.FP16)
 SCALE_RULES = ("floor", "ceil", "even", "rceil")
 _UNBLOCKED_DTYPES = (*ELEMENT_DTYPES, DType.FP32)
-_ZERO_POINT_SUFFIX = "_zp"
+ZERO_POINT_SUFFIX = "_zp"
 
 
 class ScaleMode(StrEnum):
@@ -86,7 +86,7 @@ class BlockFormat:
     def name(self) -> str:
         """Such as "mxfp8"; or else "fp8e4m3_fp32_128x128" or "u4_fp16_128_zp", a name too."""
         rows = f"{self.block_rows}x" if self.block_rows > 1 else ""
-        suffix = _ZERO_POINT_SUFFIX if self.zero_point else ""
+        suffix = ZERO_POINT_SUFFIX if self.zero_point else ""
         return _NAME_OF.get(self) or f"{self.element}_{self.scale}_{rows}{self.block_k}{suffix}"
 
     def __str__(self) -> str:
@@ -132,12 +132,12 @@ def _find_block_format(name: object) -> BlockFormat | None:
     if not isinstance(name, str):
         return None
     spelling = name.strip().lower()
-    parts = spelling.removesuffix(_ZERO_POINT_SUFFIX).split("_")
+    parts = spelling.removesuffix(ZERO_POINT_SUFFIX).split("_")
     sizes = parts[-1].split("x")
     if len(parts) == 3 and len(sizes) <= 2 and all(s.isdecimal() and len(s) < 12 for s in sizes):
         element, scale, _ = parts
         block_rows = int(sizes[0]) if len(sizes) == 2 else 1
-        zero_point = spelling.endswith(_ZERO_POINT_SUFFIX)
+        zero_point = spelling.endswith(ZERO_POINT_SUFFIX)
         return BlockFormat(element, scale, int(sizes[-1]), block_rows, zero_point)
     return _NAMED.get(dtype_spelling(name))
 

@@ -183,7 +183,8 @@ def _check_equal(tensors: Mapping[str, Any]) -> None:
 def _contents(tensor: Any) -> object:
     if isinstance(tensor, ScaledTensor):
         compact = tensor.with_scale_layout(ScaleLayout.COMPACT)
-        return tensor.format, tensor.tensor_scale, _contents(tensor.data), _contents(compact.scales)
+        arrays = tensor.data, compact.scales, tensor.zero_points
+        return tensor.format, tensor.tensor_scale, *map(_contents, arrays)
     if tensor is None:
         return None
     return tensor.dtype, tensor.flatten().view(torch.uint8).numpy().tobytes()

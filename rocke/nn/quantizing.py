@@ -17,6 +17,7 @@ from rocke.formats.block import (
     data_shape,
     element_of,
     needs_tensor_scale,
+    zero_point_dtype,
 )
 from rocke.nn.conversion import check_model, convert, is_convertible, listed
 from rocke.nn.state import QuantizedState, checked_activations, checked_target
@@ -111,8 +112,12 @@ def _placeholder(shape: tuple[int, ...], format: BlockFormat | DType) -> ScaledT
         return torch.empty(sizes, dtype=stored, device="meta")
 
     codes = empty(data_shape(shape, element_of(format), 1), element_of(format))
-    scales = None
+    scales = zero_points = None
     if isinstance(format, BlockFormat):
         scales = empty(compact_scale_shape(shape, format, 1), format.scale)
+        if format.zero_point:
+            zero_points = torch.empty_like(scales, dtype=torch_dtype(zero_point_dtype(format)))
     tensor_scale = 1.0 if needs_tensor_scale(format) else None
-    return ScaledTensor(codes, scales, format, shape=shape, tensor_scale=tensor_scale)
+    return ScaledTensor(
+        codes, scales, format, shape=shape, tensor_scale=tensor_scale, zero_points=zero_points
+    )

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 
 from rocke.catalog import ArchTarget
-from rocke.checkpoints.layer_state import CODES, HEADER, SCALES, Header
+from rocke.checkpoints.layer_state import ARRAYS, HEADER, Header
 from rocke.errors import ContractError, InputError, RockeError
 from rocke.formats import ScaledTensor
 from rocke.formats.arrays import is_torch
@@ -16,10 +16,9 @@ from rocke.formats.block import checked_format, element_of
 from rocke.formats.tensor import assembled
 from rocke.formats.torch_state import is_under_dynamo
 from rocke.nn.layouts import activations_layout, laid_out
-from rocke.torch_ops.operands import checked
+from rocke.torch_ops.operands import checked, map_arrays
 from rocke.torch_ops.tracing import is_traced
 
-_PARTS = HEADER, CODES, SCALES
 _HEADER_BYTES = 320
 """Spaces pad a header to this length, so that one with another tensor scale can replace it."""
 
@@ -67,15 +66,15 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
             )
         self.activations = checked_activations(activations)
         self.target = checked_target(target)
-        self.register_buffer(CODES, None)
-        self.register_buffer(SCALES, None)
+        for name in ARRAYS:
+            self.register_buffer(name, None)
         self._adopt(weight if is_torch(weight.data) else weight.to("cpu"))
 
     def _adopt(self, weight: ScaledTensor) -> None:
         weight = laid_out(weight, self.target, self.activations is not None)
         # safetensors saves only contiguous tensors.
-        self.codes = weight.data.detach().contiguous()
-        self.scales = None if weight.scales is None else weight.scales.detach().contiguous()
+        own = map_arrays(lambda array: array.detach().contiguous(), weight)
+        self.codes, self.scales, self.zero_points = own.data, own.scales, own.zero_points
         self._describe(weight)
 
     def unshare(self) -> None:
@@ -98,13 +97,13 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
         self._transposed: tuple[object, ScaledTensor] | None = None
 
     def weight(self) -> ScaledTensor:
-        return self.header.weight(self.codes, self.scales)
+        return self.header.weight(self.codes, self.scales, self.zero_points)
 
     def transposed(self) -> ScaledTensor:
         """`weight().T`, in a form that a compiler can trace. Its node makes the checks."""
         format, shape, layout, tensor_scale, _activations = self.header
-        codes, scales = self._buffers[CODES], self._buffers[SCALES]
-        view = assembled(codes, scales, format, shape, tensor_scale, layout).T
+        codes, scales, zero_points = [self._buffers[name] for name in ARRAYS]
+        view = assembled(codes, scales, format, shape, tensor_scale, layout, None, zero_points).T
         return view if is_under_dynamo() or is_traced(codes) else checked(view)
 
     def kept_transposed(self) -> ScaledTensor:
@@ -112,8 +111,7 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
 
         It is only for calls that torch does not watch: a tracer's views must not outlive it.
         """
-        codes, scales = self._buffers[CODES], self._buffers[SCALES]
-        addresses = codes.data_ptr(), scales is None or scales.data_ptr()
+        addresses = [array is None or array.data_ptr() for array in self._buffers.values()]
         kept = self._transposed
         if kept is None or kept[0] != addresses:
             kept = self._transposed = addresses, self.weight().T
@@ -155,7 +153,7 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        parts = (HEADER, CODES) if self.scales is None else _PARTS
+        parts = [HEADER, *(name for name in ARRAYS if self._buffers[name] is not None)]
         keys = [prefix + part for part in parts]
         unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in keys]
         absent = [key for key in keys if key not in state_dict]
@@ -163,7 +161,7 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
             missing_keys += absent
             return
         try:
-            weight = self._stored_weight(*(state_dict.get(prefix + p) for p in _PARTS))
+            weight = self._stored_weight({part: state_dict.get(prefix + part) for part in parts})
         except RockeError as error:
             raise StateError(f"cannot load {prefix}*: {error.fact}", fix=error.fix) from None
         is_assigned = local_metadata.get("assign_to_params_buffers")
@@ -180,14 +178,17 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
                 compact = weight.with_scale_layout("compact")
                 weight = compact.with_scale_layout(layout, row_multiple=self.scales.shape[-2])
             self.scales.copy_(weight.scales)
+        if self.zero_points is not None:
+            self.zero_points.copy_(weight.zero_points)
         self.codes.copy_(weight.data)
         # An earlier state_dict holds these codes, so its header must change with them.
         shared = self._encoded
         self._describe(weight)
         self._encoded = shared.copy_(self._encoded)
 
-    def _stored_weight(self, encoded: Any, codes: Any, scales: Any) -> ScaledTensor:
-        together = f"load the {HEADER}, {CODES} and {SCALES} together, as state_dict gave them"
+    def _stored_weight(self, parts: dict[str, Any]) -> ScaledTensor:
+        together = f"load {', '.join(parts)} together, as state_dict gave them"
+        encoded = parts[HEADER]
         if not is_torch(encoded) or encoded.dtype != torch.uint8 or encoded.is_meta:
             raise InputError(f"the {HEADER} is missing, or does not hold bytes", fix=together)
         stored, own = Header.decode(bytes(encoded.flatten().tolist())), self.header
@@ -197,6 +198,6 @@ class QuantizedState(torch.nn.Module):  # type: ignore[misc]
                 f" and the layer {own.format} of shape {list(own.shape)}",
                 fix="quantise the model as it was when saved, or use rk.nn.load_quantized",
             )
-        if not is_torch(codes) or (self.scales is not None and not is_torch(scales)):
-            raise InputError(f"the {CODES} or the {SCALES} are missing", fix=together)
-        return stored.weight(codes, scales)
+        if absent := [name for name, part in parts.items() if not is_torch(part)]:
+            raise InputError(f"the {absent[0]} are missing", fix=together)
+        return stored.weight(*map(parts.get, ARRAYS))

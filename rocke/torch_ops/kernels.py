@@ -64,7 +64,7 @@ def launch(op: KernelOp, args: Sequence[Any], keywords: Mapping[str, Any]) -> No
         if kind == "tensor":
             tensors.append(value)
         elif kind == "scaled":
-            tensors += [value.data] if value.scales is None else [value.data, value.scales]
+            tensors += [x for x in (value.data, value.scales, value.zero_points) if x is not None]
             integers += value.shape
             floats += [] if value.tensor_scale is None else [fixed(value.tensor_scale)]
         elif kind == "int":
@@ -84,10 +84,11 @@ def _form(value: Any, is_run_time: bool) -> _Form | None:
     if isinstance(value, ScaledTensor):
         if not isinstance(value.data, torch.Tensor):
             return None
-        data, _scales, spelling, sizes, tensor_scale = OPERAND.flatten(value)
+        data, scales, zero_points, spelling, sizes, tensor_scale = OPERAND.flatten(value)
         gpu = data.device.index if data.device.type == "cuda" else None
         block = tuple(fixed(size) for size in sizes[:3])
-        return "scaled", (spelling, block, tensor_scale is not None), data.ndim, gpu
+        has = tuple(part is not None for part in (scales, zero_points, tensor_scale))
+        return "scaled", (spelling, block, has), data.ndim, gpu
     if isinstance(value, bool) or not isinstance(value, (int, float, torch.SymInt)):
         return None if hasattr(value, "shape") and not isinstance(value, type) else ("fixed", value)
     if is_run_time and isinstance(value, float):
@@ -122,8 +123,8 @@ def _example(form: _Form) -> Any:
     if kind == "tensor":
         return spec(rest[0], ["size"] * rest[1])
     if kind == "scaled":
-        (type, block, has_tensor_scale), ndim, _gpu = rest
-        x = OPERAND.restore([None, None, type, block, None])
+        (type, block, (*_, has_tensor_scale)), ndim, _gpu = rest
+        x = OPERAND.restore([None, None, None, type, block, None])
         options = {"axis": x.axis, "tensor_scale": has_tensor_scale}
         return spec(x.format, ["size"] * ndim, None, x.scale_layout, **options)
     return rest[0] if kind == "fixed" else {"int": 1, "float": 1.0}[kind]
@@ -150,11 +151,11 @@ def _run(
         if kind == "tensor":
             given[name] = next_tensor()
         elif kind == "scaled":
-            (type, block, has_tensor_scale), ndim, _gpu = rest
-            data, scales = next_tensor(), next_tensor() if block[0] else None
+            (type, block, (*has_arrays, has_tensor_scale)), ndim, _gpu = rest
+            arrays = [next_tensor() if has else None for has in (True, *has_arrays)]
             sizes = [*block, *(next_integer() for _ in range(ndim))]
             tensor_scale = next_float() if has_tensor_scale else None
-            given[name] = checked(OPERAND.restore([data, scales, type, sizes, tensor_scale]))
+            given[name] = checked(OPERAND.restore([*arrays, type, sizes, tensor_scale]))
         elif kind == "fixed":
             given[name] = rest[0]
         else:

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import cache
 from typing import Any
@@ -18,7 +18,7 @@ from rocke.dtypes import DType, normalize_dtype
 from rocke.errors import RockeError
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
 from rocke.formats.arrays import to_torch
-from rocke.formats.block import tensor_format
+from rocke.formats.block import ZERO_POINT_SUFFIX, tensor_format
 from rocke.formats.scale_layouts import scale_layout_of
 from rocke.formats.tensor import assembled
 from rocke.runtime.arrays import torch_dtype
@@ -26,6 +26,7 @@ from rocke.runtime.launch_cache import LaunchCache
 from rocke.runtime.signatures import signature
 
 _PLAIN = ""
+_ZERO_POINT = "zero_point"
 _checked = LaunchCache[bool]()
 
 
@@ -140,18 +141,19 @@ def _torch_name(dtype: object) -> str | None:
 
 
 class _Operand(Kind):
-    """A tensor or a ScaledTensor, as its data, scales, type, sizes and tensor scale.
+    """A tensor or a ScaledTensor, as its data, scales, zero points, type, sizes and tensor scale.
 
-    The type names the element, the scale and the layout; it is empty for a plain tensor. The sizes
-    are block_k, block_rows, the axis and then the shape, which a compiler may make symbolic.
+    The type names the element, the scale, the layout and any zero point; it is empty for a plain
+    tensor. The sizes are block_k, block_rows, the axis and then the shape, which a compiler may
+    make symbolic.
     """
 
-    width = 5
+    width = 6
 
     def schema(self, name: str) -> str:
         return (
-            f"Tensor {name}, Tensor? {name}_scales, str {name}_type, SymInt[] {name}_sizes,"
-            f" float? {name}_scale"
+            f"Tensor {name}, Tensor? {name}_scales, Tensor? {name}_zero_points,"
+            f" str {name}_type, SymInt[] {name}_sizes, float? {name}_scale"
         )
 
     def fits(self, value: Any) -> bool:
@@ -159,40 +161,47 @@ class _Operand(Kind):
 
     def flatten(self, value: Any) -> list[Any]:
         if not isinstance(value, ScaledTensor):
-            return [as_tensor(value), None, _PLAIN, [], None]
+            return [as_tensor(value), None, None, _PLAIN, [], None]
         format = value.format
         layout = value.scale_layout.value
         if isinstance(format, BlockFormat):
             type = f"{format.element.value} {format.scale.value} {layout}"
+            type += f" {_ZERO_POINT}" if format.zero_point else ""
             block = [format.block_k, format.block_rows]
         else:
             type = f"{format.value} none {layout}"
             block = [0, 0]
         sizes = [*block, value.axis, *value.shape]
         scale = fixed(value.tensor_scale)
-        return [as_tensor(value.data), as_tensor(value.scales), type, sizes, scale]
+        arrays = [as_tensor(array) for array in (value.data, value.scales, value.zero_points)]
+        return [*arrays, type, sizes, scale]
 
     def restore(self, flat: Sequence[Any]) -> Any:
-        data, scales, type, sizes, tensor_scale = flat
+        data, scales, zero_points, type, sizes, tensor_scale = flat
         if type == _PLAIN:
             return data
         block_k, block_rows, axis, *shape = sizes
         format, layout = _parsed(type, int(block_k), int(block_rows))
         # The constructor's checks would fix symbolic sizes.
-        return assembled(data, scales, format, tuple(shape), tensor_scale, layout, int(axis))
+        return assembled(
+            data, scales, format, tuple(shape), tensor_scale, layout, int(axis), zero_points
+        )
 
 
 @cache
 def _parsed(type: str, block_k: int, block_rows: int) -> tuple[BlockFormat | DType, ScaleLayout]:
-    element, scale, layout = type.split()
-    format = element if scale == "none" else BlockFormat(element, scale, block_k, block_rows)
-    return tensor_format(format), scale_layout_of(layout)
+    element, scale, layout, *flags = type.split()
+    if scale == "none":
+        return tensor_format(element), scale_layout_of(layout)
+    format = BlockFormat(element, scale, block_k, block_rows, _ZERO_POINT in flags)
+    return format, scale_layout_of(layout)
 
 
 def format_name(format: Any) -> Any:
     if isinstance(format, BlockFormat):
         rows, block_k = fixed(format.block_rows), fixed(format.block_k)
-        return f"{format.element.value}_{format.scale.value}_{rows}x{block_k}"
+        suffix = ZERO_POINT_SUFFIX if format.zero_point else ""
+        return f"{format.element.value}_{format.scale.value}_{rows}x{block_k}{suffix}"
     return format.value if isinstance(format, DType) else format
 
 
@@ -211,9 +220,14 @@ def as_tensor(array: Any) -> Any:
     return torch.from_numpy(array) if is_traced else to_torch(array, "cpu")
 
 
-def with_arrays(x: ScaledTensor, data: Any, scales: Any) -> ScaledTensor:
-    """The same tensor in other arrays of the same shapes, and without an origin."""
-    return assembled(data, scales, x.format, x.shape, x.tensor_scale, x.scale_layout, x.axis)
+def map_arrays(function: Callable[[Any], Any], x: ScaledTensor) -> ScaledTensor:
+    """The same tensor, without an origin, in what the function makes of each of its arrays."""
+    data, scales, zero_points = [
+        None if array is None else function(array) for array in (x.data, x.scales, x.zero_points)
+    ]
+    return assembled(
+        data, scales, x.format, x.shape, x.tensor_scale, x.scale_layout, x.axis, zero_points
+    )
 
 
 def checked(x: ScaledTensor) -> ScaledTensor:

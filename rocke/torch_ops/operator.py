@@ -14,7 +14,7 @@ from rocke.formats import ScaledTensor
 from rocke.formats.torch_state import is_under_dynamo
 from rocke.torch_ops import missing
 from rocke.torch_ops.missing import LIBRARY
-from rocke.torch_ops.operands import WRITTEN, Kind, checked, data_of, with_arrays
+from rocke.torch_ops.operands import WRITTEN, Kind, checked, data_of, map_arrays
 from rocke.torch_ops.tracing import is_traced, outside_graph
 
 T = TypeVar("T")
@@ -204,7 +204,7 @@ def run_body(function: Callable[..., T], /, *args: Any, **keywords: Any) -> T:
 
 def _detached(array: Any) -> Any:
     if isinstance(array, ScaledTensor):
-        return with_arrays(array, _detached(array.data), _detached(array.scales))
+        return map_arrays(_detached, array)
     return array.detach() if isinstance(array, torch.Tensor) else array
 
 
@@ -277,7 +277,7 @@ def _type_of(value: Any) -> Any:
 
 def _put_away(value: Any, tensors: list[Any]) -> Any:
     if isinstance(value, ScaledTensor):
-        return with_arrays(value, _put_away(value.data, tensors), _put_away(value.scales, tensors))
+        return map_arrays(partial(_put_away, tensors=tensors), value)
     if not isinstance(value, torch.Tensor) or value.is_inference():  # which cannot be saved
         return value
     tensors.append(value)
@@ -294,6 +294,5 @@ def _saved(ctx: Any) -> tuple[Call, Sequence[Any]]:
 
 def _taken_out(value: Any, tensors: Sequence[Any]) -> Any:
     if isinstance(value, ScaledTensor):
-        data, scales = _taken_out(value.data, tensors), _taken_out(value.scales, tensors)
-        return with_arrays(value, data, scales)
+        return map_arrays(partial(_taken_out, tensors=tensors), value)
     return tensors[value] if isinstance(value, _Saved) else value

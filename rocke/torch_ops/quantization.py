@@ -19,8 +19,10 @@ from rocke.formats.block import (
     compact_scale_shape,
     data_shape,
     element_of,
+    has_zero_points,
     needs_tensor_scale,
     tensor_format,
+    zero_point_dtype,
 )
 from rocke.formats.scale_layouts import padded_shape, scale_layout_of
 from rocke.formats.tensor import assembled
@@ -39,7 +41,7 @@ from rocke.torch_ops.operands import (
     constant_when_traced,
     fixed,
     format_name,
-    with_arrays,
+    map_arrays,
 )
 from rocke.torch_ops.operator import Call, Operator, call_eagerly, run_checked
 from rocke.torch_ops.tracing import is_traced, outside_graph
@@ -94,11 +96,14 @@ def _quantize_as_node(
         return None
     axis, layout, tensor_scale = plan
     chosen = _traced_format(format)
-    data, scales = QUANTIZE(**{**given, "x": x.detach()})
+    data, scales, zero_points = QUANTIZE(**{**given, "x": x.detach()})
     if x.device.type == "cpu" and torch.bfloat16 not in (data.dtype, scales.dtype):
-        data, scales = data.numpy(), scales.numpy()
+        data, scales, zero_points = data.numpy(), scales.numpy(), zero_points.numpy()
     scales = scales if isinstance(chosen, BlockFormat) else None
-    return assembled(data, scales, chosen, tuple(x.shape), tensor_scale, _LAYOUTS[layout], axis)
+    zero_points = zero_points if has_zero_points(chosen) else None
+    return assembled(
+        data, scales, chosen, tuple(x.shape), tensor_scale, _LAYOUTS[layout], axis, zero_points
+    )
 
 
 @constant_when_traced
@@ -121,7 +126,7 @@ def _traced_format(format: object) -> Any:
     parts = _format_parts(format_name(format)) if FORMAT.fits(format) else None
     if parts is None:
         return None
-    element, scale, block_k, block_rows = parts
+    element, scale, block_k, block_rows, zero_point = parts
     if not scale:
         return _DTYPES[element]
     made = object.__new__(BlockFormat)
@@ -129,18 +134,20 @@ def _traced_format(format: object) -> Any:
     object.__setattr__(made, "scale", _DTYPES[scale])
     object.__setattr__(made, "block_k", block_k)
     object.__setattr__(made, "block_rows", block_rows)
+    object.__setattr__(made, "zero_point", zero_point)
     return made
 
 
 @constant_when_traced
-def _format_parts(name: str) -> tuple[str, str, int, int] | None:
+def _format_parts(name: str) -> tuple[str, str, int, int, bool] | None:
     try:
         format = tensor_format(name)
     except RockeError:
         return None
     if not isinstance(format, BlockFormat):
-        return format.value, "", 0, 0
-    return format.element.value, format.scale.value, format.block_k, format.block_rows
+        return format.value, "", 0, 0, False
+    types = format.element.value, format.scale.value
+    return *types, format.block_k, format.block_rows, format.zero_point
 
 
 def traced_parts(data: Any, scales: Any, format: object, **options: Any) -> ScaledTensor:
@@ -170,6 +177,7 @@ def _plainly_fitting(
     axis: Any,
     tensor_scale: Any,
     scale_layout: Any,
+    zero_points: Any,
 ) -> ScaledTensor | None:
     if format is None or not isinstance(axis, int) or not isinstance(scale_layout, str):
         return None
@@ -201,7 +209,21 @@ def _plainly_fitting(
             return None
     elif scales is not None or layout is not ScaleLayout.COMPACT:
         return None
-    return assembled(data, scales, format, tuple(shape), tensor_scale, layout, axis)
+    if not _zero_points_fit(zero_points, scales, format):
+        return None
+    return assembled(data, scales, format, tuple(shape), tensor_scale, layout, axis, zero_points)
+
+
+def _zero_points_fit(zero_points: Any, scales: Any, format: Any) -> bool:
+    if not has_zero_points(format):
+        return zero_points is None
+    if not isinstance(zero_points, torch.Tensor):
+        return False
+    return zero_points.dtype is _zero_point_type(format) and bool(zero_points.shape == scales.shape)
+
+
+def _zero_point_type(format: BlockFormat) -> Any:
+    return DTYPE.flatten(zero_point_dtype(format))[0]
 
 
 def _as_stored(array: Any, dtype: DType) -> Any:
@@ -233,8 +255,7 @@ def _dequantize_eagerly(tensor: ScaledTensor, dtype: object) -> Any:
 
 def dequantized(tensor: ScaledTensor, dtype: Any) -> Any:
     """The values as a torch tensor, on the host too."""
-    arrays = [None if x is None else _as_torch(x) for x in (tensor.data, tensor.scales)]
-    return DEQUANTIZE(tensor=with_arrays(tensor, *arrays), dtype=dtype)
+    return DEQUANTIZE(tensor=map_arrays(_as_torch, tensor), dtype=dtype)
 
 
 def with_scale_layout(tensor: ScaledTensor, name: Any, row_multiple: Any) -> ScaledTensor:
@@ -246,11 +267,16 @@ def with_scale_layout(tensor: ScaledTensor, name: Any, row_multiple: Any) -> Sca
     layout = _LAYOUTS[_layout_name(TEXT.flatten(name)[0])]
     if layout is tensor.scale_layout and row_multiple is None:
         return tensor
-    bytes_only = with_arrays(tensor, tensor.data.detach(), tensor.scales)
-    result = with_arrays(tensor, tensor.data, LAY_OUT_SCALES(**{**given, "tensor": bytes_only}))
+    result = map_arrays(_detached, tensor)
+    result._scales = LAY_OUT_SCALES(**{**given, "tensor": result})
+    result._data = tensor.data
     result._layout = layout
     result._history = tensor._history
     return result
+
+
+def _detached(array: Any) -> Any:
+    return as_tensor(array).detach()
 
 
 def _with_scale_layout_eagerly(tensor: ScaledTensor, name: Any, row_multiple: Any) -> ScaledTensor:
@@ -268,8 +294,7 @@ def _layout_name(name: str) -> str:
 
 def traced_to(tensor: ScaledTensor, device: Any) -> ScaledTensor:
     """`tensor.to(device)`, in a form that dynamo can trace."""
-    scales = None if tensor.scales is None else as_tensor(tensor.scales).to(device)
-    result = with_arrays(tensor, as_tensor(tensor.data).to(device), scales)
+    result = map_arrays(lambda array: as_tensor(array).to(device), tensor)
     result._history = tensor._history if result.data is tensor.data else [tensor._origin]
     return result
 
@@ -323,21 +348,27 @@ def _scales_of(tensor: ScaledTensor) -> Any:
     return _along(tensor.scales, _scales_axis(tensor.ndim, tensor.axis, tensor.scale_layout))
 
 
-def _quantize(**given: Any) -> tuple[Any, Any]:
+def _quantize(**given: Any) -> tuple[Any, Any, Any]:
+    """An array that the format lacks is empty."""
     result = quantizer.quantize(**given)
-    data = _along(result.data, result.axis)
-    return data, data.new_empty(0) if result.scales is None else _scales_of(result)
+    data, zero_points = _along(result.data, result.axis), result.zero_points
+    scales = data.new_empty(0) if result.scales is None else _scales_of(result)
+    zero_points = data.new_empty(0) if zero_points is None else _along(zero_points, result.axis)
+    return data, scales, zero_points
 
 
-def _quantize_results(call: Call) -> tuple[Any, Any]:
+def _quantize_results(call: Call) -> tuple[Any, Any, Any]:
     x, format = call.x, tensor_format(call.format)
     axis = (-1 if call.axis is None else int(call.axis)) % x.ndim
     element = element_of(format)
     data = _empty_along(x, data_shape(tuple(x.shape), element, axis), axis, element)
-    if not isinstance(format, BlockFormat):
-        return data, data.new_empty(0)
-    layout = scale_layout_of(call.scale_layout or "compact")
-    return data, _empty_scales(x, x.shape, format, axis, layout)
+    scales, zero_points = data.new_empty(0), data.new_empty(0)
+    if isinstance(format, BlockFormat):
+        layout = scale_layout_of(call.scale_layout or "compact")
+        scales = _empty_scales(x, x.shape, format, axis, layout)
+        if format.zero_point:
+            zero_points = torch.empty_like(scales, dtype=_zero_point_type(format))
+    return data, scales, zero_points
 
 
 def _dequantize(tensor: ScaledTensor, dtype: object) -> Any:
@@ -374,7 +405,7 @@ QUANTIZE = Operator(
         "scale_layout": TEXT,
     },
     _quantize_results,
-    result_count=2,
+    result_count=3,
 )
 DEQUANTIZE = Operator(
     "dequantize",

@@ -12,6 +12,7 @@ import rocke as rk
 
 N, K = 24, 100
 FORMATS = (
+    "u4_fp16_32_zp",
     *("mxfp8", "mxbf8", "mxfp6", "mxbf6", "mxfp4", "nvfp4", "fp8", "i8"),
     *("fp8_fp32_16x32", "i4_bf16_32", "bf16_fp32_32", f"i8_fp32_{K}"),
 )
@@ -106,7 +107,7 @@ def test_gradients(torch, activations, is_compiled, target, device):
 
 
 @pytest.mark.targets("gfx950")
-@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8"])
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8", "i4_bf16_32_zp"])
 def test_state_crosses_targets(torch, format, target, device):
     weight, place = weight_of(format, seed=1), place_of(device)
     x = torch.randn(3, K, dtype=torch.bfloat16, device=place)
@@ -121,7 +122,8 @@ def test_state_crosses_targets(torch, format, target, device):
     assert_near(layer(x), product(x, weight), 2**-8)
     for twin in copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
         assert torch.equal(twin(x), layer(x))
-        twin.weight.data.zero_()
+        for array in twin.quantized.buffers():
+            array.zero_()
         assert not twin(x).any() and layer(x).any()
 
 

@@ -14,6 +14,11 @@ def to_mxfp8(x, out):
     rk.store(out, (0, 0), rk.quantize(rk.load(x, (0, 0), (16, 32)), "mxfp8"))
 
 
+@rk.kernel
+def dequantized_copy(x, out):
+    rk.store(out, (0, 0), rk.load(x, (0, 0), (16, 32)).dequantize(out.dtype))
+
+
 def values_of(scaled):
     """A ScaledTensor's values in float64, by the host's arithmetic."""
     import torch

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 from system_tools import tool
-from torch_ops.samples import assert_gradients, scaled_copy, to_mxfp8, values_of
+from torch_ops.samples import assert_gradients, dequantized_copy, scaled_copy, to_mxfp8, values_of
 
 import rocke as rk
 
@@ -58,6 +58,27 @@ def test_quantising_is_a_node(torch, integers, compiled):
         args = integers(rows, 64), w.data, w.scales
         assert all(map(torch.equal, ours(*args), layer(*args)))
     assert compiled.nodes == ["quantize", "quantize", "matmul", "matmul", "dequantize"]
+
+
+def test_zero_points_travel_through_nodes_and_gradients(torch, integers, compiled):
+    format = rk.BlockFormat("i4", "fp16", 32, zero_point=True)
+    copy, w = rk.torch_op(dequantized_copy, 1), integers(16, 32) + 1
+
+    def layer(x, w):
+        made = rk.quantize(w, format).to(x.device)
+        parts = {"zero_points": made.zero_points}
+        weights, out = rk.ScaledTensor(made.data, made.scales, format, **parts), torch.empty_like(w)
+        copy(weights, out)
+        return rk.matmul(x, weights[8:].T), out
+
+    x, values = integers(4, 32, grad=True), values_of(rk.quantize(w, format).to(w.device))
+    for function in layer, compiled(layer):
+        y, out = function(x, w)
+        (gradient,) = torch.autograd.grad(y.sum(), x)
+        torch.testing.assert_close(out, values.to(out))
+        torch.testing.assert_close(y, (x.double() @ values[8:].T).to(y))
+        torch.testing.assert_close(gradient, values[8:].to(x).sum(0).expand(4, 32))
+    assert compiled.nodes == ["quantize", "launch", "matmul"]
 
 
 def test_a_missing_gradient_waits_for_the_backward_pass(torch, integers, compiled):
