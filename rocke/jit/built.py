@@ -215,7 +215,7 @@ class BuiltKernel(Launchable):
         if self._has_warned:
             return
         self._has_warned = True
-        function, spilled = self._module.function, self._build.resources.scratch_bytes
+        function, spilled = self._module.function, self._build.resources.spilled_bytes
         if spilled:
             warnings.warn(
                 f"{function.at or function.name}: {function.name} spills {spilled} bytes a lane to"

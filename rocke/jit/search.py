@@ -220,8 +220,8 @@ class _Search:
         elif self.module.options.get("stages", 1) > 1 and not is_explained:
             cause = "nothing is prefetched, since no loop loads the operands of an mma"
             remarks.append(Remark(self.at, cause, "leave stages out", "stages"))
-        if resources.scratch_bytes:
-            cause = f"each lane spills {resources.scratch_bytes} bytes to scratch memory"
+        if resources.spilled_bytes:
+            cause = f"each lane spills {resources.spilled_bytes} bytes to scratch memory"
             remarks.append(Remark(self.at, cause, "use smaller tiles, more waves or fewer stages"))
         if wanted.waves_per_eu and not is_nvidia(self.target):
             fitting = occupancy(resources, self.target)

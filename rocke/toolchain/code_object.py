@@ -52,6 +52,11 @@ class KernelInfo(NamedTuple):
     wave_size: int
     max_threads: int
 
+    @property
+    def spilled_bytes(self) -> int:
+        """LLVM may keep a stack slot for scalar registers that went to lanes, and never use it."""
+        return 0 if self.sgpr_spills and not self.vgpr_spills else self.scratch_bytes
+
 
 class CodeObject(NamedTuple):
     target_id: str

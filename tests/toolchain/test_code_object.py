@@ -78,6 +78,12 @@ def test_resources_agree_with_llvm_readelf(builtin, gfx90a):
         assert getattr(kernel, field) == int(re.search(rf"\.{key}: +(\d+)", notes)[1]), field
 
 
+def test_a_stack_slot_for_scalars_that_went_to_lanes_is_no_spill(builtin, gfx90a):
+    (kernel,) = read_code_object(builtin.build(SPILLS, gfx90a)).kernels
+    assert kernel.spilled_bytes == kernel.scratch_bytes
+    assert kernel._replace(sgpr_spills=25, vgpr_spills=0).spilled_bytes == 0
+
+
 def test_bundles(make_bundle):
     assert read_code_object(make_bundle(["gfx90a:xnack-"])).target_id == "gfx90a:xnack-"
     several = make_bundle(["gfx90a", "gfx11-generic"])
