@@ -103,6 +103,15 @@ def test_options_at_extremes_and_rows_that_see_nothing(target, device, size, sca
     assert (lse[0, 0, :2] == sinks).all()
 
 
+@pytest.mark.targets("gfx950")
+def test_a_huge_value_counts_far_below_its_sink(target, device):
+    q, (k, v) = normal(1, 1, 9, 24, dtype=BF16), normal(2, 1, 1, 7, 24, dtype=BF16)
+    v, sinks = v * BF16(1e24), np.float32([70])
+    out = rk.attention(q, k, v, sinks=sinks, target=target, device=device)
+    wanted, _ = reference(q[0], k[0], v[0], sinks=sinks)
+    np.testing.assert_allclose(out[0].astype(float), wanted, atol=0.01 * abs(wanted).max())
+
+
 class Cache:
     """Sequences in shuffled pages. All that is not in use holds NaN, or ids outside the cache."""
 
@@ -178,6 +187,33 @@ def test_quantised_caches(target, device, format, page_size):
     q = normal(2, 4, 1, 64, dtype=BF16)
     q[1, 2] *= BF16(1e6)  # This row is redone in fp64.
     Cache([150, 7], page_size, 64, format, dtype=BF16).check(q, target, device)
+
+
+@pytest.mark.targets("gfx942")
+def test_one_scale_for_each_key(target, device):
+    cache = Cache([40, 7], 16, 64, rk.BlockFormat("fp8e4m3", "e8m0", 64))
+    cache.check(normal(2, 2, 1, 64), target, device)
+
+
+@pytest.mark.targets("gfx950")
+@pytest.mark.parametrize(
+    ("format", "size", "outlier", "scale"),
+    [
+        ("mxfp8", 1, 1e5, 0.2),
+        ("mxfp8", 2.0**-30, 0, 2.0**28),
+        ("fp8", 1e33, 0, 1e-34),
+        ("fp8", 1e-25, 0, 1e24),
+    ],
+)
+def test_quantised_keys_beyond_the_range_of_fp16(target, device, format, size, outlier, scale):
+    q, (keys, v) = normal(1, 1, 1, 32), normal(2, 1, 1, 16, 32)
+    keys = keys.astype(float) * size
+    q[..., 0], keys[0, 0, 3, 0] = -1e-5, outlier
+    k, tables = rk.quantize(keys, format), (np.int32([[0]]), np.int32([16]))
+    out, lse = rk.paged_attention(
+        q, k, v, *tables, scale=scale, return_lse=True, target=target, device=device
+    )
+    assert_right(out[0], lse[0], q[0], k.dequantize()[0], v[0], scale=scale)
 
 
 @pytest.mark.targets("gfx950", "sm_90")
@@ -276,6 +312,7 @@ def packed_call(**changes):
         (paged_call, {"page_table": None}, "page_table is None"),
         (paged_call, {"k_cache": normal(6, 2, 4, 32, dtype=np.float32)}, "of FP8"),
         (paged_call, {"k_cache": rk.quantize(normal(6, 2, 4, 32), "mxfp8", axis=2)}, "last axis"),
+        (paged_call, {"v_cache": rk.quantize(normal(6, 2, 4, 32), "fp8_fp32_128")}, "divide 32"),
         (packed_call, {"q_offsets": np.int32([0, 9, 8])}, "q_offsets must rise"),
         (packed_call, {"k_offsets": np.int32([0, 4, 11])}, "k's 10 tokens"),
         (packed_call, {"k_offsets": np.int32([0, 10])}, "one entry more"),

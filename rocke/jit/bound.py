@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from rocke.jit.kernel import Kernel
@@ -15,6 +16,8 @@ from rocke.toolchain.selection import chosen_in_environment
 
 if TYPE_CHECKING:
     from rocke.runtime.gpu.repeats import Repeater
+
+_MAX_BOUND_KERNELS = 1024
 
 
 class BoundKernel:
@@ -45,3 +48,24 @@ class BoundKernel:
             families.value = families.value or Family(divisors(request, traced), positions)
             families.value.entry(args).value = repeater
         return repeater.repeat(args)
+
+
+@lru_cache(_MAX_BOUND_KERNELS)
+def bound(kernel: Kernel, **keywords: Any) -> BoundKernel:
+    """Callers with the same keywords share one, and so its quick launches."""
+    return BoundKernel(kernel, keywords)
+
+
+class BoundLaunch:
+    """A kernel and its grid, which may be 0, for arguments that keep their signatures."""
+
+    def __init__(self, kernel: BoundKernel, grid: int, last_args: tuple[Any, ...] = ()) -> None:
+        self._kernel, self._grid, self._last_args = kernel, grid, last_args
+        self._repeat: Repeat | None = None
+
+    def __call__(self, args: tuple[Any, ...], device: str | None) -> None:
+        args += self._last_args
+        if repeat := self._repeat:
+            repeat(self._grid, args)
+        elif self._grid:
+            self._repeat = self._kernel.launch(self._grid, args, device)

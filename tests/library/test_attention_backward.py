@@ -198,8 +198,16 @@ def test_scores_too_large_for_an_fp32_lse_give_nan(target, device):
     assert all(each.isnan().all() for each in gradients)
 
 
+@pytest.mark.targets("gfx950")
+def test_a_product_that_overflows_does_not_pass_for_a_weight_of_zero(target, device):
+    q, k = (moved(x.bfloat16()[None, None], device) for x in (torch.eye(1, 8), -torch.eye(2, 8)))
+    arrays, place = (q * 1e20, k * 1e20, k), {"scale": 1e-40, "target": target, "device": device}
+    out, lse = rk.attention(*arrays, return_lse=True, **place)
+    assert attention_backward(*arrays, out, lse, q, **place).dv.isnan().all()
+
+
 @pytest.mark.targets(*MAIN_TARGETS)
-def test_nothing_spills(target):
+def test_nothing_spills_or_holds_up_the_mmas(target):
     size = 128
     x, terms = rk.spec("bf16", (2, 8, 1000, size)), rk.spec("fp32", (2, 8, 8, 2, 128))
     for_queries, for_keys, are_apart = backward_tilings(
@@ -209,10 +217,11 @@ def test_nothing_spills(target):
         (query_gradients, for_queries, [x]),
         (key_gradients, for_keys, [x, None if are_apart else x]),
     ):
+        ahead = {"TERMS_AHEAD": True} if tiling.loads_terms_ahead else {}
         built = kernel.compile(
             x, x, x, x, terms, None, None, 0.1, None, None, *outputs,
             4, 132 if tiling.is_persistent else None,
-            CAUSAL=True, BM=tiling.rows, BN=tiling.columns, DK=size, DV=size,
+            CAUSAL=True, BM=tiling.rows, BN=tiling.columns, DK=size, DV=size, **ahead,
             waves=tiling.waves, stages=tiling.stages, target=target,
         )  # fmt: skip
         if target == "sm_90":
@@ -221,3 +230,4 @@ def test_nothing_spills(target):
             assert "wgmma.wait_group.sync.aligned 1" in built.isa
         else:
             assert not built.resources["scratch_bytes"]
+            assert not any("overlapped" in str(remark) for remark in built.remarks)

@@ -159,6 +159,13 @@ def test_quantized_activations(target, device, quantize, format):
     check(layer(5, 2, 2, 256, 128, format), target, device, 2e-2, quantize=quantize)
 
 
+@pytest.mark.targets("gfx1201")
+def test_a_layer_without_a_matrix_instruction_warns_only_of_that(target, device):
+    with pytest.warns(RuntimeWarning) as caught:
+        check(layer(2, 1, 2, 16, 8, dtype=np.float32), target, device, 1e-5)
+    assert all("no matrix instruction" in str(each.message) for each in caught)
+
+
 @pytest.mark.targets("gfx950", "sm_90")
 def test_many_choices_and_an_expert_that_takes_most(target, device):
     arrays = layer(300, 5, 4, 16, 8)

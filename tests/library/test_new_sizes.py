@@ -203,7 +203,7 @@ def test_on_a_gpu_new_key_lengths_skip_the_checks(
     def forget():
         monkeypatch.setattr(attention_api, "_calls", LaunchCache())
         monkeypatch.setattr(attention_problem, "_settings", LaunchCache())
-        attention_calls._bound.cache_clear()
+        attention_calls.bound.cache_clear()
 
     def launch(keys, scale):
         rk.attention(q, gpu_tensor(k[:, :, :keys]), gpu_tensor(k[:, :, :keys]), scale=scale)

@@ -20,6 +20,7 @@ from rocke.validation import MAX_INTEGER
 
 _VECTOR_BYTES = 16
 _MAX_SCALE = 2.0**64  # Beyond it, products that underflow fp32 could count. Gradients are NaN.
+_MIN_SCALE = 1e-30  # The same for products of bf16 that overflow it.
 _MAX_SOFTCAP = 2.0**60  # As good as any larger one, and within fp32.
 
 _calls = LaunchCache[Plan]()
@@ -59,11 +60,12 @@ def _backward(
     settings = max_queries, causal, window is None, softcap is None, named, device
     entry = _calls.entry(settings, chosen_in_environment(), *signatures(arrays))
     plan = entry.value = entry.value or _new_plan(arrays, options, max_queries, target, device)
+    softcap, window = softcap and min(softcap, _MAX_SOFTCAP), window and min(window, plan.keys)
+    least = _MIN_SCALE * max(softcap or 1, 1) if plan.problem.dtype is DType.BF16 else 0
     if scale is None:
         scale = 1 / math.sqrt(plan.problem.key_size or 1)
-    elif abs(scale) > _MAX_SCALE:
+    elif scale and not least <= abs(scale) <= _MAX_SCALE:
         scale = math.nan
-    softcap, window = softcap and min(softcap, _MAX_SOFTCAP), window and min(window, plan.keys)
     return plan.run(arrays, scale, softcap, window, device)
 
 

@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-from functools import cache
 from math import ceil, gcd
 from typing import Any, NamedTuple
 
 from rocke.catalog.target import grid_limits, typical_card
 from rocke.dtypes import DType
 from rocke.integers import align_up, ceil_div
-from rocke.jit.bound import BoundKernel
+from rocke.jit.bound import BoundLaunch, bound
 from rocke.jit.kernel import Kernel
 from rocke.library.attention.backward_places import OUTER_SEQUENCES, ROW_BLOCK
 from rocke.library.attention.backward_products import key_gradients, query_gradients
 from rocke.library.attention.backward_rows import add_shares, row_terms, sink_gradients
 from rocke.library.attention.backward_tiling import Tiling, backward_tilings
-from rocke.library.attention.order import packed_tiles
-from rocke.library.attention.problem import Problem
+from rocke.library.attention.order import CYCLING_TURNS, SECTION_TURNS, packed_tiles
+from rocke.library.attention.problem import HEAD_SIZE_MULTIPLE, Problem
 from rocke.runtime.arrays import empty_like_kind
-from rocke.runtime.launch import Repeat
 
-_HEAD_SIZE_MULTIPLE = 32
 _MAX_THREADS = 1024
 _ADDED_ROWS = 16
-_SECTION_TURNS = 4  # With fewer tiles a worker in the last section, the workers end unevenly.
-_CYCLING_TURNS = 3  # Times the number of tiles in a sequence.
 _SHARE_COST_QUERIES = 512  # Storing and adding a share takes as long as this many queries do.
 
 
@@ -49,26 +44,6 @@ class Gradients(NamedTuple):
     """None without sinks."""
 
 
-@cache
-def _bound(kernel: Kernel, **keywords: Any) -> BoundKernel:
-    return BoundKernel(kernel, keywords)
-
-
-class _Launch:
-    def __init__(
-        self, kernel: BoundKernel, grid: int, last_arguments: tuple[Any, ...] = ()
-    ) -> None:
-        self._kernel, self._grid, self._last_arguments = kernel, grid, last_arguments
-        self._repeat: Repeat | None = None
-
-    def run(self, device: str | None, *first_arguments: Any) -> None:
-        arguments = *first_arguments, *self._last_arguments
-        if repeat := self._repeat:
-            repeat(self._grid, arguments)
-        elif self._grid:
-            self._repeat = self._kernel.launch(self._grid, arguments, device)
-
-
 class Plan:
     """Serves arrays of the same signatures, time after time."""
 
@@ -89,16 +64,16 @@ class Plan:
         self._queries = problem.queries if problem.tokens is None else problem.tokens
         self._max_grid = grid_limits(target, _MAX_THREADS)[0]
         self._sizes = sizes = {
-            "DK": align_up(problem.key_size or 1, _HEAD_SIZE_MULTIPLE),
-            "DV": align_up(problem.value_size or 1, _HEAD_SIZE_MULTIPLE),
+            "DK": align_up(problem.key_size or 1, HEAD_SIZE_MULTIPLE),
+            "DV": align_up(problem.value_size or 1, HEAD_SIZE_MULTIPLE),
         }
 
         blocks = self._tiles(self._queries, ROW_BLOCK)
         self._terms_shape = self._items, heads, blocks, 2, ROW_BLOCK
         self._sink_parts_shape = heads, self._items * blocks
-        terms = _bound(row_terms, DV=sizes["DV"], waves=8, target=target)
-        self._terms = _Launch(terms, min(self._items * heads * blocks, self._max_grid))
-        self._sinks = _Launch(_bound(sink_gradients, target=target), heads)
+        terms = bound(row_terms, DV=sizes["DV"], waves=8, target=target)
+        self._terms = BoundLaunch(terms, min(self._items * heads * blocks, self._max_grid))
+        self._sinks = BoundLaunch(bound(sink_gradients, target=target), heads)
 
         for_queries, for_keys, are_apart = backward_tilings(
             target, sizes["DK"], sizes["DV"], self._is_packed, is_capped
@@ -109,8 +84,8 @@ class Plan:
             self._products(key_gradients, for_keys, kv_heads * self._shares)
             for _ in range(2 if are_apart else 1)
         ]
-        adding = _bound(add_shares, BN=_ADDED_ROWS, **sizes, target=target)
-        self._adding = _Launch(adding, self._items * kv_heads * ceil_div(keys, _ADDED_ROWS))
+        adding = bound(add_shares, BN=_ADDED_ROWS, **sizes, target=target)
+        self._adding = BoundLaunch(adding, self._items * kv_heads * ceil_div(keys, _ADDED_ROWS))
 
     def _tiles(self, length: int, rows: int) -> int:
         """Those of one head in one item."""
@@ -133,10 +108,11 @@ class Plan:
         divisors = (count for count in range(1, problem.group + 1) if problem.group % count == 0)
         return min(divisors, key=time, default=1)
 
-    def _products(self, kernel: Kernel, tiling: Tiling, heads: int) -> _Launch:
+    def _products(self, kernel: Kernel, tiling: Tiling, heads: int) -> BoundLaunch:
         problem, slots = self.problem, self.problem.compute_units
-        bound = _bound(
-            kernel, CAUSAL=problem.causal, BM=tiling.rows, BN=tiling.columns, **self._sizes,
+        constants = self._sizes | ({"TERMS_AHEAD": True} if tiling.loads_terms_ahead else {})
+        tiled = bound(
+            kernel, CAUSAL=problem.causal, BM=tiling.rows, BN=tiling.columns, **constants,
             waves=tiling.waves, stages=tiling.stages, target=problem.target,
         )  # fmt: skip
         rows, columns = self._queries, problem.kv_heads * self.keys
@@ -145,15 +121,15 @@ class Plan:
         lengths = self._tiles(rows, tiling.rows)
         tiles = self._items * heads * lengths
         if self._is_packed or not tiles:
-            return _Launch(bound, tiles, (None, None))
+            return BoundLaunch(tiled, tiles, (None, None))
         workers = min(tiles, slots) if tiling.is_persistent or tiles > self._max_grid else None
         section = None
-        if problem.causal and workers and tiles >= _CYCLING_TURNS * lengths * slots:
+        if problem.causal and workers and tiles >= CYCLING_TURNS * lengths * slots:
             # Each worker meets every length in turn.
             workers = next(count for count in range(slots, 0, -1) if gcd(count, lengths) == 1)
         elif problem.causal:
             section = min(self._section(heads, columns, lengths), self._items * heads)
-        return _Launch(bound, workers or tiles, (section, workers))
+        return BoundLaunch(tiled, workers or tiles, (section, workers))
 
     def _section(self, heads: int, columns: int, lengths: int) -> int:
         """How many heads take their causal tiles together: those whose columns fill half of L2.
@@ -163,7 +139,7 @@ class Plan:
         problem = self.problem
         item_bytes = 2 * columns * (problem.key_size + problem.value_size)
         fitting = typical_card(problem.target.gfx).l2_bytes // 2 * heads // max(item_bytes, 1)
-        needed = ceil_div(_SECTION_TURNS * problem.compute_units, lengths)
+        needed = ceil_div(SECTION_TURNS * problem.compute_units, lengths)
         return align_up(max(fitting, needed), heads // problem.kv_heads)
 
     def run(
@@ -178,23 +154,23 @@ class Plan:
         if self._sinks_dtype:
             sink_parts = empty_like_kind(q, self._sink_parts_shape, DType.FP32)
             d_sinks = empty_like_kind(q, sinks.shape, self._sinks_dtype)
-        self._terms.run(device, out, lse, d_out, d_lse, sinks, q_offsets, terms, sink_parts, copy)
+        self._terms((out, lse, d_out, d_lse, sinks, q_offsets, terms, sink_parts, copy), device)
         if self._sinks_dtype:
-            self._sinks.run(device, sink_parts, d_sinks)
+            self._sinks((sink_parts, d_sinks), device)
 
         d_out = d_out if copy is None else copy
         inputs = q, k, v, d_out, terms, q_offsets, k_offsets, scale, softcap, window
-        self._for_queries.run(device, *inputs, dq)
+        self._for_queries((*inputs, dq), device)
         if self._shares == 1:
             self._sum_for_keys(device, inputs, dk, dv)
         else:
             shapes = ((it[0], it[1] * self._shares, *it[2:]) for it in (k.shape, v.shape))
             shares = [empty_like_kind(q, shape, DType.FP32) for shape in shapes]
             self._sum_for_keys(device, inputs, *shares)
-            self._adding.run(device, *shares, dk, dv)
+            self._adding((*shares, dk, dv), device)
         return Gradients(dq, dk, dv, d_sinks)
 
     def _sum_for_keys(self, device: str | None, inputs: tuple[Any, ...], dk: Any, dv: Any) -> None:
         outputs = [(dk, dv)] if len(self._for_keys) == 1 else [(dk, None), (None, dv)]
         for launch, own in zip(self._for_keys, outputs, strict=True):
-            launch.run(device, *inputs, *own)
+            launch((*inputs, *own), device)

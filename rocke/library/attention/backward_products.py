@@ -120,11 +120,13 @@ def key_gradients(
     scale: float, softcap: float | None, window: int | None,
     dk: Tensor | None, dv: Tensor | None, section: int | None, workers: int | None,
     CAUSAL: rk.Const, BM: rk.Const, BN: rk.Const, DK: rk.Const, DV: rk.Const,
+    TERMS_AHEAD: rk.Const = False,
 ) -> None:  # fmt: skip
     """A tile holds BM keys, and runs over the queries of the heads that see them, BN at a time.
 
     Scores are transposed, so that every product's second operand is loaded. Either gradient may be
     None. They may have more heads than k, and each is then the sum over its share of a group.
+    With TERMS_AHEAD, an iteration ends by loading the terms of the next.
     """
     q_side, k_side = Side(q, q_offsets), Side(k, k_offsets)
     shares = next(each for each in (dk, dv) if each is not None).shape[1]
@@ -141,31 +143,41 @@ def key_gradients(
         values = memory.load(k_side.rows(v, sequence)(kv_head), (top, 0), (BM, DV))
         q_of, d_out_of = q_side.rows(q, sequence), q_side.rows(d_out, sequence)
         first = q_side.first_block(sequence)
+
+        def term_of(head: int, row: int, term: int) -> Tile:
+            return load_term(terms, first, head, row, (1, BN), term)
+
+        def terms_of(head: int, row: int) -> tuple[Tile, Tile]:
+            return term_of(head, row, LEVEL), term_of(head, row, MEAN)
+
         k_acc = rk.zeros(() if dk is None else (BM, DK))
         v_acc = rk.zeros(() if dv is None else (BM, DV))
         for head in range(share * heads_each, (share + 1) * heads_each):
             # Past the last query, the terms make every weight zero.
             for start, stop, is_masked in band.spans(top, BM, BN):
+                ahead = terms_of(head, start) if TERMS_AHEAD else None
                 for row in range(start, stop, BN):
                     queries = memory.load(q_of(head), (row, 0), (BN, DK))
                     d_rows = memory.load(d_out_of(head), (row, 0), (BN, DV))
                     products = rk.mma(keys, queries.T)
                     if dk is not None:
                         d_weights = rk.mma(values, d_rows.T)
-                    level = load_term(terms, first, head, row, (1, BN), LEVEL)
+                    level = term_of(head, row, LEVEL) if ahead is None else ahead[LEVEL]
                     weights, slope = _weights(products, level, scale, softcap)
                     if is_masked:
                         is_seen = band.has(top + rk.arange(BM)[:, None], row, BN)
                         weights = rk.where(is_seen, weights, 0)
                     rounded = weights.astype(q.dtype)
                     if dk is not None:
-                        mean = load_term(terms, first, head, row, (1, BN), MEAN)
+                        mean = term_of(head, row, MEAN) if ahead is None else ahead[MEAN]
                         d_scores = _score_gradients(weights, slope, d_weights, mean, q.dtype)
                     # With both operands rounded first, no tile of fp32 waits through these.
                     if dv is not None:
                         v_acc = rk.mma(rounded, d_rows, v_acc)
                     if dk is not None:
                         k_acc = rk.mma(d_scores, queries, k_acc)
+                    if TERMS_AHEAD:
+                        ahead = terms_of(head, row + BN)
         for gradient, acc in ((dk, k_acc * scale), (dv, v_acc * 2.0 ** -headroom(q.dtype))):
             if gradient is not None:
                 own = k_side.rows(gradient, sequence)(share)

@@ -18,6 +18,8 @@ class Tiling(NamedTuple):
     waves: int
     stages: int | None = None
     is_persistent: bool = False
+    loads_terms_ahead: bool = False
+    """For keys. A load between a loop's mmas would keep the compiler from overlapping them."""
 
 
 class Tilings(NamedTuple):
@@ -49,7 +51,8 @@ def backward_tilings(
     narrow = Tiling(rows, 32, waves=4)
     has_lds = 8 * 64 * (key_size + value_size) <= target.lds_bytes  # For four stages of 64 keys.
     queries = narrow._replace(columns=64) if has_lds and size <= 128 else narrow
-    return Tilings(queries, narrow, are_apart=rows * (key_size + value_size) > 128 * 320)
+    keys = narrow._replace(loads_terms_ahead="overlapped_loops" in target.features)
+    return Tilings(queries, keys, are_apart=rows * (key_size + value_size) > 128 * 320)
 
 
 def _with_operands_in_lds(size: int, both_sizes: int, is_packed: bool, is_capped: bool) -> Tilings:

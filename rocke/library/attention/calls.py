@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rocke.dtypes import DType
-from rocke.jit.bound import BoundKernel
-from rocke.jit.kernel import Kernel
+from rocke.jit.bound import bound
 from rocke.library.arrivals import zeroed_counters
 from rocke.library.attention import order, schedule
 from rocke.library.attention.packed import packed_attention
 from rocke.library.attention.plan import Launch, Plan
 from rocke.library.attention.prefill import flash_attention
+from rocke.library.attention.problem import Problem
 from rocke.library.attention.splits import EXTRA_COLUMNS
 from rocke.runtime.arrays import empty_like_kind
 from rocke.runtime.launch import Repeat
@@ -56,7 +55,7 @@ class Call:
         else:
             kernel, launch = packed_attention, plan.packed
             self._grid = self._plan_packed(plan, items, keys, splits)
-        self._kernel = _bound(kernel, NEGATED=is_negated, **launch.keywords)
+        self._kernel = bound(kernel, NEGATED=is_negated, **launch.keywords)
 
     def _plan_prefill(self, plan: Plan, launch: Launch, items: int, keys: int) -> int:
         """Returns the grid."""
@@ -99,7 +98,7 @@ class Call:
         last: tuple[Any, Any] = self._order
         if shape := self._partials_shape:
             last = empty_like_kind(q, shape, DType.FP32), zeroed_counters(q, self._counters, device)
-        in_fp32 = _in_fp32(scale, extras.softcap if extras else None, self._problem.dtype)
+        in_fp32 = _in_fp32(scale, extras.softcap if extras else None, self._problem)
         arguments = *arrays, in_fp32, np.float64(scale), *last
         if extras:
             arguments += extras + self._for_packed
@@ -109,21 +108,16 @@ class Call:
             self._repeat = self._kernel.launch(self._grid, arguments, device)
 
 
-def _in_fp32(scale: float, softcap: float | None, dtype: DType) -> float:
+def _in_fp32(scale: float, softcap: float | None, problem: Problem) -> float:
     """The magnitude. Where the inputs' range leaves no fp32 as good, NaN has every row redone."""
     magnitude = abs(scale)
     if softcap and not _MIN_SOFTCAP <= softcap <= _MAX_SOFTCAP:
         return math.nan
     if _MIN_SCALE * max(softcap or 1, 1) <= magnitude <= _MAX_SCALE:
         return magnitude
-    if dtype is DType.BF16:
+    if problem.dtype is DType.BF16 or problem.is_quantized:
         return math.nan
     return min(max(magnitude, _MIN_SCALE), _MAX_SCALE)
-
-
-@cache
-def _bound(kernel: Kernel, **keywords: Any) -> BoundKernel:
-    return BoundKernel(kernel, keywords)
 
 
 def run(

@@ -10,6 +10,9 @@ from rocke.language import functions as rk
 from rocke.language.values import Tensor
 from rocke.library.attention.sequences import entry
 
+CYCLING_TURNS = 3  # Times the number of tiles in a sequence.
+SECTION_TURNS = 4  # With fewer tiles a worker in the last section, the workers end unevenly.
+
 
 class Tiles(NamedTuple):
     """All tiles of a launch, in sections of matrices whose keys and values share the L2 cache."""

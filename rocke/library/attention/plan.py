@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from rocke.catalog.target import grid_limits, typical_card
 from rocke.integers import align_up, ceil_div, next_power_of_two, power_of_two_part
+from rocke.library.attention.order import CYCLING_TURNS, SECTION_TURNS
 from rocke.library.attention.problem import Problem
 from rocke.library.attention.schedule import MIN_KEYS_PER_SPLIT, MIN_KEYS_TO_SPLIT, POOL
 from rocke.library.attention.softmax import Loop
@@ -31,8 +32,6 @@ _EVENING_ROUNDS = 2  # Of the device. A sequence longer than a tile's share of s
 _COMBINED_ELEMS = 64  # Of partial sums, that a lane loads together.
 _VECTOR_ELEMS = 4
 _MIN_TOGETHER, _MAX_TOGETHER = 2, 16
-_CYCLING_TURNS = 3  # Times the number of tiles in a sequence.
-_SECTION_TURNS = 4  # With fewer tiles a worker in the last section, the workers end unevenly.
 
 
 class Launch(NamedTuple):
@@ -85,7 +84,7 @@ class Plan(NamedTuple):
         """
         assert self.prefill
         lengths = self.prefill.tiles // self.problem.heads
-        if tiles < _CYCLING_TURNS * lengths * slots:
+        if tiles < CYCLING_TURNS * lengths * slots:
             return None
         return next(count for count in range(slots, 0, -1) if gcd(count, lengths) == 1)
 
@@ -95,7 +94,7 @@ class Plan(NamedTuple):
         head_bytes = 2 * keys * (problem.key_size + problem.value_size)
         heads = max(self.l2_bytes // 2 // max(head_bytes, 1), 1) * problem.group
         if workers and self.prefill:
-            needed = ceil_div(_SECTION_TURNS * workers * problem.heads, self.prefill.tiles)
+            needed = ceil_div(SECTION_TURNS * workers * problem.heads, self.prefill.tiles)
             heads = max(heads, align_up(needed, problem.group))
         return min(heads, self.items_per_launch * problem.heads)
 

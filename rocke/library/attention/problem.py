@@ -23,7 +23,7 @@ from rocke.runtime.signatures import layout_signature, signatures
 from rocke.validation import MAX_INTEGER, brief
 
 _MAX_HEAD_SIZE = 256
-_HEAD_SIZE_MULTIPLE = 32
+HEAD_SIZE_MULTIPLE = 32
 _HALVES = DType.FP16, DType.BF16
 _INDEX_RANKS = {"page_table": 2, "lengths": 1, "q_offsets": 1, "k_offsets": 1}
 
@@ -83,7 +83,7 @@ class Problem(NamedTuple):
     @property
     def head_size(self) -> int:
         """That of the tiles."""
-        return align_up(max(self.key_size, self.value_size, 1), _HEAD_SIZE_MULTIPLE)
+        return align_up(max(self.key_size, self.value_size, 1), HEAD_SIZE_MULTIPLE)
 
     @property
     def has_known_keys(self) -> bool:
@@ -105,7 +105,8 @@ class _Setting(NamedTuple):
     compute_units: int
     dtype: DType
     is_quantized: bool
-    has_blocks: bool
+    blocks: tuple[int, ...]
+    """The lengths of the caches' blocks."""
 
 
 _settings = LaunchCache[_Setting]()
@@ -147,9 +148,16 @@ def problem_of(
     if shapes.page_table is not None:
         page_size, keys = keys, min(keys * shapes.page_table[1], MAX_INTEGER)
     sizes = batch, q[1], v[1], queries, q[-1], v[-1]
-    chosen, units, dtype, is_quantized, has_blocks = setting
-    cache = page_size, is_quantized, has_blocks
-    return Problem(chosen, units, dtype, *sizes, causal, *cache, tokens), keys
+    chosen, units, dtype, is_quantized, blocks = setting
+    cache = page_size, is_quantized, bool(blocks)
+    problem = Problem(chosen, units, dtype, *sizes, causal, *cache, tokens)
+    for block in blocks:
+        if problem.head_size % block:
+            raise ContractError(
+                f"a cache has blocks of {block}, but tiles have a head size of {problem.head_size}",
+                fix=f"choose a format whose blocks divide {problem.head_size}, such as mxfp8",
+            )
+    return problem, keys
 
 
 def _examine(
@@ -168,8 +176,9 @@ def _examine(
     chosen, gpu = resolve_target(target, arguments, device), gpu_for(arguments, device)
     units = gpu.compute_units if gpu else compute_units(chosen)
     shapes = Inputs(*(arguments[name].shape if name in arguments else None for name in names))
-    has_blocks = any(getattr(each.type, "block", None) for each in arguments.values())
-    return _Setting(chosen, units, arguments["q"].type.dtype, is_quantized, has_blocks), shapes
+    formats = (getattr(each.type, "block", None) for each in arguments.values())
+    blocks = tuple(format.block_k for format in formats if format)
+    return _Setting(chosen, units, arguments["q"].type.dtype, is_quantized, blocks), shapes
 
 
 def _described(name: str, given: Any) -> Argument:
@@ -213,8 +222,6 @@ def _advice_for_cache(type: TensorType) -> str | None:
         return "pass a cache of q's dtype, of FP8, or in a block format"
     if type.axis not in (None, type.rank - 1) or (type.block and type.block.block_rows > 1):
         return "quantise each key by itself, along the last axis"
-    if type.block and _HEAD_SIZE_MULTIPLE % type.block.block_k:
-        return f"choose a format whose blocks divide {_HEAD_SIZE_MULTIPLE}, such as mxfp8"
     return 'call with_scale_layout("compact")' if type.is_swizzled else None
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rocke.dtypes import DType
+from rocke.formats import BlockFormat
 from rocke.language import functions as rk
 from rocke.language.values import Tensor, Tile
 from rocke.library.attention.scores import Mask, capped, first_key, is_seen, key_limit
@@ -17,6 +18,8 @@ NO_PEAK = -1e38
 """The peak of a row that has seen no key. It is finite, to avoid inf - inf."""
 _MAX_PEAK = 2.0**15  # Beyond it, the last bit of an fp32 score shows in its weight.
 _MIN_FACTOR, _MAX_FACTOR = 2.0**-120, 2.0**64  # Of a scale times the keys' tensor scale.
+_MAX_SCALED_QUERY = 2.0**9  # Beyond it, what a key loses to underflow in fp16 shows in a weight.
+_MAX_SHIFT = 100  # Two to plus or minus this power is well within fp32.
 _FP8 = tuple(dtype for dtype in DType if dtype.is_float and dtype.bits == 8)
 _LOG2_E = math.log2(math.e)
 
@@ -78,6 +81,7 @@ def attend(
 
     # fp16 holds every FP8 value, and is the quickest type to widen them to.
     block, weight_dtype = loop.keys, DType.FP16 if batch.v.format in _FP8 else dtype
+    keys_may_not_fit = dtype is DType.FP16 and isinstance(batch.k.format, BlockFormat)
 
     def operand(array: Tensor, key: int, dtype: DType) -> Tile:
         tile = load_keys(keys._replace(array=array), key, (block, size), loop.in_one_page)
@@ -91,6 +95,9 @@ def attend(
     # It may grow by 2^slack before its row's peak moves, so that acc seldom needs rescaling.
     headroom, slack = 12 if weight_dtype.largest < 2**16 else 40, 3.75
     peak, total, acc = no_sums(rows, size)
+    if keys_may_not_fit:
+        largest = rk.max(rk.abs(queries.astype("fp32")), 1, keepdims=True)
+        total = rk.where(largest * scale <= _MAX_SCALED_QUERY, total, math.nan)
     for start, stop, is_masked, gap in spans:
         for counter in range(start, stop, block):
             key = counter if gap is None else counter + rk.where(counter < gap[0], 0, gap[1])
@@ -98,6 +105,8 @@ def attend(
             if batch.softcap is not None:
                 # A product that overflowed becomes NaN, so that the cap does not hide it.
                 scores = scores * 0 + capped(scores, scale, batch.softcap, loop.has_low_cap)
+            elif keys_may_not_fit:  # One that overflowed may give -inf, and pass for masked.
+                scores = scores * 0 + scores
             if is_masked:
                 seen = is_seen(key + rk.arange(block), limits, batch.window)
                 scores = rk.where(seen, scores, -math.inf)
@@ -120,14 +129,18 @@ def normalize(sums: Sums, limits: Tile, batch: Batch, heads: Tile | int) -> tupl
     The result of a row whose scores are beyond fp32's reach is NaN, to be redone.
     """
     is_right = (limits <= 0) | (rk.abs(sums.peak) < _MAX_PEAK)
-    total, lse = sums.total, (sums.peak + rk.log2(sums.total)) * math.log(2)
+    total, acc, lse = sums.total, sums.acc, (sums.peak + rk.log2(sums.total)) * math.log(2)
     if batch.sinks is not None:
         sinks = batch.sinks[heads].astype("fp32")
-        total, lse = total + rk.exp2(sinks * _LOG2_E - sums.peak), log_add_exp(lse, sinks)
+        # A sink far above the scores would overflow the total, so both sums shrink first.
+        excess = sinks * _LOG2_E - sums.peak
+        shift = rk.clip(excess - _MAX_SHIFT, 0, _MAX_SHIFT)
+        total, acc = total * rk.exp2(-shift) + rk.exp2(excess - shift), acc * rk.exp2(-shift)
+        lse = log_add_exp(lse, sinks)
     factor = rk.where(sums.total == 0, 0, 1 / total)
     if batch.v.tensor_scale is not None:
         factor = factor * batch.v.tensor_scale
-    return sums.acc * rk.where(is_right, factor, math.nan), lse
+    return acc * rk.where(is_right, factor, math.nan), lse
 
 
 def log_add_exp(a: Tile, b: Tile) -> Tile:

@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 from rocke.catalog import ArchTarget
 from rocke.dtypes import DType
 from rocke.integers import ceil_div
-from rocke.jit.bound import BoundKernel
+from rocke.jit.bound import BoundKernel, BoundLaunch, bound
 from rocke.library.arrivals import counters_length, zeroed_counters
 from rocke.library.matmul.sizes import TargetDevice
 from rocke.library.moe import routing
 from rocke.library.moe.activations import Gating
 from rocke.library.moe.problem import Arrays, Layer
-from rocke.library.moe.products import Product, best_product, bound, task_of
+from rocke.library.moe.products import Product, best_product, task_of
 from rocke.library.quantize.api import quantize
 from rocke.runtime.arguments import spec
 from rocke.runtime.arrays import empty_like_kind
-from rocke.runtime.launch import Repeat
 
 _FEW_CHOICES = 1024
 _COMBINED_COLUMNS = 1024
@@ -41,21 +40,6 @@ def plan_of(layer: Layer, given: Arrays, gating: Gating, machine: TargetDevice) 
     return Plan(first, second)
 
 
-class _Launch:
-    """A kernel and its grid, for arguments that keep their signatures."""
-
-    def __init__(self, kernel: BoundKernel, grid: int) -> None:
-        self._kernel = kernel
-        self._grid = grid
-        self._repeat: Repeat | None = None
-
-    def __call__(self, args: Sequence[Any], device: str | None) -> None:
-        if repeat := self._repeat:
-            repeat(self._grid, args)
-        elif self._grid:
-            self._repeat = self._kernel.launch(self._grid, args, device)
-
-
 class Call:
     """Serves arrays of the same signatures time after time. Without rows, it needs no plan."""
 
@@ -63,7 +47,7 @@ class Call:
         self.layer = layer
         self.plan = plan
         self._target = target
-        self._combine = _Launch(
+        self._combine = BoundLaunch(
             bound(
                 routing.combine,
                 EXPERTS=layer.experts,
@@ -80,8 +64,10 @@ class Call:
         busy = min(layer.experts, layer.rows)
         tile_rows = busy + (layer.rows - busy) // bm
         self._tiles_shape = (counters_length(tile_rows * routing.TILE_FIELDS),)
-        self._route = _Launch(_router(layer, target), layer.experts)
-        self._gate_up, self._down = (_Launch(it.kernel, it.workgroups(tile_rows)) for it in plan)
+        self._route = BoundLaunch(_router(layer, target), layer.experts)
+        self._gate_up, self._down = (
+            BoundLaunch(it.kernel, it.workgroups(tile_rows)) for it in plan
+        )
 
     def run(self, arrays: Sequence[Any], device: str | None) -> Any:
         """`arrays` are in the order of Arrays."""

@@ -3,30 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 from rocke.dtypes import DType
 from rocke.integers import ceil_div
-from rocke.jit.bound import BoundKernel
+from rocke.jit.bound import bound
 from rocke.jit.internal import variant
-from rocke.jit.kernel import Kernel
 from rocke.library.arrivals import counters_spec
 from rocke.library.matmul import selection
 from rocke.library.matmul.candidate import named_method, scale_copies
 from rocke.library.matmul.config import Config
 from rocke.library.matmul.kernels import Order
-from rocke.library.matmul.methods import Method
+from rocke.library.matmul.methods import LANES, Method
 from rocke.library.matmul.problem import Operands, state_problem
 from rocke.library.matmul.sizes import TargetDevice
 from rocke.library.moe.activations import Gating
 from rocke.library.moe.kernels import expert_product
 from rocke.runtime.arguments import Spec, describe, spec
-
-
-@cache
-def bound(kernel: Kernel, **keywords: Any) -> BoundKernel:
-    return BoundKernel(kernel, keywords)
 
 
 class Task(NamedTuple):
@@ -77,7 +70,7 @@ class Product:
             "gating": task.gating,
             "is_persistent": config.workers > 0,
             "waves": config.waves,
-            "stages": config.stages,
+            "stages": None if config.method == LANES else config.stages,
             "target": target,
         }
         a, b = (
