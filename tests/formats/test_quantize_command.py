@@ -42,7 +42,9 @@ def out(tmp_path):
     return tmp_path / "out put.safetensors"
 
 
-@pytest.mark.parametrize("format", [*FORMAT_NAMES, "fp8", "i4_bf16_4x16", "bf16_e5m3_32"])
+@pytest.mark.parametrize(
+    "format", [*FORMAT_NAMES, "fp8", "i4_bf16_4x16", "bf16_e5m3_32", "u4_fp16_16_zp"]
+)
 def test_streaming_gives_the_bytes_of_quantize(run, out, format, monkeypatch):
     monkeypatch.setattr(convert, "_PIECE_ELEMS", 300)
     monkeypatch.setattr(convert, "_COPY_BYTES", 7)
@@ -57,6 +59,15 @@ def test_streaming_gives_the_bytes_of_quantize(run, out, format, monkeypatch):
         assert_array_equal(checkpoint[name], TENSORS[name], strict=True)
 
 
+def test_a_block_may_be_each_matrixs_row(run, out):
+    assert run("--format", "i8_bf16_row") == 0
+    checkpoint = load_checkpoint(out)
+    assert [checkpoint[name].format for name in ("up.weight", "experts")] == [
+        "i8_bf16_75",
+        "i8_bf16_64",
+    ]
+
+
 def test_the_safetensors_package_reads_the_output(run, out):
     assert run("--format", "mxfp4", "--rule", "rceil", "--skip", "exp*") == 0
     wanted = quantize(TENSORS["up.weight"], "mxfp4", rule="rceil")
@@ -64,7 +75,10 @@ def test_the_safetensors_package_reads_the_output(run, out):
         assert_array_equal(file.get_tensor("up.weight"), wanted.data)
         assert_array_equal(file.get_tensor("experts"), TENSORS["experts"])
         assert file.metadata()["format"] == "pt"
-        assert json.loads(file.metadata()["rocke"])["rule"] == "rceil"
+        described = json.loads(file.metadata()["rocke"])
+    # Earlier releases read version 1, and refuse a key that they do not know.
+    assert (described["version"], described["rule"]) == (1, "rceil")
+    assert set(described["tensors"]["up.weight"]) == {"format", "shape", "scales", "tensor_scale"}
     for tensor in convert.read_shards(out).tensors.values():
         assert tensor.offset % {"I64": 8, "F32": 4, "F16": 2}.get(tensor.type, 1) == 0
 
@@ -131,6 +145,8 @@ def test_memory_does_not_grow_with_the_tensor(tmp_path, out, monkeypatch):
         ([], {"out": "in.safetensors/x"}, "cannot write"),
         ([], {"tensors": TENSORS | {"experts_scale": spread((3,))}}, "would replace"),
         ([], {"tensors": {"w": np.uint8([[1]]), "w_scale": spread((1, 1))}}, "quantised already"),
+        ([], {"tensors": TENSORS | {"m.qweight": np.int32([[1]])}}, "quantised already"),
+        (["--convention", "gguf"], {}, "unknown convention 'gguf'"),
     ],
 )
 def test_refusals(run, out, capsys, options, settings, message):

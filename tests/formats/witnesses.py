@@ -2,11 +2,14 @@
 
 import json
 import math
+from pathlib import Path
 
 import gfloat
 import ml_dtypes
 import numpy as np
 from gfloat import formats
+
+EXPORTED = Path(__file__).with_name("exported")
 
 
 def _fnuz(name, precision, bias):
@@ -91,3 +94,16 @@ def write_safetensors(path, tensors, metadata=None):
         header[name] = {"dtype": type, "shape": shape, "data_offsets": span}
         body += array.tobytes()
     return write_raw_safetensors(path, header, body)
+
+
+def read_safetensors(path):
+    """The tensors as `write_safetensors` takes them, and the metadata."""
+    content = path.read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    header, body = json.loads(content[8:start]), np.frombuffer(content[start:], np.uint8)
+    metadata = header.pop("__metadata__", None)
+    tensors = {
+        name: (entry["dtype"], entry["shape"], body[slice(*entry["data_offsets"])])
+        for name, entry in header.items()
+    }
+    return tensors, metadata

@@ -77,9 +77,8 @@ class _Packed(Description):
     def unpack(self, weight: Weight, scheme: Scheme) -> Arrays:
         parts = weight.by_role(Role.SCALES, Role.ZERO_POINTS, optional=[Role.GROUPS])
         is_gptq = scheme.packing in (_GPTQ_V1, _GPTQ_V2)
-        word_types = ("I32", "I16", "I8") if is_gptq and scheme.bits != 3 else ("I32",)
-        words = read_typed(weight.data, *word_types, rank=2)
-        zero_words = read_typed(parts[Role.ZERO_POINTS], *word_types, rank=2)
+        words = read_typed(weight.data, "I32", rank=2)
+        zero_words = read_typed(parts[Role.ZERO_POINTS], "I32", rank=2)
         scales = read_typed(parts[Role.SCALES], *_REAL_TYPES, rank=2)
         if scheme.packing == _GEMV:
             values, scales, zero_points = _gemv(words, zero_words, scales, scheme)
@@ -94,7 +93,7 @@ class _Packed(Description):
             scales = scales.T
         if Role.GROUPS in parts:
             check_groups_in_order(parts[Role.GROUPS], values.shape[1], scheme.block[1])
-        elif self._may_be_reordered(weight.layer) and scales.shape[1] > 1:
+        elif is_gptq and self._may_be_reordered(weight.layer) and scales.shape[1] > 1:
             raise InputError("it has desc_act, and its g_idx is not in this checkpoint")
         if scheme.element.kind == "int":
             values, zero_points = sign_extended(values, 4), sign_extended(zero_points, 4)
@@ -114,7 +113,7 @@ class _Packed(Description):
         if scheme.packing == _GPTQ_V2:
             return fields(words, bits, rows)
         writer = str(table(self.config, "meta").table.get("quantizer")).lower()
-        if "gptqmodel" in writer and words.itemsize == 4 and 32 % bits == 0:
+        if "gptqmodel" in writer and 32 % bits == 0:
             # It subtracts from whole words, so a zero point of 0 borrows from the next one.
             ones = sum(1 << shift for shift in range(0, 32, bits))
             return fields(words.view(np.uint32) + np.uint32(ones), bits, rows)

@@ -41,7 +41,7 @@ def quantize(
         str,
         typer.Option(
             help="rocke, for one file; or compressed-tensors, for a model's folder that"
-            " Transformers and vLLM load."
+            " other tools load."
         ),
     ] = "rocke",
 ) -> None:
