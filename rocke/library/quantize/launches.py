@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rocke.catalog import ArchTarget
@@ -11,13 +10,11 @@ from rocke.dtypes import DType
 from rocke.formats import BlockFormat, ScaledTensor, ScaleLayout
 from rocke.formats.block import element_of
 from rocke.formats.tensor import assembled
-from rocke.jit.bound import BoundKernel
+from rocke.jit.bound import bound
 from rocke.jit.kernel import Kernel
 from rocke.library.quantize.tiles import Tiling, grid_for
 from rocke.runtime.arrays import memory_of
 from rocke.runtime.launch import Repeat
-
-_MAX_BOUND_KERNELS = 1024
 
 
 class Where(NamedTuple):
@@ -43,7 +40,7 @@ class Launch:
         self._down, self.across = counts or tiling.counts(shape)
         self.strips = tiling.matrices(shape) * self._down
         self.grid = grid_for(self.across, self.strips)
-        self._kernel = _bound(
+        self._kernel = bound(
             kernel, TILING=tiling, waves=tiling.waves, target=where.target, **constants
         )
         self._device = where.device
@@ -55,11 +52,6 @@ class Launch:
             repeat(self.grid, arguments)
         else:
             self._repeat = self._kernel.launch(self.grid, arguments, self._device)
-
-
-@lru_cache(_MAX_BOUND_KERNELS)
-def _bound(kernel: Kernel, **keywords: Any) -> BoundKernel:
-    return BoundKernel(kernel, keywords)
 
 
 def strides_of(array: Any) -> list[int]:
