@@ -1,10 +1,11 @@
 """load_checkpoint: the tensors of safetensors and GGUF files, each with its scales."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from rocke.checkpoints import conventions, gguf_file, layer_state
+from rocke.checkpoints import conventions, gguf_file, layer_state, terms
 from rocke.checkpoints.description import Description
 from rocke.checkpoints.reading import WeightReader
 from rocke.checkpoints.shards import Shards, read_shards
@@ -17,6 +18,13 @@ from rocke.formats.block import block_format
 from rocke.formats.codec import Array
 from rocke.formats.tensor import ScaledTensor
 
+_AUXILIARY = re.compile(
+    r"weight_shape|_weight_act_(quant|per_tensor)_\w+"
+    r"|(\w+_)?(input|output|activation|q|k|v|kv|prob)_(global_)?(scale|zero_point)(_2)?"
+)
+"""A weight's shape, and the scales of activations and of the KV cache."""
+_SCALES_OF_FLOATS = ("weight_scale", "weight_scale_2", "weight_global_scale", "weight_zero_point")
+
 _TensorLoader = Callable[[], ScaledTensor | Array]
 
 
@@ -25,19 +33,28 @@ class _NoSuchTensorError(InputError, KeyError):
 
 
 class Checkpoint(Mapping[str, ScaledTensor | Array]):
-    """Tensors by name. Each look-up reads one tensor from disk."""
+    """Tensors by name. Each look-up reads one tensor from disk.
+
+    The parts of a weight, such as `qzeros`, are not listed, but their stored names still give them.
+    """
 
     def __init__(
         self,
         path: Path,
         readers: dict[str, _TensorLoader],
         layers: dict[str, layer_state.StoredLayer] | None = None,
+        parts: dict[str, StoredTensor] | None = None,
+        is_described: bool = False,
     ) -> None:
         self._path = path
         self._readers = readers
         self._layers = layers or {}
+        self._parts = parts or {}
+        self._is_described = is_described
 
     def __getitem__(self, name: str) -> ScaledTensor | Array:
+        if name not in self and isinstance(name, str) and name in self._parts:
+            return conventions.read_unpaired(self._parts[name])
         if name not in self:
             advice = did_you_mean(str(name), self._readers)
             raise _NoSuchTensorError(f"{self._path} has no tensor {name!r}", fix=advice)
@@ -63,6 +80,19 @@ def stored_activations(checkpoint: Checkpoint, name: str) -> str | None:
     """The format to which the layer with this weight quantised its inputs, if it was saved."""
     layer = checkpoint._layers.get(name)
     return layer.read_header().activations if layer else None
+
+
+def is_auxiliary(checkpoint: Checkpoint, name: str) -> bool:
+    """Whether a model whose activations are not quantised can do without this tensor.
+
+    This holds only once its layer's weight has been read, which may refuse because of it.
+    """
+    layer, _, attribute = name.rpartition(".")
+    if _AUXILIARY.fullmatch(attribute):
+        return True
+    # A description may leave a weight in floats, beside the scales that it would have had.
+    is_leftover = attribute in (*terms.INPUT_FACTORS, *_SCALES_OF_FLOATS)
+    return is_leftover and checkpoint._is_described and f"{layer}.weight".lstrip(".") in checkpoint
 
 
 def load_checkpoint(
@@ -105,7 +135,7 @@ def load_checkpoint(
         if weight.name in readers:
             raise corrupt(place, f"both {weight} and another tensor would be named {weight.name!r}")
         readers[weight.name] = partial(reader.read, weight)
-    return Checkpoint(place, dict(sorted(readers.items())), layers)
+    return Checkpoint(place, dict(sorted(readers.items())), layers, others, bool(description))
 
 
 def described_weights(

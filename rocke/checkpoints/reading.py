@@ -28,7 +28,7 @@ class WeightReader:
     def read(self, weight: Weight) -> ScaledTensor | Array:
         description = self.description
         is_layer_weight = weight.name.rpartition(".")[2] == "weight"
-        if weight.parts or (is_layer_weight and (description or weight.is_coded)):
+        if weight.is_coded or (is_layer_weight and description):
             terms.check_in_one_shard(weight, self.elsewhere)
             terms.check_no_terms(weight)
         if description is None:

@@ -1,5 +1,6 @@
 """Finds the files of a safetensors checkpoint, and which of them holds each tensor."""
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -55,7 +56,7 @@ def numbered_series(path: Path) -> list[Path]:
         return path.with_name(f"{found['stem']}{number:0{len(found['number'])}}{found['end']}")
 
     # Some writers count from 0.
-    first = 0 if numbered(0).exists() else 1
+    first = 0 if os.path.exists(numbered(0)) else 1
     return [numbered(first + step) for step in range(int(found["count"]))]
 
 
@@ -94,8 +95,7 @@ def _weight_map(index: Path) -> dict[str, str]:
 def _read_indexed(index: Path) -> Shards:
     shard_of = _weight_map(index)
     files = [index.parent / name for name in sorted(set(shard_of.values()))]
-    present = set(index.parent.iterdir())
-    if absent := [file for file in files if file not in present]:
+    if absent := [file for file in files if not os.path.exists(file)]:
         raise missing_shard(absent[0], f"{index.name} names it")
     shards = _merge(index.parent, files, shard_of)
     if name := min(shard_of.keys() - shards.tensors.keys(), default=None):

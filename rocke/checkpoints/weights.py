@@ -14,7 +14,7 @@ CODE_TYPES = (*FP8_TYPES, "U8", "I8", "F4", "F6_E2M3", "F6_E3M2")
 _WORD_TYPES = ("I16", "U16", "I32", "U32", "I64", "U64")
 _DATA_SUFFIXES = ("_blocks", ".blocks", "_packed")
 # How the names of codes end, in the tools that rocke reads and in those that it only refuses.
-_CODE_NAMES = ("weight", "weight_packed", "qdata", ".W_q", ".codes", "weight._data")
+_CODE_NAMES = ("weight", "_proj", "weight_packed", "qdata", ".W_q", ".codes", "weight._data")
 
 
 class Role(StrEnum):

@@ -7,7 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from rocke.checkpoints.checkpoint import Checkpoint, load_checkpoint, stored_activations
+from rocke.checkpoints.checkpoint import (
+    Checkpoint,
+    is_auxiliary,
+    load_checkpoint,
+    stored_activations,
+)
 from rocke.errors import InputError, PerformanceWarning
 from rocke.files import StrPath
 from rocke.formats import ScaledTensor, ScaleLayout
@@ -17,8 +22,6 @@ from rocke.nn.linear import Linear
 from rocke.nn.state import QuantizedState, checked_target
 
 Model = TypeVar("Model")
-_BESIDE_WEIGHTS = ("input_scale", "input_global_scale", "weight_shape")
-"""What other tools store for a quantised layer, and its product does not need."""
 _REBUILD = "build the model from the configuration that the checkpoint was made with"
 
 
@@ -71,7 +74,7 @@ def load_quantized(model: Model, path: StrPath | Checkpoint, *, target: object =
     if changes.dequantized:
         message = (
             "these tensors are dequantised, since they are not the weights of plain"
-            f" torch.nn.Linear layers: {listed(changes.dequantized)}"
+            f" torch.nn.Linear layers with blocks along their rows: {listed(changes.dequantized)}"
         )
         warnings.warn(message, PerformanceWarning, stacklevel=2)
 
@@ -103,19 +106,32 @@ def _check_keys(
 ) -> None:
     """Of tied tensors, a checkpoint needs only one."""
     missing = [name for group in groups if not group.keys() & checkpoint.keys() for name in group]
-    harmless = {
-        name.removesuffix("weight") + part
-        for name, slot in slots.items()
-        if slot.takes_codes
-        for part in _BESIDE_WEIGHTS
-    }
-    unexpected = [name for name in checkpoint if name not in slots and name not in harmless]
+    modules = {name.rpartition(".")[0] for name in slots}
+    modules |= {module.rpartition(".")[0] for module in modules}
+    unexpected = [
+        name
+        for name in checkpoint
+        if name not in slots
+        and not (name.rpartition(".")[0] in modules and is_auxiliary(checkpoint, name))
+    ]
+    # A weight's own refusal is the truer reason for a key that does not fit.
+    for name in unexpected[:1]:
+        _read_layers_around(checkpoint, name)
     found = {"missing": missing, "unexpected": unexpected}
     if faults := [f"{kind} keys: {listed(names)}" for kind, names in found.items() if names]:
         raise InputError(
             f"the checkpoint does not fit the model; {'; '.join(faults)}",
             fix=_REBUILD,
         )
+
+
+def _read_layers_around(checkpoint: Checkpoint, name: str) -> None:
+    """Look up the tensors of the layer that `name` is in, and of the layer above it."""
+    layer = name.rpartition(".")[0]
+    layers = layer, layer.rpartition(".")[0]
+    for other in checkpoint:
+        if other.rpartition(".")[0] in layers:
+            checkpoint.get(other)
 
 
 def _read_tied(
@@ -136,7 +152,7 @@ def _read_tied(
     _check_equal(scaled)
     _check_equal(plain)
 
-    coded = [name for name in scaled if group[name].takes_codes]
+    coded = [name for name, x in scaled.items() if group[name].takes_codes and _runs_along_rows(x)]
     is_inherited = bool(coded) and not plain
     layers = {
         slot.module
@@ -159,6 +175,11 @@ def _read_tied(
         changes.values.append((others, _as_parameter_type(name, value, old.dtype)))
         if not plain and not any(isinstance(slot.module, torch.nn.Embedding) for slot in others):
             changes.dequantized.append(name)
+
+
+def _runs_along_rows(weight: ScaledTensor) -> bool:
+    """A layer takes no scales that run down its weight's columns."""
+    return weight.axis == weight.ndim - 1
 
 
 def _read(checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> Any:

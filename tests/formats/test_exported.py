@@ -191,6 +191,18 @@ def test_terms_that_change_nothing_are_no_obstacle(copy):
         assert_loads(load_checkpoint(folder.save()), "llmcompressor-int3")
 
 
+def test_a_part_is_not_listed_and_can_still_be_read():
+    checkpoint = load_checkpoint(EXPORTED / "autoawq-gemm")
+    assert list(checkpoint) == [WEIGHT]
+    assert checkpoint[f"{LAYER}.qzeros"].shape == (2, 4)
+
+
+def test_experts_without_their_scales_are_refused(copy):
+    folder, name = copy("modelopt-nvfp4-experts"), "model.layers.0.mlp.experts.down_proj"
+    folder.tensors = {name: folder.tensors[name]}
+    assert_refused(folder.save(), "scales are not in this checkpoint", name)
+
+
 def test_act_order_needs_its_indices(copy):
     folder = copy("gptqmodel-actorder")
     del folder.tensors[f"{LAYER}.g_idx"]
@@ -208,11 +220,11 @@ def test_a_transform_that_targets_a_class_spares_embeddings_and_ignored_layers(c
     folder = copy("llmcompressor-int3")
     step = {"targets": ["Linear"], "location": "input", "ignore": ["lm_head"]}
     folder.config["transform_config"] = {"config_groups": {"v": {"apply": [step]}}}
-    plain = ["lm_head.weight", "model.embed_tokens.weight", "router.weight"]
+    plain = ["lm_head.weight", "model.embed_tokens.weight", "m.v_input.weight", "router.weight"]
     folder.tensors |= dict.fromkeys(plain, np.ones((2, 2), np.float32))
     for name in (WEIGHT, "router.weight"):
         assert_refused(folder.save(), "'v' rotates", name)
-    assert all(load_checkpoint(folder.folder)[name].all() for name in plain[:2])
+    assert all(load_checkpoint(folder.folder)[name].all() for name in plain[:3])
 
 
 @pytest.mark.parametrize(

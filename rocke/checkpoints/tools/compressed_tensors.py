@@ -48,6 +48,7 @@ _FORMATS = (
     "nvfp4-pack-quantized",
     "pack-quantized",
 )
+_ONLINE = ("input", "output", "q_attn", "k_cache")
 _WORDS = "pack-quantized"
 
 
@@ -64,9 +65,13 @@ class CompressedTensors(Description):
         if not weight.name.endswith(".weight") or len(weight.data.shape) != 2:
             return
         transforms = table(table(self.config, "transform_config"), "config_groups")
+        # A transform's own matrix is saved as a layer inside its target.
+        if weight.layer.endswith(tuple(f".{n}_{at}" for n in transforms.table for at in _ONLINE)):
+            return
         for name in transforms.table:
             for step in table(transforms, name).tables("apply"):
                 place = step.get("location", str)
+                # Rotations of queries and keys cancel each other.
                 if place in ("input", "output") and _is_transformed(weight, step):
                     raise terms.incomplete(f"the transform {name!r} rotates the layer's {place}")
 

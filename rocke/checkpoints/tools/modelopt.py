@@ -78,8 +78,10 @@ class ModelOpt(Description):
 def _with_group_size(settings: Table) -> Table:
     """Some versions' config.json has it only in the groups that imitate compressed-tensors."""
     groups = table(settings, "config_groups")
-    if "group_size" in settings or not groups.table:
+    if settings.table.get("group_size"):
         return settings
+    if not groups.table:
+        return Table({})
     return table(table(groups, min(groups.table)), "weights")
 
 

@@ -65,7 +65,12 @@ class Quark(Description):
         found = (
             _stages(layer.table.get(key) or []) for layer in self._layer_settings(weight.layer)
         )
-        return [scheme for scheme in found if scheme]
+        schemes = [scheme for scheme in found if scheme]
+        # ch_axis is meant for one matrix, so it does not say which way a stack of experts lies.
+        if len(weight.data.shape) > 2:
+            channels = [scheme for scheme in schemes if scheme.block in (PER_ROW, PER_COLUMN)]
+            schemes += [replace(s, block=(s.block[1], s.block[0])) for s in channels]
+        return schemes
 
     def _layer_settings(self, layer: str) -> list[Table]:
         if any(fnmatchcase(layer, pattern) for pattern in strings(self.config, "exclude")):

@@ -8,6 +8,7 @@ from rocke.checkpoints.weights import Role, Weight
 from rocke.dtypes import DType
 
 _MX_BLOCK = 1, 32
+_DEFAULT_BLOCK = 128, 128
 
 
 class Fp8(Description):
@@ -16,32 +17,27 @@ class Fp8(Description):
     tool = "Transformers"
 
     def schemes(self, weight: Weight) -> list[Scheme]:
-        sizes = self.config.table.get("weight_block_size")
-        stated = [] if sizes is None else [block_of(sizes, "weight_block_size")]
-        method = self.config.table.get("quant_method")
-        if weight.data_suffix or weight.data.type == "U8":
+        data = weight.data
+        if weight.data_suffix or data.type == "U8":
             return []
-        if weight.data.type == "F4" or (weight.data.type == "I8" and method == "fp8"):
+        is_fp8_method = self.config.table.get("quant_method") == "fp8"
+        if data.type == "F4" or (data.type == "I8" and is_fp8_method):
             return [Scheme(DType.FP4, _MX_BLOCK, DType.E8M0)]
-        element = DType.I8 if weight.data.type == "I8" else DType.FP8
-        if not stated:
-            return self._unblocked(weight, element)
-        blocked = Scheme(element, stated[0], DType.E8M0)
-        if "_scale" in weight.parts:
-            # Embeddings have one scale, and some models mix MXFP8 in.
-            return [blocked, *self._unblocked(weight, element)]
-        return [blocked]
+        element = DType.I8 if data.type == "I8" else DType.FP8
+        return [Scheme(element, block, DType.E8M0) for block in self._blocks(weight)]
 
-    def _unblocked(self, weight: Weight, element: DType) -> list[Scheme]:
-        scale = next(iter(weight.parts.values()), None)
-        if scale is None or scale.type in ("U8", "F8_E8M0"):
-            return [Scheme(element, _MX_BLOCK, DType.E8M0)]
-        if "_scale_inv" in weight.parts and len(scale.shape) == len(weight.data.shape):
-            # Transformers' default block.
-            blocks = [PER_ROW, (128, 128), PER_TENSOR]
-        else:
-            blocks = [PER_TENSOR, PER_ROW]
-        return [Scheme(element, block) for block in blocks]
+    def _blocks(self, weight: Weight) -> list[tuple[int, int]]:
+        """The stated block, and those that some models mix in without saying so."""
+        sizes = self.config.table.get("weight_block_size")
+        blocks = [] if sizes is None else [block_of(sizes, "weight_block_size")]
+        scale = next(iter(weight.parts.values()), weight.data)
+        if scale.type in ("U8", "F8_E8M0"):
+            blocks.append(_MX_BLOCK)
+        if sizes is None and "_scale_inv" in weight.parts and len(scale.shape) > 1:
+            return [*blocks, PER_ROW, _DEFAULT_BLOCK]
+        if sizes is None or "_scale" in weight.parts:
+            return [*blocks, PER_TENSOR, PER_ROW]
+        return blocks
 
     def unpack(self, weight: Weight, scheme: Scheme) -> Arrays:
         if scheme.element is not DType.FP4:
