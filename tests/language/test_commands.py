@@ -203,6 +203,15 @@ def test_run_converts_inputs_and_saves_scaled_tensors():
     assert_array_equal(found, (A.astype(np.float32) @ A.T).astype(found.dtype))
 
 
+def test_run_saves_zero_points():
+    np.save("a.npy", A)
+    np.save("b.npy", B)
+    words = "a=a.npy", "b=b.npy", "c=u4_fp16_16_zp:40,24", *SMALL, "-o", "c.safetensors"
+    assert run(*words, source=f"{ROOT}/examples/gemm_to_mxfp8.py", grid="2") == 0
+    expected = rk.quantize(A.astype(np.float32) @ B.T, "u4_fp16_16_zp")
+    assert_array_equal(rk.load_checkpoint("c.safetensors")["c"].dequantize(), expected.dequantize())
+
+
 class Planted:
     def __reduce__(self):
         return open, ("unpickled", "w")

@@ -137,6 +137,7 @@ def _save(path: Path, tensors: Mapping[str, Any]) -> None:
                 parts["scales"] = tensor.with_scale_layout("compact").scales
             if tensor.tensor_scale is not None:
                 parts["tensor_scale"] = np.array(tensor.tensor_scale, DType.FP32.numpy)
+            parts["zero_points"] = tensor.zero_points
             names = [None if part is None else f"{name}.{key}" for key, part in parts.items()]
             arrays |= {n: part for n, part in zip(names, parts.values(), strict=True) if n}
             arrays[name] = tensor.data
