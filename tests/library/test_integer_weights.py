@@ -1,9 +1,11 @@
 """Products with integer weights in groups, with and without zero points."""
 
+import re
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from fast_builds import assert_fast
 from library.operands import AMD_TARGETS, assert_product, operand, pair, values
 
 import rocke as rk
@@ -134,6 +136,16 @@ def test_few_rows_whose_waves_share_each_block(a_kind, b_kind, target, device):
     a, b = pair(a_kind, b_kind, 11, 100, 1120)
     name = f"{a_kind}-16x64x512-w8-s4"
     assert_product(rk.matmul(a, b, kernel=name, target=target, device=device), a, b)
+
+
+@pytest.mark.parametrize(
+    ("format", "m", "n", "k"), [("i4_bf16_32", 512, 7168, 2048), ("i4_bf16_128", 128, 4096, 14336)]
+)
+def test_choices_for_many_rows_have_loaders_and_do_not_spill(format, m, n, k):
+    plan = rk.plan_matmul(rk.spec("bf16", (m, k)), rk.spec(format, (n, k)).T, target="sm_90")
+    waves = int(re.search(r"-w(\d+)", plan.kernel)[1])
+    assert plan.built.manifest["workgroup_size"][0] == waves * 32 + 128
+    assert_fast(plan.built)
 
 
 STEPS = {
