@@ -227,7 +227,7 @@ def _sign_of_quantization(shards: Shards) -> str | None:
         return f"{own[0]} has scales"
     description, weights = described_weights(shards, shards.tensors)
     for weight in weights:
-        if weight.is_coded:
+        if weight.parts or (weight.is_coded and len(weight.data.shape) > 1):
             return f"{weight} holds codes"
         if description and weight.name.endswith("weight") and parts_of(weight.name, shards.tensors):
             return f"{description.source} says so, and {weight.name} has scales"

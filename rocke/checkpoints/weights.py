@@ -11,7 +11,7 @@ RAW = 'convention="raw" gives the stored tensors as they are'
 
 FP8_TYPES = ("F8_E4M3", "F8_E5M2", "F8_E4M3FNUZ", "F8_E5M2FNUZ")
 CODE_TYPES = (*FP8_TYPES, "U8", "I8", "F4", "F6_E2M3", "F6_E3M2")
-_WORD_TYPES = ("I16", "U16", "I32", "U32", "I64", "U64")
+_WORD_TYPES = ("I16", "U16", "I32", "U32")
 _DATA_SUFFIXES = ("_blocks", ".blocks", "_packed")
 # How the names of codes end, in the tools that rocke reads and in those that it only refuses.
 _CODE_NAMES = ("weight", "_proj", "weight_packed", "qdata", ".W_q", ".codes", "weight._data")

@@ -37,7 +37,8 @@ def read_description(shards: Shards, convention: str | None = None) -> Descripti
         return read_json(shards.folder / name) if (shards.folder / name).is_file() else {}
 
     # ModelOpt may leave the config.json of the model that it started from.
-    if isinstance(config := document("hf_quant_config.json").get("quantization"), dict):
+    config = document("hf_quant_config.json").get("quantization")
+    if isinstance(config, dict) and config.get("quant_algo"):
         return ModelOpt("hf_quant_config.json", config)
     if config := _find_config(document("config.json")):
         return _reader("config.json", config, convention)
