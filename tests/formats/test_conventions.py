@@ -91,6 +91,14 @@ def test_deepseek_multiplies_by_its_scale_inv(load, block, config):
     assert_array_equal(tensor.dequantize("fp64"), wanted)
 
 
+@pytest.mark.parametrize("shape", [(), (1, 1)])
+def test_fp8_without_a_block_size_has_one_scale(load, shape):
+    weight = spread((200, 300), binades=2).astype(float8_e4m3fn)
+    tensors = {"weight": weight, "weight_scale_inv": np.full(shape, 3, np.float32)}
+    tensor = load(tensors, {"quant_method": "fp8", "weight_block_size": None})["m.weight"]
+    assert_array_equal(tensor.dequantize("fp64"), weight.astype(float) * 3)
+
+
 FP6 = {"weight": from_hex("08 1B 7C" * 8)[None], "weight_scale": np.uint8([[128]])}
 AS_E2M3, AS_E3M2 = [2, -3, 0.25, 15], [1, -2, 0.125, 56]
 

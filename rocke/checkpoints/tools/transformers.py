@@ -34,7 +34,7 @@ class Fp8(Description):
         if scale.type in ("U8", "F8_E8M0"):
             blocks.append(_MX_BLOCK)
         if sizes is None and "_scale_inv" in weight.parts and len(scale.shape) > 1:
-            return [*blocks, PER_ROW, _DEFAULT_BLOCK]
+            return [*blocks, PER_ROW, _DEFAULT_BLOCK, PER_TENSOR]
         if sizes is None or "_scale" in weight.parts:
             return [*blocks, PER_TENSOR, PER_ROW]
         return blocks
