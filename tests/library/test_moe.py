@@ -269,6 +269,15 @@ def test_a_large_layer_takes_no_slow_path(target, format, quantize):
         assert min(product.config.bm, product.config.bn) >= 128
 
 
+def test_experts_in_short_groups_of_integers_keep_their_loader_waves():
+    layer, x = Layer(DType.BF16, 256, 4, 16, 4096, 1536, None), rk.spec("bf16", (256, 4096))
+    weights = (rk.spec("u4_fp16_64_zp", shape) for shape in ((16, 3072, 4096), (16, 4096, 1536)))
+    card = ArchTarget.from_gfx("sm_90")
+    machine, gating = TargetDevice(card, compute_units(card)), Gating("silu", False, 0, 0)
+    for product in plan_of(layer, Arrays(x, *weights, *[None] * 4), gating, machine):
+        assert product.built.manifest["workgroup_size"][0] == product.config.waves * 32 + 128
+
+
 def test_token_counts_of_a_class_share_their_builds(monkeypatch):
     check(layer(17, 2, 2, 32, 16), "gfx950", None)
     monkeypatch.setattr(variants, "build", lambda *_: pytest.fail("it compiled again"))

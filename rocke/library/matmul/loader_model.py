@@ -244,12 +244,13 @@ def _suits(problem: Problem, method: Method, config: Config) -> bool:
     # Beside the largest sums and a partial one, a widened operand leaves loaders no registers.
     if piece and first.is_widened and config.bm * config.bn > 128 * 128:
         return False
-    # Beside 64 sums in a lane, longer steps of integers spill, or leave loaders no registers.
+    words = first.size * bk // (64 * config.waves)
+    # Beside 64 sums in a lane, more groups of integers spill, or leave loaders no registers.
     has_many_sums = config.bm * config.bn >= MAX_PIECE_ELEMS * _WAVE_SIZE * config.waves
     widens_groups = method.piece and first.is_widened and first.type.dtype.is_integer
-    if has_many_sums and widens_groups and bk > min(2 * piece, 128):
+    most_groups = 2 if words < _MAX_WIDENED_WORDS else 1
+    if has_many_sums and widens_groups and bk > most_groups * piece:
         return False
-    words = first.size * bk // (64 * config.waves)
     is_low = config.waves > _GROUP_WAVES and first.size == _GROUP_ROWS
     is_low = is_low and (second.size < 256 or problem.is_gathered)
     if is_low and (piece or not first.is_widened):  # Only widening is worth sharing along K.
