@@ -156,19 +156,29 @@ def _making_folders(path: Path) -> Iterator[None]:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """A folder that becomes `path` if the block ends without an error. It replaces no files."""
+    """A folder whose files reach `path` if the block ends without an error. It replaces none."""
     final = Path(os.path.realpath(path))
-    partial = final.parent / f".rocke-{secrets.token_hex(8)}.partial"
     try:
-        if final.exists() and (not final.is_dir() or any(final.iterdir())):
-            raise InputError(f"{path} exists", fix="name a new folder, or an empty one")
-        partial.mkdir(parents=True)
-        yield partial
-        os.replace(partial, final)
+        exists = final.exists()
+        if exists and not final.is_dir():
+            raise InputError(f"{path} exists, and is not a folder", fix="name a new folder")
+        if exists and (entry := min(final.iterdir(), default=None)):
+            raise InputError(
+                f"{path} exists, and holds {entry.name}", fix="name a new folder, or an empty one"
+            )
+        # An empty folder is filled and not replaced: it may be a mount, or a shell's own.
+        partial = (final if exists else final.parent) / f".rocke-{secrets.token_hex(8)}.partial"
+        with _making_folders(partial), ExitStack() as cleanup:
+            cleanup.callback(shutil.rmtree, partial, ignore_errors=True)
+            partial.mkdir()
+            yield partial
+            if exists:
+                for entry in list(partial.iterdir()):
+                    entry.rename(final / entry.name)
+            else:
+                partial.rename(final)
     except OSError as error:
         raise _cannot_write(path, error) from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_atomically(path: StrPath, content: bytes | str) -> None:

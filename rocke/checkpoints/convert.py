@@ -214,7 +214,8 @@ def _new_file(destination: Path, sources: set[Path]) -> Iterator[BinaryIO]:
         if destination.is_dir():
             raise InputError(
                 f"{destination} is a folder",
-                fix="name the file to write, or pass --convention compressed-tensors for a folder",
+                fix="name the file to write; a folder is written only from a model's folder with"
+                " a config.json, in the convention compressed-tensors",
             )
         if destination.exists() and any(map(destination.samefile, sources)):
             raise InputError(f"{destination} is the input", fix="write to another file")

@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import re
 import shutil
 import warnings
 from collections.abc import Iterator, Sequence
@@ -14,7 +16,7 @@ import numpy as np
 from rocke.checkpoints import layer_kinds
 from rocke.checkpoints.convert import Conversion
 from rocke.checkpoints.safetensors_file import PlannedTensor, Writer
-from rocke.checkpoints.stored import StoredTensor, is_folder, read_json
+from rocke.checkpoints.stored import StoredTensor, read_json
 from rocke.checkpoints.tools.choice import read_description
 from rocke.dtypes import DType
 from rocke.errors import InputError
@@ -35,10 +37,19 @@ _MICROSCALED = {
 }
 _CHOICES = (
     "choose mxfp4, mxfp6, mxfp8, nvfp4 or fp8; or fp8, i4, i8, u4 or u8 with fp16, bf16 or fp32"
-    " scales, as in fp8_bf16_row, fp8_bf16_128x128, i4_bf16_128 and u4_bf16_128_zp"
+    " scales, as in fp8_bf16_row, fp8_bf16_128x128, i4_bf16_128 and u4_bf16_128_zp;"
+    " rocke's own file holds any format"
 )
 # Their layers are Conv1D, which is stored transposed and which compressed-tensors leaves alone.
 _WITHOUT_LINEAR = ("gpt2", "openai-gpt", "imagegpt", "clvp", "decision_transformer")
+# A head that is tied to the embedding is not among the tensors. Most are named lm_head.
+_TIED_HEADS = (
+    "cls.predictions.decoder",
+    "lm_head.decoder",
+    "output_projection",
+    "proj_out",
+    "vocab_projector",
+)
 # Inference engines fuse these into one matrix, which has one tensor scale.
 _FUSED = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"), ("w1", "w3"))
 _WEIGHT_FILES = {
@@ -54,11 +65,15 @@ _WEIGHT_FILES = {
 }
 
 
+def is_model_folder(path: Path) -> bool:
+    return os.path.isfile(path / "config.json")
+
+
 class CompressedTensorsExport(Conversion):
     """It quantises the weights of linear layers, but for the head and the routers."""
 
     def __init__(self, source: Path, format: str, rule: str, skip: Sequence[str] = ()) -> None:
-        if not is_folder(source) or not (source / "config.json").is_file():
+        if not is_model_folder(source):
             raise InputError(
                 f"{source} is not a folder with a config.json",
                 fix="give a model's folder, as save_pretrained writes it",
@@ -67,7 +82,7 @@ class CompressedTensorsExport(Conversion):
         if (model_type := self._config.get("model_type")) in _WITHOUT_LINEAR:
             raise InputError(
                 f"a {model_type} model has Conv1D layers, and compressed-tensors takes only Linear",
-                fix="leave --convention out",
+                fix="name a file as the output, and no --convention, for rocke's own format",
             )
         self._magnitudes: dict[str, float] = {}
         super().__init__(source, format, rule, skip)
@@ -191,8 +206,6 @@ class CompressedTensorsExport(Conversion):
                 yield file
 
     def _quantization_config(self) -> dict[str, Any]:
-        layers = (_layer_of(t) for name, t in self.tensors.items() if name not in self._plans)
-        ignored = {layer for layer in layers if layer and not layer_kinds.is_embedding(layer)}
         group = {"targets": ["Linear"], "weights": self._weights(), "format": self._compressor()}
         return {
             "quant_method": "compressed-tensors",
@@ -200,9 +213,22 @@ class CompressedTensorsExport(Conversion):
             "format": self._compressor(),
             "quantization_status": "compressed",
             "config_groups": {"group_0": group},
-            # A head that is tied to the embedding is not among the tensors.
-            "ignore": sorted({*ignored, "lm_head"}),
+            "ignore": sorted(self._ignored()),
         }
+
+    def _ignored(self) -> set[str]:
+        """The linear layers that keep their floats. A loader would make up codes for any other."""
+        layers = (_layer_of(t) for name, t in self.tensors.items() if name not in self._plans)
+        stored = {layer for layer in layers if layer and not layer_kinds.is_embedding(layer)}
+        quantized = {name.removesuffix(".weight") for name in self._plans}
+        ignored = {*stored, "lm_head"}
+        if "lm_head" not in stored and self._config.get("tie_word_embeddings") is not False:
+            ignored |= set(_TIED_HEADS) - quantized
+        if self._config.keys() & {"text_config", "vision_config"}:
+            # Transformers moves the parts of such a model as it loads them, so only ends match.
+            endings = (_own_ending(layer, quantized) for layer in stored)
+            ignored |= {f"re:.*{re.escape(ending)}$" for ending in endings if ending}
+        return ignored
 
     def _weights(self) -> dict[str, Any]:
         format, element = self.format, element_of(self.format)
@@ -229,6 +255,14 @@ def _layer_of(tensor: StoredTensor) -> str | None:
     """The layer whose matrix this is."""
     layer, _, attribute = tensor.name.rpartition(".")
     return layer if attribute == "weight" and len(tensor.shape) == 2 else None
+
+
+def _own_ending(layer: str, others: set[str]) -> str | None:
+    """The shortest end of a name that none of the others has. It keeps the layer's number."""
+    words = layer.split(".")
+    first_number = next((at for at, word in enumerate(words) if word.isdecimal()), len(words) - 1)
+    endings = (".".join(words[start:]) for start in range(first_number, -1, -1))
+    return next((end for end in endings if not any(o.endswith(end) for o in others)), None)
 
 
 def _as_words(data: Array, element: DType) -> Array:

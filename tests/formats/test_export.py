@@ -1,6 +1,7 @@
 """`rocke quantize --convention compressed-tensors`, against that library and Transformers."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ TENSORS = {name: spread((20, 64), seed, binades=2) for seed, name in enumerate(P
 
 
 def export(source, format, *options, out="out"):
-    folder = source.with_name(out)
+    folder = source.parent / out
     convention = ["--convention", "compressed-tensors"]
     return main(["quantize", str(source), str(folder), "--format", format, *convention, *options])
 
@@ -55,6 +56,41 @@ def test_the_folder_has_the_models_other_files(source):
     config = json.loads((out / "config.json").read_text())
     assert config["model_type"] == "llama"
     assert config["quantization_config"]["ignore"] == ["lm_head", "mlp.gate", "mlp.skipped"]
+
+
+def test_the_output_says_whether_a_folder_is_wanted(source, monkeypatch):
+    def run(given, out, *options):
+        assert main(["quantize", str(given), out, "--format", "mxfp4", *options]) == 0
+        return Path(out)
+
+    (source.parent / "empty").mkdir()
+    monkeypatch.chdir(source.parent / "empty")
+    assert (run(source, ".") / "config.json").is_file()
+    assert (run(source, "new/model/") / "config.json").is_file()
+    assert run(source, "plain").is_file() and run(source, "plain/").is_file()
+    assert run(source, "asked/", "--convention", "rocke").is_file()
+    assert run(source / "old.safetensors", "of-a-file/").is_file()
+
+
+def test_transformers_finds_the_floats_of_a_model_whose_layers_it_renames(tmp_path):
+    transformers = python_package("transformers")
+    python_package("compressed_tensors")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    vision = transformers.CLIPVisionConfig(num_hidden_layers=1, image_size=4, patch_size=2, **sizes)
+    text = transformers.LlamaConfig(num_hidden_layers=1, vocab_size=16, **sizes)
+    config = transformers.LlavaConfig(vision_config=vision, text_config=text)
+    model = transformers.LlavaForConditionalGeneration
+    model(config).bfloat16().save_pretrained(tmp_path / "in")
+    assert export(tmp_path / "in", "i8_bf16_32", "--skip", "*vision*", "--skip", "*o_proj*") == 0
+    _, faults = model.from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert not any(faults.values())
+
+
+def test_a_tied_head_of_another_name_is_ignored(source):
+    write_safetensors(source / "old.safetensors", {name: TENSORS[name] for name in LINEAR})
+    assert export(source, "mxfp4") == 0
+    config = json.loads((source.with_name("out") / "config.json").read_text())
+    assert {"lm_head", "proj_out"} <= set(config["quantization_config"]["ignore"])
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -106,8 +142,11 @@ def test_an_interrupt_leaves_no_folder(source, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(convert, "quantize", interrupt)
-    assert export(source, "mxfp4") == 130
+    assert export(source, "mxfp4", out="new/out") == 130
     assert list(source.parent.iterdir()) == [source]
+    source.with_name("out").mkdir()
+    assert export(source, "mxfp4") == 130
+    assert not any(source.with_name("out").iterdir())
 
 
 def test_experts_in_one_tensor_are_copied_with_a_warning(source, capsys):

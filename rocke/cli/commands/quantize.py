@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +22,12 @@ def quantize(
         Path, typer.Argument(metavar="IN", help="A safetensors file, or a folder of shards.")
     ],
     destination: Annotated[
-        Path, typer.Argument(metavar="OUT", help="The safetensors file, or the folder, to write.")
+        str,  # A Path would drop a final slash.
+        typer.Argument(
+            metavar="OUT",
+            help="The safetensors file to write. For a model's folder, a folder that is empty or"
+            " ends in / gets a model that other tools load.",
+        ),
     ],
     format: Annotated[
         str,
@@ -38,12 +44,11 @@ def quantize(
         typer.Option(metavar="GLOB", help="Copy the matching tensors as they are. May repeat."),
     ] = None,
     convention: Annotated[
-        str,
+        str | None,
         typer.Option(
-            help="rocke, for one file; or compressed-tensors, for a model's folder that"
-            " other tools load."
+            help="rocke, for one file; or compressed-tensors, for a folder. By default OUT decides."
         ),
-    ] = "rocke",
+    ] = None,
 ) -> None:
     """Quantise a checkpoint's matrices along their last axis, and print each one's error."""
     from rich.console import Console
@@ -51,8 +56,11 @@ def quantize(
     from rich.progress import DownloadColumn, Progress
 
     from rocke.checkpoints.convert import Conversion, QuantizationStats
-    from rocke.checkpoints.export import CompressedTensorsExport
+    from rocke.checkpoints.export import CompressedTensorsExport, is_model_folder
 
+    if convention is None:
+        is_export = is_model_folder(source) and _names_folder(destination)
+        convention = "compressed-tensors" if is_export else "rocke"
     kinds = {"rocke": Conversion, "compressed-tensors": CompressedTensorsExport}
     conversion = kinds[one_of(convention, kinds, "convention")](source, format, rule, skip or ())
     width = max(len(_printable(name)) for name in ("tensor", *conversion.chosen))
@@ -82,13 +90,17 @@ def quantize(
 
     with progress:
         task = progress.add_task("quantising", total=conversion.total_bytes)
-        size = conversion.write(destination, lambda done: progress.advance(task, done), report)
+        size = conversion.write(Path(destination), partial(progress.advance, task), report)
 
     worst = max(errors, key=lambda error: error.relative_rms)
     sizes = f"{decimal(conversion.total_bytes)} to {decimal(size)}"
     copied = len(conversion.tensors) - len(errors)
     _say(f"wrote {destination}: {len(errors)} quantised, {copied} copied, {sizes}")
     _say(f"largest relative rms error: {worst.relative_rms:.3e}, in {_printable(worst.name)}")
+
+
+def _names_folder(path: str) -> bool:
+    return os.path.isdir(path) or (path.endswith("/") and not os.path.exists(Path(path)))
 
 
 def _say(line: str) -> None:
