@@ -7,7 +7,7 @@ import numpy as np
 from rocke.checkpoints import quark_blocks
 from rocke.checkpoints.safetensors_file import DTYPE_OF, read_array
 from rocke.checkpoints.stored import StoredTensor
-from rocke.checkpoints.weights import FP8_TYPES, RAW, Role, Weight
+from rocke.checkpoints.weights import FP8_TYPES, RAW, REAL_TYPES, Role, Weight
 from rocke.dtypes import DType
 from rocke.errors import InputError
 from rocke.formats.block import BlockFormat
@@ -18,7 +18,6 @@ from rocke.integers import ceil_div
 CONVENTIONS = ("quark-mx", "quark-mx-high-first", "raw")
 
 _E8M0_TYPES = ("U8", "F8_E8M0")
-_REAL_TYPES = ("F32", "BF16", "F16")
 _SCALE_KEYS = ("_scale", "_scales", "scale", "_scale_inv")
 
 
@@ -31,18 +30,20 @@ def read_weight(
         return None
     if not parts:
         is_inline = convention and weight.name.endswith("weight") and data.type == "U8"
-        return _quark_inline(data, format, convention) if is_inline else None
+        return _quark_mx(data, None, format, convention) if is_inline else None
     suffixes = sorted(parts)
     scale = parts.get("_scale") or parts[suffixes[0]]
     match weight.data_suffix, data.type, suffixes, scale.type:
         case "_blocks" | ".blocks", "U8", ["_scales" | ".scales"], "U8" | "F8_E8M0":
             return _gpt_oss(data, scale)
         case "_packed", "U8", ["_scale"], "U8" | "F8_E8M0":
-            return ScaledTensor(read_array(data), read_array(scale), "mxfp4")
+            return _packed_mx(data, scale, format)
         case "_packed", "U8", ["_global_scale", "_scale"], "F8_E4M3":
             return _nvfp4(data, scale, parts["_global_scale"], divide=True)
         case "", "U8" | "F4", ["_scale", "_scale_2"], "F8_E4M3":
             return _nvfp4(data, scale, parts["_scale_2"], divide=False)
+        case "", "U8", ["_scale"], "U8" if convention and _are_signed_exponents(scale):
+            return _quark_mx(data, scale, format, convention)
         case "", _, [suffix], _ if suffix in _SCALE_KEYS:
             return _with_scales(weight, scale, format)
     return None
@@ -58,6 +59,13 @@ def unreadable(weight: Weight) -> InputError:
         return InputError(
             f"{weight} follows no convention that rocke knows", fix=f"{describe} what it is; {RAW}"
         )
+    scale = next(iter(weight.parts.values()))
+    if weight.data.type == scale.type == "U8" and _are_signed_exponents(scale):
+        return InputError(
+            f"{weight} has scales that are far from E8M0's usual range",
+            fix=f"{describe} what they are; or, if these are Quark's mx blocks, pass"
+            f' convention="quark-mx" and their format; {RAW}',
+        )
     return InputError(
         f"{weight} can be read in more than one way",
         fix=f"{describe} which; or, if you know its element, scale type and block, give them as"
@@ -71,21 +79,39 @@ def read_unpaired(data: StoredTensor) -> ScaledTensor | Array:
     return ScaledTensor(array, None, DType.FP4) if data.type == "F4" else array
 
 
-def _quark_inline(
-    data: StoredTensor, format: BlockFormat | None, convention: str | None
+def _packed_mx(
+    data: StoredTensor, scales: StoredTensor, given: BlockFormat | None
+) -> ScaledTensor | None:
+    """More than 16 bytes to a scale are not FP4, and do not tell the two kinds of FP6 apart."""
+    is_wider = math.prod(data.shape) > 16 * math.prod(scales.shape)
+    format = given if is_wider else "mxfp4"
+    return None if format is None else ScaledTensor(read_array(data), read_array(scales), format)
+
+
+def _are_signed_exponents(scales: StoredTensor) -> bool:
+    """Whether most are near 0 as signed bytes. No weight has such scales in E8M0."""
+    # Either kind gives a block of zeros the least scale, 2**-127.
+    stored = read_array(scales)
+    stored = stored[(stored != 0) & (stored != 129)]
+    return bool(2 * np.count_nonzero((stored < 16) | (stored >= 192)) > stored.size)
+
+
+def _quark_mx(
+    data: StoredTensor,
+    scales: StoredTensor | None,
+    format: BlockFormat | None,
+    convention: str | None,
 ) -> ScaledTensor:
     if format is None:
         raise InputError(
             "Quark's mx blocks do not record their element type",
             fix='give it, with format="mxfp4", "mxfp6" or "mxbf6"',
         )
-    if format.element not in quark_blocks.ELEMENTS or (format.scale, format.block_k) != (
-        "e8m0",
-        32,
-    ):
+    if format not in ("mxfp4", "mxfp6", "mxbf6"):
         raise InputError(f"Quark's mx blocks never hold {format}", fix="use mxfp4, mxfp6 or mxbf6")
     high_first = convention == "quark-mx-high-first"
-    arrays = quark_blocks.repack(read_array(data), None, format.element, high_first)
+    exponents = None if scales is None else read_array(scales)
+    arrays = quark_blocks.repack(read_array(data), exponents, format.element, high_first)
     return ScaledTensor(arrays.data, arrays.scales, format)
 
 
@@ -97,7 +123,7 @@ def _gpt_oss(blocks: StoredTensor, scales: StoredTensor) -> ScaledTensor:
 
 
 def _one_number(tensor: StoredTensor) -> float:
-    if math.prod(tensor.shape) != 1 or tensor.type not in _REAL_TYPES:
+    if math.prod(tensor.shape) != 1 or tensor.type not in REAL_TYPES:
         raise InputError(f"{tensor} is not one floating-point number", fix=RAW)
     return float(read_array(tensor).item())
 
@@ -127,11 +153,7 @@ def _with_scales(
         return ScaledTensor(
             codes, scales[..., None] if _is_per_row(data, scale) else scales, format
         )
-    if (
-        data.type in (*FP8_TYPES, "I8")
-        and scale.type in _REAL_TYPES
-        and math.prod(scale.shape) == 1
-    ):
+    if data.type in (*FP8_TYPES, "I8") and scale.type in REAL_TYPES and math.prod(scale.shape) == 1:
         factor = _one_number(scale)
         return ScaledTensor(read_array(data), None, DTYPE_OF[data.type], tensor_scale=factor)
     return None
@@ -149,7 +171,7 @@ def _block_format_of(
     data = weight.data
     if data.type not in ("F4", "I8", *FP8_TYPES):
         return given if data.type == "U8" else None
-    if scale.type not in (*_E8M0_TYPES, *_REAL_TYPES):
+    if scale.type not in (*_E8M0_TYPES, *REAL_TYPES):
         return given
     element = DTYPE_OF[data.type]
     is_e8m0 = scale.type in _E8M0_TYPES

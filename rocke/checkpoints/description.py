@@ -8,7 +8,7 @@ from rocke.checkpoints.packing import read_typed
 from rocke.checkpoints.safetensors_file import read_array
 from rocke.checkpoints.scheme import WHOLE, Arrays, Scheme
 from rocke.checkpoints.stored import StoredTensor
-from rocke.checkpoints.weights import FP8_TYPES, Role, Weight
+from rocke.checkpoints.weights import FP8_TYPES, REAL_TYPES, Role, Weight
 from rocke.dtypes import DType
 from rocke.errors import InputError
 from rocke.formats.codec import Array
@@ -62,7 +62,7 @@ def read_codes(data: StoredTensor, element: DType) -> Array:
 
 
 def read_factors(tensor: StoredTensor) -> Array:
-    return read_typed(tensor, "F32", "BF16", "F16").astype(float)
+    return read_typed(tensor, *REAL_TYPES).astype(float)
 
 
 def table(parent: Table, key: str) -> Table:

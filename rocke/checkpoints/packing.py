@@ -68,7 +68,10 @@ def packed(values: Array, element: DType) -> Array:
 def check_groups_in_order(indices: StoredTensor, columns: int, group_size: int) -> None:
     """Refuse a `g_idx` unless it says what the group size says."""
     found = read_typed(indices, "I32", "I64", "I16")
-    if not np.array_equal(found, np.arange(columns) // (group_size or max(columns, 1))):
+    wanted = np.arange(columns) // (group_size or max(columns, 1))
+    if found.shape != wanted.shape or not np.array_equal(np.sort(found), wanted):
+        raise InputError(f"{indices} does not divide {columns} columns into such groups")
+    if not np.array_equal(found, wanted):
         error = unsupported(f"groups whose columns are not neighbours, as {indices} makes them")
         error.fix = "quantise without act-order (desc_act, actorder), or with static groups"
         raise error

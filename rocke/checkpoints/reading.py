@@ -33,6 +33,8 @@ class WeightReader:
             terms.check_no_terms(weight)
         if description is None:
             return self._by_convention(weight)
+        if description.tool:
+            weight.check_stored_once()
         # Floats with scales beside them are codes only if the description says so.
         parts = weight.parts or parts_of(weight.name, weight.stored)
         is_doubtful = is_layer_weight and any(key.startswith("_") for key in parts)
@@ -81,11 +83,14 @@ class WeightReader:
         if description.tool is None:
             method = description.config.table.get("quant_method")
             writer = f"the method {method!r}, which rocke does not read" if method else "no method"
+            if method == "torchao":
+                writer = "torchao, whose description is not in this file's metadata"
             return InputError(
                 f"{weight} holds codes, and {description.source} names {writer}",
                 fix=f"dequantise the model in the tool that wrote it; {RAW}",
             )
-        if not weight.parts:
+        beside = (weight.in_layer(name) for name in ("scales", "_weight_scale"))
+        if not weight.parts and not any(name in weight.stored for name in beside):
             return weight.lacks(Role.SCALES)
         return InputError(
             f"{weight} holds codes, and {description.source} gives it no scheme that fits them",

@@ -168,7 +168,8 @@ def _as_grid(array: Array, shape: tuple[int, ...], block: tuple[int, int], what:
         return np.broadcast_to(array.reshape(()), grid)
     sizes, wanted = ([n for n in each if n != 1] for each in (array.shape, grid))
     if sizes != wanted or (array.ndim == len(grid) and array.shape != grid):
-        if block == PER_TENSOR and math.prod(grid) == 1:
+        is_few = array.ndim == 1 and array.size <= 4 and array.size not in shape
+        if block == PER_TENSOR and math.prod(grid) == 1 and is_few:
             raise InputError(
                 f"it has {array.size} {what} for one matrix, as when fused layers keep their own",
                 fix="export those layers unfused",

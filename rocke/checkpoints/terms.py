@@ -12,10 +12,11 @@ INPUT_FACTORS = (
     "_weight_act_pre_scale",
     "input_prescale",
 )
+_MULTIPLIES = "multiplies the layer's input"
 _ROTATES = "rotates the layer's input"
 _ADDS = "adds a low-rank product to it (SVDQuant)"
 _EFFECT_OF = {
-    **dict.fromkeys(INPUT_FACTORS, "multiplies the layer's input"),
+    **dict.fromkeys(INPUT_FACTORS, _MULTIPLIES),
     "svdquant_lora_a": _ADDS,
     "svdquant_lora_b": _ADDS,
     "weight_quantizer._svdquant_lora_a": _ADDS,
@@ -32,16 +33,24 @@ def incomplete(reason: str) -> InputError:
     )
 
 
+def _possible_terms(weight: Weight) -> dict[str, str]:
+    """The effect of each, by its full name."""
+    effects = {weight.in_layer(name): effect for name, effect in _EFFECT_OF.items()}
+    if weight.layer.endswith(".layer"):  # Quark's SVDQuant wraps each layer.
+        effects[f"{weight.layer.removesuffix('.layer')}.correction.l1.weight"] = _ADDS
+    return effects
+
+
 def check_no_terms(weight: Weight) -> None:
-    for name, effect in _EFFECT_OF.items():
-        term = weight.stored.get(weight.in_layer(name))
-        if term and not (name in INPUT_FACTORS and (read_array(term) == 1).all()):
+    for name, effect in _possible_terms(weight).items():
+        term = weight.stored.get(name)
+        if term and not (effect == _MULTIPLIES and (read_array(term) == 1).all()):
             raise incomplete(f"{term} {effect}")
 
 
 def check_in_one_shard(weight: Weight, elsewhere: Mapping[str, str]) -> None:
     """`elsewhere` has the tensors of the shards that were not opened."""
-    names = [weight.in_layer(name) for name in _EFFECT_OF]
+    names = list(_possible_terms(weight))
     if weight.is_coded:
         names += weight.possible_parts()
     if name := next(filter(elsewhere.__contains__, names), None):

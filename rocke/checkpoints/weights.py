@@ -10,9 +10,11 @@ from rocke.errors import InputError
 RAW = 'convention="raw" gives the stored tensors as they are'
 
 FP8_TYPES = ("F8_E4M3", "F8_E5M2", "F8_E4M3FNUZ", "F8_E5M2FNUZ")
+REAL_TYPES = ("F32", "BF16", "F16")
 CODE_TYPES = (*FP8_TYPES, "U8", "I8", "F4", "F6_E2M3", "F6_E3M2")
 _WORD_TYPES = ("I16", "U16", "I32", "U32")
 _DATA_SUFFIXES = ("_blocks", ".blocks", "_packed")
+_DATA_NAMES = ("weight", "weight_packed", "qweight", "_weight_qdata")
 # How the names of codes end, in the tools that rocke reads and in those that it only refuses.
 _CODE_NAMES = ("weight", "_proj", "weight_packed", "qdata", ".W_q", ".codes", "weight._data")
 
@@ -103,6 +105,15 @@ class Weight:
         if absent := [role for role in needed if role not in found]:
             raise self.lacks(absent[0])
         return found
+
+    def check_stored_once(self) -> None:
+        """A stale copy, in floats or in another packing, might not be the same weight."""
+        names = [name for name in map(self.in_layer, _DATA_NAMES) if name in self.stored]
+        if len(names) > 1 and self.data.name in names:
+            raise InputError(
+                f"the layer's weight is stored twice, as {names[0]} and as {names[1]}",
+                fix=f"remove the one that is left from another save; {RAW}",
+            )
 
     def lacks(self, role: Role) -> InputError:
         return InputError(

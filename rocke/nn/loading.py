@@ -23,6 +23,10 @@ from rocke.nn.state import QuantizedState, checked_target
 
 Model = TypeVar("Model")
 _REBUILD = "build the model from the configuration that the checkpoint was made with"
+_TURN = (
+    "if the model holds its experts transposed, as Transformers does gpt-oss's,"
+    " take them from rk.load_checkpoint and transpose them"
+)
 
 
 class _Slot(NamedTuple):
@@ -185,10 +189,11 @@ def _runs_along_rows(weight: ScaledTensor) -> bool:
 def _read(checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> Any:
     value = checkpoint[name]
     if tuple(value.shape) != shape:
+        is_turned = len(shape) == 3 and tuple(value.shape) == (shape[0], shape[2], shape[1])
         raise InputError(
             f"{name} has shape {list(value.shape)} in the checkpoint,"
             f" and {list(shape)} in the model",
-            fix=_REBUILD,
+            fix=_TURN if is_turned else _REBUILD,
         )
     return value.to("cpu") if isinstance(value, ScaledTensor) else to_torch(value, "cpu")
 

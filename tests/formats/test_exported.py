@@ -20,8 +20,10 @@ REFUSED = {
     "llmcompressor-spinquant": "'R4' rotates the layer's input",
     "modelopt-smoothquant": "pre_quant_scale .* multiplies the layer's input",
     "quark-amdfp4-global": "saves those as wrapped integers",
+    "quark-direct-int4": 'direct_quantize_checkpoint.*set the pack_method to "order"',
     "quark-float-zero-points": "zero points that are floats",
     "quark-rotation": "input_rotation .* rotates",
+    "quark-svdquant": "correction.l1.weight .* adds a low-rank product",
     "torchao-int8-prescale": "act_pre_scale .* multiplies",
 }
 
@@ -65,8 +67,9 @@ def copy(tmp_path):
 @pytest.mark.parametrize("name", FOLDERS)
 def test_a_weight_is_the_tools_own_or_is_refused(name):
     if name in REFUSED:
-        assert_refused(EXPORTED / name, REFUSED[name])
-    if name not in REFUSED or (EXPORTED / name / "expected.npz").exists():
+        key = f"{LAYER}.layer.weight" if name == "quark-svdquant" else WEIGHT
+        assert_refused(EXPORTED / name, REFUSED[name], key)
+    if name not in REFUSED or name == "llmcompressor-spinquant":
         assert_loads(load_checkpoint(EXPORTED / name), name)
 
 
@@ -147,9 +150,13 @@ def test_a_damaged_config_raises_only_input_errors(copy, name):
         ("autoawq-gemm", {"group_size": 16}, r"scales of \[32, 4\], not \[32, 2\]"),
         ("autoawq-gemm", {"version": "marlin"}, "packing 'marlin'"),
         ("autoawq-gemm", {"zero_point": False}, "qzeros are not all 8"),
+        ("autoawq-gemv", {"group_size": 16}, "are not 4 groups and padding"),
+        ("autogptq-4", {"group_size": 32}, "does not divide 64 columns into such groups"),
         ("autogptq-4", {"bits": 8}, "32 values of 8 bits do not take 4 words"),
         ("autogptq-4", {"rotation": "hadamard"}, "the model was rotated"),
         ("gptqmodel-asym", {"meta": None}, "stored as 15"),
+        ("gptqmodel-dynamic", {"checkpoint_format": "gptq_v2"}, 'as in the format "gptq"'),
+        ("llmcompressor-mxfp8", {"quant_method": "auto-round", "rotation_config": 1}, "rotated"),
         ("llmcompressor-int3", {"ignore": ["re:.*down"]}, "gives it no scheme"),
         ("quark-amdfp4", {"exclude": ["*.mlp.*"]}, "gives it no scheme"),
         ("quark-mx-fp4", {"version": None}, "both orders"),
@@ -169,6 +176,9 @@ def test_the_tensors_must_confirm_the_description(copy, name, changes, message):
         ("modelopt-mxfp4", {"svdquant_lora_a": np.ones((2, 64), np.float32)}, "low-rank"),
         ("modelopt-mxfp4", {"weight_zero_point": np.ones(1, np.int32)}, "no place for"),
         ("llmcompressor-fp8-tensor", {"weight_scale": np.ones(3, np.float32)}, "fused layers"),
+        ("llmcompressor-fp8-tensor", {"weight_scale": np.ones(32, np.float32)}, r"not \[32\]"),
+        ("autoawq-gemm", {"weight": np.ones((32, 64), np.float32)}, "stored twice"),
+        ("torchao-mxfp6", {"weight": np.ones((32, 64), np.float32)}, "stored twice"),
         ("llmcompressor-fp8-tensor", {"weight": np.ones((32, 64), np.float32)}, "would then be F8"),
         ("llmcompressor-int3", {"weight_g_idx": np.arange(64) % 4}, "act-order"),
         ("llmcompressor-int3", {"weight_packed": np.ones((32, 7), np.int32)}, "10 to a word"),
@@ -207,6 +217,66 @@ def test_act_order_needs_its_indices(copy):
     folder = copy("gptqmodel-actorder")
     del folder.tensors[f"{LAYER}.g_idx"]
     assert_refused(folder.save(), "its g_idx is not in this checkpoint")
+
+
+def test_compressed_tensors_act_order_needs_its_indices(copy):
+    folder = copy("llmcompressor-int3")
+    folder.config["config_groups"]["group_0"]["weights"]["actorder"] = "group"
+    assert_refused(folder.save(), "weight_g_idx is not in this checkpoint")
+
+
+def test_a_stated_rotation_counts_without_its_matrix(copy):
+    folder = copy("quark-rotation")
+    del folder.tensors[f"{LAYER}.input_rotation"]
+    assert_refused(folder.save(), "input is rotated")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"quant_algo": "NVFP4_SVD"}, "low-rank"), ({"has_zero_point": True}, "with zero points")],
+)
+def test_a_term_that_modelopt_states_counts_without_its_tensors(copy, changes, message):
+    file = copy("modelopt-mxfp4").folder / "hf_quant_config.json"
+    settings = json.loads(file.read_text())["quantization"]
+    file.write_text(json.dumps({"quantization": settings | changes}))
+    assert_refused(file.parent, message)
+
+
+def test_quarks_direct_export_loads_as_its_refusal_advises(copy):
+    folder = copy("quark-direct-int4")
+    folder.config["export"]["pack_method"] = "order"
+    assert_loads(load_checkpoint(folder.save()), "quark-direct-int4")
+
+
+def test_quarks_fp8_and_int4_need_no_symmetric_zero_points(copy):
+    folder = copy("quark-int4-fp8")
+    del folder.tensors[f"{WEIGHT}_zero_point_2"]
+    assert_loads(load_checkpoint(folder.save()), "quark-int4-fp8")
+
+
+@pytest.mark.parametrize(
+    ("name", "message", "options"),
+    [
+        ("quark-mx-fp4", 'convention="quark-mx"', {"format": "mxfp4", "convention": "quark-mx"}),
+        ("quark-mx-fp6", 'convention="quark-mx"', {"format": "mxfp6", "convention": "quark-mx"}),
+        ("quark-amdfp4", "format=rk.BlockFormat", {"format": "fp4_e5m3_32"}),
+        ("llmcompressor-mxfp6", "quantization_config .* would say", {"format": "mxfp6"}),
+    ],
+)
+def test_arguments_stand_in_for_a_lost_description(copy, name, message, options):
+    folder = copy(name)
+    folder.document = {}
+    assert_refused(folder.save(), message)
+    assert_loads(load_checkpoint(folder.folder, **options), name)
+
+
+def test_no_refusal_misses_scales_that_are_there(copy):
+    folder = copy("autoawq-gemm")
+    folder.config["quant_method"] = "compressed-tensors"
+    assert_refused(folder.save(), "gives it no scheme", f"{LAYER}.qweight")
+    folder = copy("torchao-mxfp6")
+    folder.metadata, folder.document = {}, {"quantization_config": {"quant_method": "torchao"}}
+    assert_refused(folder.save(), "not in this file's metadata", f"{LAYER}._weight_qdata")
 
 
 def test_sparse_weights_are_refused(copy):

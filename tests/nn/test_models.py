@@ -213,6 +213,15 @@ def test_another_tools_checkpoint_loads(torch, tmp_path):
         rk.nn.load_quantized(torch.nn.Linear(WIDTH, 8, bias=False), path)
 
 
+def test_experts_that_the_model_holds_transposed(torch, tmp_path):
+    from safetensors.torch import save_file
+
+    blocks, path = torch.zeros(2, 8, 1, 16, dtype=torch.uint8), tmp_path / "model.safetensors"
+    save_file({"up_blocks": blocks, "up_scales": blocks[..., 0].clone()}, path)
+    with pytest.raises(rk.InputError, match="holds its experts transposed"):
+        rk.nn.load_quantized(torch.nn.ParameterDict({"up": torch.ones(2, 32, 8)}), path)
+
+
 def test_a_checkpoint_that_does_not_fit(torch, make, tmp_path):
     from safetensors.torch import save_file
 

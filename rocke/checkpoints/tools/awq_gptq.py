@@ -20,14 +20,14 @@ from rocke.checkpoints.packing import (
 from rocke.checkpoints.scheme import Arrays, Scheme, integer_scheme, unsupported
 from rocke.checkpoints.stored import StoredTensor
 from rocke.checkpoints.tools.quark import field_order
-from rocke.checkpoints.weights import Role, Weight, layers_with
+from rocke.checkpoints.weights import REAL_TYPES, Role, Weight, layers_with
 from rocke.errors import InputError
 from rocke.formats.codec import Array
 from rocke.integers import ceil_div
 from rocke.validation import Table
 
 _GPTQ_V1, _GPTQ_V2, _GEMM, _GEMV = "gptq", "gptq_v2", "gemm", "gemv"
-_REAL_TYPES = ("F16", "BF16", "F32")
+_ROTATIONS = ("rotation", "rotation_config", "spinquant_config")
 
 
 class _Packed(Description):
@@ -35,7 +35,7 @@ class _Packed(Description):
 
     def named_weights(self, stored: Mapping[str, StoredTensor]) -> list[Weight]:
         weights = layers_with("qweight", ["scales", "qzeros", "g_idx"], stored)
-        return [weight for weight in weights if weight.data.type not in _REAL_TYPES]
+        return [weight for weight in weights if weight.data.type not in REAL_TYPES]
 
     def packing(self, settings: Table) -> str:
         raise NotImplementedError
@@ -53,16 +53,19 @@ class _Packed(Description):
         changed = [Table(self.config.table | changes.table) for changes in self.overrides(layer)]
         return changed or [self.config]
 
+    def check_layer(self, weight: Weight) -> None:
+        for settings in self._layer_settings(weight.layer) if weight.is_coded else ():
+            if any(map(settings.table.get, _ROTATIONS)):
+                raise terms.incomplete("the model was rotated, perhaps in part while it runs")
+            if settings.table.get("adapter"):
+                raise terms.incomplete("an adapter adds a low-rank product to it")
+
     def schemes(self, weight: Weight) -> list[Scheme]:
-        if weight.data.name != weight.in_layer("qweight") or weight.data.type in _REAL_TYPES:
+        if weight.data.name != weight.in_layer("qweight") or weight.data.type in REAL_TYPES:
             return []
         return [self._scheme(settings) for settings in self._layer_settings(weight.layer)]
 
     def _scheme(self, settings: Table) -> Scheme:
-        if settings.table.get("rotation") or settings.table.get("rotation_config"):
-            raise terms.incomplete("the model was rotated, perhaps in part while it runs")
-        if settings.table.get("adapter"):
-            raise terms.incomplete("an adapter adds a low-rank product to it")
         packing = self.packing(settings)
         bits = settings.positive("w_bit" if "w_bit" in settings else "bits")
         allowed = {_GEMM: (4,), _GEMV: (4,), _GPTQ_V1: (2, 3, 4, 8), _GPTQ_V2: (2, 3, 4, 8)}
@@ -79,13 +82,14 @@ class _Packed(Description):
         is_gptq = scheme.packing in (_GPTQ_V1, _GPTQ_V2)
         words = read_typed(weight.data, "I32", rank=2)
         zero_words = read_typed(parts[Role.ZERO_POINTS], "I32", rank=2)
-        scales = read_typed(parts[Role.SCALES], *_REAL_TYPES, rank=2)
+        scales = read_typed(parts[Role.SCALES], *REAL_TYPES, rank=2)
         if scheme.packing == _GEMV:
             values, scales, zero_points = _gemv(words, zero_words, scales, scheme)
         elif is_gptq:
             values = fields(words.T, scheme.bits)
             zero_points = self._gptq_zero_points(zero_words, scheme, scales.shape[1]).T
             scales = scales.T
+            self._check_symmetry(weight.layer, zero_points, scheme)
         else:
             order = field_order(self.config)
             values = fields(words, 4, scales.shape[1], order).T
@@ -106,6 +110,18 @@ class _Packed(Description):
             settings.table.get("desc_act") and not settings.table.get("static_groups")
             for settings in self._layer_settings(layer)
         )
+
+    def _check_symmetry(self, layer: str, zero_points: Array, scheme: Scheme) -> None:
+        """The format's two versions differ by one, which shows where the zero point is known."""
+        shift = -1 if scheme.packing == _GPTQ_V2 else 1
+        middle = 1 << (scheme.bits - 1)
+        is_symmetric = all(settings.table.get("sym") for settings in self._layer_settings(layer))
+        if is_symmetric and (zero_points == middle + shift).all():
+            other = _GPTQ_V1 if scheme.packing == _GPTQ_V2 else _GPTQ_V2
+            raise InputError(
+                f"it is symmetric, and its zero points are {middle + shift}, not {middle}",
+                fix=f'they are stored as in the format "{other}", so state that one',
+            )
 
     def _gptq_zero_points(self, words: Array, scheme: Scheme, rows: int) -> Array:
         """The first version of the format stores each zero point less one."""
@@ -133,7 +149,8 @@ def _gemv(
     """Rows are stored as rows, and their groups are padded to whole vectors of words."""
     values, zero_points = fields(words, 4), fields(zero_words, 4)
     groups = ceil_div(values.shape[1], scheme.block[1] or max(values.shape[1], 1))
-    if scales.shape != zero_points.shape or scales[:, groups:].any():
+    is_used = np.count_nonzero(scales, axis=0) > 0
+    if scales.shape != zero_points.shape or is_used[groups:].any() or not is_used[:groups].all():
         raise InputError(f"its scales of {list(scales.shape)} are not {groups} groups and padding")
     return values, scales[:, :groups], zero_points[:, :groups]
 

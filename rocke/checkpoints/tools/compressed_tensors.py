@@ -101,6 +101,8 @@ class CompressedTensors(Description):
             return None
         if format is not None and format not in _FORMATS:
             raise unsupported(f"compressed-tensors' {format!r}")
+        if settings.table.get("actorder") in ("group", "dynamic", True):
+            _require_indices(weight)
         bits, kind = settings.get("num_bits", int, 8), settings.get("type", str, "int").lower()
         has_tensor_scale = settings.optional("strategy", str) == "tensor_group"
         if kind == "int" and has_tensor_scale:
@@ -140,6 +142,14 @@ class CompressedTensors(Description):
             count = columns or data.shape[-1] * 8 // scheme.element.bits
             check_groups_in_order(parts[Role.GROUPS], count, scheme.block[1])
         return Arrays(data, scales, zero_points, tensor_scale, columns)
+
+
+def _require_indices(weight: Weight) -> None:
+    if "_g_idx" not in weight.parts:
+        raise InputError(
+            f"its actorder regroups columns, and {weight.name}_g_idx is not in this checkpoint",
+            fix="check that no shard is left out",
+        )
 
 
 def _names(target: str, layer: str) -> bool:

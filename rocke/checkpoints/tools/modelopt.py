@@ -3,6 +3,7 @@
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from rocke.checkpoints import terms
 from rocke.checkpoints.description import Description, group_block, strings, table
 from rocke.checkpoints.packing import read_typed
 from rocke.checkpoints.safetensors_file import read_array
@@ -26,7 +27,7 @@ _SCHEME_OF = {
     **dict.fromkeys(["W8A16", "W8A8_SQ_PER_CHANNEL"], _INT8),
     **dict.fromkeys(["W4A16_AWQ", "W4A8_AWQ"], _INT4),
     **dict.fromkeys(["MXFP4", "W4A16_MXFP4", "W4A8_MXFP4_FP8"], _MXFP4),
-    **dict.fromkeys(["NVFP4", "W4A16_NVFP4", "W4A8_NVFP4_FP8", "NVFP4_AWQ", "NVFP4_SVD"], _NVFP4),
+    **dict.fromkeys(["NVFP4", "W4A16_NVFP4", "W4A8_NVFP4_FP8", "NVFP4_AWQ"], _NVFP4),
 }
 
 
@@ -38,6 +39,10 @@ class ModelOpt(Description):
         algorithm = settings.optional("quant_algo", str)
         if algorithm is None:
             return []
+        if algorithm.upper() == "NVFP4_SVD":
+            raise terms.incomplete("SVDQuant adds a low-rank product to it")
+        if settings.table.get("has_zero_point"):
+            raise unsupported("ModelOpt's weights with zero points")
         scheme = _SCHEME_OF.get(algorithm.upper())
         if scheme is None:
             raise unsupported(f"ModelOpt's {algorithm!r}")

@@ -4,7 +4,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from rocke.checkpoints import quark_blocks
+from rocke.checkpoints import quark_blocks, terms
 from rocke.checkpoints.description import (
     Description,
     block_of,
@@ -30,6 +30,7 @@ from rocke.checkpoints.weights import Role, Weight
 from rocke.dtypes import DType
 from rocke.errors import InputError
 from rocke.formats.codec import Array
+from rocke.integers import ceil_div
 from rocke.validation import Table, brief, one_of
 
 _FLOATS = {
@@ -57,6 +58,14 @@ class Quark(Description):
     def __init__(self, source: str, config: dict[str, Any], convention: str | None) -> None:
         super().__init__(source, config)
         self._convention = convention
+
+    def check_layer(self, weight: Weight) -> None:
+        algorithms = self.config.table.get("algo_config")
+        for algorithm in algorithms if isinstance(algorithms, list) else [algorithms]:
+            match algorithm:
+                case {"online_config": {"online_rotation_layers": list(rotated)}}:
+                    if weight.layer in rotated and weight.name.endswith(".weight"):
+                        raise terms.incomplete("the layer's input is rotated while the model runs")
 
     def schemes(self, weight: Weight) -> list[Scheme]:
         if table(self.config, "export").optional("weight_format", str) == "fake_quantized":
@@ -91,9 +100,12 @@ class Quark(Description):
         if scheme.element.is_float:
             return super().unpack(weight, scheme)
         if scheme.packing == _TWICE:
-            parts = weight.by_role(Role.SCALES, Role.SCALES_2, Role.ZERO_POINTS_2)
+            needed = [Role.ZERO_POINTS_2] if scheme.has_zero_points else []
+            parts = weight.by_role(
+                Role.SCALES, Role.SCALES_2, *needed, optional=[Role.ZERO_POINTS_2]
+            )
             arrays = self._integers(
-                weight.data, parts[Role.SCALES_2], parts[Role.ZERO_POINTS_2], scheme
+                weight.data, parts[Role.SCALES_2], parts.get(Role.ZERO_POINTS_2), scheme
             )
             return arrays._replace(tensor_scale=read_factors(parts[Role.SCALES]))
         needed = [Role.ZERO_POINTS] if scheme.has_zero_points else []
@@ -133,6 +145,9 @@ class Quark(Description):
         is_grouped = _is_grouped(scheme)
         if not data.shape or (is_grouped and (len(data.shape), scales.ndim) != (2, 2)):
             raise InputError(f"{data} and {scale} would then be matrices")
+        if zero_point is None:
+            self._check_file_to_file_order(scheme)
+            scales = _groups_first(scales, data, scheme) if is_grouped else scales
         values = self._values(data, scheme, scales.shape[-1] if is_grouped else None)
         zero_points = None
         if zero_point is not None and scheme.block == PER_TENSOR:
@@ -143,6 +158,18 @@ class Quark(Description):
             values, scales = values.T, scales.T
             zero_points = None if zero_points is None else zero_points.T
         return Arrays(packed(values, scheme.element), scales, zero_points, None, values.shape[-1])
+
+    def _check_file_to_file_order(self, scheme: Scheme) -> None:
+        """Only the file-to-file flow omits zero points, and it packs as it likes."""
+        method = "reorder" if scheme.packing == _TWICE else "order"
+        is_reordered = field_order(table(self.config, "export")) is not None
+        if scheme.bits == 4 and is_reordered != (method == "reorder"):
+            raise InputError(
+                "it has no zero points, as from Quark's direct_quantize_checkpoint, which does"
+                " not pack by the pack_method that is stated",
+                fix=f'if Quark 0.13 wrote it that way, set the pack_method to "{method}";'
+                " otherwise check that no shard is left out",
+            )
 
     def _values(self, tensor: StoredTensor, scheme: Scheme, count: int | None) -> Array:
         """Integers that are packed along their last axis, if their type is packed at all."""
@@ -163,6 +190,14 @@ def field_order(export: Table) -> tuple[int, ...] | None:
         export.optional("pack_method", str) or "reorder", ("order", "reorder"), "packing"
     )
     return AWQ_ORDER if method == "reorder" else None
+
+
+def _groups_first(scales: Array, data: StoredTensor, scheme: Scheme) -> Array:
+    """The file-to-file flow transposes the integers, but not their scales."""
+    if scales.shape[0] == scales.shape[1] > 1:
+        raise InputError("it has no zero points, and its square scales may lie either way")
+    groups = ceil_div(data.shape[0], scheme.block[1]) if scheme.block[1] else 1
+    return scales if scales.shape[0] == groups else scales.T
 
 
 def _is_grouped(scheme: Scheme) -> bool:
