@@ -41,7 +41,10 @@ def read_shards(path: Path) -> Shards:
         return _read_indexed(indexes[0])
     files = _visible_files(path, "*.safetensors")
     if not files:
-        raise InputError(f"{path} has no safetensors files", fix="name the checkpoint's file")
+        raise InputError(
+            f"{path} has no safetensors files",
+            fix="name the checkpoint's file, or the folder that holds it",
+        )
     _check_numbers(files)
     return _merge(path, files, {})
 
@@ -118,7 +121,11 @@ def _merge(folder: Path, files: list[Path], shard_of: dict[str, str]) -> Shards:
                 fix="add it to the index" if shard_of else "name one file, or remove the other",
             )
         merged.tensors.update(tensors)
-        merged.metadata.update(metadata)
+        # torchao describes a weight under its name, and a stale copy has a stale description.
+        stale = {name.rpartition(".")[0] for name in held.keys() - tensors.keys()} - {""}
+        for key, text in metadata.items():
+            if key not in merged.metadata or key.rpartition(".")[0] not in stale:
+                merged.metadata[key] = text
         if native.METADATA_KEY in metadata:
             entries = native.parse(metadata[native.METADATA_KEY], file, held)
             merged.entries.update({n: entry for n, entry in entries.items() if n in tensors})

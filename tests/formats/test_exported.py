@@ -180,6 +180,8 @@ def test_the_tensors_must_confirm_the_description(copy, name, changes, message):
         ("autoawq-gemm", {"weight": np.ones((32, 64), np.float32)}, "stored twice"),
         ("torchao-mxfp6", {"weight": np.ones((32, 64), np.float32)}, "stored twice"),
         ("llmcompressor-fp8-tensor", {"weight": np.ones((32, 64), np.float32)}, "would then be F8"),
+        ("llmcompressor-int3", {"weight_zero_point": np.ones((32, 4), np.int64)}, "symmetric"),
+        ("llmcompressor-mxfp8", {"weight_global_scale": np.float32([3])}, "no place for"),
         ("llmcompressor-int3", {"weight_g_idx": np.arange(64) % 4}, "act-order"),
         ("llmcompressor-int3", {"weight_packed": np.ones((32, 7), np.int32)}, "10 to a word"),
         ("llmcompressor-int3", {"weight_shape": np.int64([64, 32])}, "does not suit"),
@@ -211,6 +213,23 @@ def test_experts_without_their_scales_are_refused(copy):
     folder, name = copy("modelopt-nvfp4-experts"), "model.layers.0.mlp.experts.down_proj"
     folder.tensors = {name: folder.tensors[name]}
     assert_refused(folder.save(), "scales are not in this checkpoint", name)
+
+
+def test_modelopts_blocks_of_square_experts_are_refused(copy):
+    folder, name = copy("modelopt-fp8-block"), "experts.down_proj"
+    codes = "F8_E4M3", (1, 32, 32), np.zeros(1024, np.uint8)
+    folder.tensors = {name: codes, f"{name}_weight_scale": np.ones((1, 2, 1, 2, 1), np.float32)}
+    assert_refused(folder.save(), "for the transposed matrices", name)
+
+
+def test_a_stale_copy_does_not_describe_the_weight(copy):
+    folder = copy("torchao-mxfp6")
+    stale = {key: text.replace("e2m3", "e3m2") for key, text in folder.metadata.items()}
+    write_safetensors(folder.folder / "z.safetensors", folder.tensors | {"z": np.int32([1])}, stale)
+    shard_of = dict.fromkeys(folder.tensors, "model.safetensors") | {"z": "z.safetensors"}
+    index = folder.folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": shard_of}))
+    assert_loads(load_checkpoint(index), "torchao-mxfp6")
 
 
 def test_act_order_needs_its_indices(copy):

@@ -132,7 +132,11 @@ class CompressedTensors(Description):
         zero_points = tensor_scale = None
         if Role.ZERO_POINTS in parts:
             zero_points = _zero_points(parts[Role.ZERO_POINTS], scales, scheme)
+            if not scheme.has_zero_points and zero_points.astype(float).any():
+                raise InputError(f"it is symmetric, and {parts[Role.ZERO_POINTS]} is not all 0")
         if Role.GLOBAL_SCALE in parts:
+            if not scheme.has_tensor_scale and parts[Role.SCALES].type != "F8_E4M3":
+                raise InputError(f"that has no place for {parts[Role.GLOBAL_SCALE]}")
             divisors = read_factors(parts[Role.GLOBAL_SCALE])
             if not (np.isfinite(divisors) & (divisors != 0)).all():
                 raise InputError(f"{parts[Role.GLOBAL_SCALE]} is a divisor, and 0 or not finite")

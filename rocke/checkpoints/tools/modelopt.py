@@ -10,6 +10,7 @@ from rocke.checkpoints.safetensors_file import read_array
 from rocke.checkpoints.scheme import PER_COLUMN, PER_ROW, PER_TENSOR, Arrays, Scheme, unsupported
 from rocke.checkpoints.weights import Role, Weight
 from rocke.dtypes import DType
+from rocke.errors import InputError
 from rocke.formats.codec import pack, unpack
 from rocke.validation import Table
 
@@ -51,6 +52,12 @@ class ModelOpt(Description):
             scheme = replace(scheme, block=(1 if scheme.block[0] == 1 else size, size))
         if len(weight.data.shape) != 3:
             return [scheme]
+        if scheme.block[0] > 1 and "_weight_scale" in weight.parts:
+            raise InputError(
+                "it is a stack of experts in 2-D blocks, whose scales ModelOpt 0.49 saves for the"
+                " transposed matrices",
+                fix="export the experts as FP8 by tensor, MXFP8 or NVFP4",
+            )
         # Fused experts may be [expert, in, out], and their "channels" may be the experts.
         if scheme.block == PER_ROW:
             return [replace(scheme, block=block) for block in (PER_ROW, PER_COLUMN, PER_TENSOR)]
