@@ -96,7 +96,9 @@ def _along_rows(scheme: Scheme, arrays: Arrays) -> ScaledTensor:
     element = scheme.element
     if element.is_float and element.bits == 8 and arrays.data.dtype != np.uint8:
         element = normalize_dtype(arrays.data.dtype)
-    room = arrays.data.shape[-1] * 8 // element.bits
+    room, spare_bits = divmod(8 * arrays.data.shape[-1], element.bits)
+    if spare_bits and arrays.columns is None:
+        raise InputError(f"a row of {arrays.data.shape[-1]} bytes is not whole {element} elements")
     shape = (*arrays.data.shape[:-1], room if arrays.columns is None else arrays.columns)
     scale_type = _scale_type(arrays.scales, scheme)
     scales = _as_grid(arrays.scales, shape, scheme.block, "scales")

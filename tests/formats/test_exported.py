@@ -298,6 +298,12 @@ def test_no_refusal_misses_scales_that_are_there(copy):
     assert_refused(folder.save(), "not in this file's metadata", f"{LAYER}._weight_qdata")
 
 
+def test_fp4_is_not_taken_for_a_ragged_row_of_fp6(copy):
+    folder = copy("quark-amdfp4")
+    folder.config["global_quant_config"]["weight"]["dtype"] = "fp6_e2m3"
+    assert_refused(folder.save(), "32 bytes is not whole fp6e2m3 elements")
+
+
 def test_sparse_weights_are_refused(copy):
     folder = copy("llmcompressor-fp8-tensor")
     folder.tensors[f"{LAYER}.compressed"] = folder.tensors.pop(WEIGHT)
