@@ -355,3 +355,18 @@ def test_a_share_that_is_too_large_for_a_lane_is_refused():
     x = rk.spec("fp32", (8, 999_999))
     with pytest.raises(rk.CompileError, match="each lane would hold"):
         normalize.compile(x, x, WIDTH=999_999, target="gfx950", waves=1)
+
+
+@rk.kernel
+def plus_one_row(x, y, out):
+    computed = rk.load(y, (0, 0), (64, 32)).astype("fp32") * 3 - 1
+    rk.store(y, (0, 0), computed.astype("i32"))
+    rk.store(out, (0, 0), rk.load(x, (0, 0), (64, 32)) + computed[1:2, :])
+
+
+def test_one_row_of_a_computed_tile_does_not_make_every_lane_compute_it_all():
+    x, y = small_integers((64, 32), "f4"), np.arange(2048, dtype=np.int32).reshape(64, 32)
+    out = np.empty_like(x)
+    built = plus_one_row[1](x, y, out, target="gfx1201", waves=4)
+    np.testing.assert_array_equal(out, x + np.arange(32, 64) * 3 - 1)
+    assert built.llvm_ir.count("sitofp") <= 16

@@ -29,7 +29,7 @@ from rocke.layout.thread import ThreadLayout
 from rocke.passes.context import Context
 from rocke.passes.layouts.inference import infer_layouts, memory_axis, natural_layout
 from rocke.passes.layouts.reserved import FEW_ELEMS, MAX_LOST_BITS
-from rocke.passes.layouts.views import backward, forward, of_rows
+from rocke.passes.layouts.views import backward, forward, held_elements, of_rows
 from rocke.passes.mma.split_k import sum_parts
 
 # A view's source may lose threads that it has now, as long as a lane then holds at most this.
@@ -163,13 +163,13 @@ class _Rewriter:
         if not source.is_tile:
             return False
         copies = layout.copies_mask.bit_count()
-        if _held(source, needed) > _MAX_GATHERED_ELEMS:
+        if held_elements(source, needed) > _MAX_GATHERED_ELEMS:
             copies = min(copies, self._present(source).copies_mask.bit_count())
         return needed.copies_mask.bit_count() - copies > MAX_LOST_BITS
 
     def _splices_in_lds(self, op: Splice, needed: ThreadLayout, layout: ThreadLayout) -> bool:
         """Whether far too few threads would share the work, unless they have it so already."""
-        if _held(op.result, forward(op, needed)) <= FEW_ELEMS and all(
+        if held_elements(op.result, forward(op, needed)) <= FEW_ELEMS and all(
             value.layout is None or value.layout.threads == needed.threads for value in op.operands
         ):
             return False
@@ -227,14 +227,10 @@ def _set_layout(value: Value, layout: ThreadLayout) -> None:
         value.layout = layout
 
 
-def _held(value: Value, layout: ThreadLayout) -> int:
-    return value.tile.size >> sum(bit is not None for bit in layout.threads)
-
-
 def _check_size(value: Value) -> None:
     if value.layout is None:
         return
-    held = _held(value, value.layout)
+    held = held_elements(value, value.layout)
     if held > limits.MAX_ELEMS_PER_LANE:
         raise CompileError(
             f"each lane would hold {held} elements of this {value.type},"

@@ -19,16 +19,22 @@ from rocke.ir.layout_ops import TiledMma, shaped
 from rocke.ir.memory_ops import Gather, Load, MemoryAccess, MemoryWrite, Scatter, Store
 from rocke.ir.mma_plan import ROLES, MmaPlan
 from rocke.ir.nodes import Function, Op, Value
-from rocke.ir.ops import Arange, Broadcast, Elementwise, Reduce, View
+from rocke.ir.ops import Arange, Broadcast, Elementwise, Reduce, Slice, View
 from rocke.ir.scan_ops import AlongAxis, Concatenate, Splice, StridedSlice
 from rocke.layout.shared import vector_length
 from rocke.layout.thread import Bit, ThreadLayout, coalesced
 from rocke.passes.analysis import Flow, control_edges
 from rocke.passes.context import Context
 from rocke.passes.layouts.origins import Origin, origin_of
-from rocke.passes.layouts.reserved import liked_in_registers, reserving, scanned_bits
+from rocke.passes.layouts.reserved import (
+    FEW_ELEMS,
+    MAX_LOST_BITS,
+    liked_in_registers,
+    reserving,
+    scanned_bits,
+)
 from rocke.passes.layouts.shared_layout import TRANSPOSED_READ_BITS
-from rocke.passes.layouts.views import Move, backward, forward, of_rows
+from rocke.passes.layouts.views import Move, backward, forward, held_elements, of_rows
 from rocke.passes.mma.split_k import k_bits, may_split_k
 from rocke.passes.mma.tiling import Hints, plan_mma
 from rocke.passes.remarks import ALIGN_ROWS
@@ -162,12 +168,25 @@ class _Inference:
     def _is_open(self, value: Value) -> bool:
         return value.layout is None and value not in self.chain_lengths
 
-    def _spread(self, value: Value, layout: ThreadLayout) -> None:
+    def _spread(self, value: Value, layout: ThreadLayout, is_for_mma: bool = True) -> None:
         queue: list[tuple[Value, ThreadLayout | None]] = [(value, layout)]
         for current, given in queue:
             if given and self._is_open(current):
                 current.layout = given
-                queue += [(other, move(given)) for other, move in self.edges[current]]
+                for other, move in self.edges[current]:
+                    moved = move(given)
+                    if is_for_mma or not (moved and self._crowds_source(current, other, moved)):
+                        queue.append((other, moved))
+
+    def _crowds_source(self, part: Value, whole: Value, layout: ThreadLayout) -> bool:
+        """Whether a slice that many threads repeat would make them all compute its whole source."""
+        is_slice = isinstance(part.op, Slice) and part.op.source is whole
+        return (
+            is_slice
+            and len(self.edges[whole]) > 1
+            and layout.copies_mask.bit_count() > MAX_LOST_BITS
+            and held_elements(whole, layout) > FEW_ELEMS
+        )
 
     def spread_from_mmas(self) -> None:
         for op in self.ops:
@@ -205,7 +224,7 @@ class _Inference:
         seeds += [(value, op) for op in self.ops for value in op.results]
         for value, op in sorted(((v, op) for v, op in seeds if v.is_tile), key=priority):
             if self._is_open(value):
-                self._spread(value, self._seed_layout(value, op))
+                self._spread(value, self._seed_layout(value, op), is_for_mma=False)
 
     def _seed_layout(self, value: Value, op: Op) -> ThreadLayout:
         natural = partial(natural_layout, value, self.context, op)

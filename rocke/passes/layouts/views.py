@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rocke.integers import trailing_zeros
 from rocke.ir.layout_ops import ConcatenateInLds, StridedSliceInLds
-from rocke.ir.nodes import Op
+from rocke.ir.nodes import Op, Value
 from rocke.ir.ops import Broadcast, Reduce, Reshape, Slice, Transpose
 from rocke.ir.scan_ops import AlongAxis, Fold, Sort, Splice
 from rocke.layout.thread import Bit, ThreadLayout, reshaped
@@ -92,6 +92,11 @@ def crosses_waves(op: AlongAxis | Splice, lane_bits: int) -> bool:
     layout = op.operands[0].layout
     assert layout
     return any(bit >= lane_bits for bit in layout.weights(op.attrs["axis"]))
+
+
+def held_elements(value: Value, layout: ThreadLayout) -> int:
+    """How many of the tile's a lane holds."""
+    return value.tile.size >> sum(bit is not None for bit in layout.threads)
 
 
 def of_rows(layout: ThreadLayout) -> ThreadLayout:
