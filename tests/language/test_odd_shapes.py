@@ -358,15 +358,15 @@ def test_a_share_that_is_too_large_for_a_lane_is_refused():
 
 
 @rk.kernel
-def plus_one_row(x, y, out):
-    computed = rk.load(y, (0, 0), (64, 32)).astype("fp32") * 3 - 1
-    rk.store(y, (0, 0), computed.astype("i32"))
-    rk.store(out, (0, 0), rk.load(x, (0, 0), (64, 32)) + computed[1:2, :])
+def less_one_row(x, y, out):
+    first, second = rk.load(x, (0, 0), (64, 32)), rk.load(y, (0, 0), (64, 32)).astype("fp16")
+    rk.store(out, (0, 0, 0), first - (second * first[1:2, :])[1:2, :])
+    rk.store(out, (1, 0, 0), second)
 
 
 def test_one_row_of_a_computed_tile_does_not_make_every_lane_compute_it_all():
-    x, y = small_integers((64, 32), "f4"), np.arange(2048, dtype=np.int32).reshape(64, 32)
-    out = np.empty_like(x)
-    built = plus_one_row[1](x, y, out, target="gfx1201", waves=4)
-    np.testing.assert_array_equal(out, x + np.arange(32, 64) * 3 - 1)
-    assert built.llvm_ir.count("sitofp") <= 16
+    x, y = small_integers((64, 32), "f2"), small_integers((64, 32), "i1", seed=1)
+    out = np.empty((2, 64, 32), "f2")
+    built = less_one_row[1](x, y, out, target="gfx942", waves=4)
+    np.testing.assert_array_equal(out, [x - y[1] * x[1], y])
+    assert built.llvm_ir.count("= fsub") <= 16

@@ -169,7 +169,7 @@ def test_host_scales_go_straight_into_a_layout():
         ("mxfp4", {"scale_layout": "shuffled"}, "unknown scale layout"),
         ("mxfp4", {"axis": 2}, "not an axis"),
         ("mxfp4", {"rule": ["even"]}, "unknown scale rule"),
-        ("mxfp4", {"tensor_scale": 2.0}, "by themselves"),
+        ("mxfp4", {"tensor_scale": 2.0}, "take a tensor scale"),
         ("nvfp4", {"tensor_scale": 0.0}, "at least"),
         ("i8", {}, "NaN or infinity"),
         ("i8", {"tensor_scale": 1.0}, "NaN or infinity"),
