@@ -178,7 +178,7 @@ def test_a_write_reaches_every_view_of_a_scaled_tensor(torch, integers):
 
 
 @ON_ONE_TARGET
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*the trace", "ignore::DeprecationWarning")
 def test_a_tracer_never_leaves_a_kernel_out(torch, integers):
     from torch.fx.experimental.proxy_tensor import make_fx
 
