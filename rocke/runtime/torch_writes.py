@@ -62,6 +62,8 @@ def announcer(
                 fix="make it an rk.torch_op, or use torch.compile",
             )
         for place in plain_outputs:
+            if given[place].requires_grad:
+                import_module("rocke.torch_ops.views").unguard_split(given[place])
             bump((given[place],))
         for place, read in scaled_outputs:
             bump((read(given[place]),))

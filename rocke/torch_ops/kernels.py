@@ -172,7 +172,7 @@ def _run(
 def _below_autograd(written: Sequence[Any], read: Sequence[Any], *rest: Any) -> None:
     what = f"the kernel {rest[-1].split()[0]}"
     missing.refuse_forward_mode(what, [*written, *read])
-    missing.before_node_writes(written, [*written, *read])
+    missing.before_node_writes(written)
     with torch._C._AutoDispatchBelowAutograd():
         torch.ops.rocke.launch.default(written, read, *rest)
     missing.note_writes(what, written, [*written, *read])

@@ -15,6 +15,7 @@ from rocke.formats import ScaledTensor
 from rocke.formats.arrays import is_torch
 from rocke.formats.torch_state import tensors_of
 from rocke.runtime.arrays import has_no_memory
+from rocke.torch_ops import views
 from rocke.torch_ops.tracing import outside_graph
 
 LIBRARY = torch.library.Library("rocke", "FRAGMENT")
@@ -147,10 +148,14 @@ def note_writes(what: str, outputs: Sequence[Any], arrays: Sequence[Any]) -> Non
 
 def _note_writes(what: str, outputs: Sequence[Any], arrays: Sequence[Any]) -> None:
     refuse_forward_mode(what, arrays)
-    _let_views_be_written(arrays)
     sources = requiring_grad(arrays)
     if not sources:
         return
+    for output in outputs:
+        if is_torch(output) and not output.requires_grad:  # It is about to.
+            views.unguard_split(output)
+    views.unguard_outputs(outputs)
+    sources = [views.followable(source) for source in sources]
     for output in outputs:
         if isinstance(output, ScaledTensor):
             output._origin = origin_of(what, sources)
@@ -161,20 +166,15 @@ def _note_writes(what: str, outputs: Sequence[Any], arrays: Sequence[Any]) -> No
                 _refuse_at_leaf(what, leaf)
 
 
-def before_node_writes(outputs: Sequence[Any], tensors: Sequence[Any]) -> None:
+def before_node_writes(outputs: Sequence[Any]) -> None:
     """A compiler traces an operator without its launch, which is what bumps the versions."""
-    _let_views_be_written(tensors)
     for output in outputs:
+        if type(output) is not torch.Tensor:
+            views.unguard_outputs([output])
+        elif output.requires_grad:
+            views.unguard_split(output)
         if not output.is_inference():
             torch.autograd.graph.increment_version(output)
-
-
-def _let_views_be_written(arrays: Iterable[Any]) -> None:
-    """Autograd refuses to see some views written, such as those that `split` makes."""
-    autograd = torch._C._autograd
-    for array in arrays:
-        if is_torch(array) and array._is_view() and not array.is_inference():
-            autograd._set_creation_meta(array, autograd.CreationMeta.DEFAULT)
 
 
 def _leaf_of(tensor: Any) -> Any:

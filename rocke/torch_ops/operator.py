@@ -164,7 +164,7 @@ class Operator:
         if self._written:
             given = self._restored(flat)
             outputs = [given[name] for name in self._written]
-            missing.before_node_writes(outputs, tensors)
+            missing.before_node_writes(outputs)
             run()
             return missing.note_writes(self.title, outputs, tensors)
         if not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):

@@ -1,6 +1,7 @@
 """Writes bump versions, and a derivative that rocke lacks raises when it is asked for."""
 
 import copy
+import gc
 import inspect
 import io
 import subprocess
@@ -63,6 +64,72 @@ def test_a_kernels_output_refuses_a_gradient(torch, integers):
     with torch.no_grad():
         scaled_copy[1](x, out)
     assert not out.requires_grad
+
+
+@ON_ONE_TARGET
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_write_to_one_part_of_a_split_leaves_the_others_usable(torch, integers, is_old):
+    x = integers(48, 32, grad=True)
+    q, k, v = (x * 1).split(16)
+    v = v.view(16, 2, 16)
+    if is_old:
+        gc.collect()
+    scaled_copy[1](k, k)
+    total = q + k + v.flatten(1)
+    assert torch.equal(total, x[:16] + 2 * x[16:32] + x[32:])
+    with refused():
+        total.sum().backward()
+    first, second = torch.zeros_like(x[:32]).chunk(2)
+    scaled_copy[1](x[:16], first)
+    assert torch.equal(first + second, 2 * x[:16])
+
+
+@ON_ONE_TARGET
+def test_a_users_function_may_write_parts_of_a_split(torch, integers):
+    class Doubled(torch.autograd.Function):
+        @staticmethod
+        def forward(_, q, k):
+            scaled_copy[1](q, q)
+            scaled_copy[1](k, k)
+            return q, k
+
+        @staticmethod
+        def backward(_, of_q, of_k):
+            return 2 * of_q, 2 * of_k
+
+    x, weights = integers(3, 16, 32, grad=True), integers(3, 16, 32)
+    q, k, v = (x * 1).unbind()
+    q, k = Doubled.apply(q, k)
+    (torch.stack([q, k, v]) * weights).sum().backward()
+    assert torch.equal(x.grad[:2], 2 * weights[:2]) and torch.equal(x.grad[2], weights[2])
+
+    # A plain view in place of these results would skip Doubled's backward.
+    with torch.no_grad():
+        scaled_copy[1](q, q)
+    with pytest.raises(RuntimeError, match="modified inplace"):
+        k.sum()
+
+
+@ON_ONE_TARGET
+def test_reading_a_view_never_drops_its_backward(torch, integers):
+    class Reversed(torch.autograd.Function):
+        @staticmethod
+        def forward(_, x):
+            return x.view_as(x)
+
+        @staticmethod
+        def backward(_, gradient):
+            return -gradient
+
+    base, out = integers(16, 32, grad=True) * 1, integers(16, 32)
+    view = Reversed.apply(base)
+    base.mul_(3)
+    scaled_copy[1](view, out)
+    assert torch.equal(out, 2 * base)
+    with refused():
+        out.sum().backward()
+    with pytest.raises(RuntimeError, match="modified inplace"):
+        view.sum()
 
 
 @ON_ONE_TARGET
