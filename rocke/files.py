@@ -120,6 +120,10 @@ def _streaming(path: Path) -> Iterator[BinaryIO]:
             shutil.copyfileobj(whole, stream)
 
 
+def _partial_in(folder: Path) -> Path:
+    return folder / f".rocke-{secrets.token_hex(8)}.partial"
+
+
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     final = Path(os.path.realpath(path))
@@ -127,7 +131,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
         old = final.stat()
     except FileNotFoundError:
         old = None
-    partial = final.parent / f".rocke-{secrets.token_hex(8)}.partial"
+    partial = _partial_in(final.parent)
     with _making_folders(final), ExitStack() as cleanup:
         cleanup.callback(partial.unlink, missing_ok=True)
         with open(partial, "xb") as file:
@@ -167,7 +171,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
                 f"{path} exists, and holds {entry.name}", fix="name a new folder, or an empty one"
             )
         # An empty folder is filled and not replaced: it may be a mount, or a shell's own.
-        partial = (final if exists else final.parent) / f".rocke-{secrets.token_hex(8)}.partial"
+        partial = _partial_in(final if exists else final.parent)
         with _making_folders(partial), ExitStack() as cleanup:
             cleanup.callback(shutil.rmtree, partial, ignore_errors=True)
             partial.mkdir()

@@ -16,6 +16,7 @@ import numpy as np
 from rocke.checkpoints import layer_kinds
 from rocke.checkpoints.convert import Conversion
 from rocke.checkpoints.safetensors_file import PlannedTensor, Writer
+from rocke.checkpoints.scheme import flip_top_bits
 from rocke.checkpoints.stored import StoredTensor, read_json
 from rocke.checkpoints.tools.choice import read_description
 from rocke.dtypes import DType
@@ -268,7 +269,7 @@ def _own_ending(layer: str, others: set[str]) -> str | None:
 def _as_words(data: Array, element: DType) -> Array:
     """Packed rows as int32 words, in whose fields each value has half of its range added."""
     if element.kind == "int":
-        data = data ^ (0x88 if element.bits == 4 else 0x80)
+        data = flip_top_bits(data, element)
     padded = np.pad(data, [(0, 0), (0, -data.shape[1] % 4)])
     return np.ascontiguousarray(padded).view(np.int32)
 

@@ -104,21 +104,21 @@ def _check_version(path: Path, version: int) -> None:
 
 def read_headers(path: Path) -> dict[str, StoredTensor]:
     """The tensors of a file, or of all the parts of a split one."""
-    tensors, split = _read_header(path)
+    own, split = _read_header(path)
     count = split.get("split.count", 0)
     if count <= 1:
-        return tensors
+        return own
     series = numbered_series(path)
     if len(series) != count or path not in series:
         raise InputError(
             f"{path} is one of {count} parts, and its name does not lead to the others",
             fix=f"name them as they were written, such as model-00001-of-{count:05}.gguf",
         )
-    tensors = {}
+    tensors: dict[str, StoredTensor] = {}
     for number, part in enumerate(series):
         if not part.exists():
             raise missing_shard(part, f"{path.name} is one of {count}")
-        held, stated = _read_header(part)
+        held, stated = (own, split) if part == path else _read_header(part)
         if stated != split | {"split.no": number}:
             raise corrupt(part, f"it is not part {number + 1} of the model in {path.name}")
         if twice := min(held.keys() & tensors.keys(), default=None):

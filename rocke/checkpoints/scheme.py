@@ -194,6 +194,10 @@ def _without_constant_zero_point(
     if zero_points.min(initial=0) < allowed[0] or zero_points.max(initial=0) > allowed[-1]:
         raise unsupported(f"zero points beyond the range of {element}")
     if element.kind == "uint" and (zero_points == len(allowed) // 2).all():
-        top_bits = 0x88 if element.bits == 4 else 0x80
-        return DType(f"i{element.bits}"), data.view(np.uint8) ^ top_bits, None
+        return DType(f"i{element.bits}"), flip_top_bits(data.view(np.uint8), element), None
     return element, data, zero_points
+
+
+def flip_top_bits(data: Array, element: DType) -> Array:
+    """Turn two's complement into values with half of their range added, or back."""
+    return data ^ (0x88 if element.bits == 4 else 0x80)

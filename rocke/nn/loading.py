@@ -119,8 +119,8 @@ def _check_keys(
         and not (name.rpartition(".")[0] in modules and is_auxiliary(checkpoint, name))
     ]
     # A weight's own refusal is the truer reason for a key that does not fit.
-    for name in unexpected[:1]:
-        _read_layers_around(checkpoint, name)
+    if unexpected:
+        _read_layers_around(checkpoint, unexpected[0])
     found = {"missing": missing, "unexpected": unexpected}
     if faults := [f"{kind} keys: {listed(names)}" for kind, names in found.items() if names]:
         raise InputError(

@@ -62,9 +62,10 @@ def announcer(
                 fix="make it an rk.torch_op, or use torch.compile",
             )
         for place in plain_outputs:
-            if given[place].requires_grad:
-                import_module("rocke.torch_ops.views").unguard_split(given[place])
-            bump((given[place],))
+            output = given[place]
+            if output.requires_grad and output._is_view():
+                import_module("rocke.torch_ops.views").unguard_split(output)
+            bump((output,))
         for place, read in scaled_outputs:
             bump((read(given[place]),))
         if (is_grad_enabled() and needs_autograd(given)) or forward_ad._current_level >= 0:

@@ -180,7 +180,7 @@ def before_node_writes(outputs: Sequence[Any]) -> None:
 def _leaf_of(tensor: Any) -> Any:
     """The leaf that requires grad and that this tensor is, or is a view of. Else None."""
     for each in tensor._base, tensor:
-        if each is not None and each.is_leaf and each.requires_grad:
+        if each is not None and views.is_parameter(each):
             return each
     return None
 

@@ -23,7 +23,7 @@ _Origin = _autograd.CreationMeta
 
 def unguard_split(output: Any) -> None:
     """If the output is one part of a split, unguard every part. Call it before the write."""
-    if _origin(output) != _Origin.MULTI_OUTPUT_NODE or _is_parameter(output._base):
+    if _origin(output) != _Origin.MULTI_OUTPUT_NODE or is_parameter(output._base):
         return
     for view in _views_of(output._base):
         if _origin(view) == _Origin.MULTI_OUTPUT_NODE and _is_torchs_own(view):
@@ -41,14 +41,14 @@ def followable(tensor: Any) -> Any:
     return tensor._base if _is_refused(tensor) else tensor
 
 
+def is_parameter(tensor: Any) -> bool:
+    return bool(tensor.is_leaf and tensor.requires_grad)
+
+
 def _origin(tensor: Any) -> Any:
     if not tensor._is_view() or tensor.is_inference():
         return _Origin.DEFAULT
     return _autograd._get_creation_meta(tensor)
-
-
-def _is_parameter(tensor: Any) -> bool:
-    return bool(tensor.is_leaf and tensor.requires_grad)
 
 
 def _is_refused(tensor: Any) -> bool:

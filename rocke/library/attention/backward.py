@@ -10,6 +10,7 @@ from rocke.dtypes import DType
 from rocke.errors import ContractError
 from rocke.jit.target import default_target_name
 from rocke.library.attention.backward_plan import Arrays, Gradients, Plan
+from rocke.library.attention.calls import MAX_SCALE, least_scale
 from rocke.library.attention.options import Options, checked_options
 from rocke.library.attention.problem import Inputs, problem_of
 from rocke.runtime.arrays import Memory, memory_of
@@ -19,8 +20,6 @@ from rocke.toolchain.selection import chosen_in_environment
 from rocke.validation import MAX_INTEGER
 
 _VECTOR_BYTES = 16
-_MAX_SCALE = 2.0**64  # Beyond it, products that underflow fp32 could count. Gradients are NaN.
-_MIN_SCALE = 1e-30  # The same for products of bf16 that overflow it.
 _MAX_SOFTCAP = 2.0**60  # As good as any larger one, and within fp32.
 
 _calls = LaunchCache[Plan]()
@@ -61,11 +60,11 @@ def _backward(
     entry = _calls.entry(settings, chosen_in_environment(), *signatures(arrays))
     plan = entry.value = entry.value or _new_plan(arrays, options, max_queries, target, device)
     softcap, window = softcap and min(softcap, _MAX_SOFTCAP), window and min(window, plan.keys)
-    least = _MIN_SCALE * max(softcap or 1, 1) if plan.problem.dtype is DType.BF16 else 0
+    least = least_scale(softcap) if plan.problem.dtype is DType.BF16 else 0
     if scale is None:
         scale = 1 / math.sqrt(plan.problem.key_size or 1)
-    elif scale and not least <= abs(scale) <= _MAX_SCALE:
-        scale = math.nan
+    elif scale and not least <= abs(scale) <= MAX_SCALE:
+        scale = math.nan  # The forward pass redoes such rows in fp64, and this one cannot.
     return plan.run(arrays, scale, softcap, window, device)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import ceil, gcd
+from math import ceil
 from typing import Any, NamedTuple
 
 from rocke.catalog.target import grid_limits, typical_card
@@ -14,7 +14,7 @@ from rocke.library.attention.backward_places import OUTER_SEQUENCES, ROW_BLOCK
 from rocke.library.attention.backward_products import key_gradients, query_gradients
 from rocke.library.attention.backward_rows import add_shares, row_terms, sink_gradients
 from rocke.library.attention.backward_tiling import Tiling, backward_tilings
-from rocke.library.attention.order import CYCLING_TURNS, SECTION_TURNS, packed_tiles
+from rocke.library.attention.order import SECTION_TURNS, cycling_workers, packed_tiles
 from rocke.library.attention.problem import HEAD_SIZE_MULTIPLE, Problem
 from rocke.runtime.arrays import empty_like_kind
 
@@ -124,9 +124,8 @@ class Plan:
             return BoundLaunch(tiled, tiles, (None, None))
         workers = min(tiles, slots) if tiling.is_persistent or tiles > self._max_grid else None
         section = None
-        if problem.causal and workers and tiles >= CYCLING_TURNS * lengths * slots:
-            # Each worker meets every length in turn.
-            workers = next(count for count in range(slots, 0, -1) if gcd(count, lengths) == 1)
+        if problem.causal and workers and (cycling := cycling_workers(tiles, lengths, slots)):
+            workers = cycling
         elif problem.causal:
             section = min(self._section(heads, columns, lengths), self._items * heads)
         return BoundLaunch(tiled, workers or tiles, (section, workers))

@@ -20,7 +20,7 @@ from rocke.runtime.arrays import empty_like_kind
 from rocke.runtime.launch import Repeat
 
 _MIN_SCALE = 1e-30  # As good as zero, but a masked score times it is still -inf.
-_MAX_SCALE = 2.0**64  # A bf16 score that underflows fp32, times this, is as good as zero.
+MAX_SCALE = 2.0**64  # A bf16 score that underflows fp32, times this, is as good as zero.
 _MIN_SOFTCAP, _MAX_SOFTCAP = 2.0**-40, 2.0**60
 
 
@@ -65,7 +65,9 @@ class Call:
         workers = min(tiles, launch.slots) if launch.is_persistent else None
         section = None
         if problem.causal:
-            cycling = workers and problem.has_known_keys and plan.cycling_workers(tiles, workers)
+            cycling = None
+            if workers and problem.has_known_keys:
+                cycling = order.cycling_workers(tiles, launch.tiles // problem.heads, workers)
             workers = cycling or workers
             section = None if cycling else plan.section(keys, workers)
         self._order = section, workers
@@ -108,16 +110,21 @@ class Call:
             self._repeat = self._kernel.launch(self._grid, arguments, device)
 
 
+def least_scale(softcap: float | None) -> float:
+    """Below it, a product that overflows fp32 could count."""
+    return _MIN_SCALE * max(softcap or 1, 1)
+
+
 def _in_fp32(scale: float, softcap: float | None, problem: Problem) -> float:
     """The magnitude. Where the inputs' range leaves no fp32 as good, NaN has every row redone."""
     magnitude = abs(scale)
     if softcap and not _MIN_SOFTCAP <= softcap <= _MAX_SOFTCAP:
         return math.nan
-    if _MIN_SCALE * max(softcap or 1, 1) <= magnitude <= _MAX_SCALE:
+    if least_scale(softcap) <= magnitude <= MAX_SCALE:
         return magnitude
     if problem.dtype is DType.BF16 or problem.is_quantized:
         return math.nan
-    return min(max(magnitude, _MIN_SCALE), _MAX_SCALE)
+    return min(max(magnitude, _MIN_SCALE), MAX_SCALE)
 
 
 def run(

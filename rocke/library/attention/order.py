@@ -1,17 +1,28 @@
-"""Which tile of queries a workgroup takes, and when. These functions run inside a kernel.
+"""Which tile of queries a workgroup takes, and when. Most of this runs inside a kernel.
 
 A matrix is one head of one item of the batch, or of all items if they are packed. Under a causal
 mask, later tiles take longer.
 """
 
+from math import gcd
 from typing import NamedTuple
 
 from rocke.language import functions as rk
 from rocke.language.values import Tensor
 from rocke.library.attention.sequences import entry
 
-CYCLING_TURNS = 3  # Times the number of tiles in a sequence.
+_CYCLING_TURNS = 3  # Times the number of tiles in a sequence.
 SECTION_TURNS = 4  # With fewer tiles a worker in the last section, the workers end unevenly.
+
+
+def cycling_workers(tiles: int, lengths: int, slots: int) -> int | None:
+    """For short causal sequences: as many workers as meet each of the `lengths` of tile in turn.
+
+    That is even enough if each takes many, and spares them working out a better order.
+    """
+    if tiles < _CYCLING_TURNS * lengths * slots:
+        return None
+    return next(count for count in range(slots, 0, -1) if gcd(count, lengths) == 1)
 
 
 class Tiles(NamedTuple):

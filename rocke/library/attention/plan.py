@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from math import gcd, isqrt
+from math import isqrt
 from typing import Any, NamedTuple
 
 from rocke.catalog.target import grid_limits, typical_card
 from rocke.integers import align_up, ceil_div, next_power_of_two, power_of_two_part
-from rocke.library.attention.order import CYCLING_TURNS, SECTION_TURNS
+from rocke.library.attention.order import SECTION_TURNS
 from rocke.library.attention.problem import Problem
 from rocke.library.attention.schedule import MIN_KEYS_PER_SPLIT, MIN_KEYS_TO_SPLIT, POOL
 from rocke.library.attention.softmax import Loop
@@ -76,17 +76,6 @@ class Plan(NamedTuple):
         evening = min(_EVENING_ROUNDS * self.problem.compute_units * pool // tiles, pool)
         shares = pool * splits if splits > 1 else evening
         return shares if shares > 1 else 0
-
-    def cycling_workers(self, tiles: int, slots: int) -> int | None:
-        """For short causal sequences: as many workers as meet every length of tile in turn.
-
-        That is even enough if each takes many, and spares them working out a better order.
-        """
-        assert self.prefill
-        lengths = self.prefill.tiles // self.problem.heads
-        if tiles < CYCLING_TURNS * lengths * slots:
-            return None
-        return next(count for count in range(slots, 0, -1) if gcd(count, lengths) == 1)
 
     def section(self, keys: int, workers: int | None) -> int:
         """How many heads take their causal tiles together: those that fill half of L2."""
